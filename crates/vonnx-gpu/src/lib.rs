@@ -1,0 +1,1 @@
+//! Safe Vulkan for vonnx.

@@ -1,0 +1,94 @@
+//! Element types.
+
+use std::fmt;
+
+/// The type of a tensor's elements. Discriminants are ONNX's `TensorProto.DataType` codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum DType {
+    F32 = 1,
+    U8 = 2,
+    I8 = 3,
+    U16 = 4,
+    I16 = 5,
+    I32 = 6,
+    I64 = 7,
+    /// One byte, 0 or 1.
+    Bool = 9,
+    F16 = 10,
+    F64 = 11,
+    U32 = 12,
+    U64 = 13,
+    BF16 = 16,
+    /// Two to a byte, the first in the low bits.
+    U4 = 21,
+    /// Two to a byte, the first in the low bits.
+    I4 = 22,
+}
+
+use DType::*;
+
+impl DType {
+    pub const ALL: [DType; 15] = [F32, U8, I8, U16, I16, I32, I64, Bool, F16, F64, U32, U64, BF16, U4, I4];
+
+    pub fn from_onnx(code: i64) -> Option<DType> {
+        Self::ALL.into_iter().find(|dtype| *dtype as i64 == code)
+    }
+
+    pub fn bits(self) -> usize {
+        match self {
+            U4 | I4 => 4,
+            U8 | I8 | Bool => 8,
+            U16 | I16 | F16 | BF16 => 16,
+            F32 | I32 | U32 => 32,
+            I64 | U64 | F64 => 64,
+        }
+    }
+
+    /// The bytes that a dense tensor takes, or `None` when that overflows.
+    pub fn bytes_for(self, shape: &[usize]) -> Option<usize> {
+        if shape.contains(&0) {
+            return Some(0);
+        }
+        let bits = shape.iter().try_fold(self.bits(), |bits, &dim| bits.checked_mul(dim))?;
+        Some(bits.div_ceil(8))
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, F16 | BF16 | F32 | F64)
+    }
+
+    pub fn is_signed_integer(self) -> bool {
+        matches!(self, I4 | I8 | I16 | I32 | I64)
+    }
+
+    pub fn is_integer(self) -> bool {
+        !self.is_float() && self != Bool
+    }
+
+    /// The name that NumPy and ONNX users know.
+    pub fn name(self) -> &'static str {
+        match self {
+            F32 => "float32",
+            U8 => "uint8",
+            I8 => "int8",
+            U16 => "uint16",
+            I16 => "int16",
+            I32 => "int32",
+            I64 => "int64",
+            Bool => "bool",
+            F16 => "float16",
+            F64 => "float64",
+            U32 => "uint32",
+            U64 => "uint64",
+            BF16 => "bfloat16",
+            U4 => "uint4",
+            I4 => "int4",
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

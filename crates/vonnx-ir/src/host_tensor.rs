@@ -1,0 +1,40 @@
+//! Tensors in host memory.
+
+use bytes::Bytes;
+
+use crate::DType;
+
+/// A dense, row-major, little-endian tensor. Its bytes may be unaligned and may be a mapped file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostTensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    data: Bytes,
+}
+
+impl HostTensor {
+    /// Fails, saying why, unless `data` has exactly the size that the type and shape need.
+    pub fn new(dtype: DType, shape: Vec<usize>, data: Bytes) -> Result<Self, String> {
+        match dtype.bytes_for(&shape) {
+            Some(bytes) if bytes == data.len() => Ok(Self { dtype, shape, data }),
+            Some(bytes) => Err(format!("{dtype} of shape {shape:?} needs {bytes} bytes, but there are {}", data.len())),
+            None => Err(format!("the size of {dtype} of shape {shape:?} overflows")),
+        }
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn data(&self) -> &Bytes {
+        &self.data
+    }
+
+    pub fn count(&self) -> usize {
+        if self.shape.contains(&0) { 0 } else { self.shape.iter().product() }
+    }
+}

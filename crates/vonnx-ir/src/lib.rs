@@ -1,0 +1,9 @@
+//! ONNX graphs, operator definitions and fusion for vonnx. Nothing here touches a GPU.
+
+mod dtype;
+mod graph;
+mod host_tensor;
+
+pub use dtype::DType;
+pub use graph::{Attribute, DeclaredDim, Graph, Node, Value, ValueId};
+pub use host_tensor::HostTensor;

@@ -1,0 +1,1 @@
+//! GPU kernels of vonnx and the choice between them.

@@ -1,0 +1,1 @@
+//! Stream, barrier and memory planning for vonnx.
