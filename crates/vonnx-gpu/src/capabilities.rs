@@ -1,0 +1,136 @@
+//! What a device can do, as plain data that kernel selection reads.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+
+/// A family of kernels. A device that has a tier has every lower one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Tier {
+    /// Plain compute shaders.
+    Portable,
+    /// `VK_KHR_cooperative_matrix`.
+    Coopmat,
+    /// `VK_NV_cooperative_matrix2`.
+    Coopmat2,
+}
+
+impl Tier {
+    pub const ALL: [Tier; 3] = [Tier::Portable, Tier::Coopmat, Tier::Coopmat2];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Tier::Portable => "portable",
+            Tier::Coopmat => "coopmat",
+            Tier::Coopmat2 => "coopmat2",
+        }
+    }
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Tier {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Tier, Error> {
+        let found = Tier::ALL.into_iter().find(|tier| tier.name() == text);
+        found.ok_or_else(|| Error::Invalid(format!("unknown tier {text:?}: expected portable, coopmat or coopmat2")))
+    }
+}
+
+/// The features and limits of a device. Every feature named here is enabled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    pub tier: Tier,
+    /// M, N and K of the KHR cooperative matrix product of f16 inputs and an f32 sum.
+    pub fragment: Option<[u32; 3]>,
+    /// The subgroup size that a shader gets when it asks for this one.
+    pub subgroup_size: u32,
+    /// Subgroup sums and extrema work, over subgroups of exactly `subgroup_size`.
+    pub subgroup_arithmetic: bool,
+    /// Subgroup shuffles work, over subgroups of exactly `subgroup_size`.
+    pub subgroup_shuffle: bool,
+    pub shared_bytes: u32,
+    /// The part of `shared_bytes` that the driver takes in a coopmat2 kernel.
+    pub coopmat2_reserved_shared_bytes: u32,
+    pub max_workgroup_threads: u32,
+    pub max_workgroups: [u32; 3],
+    /// Streaming multiprocessors or their like; an estimate where the driver does not say.
+    pub compute_units: u32,
+    pub f16_arithmetic: bool,
+    pub f64: bool,
+    /// The device is the CPU.
+    pub software: bool,
+    /// Compute queues in use.
+    pub queues: usize,
+    /// Memory can be bound to buffers in tiles.
+    pub sparse_buffers: bool,
+    /// The device's memory is the host's.
+    pub unified_memory: bool,
+}
+
+impl Default for Capabilities {
+    /// The least that a usable device has.
+    fn default() -> Self {
+        Capabilities {
+            tier: Tier::Portable,
+            fragment: None,
+            subgroup_size: 32,
+            subgroup_arithmetic: false,
+            subgroup_shuffle: false,
+            shared_bytes: 16384,
+            coopmat2_reserved_shared_bytes: 0,
+            max_workgroup_threads: 256,
+            max_workgroups: [65535; 3],
+            compute_units: 1,
+            f16_arithmetic: false,
+            f64: false,
+            software: false,
+            queues: 1,
+            sparse_buffers: false,
+            unified_memory: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AdapterKind {
+    Discrete,
+    Integrated,
+    Virtual,
+    Other,
+    Software,
+}
+
+impl fmt::Display for AdapterKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            AdapterKind::Discrete => "discrete",
+            AdapterKind::Integrated => "integrated",
+            AdapterKind::Virtual => "virtual",
+            AdapterKind::Other => "other",
+            AdapterKind::Software => "software",
+        })
+    }
+}
+
+/// One entry of the system's list of Vulkan devices.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AdapterInfo {
+    pub index: usize,
+    pub name: String,
+    pub kind: AdapterKind,
+    pub vendor_id: u32,
+    pub device_id: u32,
+    /// The driver's name and version.
+    pub driver: String,
+    /// The size of the largest device-local heap, in bytes.
+    pub memory: u64,
+    /// What it can do, or why it is unusable.
+    pub capabilities: Result<Capabilities, String>,
+}
