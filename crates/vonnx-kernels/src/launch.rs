@@ -1,0 +1,55 @@
+//! What a kernel hands to the engine: shaders, grids and arguments.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use vonnx_gpu::{Args, Shader};
+
+/// The slot of the result in a launch's arguments.
+pub const OUTPUT: u32 = 0;
+/// The slot of the [`Launches::workspace_bytes`] that carry data between stages.
+pub const WORKSPACE: u32 = 1;
+
+/// The slot of the operand with this index.
+pub const fn operand(index: usize) -> u32 {
+    2 + index as u32
+}
+
+/// One dispatch, before its slots are relocated.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub shader: Arc<Shader>,
+    pub grid: [u32; 3],
+    pub args: Args,
+}
+
+/// The dispatches that compute one result.
+#[derive(Clone, Debug, Default)]
+pub struct Launches {
+    /// Each stage needs the one before; the launches of a stage are independent.
+    pub stages: Vec<Vec<Launch>>,
+    pub workspace_bytes: u64,
+    /// Names the kernel and its variant, for profiles.
+    pub label: String,
+}
+
+/// The variants of one kernel, so that a new shape builds no source text.
+#[derive(Debug)]
+pub struct ShaderCache<K> {
+    shaders: Mutex<HashMap<K, Arc<Shader>>>,
+}
+
+impl<K> Default for ShaderCache<K> {
+    fn default() -> Self {
+        ShaderCache { shaders: Mutex::default() }
+    }
+}
+
+impl<K: Eq + Hash> ShaderCache<K> {
+    /// The shader for `key`, built on first use. `build` must not use this cache.
+    pub fn get(&self, key: K, build: impl FnOnce() -> Arc<Shader>) -> Arc<Shader> {
+        self.shaders.lock().entry(key).or_insert_with(build).clone()
+    }
+}

@@ -1,0 +1,49 @@
+//! The device that kernels are chosen for.
+
+use vonnx_gpu::{Capabilities, Tier};
+use vonnx_ir::DType;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub capabilities: Capabilities,
+    /// The device's tier, after the user's cap.
+    pub tier: Tier,
+}
+
+impl Target {
+    pub fn new(capabilities: &Capabilities, cap: Option<Tier>) -> Target {
+        let tier = cap.map_or(capabilities.tier, |cap| cap.min(capabilities.tier));
+        Target { capabilities: capabilities.clone(), tier }
+    }
+
+    /// The M, N and K of a cooperative matrix product, if inputs of this type may use the matrix units.
+    pub fn fragment(&self, input: DType) -> Option<[u32; 3]> {
+        let usable = self.tier >= Tier::Coopmat && input == DType::F16;
+        // Fragments are addressed in 16-byte steps of shared memory.
+        self.capabilities.fragment.filter(|shape| usable && shape.iter().all(|size| size % 8 == 0))
+    }
+
+    /// A grid of at least `workgroups`, within the device's limits.
+    /// A shader numbers its workgroup `x + y * gl_NumWorkGroups.x` and returns if that is past the end.
+    pub fn fold_grid(&self, workgroups: u64) -> Result<[u32; 3], String> {
+        let [max_x, max_y, _] = self.capabilities.max_workgroups.map(u64::from);
+        let y = workgroups.div_ceil(max_x).max(1);
+        if y > max_y || workgroups >= 1 << 31 {
+            return Err(format!("{workgroups} workgroups are more than one dispatch can hold"));
+        }
+        Ok([workgroups.div_ceil(y) as u32, y as u32, 1])
+    }
+}
+
+/// Which axis of a constant K x N matrix has stride 1. The other's stride is a multiple of 8 elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WeightOrder {
+    KContiguous,
+    NContiguous,
+}
+
+/// The order in which the kernels of `target` read weights fastest.
+pub fn weight_order(target: &Target, dtype: DType) -> WeightOrder {
+    // Matrix units take runs along K; a register tile takes runs along N.
+    if target.fragment(dtype).is_some() { WeightOrder::KContiguous } else { WeightOrder::NContiguous }
+}
