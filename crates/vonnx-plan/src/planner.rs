@@ -1,0 +1,60 @@
+//! Puts the stages of planning together.
+
+use crate::homes::{self, Span};
+use crate::lifetimes::Lifetimes;
+use crate::order::{self, NEGLIGIBLE_BYTES};
+use crate::pack::{self, Packing};
+use crate::timeline::{self, Timeline};
+use crate::usage::Usage;
+use crate::{Buffer, Home, MAX_STREAMS, Plan, PlanError, Step, hazards, reuse, streams};
+
+/// Plans `steps`, which must be right when run one by one as given, on up to `stream_count` streams.
+pub fn plan(buffers: &[Buffer], steps: &[Step], stream_count: usize) -> Result<Plan, PlanError> {
+    if stream_count == 0 {
+        return Err(PlanError::NoStreams);
+    }
+    if steps.len() >= u32::MAX as usize {
+        return Err(PlanError::TooLarge);
+    }
+    let spans = homes::resolve(buffers)?;
+    let predecessors = hazards::predecessors(buffers, &spans, steps)?;
+    let usage = Usage::of(buffers, &spans, steps)?;
+    let order = order::into_waves(&predecessors, &usage);
+    let streams = match stream_count {
+        1 => vec![0; steps.len()],
+        _ => streams::assign(steps, &predecessors, &order, stream_count.min(MAX_STREAMS)),
+    };
+
+    // First let the data alone order the steps, and reuse what memory that order allows.
+    let mut needs = timeline::data_needs(&predecessors, &order, &streams);
+    let timeline = Timeline::meeting(&needs, &order, &streams);
+    let lifetimes = Lifetimes::on(&timeline, &usage);
+    let packing = pack::pack(&lifetimes);
+    let tolerated = pack::good_enough(order.serial_peak_bytes).max(NEGLIGIBLE_BYTES);
+    if packing.bytes <= tolerated || timeline.follows_waves(&order) {
+        return Ok(assemble(buffers, &spans, timeline, &lifetimes, &packing));
+    }
+
+    // Too much can be live at once. Pack as if the waves ran in turn, and order what then shares memory.
+    let tight_lifetimes = Lifetimes::on(&Timeline::of_waves(&order), &usage);
+    let tight = pack::pack(&tight_lifetimes);
+    if packing.bytes <= tight.bytes {
+        return Ok(assemble(buffers, &spans, timeline, &lifetimes, &packing));
+    }
+    reuse::add_needs(&mut needs, &order, &streams, &usage, &tight_lifetimes, &tight);
+    Ok(assemble(buffers, &spans, Timeline::meeting(&needs, &order, &streams), &tight_lifetimes, &tight))
+}
+
+fn assemble(buffers: &[Buffer], spans: &[Span], timeline: Timeline, lifetimes: &Lifetimes, packing: &Packing) -> Plan {
+    let offset = |span: &Span| match lifetimes.tenant_of[span.root] {
+        Some(tenant) => Some(packing.offsets[tenant] + span.start),
+        // No bytes need no room, but a step may still want an address for them.
+        None => (span.is_empty() && buffers[span.root].home == Home::Scratch).then_some(0),
+    };
+    Plan {
+        order: timeline.scheduled,
+        offsets: spans.iter().map(offset).collect(),
+        scratch_bytes: packing.bytes,
+        live_peak_bytes: lifetimes.live_peak_bytes,
+    }
+}
