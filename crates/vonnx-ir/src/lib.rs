@@ -4,6 +4,7 @@ mod dtype;
 mod graph;
 mod host_tensor;
 pub mod import;
+pub mod partition;
 
 pub use dtype::DType;
 pub use graph::{Attribute, DeclaredDim, Graph, Node, Value, ValueId};
