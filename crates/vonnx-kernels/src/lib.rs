@@ -1,9 +1,16 @@
 //! GPU kernels of vonnx and the choice between them.
 
+mod attention;
 mod epilogue;
 mod launch;
+mod matrix;
+mod product;
+mod source;
 mod target;
 
+pub use attention::{Attention, AttentionTile};
 pub use epilogue::Epilogue;
 pub use launch::{Launch, Launches, OUTPUT, ShaderCache, WORKSPACE, operand};
+pub use matrix::Matrix;
+pub use product::{Choice, Conv, Family, Gemm, Product, Tile};
 pub use target::{Target, WeightOrder, weight_order};

@@ -1,0 +1,156 @@
+// The arguments of every attention kernel, the head that a workgroup works on, and the rules of online softmax.
+
+layout(set = 0, binding = 0) uniform Args {
+    uint64_t result;
+    // Each tensor has an address, then its batch and head strides in bytes.
+    uint64_t q;
+    uint64_t q_batch_stride;
+    uint64_t q_head_stride;
+    uint64_t k;
+    uint64_t k_batch_stride;
+    uint64_t k_head_stride;
+    uint64_t v;
+    uint64_t v_batch_stride;
+    uint64_t v_head_stride;
+    uint64_t mask;
+    uint64_t mask_batch_stride;
+    uint64_t mask_head_stride;
+    // In elements.
+    uint q_row_stride;
+    uint q_col_stride;
+    uint k_row_stride;
+    uint k_col_stride;
+    uint v_row_stride;
+    uint v_col_stride;
+    uint mask_row_stride;
+    uint mask_col_stride;
+    uint q_len;
+    uint kv_len;
+    uint head_size;
+    uint value_size;
+    float scale;
+    // A query sees the keys up to its own position plus this. Without a causal mask it is `kv_len`.
+    int causal_offset;
+    // The result for a query that sees no key: zero or NaN.
+    float unseeing;
+    uint workgroups;
+    DIVISOR(value_tiles);
+    DIVISOR(query_tiles);
+    DIVISOR(heads);
+    DIVISOR(heads_per_kv_head);
+} args;
+
+struct Head {
+    uint batch;
+    uint index;
+    uint first_query;
+    // The workgroup takes VALUE_SIZE columns of the values, from this one on.
+    uint first_value;
+    // No query of the tile sees this key or a later one.
+    uint key_end;
+    uint64_t q;
+    uint64_t k;
+    uint64_t v;
+    uint64_t mask;
+} head;
+
+// How many keys a query sees.
+int visible_keys(uint query) { return clamp(int(query) + args.causal_offset + 1, 0, int(args.kv_len)); }
+
+// False for the workgroups that only fill up a folded grid.
+bool select_head() {
+    if (workgroup_index() >= args.workgroups) return false;
+    uint index = DIVIDE(workgroup_index(), value_tiles);
+    head.first_value = (workgroup_index() - index * args.value_tiles) * VALUE_SIZE;
+    uint heads_before = DIVIDE(index, query_tiles);
+    head.batch = DIVIDE(heads_before, heads);
+    head.index = heads_before - head.batch * args.heads;
+    // Under a causal mask the last queries have the most work, so they start first.
+    head.first_query = (args.query_tiles - 1 - (index - heads_before * args.query_tiles)) * QUERIES;
+    head.key_end = visible_keys(min(head.first_query + QUERIES, args.q_len) - 1);
+    uint kv_head = DIVIDE(head.index, heads_per_kv_head);
+    head.q = args.q + head.batch * args.q_batch_stride + head.index * args.q_head_stride;
+    head.k = args.k + head.batch * args.k_batch_stride + kv_head * args.k_head_stride;
+    head.v = args.v + head.batch * args.v_batch_stride + kv_head * args.v_head_stride;
+    head.mask = args.mask + head.batch * args.mask_batch_stride + head.index * args.mask_head_stride;
+    return true;
+}
+
+// Zero outside the matrix.
+uvec4 load_row_chunk(uint64_t base, uint rows, uint cols, uint row_stride, uint col_stride, uint row, uint col) {
+    uint stride = ACCESS == GATHER ? col_stride : 1;
+    return load_chunk(ACCESS, base, row * row_stride + col * stride, stride, row < rows ? int(cols - col) : 0);
+}
+
+uvec4 load_q(uint query, uint col) {
+    return load_row_chunk(head.q, args.q_len, args.head_size, args.q_row_stride, args.q_col_stride, query, col);
+}
+
+uvec4 load_k(uint key, uint col) {
+    return load_row_chunk(head.k, head.key_end, args.head_size, args.k_row_stride, args.k_col_stride, key, col);
+}
+
+uvec4 load_v(uint key, uint col) {
+    col += head.first_value;
+    return load_row_chunk(head.v, head.key_end, args.value_size, args.v_row_stride, args.v_col_stride, key, col);
+}
+
+#if MASK_F16
+#define MASK_BYTES 2
+layout(buffer_reference, buffer_reference_align = 2) readonly buffer MaskElement { float16_t value; };
+layout(buffer_reference, buffer_reference_align = 8) readonly buffer MaskQuad { f16vec4 value; };
+#else
+#define MASK_BYTES 4
+layout(buffer_reference, buffer_reference_align = 4) readonly buffer MaskElement { float value; };
+layout(buffer_reference, buffer_reference_align = 16) readonly buffer MaskQuad { vec4 value; };
+#endif
+
+uint64_t mask_address(uint query, uint key, uint col_stride) {
+    return head.mask + uint64_t(min(query, args.q_len - 1) * args.mask_row_stride + key * col_stride) * MASK_BYTES;
+}
+
+// Past the last query or key, the mask repeats its edge.
+float load_mask(uint query, uint key) {
+    if (MASKED == 0) return 0;
+    return float(MaskElement(mask_address(query, min(key, args.kv_len - 1), args.mask_col_stride)).value);
+}
+
+// `key` is a multiple of 4.
+vec4 load_mask_quad(uint query, uint key) {
+    if (MASK_ACCESS == WHOLE) return vec4(MaskQuad(mask_address(query, min(key, args.kv_len - 4), 1)).value);
+    return vec4(load_mask(query, key), load_mask(query, key + 1), load_mask(query, key + 2), load_mask(query, key + 3));
+}
+
+#define MINUS_INFINITY uintBitsToFloat(0xff800000u)
+
+// `precise` keeps the compiler from moving the mask past the subtraction of the peak: a mask of the lowest finite
+// value must swallow the product, as it does in plain softmax.
+float score(float product, float mask, bool visible) {
+    precise float masked = fma(product, args.scale, mask);
+    return visible ? masked : MINUS_INFINITY;
+}
+
+// What to subtract from scores whose greatest is `peak`. Subtracting -inf from itself would give NaN.
+float reference_for(float peak) { return floatBitsToUint(peak) == 0xff800000u ? 0.0 : peak; }
+
+// The difference comes first, because a score of the lowest finite value overflows when scaled.
+float weight(float score, float reference) {
+    precise float difference = score - reference;
+    return exp2(difference * 1.44269504);
+}
+
+// Stores four weighted sums of values over the sum of their weights, as far as they lie in the result.
+void store_result(uint query, uint col, vec4 sums, float total) {
+    col += head.first_value;
+    if (query >= args.q_len || col >= args.value_size) return;
+    vec4 values = total == 0 ? vec4(args.unseeing) : sums / total;
+    uint64_t row = (uint64_t(head.batch) * args.q_len + query) * args.heads + head.index;
+    uint64_t address = args.result + (row * args.value_size + col) * OUTPUT_BYTES;
+#if ACCESS == WHOLE
+    OutputQuad(address).value = OutputVector(values);
+#else
+    [[dont_unroll]] for (uint i = 0; i < min(4, args.value_size - col); i++) {
+        OutputElement(address + i * OUTPUT_BYTES).value = OutputScalar(values[i]);
+    }
+#endif
+}

@@ -1,0 +1,94 @@
+// Shared by every template. Needs INPUT_F16, OUTPUT_F16 and SOFTWARE, and the values of `Access`.
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_EXT_shader_8bit_storage : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference2 : require
+#extension GL_EXT_control_flow_attributes : require
+
+// For loops that unroll only for speed. A CPU driver would spend longer compiling them than it saves.
+#if SOFTWARE
+#define HOT_LOOP [[dont_unroll]]
+#else
+#define HOT_LOOP [[unroll]]
+#endif
+
+// A chunk is 16 bytes of consecutive input elements, the unit of every fast load.
+#if INPUT_F16
+#define INPUT_BYTES 2
+#define InputBits uint16_t
+#else
+#define INPUT_BYTES 4
+#define InputBits uint
+#endif
+#define CHUNK (16 / INPUT_BYTES)
+#define CHUNK_QUADS (CHUNK / 4)
+
+#if OUTPUT_F16
+#define OUTPUT_BYTES 2
+#define OutputScalar float16_t
+#define OutputVector f16vec4
+#else
+#define OUTPUT_BYTES 4
+#define OutputScalar float
+#define OutputVector vec4
+#endif
+
+layout(buffer_reference, buffer_reference_align = 16) readonly buffer InputChunk { uvec4 bits; };
+layout(buffer_reference, buffer_reference_align = INPUT_BYTES) readonly buffer InputElement { InputBits bits; };
+layout(buffer_reference, buffer_reference_align = OUTPUT_BYTES) writeonly buffer OutputElement { OutputScalar value; };
+layout(buffer_reference, buffer_reference_align = 4 * OUTPUT_BYTES) writeonly buffer OutputQuad { OutputVector value; };
+
+// An argument that a shader divides by, with the multiplier and shift that do it. Dividends stay below 2^31.
+#define DIVISOR(name) uint name; uint name##_multiplier; uint name##_shift
+#define DIVIDE(dividend, name) divide(dividend, args. name##_multiplier, args. name##_shift)
+
+uint divide(uint dividend, uint multiplier, uint shift) {
+    uint high, low;
+    umulExtended(dividend, multiplier, high, low);
+    return (high + dividend) >> shift;
+}
+
+// Grids are folded to stay within the device's limits, so this may be past the last workgroup.
+uint workgroup_index() { return gl_WorkGroupID.x + gl_WorkGroupID.y * gl_NumWorkGroups.x; }
+
+uint64_t input_address(uint64_t base, uint index) { return base + uint64_t(index) * INPUT_BYTES; }
+
+float load_element(uint64_t base, uint index) {
+    uint bits = uint(InputElement(input_address(base, index)).bits);
+    return INPUT_F16 == 1 ? unpackHalf2x16(bits).x : uintBitsToFloat(bits);
+}
+
+uvec4 pack_chunk(uint bits[CHUNK]) {
+#if INPUT_F16
+    return uvec4(bits[0], bits[2], bits[4], bits[6]) | uvec4(bits[1], bits[3], bits[5], bits[7]) << 16;
+#else
+    return uvec4(bits[0], bits[1], bits[2], bits[3]);
+#endif
+}
+
+// Four of a chunk's elements, as floats.
+vec4 chunk_quad(uvec4 chunk, uint quad) {
+#if INPUT_F16
+    uvec2 pairs = quad == 0 ? chunk.xy : chunk.zw;
+    return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
+#else
+    return uintBitsToFloat(chunk);
+#endif
+}
+
+// The elements from `first` on, `stride` apart. Only `count` of them exist; the rest are zero and are not read.
+uvec4 load_chunk(const uint access, uint64_t base, uint first, uint stride, int count) {
+    uvec4 chunk = uvec4(0);
+    if (access != GATHER && count >= CHUNK) {
+        chunk = InputChunk(input_address(base, first)).bits;
+    } else if (access != WHOLE) {
+        uint bits[CHUNK];
+        [[unroll]] for (int i = 0; i < CHUNK; i++) {
+            bits[i] = 0;
+            if (i < count) bits[i] = uint(InputElement(input_address(base, first + i * stride)).bits);
+        }
+        chunk = pack_chunk(bits);
+    }
+    return chunk;
+}

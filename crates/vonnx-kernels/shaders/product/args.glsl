@@ -1,0 +1,56 @@
+// The arguments of every product kernel, in the order that `product/arguments.rs` pushes them.
+layout(set = 0, binding = 0) uniform Args {
+    uint64_t result;
+    uint64_t workspace;
+    uint64_t a;
+    uint64_t b;
+    // In bytes, for the two batch axes.
+    uint64_t a_outer_stride;
+    uint64_t a_inner_stride;
+    uint64_t b_outer_stride;
+    uint64_t b_inner_stride;
+    uint m;
+    uint n;
+    uint k;
+    uint batches;
+    // In elements. A convolution's channel stride is `a_k_stride`.
+    uint a_row_stride;
+    uint a_k_stride;
+    uint b_col_stride;
+    uint b_k_stride;
+    // A GEMM stacks its batches in the result; a convolution lays its groups side by side.
+    uint rows_per_batch;
+    uint cols_per_batch;
+    uint result_pitch;
+    // Tiles, or outputs where each has a thread.
+    uint work_items;
+    uint split_length;
+    // Whether consecutive workgroups go down a column of tiles rather than along a row.
+    uint rows_first;
+    DIVISOR(fast_tiles);
+    DIVISOR(slow_tiles);
+    DIVISOR(splits);
+    DIVISOR(inner_batches);
+#if PATCHES
+    DIVISOR(out_width);
+    DIVISOR(out_height);
+    DIVISOR(channels);
+    DIVISOR(kernel_width);
+    uint in_height;
+    uint in_width;
+    uint step_y;
+    uint step_x;
+    uint dilation_y;
+    uint dilation_x;
+    uint pad_y;
+    uint pad_x;
+    uint image_stride;
+    uint y_stride;
+    uint x_stride;
+    // The epilogue's fields start at a multiple of 8 bytes.
+    uint padding;
+#endif
+#include "epilogue_fields"
+} args;
+
+#include "epilogue_code"

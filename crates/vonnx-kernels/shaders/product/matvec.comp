@@ -1,0 +1,53 @@
+// A product with few rows, bound by reading B: each element of B goes from global memory to one thread's registers.
+// SLICES threads share out K, a chunk each. A thread takes four columns if B runs along K, and else one chunk of them.
+#include "common.glsl"
+#include "product/args.glsl"
+#include "product/operands.glsl"
+#include "product/result.glsl"
+
+layout(local_size_x = THREADS) in;
+
+#define SLAB_ROWS TILE_M
+#define PART_QUADS (PART_N / 4)
+#define THREADS_N (TILE_N / PART_N)
+
+shared vec4 quads[SHARED_CHUNKS];
+
+uint slab_index(uint slice, uint row, uint quad) { return (slice * SLAB_ROWS + row) * (TILE_N / 4) + quad; }
+vec4 slab_quad(uint slice, uint row, uint quad) { return quads[slab_index(slice, row, quad)]; }
+
+#include "product/slab.glsl"
+
+void main() {
+    if (!select_tile()) return;
+    // Neighbouring threads read neighbouring chunks of B.
+    uint slice = B_ALONG_K == 1 ? gl_LocalInvocationIndex % SLICES : gl_LocalInvocationIndex / THREADS_N;
+    uint part = B_ALONG_K == 1 ? gl_LocalInvocationIndex / SLICES : gl_LocalInvocationIndex % THREADS_N;
+    uint col = tile.col + part * PART_N;
+    vec4 sums[TILE_M][PART_QUADS];
+    [[unroll]] for (uint i = 0; i < TILE_M * PART_QUADS; i++) sums[i / PART_QUADS][i % PART_QUADS] = vec4(0);
+
+    for (uint k = tile.k_begin + slice * CHUNK; k < tile.k_end; k += TILE_K) {
+        const uint b_chunks = B_ALONG_K == 1 ? 4 : CHUNK;
+        uvec4 a[TILE_M], b[b_chunks];
+        [[unroll]] for (uint j = 0; j < b_chunks; j++) b[j] = B_ALONG_K == 1 ? load_b(col + j, k) : load_b(col, k + j);
+        [[unroll]] for (uint i = 0; i < TILE_M; i++) a[i] = load_a(tile.row + i, k);
+        [[unroll]] for (uint i = 0; i < TILE_M; i++) {
+            [[unroll]] for (uint j = 0; j < b_chunks; j++) {
+                [[unroll]] for (uint q = 0; q < CHUNK_QUADS; q++) {
+#if B_ALONG_K
+                    sums[i][0][j] += dot(chunk_quad(a[i], q), chunk_quad(b[j], q));
+#else
+                    sums[i][q] += chunk_quad(a[i], j / 4)[j % 4] * chunk_quad(b[j], q);
+#endif
+                }
+            }
+        }
+    }
+
+    [[unroll]] for (uint i = 0; i < TILE_M; i++) {
+        [[unroll]] for (uint q = 0; q < PART_QUADS; q++) quads[slab_index(slice, i, part * PART_QUADS + q)] = sums[i][q];
+    }
+    barrier();
+    store_slab(tile.row);
+}

@@ -1,0 +1,100 @@
+// Where a workgroup's tile lies, and how the elements of A and B are found.
+// With PATCHES, A is implicit: a row is an output pixel, and K runs over filter rows, filter columns and channels.
+
+struct Tile {
+    uint batch;
+    uint split;
+    uint row;
+    uint col;
+    uint k_begin;
+    uint k_end;
+    uint64_t a;
+    uint64_t b;
+} tile;
+
+void select_batch(uint batch) {
+    uint outer = DIVIDE(batch, inner_batches), inner = batch - outer * args.inner_batches;
+    tile.batch = batch;
+    tile.a = args.a + outer * args.a_outer_stride + inner * args.a_inner_stride;
+    tile.b = args.b + outer * args.b_outer_stride + inner * args.b_inner_stride;
+}
+
+// False for the workgroups that only fill up a folded grid.
+bool select_tile() {
+    uint index = workgroup_index();
+    if (index >= args.work_items) return false;
+    uint line = DIVIDE(index, fast_tiles), plane = DIVIDE(line, slow_tiles), batch = DIVIDE(plane, splits);
+    uint fast = index - line * args.fast_tiles, slow = line - plane * args.slow_tiles;
+    select_batch(batch);
+    tile.split = plane - batch * args.splits;
+    tile.row = (args.rows_first != 0 ? fast : slow) * TILE_M;
+    tile.col = (args.rows_first != 0 ? slow : fast) * TILE_N;
+    tile.k_begin = tile.split * args.split_length;
+    tile.k_end = min(tile.k_begin + args.split_length, args.k);
+    return true;
+}
+
+// A line is a row of A or a column of B. Past K the chunk is zero; past the last line it is anything harmless.
+uvec4 load_matrix(const uint access, const bool along_k, uint64_t base, uint lines, uint line_stride, uint k_stride,
+                  uint line, uint k) {
+    if (along_k) {
+        uint stride = access == GATHER ? k_stride : 1;
+        return load_chunk(access, base, min(line, lines - 1) * line_stride + k * stride, stride, int(tile.k_end - k));
+    }
+    uint stride = access == GATHER ? line_stride : 1;
+    return load_chunk(access, base, line * stride + k * k_stride, stride, k < tile.k_end ? int(lines - line) : 0);
+}
+
+uvec4 load_b(uint col, uint k) {
+    return load_matrix(B_ACCESS, B_ALONG_K == 1, tile.b, args.n, args.b_col_stride, args.b_k_stride, col, k);
+}
+
+#if PATCHES
+// Coordinates in the padding wrap around, so one unsigned comparison tests both ends.
+struct Spot {
+    uint y;
+    uint x;
+    uint offset;
+};
+
+// The top left corner of an output pixel's patch.
+Spot patch_corner(uint row) {
+    uint line = DIVIDE(row, out_width), image = DIVIDE(line, out_height);
+    uint y = (line - image * args.out_height) * args.step_y - args.pad_y;
+    uint x = (row - line * args.out_width) * args.step_x - args.pad_x;
+    return Spot(y, x, image * args.image_stride + y * args.y_stride + x * args.x_stride);
+}
+
+// Where element `k` of a patch lies, from its corner.
+Spot patch_tap(uint k) {
+    uint tap = DIVIDE(k, channels), tap_row = DIVIDE(tap, kernel_width);
+    uint y = tap_row * args.dilation_y, x = (tap - tap_row * args.kernel_width) * args.dilation_x;
+    return Spot(y, x, y * args.y_stride + x * args.x_stride + (k - tap * args.channels) * args.a_k_stride);
+}
+
+bool in_image(Spot corner, Spot tap) {
+    return all(lessThan(uvec2(corner.y + tap.y, corner.x + tap.x), uvec2(args.in_height, args.in_width)));
+}
+
+uvec4 load_patch(Spot corner, uint k) {
+#if A_ACCESS == WHOLE
+    Spot tap = patch_tap(k);
+    bool exists = all(bvec2(k < tile.k_end, in_image(corner, tap)));
+    return load_chunk(WHOLE, tile.a, corner.offset + tap.offset, 1, exists ? CHUNK : 0);
+#else
+    uint bits[CHUNK];
+    [[unroll]] for (uint i = 0; i < CHUNK; i++) {
+        Spot tap = patch_tap(k + i);
+        bits[i] = 0;
+        if (all(bvec2(k + i < tile.k_end, in_image(corner, tap)))) {
+            bits[i] = uint(InputElement(input_address(tile.a, corner.offset + tap.offset)).bits);
+        }
+    }
+    return pack_chunk(bits);
+#endif
+}
+#else
+uvec4 load_a(uint row, uint k) {
+    return load_matrix(A_ACCESS, A_ALONG_K == 1, tile.a, args.m, args.a_row_stride, args.a_k_stride, row, k);
+}
+#endif

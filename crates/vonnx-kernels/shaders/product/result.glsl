@@ -1,0 +1,31 @@
+// Applies the epilogue and stores sums. Rows and columns count within the batch `tile.batch`.
+
+layout(buffer_reference, buffer_reference_align = 16) buffer PartialQuad { vec4 value; };
+
+uint result_row(uint row) { return tile.batch * args.rows_per_batch + row; }
+uint result_col(uint col) { return tile.batch * args.cols_per_batch + col; }
+
+uint64_t result_address(uint row, uint col) {
+    return args.result + (uint64_t(result_row(row)) * args.result_pitch + result_col(col)) * OUTPUT_BYTES;
+}
+
+// The workspace holds [splits, batches, m, partial_pitch] floats.
+uint partial_pitch() { return (args.n + 3) & ~3u; }
+
+PartialQuad partial_quad(uint split, uint row, uint col) {
+    uint line = (split * args.batches + tile.batch) * args.m + row;
+    return PartialQuad(args.workspace + uint64_t(line * partial_pitch() + col) * 4);
+}
+
+void finish_element(uint row, uint col, float sum) {
+    OutputElement(result_address(row, col)).value = OutputScalar(epilogue(result_row(row), result_col(col), sum));
+}
+
+// The first of the four sums is in bounds.
+void finish_quad(uint row, uint col, vec4 sums) {
+#if RESULT_ALIGNMENT >= 4
+    OutputQuad(result_address(row, col)).value = OutputVector(epilogue4(result_row(row), result_col(col), sums));
+#else
+    [[dont_unroll]] for (uint i = 0; i < min(4, args.n - col); i++) finish_element(row, col + i, sums[i]);
+#endif
+}

@@ -1,0 +1,91 @@
+// The main loop of the tiled kernels: global memory to registers to shared memory, loading ahead of the arithmetic.
+// The kernel defines stash_a, stash_b and multiply, and may define SPREAD_LINES.
+
+// An operand's tile is HEIGHT runs of WIDTH chunks. THREADS is a multiple of WIDTH.
+#define A_WIDTH ((A_ALONG_K == 1 ? TILE_K : TILE_M) / CHUNK)
+#define B_WIDTH ((B_ALONG_K == 1 ? TILE_K : TILE_N) / CHUNK)
+#define A_HEIGHT (A_ALONG_K == 1 ? TILE_M : TILE_K)
+#define B_HEIGHT (B_ALONG_K == 1 ? TILE_N : TILE_K)
+#define A_CHUNKS ((A_WIDTH * A_HEIGHT + THREADS - 1) / THREADS)
+#define B_CHUNKS ((B_WIDTH * B_HEIGHT + THREADS - 1) / THREADS)
+
+struct Place {
+    uint line;
+    uint k;
+    bool exists;
+};
+
+// Where this thread's chunk number `i` lies in the tile.
+Place chunk_place(const bool along_k, const uint width, const uint height, uint i) {
+    uint across = gl_LocalInvocationIndex % width * CHUNK, run = gl_LocalInvocationIndex / width;
+#ifdef SPREAD_LINES
+    // Two runs are stored at once, and with an odd pitch those four apart share no bank.
+    if (width == 4 && THREADS >= 32) run = (run & ~7u) | (run & 1) << 2 | (run >> 1 & 3);
+#endif
+    run += i * (THREADS / width);
+    bool exists = width * height % THREADS == 0 || run < height;
+    return along_k ? Place(run, across, exists) : Place(across, run, exists);
+}
+
+Place a_place(uint i) { return chunk_place(A_ALONG_K == 1, A_WIDTH, A_HEIGHT, i); }
+Place b_place(uint i) { return chunk_place(B_ALONG_K == 1, B_WIDTH, B_HEIGHT, i); }
+
+struct Fetched {
+    uvec4 a[A_CHUNKS];
+    uvec4 b[B_CHUNKS];
+} fetched[AHEAD];
+
+#if PATCHES
+Spot corners[A_CHUNKS];
+#endif
+
+void fetch(uint set, uint k) {
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
+        Place place = a_place(i);
+#if PATCHES
+        if (place.exists) fetched[set].a[i] = load_patch(corners[i], k + place.k);
+#else
+        if (place.exists) fetched[set].a[i] = load_a(tile.row + place.line, k + place.k);
+#endif
+    }
+    [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
+        Place place = b_place(i);
+        if (place.exists) fetched[set].b[i] = load_b(tile.col + place.line, k + place.k);
+    }
+}
+
+void stash(uint set, uint stage) {
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
+        Place place = a_place(i);
+        if (place.exists) stash_a(stage, place.line, place.k, fetched[set].a[i]);
+    }
+    [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
+        Place place = b_place(i);
+        if (place.exists) stash_b(stage, place.line, place.k, fetched[set].b[i]);
+    }
+}
+
+// Shared memory may still be in use when this returns.
+void accumulate_tile() {
+#if PATCHES
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
+        corners[i] = patch_corner(min(tile.row + a_place(i).line, args.m - 1));
+    }
+#endif
+    [[unroll]] for (uint set = 0; set < AHEAD; set++) fetch(set, tile.k_begin + set * TILE_K);
+    uint stage = 0;
+    [[dont_unroll]] for (uint first = tile.k_begin; first < tile.k_end; first += AHEAD * TILE_K) {
+        [[unroll]] for (uint set = 0; set < AHEAD; set++) {
+            uint k = first + set * TILE_K;
+            if (set == 0 || k < tile.k_end) {
+                stash(set, stage);
+                barrier();
+                if (k + AHEAD * TILE_K < tile.k_end) fetch(set, k + AHEAD * TILE_K);
+                multiply(stage);
+                // With two stages, the next step's barrier also parts these reads from the writes that follow it.
+                if (STAGES == 1) barrier();
+                else stage ^= 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Fused attention: softmax(scale * Q K^T + mask) V, with no score ever in global memory.
+
+mod tile;
+mod variant;
+
+use vonnx_gpu::Args;
+use vonnx_ir::DType;
+
+pub use tile::AttentionTile;
+
+use crate::matrix::{check_float, count, element_bytes, push_divisor};
+use crate::{Launch, Launches, Matrix, OUTPUT, Target, operand};
+use variant::Variant;
+
+/// The largest head that the kernels take.
+const MAX_HEAD_SIZE: u64 = 512;
+
+/// In each matrix the batch strides are those of the batch and the head, and rows are positions.
+/// The result is dense, `[batch, q_len, heads, value_size]`, and of `dtype`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attention {
+    /// F16 or F32.
+    pub dtype: DType,
+    pub batch: u64,
+    pub heads: u64,
+    /// Each serves `heads / kv_heads` consecutive heads.
+    pub kv_heads: u64,
+    pub q_len: u64,
+    pub kv_len: u64,
+    pub head_size: u64,
+    pub value_size: u64,
+    /// In operand 0.
+    pub q: Matrix,
+    /// In operand 1.
+    pub k: Matrix,
+    /// In operand 2.
+    pub v: Matrix,
+    /// F16 or F32 values, `q_len` x `kv_len` in operand 3, that are added to the scaled scores.
+    pub mask: Option<(DType, Matrix)>,
+    pub scale: f32,
+    /// Query `i` sees the keys up to `i + causal_offset`.
+    pub causal_offset: Option<i64>,
+    /// A query whose scores are all minus infinity gives zeros rather than NaN.
+    pub zero_when_all_masked: bool,
+}
+
+impl Attention {
+    /// Whether there is a kernel for heads of this type and size.
+    pub fn fits(target: &Target, dtype: DType, head_size: u64, value_size: u64) -> bool {
+        matches!(dtype, DType::F16 | DType::F32)
+            && [head_size, value_size].iter().all(|size| (1..=MAX_HEAD_SIZE).contains(size))
+            && AttentionTile::all(target, dtype).any(|tile| tile.fits(target, head_size, value_size))
+    }
+
+    pub fn launches(&self, target: &Target) -> Result<Launches, String> {
+        self.launches_with(target, self.choose(target)?)
+    }
+
+    /// The tiles that [`Attention::choose`] weighs.
+    pub fn candidates(&self, target: &Target) -> impl Iterator<Item = AttentionTile> {
+        AttentionTile::all(target, self.dtype).filter(move |tile| self.accepts(target, tile))
+    }
+
+    /// The candidate that the cost model expects to be fastest.
+    pub fn choose(&self, target: &Target) -> Result<AttentionTile, String> {
+        self.check()?;
+        let costed = self.candidates(target).map(|tile| (tile, tile.cost(self, target)));
+        let (tile, _) = costed.min_by(|a, b| a.1.total_cmp(&b.1)).ok_or("no attention kernel fits this device")?;
+        Ok(tile)
+    }
+
+    /// The dispatch for any tile that this attention [accepts](Attention::accepts).
+    pub fn launches_with(&self, target: &Target, tile: AttentionTile) -> Result<Launches, String> {
+        self.check()?;
+        if !self.accepts(target, &tile) {
+            return Err(format!("{tile} cannot run this attention on this device"));
+        }
+        let shader = Variant::of(self, target, tile).shader();
+        let label = shader.name().to_owned();
+        let launch = Launch { shader, grid: target.fold_grid(tile.workgroups(self))?, args: self.arguments(&tile) };
+        Ok(Launches { stages: vec![vec![launch]], workspace_bytes: 0, label })
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let Attention { heads, kv_heads, q_len, kv_len, head_size, value_size, .. } = *self;
+        check_float("attention's input", self.dtype)?;
+        count("the number of attention's queries", &[self.batch, heads, q_len])?;
+        count("the number of attention's queries and keys", &[q_len.saturating_add(kv_len)])?;
+        count("the number of attention's keys", &[kv_len])?;
+        if kv_heads == 0 || heads % kv_heads != 0 {
+            return Err(format!("{kv_heads} key and value heads do not divide {heads} query heads"));
+        }
+        if let Some(size) = [head_size, value_size].iter().find(|size| !(1..=MAX_HEAD_SIZE).contains(size)) {
+            return Err(format!("a head of size {size} is outside attention's range, 1 to {MAX_HEAD_SIZE}"));
+        }
+        self.q.check_span("a head of queries", q_len, head_size)?;
+        self.k.check_span("a head of keys", kv_len, head_size)?;
+        self.v.check_span("a head of values", kv_len, value_size)?;
+        if let Some((dtype, mask)) = self.mask {
+            check_float("attention's mask", dtype)?;
+            mask.check_span("a head's mask", q_len, kv_len)?;
+        }
+        Ok(())
+    }
+
+    /// Fills the uniform block of `shaders/attention/head.glsl`.
+    fn arguments(&self, tile: &AttentionTile) -> Args {
+        let tensors = [Some((self.dtype, self.q)), Some((self.dtype, self.k)), Some((self.dtype, self.v)), self.mask];
+        let mut args = Args::default();
+        args.pointer(OUTPUT, 0);
+        for (index, tensor) in tensors.iter().enumerate() {
+            match tensor {
+                Some((dtype, matrix)) => {
+                    let (bytes, [batch, head]) = (element_bytes(*dtype), matrix.batch_strides);
+                    args.pointer(operand(index), matrix.offset * bytes).u64(batch * bytes).u64(head * bytes)
+                }
+                None => args.u64(0).u64(0).u64(0),
+            };
+        }
+        for matrix in tensors.map(|tensor| tensor.map_or(Matrix::default(), |(_, matrix)| matrix)) {
+            args.u32(matrix.row_stride as u32).u32(matrix.col_stride as u32);
+        }
+        for size in [self.q_len, self.kv_len, self.head_size, self.value_size] {
+            args.u32(size as u32);
+        }
+        let causal_offset = self.causal_offset.unwrap_or(i64::MAX).clamp(-(self.q_len as i64), self.kv_len as i64);
+        args.f32(self.scale).i32(causal_offset as i32).f32(if self.zero_when_all_masked { 0.0 } else { f32::NAN });
+        args.u32(tile.workgroups(self) as u32);
+        let query_tiles = self.q_len.div_ceil(tile.queries.into());
+        for divisor in [tile.value_tiles(self.value_size), query_tiles, self.heads, self.heads / self.kv_heads] {
+            push_divisor(&mut args, divisor);
+        }
+        args
+    }
+}

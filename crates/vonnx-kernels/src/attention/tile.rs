@@ -1,0 +1,116 @@
+//! The tiles that attention may be cut into, which of them fit, and what they cost.
+
+use std::fmt;
+
+use vonnx_gpu::Tier;
+use vonnx_ir::DType;
+
+use super::Attention;
+use crate::Target;
+
+/// A workgroup takes `queries` queries of one head through all the keys, `keys` at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AttentionTile {
+    pub tier: Tier,
+    pub queries: u32,
+    pub keys: u32,
+    pub threads: u32,
+}
+
+/// The widest values whose sums stay in registers. Wider ones are shared out among workgroups.
+const MAX_VALUES: u64 = 160;
+/// The columns that the portable kernel holds in shared memory at once.
+const PANEL: u32 = 32;
+
+/// Queries and keys.
+const PORTABLE: &[[u32; 2]] = &[[32, 32], [64, 64], [16, 64]];
+/// Queries and keys, for fragments of 16 x 16 x 16. Other fragments scale the queries.
+const COOPMAT: &[[u32; 2]] = &[[64, 32], [64, 64], [32, 64], [32, 16]];
+
+impl AttentionTile {
+    /// Every tile that `target` has for inputs of `dtype`.
+    pub fn all(target: &Target, dtype: DType) -> impl Iterator<Item = AttentionTile> {
+        // A CPU gains nothing from a choice of tiles, and takes seconds to compile each.
+        let most = if target.capabilities.software { 1 } else { usize::MAX };
+        let portable = PORTABLE.iter().take(most);
+        let portable =
+            portable.map(|&[queries, keys]| AttentionTile { tier: Tier::Portable, queries, keys, threads: 128 });
+        let coopmat = target.fragment(dtype).into_iter().flat_map(move |[rows, _, _]| {
+            COOPMAT.iter().take(most).map(move |&[queries, keys]| {
+                let threads = queries / 16 * target.capabilities.subgroup_size;
+                AttentionTile { tier: Tier::Coopmat, queries: queries / 16 * rows, keys, threads }
+            })
+        });
+        portable.chain(coopmat)
+    }
+
+    pub(super) fn value_tiles(&self, value_size: u64) -> u64 {
+        value_size.div_ceil(self.values(value_size).into())
+    }
+
+    /// The columns of the values that one workgroup takes, padded.
+    pub(super) fn values(&self, value_size: u64) -> u32 {
+        self.padded(value_size.div_ceil(value_size.div_ceil(MAX_VALUES)))
+    }
+
+    /// Rounds up to whole panels or fragments.
+    pub(super) fn padded(&self, size: u64) -> u32 {
+        (size as u32).next_multiple_of(if self.tier == Tier::Portable { PANEL } else { 16 })
+    }
+
+    pub(super) fn workgroups(&self, attention: &Attention) -> u64 {
+        let query_tiles = attention.q_len.div_ceil(self.queries.into());
+        attention.batch * attention.heads * query_tiles * self.value_tiles(attention.value_size)
+    }
+
+    /// The shared memory that the kernel declares, in chunks of 16 bytes. Mirrors the layouts in the shaders.
+    pub(super) fn shared_chunks(&self, head_size: u64, value_size: u64) -> u32 {
+        let AttentionTile { queries, keys, .. } = *self;
+        let scores = queries * (keys.max(32) / 4 + 1);
+        if self.tier == Tier::Portable {
+            return (queries + keys) * (PANEL / 4 + 1) + scores + 2 * queries;
+        }
+        let [key_pitch, value_pitch] = [self.padded(head_size), self.values(value_size)].map(|size| (size / 8) | 1);
+        (keys * (key_pitch + value_pitch) + scores).max(queries * key_pitch)
+    }
+
+    pub(super) fn fits(&self, target: &Target, head_size: u64, value_size: u64) -> bool {
+        let limits = &target.capabilities;
+        self.threads <= limits.max_workgroup_threads
+            && 16 * self.shared_chunks(head_size, value_size) <= limits.shared_bytes
+    }
+
+    /// An estimate in clock cycles.
+    pub(super) fn cost(&self, attention: &Attention, target: &Target) -> f32 {
+        let turns = self.workgroups(attention).div_ceil(target.capabilities.compute_units.into()) as f32;
+        let steps = attention.kv_len.div_ceil(self.keys.into()) as f32;
+        let width = (self.padded(attention.head_size) + self.values(attention.value_size)) as f32;
+        let (queries, keys) = (self.queries as f32, self.keys as f32);
+        let lanes = if self.tier == Tier::Portable { 64.0 } else { 800.0 };
+        let work = queries * keys * (width / lanes + 0.2) + keys * width / 16.0 + 100.0;
+        steps * (turns * work + 800.0)
+    }
+}
+
+impl fmt::Display for AttentionTile {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}x{}", self.tier, self.queries, self.keys)
+    }
+}
+
+impl Attention {
+    /// Whether the kernel of `tile` can compute this attention within the device's limits.
+    pub fn accepts(&self, target: &Target, tile: &AttentionTile) -> bool {
+        let limits = &target.capabilities;
+        let suits = match (tile.tier, target.fragment(self.dtype)) {
+            (Tier::Portable, _) => true,
+            // Whole lanes share a query, and each takes whole chunks of its scores.
+            (Tier::Coopmat, Some([rows, cols, depth])) => {
+                let lanes = limits.subgroup_size / rows;
+                limits.subgroup_shuffle && cols.max(depth) <= 16 && lanes > 0 && tile.keys.is_multiple_of(8 * lanes)
+            }
+            _ => false,
+        };
+        suits && tile.fits(target, self.head_size, self.value_size)
+    }
+}

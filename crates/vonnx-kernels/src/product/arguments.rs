@@ -1,0 +1,100 @@
+//! Fills the uniform block of `shaders/product/args.glsl`.
+
+use vonnx_gpu::Args;
+
+use super::tile::FLAT_THREADS;
+use super::{Choice, Conv, Family, Product};
+use crate::matrix::{element_bytes, push_divisor};
+use crate::{OUTPUT, WORKSPACE, operand};
+
+/// How a dispatch numbers its tiles, or its threads' results: `fast` varies fastest, then `slow`, split and batch.
+pub(super) struct Numbering {
+    pub workgroups: u64,
+    pub splits: u64,
+    work_items: u64,
+    fast: u64,
+    slow: u64,
+    rows_first: bool,
+    split_length: u64,
+    merges: bool,
+}
+
+impl Numbering {
+    pub fn of(product: &Product, Choice { tile, splits }: Choice) -> Numbering {
+        let Product { m, n, k, .. } = *product;
+        if tile.family == Family::Direct {
+            let (fast, slow) = if product.patches.is_some() { (product.batches() * n, n) } else { (n, m) };
+            return Numbering::flat(product.batches() * m * n, fast, slow);
+        }
+        let split_length = k.div_ceil(splits.into()).next_multiple_of(tile.k.into());
+        let splits = k.div_ceil(split_length);
+        let (rows, cols) = (m.div_ceil(tile.m.into()), n.div_ceil(tile.n.into()));
+        // Workgroups that run together then share a piece of the larger operand, and the smaller stays in the cache.
+        let rows_first = m < n;
+        let (fast, slow) = if rows_first { (rows, cols) } else { (cols, rows) };
+        let workgroups = (rows * product.batches() * cols).saturating_mul(splits);
+        Numbering { workgroups, splits, work_items: workgroups, fast, slow, rows_first, split_length, merges: false }
+    }
+
+    pub fn merging(product: &Product, splits: u64) -> Numbering {
+        Numbering {
+            splits,
+            merges: true,
+            ..Numbering::flat(product.partial_sums() / 4, product.n.div_ceil(4), product.m)
+        }
+    }
+
+    fn flat(work_items: u64, fast: u64, slow: u64) -> Numbering {
+        let workgroups = work_items.div_ceil(FLAT_THREADS.into());
+        Numbering { workgroups, splits: 1, work_items, fast, slow, rows_first: false, split_length: 0, merges: false }
+    }
+}
+
+/// Sizes were checked when the product was made. A stride past 32 bits belongs to an axis of size 1, and is not used.
+pub(super) fn arguments(product: &Product, numbering: &Numbering) -> Args {
+    let Product { m, n, k, a, b, .. } = *product;
+    let (bytes, batches) = (element_bytes(product.dtype), product.batches());
+    let mut args = Args::default();
+    args.pointer(OUTPUT, 0);
+    if numbering.splits > 1 {
+        args.pointer(WORKSPACE, 0)
+    } else {
+        args.u64(0)
+    };
+    if numbering.merges {
+        args.u64(0).u64(0);
+    } else {
+        args.pointer(operand(0), a.offset * bytes).pointer(operand(1), b.offset * bytes);
+    }
+    for stride in a.batch_strides.into_iter().chain(b.batch_strides) {
+        args.u64(stride * bytes);
+    }
+    let [rows_per_batch, cols_per_batch, pitch] =
+        if product.patches.is_some() { [0, n, batches * n] } else { [m, 0, n] };
+    for value in [m, n, k, batches, a.row_stride, a.col_stride, b.col_stride, b.row_stride] {
+        args.u32(value as u32);
+    }
+    for value in [rows_per_batch, cols_per_batch, pitch, numbering.work_items, numbering.split_length] {
+        args.u32(value as u32);
+    }
+    args.u32(numbering.rows_first.into());
+    for divisor in [numbering.fast, numbering.slow, numbering.splits, product.batch[1]] {
+        push_divisor(&mut args, divisor);
+    }
+    if let Some(conv) = product.patches.as_ref().filter(|_| !numbering.merges) {
+        push_patches(&mut args, conv);
+    }
+    args
+}
+
+fn push_patches(args: &mut Args, conv: &Conv) {
+    for divisor in [conv.out_size[1], conv.out_size[0], conv.in_channels / conv.groups, conv.kernel[1]] {
+        push_divisor(args, divisor);
+    }
+    for value in [conv.in_size, conv.strides, conv.dilations, conv.pads].as_flattened() {
+        args.u32(*value as u32);
+    }
+    for stride in &conv.input_strides[..3] {
+        args.u32(*stride as u32);
+    }
+}

@@ -1,0 +1,109 @@
+//! Matrix products and convolutions, which share their kernels.
+
+mod arguments;
+mod cost;
+mod problem;
+mod tile;
+mod variant;
+
+use std::sync::Arc;
+
+use vonnx_gpu::Args;
+
+pub use problem::{Conv, Gemm, Product};
+pub use tile::{Family, Tile};
+
+use crate::{Epilogue, Launch, Launches, Target};
+use arguments::Numbering;
+use variant::Variant;
+
+/// One way to run a product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub tile: Tile,
+    /// How many workgroups share out K. With more than one, a second dispatch adds up their sums.
+    pub splits: u32,
+}
+
+impl Gemm {
+    pub fn launches(
+        &self,
+        target: &Target,
+        epilogue: &Arc<Epilogue>,
+        epilogue_args: &Args,
+    ) -> Result<Launches, String> {
+        let product = self.product()?;
+        product.launches(target, product.choose(target)?, epilogue, epilogue_args)
+    }
+}
+
+impl Conv {
+    pub fn launches(
+        &self,
+        target: &Target,
+        epilogue: &Arc<Epilogue>,
+        epilogue_args: &Args,
+    ) -> Result<Launches, String> {
+        let product = self.product()?;
+        product.launches(target, product.choose(target)?, epilogue, epilogue_args)
+    }
+}
+
+impl Product {
+    /// The tiles that [`Product::choose`] weighs.
+    pub fn candidates(&self, target: &Target) -> impl Iterator<Item = Tile> {
+        Tile::all(target, self.dtype).filter(move |tile| self.accepts(target, tile))
+    }
+
+    /// The candidate and split that the cost model expects to be fastest.
+    pub fn choose(&self, target: &Target) -> Result<Choice, String> {
+        let costed = self.candidates(target).map(|tile| cost::best_split(self, target, tile));
+        let (choice, _) =
+            costed.min_by(|a, b| a.1.total_cmp(&b.1)).ok_or("no kernel fits this product on this device")?;
+        Ok(choice)
+    }
+
+    /// The most splits that `tile` allows: each needs a step of K, and the partial sums need 32-bit indices.
+    pub fn max_splits(&self, tile: &Tile) -> u32 {
+        if matches!(tile.family, Family::Direct | Family::Depthwise) {
+            return 1;
+        }
+        self.k.div_ceil(tile.k.into()).min((1 << 28) / self.partial_sums()).max(1) as u32
+    }
+
+    /// The dispatches for any choice whose tile this product [accepts](Product::accepts).
+    pub fn launches(
+        &self,
+        target: &Target,
+        choice: Choice,
+        epilogue: &Arc<Epilogue>,
+        epilogue_args: &Args,
+    ) -> Result<Launches, String> {
+        let Choice { tile, splits } = choice;
+        crate::matrix::check_float("a product's result", epilogue.output)?;
+        if !self.accepts(target, &tile) || !(1..=self.max_splits(&tile)).contains(&splits) {
+            return Err(format!("{tile} with {splits} splits cannot run this product on this device"));
+        }
+        let product = self.seen_by(&tile);
+        let launch = |variant: Variant, numbering: &Numbering| {
+            let mut args = arguments::arguments(&product, numbering);
+            args.extend(epilogue_args);
+            Ok::<_, String>(Launch {
+                shader: variant.shader(epilogue),
+                grid: target.fold_grid(numbering.workgroups)?,
+                args,
+            })
+        };
+        let numbering = Numbering::of(&product, choice);
+        let first = launch(Variant::of(&product, target, tile), &numbering)?;
+        let mut launches =
+            Launches { label: first.shader.name().to_owned(), stages: vec![vec![first]], workspace_bytes: 0 };
+        if numbering.splits > 1 {
+            let merging = Numbering::merging(&product, numbering.splits);
+            launches.stages.push(vec![launch(Variant::merging(&product, target), &merging)?]);
+            launches.workspace_bytes = 4 * numbering.splits * product.partial_sums();
+            launches.label += &format!(" split {}", numbering.splits);
+        }
+        Ok(launches)
+    }
+}

@@ -1,0 +1,229 @@
+//! The tiles that a product may be cut into, and which of them fit a product and a device.
+
+use std::fmt;
+
+use vonnx_gpu::Tier;
+use vonnx_ir::DType;
+
+use super::Product;
+use crate::Target;
+use crate::matrix::{Access, MAX_COUNT, chunk_length};
+
+/// A kernel template.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Family {
+    /// Sums in each thread's registers.
+    Portable,
+    /// Sums in each subgroup's cooperative matrices.
+    Coopmat,
+    /// Sums in one cooperative matrix of the workgroup, whose loads the driver stages.
+    Coopmat2,
+    /// Few rows; B goes straight to registers.
+    Matvec,
+    /// A convolution with one filter for each channel.
+    Depthwise,
+    /// A thread for each element of the result.
+    Direct,
+}
+
+impl Family {
+    pub fn name(self) -> &'static str {
+        match self {
+            Family::Portable => "portable",
+            Family::Coopmat => "coopmat",
+            Family::Coopmat2 => "coopmat2",
+            Family::Matvec => "matvec",
+            Family::Depthwise => "depthwise",
+            Family::Direct => "direct",
+        }
+    }
+}
+
+/// The work of one workgroup, and how it is shared out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tile {
+    pub family: Family,
+    pub m: u32,
+    pub n: u32,
+    /// The step along K.
+    pub k: u32,
+    /// The rows and columns of one thread or, on matrix units, one subgroup.
+    pub part: [u32; 2],
+    /// How many sets of parts share out each step.
+    pub slices: u32,
+    /// Steps held in shared memory: 1 or 2, or 0 where the kernel stages nothing itself.
+    pub stages: u32,
+    /// Steps whose loads are in flight at once.
+    pub ahead: u32,
+}
+
+const fn tile(family: Family, [m, n, k]: [u32; 3], part: [u32; 2], slices: u32, stages: u32, ahead: u32) -> Tile {
+    Tile { family, m, n, k, part, slices, stages, ahead }
+}
+
+const PORTABLE: &[Tile] = &[
+    tile(Family::Portable, [128, 128, 8], [8, 8], 1, 2, 1),
+    tile(Family::Portable, [128, 64, 16], [8, 8], 1, 2, 1),
+    tile(Family::Portable, [64, 64, 16], [8, 4], 1, 2, 1),
+    tile(Family::Portable, [32, 32, 64], [4, 4], 4, 2, 1),
+    tile(Family::Portable, [32, 32, 16], [4, 4], 1, 2, 1),
+];
+
+/// For fragments of 16 x 16 x 16. Other fragments scale them, which keeps the registers of a thread the same.
+const COOPMAT: &[Tile] = &[
+    tile(Family::Coopmat, [128, 128, 32], [64, 64], 1, 2, 1),
+    tile(Family::Coopmat, [128, 64, 32], [64, 32], 1, 2, 1),
+    tile(Family::Coopmat, [64, 64, 64], [32, 32], 1, 2, 1),
+    tile(Family::Coopmat, [32, 32, 128], [32, 32], 4, 2, 1),
+];
+
+const COOPMAT2: &[Tile] = &[];
+
+/// A CPU gains nothing from a choice of tiles, and takes seconds to compile each.
+const SOFTWARE: &[Tile] =
+    &[tile(Family::Portable, [32, 64, 16], [8, 8], 1, 1, 1), tile(Family::Coopmat, [64, 64, 32], [32, 32], 1, 1, 1)];
+
+/// The threads of the kernels that give each thread its own results.
+pub(super) const FLAT_THREADS: u32 = 128;
+
+impl Tile {
+    pub const DIRECT: Tile = tile(Family::Direct, [1, 1, 1], [1, 1], 1, 0, 1);
+
+    /// Every tile that `target` has for inputs of `dtype`.
+    pub fn all(target: &Target, dtype: DType) -> impl Iterator<Item = Tile> {
+        let fragment = target.fragment(dtype);
+        let (own, wide) = match (target.capabilities.software, fragment) {
+            (true, None) => (&SOFTWARE[..1], &[][..]),
+            (true, Some(_)) => (&SOFTWARE[1..], &[][..]),
+            (false, None) => (PORTABLE, &[][..]),
+            (false, Some(_)) => (COOPMAT, if target.tier == Tier::Coopmat2 { COOPMAT2 } else { &[][..] }),
+        };
+        let chunk = chunk_length(dtype) as u32;
+        let special = [
+            tile(Family::Matvec, [1, 16, 32 * chunk], [1, 4], 32, 0, 1),
+            tile(Family::Matvec, [4, 16, 32 * chunk], [4, 4], 32, 0, 1),
+            tile(Family::Matvec, [1, 8 * chunk, 16 * chunk], [1, chunk], 16, 0, 1),
+            tile(Family::Matvec, [4, 8 * chunk, 16 * chunk], [4, chunk], 16, 0, 1),
+            tile(Family::Depthwise, [16 * chunk, 32, 64], [4, chunk], 1, 0, 1),
+            Tile::DIRECT,
+        ];
+        let own = own.iter().map(move |tile| fragment.map_or(*tile, |fragment| tile.scaled(fragment)));
+        own.chain(wide.iter().copied()).chain(special)
+    }
+
+    /// A tile made for fragments of 16 x 16 x 16, for these instead.
+    pub fn scaled(self, [m, n, k]: [u32; 3]) -> Tile {
+        let part = [self.part[0] * m / 16, self.part[1] * n / 16];
+        Tile { m: self.m * m / 16, n: self.n * n / 16, k: self.k * k / 16, part, ..self }
+    }
+
+    pub(super) fn uses_matrix_units(&self) -> bool {
+        matches!(self.family, Family::Coopmat | Family::Coopmat2)
+    }
+
+    pub(super) fn threads(&self, target: &Target) -> u32 {
+        let parts = self.m * self.n / (self.part[0] * self.part[1]) * self.slices;
+        match self.family {
+            Family::Coopmat | Family::Coopmat2 => parts * target.capabilities.subgroup_size,
+            Family::Direct => FLAT_THREADS,
+            _ => parts,
+        }
+    }
+
+    /// The shared memory that the kernel declares, in chunks of 16 bytes. Mirrors the layouts in the shaders.
+    pub(super) fn shared_chunks(&self, product: &Product, target: &Target) -> u32 {
+        let Tile { m, n, k, slices, stages, .. } = *self;
+        let paddings = u32::from(product.a_loads.along_k) + u32::from(product.b_loads.along_k);
+        match self.family {
+            Family::Portable => (stages * k * ((m + n) / 4 + paddings)).max(slices * m / self.part[0] * n),
+            Family::Coopmat => {
+                self.fragment_chunks(product).max(self.slab_rows(product, target) * self.slab_row_chunks())
+            }
+            Family::Coopmat2 if stages > 0 => self.fragment_chunks(product),
+            Family::Matvec => slices * m * n / 4,
+            Family::Depthwise => k * n / 4,
+            Family::Coopmat2 | Family::Direct => 0,
+        }
+    }
+
+    fn fragment_chunks(&self, product: &Product) -> u32 {
+        let depth = self.stages * self.k;
+        let operand = |along_k, lines: u32| if along_k { lines * (depth / 8 + 1) } else { depth * (lines / 8 + 1) };
+        operand(product.a_loads.along_k, self.m) + operand(product.b_loads.along_k, self.n)
+    }
+
+    fn slab_row_chunks(&self) -> u32 {
+        self.slices * (self.n / 4 + 2)
+    }
+
+    /// The rows of sums that leave the matrix units together: as many as fit where the operands were.
+    pub(super) fn slab_rows(&self, product: &Product, target: &Target) -> u32 {
+        let fragment_rows = target.fragment(product.dtype).map_or(self.part[0], |fragment| fragment[0]);
+        let (room, mut rows, mut own_rows) = (self.fragment_chunks(product), self.m, self.part[0]);
+        while rows * self.slab_row_chunks() > room && own_rows > fragment_rows {
+            (rows, own_rows) = (rows / 2, own_rows / 2);
+        }
+        rows
+    }
+}
+
+impl fmt::Display for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.family {
+            Family::Direct => f.write_str(self.family.name()),
+            family => write!(f, "{} {}x{}x{}", family.name(), self.m, self.n, self.k),
+        }
+    }
+}
+
+impl Product {
+    /// Whether the kernel of `tile` can compute this product within the device's limits.
+    pub fn accepts(&self, target: &Target, tile: &Tile) -> bool {
+        let chunk = chunk_length(self.dtype) as u32;
+        let on_matrix_units = target.fragment(self.dtype).is_some();
+        let suits = match tile.family {
+            Family::Direct => return self.batches() * self.m * self.n <= MAX_COUNT,
+            Family::Depthwise => self.is_depthwise() && self.k <= tile.k.into(),
+            Family::Matvec => {
+                // A thread takes four columns that run along K, or else one chunk of columns.
+                let columns = if self.b_loads.along_k { [16, 4] } else { [8 * chunk, chunk] };
+                self.patches.is_none() && [tile.n, tile.part[1]] == columns && self.m <= 4 * u64::from(tile.m)
+            }
+            Family::Portable => self.shares_out_loads(target, tile),
+            Family::Coopmat => on_matrix_units && self.shares_out_loads(target, tile),
+            Family::Coopmat2 => {
+                let loads =
+                    if tile.stages == 0 { self.has_tensor_layouts() } else { self.shares_out_loads(target, tile) };
+                on_matrix_units && target.tier == Tier::Coopmat2 && loads && self.partial_sums() < 1 << 29
+            }
+        };
+        let limits = &target.capabilities;
+        let reserved = if tile.family == Family::Coopmat2 { limits.coopmat2_reserved_shared_bytes } else { 0 };
+        suits
+            && tile.threads(target) <= limits.max_workgroup_threads
+            && 16 * tile.shared_chunks(self, target) + reserved <= limits.shared_bytes
+    }
+
+    /// The threads must cover whole runs of each operand's tile, and whole rows of the result's. All are powers of two.
+    fn shares_out_loads(&self, target: &Target, tile: &Tile) -> bool {
+        let run = |along_k, lines| if along_k { tile.k } else { lines };
+        let longest = run(self.a_loads.along_k, tile.m).max(run(self.b_loads.along_k, tile.n));
+        tile.threads(target) >= (longest / chunk_length(self.dtype) as u32).max(tile.n / 4)
+    }
+
+    /// Tensor loads need aligned rows that do not overlap, and byte offsets of 32 bits.
+    fn has_tensor_layouts(&self) -> bool {
+        let plain =
+            |rows: u64, cols, stride: u64| stride >= cols && stride.is_multiple_of(8) && rows * stride < 1 << 30;
+        let b_is_plain = match self.b_loads.along_k {
+            true => plain(self.n, self.k, self.b.col_stride),
+            false => plain(self.k, self.n, self.b.row_stride),
+        };
+        let whole = self.a_loads.access == Access::Whole && self.b_loads.access == Access::Whole;
+        self.patches.is_none()
+            && whole
+            && self.a_loads.along_k
+            && plain(self.m, self.k, self.a.row_stride)
+            && b_is_plain
+    }
+}

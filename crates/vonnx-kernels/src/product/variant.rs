@@ -1,0 +1,98 @@
+//! The parameters that are compiled into a product's shader. Sizes are not among them.
+
+use std::sync::{Arc, LazyLock};
+
+use vonnx_gpu::Shader;
+use vonnx_ir::DType;
+
+use super::problem::Loads;
+use super::{Family, Product, Tile};
+use crate::source::Source;
+use crate::{Epilogue, ShaderCache, Target};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Variant {
+    /// This is the second stage of a split product.
+    merges: bool,
+    tile: Tile,
+    dtype: DType,
+    patches: bool,
+    a: Loads,
+    b: Loads,
+    /// A power of two that divides N.
+    result_alignment: u32,
+    threads: u32,
+    shared_chunks: u32,
+    slab_rows: Option<u32>,
+    /// The fragment's shape and the subgroup size.
+    matrix_units: Option<([u32; 3], u32)>,
+    software: bool,
+}
+
+impl Variant {
+    pub fn of(product: &Product, target: &Target, tile: Tile) -> Variant {
+        let widest_store = if tile.family == Family::Coopmat2 { 8 } else { 4 };
+        let fragment = target.fragment(product.dtype).filter(|_| tile.uses_matrix_units());
+        Variant {
+            merges: false,
+            tile,
+            dtype: product.dtype,
+            patches: product.patches.is_some(),
+            a: product.a_loads,
+            b: product.b_loads,
+            result_alignment: if product.n.is_multiple_of(widest_store) { widest_store as u32 } else { 1 },
+            threads: tile.threads(target),
+            shared_chunks: tile.shared_chunks(product, target),
+            slab_rows: (tile.family == Family::Coopmat).then(|| tile.slab_rows(product, target)),
+            matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
+            software: target.capabilities.software,
+        }
+    }
+
+    /// Merging reads no operand, so one shader serves every kind of them.
+    pub fn merging(product: &Product, target: &Target) -> Variant {
+        let (a, b) = (Loads::GATHER, Loads::GATHER);
+        Variant { merges: true, dtype: DType::F32, patches: false, a, b, ..Variant::of(product, target, Tile::DIRECT) }
+    }
+
+    pub fn shader(self, epilogue: &Arc<Epilogue>) -> Arc<Shader> {
+        static SHADERS: LazyLock<ShaderCache<(Variant, Arc<Epilogue>)>> = LazyLock::new(ShaderCache::default);
+        SHADERS.get((self, epilogue.clone()), || self.build(epilogue))
+    }
+
+    fn build(&self, epilogue: &Epilogue) -> Arc<Shader> {
+        let tile = &self.tile;
+        let mut source = Source::new(self.dtype, epilogue.output, self.software);
+        source
+            .define("TILE_M", tile.m)
+            .define("TILE_N", tile.n)
+            .define("TILE_K", tile.k)
+            .define("PART_M", tile.part[0])
+            .define("PART_N", tile.part[1])
+            .define("SLICES", tile.slices)
+            .define("STAGES", tile.stages)
+            .define("AHEAD", tile.ahead)
+            .define("THREADS", self.threads)
+            .define("SHARED_CHUNKS", self.shared_chunks)
+            .define("PATCHES", self.patches)
+            .define("A_ALONG_K", self.a.along_k)
+            .define("B_ALONG_K", self.b.along_k)
+            .define("A_ACCESS", self.a.access as u32)
+            .define("B_ACCESS", self.b.access as u32)
+            .define("RESULT_ALIGNMENT", self.result_alignment);
+        if let Some(rows) = self.slab_rows {
+            source.define("SLAB_ROWS", rows);
+        }
+        if let Some((fragment, _)) = self.matrix_units {
+            source.define_fragment(fragment);
+        }
+        let (name, template) = match (self.merges, self.patches) {
+            (true, _) => ("merge splits".to_owned(), "merge"),
+            (false, true) => (format!("conv {tile}"), tile.family.name()),
+            (false, false) => (format!("gemm {tile}"), tile.family.name()),
+        };
+        let generated = [("epilogue_fields", epilogue.fields.as_str()), ("epilogue_code", epilogue.code.as_str())];
+        let text = source.finish(&format!("product/{template}.comp"), &generated);
+        Shader::new(&name, text, self.matrix_units.map(|(_, subgroup_size)| subgroup_size))
+    }
+}
