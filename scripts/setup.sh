@@ -1,0 +1,83 @@
+# Sourced by scripts/demo and scripts/test from the repository's root. It gets whatever is missing, saying so first.
+
+say() { printf '==> %s\n' "$*" >&2; }
+die() { printf 'error: %s\n' "$*" >&2; exit 1; }
+has() { command -v "$1" >/dev/null; }
+
+# install_system WHAT APT_PACKAGES DNF_PACKAGES PACMAN_PACKAGES
+install_system() {
+    local command sudo=
+    if has apt-get; then
+        command="apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $2"
+    elif has dnf; then
+        command="dnf install -y $3"
+    elif has pacman; then
+        command="pacman -S --needed --noconfirm $4"
+    else
+        die "$1 is missing. Install it (Debian calls it $2) and run this again."
+    fi
+    if [ "$(id -u)" != 0 ]; then
+        has sudo || die "$1 is missing. Run this as root, then try again: $command"
+        sudo=sudo
+    fi
+    say "$1 is missing. Installing it${sudo:+ with sudo}: $command"
+    $sudo sh -c "$command" || die "$1 could not be installed. Install it yourself and run this again."
+}
+
+get_compilers() {
+    has cargo || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+    has cargo || die "Rust is missing. Install it from https://rustup.rs and run this again."
+    [ -n "${CXX:-}" ] || has c++ || install_system "A C++ compiler" g++ gcc-c++ gcc
+}
+
+# Activates .venv. PYTHON chooses the interpreter that it is made with.
+get_python() {
+    local python=${PYTHON:-python3}
+    if ! .venv/bin/python -c 'import pip' 2>/dev/null; then
+        has "$python" || install_system Python "python3 python3-venv" python3 python
+        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+            die "$python is older than 3.11, which onnxruntime needs. Set PYTHON to a newer one."
+        "$python" -c 'import ensurepip' 2>/dev/null || install_system "Python's venv module" python3-venv python3 python
+        say "Creating a Python environment in .venv"
+        "$python" -m venv .venv
+    fi
+    export VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH
+}
+
+get_vulkan() {
+    if [ "$(python scripts/probe_vulkan.py)" = "no loader" ]; then
+        install_system "The Vulkan loader" libvulkan1 vulkan-loader vulkan-icd-loader
+    fi
+    if [ "$(python scripts/probe_vulkan.py)" != ready ]; then
+        local chosen=${VK_DRIVER_FILES:-${VK_ICD_FILENAMES:-}}
+        [ -z "$chosen" ] || die "The Vulkan driver that the environment names, $chosen, has no device."
+        say "No Vulkan driver has a device. Mesa has drivers for AMD and Intel, and lavapipe, which runs on the CPU."
+        install_system "A Vulkan driver" mesa-vulkan-drivers mesa-vulkan-drivers "vulkan-swrast vulkan-radeon vulkan-intel"
+        [ "$(python scripts/probe_vulkan.py)" = ready ] || die "Vulkan still has no device. vulkaninfo may say why."
+    fi
+}
+
+# get_packages REQUIREMENTS_FILE
+get_packages() {
+    local installed=.venv/installed-${1//\//-}
+    if ! cmp -s "$1" "$installed"; then
+        say "Installing the Python packages of $1 into .venv"
+        python -m pip install --quiet --requirement "$1"
+        cp "$1" "$installed"
+    fi
+}
+
+# get_vonnx CARGO_PROFILE
+get_vonnx() {
+    say "Building vonnx and installing it into .venv. The first build takes several minutes."
+    MATURIN_PEP517_ARGS="--profile $1" python -m pip install --quiet .
+}
+
+# set_up REQUIREMENTS_FILE
+set_up() {
+    get_compilers
+    get_python
+    get_vulkan
+    get_packages "$1"
+    export ORT_DISABLE_TELEMETRY=1
+}
