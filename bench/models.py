@@ -1,0 +1,68 @@
+"""Write one row's model, with seeded random weights, and its inputs and reference: `models.py FOLDER ROW`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from rows import Row
+
+BERT_SIZES = {
+    "berttiny": {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 512},
+    "minilm": {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536},
+    "bert": {},
+}
+
+
+class FirstOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    def __init__(self, inner: torch.nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.inner(*inputs, return_dict=False)[0]
+
+
+def build(row: Row) -> tuple[torch.nn.Module, list[torch.Tensor]]:
+    """The row's module and inputs, which are the same at every call on one machine."""
+    dtype = {"f16": torch.float16, "f32": torch.float32}[row.precision]
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        if row.family in BERT_SIZES:
+            from transformers import BertConfig, BertModel
+
+            config = BertConfig(**BERT_SIZES[row.family], attn_implementation="sdpa" if row.sdpa else "eager")
+            model = FirstOutput(BertModel(config, add_pooling_layer=False))
+            inputs = [torch.randint(0, 30000, (row.batch, 128))]
+        elif row.family == "unet":
+            from diffusers import UNet2DConditionModel
+
+            model = FirstOutput(UNet2DConditionModel(sample_size=64, cross_attention_dim=768))
+            inputs = [torch.randn(row.batch, 4, 64, 64), torch.tensor([500.0]), torch.randn(row.batch, 77, 768)]
+        else:
+            import torchvision
+
+            model, inputs = torchvision.models.get_model(row.family), [torch.randn(row.batch, 3, 224, 224)]
+    return model.eval().to(inputs[0].device, dtype), floats_as(dtype, inputs)
+
+
+def floats_as(dtype: torch.dtype, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors]
+
+
+def write(folder: Path, row: Row) -> None:
+    torch.set_grad_enabled(False)
+    model, inputs = build(row)
+    feed = {f"x{index}": tensor.cpu().numpy() for index, tensor in enumerate(inputs)}
+    row.model(folder).parent.mkdir(parents=True, exist_ok=True)
+    path = str(row.model(folder))
+    torch.onnx.export(model, tuple(inputs), path, input_names=list(feed), opset_version=18, dynamo=False)
+    np.savez(row.inputs(folder), **feed)
+    torch.backends.cudnn.allow_tf32 = False
+    # Written last, so that it marks the row as complete.
+    np.save(row.reference(folder), model.float()(*floats_as(torch.float32, inputs)).cpu().numpy())
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]), Row.parse(sys.argv[2]))
