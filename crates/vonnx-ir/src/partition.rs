@@ -17,11 +17,10 @@ pub fn convex_groups(predecessors: &[Vec<usize>], supported: &[bool]) -> Vec<Vec
         stages.push(if is_supported { earliest | 1 } else { earliest.next_multiple_of(2) });
     }
 
+    let can_move = movable(predecessors, &stages);
     let mut first_consumer: Vec<Option<usize>> = vec![None; supported.len()];
     for (node, sources) in predecessors.iter().enumerate().rev() {
-        // A node with a source in its own group stays, or that source's result would be handed over instead.
-        let follows_consumers = supported[node] && sources.iter().all(|&source| stages[source] != stages[node]);
-        if let Some(stage) = first_consumer[node].filter(|stage| follows_consumers && stage % 2 == 1) {
+        if let Some(stage) = first_consumer[node].filter(|stage| supported[node] && can_move[node] && stage % 2 == 1) {
             stages[node] = stage;
         }
         for &source in sources {
@@ -34,4 +33,22 @@ pub fn convex_groups(predecessors: &[Vec<usize>], supported: &[bool]) -> Vec<Vec
         groups[stages[node] / 2].push(node);
     }
     groups
+}
+
+/// Whether each node can leave its stage and take its sources there along. If one of them had to stay, its result
+/// would be handed over instead, and nothing gained.
+fn movable(predecessors: &[Vec<usize>], stages: &[usize]) -> Vec<bool> {
+    let mut consumer = vec![None; stages.len()];
+    let mut is_shared = vec![false; stages.len()];
+    for (node, sources) in predecessors.iter().enumerate() {
+        for &source in sources {
+            is_shared[source] |= *consumer[source].get_or_insert(node) != node;
+        }
+    }
+    let mut can_move = Vec::with_capacity(stages.len());
+    for (node, sources) in predecessors.iter().enumerate() {
+        let mut beside = sources.iter().filter(|&&source| stages[source] == stages[node]);
+        can_move.push(beside.all(|&source| can_move[source] && !is_shared[source]));
+    }
+    can_move
 }
