@@ -26,7 +26,7 @@ pub fn open_model(bytes: &Bytes, budget: &mut Budget) -> Result<(proto::Model, B
     let mut model: proto::Model = wire::decode(bytes, budget).map_err(|damage| explain(bytes, damage))?;
     match model.graph.take() {
         Some(graph) => Ok((model, graph)),
-        None => Err(explain(bytes, "it is not an ONNX model, or only the start of one: it holds no graph".into())),
+        None => Err(explain(bytes, format!("it holds no graph; {CUT_OFF}"))),
     }
 }
 
@@ -39,7 +39,12 @@ fn explain(bytes: &[u8], otherwise: String) -> String {
         return "it is not an ONNX model".into();
     }
     let mut rest = bytes;
-    while let Some(field) = wire::next_field(&mut rest) {
+    while !rest.is_empty() {
+        let Some(field) = wire::next_field(&mut rest) else {
+            // Some downloaders size the file first, and fill it in later.
+            let is_unfinished = rest.iter().all(|&byte| byte == 0);
+            return if is_unfinished { format!("the file is incomplete; {CUT_OFF}") } else { otherwise };
+        };
         match rest.get(field.len..) {
             Some(after) => rest = after,
             None => return format!("the file ends at least {} bytes early; {CUT_OFF}", field.len - rest.len()),

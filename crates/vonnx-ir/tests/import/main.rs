@@ -1,0 +1,11 @@
+//! The ONNX importer, on files from the `onnx` package and on messages written field by field.
+
+mod external;
+mod files;
+mod functions;
+mod fuzz;
+mod graphs;
+mod inspect;
+mod limits;
+mod tensors;
+mod write;
