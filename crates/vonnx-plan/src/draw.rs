@@ -12,7 +12,7 @@ const HEIGHT: f64 = 520.0;
 /// Where the rows of streams start, below the arena and its axis.
 const LANES_TOP: f64 = TOP + HEIGHT + 52.0;
 const LANE_HEIGHT: f64 = 16.0;
-const CHARACTER_WIDTH: f64 = 6.2;
+const CHARACTER_WIDTH: f64 = 6.8;
 const COLOURS: [&str; 8] = ["#8ecae6", "#ffb703", "#a7c957", "#f4978e", "#cdb4db", "#83c5be", "#e9c46a", "#b8c0ff"];
 
 /// An SVG picture of the scratch buffers over time. A buffer that `buffer_names` lacks goes by its index.

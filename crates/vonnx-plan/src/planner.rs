@@ -3,7 +3,7 @@
 use crate::homes::{self, Span};
 use crate::lifetimes::Lifetimes;
 use crate::order::{self, NEGLIGIBLE_BYTES};
-use crate::pack::{self, Packing};
+use crate::pack::{self, Effort, Packing};
 use crate::timeline::{self, Timeline};
 use crate::usage::Usage;
 use crate::{Buffer, Home, MAX_STREAMS, Plan, PlanError, Step, hazards, reuse, streams};
@@ -29,15 +29,17 @@ pub fn plan(buffers: &[Buffer], steps: &[Step], stream_count: usize) -> Result<P
     let mut needs = timeline::data_needs(&predecessors, &order, &streams);
     let timeline = Timeline::meeting(&needs, &order, &streams);
     let lifetimes = Lifetimes::on(&timeline, &usage);
-    let packing = pack::pack(&lifetimes);
+    // Where steps overlap more than the waves do, trying harder rarely helps, and there is a second way below.
+    let is_last_try = timeline.follows_waves(&order);
+    let packing = pack::pack(&lifetimes, if is_last_try { Effort::Full } else { Effort::Quick });
     let tolerated = pack::good_enough(order.serial_peak_bytes).max(NEGLIGIBLE_BYTES);
-    if packing.bytes <= tolerated || timeline.follows_waves(&order) {
+    if packing.bytes <= tolerated || is_last_try {
         return Ok(assemble(buffers, &spans, timeline, &lifetimes, &packing));
     }
 
     // Too much can be live at once. Pack as if the waves ran in turn, and order what then shares memory.
     let tight_lifetimes = Lifetimes::on(&Timeline::of_waves(&order), &usage);
-    let tight = pack::pack(&tight_lifetimes);
+    let tight = pack::pack(&tight_lifetimes, Effort::Full);
     if packing.bytes <= tight.bytes {
         return Ok(assemble(buffers, &spans, timeline, &lifetimes, &packing));
     }

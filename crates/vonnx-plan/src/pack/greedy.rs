@@ -6,16 +6,14 @@ use super::Packing;
 use crate::lifetimes::Tenant;
 use crate::lists::Lists;
 
-const MAX_ROUNDS: usize = 8;
-
 const UNPLACED: u64 = u64::MAX;
 
-pub fn pack(tenants: &[Tenant], conflicts: &Lists, live_peak_bytes: u64) -> Packing {
+pub fn pack(tenants: &[Tenant], conflicts: &Lists, live_peak_bytes: u64, max_rounds: usize) -> Packing {
     let good_enough = super::good_enough(live_peak_bytes);
     let mut priority: Vec<u64> = tenants.iter().map(|tenant| tenant.bytes).collect();
     let mut order: Vec<usize> = (0..tenants.len()).collect();
     let mut best = Packing { offsets: Vec::new(), bytes: u64::MAX };
-    for _ in 0..MAX_ROUNDS {
+    for _ in 0..max_rounds {
         order.sort_by_key(|&tenant| Reverse(priority[tenant]));
         let packing = first_fit(tenants, conflicts, &order);
         for (tenant, offset) in packing.offsets.iter().enumerate() {

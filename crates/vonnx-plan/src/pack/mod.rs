@@ -21,7 +21,14 @@ pub fn good_enough(live_peak_bytes: u64) -> u64 {
     live_peak_bytes + live_peak_bytes / 16
 }
 
-pub fn pack(lifetimes: &Lifetimes) -> Packing {
+/// How many orders of packing to try at most.
+#[derive(Clone, Copy)]
+pub enum Effort {
+    Quick = 1,
+    Full = 8,
+}
+
+pub fn pack(lifetimes: &Lifetimes, effort: Effort) -> Packing {
     let tenants = &lifetimes.tenants;
     let retirements = retirements(tenants);
     let pairs: usize = retirements.iter().enumerate().map(|(tenant, retirement)| retirement - tenant - 1).sum();
@@ -33,7 +40,7 @@ pub fn pack(lifetimes: &Lifetimes) -> Packing {
         let overlaps = |&later: &usize| !tenants[earlier].uses.is_within(&tenants[later].before);
         conflicts.extend((earlier + 1..retirement).filter(overlaps).map(|later| (earlier, later)));
     }
-    greedy::pack(tenants, &Lists::undirected(tenants.len(), &conflicts), lifetimes.live_peak_bytes)
+    greedy::pack(tenants, &Lists::undirected(tenants.len(), &conflicts), lifetimes.live_peak_bytes, effort as usize)
 }
 
 /// For each tenant, the first from which on all start after it is done.
