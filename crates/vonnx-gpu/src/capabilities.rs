@@ -98,6 +98,7 @@ impl Default for Capabilities {
     }
 }
 
+/// In order of preference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AdapterKind {
     Discrete,

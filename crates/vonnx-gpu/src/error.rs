@@ -48,3 +48,17 @@ impl<T> During<T> for std::result::Result<T, vk::Result> {
         })
     }
 }
+
+impl Error {
+    /// The driver refused memory, and might not once some is freed.
+    pub(crate) fn is_exhaustion(&self) -> bool {
+        use vk::Result as Code;
+        let codes = [
+            Code::ERROR_OUT_OF_DEVICE_MEMORY,
+            Code::ERROR_OUT_OF_HOST_MEMORY,
+            Code::ERROR_TOO_MANY_OBJECTS,
+            Code::ERROR_MEMORY_MAP_FAILED,
+        ];
+        matches!(self, Error::Vulkan { result, .. } if codes.contains(result))
+    }
+}

@@ -1,11 +1,42 @@
 //! Safe Vulkan for vonnx: adapters, memory, streams, transfers and pipelines.
+//!
+//! A [`Device`] compiles [`Shader`]s into [`Pipeline`]s. A [`Recording`] holds dispatches over numbered slots, and runs
+//! on a [`Stream`] with [`Buffer`]s from an [`Allocator`]. Each buffer knows its last writer and its readers, so work
+//! is ordered by the data that it uses.
+//!
+//! Shaders are trusted: nothing stops one from reaching outside the regions that its step declares.
 
+mod allocator;
 mod args;
+mod audit;
+mod buffer;
 mod capabilities;
+mod device;
 mod error;
+mod external;
+mod host;
+mod memory;
+mod pipeline;
+mod recording;
+mod registry;
 mod shader;
+mod stream;
+#[doc(hidden)]
+pub mod testing;
+mod transfer;
+mod vulkan;
 
+pub use allocator::{Allocator, AllocatorKind};
 pub use args::{Args, ERROR_SLOT, Region};
+pub use ash;
+pub use buffer::Buffer;
 pub use capabilities::{AdapterInfo, AdapterKind, Capabilities, Tier};
+pub use device::Device;
 pub use error::{Error, Result};
+pub use external::{RawBuffer, RawDevice};
+pub use memory::{ALIGNMENT, MemoryStats};
+pub use pipeline::Pipeline;
+pub use recording::{Binding, CustomCommands, CustomContext, Dispatch, Recording, RunReport, Step};
+pub use registry::{adapters, default_adapter, memory_stats, trim};
 pub use shader::Shader;
+pub use stream::{Stream, StreamOptions};

@@ -1,0 +1,169 @@
+//! Device memory that knows who last used it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::allocator::Charge;
+use crate::memory::Lease;
+use crate::testing::Fault;
+use crate::vulkan::{Point, Span};
+use crate::{Device, Error, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// The submissions that may still be using an allocation.
+#[derive(Default)]
+struct Uses {
+    /// Each writer waits for the one before, so the last stands for all.
+    writer: Option<Point>,
+    readers: Vec<Point>,
+}
+
+struct Allocation {
+    /// `None` for a caller's buffer.
+    memory: Option<(Lease, Charge)>,
+    uses: Mutex<Uses>,
+    /// A recording holds it, and does not look at its uses on each run.
+    is_constant: AtomicBool,
+    device: Arc<Device>,
+}
+
+/// A range of an allocation, which is freed when its last range is dropped and the device has finished with it.
+#[derive(Clone)]
+pub struct Buffer {
+    allocation: Arc<Allocation>,
+    pub(crate) span: Span,
+}
+
+impl Buffer {
+    pub(crate) fn leased(device: &Arc<Device>, lease: Lease, len: u64, charge: Charge) -> Buffer {
+        device.memory.count_use(lease.span.len);
+        Buffer::new(device, lease.span.slice(0, len), Some((lease, charge)))
+    }
+
+    pub(crate) fn new(device: &Arc<Device>, span: Span, memory: Option<(Lease, Charge)>) -> Buffer {
+        let (uses, is_constant) = Default::default();
+        Buffer { allocation: Arc::new(Allocation { memory, uses, is_constant, device: device.clone() }), span }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.span.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.span.len == 0
+    }
+
+    /// The device address of the first byte.
+    pub fn address(&self) -> u64 {
+        self.span.address
+    }
+
+    pub fn device(&self) -> &Arc<Device> {
+        &self.allocation.device
+    }
+
+    /// A part of this buffer, which keeps the whole allocation alive.
+    pub fn slice(&self, offset: u64, len: u64) -> Result<Buffer> {
+        if offset.checked_add(len).is_none_or(|end| end > self.len()) {
+            let whole = self.len();
+            return Err(Error::Invalid(format!(
+                "{len} bytes at offset {offset} lie outside a buffer of {whole} bytes"
+            )));
+        }
+        Ok(Buffer { allocation: self.allocation.clone(), span: self.span.slice(offset, len) })
+    }
+
+    /// Whether the two share any byte.
+    pub fn overlaps(&self, other: &Buffer) -> bool {
+        let (ours, theirs) = (self.span.addresses(), other.span.addresses());
+        Arc::ptr_eq(self.device(), other.device()) && ours.start.max(theirs.start) < ours.end.min(theirs.end)
+    }
+
+    /// Returns when all submitted work that uses this buffer is done, on whichever stream.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_for(Access::Write)
+    }
+
+    /// Whether submitted work is still to write this buffer.
+    pub fn is_being_written(&self) -> bool {
+        self.allocation.uses.lock().writer.as_ref().is_some_and(|writer| !self.device().driver.is_done(writer))
+    }
+
+    pub(crate) fn charge(&self) -> Option<&Charge> {
+        self.allocation.memory.as_ref().map(|(_, charge)| charge)
+    }
+
+    pub(crate) fn is_external(&self) -> bool {
+        self.allocation.memory.is_none()
+    }
+
+    pub(crate) fn mapped_pieces(&self) -> Option<Vec<Span>> {
+        self.allocation.memory.as_ref()?.0.mapped_pieces(&self.span)
+    }
+
+    pub(crate) fn mark_constant(&self) {
+        self.allocation.is_constant.store(true, Ordering::SeqCst);
+    }
+
+    /// Blocks until the host may access the buffer in this way.
+    pub(crate) fn wait_for(&self, access: Access) -> Result<()> {
+        let mut waits = Vec::new();
+        self.add_waits(access, &mut waits);
+        self.device().driver.wait_all(&waits)
+    }
+
+    /// Adds what an access has to wait for. A submission holds the device's `ordering` from here to `note_use`.
+    pub(crate) fn add_waits(&self, access: Access, waits: &mut Vec<Point>) {
+        if self.device().driver.switches.has(Fault::SkipBufferWaits) {
+            return;
+        }
+        let uses = self.allocation.uses.lock();
+        let readers = uses.readers.iter().filter(|_| access == Access::Write);
+        uses.writer.iter().chain(readers).filter(|point| !point.is_known_done()).for_each(|point| point.add_to(waits));
+    }
+
+    pub(crate) fn note_use(&self, access: Access, point: &Point) {
+        let mut uses = self.allocation.uses.lock();
+        match access {
+            Access::Read => point.add_to(&mut uses.readers),
+            Access::Write => {
+                uses.writer = Some(point.clone());
+                uses.readers.clear();
+                if self.allocation.is_constant.load(Ordering::SeqCst) {
+                    self.device().constant_writes.fetch_add(1, Ordering::SeqCst);
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Buffer({} bytes at {:#x})", self.len(), self.address())
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let Uses { writer, readers: mut pending } = std::mem::take(self.uses.get_mut());
+        pending.extend(writer);
+        if self.device.driver.switches.has(Fault::FreeEarly) {
+            pending.clear();
+        }
+        if let Some((lease, _)) = self.memory.take() {
+            self.device.memory.count_free(lease.span.len);
+            self.device.memory.retire(pending, lease);
+        } else {
+            // The caller may destroy the buffer next. A lost device no longer uses it either.
+            let _ = self.device.driver.wait_all(&pending);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use parking_lot::Mutex;
+
+use crate::host::Copier;
+use crate::memory::Memory;
+use crate::pipeline::PipelineCache;
+use crate::vulkan::Driver;
+use crate::{AdapterInfo, Capabilities, MemoryStats, Pipeline, Result, Shader, registry};
+
+/// An open GPU. Allocators, buffers, streams and recordings hold it, and it closes with the last of them.
+pub struct Device {
+    info: AdapterInfo,
+    pub(crate) memory: Memory,
+    pipelines: PipelineCache,
+    pub(crate) copier: Copier,
+    /// Held from reading buffers' uses until the submission that waits for them is noted as their next use.
+    pub(crate) ordering: Mutex<()>,
+    /// How many submissions have written a buffer that a recording holds as a constant.
+    pub(crate) constant_writes: AtomicU64,
+    pub(crate) driver: Arc<Driver>,
+}
+
+impl Device {
+    /// The device of an adapter, or of the default one. While anyone holds it, opening it again gives the same device.
+    pub fn open(adapter: Option<usize>) -> Result<Arc<Device>> {
+        registry::open(adapter)
+    }
+
+    pub(crate) fn new(driver: Arc<Driver>, info: AdapterInfo) -> Result<Arc<Device>> {
+        let device = Arc::new(Device {
+            info,
+            memory: Memory::new(&driver),
+            pipelines: PipelineCache::new(&driver),
+            copier: Copier::default(),
+            ordering: Mutex::default(),
+            constant_writes: AtomicU64::new(0),
+            driver: driver.clone(),
+        });
+        driver.validated(Ok(device))
+    }
+
+    pub fn info(&self) -> &AdapterInfo {
+        &self.info
+    }
+
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.driver.capabilities
+    }
+
+    /// One pipeline for each shader. Those in neither the memory cache nor the disk cache compile in parallel.
+    pub fn pipelines(&self, shaders: &[Arc<Shader>]) -> Result<Vec<Arc<Pipeline>>> {
+        self.driver.validated(self.pipelines.get(shaders))
+    }
+
+    pub fn memory_stats(&self) -> MemoryStats {
+        self.memory.stats()
+    }
+
+    /// Starts measuring the peak afresh from what is in use.
+    pub fn reset_peak(&self) {
+        self.memory.reset_peak();
+    }
+
+    /// Waits for pending frees, then returns all unused memory to the driver.
+    pub fn trim(&self) {
+        self.memory.trim();
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Device({})", self.info.name)
+    }
+}

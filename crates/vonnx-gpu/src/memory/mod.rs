@@ -1,0 +1,160 @@
+//! A device's pools, its deferred frees, and what happens when memory runs out.
+
+mod bfc;
+mod buckets;
+mod lease;
+mod pool;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::vulkan::{Driver, Placement, Point};
+use crate::{Error, Result};
+use lease::Pools;
+pub(crate) use lease::{Lease, Source};
+
+/// Every allocation starts at a multiple of this, and is padded to one.
+pub const ALIGNMENT: u64 = 256;
+
+/// Sizes are in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// Tensors, weights and the scratch of runs in flight, with their padding.
+    pub in_use: u64,
+    /// The most that `in_use` has been.
+    pub peak: u64,
+    /// All that the driver has handed out.
+    pub reserved: u64,
+    /// The part of `reserved` that serves transfers and kernels' arguments.
+    pub staging: u64,
+    /// How often the driver has been asked for memory.
+    pub driver_allocations: u64,
+    /// How many devices these figures cover.
+    pub devices: u64,
+}
+
+impl std::iter::Sum for MemoryStats {
+    fn sum<I: Iterator<Item = Self>>(each: I) -> Self {
+        each.fold(MemoryStats::default(), |a, b| MemoryStats {
+            in_use: a.in_use + b.in_use,
+            peak: a.peak + b.peak,
+            reserved: a.reserved + b.reserved,
+            staging: a.staging + b.staging,
+            driver_allocations: a.driver_allocations + b.driver_allocations,
+            devices: a.devices + b.devices,
+        })
+    }
+}
+
+/// Something that the device may use until all of `after` have passed.
+struct Retired {
+    after: Vec<Point>,
+    _resource: Box<dyn Send>,
+}
+
+pub(crate) struct Memory {
+    driver: Arc<Driver>,
+    pools: Arc<Pools>,
+    retired: Mutex<Vec<Retired>>,
+    in_use: AtomicU64,
+    peak: AtomicU64,
+}
+
+impl Memory {
+    pub fn new(driver: &Arc<Driver>) -> Memory {
+        let (in_use, peak) = Default::default();
+        Memory { driver: driver.clone(), pools: Pools::new(driver), retired: Mutex::default(), in_use, peak }
+    }
+
+    /// How much a request for `len` bytes takes. Even an empty one gets an address that is safe to read.
+    pub fn padded(source: Source, len: u64) -> u64 {
+        // No device comes near this, and sums of such sizes cannot overflow.
+        let len = len.clamp(1, 1 << 60);
+        if source == Source::Buckets { buckets::size_class(len) } else { len.next_multiple_of(ALIGNMENT) }
+    }
+
+    pub fn lease(&self, source: Source, len: u64) -> Result<Lease> {
+        self.driver.ensure_alive()?;
+        let padded = Memory::padded(Source::Pool(Placement::Device), len);
+        let remedies: [fn(&Memory); 3] = [Memory::reclaim, Memory::wait_for_frees, Memory::trim];
+        for remedy in remedies {
+            remedy(self);
+            match self.pools.take(&self.driver, source, padded) {
+                Err(error) if error.is_exhaustion() => {}
+                Err(Error::TooLarge { largest, reason, .. }) => {
+                    return Err(Error::TooLarge { asked: len, largest, reason });
+                }
+                outcome => return outcome,
+            }
+        }
+        let placement = if let Source::Pool(placement) = source { placement } else { Placement::Device };
+        let heap = self.driver.adapter.heaps.choose(placement, u32::MAX).map_or(0, |kind| kind.heap);
+        Err(Error::OutOfMemory {
+            asked: len,
+            in_use: self.in_use.load(Ordering::Relaxed),
+            limit: self.driver.budget(heap),
+            bound: if placement == Placement::Device { "the driver's budget" } else { "the budget for staging memory" },
+        })
+    }
+
+    /// Drops `resource` once every point of `after` has passed.
+    pub fn retire(&self, mut after: Vec<Point>, resource: impl Send + 'static) {
+        after.retain(|point| !self.driver.is_done(point));
+        if !after.is_empty() {
+            self.retired.lock().push(Retired { after, _resource: Box::new(resource) });
+        }
+    }
+
+    pub fn reclaim(&self) {
+        let is_over = |retired: &mut Retired| retired.after.iter().all(|point| self.driver.is_done(point));
+        // Dropped outside the lock, because a drop takes a pool's.
+        let over: Vec<_> = self.retired.lock().extract_if(.., is_over).collect();
+        drop(over);
+    }
+
+    fn wait_for_frees(&self) {
+        let pending: Vec<_> = self.retired.lock().iter().flat_map(|retired| retired.after.clone()).collect();
+        // A lost device is reported by the next call to the driver.
+        let _ = self.driver.wait_all(&pending);
+        self.reclaim();
+    }
+
+    pub fn trim(&self) {
+        self.wait_for_frees();
+        self.pools.trim();
+        self.driver.drop_spare_kits();
+    }
+
+    pub fn count_use(&self, len: u64) {
+        self.peak.fetch_max(self.in_use.fetch_add(len, Ordering::Relaxed) + len, Ordering::Relaxed);
+    }
+
+    pub fn count_free(&self, len: u64) {
+        self.in_use.fetch_sub(len, Ordering::Relaxed);
+    }
+
+    pub fn reset_peak(&self) {
+        self.peak.store(self.in_use.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+
+    pub fn stats(&self) -> MemoryStats {
+        let (counters, get) = (&self.driver.counters, |counter: &AtomicU64| counter.load(Ordering::Relaxed));
+        MemoryStats {
+            in_use: get(&self.in_use),
+            peak: get(&self.peak),
+            reserved: counters.reserved.iter().map(get).sum(),
+            staging: get(&counters.staging),
+            driver_allocations: get(&counters.allocations),
+            devices: 1,
+        }
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.driver.wait_idle();
+    }
+}

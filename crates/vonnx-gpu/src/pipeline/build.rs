@@ -1,0 +1,119 @@
+//! Makes one pipeline, from the disk cache if it can.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ash::vk;
+
+use super::disk::{DiskCache, Entry};
+use super::{Pipeline, spirv};
+use crate::vulkan::Driver;
+use crate::{Error, Result, Shader};
+
+pub struct Builder {
+    driver: Arc<Driver>,
+    for_vulkan_1_3: bool,
+    disk: Option<DiskCache>,
+}
+
+impl Builder {
+    pub fn new(driver: &Arc<Driver>) -> Builder {
+        let (properties, features) = (&driver.adapter.properties, &driver.adapter.features);
+        // SPIR-V 1.6 states the workgroup size in a way that needs maintenance4.
+        let for_vulkan_1_3 =
+            features.api_version >= vk::API_VERSION_1_3 && features.maintenance4.maintenance4 == vk::TRUE;
+        let identity = format!(
+            "{} {for_vulkan_1_3} {} {} {} {:?}",
+            env!("CARGO_PKG_VERSION"),
+            properties.vendor_id,
+            properties.device_id,
+            properties.driver_version,
+            properties.pipeline_cache_uuid
+        );
+        let folder = driver.config.cache_dir.clone().or_else(DiskCache::default_folder);
+        Builder {
+            driver: driver.clone(),
+            for_vulkan_1_3,
+            disk: folder.map(|folder| DiskCache::new(&folder, &identity)),
+        }
+    }
+
+    pub fn build(&self, shader: &Shader) -> Result<Pipeline> {
+        if let Some(entry) = self.disk.as_ref().and_then(|disk| disk.load(&shader.key())) {
+            return self.create(shader, &entry).map(|(pipeline, _)| pipeline);
+        }
+        self.driver.switches.compiled_shaders.fetch_add(1, Ordering::Relaxed);
+        let spirv = spirv::compile(shader.source(), self.for_vulkan_1_3).map_err(|log| refusal(shader, log))?;
+        let mut entry = Entry { spirv, driver_data: Vec::new() };
+        let (pipeline, driver_data) = self.create(shader, &entry)?;
+        entry.driver_data = driver_data;
+        if let Some(disk) = &self.disk {
+            disk.store(&shader.key(), &entry);
+        }
+        Ok(pipeline)
+    }
+
+    /// Also returns what the driver would keep of its work, if `entry` had none.
+    fn create(&self, shader: &Shader, entry: &Entry) -> Result<(Pipeline, Vec<u8>)> {
+        let (driver, raw) = (&self.driver, &self.driver.raw);
+        let mut size = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
+        let stage = self.stage(shader, &entry.spirv, &mut size)?;
+        let module_info = vk::ShaderModuleCreateInfo::default().code(&entry.spirv);
+        let cache_info = vk::PipelineCacheCreateInfo::default().initial_data(&entry.driver_data);
+        // SAFETY: the module is glslang's output and the data is this driver's own, both under a checksum if they come
+        // from disk. The module and the cache are destroyed on every path, after their last use.
+        unsafe {
+            let module = driver.call("vkCreateShaderModule", |raw| raw.create_shader_module(&module_info, None))?;
+            // Without a cache the pipeline only takes longer.
+            let cache = raw.create_pipeline_cache(&cache_info, None).unwrap_or_default();
+            let info = vk::ComputePipelineCreateInfo::default().stage(stage.module(module)).layout(driver.layout);
+            let created = driver.call("vkCreateComputePipelines", |raw| {
+                raw.create_compute_pipelines(cache, &[info], None).map_err(|(_, result)| result)
+            });
+            let is_new = entry.driver_data.is_empty() && cache != vk::PipelineCache::null();
+            let data = if is_new { raw.get_pipeline_cache_data(cache).unwrap_or_default() } else { Vec::new() };
+            raw.destroy_pipeline_cache(cache, None);
+            raw.destroy_shader_module(module, None);
+            let created = created.map_err(|error| match error {
+                Error::Vulkan { .. } if !error.is_exhaustion() => refusal(shader, error.to_string()),
+                error => error,
+            })?;
+            Ok((Pipeline { driver: driver.clone(), raw: created[0], name: shader.name().to_owned() }, data))
+        }
+    }
+
+    fn stage<'a>(
+        &self,
+        shader: &Shader,
+        module: &[u32],
+        size: &'a mut vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo,
+    ) -> Result<vk::PipelineShaderStageCreateInfo<'a>> {
+        let (adapter, capabilities) = (&self.driver.adapter, &self.driver.capabilities);
+        let limits = &adapter.properties.limits;
+        let local = spirv::local_size(module).unwrap_or([1; 3]);
+        let threads = local.iter().fold(1u32, |product, &side| product.saturating_mul(side));
+        let fits = local.iter().zip(limits.max_compute_work_group_size).all(|(&side, most)| side <= most);
+        if !fits || threads > limits.max_compute_work_group_invocations {
+            return Err(refusal(shader, format!("its workgroup of {local:?} threads is too large for the device")));
+        }
+
+        let mut stage = vk::PipelineShaderStageCreateInfo::default().stage(vk::ShaderStageFlags::COMPUTE).name(c"main");
+        let Some(required) = shader.required_subgroup_size() else { return Ok(stage) };
+        let [smallest, largest] = adapter.extras.subgroup_sizes;
+        if adapter.can_require_subgroup_size() && required.is_power_of_two() && (smallest..=largest).contains(&required)
+        {
+            size.required_subgroup_size = required;
+            stage = stage.push_next(size);
+        } else if required != capabilities.subgroup_size {
+            return Err(refusal(shader, format!("the device has no subgroups of {required} threads")));
+        }
+        if local[0] % required == 0 && adapter.features.size_control.compute_full_subgroups == vk::TRUE {
+            stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+        }
+        Ok(stage)
+    }
+}
+
+fn refusal(shader: &Shader, log: String) -> Error {
+    Error::Compile { name: shader.name().to_owned(), log }
+}

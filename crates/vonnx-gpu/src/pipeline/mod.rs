@@ -1,0 +1,145 @@
+//! Pipelines, and the cache of them in memory.
+
+mod build;
+mod disk;
+mod spirv;
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use ash::vk;
+use parking_lot::Mutex;
+
+use crate::vulkan::Driver;
+use crate::{Result, Shader};
+use build::Builder;
+
+/// Far more than a model uses. Recordings hold their pipelines, so eviction never breaks one.
+const MAX_CACHED: usize = 2048;
+/// glslang and drivers recurse over expressions, and generated ones can be deep.
+const COMPILER_STACK: usize = 16 << 20;
+
+/// A compiled shader.
+pub struct Pipeline {
+    pub(crate) driver: Arc<Driver>,
+    pub(crate) raw: vk::Pipeline,
+    name: String,
+}
+
+impl Pipeline {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Pipeline({})", self.name)
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        // SAFETY: a recording holds its pipelines, and outlives its runs.
+        unsafe { self.driver.raw.destroy_pipeline(self.raw, None) };
+    }
+}
+
+/// A map that forgets the entries that have gone unused the longest.
+struct Recent<V> {
+    entries: HashMap<[u8; 32], (V, u64)>,
+    clock: u64,
+    capacity: usize,
+}
+
+impl<V: Clone> Recent<V> {
+    fn new(capacity: usize) -> Self {
+        Recent { entries: HashMap::new(), clock: 0, capacity }
+    }
+
+    fn get(&mut self, key: &[u8; 32]) -> Option<V> {
+        let (value, used) = self.entries.get_mut(key)?;
+        self.clock += 1;
+        *used = self.clock;
+        Some(value.clone())
+    }
+
+    fn insert(&mut self, key: [u8; 32], value: V) {
+        self.clock += 1;
+        self.entries.insert(key, (value, self.clock));
+        if self.entries.len() > self.capacity {
+            let oldest = self.entries.values().map(|&(_, used)| used).min();
+            self.entries.retain(|_, &mut (_, used)| Some(used) != oldest);
+        }
+    }
+}
+
+pub(crate) struct PipelineCache {
+    builder: Builder,
+    recent: Mutex<Recent<Arc<Pipeline>>>,
+}
+
+impl PipelineCache {
+    pub fn new(driver: &Arc<Driver>) -> PipelineCache {
+        PipelineCache { builder: Builder::new(driver), recent: Mutex::new(Recent::new(MAX_CACHED)) }
+    }
+
+    pub fn get(&self, shaders: &[Arc<Shader>]) -> Result<Vec<Arc<Pipeline>>> {
+        let mut recent = self.recent.lock();
+        let cached: Vec<_> = shaders.iter().map(|shader| recent.get(&shader.key())).collect();
+        drop(recent);
+
+        let mut seen = HashSet::new();
+        let missing =
+            shaders.iter().zip(&cached).filter(|(shader, found)| found.is_none() && seen.insert(shader.key()));
+        let built = self.build_all(&missing.map(|(shader, _)| &**shader).collect::<Vec<_>>());
+        let resolve =
+            |(shader, found): (&Arc<Shader>, Option<_>)| found.map_or_else(|| built[&shader.key()].clone(), Ok);
+        shaders.iter().zip(cached).map(resolve).collect()
+    }
+
+    fn build_all(&self, shaders: &[&Shader]) -> HashMap<[u8; 32], Result<Arc<Pipeline>>> {
+        if shaders.is_empty() {
+            return HashMap::new();
+        }
+        let (next, built) = (AtomicUsize::new(0), Mutex::new(HashMap::new()));
+        let work = || {
+            while let Some(shader) = shaders.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let pipeline = self.builder.build(shader).map(Arc::new);
+                if let Ok(pipeline) = &pipeline {
+                    self.recent.lock().insert(shader.key(), pipeline.clone());
+                }
+                built.lock().insert(shader.key(), pipeline);
+            }
+        };
+        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get()).min(shaders.len());
+        std::thread::scope(|scope| {
+            let builder = || std::thread::Builder::new().name("vonnx-compile".into()).stack_size(COMPILER_STACK);
+            let workers: Vec<_> = (0..threads).filter_map(|_| builder().spawn_scoped(scope, work).ok()).collect();
+            // Joining waits for the threads' ends, where leaving the scope would wait only for their work.
+            for worker in workers {
+                worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            }
+        });
+        // There is work left only if no thread could be started.
+        work();
+        built.into_inner()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_unused_entry_is_evicted() {
+        let mut recent = Recent::new(2);
+        recent.insert([1; 32], 1);
+        recent.insert([2; 32], 2);
+        recent.get(&[1; 32]);
+        recent.insert([3; 32], 3);
+        assert_eq!([1, 2, 3].map(|key| recent.get(&[key; 32])), [Some(1), None, Some(3)]);
+    }
+}

@@ -1,0 +1,201 @@
+//! Gives each binding of a run its memory, and host data its route.
+
+use super::{Binding, Recording, SlotUse, check_buffer};
+use crate::buffer::Access;
+use crate::memory::{Lease, Source};
+use crate::vulkan::{Placement, Span, Transfer};
+use crate::{Allocator, Buffer, Error, Result, Stream};
+
+/// Larger host data moves in chunks outside the run's submission, which bounds staging and overlaps the two copies.
+const MAX_STAGED: u64 = 8 << 20;
+/// The most that is placed where both the host and kernels reach it.
+const MAX_DIRECT: u64 = 64 << 20;
+/// Without a resizable BAR, the host can map only about 256 MiB of a discrete GPU's memory.
+const MAX_DIRECT_IN_SMALL_WINDOW: u64 = 256 << 10;
+/// Kernels write across the bus in small pieces, so for more than this a copy is quicker.
+const MAX_DIRECT_OUT_OVER_BUS: u64 = 16 << 10;
+
+enum Route {
+    /// Kernels use memory that the host maps.
+    Direct,
+    /// A copy within the run's submission.
+    Staged,
+    /// Copies of its own, before or after the run.
+    Chunked,
+}
+
+/// Where the host finds an output after the run.
+enum Pickup {
+    Mapped(Span),
+    Download(Buffer),
+}
+
+/// The memory of one run. It must be kept until the device is done.
+pub struct Bound {
+    /// By binding.
+    pub spans: Vec<Span>,
+    /// Buffers that other submissions may use too.
+    pub shared: Vec<(Buffer, Access)>,
+    pub copies_in: Vec<Transfer>,
+    pub copies_out: Vec<Transfer>,
+    pub error_flag: Span,
+    pickups: Vec<(usize, Pickup)>,
+    private: Vec<Buffer>,
+    leases: Vec<Lease>,
+}
+
+impl Bound {
+    pub fn new(recording: &Recording, stream: &Stream, allocator: &Allocator, bindings: &[Binding]) -> Result<Bound> {
+        let first = recording.constants.len();
+        if first + bindings.len() < recording.slots.len() {
+            let (needed, given) = (recording.slots.len() - first, bindings.len());
+            return Err(Error::Invalid(format!("the recording needs {needed} bindings, but got {given}")));
+        }
+        let flag = recording.device.memory.lease(Source::Pool(Placement::Host), 4)?;
+        let error_flag = flag.span.slice(0, 4);
+        // SAFETY: the memory was just leased.
+        unsafe { recording.device.write_mapped(&error_flag, &[0; 4]) };
+        let (spans, shared, copies_in, copies_out, pickups, private) = Default::default();
+        let mut bound =
+            Bound { spans, shared, copies_in, copies_out, error_flag, pickups, private, leases: vec![flag] };
+
+        for (index, binding) in bindings.iter().enumerate() {
+            let slot = first + index;
+            let usage = recording.slots.get(slot).copied().unwrap_or_default();
+            let span = match binding {
+                Binding::Device(buffer) => {
+                    check_buffer(&recording.device, slot, buffer)?;
+                    bound.share((*buffer).clone(), usage)
+                }
+                Binding::Scratch(len) => bound.allocate(allocator, *len)?,
+                Binding::HostIn(data) => {
+                    let route = recording.route_in(stream, data.len() as u64);
+                    bound.input(stream, allocator, route, data, usage)?
+                }
+                Binding::HostOut(out) => {
+                    let route = recording.route_out(stream, out.len() as u64, usage);
+                    bound.output(stream, allocator, route, out.len() as u64, index)?
+                }
+            };
+            usage.check_len(slot, span.len)?;
+            bound.spans.push(span);
+        }
+        Ok(bound)
+    }
+
+    /// Fills the host's outputs and returns the error flag.
+    ///
+    /// # Safety
+    /// The run must be done.
+    pub unsafe fn deliver(&self, stream: &Stream, bindings: &mut [Binding]) -> Result<u32> {
+        for (index, pickup) in &self.pickups {
+            let Binding::HostOut(out) = &mut bindings[*index] else { continue };
+            match pickup {
+                // SAFETY: `leases` holds the memory, and the run is done.
+                Pickup::Mapped(span) => unsafe { stream.device().read_mapped(span, out) },
+                Pickup::Download(buffer) => stream.download(buffer, out)?,
+            }
+        }
+        let mut flag = [0; 4];
+        // SAFETY: as above.
+        unsafe { stream.device().read_mapped(&self.error_flag, &mut flag) };
+        Ok(u32::from_ne_bytes(flag))
+    }
+
+    /// Has `data` copied to `to` before the steps start.
+    pub fn stage(&mut self, stream: &Stream, data: &[u8], to: Span) -> Result<()> {
+        let from = self.lease_filled(stream, Placement::Host, data)?;
+        self.copies_in.extend((!data.is_empty()).then_some(Transfer { from, to }));
+        Ok(())
+    }
+
+    fn input(&mut self, stream: &Stream, from: &Allocator, route: Route, data: &[u8], usage: SlotUse) -> Result<Span> {
+        match route {
+            Route::Direct => self.lease_filled(stream, Placement::Window, data),
+            Route::Staged => {
+                let span = self.allocate(from, data.len() as u64)?;
+                self.stage(stream, data, span)?;
+                Ok(span)
+            }
+            Route::Chunked => {
+                let buffer = from.alloc(data.len() as u64)?;
+                stream.upload(&buffer, data)?;
+                Ok(self.share(buffer, usage))
+            }
+        }
+    }
+
+    fn output(&mut self, stream: &Stream, from: &Allocator, route: Route, len: u64, index: usize) -> Result<Span> {
+        let (span, pickup) = match route {
+            Route::Direct => {
+                let span = self.lease(stream, Placement::Host, len)?;
+                (span, Pickup::Mapped(span))
+            }
+            Route::Staged => {
+                let copy = Transfer { from: self.allocate(from, len)?, to: self.lease(stream, Placement::Host, len)? };
+                self.copies_out.extend((len > 0).then_some(copy));
+                (copy.from, Pickup::Mapped(copy.to))
+            }
+            Route::Chunked => {
+                let buffer = from.alloc(len)?;
+                (buffer.span, Pickup::Download(buffer))
+            }
+        };
+        self.pickups.push((index, pickup));
+        Ok(span)
+    }
+
+    fn share(&mut self, buffer: Buffer, usage: SlotUse) -> Span {
+        let span = buffer.span;
+        self.shared.push((buffer, if usage.written { Access::Write } else { Access::Read }));
+        span
+    }
+
+    fn allocate(&mut self, allocator: &Allocator, len: u64) -> Result<Span> {
+        let buffer = allocator.alloc(len)?;
+        let span = buffer.span;
+        self.private.push(buffer);
+        Ok(span)
+    }
+
+    fn lease(&mut self, stream: &Stream, placement: Placement, len: u64) -> Result<Span> {
+        let lease = stream.device().memory.lease(Source::Pool(placement), len)?;
+        let span = lease.span.slice(0, len);
+        self.leases.push(lease);
+        Ok(span)
+    }
+
+    fn lease_filled(&mut self, stream: &Stream, placement: Placement, data: &[u8]) -> Result<Span> {
+        let span = self.lease(stream, placement, data.len() as u64)?;
+        // SAFETY: the memory was just leased.
+        unsafe { stream.device().write_mapped(&span, data) };
+        Ok(span)
+    }
+}
+
+impl Recording {
+    fn route_in(&self, stream: &Stream, len: u64) -> Route {
+        let heaps = &self.device.driver.adapter.heaps;
+        let window = heaps.choose(Placement::Window, u32::MAX).filter(|kind| kind.mapped);
+        let is_large = |heap| heaps.size(heap) >= 16 * MAX_DIRECT;
+        let most = window.map(|kind| if is_large(kind.heap) { MAX_DIRECT } else { MAX_DIRECT_IN_SMALL_WINDOW });
+        self.route(stream, len, most)
+    }
+
+    fn route_out(&self, stream: &Stream, len: u64, usage: SlotUse) -> Route {
+        let over_bus = (!usage.read).then_some(MAX_DIRECT_OUT_OVER_BUS);
+        self.route(stream, len, if self.device.capabilities().unified_memory { Some(MAX_DIRECT) } else { over_bus })
+    }
+
+    fn route(&self, stream: &Stream, len: u64, max_direct: Option<u64>) -> Route {
+        // Custom steps are promised buffers from the allocator.
+        let may_be_direct = !stream.options().force_staging && !self.has_custom_steps;
+        if may_be_direct && max_direct.is_some_and(|most| len <= most) {
+            Route::Direct
+        } else if len <= MAX_STAGED {
+            Route::Staged
+        } else {
+            Route::Chunked
+        }
+    }
+}

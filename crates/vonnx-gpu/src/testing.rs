@@ -1,0 +1,133 @@
+//! Hooks for tests: odd devices, failing drivers, stalled streams, and old faults put back.
+//!
+//! Nothing here can be reached through an option or the environment.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
+
+use ash::vk;
+
+use crate::vulkan::{self, Point};
+use crate::{Device, Result, Stream, registry};
+
+/// How a private device differs from the adapter's usual one.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// Turns the hazard auditor on, whatever `VONNX_VALIDATE` says.
+    pub audit: bool,
+    pub no_sparse: bool,
+    /// Treats unified memory as a discrete GPU's.
+    pub discrete: bool,
+    /// Lowers the driver's budget for each heap.
+    pub budget: Option<u64>,
+    /// Lowers the driver's largest allocation.
+    pub max_allocation: Option<u64>,
+    pub queue_family: Option<u32>,
+    pub cache_dir: Option<PathBuf>,
+}
+
+/// A device of the default adapter that no one else is given.
+pub fn private_device(config: Config) -> Result<Arc<Device>> {
+    registry::open_private(config)
+}
+
+/// A guard to switch off, to show that a test notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Commands are recorded without the barriers between them.
+    DropBarriers,
+    /// Nothing makes the device's writes available to the host.
+    DropHostBarriers,
+    /// Nothing waits for a buffer's earlier writer or readers.
+    SkipBufferWaits,
+    /// Lanes do not wait for each other's steps.
+    SkipLaneWaits,
+    /// Dropped buffers are reused at once.
+    FreeEarly,
+}
+
+#[derive(Default)]
+pub(crate) struct Switches {
+    faults: AtomicU32,
+    /// The failure is due when this falls from 1 to 0.
+    calls_to_failure: AtomicU64,
+    failure: AtomicI32,
+    pub compiled_shaders: AtomicU64,
+}
+
+impl Switches {
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults.load(Ordering::Relaxed) >> fault as u32 & 1 == 1
+    }
+
+    pub fn next_failure(&self) -> Option<vk::Result> {
+        let left = self.calls_to_failure.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
+        (left == Ok(1)).then(|| vk::Result::from_raw(self.failure.load(Ordering::SeqCst)))
+    }
+}
+
+/// Replaces the device's faults.
+pub fn set_faults(device: &Device, faults: &[Fault]) {
+    let bits = faults.iter().fold(0, |bits, &fault| bits | 1 << fault as u32);
+    device.driver.switches.faults.store(bits, Ordering::Relaxed);
+}
+
+/// Lets `successes` allocations and submissions through, then fails one with `failure` before it reaches the driver.
+/// After `ERROR_DEVICE_LOST` the device stays lost.
+pub fn fail_after(device: &Device, successes: u64, failure: vk::Result) {
+    device.driver.switches.failure.store(failure.as_raw(), Ordering::SeqCst);
+    device.driver.switches.calls_to_failure.store(successes + 1, Ordering::SeqCst);
+}
+
+/// Calls off the failure that [`fail_after`] arranged. Returns whether it was still to come.
+pub fn cancel_failure(device: &Device) -> bool {
+    device.driver.switches.calls_to_failure.swap(0, Ordering::SeqCst) > 0
+}
+
+/// How often the device has submitted to a queue.
+pub fn submissions(device: &Device) -> u64 {
+    device.driver.counters.submissions.load(Ordering::Relaxed)
+}
+
+/// How many shaders the device has compiled from GLSL, having found them in no cache.
+pub fn compiled_shaders(device: &Device) -> u64 {
+    device.driver.switches.compiled_shaders.load(Ordering::Relaxed)
+}
+
+/// How many times the layers or the auditor found something too late for any call to return it.
+pub fn unreported_findings() -> usize {
+    vulkan::unreported_findings()
+}
+
+/// Keeps the work of a stream from starting until it is dropped.
+pub struct Hold {
+    device: Arc<Device>,
+    gate: vk::Semaphore,
+    stalls: Vec<Point>,
+}
+
+/// Holds back all that is submitted to `stream` from now on.
+///
+/// Streams that share its queue stall too, as does the binding of tiles on a device with one queue. So allocate first,
+/// and drop the hold from a thread that waits for none of them.
+pub fn hold(stream: &Stream) -> Result<Hold> {
+    let device = stream.device().clone();
+    let mut hold = Hold { gate: device.driver.create_semaphore()?, device, stalls: Vec::new() };
+    for lane in stream.lanes() {
+        hold.stalls.push(hold.device.driver.submit_gate(lane, hold.gate)?);
+    }
+    Ok(hold)
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let driver = &self.device.driver;
+        // SAFETY: the gate is still 0, and is destroyed only when its waits are over or the device is lost.
+        unsafe {
+            let _ = driver.raw.signal_semaphore(&vk::SemaphoreSignalInfo::default().semaphore(self.gate).value(1));
+            let _ = driver.wait_all(&self.stalls);
+            driver.raw.destroy_semaphore(self.gate, None);
+        }
+    }
+}

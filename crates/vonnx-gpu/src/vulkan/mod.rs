@@ -1,0 +1,28 @@
+//! Vulkan's objects, each wrapped once. Every driver allocation and submission passes through [`Driver`].
+
+mod adapter;
+mod block;
+mod commands;
+mod driver;
+mod features;
+mod findings;
+mod heaps;
+mod instance;
+mod loader;
+mod queues;
+mod sparse;
+mod timeline;
+mod timestamps;
+
+pub(crate) use adapter::Adapter;
+pub(crate) use block::{Block, Span};
+pub(crate) use commands::{Commands, Encoder, Transfer};
+pub(crate) use driver::Driver;
+pub(crate) use features::Features;
+pub(crate) use findings::{Findings, unreported_findings};
+pub(crate) use heaps::Placement;
+pub(crate) use instance::Instance;
+pub(crate) use queues::QueuePlan;
+pub(crate) use sparse::SparseBuffer;
+pub(crate) use timeline::{Point, Timeline};
+pub(crate) use timestamps::Timestamps;

@@ -1,0 +1,212 @@
+//! Submission and completion, as rising counters.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use ash::vk;
+
+use super::Driver;
+use super::commands::CommandBuffer;
+use crate::Result;
+
+/// Waking from a blocking wait costs tens of microseconds, which matters only to runs shorter than this.
+const SPIN: Duration = Duration::from_millis(4);
+
+/// A timeline semaphore that is signalled from one queue. It lives as long as the device, and serves one stream at a
+/// time, so a point stays meaningful after its stream is gone.
+pub struct Timeline {
+    pub(super) raw: vk::Semaphore,
+    pub id: usize,
+    queue: usize,
+    submitted: AtomicU64,
+    /// The highest value that the host has seen.
+    completed: AtomicU64,
+    leased: AtomicBool,
+}
+
+/// The end of a submission. Only submitting makes one, so no wait can be submitted before its signal.
+#[derive(Clone)]
+pub struct Point {
+    pub timeline: Arc<Timeline>,
+    pub value: u64,
+}
+
+impl Timeline {
+    /// The end of all that has been submitted.
+    pub fn last(self: &Arc<Self>) -> Point {
+        Point { timeline: self.clone(), value: self.submitted.load(Ordering::Acquire) }
+    }
+
+    pub fn release(&self) {
+        self.leased.store(false, Ordering::Release);
+    }
+}
+
+impl Point {
+    /// Whether the host has already seen this point pass. Asks the driver nothing.
+    pub fn is_known_done(&self) -> bool {
+        self.timeline.completed.load(Ordering::Acquire) >= self.value
+    }
+
+    /// Adds this point to a set that keeps only the latest of each timeline.
+    pub fn add_to(&self, points: &mut Vec<Point>) {
+        match points.iter_mut().find(|other| other.timeline.id == self.timeline.id) {
+            Some(other) => other.value = other.value.max(self.value),
+            None => points.push(self.clone()),
+        }
+    }
+}
+
+impl Driver {
+    /// An unused timeline on the queue that the fewest streams use, and if possible on none of the queues of `others`.
+    pub fn lease_timeline(&self, others: &[Arc<Timeline>]) -> Result<Arc<Timeline>> {
+        let mut timelines = self.timelines.lock();
+        let is_leased = |timeline: &Timeline| timeline.leased.load(Ordering::Acquire);
+        let load = |queue: &usize| {
+            let siblings = others.iter().filter(|other| other.queue == *queue).count();
+            (siblings, timelines.iter().filter(|other| other.queue == *queue && is_leased(other)).count())
+        };
+        let queue = (0..self.capabilities.queues).min_by_key(load).unwrap_or(0);
+        if let Some(spare) = timelines.iter().find(|spare| spare.queue == queue && !is_leased(spare)) {
+            spare.leased.store(true, Ordering::Release);
+            return Ok(spare.clone());
+        }
+        let timeline = Arc::new(Timeline {
+            raw: self.create_semaphore()?,
+            id: timelines.len(),
+            queue,
+            submitted: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            leased: AtomicBool::new(true),
+        });
+        timelines.push(timeline.clone());
+        Ok(timeline)
+    }
+
+    pub fn create_semaphore(&self) -> Result<vk::Semaphore> {
+        let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
+        // SAFETY: `info` outlives the call.
+        self.call("vkCreateSemaphore", |raw| unsafe { raw.create_semaphore(&info, None) })
+    }
+
+    /// Runs `commands` after `waits`. `slots` holds the address of each slot, for the auditor.
+    ///
+    /// The caller keeps the commands, and all that they touch, until the returned point has passed.
+    pub fn submit(
+        &self,
+        timeline: &Arc<Timeline>,
+        waits: &[Point],
+        commands: &[&CommandBuffer],
+        slots: &[u64],
+    ) -> Result<Point> {
+        let raw_waits: Vec<_> = waits.iter().map(|point| (point.timeline.raw, point.value)).collect();
+        self.submit_raw(timeline, &raw_waits, commands, |value| {
+            self.audit(|auditor| {
+                let waits = waits.iter().map(|point| (point.timeline.id, point.value));
+                let ops = commands.iter().flat_map(|buffer| &buffer.ops);
+                auditor.submit(timeline.id, value, waits, ops, slots);
+            });
+        })
+    }
+
+    /// Stalls a timeline until the host raises `gate` to 1.
+    pub fn submit_gate(&self, timeline: &Arc<Timeline>, gate: vk::Semaphore) -> Result<Point> {
+        self.submit_raw(timeline, &[(gate, 1)], &[], |value| {
+            self.audit(|auditor| auditor.submit(timeline.id, value, [], [], &[]));
+        })
+    }
+
+    fn submit_raw(
+        &self,
+        timeline: &Arc<Timeline>,
+        waits: &[(vk::Semaphore, u64)],
+        commands: &[&CommandBuffer],
+        announce: impl FnOnce(u64),
+    ) -> Result<Point> {
+        let (semaphores, values): (Vec<_>, Vec<_>) = waits.iter().copied().unzip();
+        let stages = vec![vk::PipelineStageFlags::ALL_COMMANDS; waits.len()];
+        let buffers: Vec<_> = commands.iter().map(|buffer| buffer.raw).collect();
+
+        let queue = self.queues[timeline.queue].lock();
+        let value = timeline.submitted.load(Ordering::Acquire) + 1;
+        let mut timeline_info = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(&values)
+            .signal_semaphore_values(std::slice::from_ref(&value));
+        let info = vk::SubmitInfo::default()
+            .wait_semaphores(&semaphores)
+            .wait_dst_stage_mask(&stages)
+            .command_buffers(&buffers)
+            .signal_semaphores(std::slice::from_ref(&timeline.raw))
+            .push_next(&mut timeline_info);
+        self.call("vkQueueSubmit", |raw| {
+            announce(value);
+            // SAFETY: the queue is locked, the value exceeds every earlier one, and the caller keeps the commands.
+            unsafe { raw.queue_submit(*queue, &[info], vk::Fence::null()) }
+        })?;
+        timeline.submitted.store(value, Ordering::Release);
+        self.counters.submissions.fetch_add(1, Ordering::Relaxed);
+        Ok(Point { timeline: timeline.clone(), value })
+    }
+
+    pub fn is_done(&self, point: &Point) -> bool {
+        point.is_known_done() || self.poll(point).unwrap_or(false)
+    }
+
+    fn poll(&self, point: &Point) -> Result<bool> {
+        // SAFETY: a timeline's semaphore lives as long as the device.
+        let value = unsafe { self.raw.get_semaphore_counter_value(point.timeline.raw) };
+        let done = self.note("vkGetSemaphoreCounterValue", value)? >= point.value;
+        if done {
+            self.saw(point);
+        }
+        Ok(done)
+    }
+
+    /// Even on an error, the device no longer uses what was submitted up to `point`.
+    pub fn wait(&self, point: &Point) -> Result<()> {
+        if !point.is_known_done() && !self.spin(point) {
+            let (semaphores, values) = ([point.timeline.raw], [point.value]);
+            let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
+            // SAFETY: the semaphore is live, and its signal was submitted.
+            self.note("vkWaitSemaphores", unsafe { self.raw.wait_semaphores(&info, u64::MAX) })?;
+            self.saw(point);
+        }
+        self.ensure_alive()
+    }
+
+    pub fn wait_all(&self, points: &[Point]) -> Result<()> {
+        let mut outcome = self.ensure_alive();
+        for point in points {
+            outcome = self.wait(point).and(outcome);
+        }
+        outcome
+    }
+
+    /// Waits for vonnx's own work only: the device may be a caller's.
+    pub fn wait_idle(&self) {
+        let ends: Vec<_> = self.timelines.lock().iter().map(Timeline::last).collect();
+        // On a lost device there is nothing left to wait for.
+        let _ = self.wait_all(&ends);
+    }
+
+    fn spin(&self, point: &Point) -> bool {
+        // A software device needs the core that spinning would take.
+        if self.capabilities.software {
+            return false;
+        }
+        let start = Instant::now();
+        loop {
+            match self.poll(point) {
+                Ok(false) if start.elapsed() < SPIN => std::hint::spin_loop(),
+                outcome => return outcome.unwrap_or(false),
+            }
+        }
+    }
+
+    fn saw(&self, point: &Point) {
+        self.audit(|auditor| auditor.host_saw(point.timeline.id, point.value));
+        point.timeline.completed.fetch_max(point.value, Ordering::Release);
+    }
+}
