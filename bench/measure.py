@@ -4,6 +4,7 @@ Each row gives one line of JSON after the word RESULT.
 """
 
 import dataclasses
+import importlib
 import json
 import shutil
 import subprocess
@@ -62,13 +63,8 @@ def in_ort(name: str, options: Options, folder: Path, row: Row, seconds: float) 
     settings = ort.SessionOptions()
     settings.log_severity_level = 3
     if name != "cpu":
-        if name == "vonnx":
-            import onnxruntime_ep_vulkan as plugin
-
-            settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        else:
-            import onnxruntime_ep_webgpu as plugin  # type: ignore[no-redef]
-
+        plugin = importlib.import_module("onnxruntime_ep_vulkan" if name == "vonnx" else "onnxruntime_ep_webgpu")
+        settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1" if name == "vonnx" else "0")
         ort.register_execution_provider_library(name, plugin.get_library_path())
         devices = [device for device in ort.get_ep_devices() if device.ep_name == plugin.get_ep_name()]
         if not devices:
@@ -151,7 +147,7 @@ def main(folder: str, runner: str, seconds: str, *rows: str) -> None:
     for row in rows:
         try:
             result = measure(runner, Path(folder), Row.parse(row), float(seconds))
-        except Exception as error:  # noqa: BLE001 - one row's failure is a result, and the other rows still run
+        except Exception as error:  # One row's failure is a result, and the other rows still run.
             result = {"failure": str(error) or repr(error)}
         print("RESULT", json.dumps(result), flush=True)
 
