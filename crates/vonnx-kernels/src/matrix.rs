@@ -50,6 +50,11 @@ impl Matrix {
         Access::of(chunk, self.offset, (cols, self.col_stride), &other_axes)
     }
 
+    /// Whether f16 rows suit a tensor load: aligned, not overlapping, and within byte offsets of 32 bits.
+    pub(crate) fn has_tensor_layout(&self, rows: u64, cols: u64) -> bool {
+        self.row_stride >= cols && self.row_stride.is_multiple_of(8) && rows.saturating_mul(self.row_stride) < 1 << 30
+    }
+
     pub(crate) fn check_span(&self, name: &str, rows: u64, cols: u64) -> Result<(), String> {
         check_span(name, &[(rows, self.row_stride), (cols, self.col_stride)])
     }

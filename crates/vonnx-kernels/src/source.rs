@@ -13,6 +13,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files![
     "common.glsl",
     "attention/coopmat.comp",
+    "attention/coopmat2.comp",
     "attention/head.glsl",
     "attention/portable.comp",
     "product/args.glsl",

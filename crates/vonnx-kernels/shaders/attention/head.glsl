@@ -123,10 +123,13 @@ vec4 load_mask_quad(uint query, uint key) {
 
 #define MINUS_INFINITY uintBitsToFloat(0xff800000u)
 
+#define LOG2_E 1.44269504
+
+// Without a mask, scores are scaled to base 2 at once, which saves a multiplication for each.
 // `precise` keeps the compiler from moving the mask past the subtraction of the peak: a mask of the lowest finite
 // value must swallow the product, as it does in plain softmax.
 float score(float product, float mask, bool visible) {
-    precise float masked = fma(product, args.scale, mask);
+    precise float masked = MASKED == 1 ? fma(product, args.scale, mask) : product * (args.scale * LOG2_E);
     return visible ? masked : MINUS_INFINITY;
 }
 
@@ -136,16 +139,20 @@ float reference_for(float peak) { return floatBitsToUint(peak) == 0xff800000u ? 
 // The difference comes first, because a score of the lowest finite value overflows when scaled.
 float weight(float score, float reference) {
     precise float difference = score - reference;
-    return exp2(difference * 1.44269504);
+    return exp2(MASKED == 1 ? difference * LOG2_E : difference);
+}
+
+uint64_t result_address(uint query, uint col) {
+    uint row = (head.batch * args.q_len + query) * args.heads + head.index;
+    return args.result + (uint64_t(row) * args.value_size + col) * OUTPUT_BYTES;
 }
 
 // Stores four weighted sums of values over the sum of their weights, as far as they lie in the result.
 void store_result(uint query, uint col, vec4 sums, float total) {
     col += head.first_value;
-    if (query >= args.q_len || col >= args.value_size) return;
+    if (query >= args.q_len || col >= min(head.first_value + VALUE_SIZE, args.value_size)) return;
     vec4 values = total == 0 ? vec4(args.unseeing) : sums / total;
-    uint64_t row = (uint64_t(head.batch) * args.q_len + query) * args.heads + head.index;
-    uint64_t address = args.result + (row * args.value_size + col) * OUTPUT_BYTES;
+    uint64_t address = result_address(query, col);
 #if ACCESS == WHOLE
     OutputQuad(address).value = OutputVector(values);
 #else

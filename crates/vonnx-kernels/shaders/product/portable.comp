@@ -1,5 +1,5 @@
 // A register-tiled product. Each thread holds PART_M x PART_N sums, in blocks of 4 x 4 spread over the tile.
-// SLICES groups of threads share out each step along K.
+// SLICES groups of threads share out each step along K, in whole chunks.
 #include "common.glsl"
 #include "product/args.glsl"
 #include "product/operands.glsl"
@@ -11,44 +11,47 @@ layout(local_size_x = THREADS) in;
 #define THREADS_N (TILE_N / PART_N)
 #define SLAB_ROWS (4 * THREADS_M)
 
-// Both operands are held as floats, a row for each k. Padding spreads the transposing stores over the banks.
-#define A_PITCH (TILE_M / 4 + A_ALONG_K)
-#define B_PITCH (TILE_N / 4 + B_ALONG_K)
-#define B_START (TILE_K * A_PITCH)
-#define STAGE_QUADS (TILE_K * (A_PITCH + B_PITCH))
+// Both operands are held as floats, a row for each k. One that is loaded along K is transposed on the way in, and a
+// gap after each chunk's rows spreads those stores over the banks.
+#define GAP (TILE_K / CHUNK < 8 ? 8 / (TILE_K / CHUNK) : 1)
+#define ROW_START(along_k, lines, k) ((k) * (lines / 4) + (k) / CHUNK * GAP * along_k)
+#define A_ROW(k) ROW_START(A_ALONG_K, TILE_M, k)
+#define B_ROW(k) ROW_START(B_ALONG_K, TILE_N, k)
+#define B_START A_ROW(TILE_K)
+#define STAGE_QUADS (B_START + B_ROW(TILE_K))
 
 shared vec4 quads[SHARED_CHUNKS];
 
 vec4 sums[PART_M][PART_N / 4];
 uint thread_m, thread_n, slice;
 
-void stash_chunk(const bool along_k, uint start, const uint pitch, uint line, uint k, uvec4 chunk) {
+void stash_chunk(const bool along_k, uint row_start, const uint pitch, uint line, uvec4 chunk) {
     [[unroll]] for (uint q = 0; q < CHUNK_QUADS; q++) {
         vec4 values = chunk_quad(chunk, q);
         if (along_k) {
-            [[unroll]] for (uint i = 0; i < 4; i++) quads[start + (k + 4 * q + i) * pitch + line / 4][line % 4] = values[i];
+            [[unroll]] for (uint i = 0; i < 4; i++) quads[row_start + line / 4 + (4 * q + i) * pitch][line % 4] = values[i];
         } else {
-            quads[start + k * pitch + line / 4 + q] = values;
+            quads[row_start + line / 4 + q] = values;
         }
     }
 }
 
 void stash_a(uint stage, uint row, uint k, uvec4 chunk) {
-    stash_chunk(A_ALONG_K == 1, stage * STAGE_QUADS, A_PITCH, row, k, chunk);
+    stash_chunk(A_ALONG_K == 1, stage * STAGE_QUADS + A_ROW(k), TILE_M / 4, row, chunk);
 }
 
 void stash_b(uint stage, uint col, uint k, uvec4 chunk) {
-    stash_chunk(B_ALONG_K == 1, stage * STAGE_QUADS + B_START, B_PITCH, col, k, chunk);
+    stash_chunk(B_ALONG_K == 1, stage * STAGE_QUADS + B_START + B_ROW(k), TILE_N / 4, col, chunk);
 }
 
 void multiply(uint stage) {
     const uint depth = TILE_K / SLICES;
-    uint a_start = stage * STAGE_QUADS + slice * depth * A_PITCH + thread_m;
-    uint b_start = stage * STAGE_QUADS + B_START + slice * depth * B_PITCH + thread_n;
+    uint a_start = stage * STAGE_QUADS + slice * A_ROW(depth) + thread_m;
+    uint b_start = stage * STAGE_QUADS + B_START + slice * B_ROW(depth) + thread_n;
     HOT_LOOP for (uint k = 0; k < depth; k++) {
         vec4 a[PART_M / 4], b[PART_N / 4];
-        [[unroll]] for (uint i = 0; i < PART_M / 4; i++) a[i] = quads[a_start + k * A_PITCH + i * THREADS_M];
-        [[unroll]] for (uint j = 0; j < PART_N / 4; j++) b[j] = quads[b_start + k * B_PITCH + j * THREADS_N];
+        [[unroll]] for (uint i = 0; i < PART_M / 4; i++) a[i] = quads[a_start + A_ROW(k) + i * THREADS_M];
+        [[unroll]] for (uint j = 0; j < PART_N / 4; j++) b[j] = quads[b_start + B_ROW(k) + j * THREADS_N];
         [[unroll]] for (uint i = 0; i < PART_M; i++) {
             [[unroll]] for (uint j = 0; j < PART_N / 4; j++) sums[i][j] = fma(vec4(a[i / 4][i % 4]), b[j], sums[i][j]);
         }

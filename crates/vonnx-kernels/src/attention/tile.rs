@@ -6,7 +6,8 @@ use vonnx_gpu::Tier;
 use vonnx_ir::DType;
 
 use super::Attention;
-use crate::Target;
+use crate::matrix::Access;
+use crate::{Matrix, Target};
 
 /// A workgroup takes `queries` queries of one head through all the keys, `keys` at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +27,7 @@ const PANEL: u32 = 32;
 const PORTABLE: &[[u32; 2]] = &[[32, 32], [64, 64], [16, 64]];
 /// Queries and keys, for fragments of 16 x 16 x 16. Other fragments scale the queries.
 const COOPMAT: &[[u32; 2]] = &[[64, 32], [64, 64], [32, 64], [32, 16]];
+const COOPMAT2: &[[u32; 2]] = &[[64, 64], [128, 64]];
 
 impl AttentionTile {
     /// Every tile that `target` has for inputs of `dtype`.
@@ -41,7 +43,11 @@ impl AttentionTile {
                 AttentionTile { tier: Tier::Coopmat, queries: queries / 16 * rows, keys, threads }
             })
         });
-        portable.chain(coopmat)
+        let has_coopmat2 = target.tier == Tier::Coopmat2 && target.fragment(dtype).is_some();
+        let coopmat2 = COOPMAT2.iter().filter(move |_| has_coopmat2);
+        let coopmat2 =
+            coopmat2.map(|&[queries, keys]| AttentionTile { tier: Tier::Coopmat2, queries, keys, threads: 128 });
+        portable.chain(coopmat).chain(coopmat2)
     }
 
     pub(super) fn value_tiles(&self, value_size: u64) -> u64 {
@@ -67,11 +73,12 @@ impl AttentionTile {
     pub(super) fn shared_chunks(&self, head_size: u64, value_size: u64) -> u32 {
         let AttentionTile { queries, keys, .. } = *self;
         let scores = queries * (keys.max(32) / 4 + 1);
-        if self.tier == Tier::Portable {
-            return (queries + keys) * (PANEL / 4 + 1) + scores + 2 * queries;
-        }
         let [key_pitch, value_pitch] = [self.padded(head_size), self.values(value_size)].map(|size| (size / 8) | 1);
-        (keys * (key_pitch + value_pitch) + scores).max(queries * key_pitch)
+        match self.tier {
+            Tier::Portable => (queries + keys) * (PANEL / 4 + 1) + scores + 2 * queries,
+            Tier::Coopmat => (keys * (key_pitch + value_pitch) + scores).max(queries * key_pitch),
+            Tier::Coopmat2 => 0,
+        }
     }
 
     pub(super) fn fits(&self, target: &Target, head_size: u64, value_size: u64) -> bool {
@@ -109,8 +116,24 @@ impl Attention {
                 let lanes = limits.subgroup_size / rows;
                 limits.subgroup_shuffle && cols.max(depth) <= 16 && lanes > 0 && tile.keys.is_multiple_of(8 * lanes)
             }
+            (Tier::Coopmat2, Some(_)) => target.tier == Tier::Coopmat2 && self.has_tensor_layouts(),
             _ => false,
         };
         suits && tile.fits(target, self.head_size, self.value_size)
+    }
+
+    /// The coopmat2 kernel holds whole heads in registers, and reads and writes them as tensors.
+    fn has_tensor_layouts(&self) -> bool {
+        let Attention { q_len, kv_len, head_size, value_size, .. } = *self;
+        let result = Matrix { row_stride: self.heads * value_size, ..Matrix::default() };
+        let tensors = [
+            (self.q, q_len, head_size),
+            (self.k, kv_len, head_size),
+            (self.v, kv_len, value_size),
+            (result, q_len, value_size),
+        ];
+        head_size <= MAX_VALUES
+            && self.access() == Access::Whole
+            && tensors.iter().all(|(matrix, rows, cols)| matrix.has_tensor_layout(*rows, *cols))
     }
 }

@@ -77,7 +77,10 @@ const COOPMAT: &[Tile] = &[
     tile(Family::Coopmat, [32, 32, 128], [32, 32], 4, 2, 1),
 ];
 
-const COOPMAT2: &[Tile] = &[];
+const COOPMAT2: &[Tile] = &[
+    tile(Family::Coopmat2, [128, 256, 64], [64, 64], 1, 0, 2),
+    tile(Family::Coopmat2, [128, 128, 32], [64, 64], 1, 0, 4),
+];
 
 /// A CPU gains nothing from a choice of tiles, and takes seconds to compile each.
 const SOFTWARE: &[Tile] =
@@ -133,9 +136,12 @@ impl Tile {
     /// The shared memory that the kernel declares, in chunks of 16 bytes. Mirrors the layouts in the shaders.
     pub(super) fn shared_chunks(&self, product: &Product, target: &Target) -> u32 {
         let Tile { m, n, k, slices, stages, .. } = *self;
-        let paddings = u32::from(product.a_loads.along_k) + u32::from(product.b_loads.along_k);
         match self.family {
-            Family::Portable => (stages * k * ((m + n) / 4 + paddings)).max(slices * m / self.part[0] * n),
+            Family::Portable => {
+                let transposed = u32::from(product.a_loads.along_k) + u32::from(product.b_loads.along_k);
+                let gaps = transposed * (k / chunk_length(product.dtype) as u32).max(8);
+                (stages * (k * (m + n) / 4 + gaps)).max(slices * m / self.part[0] * n)
+            }
             Family::Coopmat => {
                 self.fragment_chunks(product).max(self.slab_rows(product, target) * self.slab_row_chunks())
             }
@@ -211,19 +217,12 @@ impl Product {
         tile.threads(target) >= (longest / chunk_length(self.dtype) as u32).max(tile.n / 4)
     }
 
-    /// Tensor loads need aligned rows that do not overlap, and byte offsets of 32 bits.
     fn has_tensor_layouts(&self) -> bool {
-        let plain =
-            |rows: u64, cols, stride: u64| stride >= cols && stride.is_multiple_of(8) && rows * stride < 1 << 30;
-        let b_is_plain = match self.b_loads.along_k {
-            true => plain(self.n, self.k, self.b.col_stride),
-            false => plain(self.k, self.n, self.b.row_stride),
+        let b_suits = match self.b_loads.along_k {
+            true => self.b.transposed().has_tensor_layout(self.n, self.k),
+            false => self.b.has_tensor_layout(self.k, self.n),
         };
         let whole = self.a_loads.access == Access::Whole && self.b_loads.access == Access::Whole;
-        self.patches.is_none()
-            && whole
-            && self.a_loads.along_k
-            && plain(self.m, self.k, self.a.row_stride)
-            && b_is_plain
+        self.patches.is_none() && whole && self.a_loads.along_k && self.a.has_tensor_layout(self.m, self.k) && b_suits
     }
 }

@@ -1,0 +1,184 @@
+//! The layers of well-known models, with how often each occurs.
+
+use vonnx_ir::DType::{self, F16, F32};
+use vonnx_kernels::{Attention, Conv, Matrix, Target, WeightOrder, weight_order};
+
+use crate::epilogues::Fused::{self, Bias, Gelu, Residual};
+
+pub struct Layer {
+    pub name: String,
+    pub count: u32,
+    pub work: Work,
+}
+
+pub enum Work {
+    /// A GEMM is a pointwise convolution. Its weights are laid out by [`packed`].
+    Product(Conv, Fused),
+    Attention(Attention),
+}
+
+pub fn models() -> Vec<(&'static str, Vec<Layer>)> {
+    vec![
+        ("resnet50-f16-b1", resnet50(F16, 1)),
+        ("resnet50-f16-b32", resnet50(F16, 32)),
+        ("resnet50-f32-b1", resnet50(F32, 1)),
+        ("resnet50-f32-b32", resnet50(F32, 32)),
+        ("bert-f16-b1", encoder(F16, 1, 768, 12)),
+        ("bert-f16-b32", encoder(F16, 32, 768, 12)),
+        ("minilm-f32-b1", encoder(F32, 1, 384, 6)),
+        ("minilm-f32-b32", encoder(F32, 32, 384, 6)),
+        ("unet-f16-b2", unet()),
+        ("assorted-f16", assorted(F16)),
+        ("assorted-f32", assorted(F32)),
+    ]
+}
+
+/// `conv` with its weights in the order that `target` prefers.
+pub fn packed(conv: &Conv, target: &Target) -> Conv {
+    let k = conv.kernel[0] * conv.kernel[1] * conv.in_channels / conv.groups;
+    let (row_stride, col_stride) = match weight_order(target, conv.dtype) {
+        WeightOrder::KContiguous => (1, k.next_multiple_of(8)),
+        WeightOrder::NContiguous => (conv.out_channels.next_multiple_of(8), 1),
+    };
+    Conv { weights: Matrix { row_stride, col_stride, ..Matrix::default() }, ..*conv }
+}
+
+/// A square convolution that keeps the image's size, apart from its stride. Few channels come first, as in an image.
+fn conv(dtype: DType, batch: u64, size: u64, [from, to]: [u64; 2], kernel: u64, stride: u64) -> Conv {
+    let pixels = size * size;
+    Conv {
+        dtype,
+        batch,
+        in_size: [size; 2],
+        out_size: [size / stride; 2],
+        in_channels: from,
+        out_channels: to,
+        groups: 1,
+        kernel: [kernel; 2],
+        strides: [stride; 2],
+        dilations: [1; 2],
+        pads: [kernel / 2; 2],
+        input_offset: 0,
+        input_strides: if from < 8 { [pixels * from, size, 1, pixels] } else { [pixels * from, size * from, from, 1] },
+        weights: Matrix::default(),
+    }
+}
+
+fn layer(count: u32, conv: Conv, fused: Fused) -> Layer {
+    let Conv {
+        in_size: [size, _], in_channels, out_channels, kernel: [kernel, _], strides: [stride, _], groups, ..
+    } = conv;
+    let name = match size {
+        1 => format!("{}x{out_channels}x{in_channels} {fused:?}", conv.batch),
+        _ => format!("{size}px {in_channels}>{out_channels} k{kernel} s{stride} g{groups} {fused:?}"),
+    };
+    Layer { name, count, work: Work::Product(conv, fused) }
+}
+
+fn linear(count: u32, dtype: DType, rows: u64, channels: [u64; 2], fused: Fused) -> Layer {
+    layer(count, conv(dtype, rows, 1, channels, 1, 1), fused)
+}
+
+fn attention(count: u32, dtype: DType, [batch, heads, q_len, kv_len, size]: [u64; 5], masked: bool) -> Layer {
+    let rows =
+        |len| Matrix { offset: 0, batch_strides: [len * heads * size, size], row_stride: heads * size, col_stride: 1 };
+    let padding = Matrix { offset: 0, batch_strides: [kv_len, 0], row_stride: 0, col_stride: 1 };
+    let attention = Attention {
+        dtype,
+        batch,
+        heads,
+        kv_heads: heads,
+        q_len,
+        kv_len,
+        head_size: size,
+        value_size: size,
+        q: rows(q_len),
+        k: rows(kv_len),
+        v: rows(kv_len),
+        mask: masked.then_some((dtype, padding)),
+        scale: 1.0 / (size as f32).sqrt(),
+        causal_offset: None,
+        zero_when_all_masked: false,
+    };
+    Layer {
+        name: format!("attention {}x{q_len}x{kv_len}x{size}", batch * heads),
+        count,
+        work: Work::Attention(attention),
+    }
+}
+
+fn resnet50(dtype: DType, batch: u64) -> Vec<Layer> {
+    let mut layers = vec![layer(1, conv(dtype, batch, 224, [3, 64], 7, 2), Bias)];
+    let mut from = 64;
+    for (blocks, size, width, stride) in [(3, 56, 64, 1), (4, 28, 128, 2), (6, 14, 256, 2), (3, 7, 512, 2)] {
+        layers.extend([
+            layer(1, conv(dtype, batch, size * stride, [from, width], 1, 1), Bias),
+            layer(1, conv(dtype, batch, size * stride, [width, width], 3, stride), Bias),
+            layer(1, conv(dtype, batch, size * stride, [from, 4 * width], 1, stride), Bias),
+            layer(blocks - 1, conv(dtype, batch, size, [4 * width, width], 1, 1), Bias),
+            layer(blocks - 1, conv(dtype, batch, size, [width, width], 3, 1), Bias),
+            layer(blocks, conv(dtype, batch, size, [width, 4 * width], 1, 1), Residual),
+        ]);
+        from = 4 * width;
+    }
+    layers.push(linear(1, dtype, batch, [2048, 1000], Bias));
+    layers
+}
+
+/// BERT's layers at 128 tokens, with the three products that feed attention merged.
+fn encoder(dtype: DType, batch: u64, width: u64, blocks: u32) -> Vec<Layer> {
+    let rows = batch * 128;
+    vec![
+        linear(blocks, dtype, rows, [width, 3 * width], Bias),
+        attention(blocks, dtype, [batch, 12, 128, 128, width / 12], true),
+        linear(blocks, dtype, rows, [width, width], Residual),
+        linear(blocks, dtype, rows, [width, 4 * width], Gelu),
+        linear(blocks, dtype, rows, [4 * width, width], Residual),
+    ]
+}
+
+/// The commonest layers of Stable Diffusion 1.5's UNet at 512 x 512.
+fn unet() -> Vec<Layer> {
+    let mut layers = Vec::new();
+    for (size, width) in [(64, 320), (32, 640), (16, 1280)] {
+        let rows = 2 * size * size;
+        layers.extend([
+            layer(7, conv(F16, 2, size, [width, width], 3, 1), Residual),
+            layer(3, conv(F16, 2, size, [2 * width, width], 3, 1), Bias),
+            linear(25, F16, rows, [width, width], Residual),
+            linear(5, F16, rows, [width, 3 * width], Bias),
+            linear(5, F16, rows, [width, 8 * width], Bias),
+            linear(5, F16, rows, [4 * width, width], Residual),
+            linear(5, F16, 2 * 77, [768, 2 * width], Bias),
+            attention(5, F16, [2, 8, size * size, size * size, width / 8], false),
+            attention(5, F16, [2, 8, size * size, 77, width / 8], false),
+        ]);
+    }
+    layers.push(layer(11, conv(F16, 2, 8, [1280, 1280], 3, 1), Residual));
+    layers.push(layer(3, conv(F16, 2, 8, [2560, 1280], 3, 1), Bias));
+    layers.push(linear(22, F16, 2, [1280, 1280], Bias));
+    layers
+}
+
+/// Shapes that the models above lack.
+fn assorted(dtype: DType) -> Vec<Layer> {
+    let grouped = |batch, size, channels, kernel, groups| {
+        layer(1, Conv { groups, ..conv(dtype, batch, size, [channels; 2], kernel, 1) }, Bias)
+    };
+    vec![
+        linear(1, dtype, 4096, [4096, 4096], Bias),
+        linear(1, dtype, 197, [768, 3072], Bias),
+        linear(1, dtype, 1500, [384, 1536], Bias),
+        linear(1, dtype, 16, [384, 1536], Bias),
+        linear(1, dtype, 8, [4096, 4096], Bias),
+        linear(1, dtype, 1, [4096, 4096], Bias),
+        linear(1, dtype, 1, [512, 32000], Bias),
+        grouped(1, 56, 144, 3, 144),
+        grouped(32, 14, 384, 7, 384),
+        grouped(8, 28, 256, 3, 32),
+        attention(1, dtype, [1, 32, 512, 512, 128], false),
+        attention(1, dtype, [1, 6, 1500, 1500, 64], false),
+        attention(1, dtype, [1, 32, 1, 512, 64], false),
+        attention(1, dtype, [1, 1, 1024, 1024, 512], false),
+    ]
+}

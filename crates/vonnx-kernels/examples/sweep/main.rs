@@ -1,0 +1,144 @@
+//! Times every candidate tile on the layers of well-known models, and compares the cost model's choice with the best.
+
+mod epilogues;
+mod layers;
+mod tiles;
+mod timer;
+
+use std::error::Error;
+use std::fmt::Write;
+use std::process::ExitCode;
+
+use vonnx_gpu::{Device, Tier};
+use vonnx_ir::DType;
+use vonnx_kernels::{Choice, Family, Launches, Target};
+
+use layers::{Layer, Work};
+use tiles::Tiles;
+use timer::Timer;
+
+const USAGE: &str = "usage: sweep [--tier TIER] [--tiles FILE] [--csv FILE] [--chosen] [PART_OF_MODEL_NAME...]";
+
+#[derive(Default)]
+struct Options {
+    tier: Option<Tier>,
+    extra: Tiles,
+    csv: Option<String>,
+    only_chosen: bool,
+    models: Vec<String>,
+}
+
+/// The ways to run one layer. The first is the cost model's.
+struct Trials {
+    ways: Vec<(String, Launches)>,
+    /// The number of products, and M, N and K.
+    sizes: [u64; 4],
+    weight_bytes: u64,
+}
+
+fn main() -> ExitCode {
+    match options().and_then(|options| sweep(&options)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("sweep: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn options() -> Result<Options, Box<dyn Error>> {
+    let (mut options, mut words) = (Options::default(), std::env::args().skip(1));
+    while let Some(word) = words.next() {
+        match word.as_str() {
+            "--tier" => options.tier = Some(words.next().ok_or(USAGE)?.parse()?),
+            "--tiles" => {
+                let path = words.next().ok_or(USAGE)?;
+                options.extra =
+                    tiles::parse(&std::fs::read_to_string(&path).map_err(|error| format!("{path}: {error}"))?)?;
+            }
+            "--csv" => options.csv = Some(words.next().ok_or(USAGE)?),
+            "--chosen" => options.only_chosen = true,
+            flag if flag.starts_with('-') => return Err(USAGE.into()),
+            _ => options.models.push(word),
+        }
+    }
+    Ok(options)
+}
+
+fn sweep(options: &Options) -> Result<(), Box<dyn Error>> {
+    let device = Device::open(None)?;
+    let target = Target::new(device.capabilities(), options.tier);
+    println!("{}, {} tier", device.info().name, target.tier);
+    let mut models = layers::models();
+    models.retain(|(name, _)| options.models.is_empty() || options.models.iter().any(|part| name.contains(part)));
+    let mut csv = "model,layer,count,batches,m,n,k,tile,splits,chosen,microseconds\n".to_owned();
+    for (model, layers) in models {
+        let trials = layers.iter().map(|layer| trials(layer, &target, options)).collect::<Result<Vec<_>, _>>()?;
+        let launches = trials.iter().flat_map(|trials| &trials.ways).flat_map(|(_, way)| way.stages.iter().flatten());
+        let _compiled_together = device.pipelines(&launches.map(|launch| launch.shader.clone()).collect::<Vec<_>>())?;
+        let mut timer = Timer::new(&device, if model.contains("f16") { DType::F16 } else { DType::F32 })?;
+        let (mut chosen_total, mut best_total) = (0.0, 0.0);
+        for (layer, Trials { ways, sizes, weight_bytes }) in layers.iter().zip(&trials) {
+            // Chains of about half a millisecond make the cost of a submission small.
+            let repeats = (500.0 / timer.time(&ways[0].1, *weight_bytes, 2)?).clamp(2.0, 32.0) as u64;
+            let times =
+                ways.iter().map(|(_, way)| timer.time(way, *weight_bytes, repeats)).collect::<Result<Vec<_>, _>>()?;
+            for (index, ((way, _), time)) in ways.iter().zip(&times).enumerate() {
+                let (Layer { name, count, .. }, [batches, m, n, k]) = (layer, sizes);
+                writeln!(csv, "{model},{name},{count},{batches},{m},{n},{k},{way},{},{time:.2}", index == 0)?;
+            }
+            let best = (0..times.len()).min_by(|a, b| times[*a].total_cmp(&times[*b])).unwrap_or(0);
+            let teraflops = 2e-6 * sizes.iter().product::<u64>() as f64 / times[0];
+            println!(
+                "  {:36} {:7.1} µs {teraflops:5.1} TFLOP/s  {:34} best {:7.1} µs  {}",
+                layer.name, times[0], ways[0].0, times[best], ways[best].0
+            );
+            chosen_total += f64::from(layer.count) * times[0];
+            best_total += f64::from(layer.count) * times[best];
+        }
+        println!("{model}: {chosen_total:.0} µs as chosen, {best_total:.0} µs at best");
+        if let Some(path) = &options.csv {
+            std::fs::write(path, &csv).map_err(|error| format!("{path}: {error}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn trials(layer: &Layer, target: &Target, options: &Options) -> Result<Trials, String> {
+    let limit = if options.only_chosen { 1 } else { usize::MAX };
+    match &layer.work {
+        Work::Product(conv, fused) => {
+            let product = layers::packed(conv, target).product()?;
+            let (epilogue, args) = fused.epilogue(conv.dtype, conv.out_channels);
+            let sizes @ [batches, m, n, k] = product.sizes();
+            let mut choices = vec![product.choose(target)?];
+            let extra = options.extra.products.iter().copied().filter(|tile| product.accepts(target, tile));
+            // A thread for each result takes far too long on a large dense product.
+            for tile in
+                product.candidates(target).filter(|tile| tile.family != Family::Direct || batches > 1).chain(extra)
+            {
+                let tiles = batches * m.div_ceil(tile.m.into()) * n.div_ceil(tile.n.into());
+                let room = 6 * u64::from(target.capabilities.compute_units) / tiles;
+                let most = (product.max_splits(&tile) / 2).min(room as u32).max(1);
+                let splits = [1, 2, 3, 4, 6, 8, 12, 16].into_iter().filter(|splits| *splits <= most);
+                choices.extend(splits.map(|splits| Choice { tile, splits }));
+            }
+            let mut ways = Vec::new();
+            for choice in choices.into_iter().take(limit) {
+                let name = format!("{},{}", tiles::describe(&choice.tile), choice.splits);
+                ways.push((name, product.launches(target, choice, &epilogue, &args)?));
+            }
+            ways.retain(|(_, way)| Timer::fits(way));
+            Ok(Trials { ways, sizes, weight_bytes: batches * n * k * conv.dtype.bits() as u64 / 8 })
+        }
+        Work::Attention(attention) => {
+            let extra = options.extra.attentions.iter().copied().filter(|tile| attention.accepts(target, tile));
+            let tiles = [attention.choose(target)?].into_iter().chain(attention.candidates(target)).chain(extra);
+            let way =
+                |tile| Ok((format!("{},1", tiles::describe_attention(&tile)), attention.launches_with(target, tile)?));
+            let width = attention.head_size + attention.value_size;
+            let sizes = [attention.batch * attention.heads, attention.q_len, attention.kv_len, width];
+            Ok(Trials { ways: tiles.take(limit).map(way).collect::<Result<_, String>>()?, sizes, weight_bytes: 0 })
+        }
+    }
+}

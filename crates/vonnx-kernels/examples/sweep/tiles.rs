@@ -1,0 +1,43 @@
+//! Tiles to try beside the built-in ones, read from a file.
+
+use vonnx_gpu::Tier;
+use vonnx_kernels::{AttentionTile, Family, Tile};
+
+#[derive(Default)]
+pub struct Tiles {
+    pub products: Vec<Tile>,
+    pub attentions: Vec<AttentionTile>,
+}
+
+/// One tile a line, as [`describe`] or [`describe_attention`] writes it.
+pub fn parse(text: &str) -> Result<Tiles, String> {
+    let mut tiles = Tiles::default();
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        let mut words = line.split_whitespace();
+        let name = words.next().unwrap_or_default();
+        let numbers: Vec<u32> = words.map_while(|word| word.parse().ok().filter(|number| *number <= 1024)).collect();
+        let families = [Family::Portable, Family::Coopmat, Family::Coopmat2, Family::Matvec, Family::Depthwise];
+        match (families.into_iter().find(|family| family.name() == name), name.parse::<Tier>(), &numbers[..]) {
+            (Some(family), _, &[m, n, k, rows, cols, slices, stages, ahead]) => {
+                tiles.products.push(Tile { family, m, n, k, part: [rows, cols], slices, stages, ahead });
+            }
+            (_, Ok(tier), &[queries, keys, threads]) => {
+                tiles.attentions.push(AttentionTile { tier, queries, keys, threads })
+            }
+            _ => {
+                return Err(format!(
+                    "{line:?} is neither FAMILY M N K PART_M PART_N SLICES STAGES AHEAD nor TIER QUERIES KEYS THREADS"
+                ));
+            }
+        }
+    }
+    Ok(tiles)
+}
+
+pub fn describe(&Tile { family, m, n, k, part: [rows, cols], slices, stages, ahead }: &Tile) -> String {
+    format!("{} {m} {n} {k} {rows} {cols} {slices} {stages} {ahead}", family.name())
+}
+
+pub fn describe_attention(&AttentionTile { tier, queries, keys, threads }: &AttentionTile) -> String {
+    format!("{tier} {queries} {keys} {threads}")
+}

@@ -1,0 +1,160 @@
+//! The choice of kernels, for devices that need not be present.
+
+use std::sync::Arc;
+
+use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage, SpirvVersion, VulkanVersion};
+use vonnx_gpu::{Args, Capabilities, Tier};
+use vonnx_ir::DType::{self, F16, F32};
+use vonnx_kernels::{
+    Attention, AttentionTile, Choice, Epilogue, Family, Gemm, Launches, Matrix, Target, Tile, WeightOrder, weight_order,
+};
+
+fn device(tier: Tier, fragment: [u32; 3], subgroup_size: u32, shared_bytes: u32) -> Target {
+    let capabilities = Capabilities {
+        tier,
+        fragment: Some(fragment),
+        subgroup_size,
+        subgroup_shuffle: true,
+        shared_bytes,
+        max_workgroup_threads: 1024,
+        compute_units: 132,
+        ..Capabilities::default()
+    };
+    Target::new(&capabilities, None)
+}
+
+fn coopmat2_device() -> Target {
+    device(Tier::Coopmat2, [16, 16, 16], 32, 48 << 10)
+}
+
+/// The least device, and matrix units of each maker's kind.
+fn devices() -> [Target; 5] {
+    [
+        Target::new(&Capabilities::default(), None),
+        device(Tier::Coopmat, [16, 16, 16], 64, 32 << 10),
+        device(Tier::Coopmat, [8, 16, 16], 16, 64 << 10),
+        device(Tier::Coopmat, [16, 16, 16], 32, 48 << 10),
+        coopmat2_device(),
+    ]
+}
+
+fn rows(height: u64, width: u64) -> Matrix {
+    Matrix { offset: 0, batch_strides: [0, height * width], row_stride: width, col_stride: 1 }
+}
+
+fn gemm(target: &Target, dtype: DType, [m, n, k]: [u64; 3]) -> Gemm {
+    let b = if weight_order(target, dtype) == WeightOrder::KContiguous { rows(n, k).transposed() } else { rows(k, n) };
+    Gemm { dtype, batch: [1, 1], m, n, k, a: rows(m, k), b }
+}
+
+fn attention(dtype: DType, length: u64, size: u64) -> Attention {
+    let matrix = rows(length, size);
+    Attention {
+        dtype,
+        batch: 1,
+        heads: 8,
+        kv_heads: 8,
+        q_len: length,
+        kv_len: length,
+        head_size: size,
+        value_size: size,
+        q: matrix,
+        k: matrix,
+        v: matrix,
+        mask: Some((F16, rows(length, length))),
+        scale: 1.0,
+        causal_offset: None,
+        zero_when_all_masked: false,
+    }
+}
+
+fn launches(gemm: &Gemm, target: &Target) -> Result<Launches, String> {
+    gemm.launches(target, &Arc::new(Epilogue::identity(F32)), &Args::default())
+}
+
+fn assert_compiles(launches: &Launches) {
+    let compiler = Compiler::acquire().unwrap();
+    let target = glslang::Target::Vulkan { version: VulkanVersion::Vulkan1_3, spirv_version: SpirvVersion::SPIRV1_6 };
+    let options = CompilerOptions { target, ..CompilerOptions::default() };
+    for launch in launches.stages.iter().flatten() {
+        let source = ShaderSource::from(launch.shader.source());
+        let input = ShaderInput::new(&source, ShaderStage::Compute, &options, None::<&[(&str, Option<&str>)]>, None);
+        let compiled = compiler.create_shader(input.unwrap()).and_then(|shader| shader.compile());
+        compiled.unwrap_or_else(|error| panic!("{}: {error}", launches.label));
+    }
+}
+
+/// No software driver runs the coopmat2 tier or a GPU's fragment shapes, so compiling them is all that CI can do.
+#[test]
+fn every_tile_compiles_for_every_kind_of_matrix_unit() {
+    for target in devices() {
+        let product = gemm(&target, F16, [4, 256, 256]).product().unwrap();
+        for tile in product.candidates(&target) {
+            let (choice, epilogue) = (Choice { tile, splits: 1 }, Arc::new(Epilogue::identity(F16)));
+            assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
+        }
+        let attention = attention(F16, 128, 40);
+        for tile in attention.candidates(&target) {
+            assert_compiles(&attention.launches_with(&target, tile).unwrap());
+        }
+    }
+}
+
+#[test]
+fn every_device_has_a_kernel_for_every_size_within_its_limits() {
+    let sizes = [1, 3, 64, 129, 4096, 50_000];
+    for (target, dtype) in devices().iter().flat_map(|target| [(target, F16), (target, F32)]) {
+        for shape in sizes.iter().flat_map(|&m| sizes.iter().flat_map(move |&n| sizes.map(|k| [m, n, k]))) {
+            for launch in launches(&gemm(target, dtype, shape), target).unwrap().stages.iter().flatten() {
+                assert!(launch.grid.iter().all(|size| (1..=65535).contains(size)), "{shape:?}");
+            }
+        }
+        for size in 1..=512 {
+            assert!(Attention::fits(target, dtype, size, size));
+            attention(dtype, 77, size).choose(target).unwrap();
+        }
+        assert!(!Attention::fits(target, dtype, 513, 64));
+    }
+}
+
+#[test]
+fn f32_inputs_never_reach_the_matrix_units() {
+    let target = coopmat2_device();
+    assert!(Tile::all(&target, F32).all(|tile| !matches!(tile.family, Family::Coopmat | Family::Coopmat2)));
+    assert!(AttentionTile::all(&target, F32).all(|tile| tile.tier == Tier::Portable));
+}
+
+#[test]
+fn choices_follow_the_size_of_the_problem_and_of_the_device() {
+    let large = coopmat2_device();
+    let small = Target::new(&Capabilities { compute_units: 2, ..large.capabilities.clone() }, None);
+    for dtype in [F16, F32] {
+        let choose = |target, sizes| gemm(target, dtype, sizes).product().unwrap().choose(target).unwrap();
+        let area = |choice: Choice| choice.tile.m * choice.tile.n;
+        assert_eq!(choose(&large, [1, 4096, 4096]).tile.family, Family::Matvec);
+        assert!(choose(&large, [64, 64, 16384]).splits > 1);
+        assert_eq!(choose(&large, [4096, 4096, 4096]).splits, 1);
+        assert!(area(choose(&large, [256, 256, 512])) < area(choose(&small, [256, 256, 512])));
+    }
+}
+
+#[test]
+fn bad_problems_are_refused_with_their_cause() {
+    let target = coopmat2_device();
+    let good = gemm(&target, F32, [8, 8, 8]);
+    let refused = [
+        (Gemm { dtype: DType::I32, ..good }, "float16 or float32"),
+        (Gemm { k: 0, ..good }, "is 0"),
+        (Gemm { batch: [1 << 20, 1 << 20], ..good }, "number of rows"),
+        (Gemm { a: rows(8, 1 << 31), ..good }, "left matrix spans"),
+    ];
+    for (gemm, cause) in refused {
+        assert!(launches(&gemm, &target).unwrap_err().contains(cause), "{cause}");
+    }
+    let good = attention(F16, 8, 8);
+    for (attention, cause) in
+        [(Attention { kv_heads: 3, ..good }, "do not divide"), (Attention { head_size: 520, ..good }, "520")]
+    {
+        assert!(attention.launches(&target).unwrap_err().contains(cause), "{cause}");
+    }
+}

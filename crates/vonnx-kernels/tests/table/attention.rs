@@ -1,0 +1,155 @@
+//! Cases of attention.
+
+use fastrand::Rng;
+use vonnx_ir::DType;
+use vonnx_kernels::{Attention, AttentionTile, Matrix, Target};
+
+use crate::runner::{Case, Expected, Targets, holds_every_tile, tiles};
+use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick, place};
+
+/// What is compiled into a shader, apart from the tile.
+#[derive(Clone, Copy)]
+struct Form {
+    head_size: u64,
+    value_size: u64,
+    order: Order,
+    /// The mask's type and order, and what the number of keys is a multiple of.
+    mask: Option<(DType, Order, u64)>,
+}
+
+const fn form(head_size: u64, value_size: u64, order: Order, mask: Option<(DType, Order, u64)>) -> Form {
+    Form { head_size, value_size, order, mask }
+}
+
+const FORMS: [Form; 9] = [
+    form(32, 32, Order::Rows, Some((DType::F32, Order::Rows, 4))),
+    form(40, 40, Order::Rows, None),
+    form(64, 64, Order::Rows, Some((DType::F16, Order::Rows, 4))),
+    form(9, 6, Order::OddRows, Some((DType::F16, Order::OddRows, 1))),
+    form(80, 24, Order::Rows, Some((DType::F32, Order::Columns, 1))),
+    form(128, 128, Order::Rows, None),
+    form(1, 3, Order::Columns, None),
+    form(160, 160, Order::Rows, None),
+    form(24, 168, Order::Rows, None),
+];
+
+pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
+    let mut cases = Vec::new();
+    let all = tiles(targets, |target| AttentionTile::all(target, dtype).collect());
+    for (index, (target, tile)) in all.into_iter().enumerate() {
+        let first = cases.len();
+        for (number, form) in FORMS.into_iter().enumerate() {
+            // A software device is slow to compile, so there the tiles share out the forms.
+            if target.capabilities.software && number % 3 != index % 3 {
+                continue;
+            }
+            let key_unit = form.mask.map_or(1, |(_, _, unit)| unit);
+            let (q_lens, kv_lens) = (awkward_sizes(tile.queries, 1), awkward_sizes(tile.keys, key_unit));
+            for i in 0..7 {
+                let attention = attention(rng, dtype, form, q_lens[i], kv_lens[(2 * i + 2) % 7]);
+                cases.extend(case(rng, target, &attention, Some(tile)));
+            }
+        }
+        assert!(cases.len() > first || !holds_every_tile(target), "no case reaches {tile:?}");
+    }
+    for target in targets {
+        for form in [FORMS[2], form(512, 512, Order::Rows, None), form(129, 161, Order::Scattered, None)] {
+            assert!(Attention::fits(target, dtype, form.head_size, form.value_size));
+            let attention = attention(rng, dtype, form, 9, 68);
+            cases.extend(case(rng, target, &attention, None));
+        }
+    }
+    cases
+}
+
+fn attention(rng: &mut Rng, dtype: DType, form: Form, q_len: u64, kv_len: u64) -> Attention {
+    let Form { head_size, value_size, order, .. } = form;
+    let [batch, heads, kv_heads] = pick(rng, &[[1, 1, 1], [2, 2, 2], [1, 6, 2], [2, 3, 1]]);
+    let mask = form.mask.map(|(dtype, order, _)| {
+        let full = order.matrix([batch, heads, q_len, kv_len]);
+        let padding = Matrix { batch_strides: [full.batch_strides[0], 0], row_stride: 0, ..full };
+        (dtype, if rng.bool() { full } else { padding })
+    });
+    let past = kv_len as i64 - q_len as i64;
+    Attention {
+        dtype,
+        batch,
+        heads,
+        kv_heads,
+        q_len,
+        kv_len,
+        head_size,
+        value_size,
+        mask,
+        q: order.matrix([batch, heads, q_len, head_size]),
+        k: order.matrix([batch, kv_heads, kv_len, head_size]),
+        v: order.matrix([batch, kv_heads, kv_len, value_size]),
+        // Scores some units apart, so that the running peak matters.
+        scale: pick(rng, &[6.0, 6.0, -3.0]) / (head_size as f32).sqrt(),
+        causal_offset: pick(rng, &[None, None, None, Some(0), Some(past), Some(-2), Some(i64::MAX)]),
+        zero_when_all_masked: rng.bool(),
+    }
+}
+
+/// Hides some keys, some runs of first keys and some whole rows, by minus infinity or by the lowest finite value.
+fn random_mask(rng: &mut Rng, attention: &Attention, dtype: DType, matrix: &Matrix) -> Tensor {
+    let Attention { batch, heads, q_len, kv_len, .. } = *attention;
+    let mut mask = Tensor::of_matrix(rng, dtype, matrix, [batch, heads, q_len, kv_len]);
+    let distinct = |size, stride| if stride == 0 { 1 } else { size };
+    let rows = [batch, distinct(heads, matrix.batch_strides[1]), distinct(q_len, matrix.row_stride), 1];
+    for [image, head, query, _] in indices(rows) {
+        let first_seen = pick(rng, &[0, 0, 0, kv_len * 3 / 4, kv_len]);
+        let lowest = if dtype == DType::F32 && rng.bool() { f32::MIN.into() } else { f64::NEG_INFINITY };
+        for key in (0..kv_len).filter(|key| *key < first_seen || rng.u8(..8) == 0) {
+            mask.values[place(matrix, [image, head, query, key])] = lowest;
+        }
+    }
+    mask
+}
+
+/// None if the attention does not accept the tile.
+fn case(rng: &mut Rng, target: &Target, attention: &Attention, tile: Option<AttentionTile>) -> Option<Case> {
+    let Attention { dtype, batch, heads, kv_heads, q_len, kv_len, head_size, value_size, .. } = *attention;
+    let launches = match tile {
+        Some(tile) if !attention.accepts(target, &tile) => return None,
+        Some(tile) => attention.launches_with(target, tile),
+        None => attention.launches(target),
+    };
+    let mut operands = vec![
+        Tensor::of_matrix(rng, dtype, &attention.q, [batch, heads, q_len, head_size]),
+        Tensor::of_matrix(rng, dtype, &attention.k, [batch, kv_heads, kv_len, head_size]),
+        Tensor::of_matrix(rng, dtype, &attention.v, [batch, kv_heads, kv_len, value_size]),
+    ];
+    operands.extend(attention.mask.map(|(dtype, matrix)| random_mask(rng, attention, dtype, &matrix)));
+    let rows = indices([batch, q_len, heads, 1]);
+    let expected =
+        rows.flat_map(|[image, query, head, _]| reference(attention, &operands, image, head, query)).collect();
+    Some(Case { name: format!("{attention:?}"), launches: launches.unwrap(), operands, output: dtype, expected })
+}
+
+/// One query's result, by plain softmax.
+fn reference(attention: &Attention, operands: &[Tensor], image: u64, head: u64, query: u64) -> Vec<Expected> {
+    let kv_head = head / (attention.heads / attention.kv_heads);
+    let score = |key: u64| {
+        if attention.causal_offset.is_some_and(|offset| key as i64 - query as i64 > offset) {
+            return f64::NEG_INFINITY;
+        }
+        let q = |col| operands[0].at(&attention.q, [image, head, query, col]);
+        let k = |col| operands[1].at(&attention.k, [image, kv_head, key, col]);
+        let mask = attention.mask.map_or(0.0, |(_, mask)| operands[3].at(&mask, [image, head, query, key]));
+        (0..attention.head_size).map(|col| q(col) * k(col)).sum::<f64>() * f64::from(attention.scale) + mask
+    };
+    let scores: Vec<_> = (0..attention.kv_len).map(score).collect();
+    let peak = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    if peak == f64::NEG_INFINITY && attention.zero_when_all_masked {
+        return vec![Expected { value: 0.0, slack: 0.0 }; attention.value_size as usize];
+    }
+    let weights: Vec<_> = scores.iter().map(|score| (score - peak).exp()).collect();
+    let total: f64 = weights.iter().sum();
+    // Matrix units take the weights as f16. Values are below 1 in magnitude.
+    let slack = if attention.dtype == DType::F16 { 2f64.powi(-10) } else { 5e-6 };
+    let weighted = |col| {
+        (0..).zip(&weights).map(move |(key, weight)| weight * operands[2].at(&attention.v, [image, kv_head, key, col]))
+    };
+    (0..attention.value_size).map(|col| Expected { value: weighted(col).sum::<f64>() / total, slack }).collect()
+}

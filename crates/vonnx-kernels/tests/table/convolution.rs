@@ -1,0 +1,192 @@
+//! Cases of convolution.
+
+use fastrand::Rng;
+use vonnx_ir::DType;
+use vonnx_kernels::{Choice, Conv, Family, Target, Tile, WeightOrder, weight_order};
+
+use crate::runner::{Case, Targets};
+use crate::tensor::{Order, Tensor, awkward_sizes, chunk, indices, pick};
+use crate::{epilogue, products};
+
+/// A convolution's sizes, before its operands are laid out.
+#[derive(Clone, Copy)]
+struct Shape {
+    batch: u64,
+    out_size: [u64; 2],
+    groups: u64,
+    /// The input and output channels of one group.
+    channels: [u64; 2],
+    kernel: [u64; 2],
+    strides: [u64; 2],
+    dilations: [u64; 2],
+    pads: [u64; 2],
+    channels_last: bool,
+}
+
+impl Shape {
+    fn random(rng: &mut Rng, pixels: u64, groups: u64, channels: [u64; 2], channels_last: bool) -> Shape {
+        let kernel = pick(rng, &[[3, 3], [1, 3], [2, 1], [5, 4]]);
+        let factors: Vec<_> = (1..=pixels).filter(|factor| pixels.is_multiple_of(*factor)).collect();
+        let height = pick(rng, &factors);
+        Shape {
+            batch: pick(rng, &[1, 1, 3]),
+            out_size: [height, pixels / height],
+            groups,
+            channels,
+            kernel,
+            strides: [rng.u64(1..3), rng.u64(1..4)],
+            dilations: [rng.u64(1..3), rng.u64(1..3)],
+            pads: kernel.map(|size| rng.u64(..=size / 2)),
+            channels_last,
+        }
+    }
+
+    /// The input is as large as the patches reach, less the same padding at both ends.
+    fn conv(self, dtype: DType, weights: Order) -> Conv {
+        let Shape { batch, out_size, groups, kernel, strides, dilations, pads, .. } = self;
+        let reach = |axis: usize| (out_size[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1;
+        let [height, width] = [0, 1].map(|axis| reach(axis).saturating_sub(2 * pads[axis]).max(1));
+        let [in_channels, out_channels] = self.channels.map(|channels| groups * channels);
+        let pixel = in_channels.next_multiple_of(8) + 8;
+        let input_strides = match self.channels_last {
+            true => [height * width * pixel, width * pixel, pixel, 1],
+            false => [in_channels * height * width, width, 1, height * width],
+        };
+        let weights = weights.matrix([1, 1, kernel[0] * kernel[1] * self.channels[0], out_channels]);
+        let (in_size, input_offset) = ([height, width], 8);
+        Conv {
+            dtype,
+            batch,
+            in_size,
+            out_size,
+            in_channels,
+            out_channels,
+            groups,
+            kernel,
+            strides,
+            dilations,
+            pads,
+            input_offset,
+            input_strides,
+            weights,
+        }
+    }
+}
+
+fn packed(target: &Target, dtype: DType) -> Order {
+    if weight_order(target, dtype) == WeightOrder::KContiguous { Order::Columns } else { Order::Rows }
+}
+
+pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (target, tile) in products::tiles(targets, dtype) {
+        let convs = match tile.family {
+            Family::Matvec => continue,
+            Family::Coopmat2 if tile.stages == 0 => continue,
+            Family::Depthwise => depthwise(rng, dtype, tile),
+            _ => grouped(rng, dtype, tile, packed(target, dtype)),
+        };
+        let first = cases.len();
+        for (conv, splits) in convs {
+            let splits = conv.product().unwrap().max_splits(&tile).min(splits);
+            cases.extend(case(rng, target, &conv, Some(Choice { tile, splits })));
+        }
+        products::assert_reached(
+            &cases[first..],
+            target,
+            &tile,
+            !matches!(tile.family, Family::Direct | Family::Depthwise),
+        );
+    }
+    for target in targets {
+        let convs = chosen(rng).into_iter().map(|shape| shape.conv(dtype, packed(target, dtype))).collect::<Vec<_>>();
+        cases.extend(convs.iter().filter_map(|conv| case(rng, target, conv, None)));
+    }
+    cases
+}
+
+/// Aligned channels-last inputs, and unaligned ones in either layout; each with its number of splits.
+fn grouped(rng: &mut Rng, dtype: DType, tile: Tile, weights: Order) -> Vec<(Conv, u32)> {
+    let mut convs = Vec::new();
+    for unit in [8, 1] {
+        let (pixels, filters) = (awkward_sizes(tile.m, 1), awkward_sizes(tile.n, unit));
+        for i in 0..7 {
+            let channels = if unit == 8 { pick(rng, &[8, 24]) } else { pick(rng, &[1, 3, 9]) };
+            let (groups, channels_last) = (pick(rng, &[1, 1, 3]), unit == 8 || rng.bool());
+            let shape = Shape::random(rng, pixels[i], groups, [channels, filters[(2 * i) % 7]], channels_last);
+            convs.push((shape.conv(dtype, weights), 1));
+        }
+    }
+    let deep = Shape::random(rng, u64::from(tile.m) + 1, 2, [u64::from(tile.k).next_multiple_of(8) + 8, 8], true);
+    convs.push((deep.conv(dtype, weights), 3));
+    convs
+}
+
+fn depthwise(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
+    let layouts = [
+        (chunk(dtype), true, Order::Rows),
+        (8, true, Order::Columns),
+        (1, true, Order::Rows),
+        (1, false, Order::Columns),
+    ];
+    let mut convs = Vec::new();
+    for (unit, channels_last, weights) in layouts {
+        for (pixels, groups) in awkward_sizes(tile.m, 1).into_iter().rev().zip(awkward_sizes(tile.n, unit)) {
+            convs.push((Shape::random(rng, pixels, groups, [1, 1], channels_last).conv(dtype, weights), 1));
+        }
+    }
+    convs
+}
+
+/// Convolutions for which the cost model chooses.
+fn chosen(rng: &mut Rng) -> Vec<Shape> {
+    let plain = Shape { batch: 2, strides: [1, 1], dilations: [1, 1], ..Shape::random(rng, 36, 1, [16, 24], true) };
+    let pointwise = Shape { kernel: [1, 1], pads: [0, 0], ..plain };
+    vec![
+        pointwise,
+        Shape { channels_last: false, ..pointwise },
+        Shape { strides: [2, 2], ..pointwise },
+        Shape { out_size: [9, 1], ..pointwise },
+        Shape { groups: 3, ..pointwise },
+        // An image's first layer.
+        Shape { channels: [3, 64], kernel: [7, 7], strides: [2, 2], pads: [3, 3], channels_last: false, ..plain },
+        // Some patches lie wholly in the padding.
+        Shape { out_size: [9, 9], pads: [3, 2], ..pointwise },
+        // Depthwise: with two filters for each channel, and with more taps than its own kernel holds.
+        Shape { groups: 9, channels: [1, 2], ..plain },
+        Shape { groups: 16, channels: [1, 1], kernel: [1, 129], pads: [0, 64], ..plain },
+    ]
+}
+
+/// None if the convolution does not accept the tile.
+fn case(rng: &mut Rng, target: &Target, conv: &Conv, choice: Option<Choice>) -> Option<Case> {
+    let Conv { dtype, in_size, kernel, groups, input_strides, .. } = *conv;
+    let (product, (epilogue, args)) = (conv.product().unwrap(), epilogue::residual(dtype, conv.out_channels));
+    let launches = match choice {
+        Some(choice) if !product.accepts(target, &choice.tile) => return None,
+        Some(choice) => product.launches(target, choice, &epilogue, &args),
+        None => conv.launches(target, &epilogue, &args),
+    };
+    let channels = conv.in_channels / groups;
+    let axes: Vec<_> = [conv.batch, in_size[0], in_size[1], conv.in_channels].into_iter().zip(input_strides).collect();
+    let input = Tensor::random(rng, dtype, conv.input_offset, &axes);
+    let weights =
+        Tensor::of_matrix(rng, dtype, &conv.weights, [1, 1, kernel[0] * kernel[1] * channels, conv.out_channels]);
+    let taps: Vec<_> = indices([1, kernel[0], kernel[1], channels]).collect();
+    let element = |[image, y, x, filter]: [u64; 4]| {
+        let first_channel = filter / (conv.out_channels / groups) * channels;
+        let inside = |axis: usize, out: u64, tap: u64| {
+            let padded = out * conv.strides[axis] + tap * conv.dilations[axis];
+            padded.checked_sub(conv.pads[axis]).filter(|at| *at < in_size[axis])
+        };
+        products::sum((0..).zip(&taps).filter_map(|(k, &[_, tap_y, tap_x, channel])| {
+            let index = [image, inside(0, y, tap_y)?, inside(1, x, tap_x)?, first_channel + channel];
+            let place = conv.input_offset + index.iter().zip(input_strides).map(|(i, stride)| i * stride).sum::<u64>();
+            Some(input.values[place as usize] * weights.at(&conv.weights, [0, 0, k, filter]))
+        }))
+    };
+    let mut expected: Vec<_> =
+        indices([conv.batch, conv.out_size[0], conv.out_size[1], conv.out_channels]).map(element).collect();
+    let operands = vec![input, weights, epilogue::apply(rng, &mut expected)];
+    Some(Case { name: format!("{conv:?}"), launches: launches.unwrap(), operands, output: dtype, expected })
+}

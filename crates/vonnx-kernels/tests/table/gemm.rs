@@ -1,0 +1,106 @@
+//! Cases of GEMM.
+
+use fastrand::Rng;
+use vonnx_ir::DType;
+use vonnx_kernels::{Choice, Family, Gemm, Target, Tile};
+
+use crate::runner::{Case, Targets};
+use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick};
+use crate::{epilogue, products};
+
+/// The orders of A and B, and what M, N and K are multiples of. Between them they load each operand in every way.
+const LAYOUTS: [(Order, Order, [u64; 3]); 7] = [
+    (Order::Rows, Order::Columns, [1, 8, 8]),
+    (Order::Rows, Order::Rows, [1, 8, 8]),
+    (Order::Rows, Order::Columns, [1, 1, 8]),
+    (Order::Rows, Order::Columns, [1, 1, 1]),
+    (Order::Columns, Order::Rows, [8, 8, 1]),
+    (Order::Columns, Order::Rows, [1, 1, 1]),
+    (Order::Scattered, Order::OddRows, [1, 1, 1]),
+];
+
+pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (index, (target, tile)) in products::tiles(targets, dtype).into_iter().enumerate() {
+        if tile.family == Family::Depthwise {
+            continue;
+        }
+        let first = cases.len();
+        for (number, layout) in LAYOUTS.into_iter().enumerate() {
+            // A software device is slow to compile, so there each tile gets the layouts of weights and one other.
+            let skipped = target.capabilities.software && number >= 2 && number != 2 + index % 5;
+            if !skipped {
+                cases.extend(tile_cases(rng, target, dtype, tile, layout));
+            }
+        }
+        products::assert_reached(&cases[first..], target, &tile, tile.family != Family::Direct);
+    }
+    for target in targets {
+        cases.extend(chosen(rng, dtype).iter().filter_map(|gemm| case(rng, target, gemm, dtype, None)));
+    }
+    cases
+}
+
+fn tile_cases(rng: &mut Rng, target: &Target, dtype: DType, tile: Tile, layout: (Order, Order, [u64; 3])) -> Vec<Case> {
+    let (a, b, units) = layout;
+    let [ms, ns, ks] =
+        [(tile.m, units[0]), (tile.n, units[1]), (tile.k, units[2])].map(|(t, unit)| awkward_sizes(t, unit));
+    // Long enough to go round the main loop, with its loads ahead, more than once.
+    let long_k = (u64::from(tile.k * (2 * tile.ahead + 1)) + 1).next_multiple_of(units[2]);
+    let mut sizes = vec![([1, 1], [ms[0], ns[0], long_k], 1), ([2, 1], [ms[0], ns[1], long_k], 3)];
+    sizes.extend((0..7).map(|i| (pick(rng, &[[1, 1], [2, 3]]), [ms[i], ns[(i + 2) % 7], pick(rng, &ks)], 1)));
+    // Some layouts store the other type.
+    let output = if a == Order::Columns { [DType::F16, DType::F32][usize::from(dtype == DType::F16)] } else { dtype };
+    let cases = sizes.into_iter().filter_map(|(batch, sizes, splits)| {
+        let gemm = gemm(dtype, batch, sizes, a, b);
+        let splits = gemm.product().unwrap().max_splits(&tile).min(splits);
+        case(rng, target, &gemm, output, Some(Choice { tile, splits }))
+    });
+    cases.collect()
+}
+
+/// Products for which the cost model chooses, with the broadcasts that fold batches into rows and those that do not.
+fn chosen(rng: &mut Rng, dtype: DType) -> Vec<Gemm> {
+    let mut gemms = vec![
+        gemm(dtype, [1, 1], [1, 136, 2056], Order::Rows, Order::Columns),
+        gemm(dtype, [1, 1], [33, 40, 4104], Order::Rows, Order::Columns),
+        gemm(dtype, [129, 6], [3, 3, 3], Order::OddRows, Order::OddRows),
+        gemm(dtype, [1, 1], [129, 129, 1], Order::OddRows, Order::OddRows),
+    ];
+    for shared in [[true, true], [false, true], [true, false]] {
+        for m in [1, 9] {
+            let mut gemm = gemm(dtype, [3, 6], [m, 40, 8 * rng.u64(1..9)], Order::Rows, Order::Rows);
+            for axis in (0..2).filter(|axis| shared[*axis]) {
+                gemm.b.batch_strides[axis] = 0;
+            }
+            gemms.push(gemm);
+            gemm.a.batch_strides[0] = 0;
+            gemms.push(gemm);
+        }
+    }
+    gemms
+}
+
+fn gemm(dtype: DType, batch: [u64; 2], [m, n, k]: [u64; 3], a: Order, b: Order) -> Gemm {
+    let (a, b) = (a.matrix([batch[0], batch[1], m, k]), b.matrix([batch[0], batch[1], k, n]));
+    Gemm { dtype, batch, m, n, k, a, b }
+}
+
+/// None if the product does not accept the tile.
+fn case(rng: &mut Rng, target: &Target, gemm: &Gemm, output: DType, choice: Option<Choice>) -> Option<Case> {
+    let Gemm { dtype, batch: [outer, inner], m, n, k, .. } = *gemm;
+    let (product, (epilogue, args)) = (gemm.product().unwrap(), epilogue::residual(output, n));
+    let launches = match choice {
+        Some(choice) if !product.accepts(target, &choice.tile) => return None,
+        Some(choice) => product.launches(target, choice, &epilogue, &args),
+        None => gemm.launches(target, &epilogue, &args),
+    };
+    let a = Tensor::of_matrix(rng, dtype, &gemm.a, [outer, inner, m, k]);
+    let b = Tensor::of_matrix(rng, dtype, &gemm.b, [outer, inner, k, n]);
+    let element = |[outer, inner, row, col]: [u64; 4]| {
+        products::sum((0..k).map(|k| a.at(&gemm.a, [outer, inner, row, k]) * b.at(&gemm.b, [outer, inner, k, col])))
+    };
+    let mut expected: Vec<_> = indices([outer, inner, m, n]).map(element).collect();
+    let operands = vec![a, b, epilogue::apply(rng, &mut expected)];
+    Some(Case { name: format!("{gemm:?}"), launches: launches.unwrap(), operands, output, expected })
+}

@@ -1,0 +1,46 @@
+//! The kernel test table: every tile of every tier that the device has, against an f64 reference.
+//!
+//! Inputs lie among NaNs, and results among guard bytes. Each case runs by the unstaged and by the staged route,
+//! and the two results must be the same bits.
+
+mod attention;
+mod convolution;
+mod epilogue;
+mod gemm;
+mod products;
+mod runner;
+mod tensor;
+
+use vonnx_ir::DType;
+
+use runner::Runner;
+
+#[test]
+fn gemm_f32() {
+    Runner::new().check(gemm::cases, DType::F32);
+}
+
+#[test]
+fn gemm_f16() {
+    Runner::new().check(gemm::cases, DType::F16);
+}
+
+#[test]
+fn convolution_f32() {
+    Runner::new().check(convolution::cases, DType::F32);
+}
+
+#[test]
+fn convolution_f16() {
+    Runner::new().check(convolution::cases, DType::F16);
+}
+
+#[test]
+fn attention_f32() {
+    Runner::new().check(attention::cases, DType::F32);
+}
+
+#[test]
+fn attention_f16() {
+    Runner::new().check(attention::cases, DType::F16);
+}

@@ -1,0 +1,25 @@
+//! What the cases of GEMM and convolution share.
+
+use vonnx_ir::DType;
+use vonnx_kernels::{Target, Tile};
+
+use crate::runner::{self, Case, Expected, Targets};
+
+pub fn tiles(targets: &Targets, dtype: DType) -> Vec<(&Target, Tile)> {
+    runner::tiles(targets, |target| Tile::all(target, dtype).collect())
+}
+
+/// The slack is that of f32 sums of exact products. Inputs rounded to TF32 would miss it by far.
+pub fn sum(products: impl Iterator<Item = f64>) -> Expected {
+    let (value, magnitude) = products.fold((0.0, 0.0), |(sum, magnitude), x| (sum + x, magnitude + x.abs()));
+    Expected { value, slack: 1e-6 * magnitude }
+}
+
+/// Fails unless a case ran `tile`, with and without a split where it `splits`.
+pub fn assert_reached(cases: &[Case], target: &Target, tile: &Tile, splits: bool) {
+    if cases.is_empty() && !runner::holds_every_tile(target) {
+        return;
+    }
+    let reached = |stages| cases.iter().any(|case| case.launches.stages.len() == stages);
+    assert!(reached(1) && (reached(2) || !splits), "the cases miss a variant of {tile:?}");
+}

@@ -1,0 +1,150 @@
+//! Runs cases on the device and reports every one that fails.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use vonnx_gpu::{
+    Allocator, AllocatorKind, Binding, Buffer, Device, Dispatch, Recording, Region, Step, Stream, StreamOptions, Tier,
+};
+use vonnx_ir::DType;
+use vonnx_kernels::{Launches, OUTPUT, Target, WORKSPACE};
+
+use crate::tensor::{Tensor, decode, width};
+
+/// A multiple of 16 and of no greater power of two, so that slots have only the alignment that kernels may assume.
+const GUARD_BYTES: usize = 1040;
+/// Reads as NaN in either type.
+const POISON: u8 = 0xff;
+
+pub struct Case {
+    pub name: String,
+    pub launches: Launches,
+    pub operands: Vec<Tensor>,
+    pub output: DType,
+    pub expected: Vec<Expected>,
+}
+
+/// An element of the result, and how far the arithmetic before its last rounding may stray from it.
+#[derive(Clone, Copy)]
+pub struct Expected {
+    pub value: f64,
+    pub slack: f64,
+}
+
+pub struct Runner {
+    device: Arc<Device>,
+    allocator: Allocator,
+    routes: [Stream; 2],
+}
+
+/// The device as each of its tiers sees it, lowest first.
+pub type Targets = [Target];
+
+/// Each of the tiles that `list` gives any target, with the lowest target that has it. On a software device these
+/// include the tiles of a GPU with the same features.
+pub fn tiles<T: PartialEq>(targets: &Targets, list: impl Fn(&Target) -> Vec<T>) -> Vec<(&Target, T)> {
+    let mut found: Vec<(&Target, T)> = Vec::new();
+    for target in targets {
+        let mut hardware = target.clone();
+        hardware.capabilities.software = false;
+        for tile in list(target).into_iter().chain(list(&hardware)) {
+            if found.iter().all(|(_, known)| *known != tile) {
+                found.push((target, tile));
+            }
+        }
+    }
+    found
+}
+
+/// Whether `target` has the shared memory for every tile. With less, some tiles accept no case.
+pub fn holds_every_tile(target: &Target) -> bool {
+    target.capabilities.shared_bytes >= 48 << 10
+}
+
+impl Runner {
+    pub fn new() -> Runner {
+        let device = Device::open(None).expect("the kernel tests need a Vulkan device");
+        let route = |force_staging| Stream::new(&device, StreamOptions { force_staging, lanes: 1 }).unwrap();
+        let routes = [route(false), route(true)];
+        Runner { allocator: Allocator::new(&device, AllocatorKind::Pooled, None), routes, device }
+    }
+
+    pub fn check(&self, cases: fn(&mut Rng, &Targets, DType) -> Vec<Case>, dtype: DType) {
+        let capabilities = self.device.capabilities();
+        let tiers = Tier::ALL.into_iter().filter(|tier| *tier <= capabilities.tier);
+        let targets: Vec<_> = tiers.map(|tier| Target::new(capabilities, Some(tier))).collect();
+        let cases = cases(&mut Rng::with_seed(1), &targets, dtype);
+
+        let launches = cases.iter().flat_map(|case| case.launches.stages.iter().flatten());
+        let mut shaders: Vec<_> = launches.map(|launch| launch.shader.clone()).collect();
+        shaders.sort_by_key(|shader| shader.key());
+        shaders.dedup_by_key(|shader| shader.key());
+        let _compiled_together = self.device.pipelines(&shaders).unwrap_or_else(|error| panic!("{error}"));
+
+        let failure =
+            |case: &Case| self.judge(case).err().map(|why| format!("{}: {why}\n  {}", case.launches.label, case.name));
+        let failures: Vec<_> = cases.iter().filter_map(failure).collect();
+        println!("{} cases, {} shaders, up to the {} tier", cases.len(), shaders.len(), capabilities.tier);
+        assert!(failures.is_empty(), "{}\n{} of {} cases failed", failures.join("\n"), failures.len(), cases.len());
+    }
+
+    fn judge(&self, case: &Case) -> Result<(), String> {
+        let [unstaged, staged] = self.routes.each_ref().map(|stream| self.run(case, stream).map_err(|e| e.to_string()));
+        let (unstaged, staged) = (unstaged?, staged?);
+        if unstaged != staged {
+            return Err("two runs differ".to_owned());
+        }
+        for (bytes, name) in staged.iter().zip(["result", "workspace"]) {
+            if bytes[..GUARD_BYTES].iter().chain(&bytes[bytes.len() - GUARD_BYTES..]).any(|byte| *byte != POISON) {
+                return Err(format!("a write fell outside the {name}"));
+            }
+        }
+        // Vulkan lets a conversion to f16 round towards zero, which is off by up to one unit in the last place.
+        let (relative, least) = if case.output == DType::F16 { (2f64.powi(-10), 2f64.powi(-24)) } else { (1e-7, 0.0) };
+        let results = staged[0][GUARD_BYTES..].chunks(width(case.output));
+        for (index, (bytes, expected)) in results.zip(&case.expected).enumerate() {
+            let (got, want) = (decode(case.output, bytes), expected.value);
+            let right = match want.is_nan() {
+                true => got.is_nan() && bytes.iter().any(|byte| *byte != POISON),
+                false => (got - want).abs() <= expected.slack + relative * want.abs() + least,
+            };
+            if !right {
+                return Err(format!("element {index} is {got}, not {want}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes of the result and of the workspace, each between its guards.
+    fn run(&self, case: &Case, stream: &Stream) -> vonnx_gpu::Result<[Vec<u8>; 2]> {
+        let written = [case.expected.len() * width(case.output), case.launches.workspace_bytes as usize];
+        let mut guarded = written.map(|len| vec![POISON; len + 2 * GUARD_BYTES]);
+        let operands: Vec<_> = case.operands.iter().map(Tensor::bytes).collect();
+        let upload = |bytes: &Vec<u8>| {
+            let buffer = self.allocator.alloc(bytes.len() as u64)?;
+            stream.upload(&buffer, bytes).map(|()| buffer)
+        };
+        let buffers = guarded.iter().chain(&operands).map(upload).collect::<vonnx_gpu::Result<Vec<Buffer>>>()?;
+        let regions: Vec<_> =
+            (0..).zip(&buffers).map(|(slot, buffer)| Region { slot, offset: 0, len: buffer.len() }).collect();
+
+        let mut steps = Vec::new();
+        for stage in &case.launches.stages {
+            let mut dispatches = Vec::new();
+            for launch in stage {
+                let pipeline = self.device.pipelines(std::slice::from_ref(&launch.shader))?.remove(0);
+                let mut args = launch.args.clone();
+                args.relocate(|slot| (slot, if [OUTPUT, WORKSPACE].contains(&slot) { GUARD_BYTES as u64 } else { 0 }));
+                dispatches.push(Dispatch { pipeline, grid: launch.grid, args });
+            }
+            let (reads, writes) = (regions[1..].to_vec(), regions[..2].to_vec());
+            steps.push(Step { dispatches, reads, writes, barrier_before: !steps.is_empty(), ..Step::default() });
+        }
+        let mut bindings: Vec<_> = buffers.iter().map(Binding::Device).collect();
+        Recording::new(&self.device, vec![], steps)?.run(stream, &self.allocator, &mut bindings, false)?;
+        for (buffer, bytes) in buffers.iter().zip(&mut guarded) {
+            stream.download(buffer, bytes)?;
+        }
+        Ok(guarded)
+    }
+}
