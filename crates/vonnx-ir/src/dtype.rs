@@ -65,6 +65,17 @@ impl DType {
         !self.is_float() && self != Bool
     }
 
+    /// The least and the greatest value of an integer type, as far as an `i64` reaches.
+    pub fn integer_range(self) -> (i64, i64) {
+        let unused = 64 - self.bits();
+        match self {
+            Bool => (0, 1),
+            U64 => (0, i64::MAX),
+            _ if self.is_signed_integer() => (i64::MIN >> unused, i64::MAX >> unused),
+            _ => (0, (u64::MAX >> unused) as i64),
+        }
+    }
+
     /// The name that NumPy and ONNX users know.
     pub fn name(self) -> &'static str {
         match self {

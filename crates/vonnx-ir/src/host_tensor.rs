@@ -37,4 +37,23 @@ impl HostTensor {
     pub fn count(&self) -> usize {
         if self.shape.contains(&0) { 0 } else { self.shape.iter().product() }
     }
+
+    /// The bits of the element at a row-major position, if there is one.
+    pub fn bits_at(&self, position: usize) -> Option<u64> {
+        if position >= self.count() {
+            return None;
+        }
+        let size = self.dtype.bits() / 8;
+        if size == 0 {
+            return Some(u64::from(self.data[position / 2] >> (position % 2 * 4) & 15));
+        }
+        let mut bytes = [0; 8];
+        bytes[..size].copy_from_slice(&self.data[position * size..][..size]);
+        Some(u64::from_le_bytes(bytes))
+    }
+
+    /// A copy that does not keep the original's memory or file alive.
+    pub fn detached(&self) -> HostTensor {
+        HostTensor { data: Bytes::copy_from_slice(&self.data), ..self.clone() }
+    }
 }

@@ -1,10 +1,20 @@
 //! ONNX graphs, operator definitions and fusion for vonnx. Nothing here touches a GPU.
+//!
+//! A [`Graph`] becomes a [`trace::Script`] when it is loaded. At the first run, [`trace`] lowers each node by its
+//! definition in [`ops`] to [`primitive`]s with [`symbolic`] sizes, and [`schedule`] groups those into kernels.
 
+#[macro_use]
+pub mod builder;
 mod dtype;
 mod graph;
 mod host_tensor;
 pub mod import;
+pub mod ops;
 pub mod partition;
+pub mod primitive;
+pub mod schedule;
+pub mod symbolic;
+pub mod trace;
 
 pub use dtype::DType;
 pub use graph::{Attribute, DeclaredDim, Graph, Node, Value, ValueId};

@@ -1,0 +1,145 @@
+//! Reads the contents of tensors while tracing, for operators whose shapes depend on them.
+
+use super::fold::positions;
+use super::{Builder, Result, Stop};
+use crate::HostTensor;
+use crate::primitive::{Element, Function, Layout, Op, View};
+use crate::symbolic::{Dim, Guard};
+
+/// The most elements that one tensor may give to the host.
+const MAX_READ: i64 = 1 << 16;
+
+/// Larger values are markers such as "to the end", which are better kept fixed.
+const MAX_SYMBOLIC: i64 = 1 << 40;
+
+/// The tensors of a run: its inputs, then the results of each stage so far.
+pub trait Slots {
+    fn shape(&self, slot: usize) -> &[usize];
+
+    /// The contents, fetched from the device if need be.
+    fn contents(&self, slot: usize) -> Result<HostTensor, String>;
+}
+
+/// Where a symbol gets its value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Symbol {
+    Rank {
+        slot: usize,
+    },
+    Size {
+        slot: usize,
+        axis: usize,
+    },
+    /// An integer, or the bits of a float. A negative integer is complemented, as symbols are never negative.
+    Element {
+        slot: usize,
+        position: usize,
+        complemented: bool,
+    },
+}
+
+impl Symbol {
+    /// `None` if this run has no such axis or element.
+    pub fn value(&self, slots: &dyn Slots) -> Result<Option<i64>, String> {
+        Ok(match *self {
+            Symbol::Rank { slot } => Some(slots.shape(slot).len() as i64),
+            Symbol::Size { slot, axis } => slots.shape(slot).get(axis).map(|&size| size as i64),
+            Symbol::Element { slot, position, complemented } => {
+                let tensor = slots.contents(slot)?;
+                tensor.bits_at(position).map(|bits| {
+                    let value = Element::from_bits(tensor.dtype(), bits).to_bits(tensor.dtype(), &[]) as i64;
+                    if complemented { !value } else { value }
+                })
+            }
+        })
+    }
+}
+
+impl Builder<'_> {
+    pub(crate) fn bind(&self, symbol: Symbol, hint: i64) -> Dim {
+        self.symbols.borrow_mut().push(symbol);
+        self.add_symbol(hint)
+    }
+
+    /// The same tensors, computed already. Unless they are, the stage ends, and the node is lowered again in the next.
+    ///
+    /// An operator that reads a size from a costly result settles both, so that the result is not computed twice.
+    pub fn settle(&self, views: &[View]) -> Result<Vec<View>> {
+        let request = self.requests.replace(self.requests.get() + 1);
+        if let Some((_, answer)) = self.settled.borrow().iter().find(|(earlier, _)| *earlier == request) {
+            return Ok(answer.clone());
+        }
+        let op = |view: &View| self.primitives.borrow()[view.id.0].op.clone();
+        if views.iter().all(|view| matches!(op(view), Op::Input(_) | Op::Literal(_))) {
+            return Ok(views.to_vec());
+        }
+        let readable = |view: &View| match op(view) {
+            Op::Weight(_) => self.push_dense(Op::Map(Function::Copy, vec![view.clone()]), view.dtype, view.shape()),
+            _ => view.clone(),
+        };
+        Err(Stop::Needs(request, views.iter().map(readable).collect()))
+    }
+
+    /// The elements of an integer tensor. They stay symbolic, so other values need no new trace.
+    pub fn read_dims(&self, view: &View) -> Result<Vec<Dim>> {
+        ensure!(!view.dtype.is_float(), "expected integers, but got {}", view.dtype);
+        Ok(self.read(view)?.iter().filter_map(Element::as_dim).cloned().collect())
+    }
+
+    /// The elements of an integer tensor. Other values need a new trace, so this is for axes and the like.
+    pub fn read_ints(&self, view: &View) -> Result<Vec<i64>> {
+        Ok(self.read_dims(view)?.iter().map(|dim| self.specialize(dim)).collect())
+    }
+
+    /// The elements of any tensor. Other values need a new trace.
+    pub fn read_floats(&self, view: &View) -> Result<Vec<f64>> {
+        let number = |element: Element| match element {
+            Element::Int(dim) => self.specialize(&dim) as f64,
+            Element::Float(bits) => f64::from_bits(bits),
+        };
+        Ok(self.read(view)?.into_iter().map(number).collect())
+    }
+
+    /// The one element of an integer tensor.
+    pub fn read_dim(&self, view: &View) -> Result<Dim> {
+        Ok(self.read_dims(&self.scalar(view)?)?.remove(0))
+    }
+
+    fn read(&self, view: &View) -> Result<Vec<Element>> {
+        let view = self.settle(std::slice::from_ref(view))?.remove(0);
+        let fix = |dim: &Dim| Dim::from(self.specialize(dim));
+        let Layout { shape, strides, offset } = &view.layout;
+        let layout = Layout::new(shape.iter().map(fix).collect(), strides.iter().map(fix).collect(), fix(offset));
+        let Some(positions) = positions(&layout, MAX_READ) else {
+            bail!("a tensor of shape {:?} is too large to decide a shape", layout.shape)
+        };
+        let op = self.primitives.borrow()[view.id.0].op.clone();
+        match op {
+            Op::Literal(elements) => Ok(positions.into_iter().map(|position| elements[position].clone()).collect()),
+            Op::Input(slot) => {
+                let tensor = self.slots.contents(slot).map_err(Stop::Invalid)?;
+                Ok(positions.into_iter().map(|position| self.read_element(slot, &tensor, position)).collect())
+            }
+            _ => unreachable!("a settled tensor is an input or a literal"),
+        }
+    }
+
+    fn read_element(&self, slot: usize, tensor: &HostTensor, position: usize) -> Element {
+        let mut read = self.values_read.borrow_mut();
+        let bound = read.entry((slot, position)).or_insert_with(|| {
+            let element = Element::from_bits(tensor.dtype(), tensor.bits_at(position).expect("views are in bounds"));
+            let value = element.to_bits(tensor.dtype(), &[]) as i64;
+            let complemented = value < 0;
+            let hint = if complemented { !value } else { value };
+            let symbol = self.bind(Symbol::Element { slot, position, complemented }, hint);
+            if tensor.dtype().is_float() || hint > MAX_SYMBOLIC {
+                self.guard(Guard::Equal(symbol, hint.into()));
+                return element;
+            }
+            self.guard(Guard::AtMost(Dim::ZERO, symbol.clone()));
+            self.guard(Guard::AtMost(symbol.clone(), MAX_SYMBOLIC.into()));
+            Element::Int(if complemented { -&symbol - 1 } else { symbol })
+        });
+        bound.clone()
+    }
+}

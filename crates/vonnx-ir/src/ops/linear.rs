@@ -1,0 +1,33 @@
+//! Matrix products.
+
+use super::MatrixAxes;
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    operator("Gemm", 2..=3, numbers, gemm).since(7).matrix(1, right_matrix),
+    operator("MatMul", 2..=2, numbers, matmul).matrix(1, right_matrix),
+];
+
+pub(super) fn right_matrix(node: &Node, rank: usize) -> Option<MatrixAxes> {
+    let summed = usize::from(node.flag("transB", false).ok()?);
+    (rank == 2).then(|| MatrixAxes { summed: vec![summed], kept: vec![1 - summed] })
+}
+
+fn matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    Ok(vec![b.matmul(call.input(0), call.input(1))?])
+}
+
+fn gemm(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let matrix = |index: usize, transposed: &str| {
+        let x = call.input(index);
+        ensure!(x.rank() == 2, "input {index} has rank {}, but must be a matrix", x.rank());
+        Ok(if call.flag(transposed, false)? { b.move_axis(x, 0, 1) } else { x.clone() })
+    };
+    let scaled = |x: &View, factor: f64| if factor == 1.0 { Ok(x.clone()) } else { b.mul(x, factor) };
+    let (alpha, beta) = (call.float("alpha", 1.0)?, call.float("beta", 1.0)?);
+    let mut result = scaled(&b.matmul(&matrix(0, "transA")?, &matrix(1, "transB")?)?, alpha)?;
+    if let Some(addend) = call.optional(2).filter(|_| beta != 0.0) {
+        result = b.add(&result, scaled(&b.expand(addend, result.shape())?, beta)?)?;
+    }
+    Ok(vec![result])
+}

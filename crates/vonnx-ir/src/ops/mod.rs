@@ -1,0 +1,128 @@
+//! The definitions of ONNX's operators.
+//!
+//! Each has a rule that accepts or declines a node by its attributes and types, and a function that lowers it.
+//! The support query and the table in the docs come from the same definitions.
+
+mod activation;
+mod arithmetic;
+mod call;
+mod control;
+mod convolution;
+mod indexing;
+mod linear;
+mod logic;
+mod normalization;
+mod pooling;
+mod reduction;
+mod shape;
+mod sliding;
+mod types;
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+pub(crate) use call::Call;
+pub use types::{check, infer_types};
+
+use crate::builder::{Builder, Result};
+use crate::primitive::View;
+use crate::{DType, Node};
+
+/// What every file of definitions uses.
+mod prelude {
+    pub(crate) use super::call::Call;
+    pub(super) use super::types::*;
+    pub(super) use super::{ANY, Operator, operator};
+    pub(crate) use crate::builder::{Builder, Result};
+    pub(crate) use crate::primitive::{Function, Reduction, View};
+    pub(crate) use crate::symbolic::{Dim, product};
+    pub(crate) use crate::{DType, Node};
+}
+
+const FAMILIES: &[&[Operator]] = &[
+    activation::OPERATORS,
+    arithmetic::OPERATORS,
+    control::OPERATORS,
+    convolution::OPERATORS,
+    indexing::OPERATORS,
+    linear::OPERATORS,
+    logic::OPERATORS,
+    normalization::OPERATORS,
+    pooling::OPERATORS,
+    reduction::OPERATORS,
+    shape::OPERATORS,
+];
+
+/// A newer operator set may change what a node means, so its nodes are declined.
+pub const NEWEST_OPSET: i64 = 28;
+
+/// No limit on the number of inputs.
+const ANY: usize = usize::MAX;
+
+/// What the device offers, as far as it decides which nodes run and how.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features {
+    pub f64: bool,
+    /// The largest head that the attention kernel takes. With 0, attention stays in pieces.
+    pub largest_head: i64,
+}
+
+/// The axes of a weight that a product sums over and those that it keeps, each outermost first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MatrixAxes {
+    pub summed: Vec<usize>,
+    pub kept: Vec<usize>,
+}
+
+type TypeRule = fn(&types::Site) -> Result<Vec<DType>>;
+type Lowering = fn(&Builder, &Call) -> Result<Vec<View>>;
+type MatrixRule = fn(&Node, usize) -> Option<MatrixAxes>;
+
+#[derive(Debug)]
+pub struct Operator {
+    pub domain: &'static str,
+    pub name: &'static str,
+    /// The oldest version that the definition follows.
+    pub since: i64,
+    /// What it declines, for the docs.
+    pub limits: &'static str,
+    /// The inputs before the range's start are required.
+    inputs: RangeInclusive<usize>,
+    types: TypeRule,
+    pub(crate) lower: Lowering,
+    /// For the input with this index, how a weight of a given rank is read as a matrix.
+    pub(crate) matrix: Option<(usize, MatrixRule)>,
+}
+
+/// `types` gives a type, and `lower` a tensor, for each output up to the last that the node asks for.
+const fn operator(name: &'static str, inputs: RangeInclusive<usize>, types: TypeRule, lower: Lowering) -> Operator {
+    Operator { domain: "", name, since: 1, limits: "", inputs, types, lower, matrix: None }
+}
+
+impl Operator {
+    const fn since(self, since: i64) -> Operator {
+        Operator { since, ..self }
+    }
+
+    const fn limits(self, limits: &'static str) -> Operator {
+        Operator { limits, ..self }
+    }
+
+    const fn matrix(self, input: usize, rule: MatrixRule) -> Operator {
+        Operator { matrix: Some((input, rule)), ..self }
+    }
+}
+
+pub fn operators() -> impl Iterator<Item = &'static Operator> {
+    FAMILIES.iter().copied().flatten()
+}
+
+pub(crate) fn find(node: &Node) -> Option<&'static Operator> {
+    static BY_NAME: LazyLock<HashMap<&str, Vec<&Operator>>> = LazyLock::new(|| {
+        let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+        operators().for_each(|operator| by_name.entry(operator.name).or_default().push(operator));
+        by_name
+    });
+    BY_NAME.get(node.op_type.as_str())?.iter().copied().find(|operator| operator.domain == node.domain)
+}

@@ -1,0 +1,63 @@
+//! The attributes that convolution and pooling share.
+
+use super::prelude::*;
+use crate::builder::Window;
+
+/// Far above any real model, and low enough that no size derived from them overflows.
+const LARGEST_ATTRIBUTE: i64 = 1 << 24;
+
+pub(super) struct Sliding<'a> {
+    node: &'a Node,
+    auto_pad: &'static str,
+}
+
+impl<'a> Sliding<'a> {
+    pub fn parse(node: &'a Node) -> Result<Sliding<'a>> {
+        for (name, least) in [("kernel_shape", 1), ("strides", 1), ("dilations", 1), ("pads", 0)] {
+            let values = node.ints(name)?.unwrap_or_default();
+            let is_sane = values.iter().all(|value| (least..=LARGEST_ATTRIBUTE).contains(value));
+            ensure!(is_sane, "its {name} are {values:?}, but must be from {least} to {LARGEST_ATTRIBUTE}");
+        }
+        let is_blank = node.optional_string("auto_pad")? == Some("");
+        let modes = ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"];
+        Ok(Sliding { node, auto_pad: if is_blank { modes[0] } else { node.choice("auto_pad", &modes)? } })
+    }
+
+    /// A list with `count` values, or the default for each.
+    pub fn list(&self, name: &str, count: usize, default: i64) -> Result<Vec<i64>> {
+        let given = self.node.ints(name)?.filter(|values| !values.is_empty());
+        let values = given.map_or(vec![default; count], <[i64]>::to_vec);
+        ensure!(values.len() == count, "it has {} {name}, but needs {count}", values.len());
+        Ok(values)
+    }
+
+    /// The window of `kernel` along each axis of `sizes`, and the padding after that axis.
+    pub fn windows(&self, b: &Builder, sizes: &[Dim], kernel: &[Dim]) -> Result<(Vec<Window>, Vec<Dim>)> {
+        let rank = sizes.len();
+        ensure!(kernel.len() == rank, "its kernel has {} spatial axes, but its input has {rank}", kernel.len());
+        let (strides, dilations) = (self.list("strides", rank, 1)?, self.list("dilations", rank, 1)?);
+        let pads = if self.auto_pad == "NOTSET" { self.list("pads", 2 * rank, 0)? } else { vec![0; 2 * rank] };
+        let rounds_up = self.node.flag("ceil_mode", false)? && self.auto_pad == "NOTSET";
+        let along = |axis: usize| {
+            let (size, stride, dilation) = (&sizes[axis], strides[axis], dilations[axis]);
+            let (before, mut after) = (pads[axis].into(), Dim::from(pads[rank + axis]));
+            let mut window = Window { size: kernel[axis].clone(), stride, dilation, before, count: Dim::ZERO };
+            if self.auto_pad.starts_with("SAME") {
+                window.count = (size + (stride - 1)).floor_div(&stride.into());
+                let total = b.larger((&window.count - 1) * stride + window.span() - size, 0);
+                window.before = (&total + i64::from(self.auto_pad == "SAME_LOWER")).floor_div(&2.into());
+                after = total - &window.before;
+            } else {
+                let room = size + &window.before + &after - window.span();
+                window.count = (room + if rounds_up { stride - 1 } else { 0 }).floor_div(&stride.into()) + 1;
+                // A last window that would start in the padding is left out.
+                if rounds_up && b.at_most(size + &window.before, (&window.count - 1) * stride) {
+                    window.count = window.count - 1;
+                }
+            }
+            ensure!(b.at_most(0, &window.count), "its kernel is larger than its padded input of {:?}", b.hints(sizes));
+            Ok((window, after))
+        };
+        (0..rank).map(along).collect()
+    }
+}

@@ -1,0 +1,122 @@
+//! The few operations that every ONNX operator is lowered to.
+//!
+//! A primitive's result is a flat run of elements, and its operands are [`View`]s of earlier results. Elements of
+//! the 4-bit types take a byte each here.
+
+mod element;
+mod function;
+mod view;
+
+use std::sync::Arc;
+
+pub use element::Element;
+pub use function::{Function, Reduction};
+pub use view::{Layout, View};
+
+use crate::DType;
+use crate::symbolic::Dim;
+
+/// The position of a [`Primitive`] in its trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PrimitiveId(pub usize);
+
+#[derive(Clone, Debug)]
+pub struct Primitive {
+    pub op: Op,
+    pub dtype: DType,
+    pub count: Dim,
+    /// The instruction of the [`Script`](crate::trace::Script) that made it.
+    pub origin: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The tensor in this slot of the run: an input of the model or a result of an earlier stage.
+    Input(usize),
+    Weight(usize),
+    /// Elements that the host knows.
+    Literal(Arc<[Element]>),
+    /// Each element is its own position.
+    Iota,
+    /// A function of the operands' elements at the same position.
+    Map(Function, Vec<View>),
+    /// The element of `source` at the same position, moved on by each pick.
+    Take {
+        source: View,
+        picks: Vec<Pick>,
+    },
+    /// Combines each run of `length` elements.
+    Reduce {
+        reduction: Reduction,
+        source: View,
+        length: Dim,
+    },
+    /// Each source, written to its place. The places cover the result once.
+    Assemble(Vec<(View, Layout)>),
+    /// `[b0, b1, m, k]` times `[b0, b1, k, n]`.
+    MatMul(View, View),
+    Conv(Box<Conv>),
+    Attention(Box<Attention>),
+}
+
+/// A step along one axis of a source by an amount that data decides.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pick {
+    /// Clamped to the extent, so that no value reaches outside the source.
+    pub index: View,
+    pub extent: Dim,
+    pub stride: Dim,
+}
+
+/// A two-dimensional convolution, whose result is `[batch, height, width, channels]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Conv {
+    /// `[batch, height, width, channels]`.
+    pub input: View,
+    /// `[kernel height * kernel width * channels in a group, output channels]`.
+    pub weights: View,
+    pub groups: i64,
+    pub out_size: [Dim; 2],
+    pub kernel: [Dim; 2],
+    pub strides: [i64; 2],
+    pub dilations: [i64; 2],
+    /// Above and to the left.
+    pub pads: [Dim; 2],
+}
+
+/// Scaled dot-product attention, whose result is `[batch, queries, heads, value size]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Attention {
+    /// Each is `[batch, heads, positions, size]`.
+    pub query: View,
+    pub key: View,
+    pub value: View,
+    /// `[batch, heads, queries, keys]`, added to the scaled scores.
+    pub mask: Option<View>,
+    /// The bits of an `f32`.
+    pub scale: u32,
+    /// A query sees the keys up to its own position plus this.
+    pub causal_offset: Option<Dim>,
+    /// A query that sees no key gives zeros rather than NaN.
+    pub zero_when_all_masked: bool,
+}
+
+impl Op {
+    pub fn operands(&self) -> Vec<&View> {
+        match self {
+            Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Iota => Vec::new(),
+            Op::Map(_, operands) => operands.iter().collect(),
+            Op::Take { source, picks } => [source].into_iter().chain(picks.iter().map(|pick| &pick.index)).collect(),
+            Op::Reduce { source, .. } => vec![source],
+            Op::Assemble(parts) => parts.iter().map(|(source, _)| source).collect(),
+            Op::MatMul(a, b) => vec![a, b],
+            Op::Conv(conv) => vec![&conv.input, &conv.weights],
+            Op::Attention(a) => [&a.query, &a.key, &a.value].into_iter().chain(&a.mask).collect(),
+        }
+    }
+
+    /// Whether its elements exist before any kernel runs.
+    pub fn is_given(&self) -> bool {
+        matches!(self, Op::Input(_) | Op::Weight(_) | Op::Literal(_))
+    }
+}

@@ -1,0 +1,224 @@
+//! Decides for each primitive whether it is stored or inlined.
+
+use super::access::{Access, Use, repeats_rows};
+use super::{Group, Kernel, Rows, Schedule};
+use crate::DType;
+use crate::primitive::{Function, Op, Primitive, PrimitiveId, View};
+use crate::trace::Stage;
+
+// These bound the size of a shader and the work that it repeats.
+const MAX_INLINED: usize = 200;
+const MAX_USES: usize = 4;
+const MAX_REPEATED: u32 = 8;
+const MAX_FREE_COST: u32 = 48;
+
+/// What follows from a primitive's operands.
+#[derive(Clone, Copy, Default)]
+struct Traits {
+    /// If it reads no memory: how many operations it takes.
+    free_cost: Option<u32>,
+    /// It is a reduction, or an elementwise function of one.
+    follows_reduction: bool,
+    /// It is a product, or an elementwise function of one.
+    follows_product: bool,
+}
+
+pub(super) struct Fuser<'a> {
+    stage: &'a Stage,
+    across_nodes: bool,
+    traits: Vec<Traits>,
+    stored: Vec<bool>,
+    uses: Vec<Vec<Use>>,
+    groups: Vec<(PrimitiveId, Group)>,
+    other_accesses: usize,
+}
+
+impl<'a> Fuser<'a> {
+    pub fn new(stage: &'a Stage, across_nodes: bool) -> Fuser<'a> {
+        let count = stage.primitives.len();
+        let (stored, uses) = (vec![false; count], vec![Vec::new(); count]);
+        let mut fuser =
+            Fuser { stage, across_nodes, traits: Vec::new(), stored, uses, groups: Vec::new(), other_accesses: 0 };
+        for primitive in &stage.primitives {
+            fuser.traits.push(fuser.traits_of(primitive));
+        }
+        stage.exports.iter().for_each(|export| fuser.stored[export.id.0] = true);
+        fuser
+    }
+
+    pub fn run(mut self) -> Schedule {
+        for (index, primitive) in self.stage.primitives.iter().enumerate().rev() {
+            let (id, uses) = (PrimitiveId(index), std::mem::take(&mut self.uses[index]));
+            if primitive.op.is_given() {
+                self.stored[index] = true;
+            } else if self.stored[index] || (!uses.is_empty() && !self.inline(id, &uses)) {
+                self.store(id);
+            }
+        }
+        let mut kernels: Vec<Kernel> = Vec::new();
+        for (root, mut group) in self.groups {
+            group.inlined.reverse();
+            match kernels.last_mut() {
+                Some(kernel) if kernel.root == root => kernel.groups.push(group),
+                _ => kernels.push(Kernel { root, groups: vec![group] }),
+            }
+        }
+        kernels.reverse();
+        Schedule { kernels, stored: self.stored }
+    }
+
+    fn traits_of(&self, primitive: &Primitive) -> Traits {
+        match &primitive.op {
+            Op::Iota => Traits { free_cost: Some(1), ..Traits::default() },
+            Op::Literal(elements) if elements.len() == 1 => Traits { free_cost: Some(0), ..Traits::default() },
+            Op::Reduce { .. } => Traits { follows_reduction: true, ..Traits::default() },
+            Op::MatMul(..) | Op::Conv(_) => Traits { follows_product: true, ..Traits::default() },
+            Op::Map(function, operands) => {
+                let cost: Option<u32> = operands.iter().map(|view| self.traits[view.id.0].free_cost).sum();
+                let whole = || operands.iter().filter(|view| self.is_whole(view)).map(|view| self.traits[view.id.0]);
+                Traits {
+                    free_cost: cost.map(|cost| cost + 1).filter(|&cost| cost <= MAX_FREE_COST && !function.is_costly()),
+                    follows_reduction: whole().any(|traits| traits.follows_reduction),
+                    follows_product: whole().any(|traits| traits.follows_product),
+                }
+            }
+            _ => Traits::default(),
+        }
+    }
+
+    fn primitive(&self, id: PrimitiveId) -> &'a Primitive {
+        &self.stage.primitives[id.0]
+    }
+
+    fn is_whole(&self, view: &View) -> bool {
+        view.layout.is_dense() && view.count() == self.primitive(view.id).count
+    }
+
+    fn store(&mut self, id: PrimitiveId) {
+        self.stored[id.0] = true;
+        let op = &self.primitive(id).op;
+        let parts = if let Op::Assemble(parts) = op { parts.len() } else { 1 };
+        for part in 0..parts {
+            let root = Use { group: self.groups.len(), access: Access::Root, repeated: None };
+            self.groups.push((id, Group::default()));
+            match op {
+                Op::Assemble(parts) => self.read(&parts[part].0, &root),
+                Op::Reduce { length, .. } => {
+                    self.groups[root.group].1.rows = Some(Rows { length: length.clone(), root_is_reduced: true });
+                    self.compute(id, &root);
+                }
+                _ => self.compute(id, &root),
+            }
+        }
+    }
+
+    /// Computes a primitive inside its readers' kernels, if that is possible and pays.
+    fn inline(&mut self, id: PrimitiveId, uses: &[Use]) -> bool {
+        let (primitive, traits, first) = (self.primitive(id), self.traits[id.0], &uses[0]);
+        let (root, group) = &self.groups[first.group];
+        let fits = |group: usize| {
+            let (root, group) = &self.groups[group];
+            group.inlined.len() < MAX_INLINED && (self.across_nodes || self.primitive(*root).origin == primitive.origin)
+        };
+        let is_shared = uses.iter().any(|other| other.group != first.group);
+        let repeated = uses.iter().filter_map(|each| each.repeated).max();
+        let mut rows = group.rows.clone();
+        let pays = match &primitive.op {
+            Op::Iota => true,
+            _ if traits.free_cost.is_some() && self.across_nodes => true,
+            _ if uses.len() > MAX_USES || !uses.iter().all(|each| fits(each.group)) => false,
+            Op::Map(Function::Copy, x) if self.is_whole(&x[0]) && x[0].dtype.bits() <= primitive.dtype.bits() => true,
+            _ if is_shared => false,
+            // After a product it costs nothing to store it, as the product would be stored otherwise.
+            Op::Map(function, _) if repeated.is_some() && (function.is_costly() || traits.follows_product) => false,
+            Op::Map(..) | Op::Take { .. } => repeated.is_none_or(|count| count < MAX_REPEATED),
+            Op::Reduce { length, .. } => {
+                let own = Rows { length: length.clone(), root_is_reduced: first.access == Access::Root };
+                let access = if own.root_is_reduced { Access::Root } else { Access::Row(length.clone()) };
+                let is_aligned = uses.iter().all(|each| each.access == access);
+                is_aligned && group.anchor.is_none() && *rows.get_or_insert(own.clone()) == own
+            }
+            Op::MatMul(..) | Op::Conv(_) => {
+                let root = self.primitive(*root);
+                let is_elementwise = matches!(root.op, Op::Map(..)) && matches!(root.dtype, DType::F16 | DType::F32);
+                let is_aligned = uses.iter().all(|each| each.access == Access::Root);
+                is_elementwise && is_aligned && group.anchor.is_none() && group.rows.is_none()
+            }
+            _ => false,
+        };
+        if pays {
+            self.groups[first.group].1.rows = rows;
+            for each in uses {
+                let inlined = &mut self.groups[each.group].1.inlined;
+                if inlined.last() != Some(&id) {
+                    inlined.push(id);
+                }
+                self.compute(id, &Use { repeated: each.repeated.map(|count| count + 1), ..each.clone() });
+            }
+        }
+        pays
+    }
+
+    /// Notes what a group reads to compute a primitive.
+    fn compute(&mut self, id: PrimitiveId, at: &Use) {
+        match &self.primitive(id).op {
+            Op::Map(_, operands) => {
+                for (index, view) in operands.iter().enumerate() {
+                    if !operands[..index].contains(view) {
+                        self.read(view, at);
+                    }
+                }
+            }
+            Op::Take { source, picks } => {
+                picks.iter().for_each(|pick| self.read(&pick.index, at));
+                self.read_elsewhere(source, at);
+            }
+            Op::Reduce { source, .. } => {
+                let is_reduced = self.groups[at.group].1.rows.as_ref().is_some_and(|rows| rows.root_is_reduced);
+                let access = if is_reduced { Access::Element } else { Access::Root };
+                self.read(source, &Use { group: at.group, access, repeated: None });
+            }
+            Op::Iota => {}
+            tuned => {
+                self.groups[at.group].1.anchor = Some(id);
+                tuned.operands().iter().for_each(|view| self.stored[view.id.0] = true);
+            }
+        }
+    }
+
+    fn read(&mut self, view: &View, reader: &Use) {
+        if self.is_whole(view) {
+            return self.add_use(view.id, reader.clone());
+        }
+        let row_length = self.groups[reader.group].1.rows.as_ref().map(|rows| &rows.length);
+        let access = match (&reader.access, repeats_rows(&view.layout, &self.primitive(view.id).count)) {
+            _ if !self.traits[view.id.0].follows_reduction => None,
+            (Access::Root, Some(length)) => Some(Access::Row(length)),
+            (Access::Element, Some(length)) if row_length == Some(&length) => Some(Access::Root),
+            _ => None,
+        };
+        match access {
+            Some(access) => self.add_use(view.id, Use { access, ..reader.clone() }),
+            None => self.read_elsewhere(view, reader),
+        }
+    }
+
+    fn read_elsewhere(&mut self, view: &View, reader: &Use) {
+        let symbols = &self.stage.typical_symbols;
+        // Padding reads a little more than there is, which does not count as repeating.
+        let expands = view.count().eval(symbols) / 2 >= self.primitive(view.id).count.eval(symbols);
+        self.other_accesses += 1;
+        let repeated = reader.repeated.or(expands.then_some(0));
+        self.add_use(view.id, Use { group: reader.group, access: Access::Other(self.other_accesses), repeated });
+    }
+
+    fn add_use(&mut self, id: PrimitiveId, added: Use) {
+        let uses = &mut self.uses[id.0];
+        // Duplicates lie close together, and a value with thousands of readers must not take quadratic time.
+        let is_same = |known: &&mut Use| known.group == added.group && known.access == added.access;
+        match uses.iter_mut().rev().take(2 * MAX_USES).find(is_same) {
+            Some(known) => known.repeated = known.repeated.max(added.repeated),
+            None => uses.push(added),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Groups a stage's primitives into kernels.
+//!
+//! A primitive is either stored, as the root of a kernel, or inlined: computed where it is read. Going from the
+//! outputs backward, each is inlined if its readers are in one kernel and that repeats little work.
+
+mod access;
+mod fuser;
+mod patterns;
+
+use crate::primitive::PrimitiveId;
+use crate::symbolic::Dim;
+use crate::trace::Stage;
+
+#[derive(Debug)]
+pub struct Schedule {
+    /// In an order in which they can run.
+    pub kernels: Vec<Kernel>,
+    /// For each primitive, whether its elements are in memory.
+    pub stored: Vec<bool>,
+}
+
+/// Computes and stores one primitive.
+#[derive(Debug)]
+pub struct Kernel {
+    pub root: PrimitiveId,
+    /// One, or one for each part of an assembly.
+    pub groups: Vec<Group>,
+}
+
+/// What one shader computes.
+#[derive(Debug, Default)]
+pub struct Group {
+    /// Ascending, without the root.
+    pub inlined: Vec<PrimitiveId>,
+    /// The product whose tuned kernel runs the rest as its epilogue. It may be the root.
+    pub anchor: Option<PrimitiveId>,
+    /// Present if the root or an inlined primitive is a reduction.
+    pub rows: Option<Rows>,
+}
+
+/// All the reductions of a group have the same rows, and are read only for the row at hand.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rows {
+    pub length: Dim,
+    /// The root has one element for each row, as a sum has, rather than a row, as a softmax has.
+    pub root_is_reduced: bool,
+}
+
+impl Schedule {
+    /// Without `across_nodes`, only primitives of the same ONNX node share a kernel.
+    pub fn new(stage: &Stage, across_nodes: bool) -> Schedule {
+        fuser::Fuser::new(stage, across_nodes).run()
+    }
+}
+
+impl Kernel {
+    /// The root and all that is inlined.
+    pub fn members(&self) -> impl Iterator<Item = PrimitiveId> {
+        self.groups.iter().flat_map(|group| &group.inlined).copied().chain([self.root])
+    }
+}

@@ -1,0 +1,50 @@
+//! Lowers a model to primitives, guided by one run.
+//!
+//! Sizes stay symbolic. Where lowering must decide something about them, it follows the run at hand and leaves a
+//! guard, so a trace serves every run that passes its guards. Where it needs the contents of a computed tensor, the
+//! [`Stage`] ends, and tracing resumes when that stage has run.
+
+mod script;
+mod stage;
+mod tracer;
+mod weights;
+
+use std::collections::HashMap;
+
+pub use script::{Instruction, Script};
+pub use stage::{Export, Resume, Stage};
+pub use weights::{Packing, Weight};
+
+use crate::builder::{Builder, Slots, Symbol};
+use crate::ops::Features;
+use crate::symbolic::{Dim, Guard};
+use tracer::Tracer;
+
+impl Script {
+    /// Traces from the start, or from where a stage ended with the given values of the symbols so far.
+    pub fn trace(
+        &self,
+        from: Option<(&Resume, &[i64])>,
+        features: Features,
+        slots: &dyn Slots,
+    ) -> Result<Stage, String> {
+        if let Some((resume, symbols)) = from {
+            return Tracer::resume(self, Builder::new(features, symbols.to_vec(), slots), resume).run();
+        }
+        let attempt = |twins: &_| Tracer::start(self, Builder::new(features, Vec::new(), slots), slots, twins)?.run();
+        let stage = attempt(&HashMap::new())?;
+        // Sizes that had to be equal make better kernels as one symbol.
+        let twins = equal_sizes(&stage);
+        if twins.is_empty() { Ok(stage) } else { attempt(&twins) }
+    }
+}
+
+/// Maps each input size that a guard ties to an earlier one to that one, unless their names tied them already.
+fn equal_sizes(stage: &Stage) -> HashMap<usize, usize> {
+    let size = |dim: &Dim| dim.as_symbol().filter(|&at| matches!(stage.symbols[at], Symbol::Size { .. }));
+    let pair = |guard: &Guard| match guard {
+        Guard::Equal(a, b) => size(a).zip(size(b)).map(|(a, b)| (a.max(b), a.min(b))),
+        _ => None,
+    };
+    stage.guards.iter().filter_map(pair).filter(|(later, _)| !stage.named_twins.contains(later)).collect()
+}

@@ -1,0 +1,140 @@
+//! A graph as one list of instructions, with its subgraphs inlined behind jumps.
+
+use super::weights::{Constant, Weight};
+use crate::ops::{self, Operator};
+use crate::{Attribute, DType, Graph, HostTensor, Node, Value, ValueId};
+
+#[derive(Debug)]
+pub struct Instruction {
+    /// Its values are the script's, and it has no subgraphs.
+    pub node: Node,
+    pub(super) action: Action,
+}
+
+#[derive(Debug)]
+pub(super) enum Action {
+    Lower(&'static Operator),
+    /// Goes on if the input is true, and jumps otherwise.
+    Branch {
+        otherwise: usize,
+    },
+    /// Ends a branch: the inputs become the outputs.
+    Yield {
+        resume: usize,
+    },
+}
+
+/// What a model computes. It holds none of the large tensors.
+#[derive(Debug, Default)]
+pub struct Script {
+    pub instructions: Vec<Instruction>,
+    pub inputs: Vec<Value>,
+    pub outputs: Vec<Value>,
+    pub(super) input_ids: Vec<ValueId>,
+    pub(super) output_ids: Vec<ValueId>,
+    /// For each value, its contents if it is a constant that something reads.
+    pub(super) constants: Vec<Option<Constant>>,
+    /// For each value, one past the last instruction that reads it.
+    pub(super) lifetimes: Vec<usize>,
+}
+
+impl Script {
+    /// The script of a graph whose nodes are all supported, and the weights that it refers to by index.
+    ///
+    /// `sums_innermost` says whether products of a type are fastest with the summed axes of a weight innermost.
+    pub fn new(graph: Graph, sums_innermost: &dyn Fn(DType) -> bool) -> Result<(Script, Vec<Weight>), String> {
+        let describe = |id: &ValueId| {
+            let value = graph.value(*id);
+            Value { constant: value.constant.as_ref().map(HostTensor::detached), ..value.clone() }
+        };
+        let inputs: Vec<Value> = graph.inputs.iter().map(describe).collect();
+        let outputs = graph.outputs.iter().map(|id| Value { constant: None, ..graph.value(*id).clone() }).collect();
+        let mut script = Script { inputs, outputs, ..Script::default() };
+        if let Some(value) = script.inputs.iter().chain(&script.outputs).find(|value| value.dtype.is_none()) {
+            return Err(format!("{:?} is not a tensor of a type that vonnx computes in", value.name));
+        }
+
+        let mut contents = Vec::new();
+        (script.input_ids, script.output_ids) = script.inline(graph, &[], &mut contents)?;
+        script.lifetimes = vec![0; contents.len()];
+        for (index, instruction) in script.instructions.iter().enumerate() {
+            instruction.node.inputs.iter().flatten().for_each(|id| script.lifetimes[id.0] = index + 1);
+        }
+        script.output_ids.iter().for_each(|id| script.lifetimes[id.0] = usize::MAX);
+        let weights = script.take_constants(contents, sums_innermost);
+        Ok((script, weights))
+    }
+
+    /// Appends a graph's nodes, and returns its inputs and outputs. `outer` has the ids of the graph around it.
+    fn inline(
+        &mut self,
+        mut graph: Graph,
+        outer: &[ValueId],
+        contents: &mut Vec<Option<HostTensor>>,
+    ) -> Result<(Vec<ValueId>, Vec<ValueId>), String> {
+        let mut ids: Vec<ValueId> = (contents.len()..).take(graph.values.len()).map(ValueId).collect();
+        contents.extend(graph.values.iter_mut().map(|value| value.constant.take()));
+        graph.inputs.iter().for_each(|id| contents[ids[id.0].0] = None);
+        graph.captures.iter().for_each(|(here, there)| ids[here.0] = outer[there.0]);
+
+        for mut node in needed_nodes(&mut graph) {
+            let Some(operator) = ops::find(&node) else { return Err(format!("{} is not supported", node.describe())) };
+            if let ("Identity", [Some(input)], [Some(output)]) = (operator.name, &node.inputs[..], &node.outputs[..]) {
+                ids[output.0] = ids[input.0];
+                continue;
+            }
+            node.inputs.iter_mut().chain(&mut node.outputs).flatten().for_each(|id| *id = ids[id.0]);
+            if operator.name == "If" {
+                self.inline_if(node, &ids, contents)?;
+                continue;
+            }
+            for attribute in node.attributes.values_mut() {
+                if let Attribute::Tensor(tensor) = attribute {
+                    *tensor = tensor.detached();
+                }
+            }
+            self.instructions.push(Instruction { node, action: Action::Lower(operator) });
+        }
+        let renumber = |list: &[ValueId]| list.iter().map(|id| ids[id.0]).collect();
+        Ok((renumber(&graph.inputs), renumber(&graph.outputs)))
+    }
+
+    fn inline_if(
+        &mut self,
+        mut node: Node,
+        ids: &[ValueId],
+        contents: &mut Vec<Option<HostTensor>>,
+    ) -> Result<(), String> {
+        let mut attributes = std::mem::take(&mut node.attributes);
+        let start = self.instructions.len();
+        self.instructions.push(Instruction { node: node.clone(), action: Action::Branch { otherwise: 0 } });
+        let mut ends = [0; 2];
+        for (name, end) in ["then_branch", "else_branch"].into_iter().zip(&mut ends) {
+            let Some(Attribute::Graph(branch)) = attributes.remove(name) else {
+                return Err(format!("{} lacks its {name}", node.describe()));
+            };
+            let inputs = self.inline(branch, ids, contents)?.1.into_iter().map(Some).collect();
+            *end = self.instructions.len();
+            self.instructions
+                .push(Instruction { node: Node { inputs, ..node.clone() }, action: Action::Yield { resume: 0 } });
+        }
+        self.instructions[start].action = Action::Branch { otherwise: ends[0] + 1 };
+        ends.iter().for_each(|&end| self.instructions[end].action = Action::Yield { resume: ends[1] + 1 });
+        Ok(())
+    }
+}
+
+/// Takes the nodes that the outputs depend on.
+fn needed_nodes(graph: &mut Graph) -> Vec<Node> {
+    let mut needed = vec![false; graph.values.len()];
+    graph.outputs.iter().for_each(|id| needed[id.0] = true);
+    let mut nodes = Vec::new();
+    while let Some(node) = graph.nodes.pop() {
+        if node.outputs.iter().flatten().any(|id| needed[id.0]) {
+            node.reads().for_each(|id| needed[id.0] = true);
+            nodes.push(node);
+        }
+    }
+    nodes.reverse();
+    nodes
+}

@@ -1,0 +1,62 @@
+//! The result of tracing.
+
+use crate::builder::{Slots, Symbol};
+use crate::primitive::{Primitive, PrimitiveId, View};
+use crate::symbolic::{Dim, Guard};
+use crate::{DType, ValueId};
+
+/// Work that needs nothing from the host once it has started.
+#[derive(Debug)]
+pub struct Stage {
+    pub primitives: Vec<Primitive>,
+    /// The model's outputs in the last stage. In the others, what later stages read, which takes the next slots.
+    pub exports: Vec<Export>,
+    /// The message for each code of the error flag, from 1 on.
+    pub failures: Vec<String>,
+    /// The values of all symbols so far, with none below 2, for estimates.
+    pub typical_symbols: Vec<i64>,
+    pub next: Option<Resume>,
+    /// These follow the symbols of earlier stages.
+    pub(super) symbols: Vec<Symbol>,
+    pub(super) guards: Vec<Guard>,
+    pub(super) named_twins: Vec<usize>,
+}
+
+/// A primitive whose elements outlive their stage.
+#[derive(Debug)]
+pub struct Export {
+    pub id: PrimitiveId,
+    pub dtype: DType,
+    pub shape: Vec<Dim>,
+    /// The next stage was waiting to read it.
+    pub is_awaited: bool,
+}
+
+/// Where the next stage starts.
+#[derive(Debug)]
+pub struct Resume {
+    pub(super) instruction: usize,
+    pub(super) slots: usize,
+    pub(super) primitives: Vec<Primitive>,
+    pub(super) values: Vec<(ValueId, View)>,
+    pub(super) settled: Vec<(usize, Vec<View>)>,
+    /// The slots that later stages may read.
+    pub live_slots: Vec<usize>,
+}
+
+impl Stage {
+    /// Whether it is right for this run. If so, its symbols' values are appended to those of earlier stages.
+    pub fn accepts(&self, symbols: &mut Vec<i64>, slots: &dyn Slots) -> Result<bool, String> {
+        let earlier = symbols.len();
+        for symbol in &self.symbols {
+            let Some(value) = symbol.value(slots)? else { break };
+            symbols.push(value);
+        }
+        let is_complete = symbols.len() == earlier + self.symbols.len();
+        let accepts = is_complete && self.guards.iter().all(|guard| guard.holds(symbols));
+        if !accepts {
+            symbols.truncate(earlier);
+        }
+        Ok(accepts)
+    }
+}

@@ -1,0 +1,189 @@
+//! Walks a script and lowers each instruction.
+
+use std::collections::HashMap;
+
+use super::script::{Action, Script};
+use super::stage::{Export, Resume, Stage};
+use super::weights::Constant;
+use crate::builder::{Builder, Result, Slots, Stop, Symbol};
+use crate::ops::Call;
+use crate::primitive::{Function, Op, Primitive, PrimitiveId, View};
+use crate::symbolic::{Dim, product};
+use crate::{DType, DeclaredDim, ValueId};
+
+pub(super) struct Tracer<'a> {
+    script: &'a Script,
+    builder: Builder<'a>,
+    values: HashMap<ValueId, View>,
+    instruction: usize,
+    slots: usize,
+    named_twins: Vec<usize>,
+}
+
+impl<'a> Tracer<'a> {
+    /// `twins` maps symbols to earlier ones that are to stand in for them.
+    pub fn start(
+        script: &'a Script,
+        builder: Builder<'a>,
+        slots: &dyn Slots,
+        twins: &HashMap<usize, usize>,
+    ) -> Result<Tracer<'a>, String> {
+        let (b, mut values, mut named_twins) = (&builder, HashMap::new(), Vec::new());
+        let (mut by_name, mut by_symbol) = (HashMap::<&str, Dim>::new(), HashMap::<usize, Dim>::new());
+        for (slot, (input, id)) in script.inputs.iter().zip(&script.input_ids).enumerate() {
+            let sizes = slots.shape(slot);
+            if input.shape.is_none() {
+                b.specialize(&b.bind(Symbol::Rank { slot }, sizes.len() as i64));
+            }
+            let mut shape = Vec::new();
+            for (axis, &size) in sizes.iter().enumerate() {
+                let declared = input.shape.as_ref().and_then(|shape| shape.get(axis));
+                if let Some(DeclaredDim::Fixed(_)) = declared {
+                    shape.push(Dim::from(size as i64));
+                    continue;
+                }
+                let own = b.bind(Symbol::Size { slot, axis }, size as i64);
+                let index = own.as_symbol().expect("it is a new symbol");
+                let mut dim = twins.get(&index).map_or(own.clone(), |earlier| by_symbol[earlier].clone());
+                if let Some(DeclaredDim::Named(name)) = declared {
+                    let namesake = by_name.entry(name).or_insert(dim.clone());
+                    if *namesake != dim && b.hint(namesake) == size as i64 {
+                        dim = namesake.clone();
+                        named_twins.push(index);
+                    }
+                }
+                b.equal(&own, &dim);
+                by_symbol.insert(index, dim.clone());
+                shape.push(dim);
+            }
+            let view = given(b, Op::Input(slot), input.dtype.expect("inputs have types"), &shape);
+            values.insert(*id, view.map_err(|stop| format!("input {:?}: {}", input.name, stop.into_cause()))?);
+        }
+        Ok(Tracer { script, builder, values, instruction: 0, slots: script.inputs.len(), named_twins })
+    }
+
+    pub fn resume(script: &'a Script, builder: Builder<'a>, from: &Resume) -> Tracer<'a> {
+        builder.primitives.replace(from.primitives.clone());
+        builder.settled.replace(from.settled.clone());
+        let values = from.values.iter().cloned().collect();
+        Tracer { script, builder, values, instruction: from.instruction, slots: from.slots, named_twins: Vec::new() }
+    }
+
+    pub fn run(mut self) -> Result<Stage, String> {
+        while let Some(instruction) = self.script.instructions.get(self.instruction) {
+            self.builder.start_instruction(self.instruction);
+            match self.step() {
+                Ok(next) => self.instruction = next,
+                Err(Stop::Invalid(cause)) => return Err(format!("{}: {cause}", instruction.node.describe())),
+                Err(Stop::Needs(request, views)) => return Ok(self.suspend(request, views)),
+            }
+            self.builder.settled.take();
+        }
+        let exports = self.export_outputs().map_err(Stop::into_cause)?;
+        Ok(self.into_stage(exports, None))
+    }
+
+    /// Lowers one instruction and returns the next.
+    fn step(&mut self) -> Result<usize> {
+        let instruction = &self.script.instructions[self.instruction];
+        let views = instruction.node.inputs.iter().map(|id| id.map(|id| self.view(id)).transpose());
+        let call = Call { node: &instruction.node, views: views.collect::<Result<_>>()? };
+        let (results, next) = match instruction.action {
+            Action::Lower(operator) => ((operator.lower)(&self.builder, &call)?, self.instruction + 1),
+            Action::Yield { resume } => (call.all_inputs(), resume),
+            Action::Branch { otherwise } => {
+                let is_false = self.builder.equal(self.builder.read_dim(call.input(0))?, 0);
+                (Vec::new(), if is_false { otherwise } else { self.instruction + 1 })
+            }
+        };
+        self.values.extend(instruction.node.outputs.iter().zip(results).filter_map(|(id, view)| Some(((*id)?, view))));
+        Ok(next)
+    }
+
+    fn view(&self, id: ValueId) -> Result<View> {
+        let b = &self.builder;
+        match (self.values.get(&id), &self.script.constants[id.0]) {
+            (Some(view), _) => Ok(view.clone()),
+            (None, Some(Constant::Host(tensor))) => Ok(b.constant(tensor)),
+            (None, Some(Constant::Weight { index, dtype, layout, .. })) if dtype.bits() == 4 => {
+                given(b, Op::Weight(*index), *dtype, &layout.shape)
+            }
+            (None, Some(Constant::Weight { index, dtype, count, layout })) => {
+                Ok(b.push(Op::Weight(*index), *dtype, (*count as i64).into(), layout.clone()))
+            }
+            (None, None) => bail!("it reads a value that nothing produces"),
+        }
+    }
+
+    /// Each output is the whole of a computed primitive of its own, which is then written straight to its place.
+    fn export_outputs(&self) -> Result<Vec<Export>> {
+        let (b, mut exports) = (&self.builder, Vec::<Export>::new());
+        for (id, declared) in self.script.output_ids.iter().zip(&self.script.outputs) {
+            let (view, name) = (self.view(*id)?, &declared.name);
+            ensure!(declared.dtype == Some(view.dtype), "output {name:?} is {}, against its declaration", view.dtype);
+            let stored = if view.dtype.bits() == 4 { b.pack_nibbles(&view)? } else { view.clone() };
+            let Primitive { op, count, .. } = b.primitives.borrow()[stored.id.0].clone();
+            let is_whole = stored.layout.is_dense() && stored.count() == count;
+            let id = match is_whole && !op.is_given() && exports.iter().all(|export| export.id != stored.id) {
+                true => stored.id,
+                false => b.push_distinct(Op::Map(Function::Copy, vec![stored.clone()]), stored.dtype, stored.count()),
+            };
+            exports.push(Export { id, dtype: view.dtype, shape: view.shape().to_vec(), is_awaited: false });
+        }
+        Ok(exports)
+    }
+
+    /// Ends the stage before the current instruction. Whatever is computed and still needed becomes an input.
+    fn suspend(self, request: usize, needed: Vec<View>) -> Stage {
+        let mut values: Vec<(ValueId, View)> = self.values.iter().map(|(id, view)| (*id, view.clone())).collect();
+        values.retain(|(id, _)| self.script.lifetimes[id.0] > self.instruction);
+        values.sort_by_key(|(id, _)| *id);
+        let awaited: Vec<PrimitiveId> = needed.iter().map(View::id).collect();
+        let mut settled = self.builder.settled.take();
+        settled.push((request, needed));
+
+        let (mut primitives, mut exports, mut renamed) = (Vec::new(), Vec::new(), HashMap::new());
+        for view in values.iter_mut().map(|(_, view)| view).chain(settled.iter_mut().flat_map(|(_, views)| views)) {
+            view.id = *renamed.entry(view.id).or_insert_with_key(|&id| {
+                let mut primitive = self.builder.primitives.borrow()[id.0].clone();
+                if !primitive.op.is_given() {
+                    primitive.op = Op::Input(self.slots + exports.len());
+                    let dtype = if primitive.dtype.bits() == 4 { DType::U8 } else { primitive.dtype };
+                    let shape = vec![primitive.count.clone()];
+                    exports.push(Export { id, dtype, shape, is_awaited: awaited.contains(&id) });
+                }
+                primitives.push(primitive);
+                PrimitiveId(primitives.len() - 1)
+            });
+        }
+        let slot = |primitive: &Primitive| if let Op::Input(slot) = primitive.op { Some(slot) } else { None };
+        let (live_slots, slots) = (primitives.iter().filter_map(slot).collect(), self.slots + exports.len());
+        let resume = Resume { instruction: self.instruction, slots, primitives, values, settled, live_slots };
+        self.into_stage(exports, Some(resume))
+    }
+
+    fn into_stage(self, exports: Vec<Export>, next: Option<Resume>) -> Stage {
+        let (b, instructions) = (self.builder, &self.script.instructions);
+        let describe = |(origin, cause): (usize, String)| format!("{}: {cause}", instructions[origin].node.describe());
+        Stage {
+            primitives: b.primitives.take(),
+            exports,
+            failures: b.checks.take().into_iter().map(describe).collect(),
+            typical_symbols: b.shapes.typical_symbols(),
+            next,
+            symbols: b.symbols.take(),
+            guards: b.shapes.into_guards(),
+            named_twins: self.named_twins,
+        }
+    }
+}
+
+/// A dense tensor from outside the trace.
+fn given(b: &Builder, op: Op, dtype: DType, shape: &[Dim]) -> Result<View> {
+    b.check_shape(shape)?;
+    if dtype.bits() != 4 {
+        return Ok(b.push_dense(op, dtype, shape));
+    }
+    let bytes = b.push_dense(op, DType::U8, &[(product(shape) + 1).floor_div(&2.into())]);
+    b.unpack_nibbles(&bytes, dtype, shape)
+}
