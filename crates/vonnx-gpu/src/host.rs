@@ -77,9 +77,11 @@ fn drain_write_buffers() {
     std::sync::atomic::fence(Ordering::SeqCst);
 }
 
+type Helper = (Sender<Arc<Job>>, JoinHandle<()>);
+
 /// Threads for large copies. They start with the first such copy and end with the device.
 #[derive(Default)]
-pub(crate) struct Copier(OnceLock<Vec<(Sender<Arc<Job>>, JoinHandle<()>)>>);
+pub(crate) struct Copier(OnceLock<Vec<Helper>>);
 
 impl Copier {
     pub fn copy(&self, from: &[u8], to: &mut [u8]) {
@@ -100,7 +102,7 @@ impl Copier {
     }
 }
 
-fn start_helpers() -> Vec<(Sender<Arc<Job>>, JoinHandle<()>)> {
+fn start_helpers() -> Vec<Helper> {
     let start = |_| {
         let (sender, jobs) = channel::<Arc<Job>>();
         let helper = thread::Builder::new().name("vonnx-copy".into());

@@ -83,7 +83,9 @@ pub(crate) fn open(adapter: Option<usize>) -> Result<Arc<Device>> {
 /// A device of the default adapter that `open` does not give to anyone else.
 pub(crate) fn open_private(config: Config) -> Result<Arc<Device>> {
     let mut shared = SHARED.lock();
-    create(shared.instance()?, default_adapter(&shared.adapters)?, config)
+    let (instance, index) = (shared.instance()?, default_adapter(&shared.adapters)?);
+    drop(shared);
+    create(instance, index, config)
 }
 
 pub(crate) fn enter(device: Arc<Device>) -> Arc<Device> {

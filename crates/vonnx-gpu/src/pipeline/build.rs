@@ -107,7 +107,7 @@ impl Builder {
         } else if required != capabilities.subgroup_size {
             return Err(refusal(shader, format!("the device has no subgroups of {required} threads")));
         }
-        if local[0] % required == 0 && adapter.features.size_control.compute_full_subgroups == vk::TRUE {
+        if local[0].is_multiple_of(required) && adapter.features.size_control.compute_full_subgroups == vk::TRUE {
             stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
         }
         Ok(stage)

@@ -10,6 +10,8 @@ use crate::{Allocator, Buffer, Error, Result, Stream};
 const MAX_STAGED: u64 = 8 << 20;
 /// The most that is placed where both the host and kernels reach it.
 const MAX_DIRECT: u64 = 64 << 20;
+/// The most mapped memory that one run takes for all its host data.
+const MAX_MAPPED: u64 = 128 << 20;
 /// Without a resizable BAR, the host can map only about 256 MiB of a discrete GPU's memory.
 const MAX_DIRECT_IN_SMALL_WINDOW: u64 = 256 << 10;
 /// Kernels write across the bus in small pieces, so for more than this a copy is quicker.
@@ -42,6 +44,7 @@ pub struct Bound {
     pickups: Vec<(usize, Pickup)>,
     private: Vec<Buffer>,
     leases: Vec<Lease>,
+    mapped_bytes: u64,
 }
 
 impl Bound {
@@ -56,8 +59,17 @@ impl Bound {
         // SAFETY: the memory was just leased.
         unsafe { recording.device.write_mapped(&error_flag, &[0; 4]) };
         let (spans, shared, copies_in, copies_out, pickups, private) = Default::default();
-        let mut bound =
-            Bound { spans, shared, copies_in, copies_out, error_flag, pickups, private, leases: vec![flag] };
+        let mut bound = Bound {
+            spans,
+            shared,
+            copies_in,
+            copies_out,
+            error_flag,
+            pickups,
+            private,
+            leases: vec![flag],
+            mapped_bytes: 0,
+        };
 
         for (index, binding) in bindings.iter().enumerate() {
             let slot = first + index;
@@ -69,11 +81,11 @@ impl Bound {
                 }
                 Binding::Scratch(len) => bound.allocate(allocator, *len)?,
                 Binding::HostIn(data) => {
-                    let route = recording.route_in(stream, data.len() as u64);
+                    let route = bound.within_bounds(recording.route_in(stream, data.len() as u64));
                     bound.input(stream, allocator, route, data, usage)?
                 }
                 Binding::HostOut(out) => {
-                    let route = recording.route_out(stream, out.len() as u64, usage);
+                    let route = bound.within_bounds(recording.route_out(stream, out.len() as u64, usage));
                     bound.output(stream, allocator, route, out.len() as u64, index)?
                 }
             };
@@ -109,9 +121,17 @@ impl Bound {
         Ok(())
     }
 
+    fn within_bounds(&self, route: Route) -> Route {
+        if self.mapped_bytes < MAX_MAPPED { route } else { Route::Chunked }
+    }
+
     fn input(&mut self, stream: &Stream, from: &Allocator, route: Route, data: &[u8], usage: SlotUse) -> Result<Span> {
         match route {
-            Route::Direct => self.lease_filled(stream, Placement::Window, data),
+            Route::Direct => match self.lease_filled(stream, Placement::Window, data) {
+                // Other programs may have filled the window.
+                Err(Error::OutOfMemory { .. }) => self.input(stream, from, Route::Chunked, data, usage),
+                outcome => outcome,
+            },
             Route::Staged => {
                 let span = self.allocate(from, data.len() as u64)?;
                 self.stage(stream, data, span)?;
@@ -162,6 +182,7 @@ impl Bound {
         let lease = stream.device().memory.lease(Source::Pool(placement), len)?;
         let span = lease.span.slice(0, len);
         self.leases.push(lease);
+        self.mapped_bytes += len;
         Ok(span)
     }
 

@@ -28,7 +28,9 @@ pub struct Frame {
 impl Frame {
     pub fn new(recording: &Recording, profile: bool) -> Result<Frame> {
         let device = &recording.device;
-        let table = device.memory.lease(Source::Pool(Placement::Window), recording.table.len())?;
+        let lease = |placement| device.memory.lease(Source::Pool(placement), recording.table.len());
+        // Other programs may have filled the window.
+        let table = lease(Placement::Window).or_else(|_| lease(Placement::Device))?;
         let mut commands = Commands::new(&device.driver, FIRST_BATCH + recording.batches.len())?;
         commands.point_at(&table.span, recording.table.range)?;
         let timestamps = profile.then(|| Timestamps::new(&device.driver, recording.steps.len())).transpose()?;
@@ -40,8 +42,8 @@ impl Frame {
         self.update_table(recording, stream, bound)?;
         // A custom step may use any stage.
         let work = if recording.has_custom_steps { Stages::ALL_COMMANDS } else { Stages::COMPUTE_SHADER };
-        self.record_copies(COPIES_IN, &bound.copies_in, None, work)?;
-        self.record_copies(COPIES_OUT, &bound.copies_out, Some(work), Stages::HOST)?;
+        self.record_copies(COPIES_IN, &bound.copies_in, work)?;
+        self.record_copies(COPIES_OUT, &bound.copies_out, Stages::HOST)?;
         if self.is_recorded && !recording.has_custom_steps {
             return Ok(());
         }
@@ -70,21 +72,12 @@ impl Frame {
         Ok(())
     }
 
-    fn record_copies(
-        &mut self,
-        index: usize,
-        copies: &[Transfer],
-        after: Option<Stages>,
-        before: Stages,
-    ) -> Result<()> {
+    fn record_copies(&mut self, index: usize, copies: &[Transfer], before: Stages) -> Result<()> {
         if copies.is_empty() || self.copies[index] == copies {
             return Ok(());
         }
         self.copies[index] = copies.to_vec();
         self.commands.record(index, |encoder| {
-            if let Some(earlier) = after {
-                encoder.barrier(earlier, Stages::TRANSFER);
-            }
             copies.iter().for_each(|copy| encoder.copy(copy));
             encoder.barrier(Stages::TRANSFER, before);
             Ok(())
@@ -119,7 +112,7 @@ impl Recorder<'_> {
             self.timed += 1;
         }
         if batch.ends_lane {
-            encoder.barrier(self.work, Stages::HOST);
+            encoder.barrier(self.work, Stages::TRANSFER | Stages::HOST);
         }
         Ok(())
     }

@@ -163,7 +163,7 @@ fn check_buffer(device: &Arc<Device>, slot: usize, buffer: &Buffer) -> Result<()
     if !Arc::ptr_eq(buffer.device(), device) {
         return Err(Error::Invalid(format!("the tensor in slot {slot} is on another device")));
     }
-    if buffer.address() % SLOT_ALIGNMENT != 0 && !buffer.is_empty() {
+    if !buffer.address().is_multiple_of(SLOT_ALIGNMENT) && !buffer.is_empty() {
         return Err(Error::Invalid(format!("the tensor in slot {slot} is not aligned to {SLOT_ALIGNMENT} bytes")));
     }
     Ok(())

@@ -1,6 +1,8 @@
 //! What the tests share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use vonnx_gpu::testing::{self, Config};
 use vonnx_gpu::*;
@@ -125,4 +127,33 @@ pub fn after(input: &[u32], adds: &[u32]) -> Vec<u32> {
 pub fn assert_refused<T>(result: Result<T>, expected: &str) {
     let Err(error) = result else { panic!("expected an error about {expected:?}") };
     assert!(error.to_string().contains(expected), "expected {expected:?} in: {error}");
+}
+
+/// Runs `consumer` while `hold` stalls a producer. The hold ends a little after the consumer has submitted something,
+/// or when it returns, or after `patience` in case it is waiting on the host.
+pub fn while_held<T>(device: &Device, hold: testing::Hold, patience: Duration, consumer: impl FnOnce() -> T) -> T {
+    let (start, submissions, has_returned) = (Instant::now(), testing::submissions(device), AtomicBool::new(false));
+    let is_over = || has_returned.load(Ordering::SeqCst) || testing::submissions(device) > submissions;
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over() && start.elapsed() < patience {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            std::thread::sleep(Duration::from_millis(20));
+            drop(hold);
+        });
+        let result = consumer();
+        has_returned.store(true, Ordering::SeqCst);
+        result
+    })
+}
+
+/// Seeded numbers below a bound.
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) as usize % bound
+    }
 }
