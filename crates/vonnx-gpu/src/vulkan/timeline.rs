@@ -102,46 +102,53 @@ impl Driver {
         slots: &[u64],
     ) -> Result<Point> {
         let raw_waits: Vec<_> = waits.iter().map(|point| (point.timeline.raw, point.value)).collect();
-        self.submit_raw(timeline, &raw_waits, commands, |value| {
+        let mut verdict = Ok(());
+        let point = self.submit_raw(timeline, &raw_waits, |value| {
             self.audit(|auditor| {
                 let waits = waits.iter().map(|point| (point.timeline.id, point.value));
-                let ops = commands.iter().flat_map(|buffer| &buffer.ops);
-                auditor.submit(timeline.id, value, waits, ops, slots);
+                auditor.submit(timeline.id, value, waits, commands.iter().flat_map(|buffer| &buffer.ops), slots);
+                verdict = auditor.findings.report();
             });
-        })
+            // Work with a hazard could read addresses that are not there yet, so only its signal is submitted.
+            commands.iter().filter(|_| verdict.is_ok()).map(|buffer| buffer.raw).collect()
+        })?;
+        if verdict.is_err() {
+            self.wait(&point)?;
+        }
+        verdict.map(|()| point)
     }
 
     /// Stalls a timeline until the host raises `gate` to 1.
     pub fn submit_gate(&self, timeline: &Arc<Timeline>, gate: vk::Semaphore) -> Result<Point> {
-        self.submit_raw(timeline, &[(gate, 1)], &[], |value| {
+        self.submit_raw(timeline, &[(gate, 1)], |value| {
             self.audit(|auditor| auditor.submit(timeline.id, value, [], [], &[]));
+            Vec::new()
         })
     }
 
+    /// `commands` is told the value that the submission will signal.
     fn submit_raw(
         &self,
         timeline: &Arc<Timeline>,
         waits: &[(vk::Semaphore, u64)],
-        commands: &[&CommandBuffer],
-        announce: impl FnOnce(u64),
+        commands: impl FnOnce(u64) -> Vec<vk::CommandBuffer>,
     ) -> Result<Point> {
         let (semaphores, values): (Vec<_>, Vec<_>) = waits.iter().copied().unzip();
         let stages = vec![vk::PipelineStageFlags::ALL_COMMANDS; waits.len()];
-        let buffers: Vec<_> = commands.iter().map(|buffer| buffer.raw).collect();
 
         let queue = self.queues[timeline.queue].lock();
         let value = timeline.submitted.load(Ordering::Acquire) + 1;
-        let mut timeline_info = vk::TimelineSemaphoreSubmitInfo::default()
-            .wait_semaphore_values(&values)
-            .signal_semaphore_values(std::slice::from_ref(&value));
-        let info = vk::SubmitInfo::default()
-            .wait_semaphores(&semaphores)
-            .wait_dst_stage_mask(&stages)
-            .command_buffers(&buffers)
-            .signal_semaphores(std::slice::from_ref(&timeline.raw))
-            .push_next(&mut timeline_info);
         self.call("vkQueueSubmit", |raw| {
-            announce(value);
+            let buffers = commands(value);
+            let mut timeline_info = vk::TimelineSemaphoreSubmitInfo::default()
+                .wait_semaphore_values(&values)
+                .signal_semaphore_values(std::slice::from_ref(&value));
+            let info = vk::SubmitInfo::default()
+                .wait_semaphores(&semaphores)
+                .wait_dst_stage_mask(&stages)
+                .command_buffers(&buffers)
+                .signal_semaphores(std::slice::from_ref(&timeline.raw))
+                .push_next(&mut timeline_info);
             // SAFETY: the queue is locked, the value exceeds every earlier one, and the caller keeps the commands.
             unsafe { raw.queue_submit(*queue, &[info], vk::Fence::null()) }
         })?;
