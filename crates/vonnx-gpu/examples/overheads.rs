@@ -54,6 +54,15 @@ impl Bench {
         time("  as four independent lanes", || self.run(&spread, &mut [Binding::Scratch(1024)]))
     }
 
+    /// The host waits for a long run in another way than for a short one.
+    fn long_runs(&self) -> Result<()> {
+        let [short, long] = [1, 5000].map(|steps| self.record(vec![self.step(0, 0, 0, 256); steps]));
+        let (short, long) = (short?, long?);
+        time("one tiny dispatch", || self.run(&short, &mut [Binding::Scratch(256)]))?;
+        time("5,000 tiny dispatches with barriers", || self.run(&long, &mut [Binding::Scratch(256)]))?;
+        time("one tiny dispatch, after those", || self.run(&short, &mut [Binding::Scratch(256)]))
+    }
+
     fn transfers(&self) -> Result<()> {
         for len in [4_000, 300_000, 3_000_000, 10_000_000, 20_000_000] {
             let recording = self.record(vec![self.step(0, 1, 0, len)])?;
@@ -91,5 +100,6 @@ fn main() -> Result<()> {
         device,
     };
     bench.dispatches()?;
-    bench.transfers()
+    bench.transfers()?;
+    bench.long_runs()
 }

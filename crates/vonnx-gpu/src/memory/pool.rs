@@ -107,10 +107,13 @@ impl Pool {
         room.min(adapter.extras.max_buffer) / self.tile_len() * self.tile_len()
     }
 
-    /// Small, so that little is wasted, but large enough to fill the heap within the 4,096 allocations that some
-    /// drivers allow.
+    /// Small, so that little is wasted, but large enough to fill the heap with half the allocations that the driver
+    /// allows, which can be as few as 4,096.
     fn tile_len(&self) -> u64 {
-        1 << (self.driver.adapter.heaps.capacity(self.placement) / 2048).clamp(8 * MIB, 64 * MIB).ilog2()
+        let adapter = &self.driver.adapter;
+        let heap = adapter.heaps.capacity(self.placement);
+        let least = 2 * heap / u64::from(adapter.properties.limits.max_memory_allocation_count.max(1));
+        1 << (heap / 2048).clamp(8 * MIB, 32 * MIB).max(least).ilog2()
     }
 
     fn allocate_block(&self, len: u64) -> Result<Block> {

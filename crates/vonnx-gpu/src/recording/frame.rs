@@ -1,5 +1,7 @@
 //! The command buffers and the argument table that one run at a time uses.
 
+use std::time::Duration;
+
 use ash::vk::PipelineStageFlags as Stages;
 
 use super::batches::Batch;
@@ -17,6 +19,8 @@ pub const FIRST_BATCH: usize = 2;
 pub struct Frame {
     pub commands: Commands,
     pub timestamps: Option<Timestamps>,
+    /// How long the last run waited for the device.
+    pub last_wait: Duration,
     table: Lease,
     /// The addresses of the bindings and the error flag that the table holds.
     addresses: Vec<u64>,
@@ -34,7 +38,8 @@ impl Frame {
         let mut commands = Commands::new(&device.driver, FIRST_BATCH + recording.batches.len())?;
         commands.point_at(&table.span, recording.table.range)?;
         let timestamps = profile.then(|| Timestamps::new(&device.driver, recording.steps.len())).transpose()?;
-        Ok(Frame { commands, timestamps, table, addresses: Vec::new(), copies: Default::default(), is_recorded: false })
+        let (last_wait, addresses, copies) = Default::default();
+        Ok(Frame { commands, timestamps, last_wait, table, addresses, copies, is_recorded: false })
     }
 
     /// Brings the table and the commands up to date. In a steady run nothing has changed.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use super::bind::Bound;
 use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame};
@@ -45,7 +46,10 @@ impl Recording {
         let outcome = self.submit(stream, &frame, &bound, &mut submitted);
         // The last submission follows all others, unless one failed.
         submitted.reverse();
-        outcome.and(self.device.driver.wait_all(&submitted))?;
+        let (driver, start) = (&self.device.driver, Instant::now());
+        let ended = submitted.first().map_or(Ok(()), |last| driver.wait_expecting(last, frame.last_wait));
+        outcome.and(ended).and(driver.wait_all(&submitted))?;
+        frame.last_wait = start.elapsed();
 
         // SAFETY: every submission of the run is done.
         let error_flag = unsafe { bound.deliver(stream, bindings) }?;

@@ -7,7 +7,7 @@ use ash::vk;
 use parking_lot::Mutex;
 
 use super::commands::Kit;
-use super::{Adapter, Instance, QueuePlan, Timeline};
+use super::{Adapter, Instance, QueuePlan, Timeline, loader};
 use crate::audit::Auditor;
 use crate::error::During;
 use crate::testing::{Config, Switches};
@@ -68,7 +68,7 @@ impl Driver {
             let info = vk::DeviceCreateInfo::default().queue_create_infos(&requests);
             let info = info.enabled_extension_names(&extensions).push_next(chain);
             // SAFETY: the device reported each of these features, extensions and queues.
-            unsafe { instance.raw.create_device(physical, &info, None) }
+            loader::exclusively(|| unsafe { instance.raw.create_device(physical, &info, None) })
         });
         let raw = created.during("vkCreateDevice")?;
 
@@ -180,7 +180,7 @@ impl Drop for Driver {
             self.raw.destroy_pipeline_layout(self.layout, None);
             self.raw.destroy_descriptor_set_layout(self.set_layout, None);
             if self.owned {
-                self.raw.destroy_device(None);
+                loader::exclusively(|| self.raw.destroy_device(None));
             }
         }
     }

@@ -46,8 +46,7 @@ impl Instance {
         let with_layers = validation == Validation::AuditorAndLayers;
         let entry = loader::entry()?;
         let api_version = vk::API_VERSION_1_3;
-        let raw = create(&entry, api_version, with_layers)?;
-        loader::pin_drivers();
+        let raw = loader::exclusively(|| create(&entry, api_version, with_layers).inspect(|_| loader::pin_drivers()))?;
         let wants_auditor = validation != Validation::Off;
         let mut instance =
             Instance { entry, raw, api_version, wants_auditor, findings: Box::default(), messenger: None, owned: true };
@@ -150,7 +149,7 @@ impl Drop for Instance {
                 self.debug_utils().destroy_debug_utils_messenger(messenger, None);
             }
             if self.owned {
-                self.raw.destroy_instance(None);
+                loader::exclusively(|| self.raw.destroy_instance(None));
             }
         }
     }

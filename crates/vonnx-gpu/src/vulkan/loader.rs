@@ -2,6 +2,8 @@
 
 use std::sync::OnceLock;
 
+use parking_lot::Mutex;
+
 use crate::{Error, Result};
 
 pub const INSTALL_DRIVER: &str = if cfg!(windows) {
@@ -26,6 +28,14 @@ pub fn entry() -> Result<ash::Entry> {
     let entry = unsafe { ash::Entry::load() }
         .map_err(|cause| Error::NoVulkan(format!("the Vulkan loader was not found ({cause}): {INSTALL_LOADER}")))?;
     Ok(ENTRY.get_or_init(|| entry).clone())
+}
+
+/// Makes or destroys an instance or a device, one at a time. These calls change a driver's process-wide state, and the
+/// last session may be closing on one thread while the next opens on another.
+pub fn exclusively<T>(call: impl FnOnce() -> T) -> T {
+    static LOCK: Mutex<()> = Mutex::new(());
+    let _alone = LOCK.lock();
+    call()
 }
 
 /// Stops the loader from unloading drivers along with an instance: after NVIDIA's has been unloaded 30 times, no

@@ -13,6 +13,7 @@ mod queues;
 mod sparse;
 mod timeline;
 mod timestamps;
+mod wait;
 
 pub(crate) use adapter::Adapter;
 pub(crate) use block::{Block, Span};

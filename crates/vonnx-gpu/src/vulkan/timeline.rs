@@ -1,17 +1,13 @@
-//! Submission and completion, as rising counters.
+//! Submission, with completion as a rising counter.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, Instant};
 
 use ash::vk;
 
 use super::Driver;
 use super::commands::CommandBuffer;
 use crate::Result;
-
-/// Waking from a blocking wait costs tens of microseconds, which matters only to runs shorter than this.
-const SPIN: Duration = Duration::from_millis(4);
 
 /// A timeline semaphore that is signalled from one queue. It lives as long as the device, and serves one stream at a
 /// time, so a point stays meaningful after its stream is gone.
@@ -21,7 +17,7 @@ pub struct Timeline {
     queue: usize,
     submitted: AtomicU64,
     /// The highest value that the host has seen.
-    completed: AtomicU64,
+    pub(super) completed: AtomicU64,
     leased: AtomicBool,
 }
 
@@ -155,65 +151,5 @@ impl Driver {
         timeline.submitted.store(value, Ordering::Release);
         self.counters.submissions.fetch_add(1, Ordering::Relaxed);
         Ok(Point { timeline: timeline.clone(), value })
-    }
-
-    pub fn is_done(&self, point: &Point) -> bool {
-        point.is_known_done() || self.poll(point).unwrap_or(false)
-    }
-
-    fn poll(&self, point: &Point) -> Result<bool> {
-        // SAFETY: a timeline's semaphore lives as long as the device.
-        let value = unsafe { self.raw.get_semaphore_counter_value(point.timeline.raw) };
-        let done = self.note("vkGetSemaphoreCounterValue", value)? >= point.value;
-        if done {
-            self.saw(point);
-        }
-        Ok(done)
-    }
-
-    /// Even on an error, the device no longer uses what was submitted up to `point`.
-    pub fn wait(&self, point: &Point) -> Result<()> {
-        if !point.is_known_done() && !self.spin(point) {
-            let (semaphores, values) = ([point.timeline.raw], [point.value]);
-            let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
-            // SAFETY: the semaphore is live, and its signal was submitted.
-            self.note("vkWaitSemaphores", unsafe { self.raw.wait_semaphores(&info, u64::MAX) })?;
-            self.saw(point);
-        }
-        self.ensure_alive()
-    }
-
-    pub fn wait_all(&self, points: &[Point]) -> Result<()> {
-        let mut outcome = self.ensure_alive();
-        for point in points {
-            outcome = self.wait(point).and(outcome);
-        }
-        outcome
-    }
-
-    /// Waits for vonnx's own work only: the device may be a caller's.
-    pub fn wait_idle(&self) {
-        let ends: Vec<_> = self.timelines.lock().iter().map(Timeline::last).collect();
-        // On a lost device there is nothing left to wait for.
-        let _ = self.wait_all(&ends);
-    }
-
-    fn spin(&self, point: &Point) -> bool {
-        // A software device needs the core that spinning would take.
-        if self.capabilities.software {
-            return false;
-        }
-        let start = Instant::now();
-        loop {
-            match self.poll(point) {
-                Ok(false) if start.elapsed() < SPIN => std::hint::spin_loop(),
-                outcome => return outcome.unwrap_or(false),
-            }
-        }
-    }
-
-    fn saw(&self, point: &Point) {
-        self.audit(|auditor| auditor.host_saw(point.timeline.id, point.value));
-        point.timeline.completed.fetch_max(point.value, Ordering::Release);
     }
 }

@@ -1,4 +1,4 @@
-//! What depends on a process's environment, or on its end.
+//! What depends on the whole process: its environment, its threads and its end.
 
 use std::process::Command;
 
@@ -76,4 +76,13 @@ fn without_a_driver_the_error_says_what_to_install() {
 #[test]
 fn an_unknown_validation_setting_is_refused() {
     assert!(run_child(&[("VONNX_VALIDATE", "yes")]).contains("expected 0, 1 or audit"));
+}
+
+#[test]
+fn devices_open_and_close_on_many_threads_at_once() {
+    let session = |seed| {
+        let rig = Rig::staged();
+        assert_eq!(rig.run_host(&rig.chain(9), &words(9, seed), 36).unwrap(), after(&words(9, seed), &[1, 2]));
+    };
+    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| (0..4).for_each(session)))));
 }
