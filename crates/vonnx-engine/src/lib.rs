@@ -1,1 +1,25 @@
 //! Compiles and runs graphs for vonnx.
+//!
+//! An [`Executable`] holds a model's weights on the device. Its first run traces the model into a *variant*, which
+//! serves every run that passes its guards. Each set of sizes then gets a *program*: planned, recorded and replayed.
+
+mod cache;
+mod context;
+mod error;
+mod executable;
+mod inputs;
+mod options;
+mod program;
+mod report;
+mod run;
+mod tensor;
+mod variant;
+mod weights;
+
+pub use context::Context;
+pub use error::{Error, Result};
+pub use executable::Executable;
+pub use options::Options;
+pub use report::{Report, SegmentReport, StepReport};
+pub use tensor::{DeviceTensor, Place, Tensor};
+pub use vonnx_ir::ops::infer_types as unsupported;

@@ -50,6 +50,11 @@ impl Device {
         &self.driver.capabilities
     }
 
+    /// Whether the hazard auditor is on, so that callers may check their own work too.
+    pub fn is_audited(&self) -> bool {
+        self.driver.is_audited()
+    }
+
     /// One pipeline for each shader. Those in neither the memory cache nor the disk cache compile in parallel.
     pub fn pipelines(&self, shaders: &[Arc<Shader>]) -> Result<Vec<Arc<Pipeline>>> {
         self.driver.validated(self.pipelines.get(shaders))

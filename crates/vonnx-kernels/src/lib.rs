@@ -2,6 +2,7 @@
 
 mod attention;
 mod epilogue;
+pub mod generated;
 mod launch;
 mod matrix;
 mod product;

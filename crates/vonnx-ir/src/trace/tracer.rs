@@ -79,6 +79,7 @@ impl<'a> Tracer<'a> {
             }
             self.builder.settled.take();
         }
+        self.builder.start_instruction(self.instruction);
         let exports = self.export_outputs().map_err(Stop::into_cause)?;
         Ok(self.into_stage(exports, None))
     }

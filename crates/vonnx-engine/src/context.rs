@@ -1,0 +1,49 @@
+//! A session's hold on a device.
+
+use std::sync::Arc;
+
+use vonnx_gpu::{Allocator, Device, Stream, StreamOptions};
+use vonnx_ir::DType;
+use vonnx_ir::ops::Features;
+use vonnx_kernels::{Attention, Target};
+
+use crate::{Options, Result};
+
+/// Clones share the stream and the limit on memory.
+#[derive(Clone)]
+pub struct Context {
+    pub device: Arc<Device>,
+    pub allocator: Allocator,
+    pub stream: Stream,
+    pub(crate) target: Arc<Target>,
+    pub(crate) fuses: bool,
+    features: Features,
+}
+
+impl Context {
+    pub fn new(options: &Options) -> Result<Context> {
+        options.stream_count()?;
+        Context::on(Device::open(options.device_id)?, options)
+    }
+
+    /// A context on a device that is open already. The option `device_id` plays no part.
+    pub fn on(device: Arc<Device>, options: &Options) -> Result<Context> {
+        let lanes = options.stream_count()?;
+        let target = Target::new(device.capabilities(), options.tier);
+        let fits =
+            |head: &u64| [DType::F16, DType::F32].iter().all(|&dtype| Attention::fits(&target, dtype, *head, *head));
+        let largest_head = [512, 256, 128, 64].into_iter().find(fits).filter(|_| !options.no_fusion).unwrap_or(0);
+        Ok(Context {
+            allocator: Allocator::new(&device, options.allocator, options.gpu_mem_limit),
+            stream: Stream::new(&device, StreamOptions { force_staging: options.force_staging, lanes })?,
+            features: Features { f64: device.capabilities().f64, largest_head: largest_head as i64 },
+            fuses: !options.no_fusion,
+            target: Arc::new(target),
+            device,
+        })
+    }
+
+    pub fn features(&self) -> Features {
+        self.features
+    }
+}

@@ -1,0 +1,57 @@
+//! A model that is ready to run.
+
+use vonnx_gpu::Buffer;
+use vonnx_ir::trace::Script;
+use vonnx_ir::{DType, Graph, Value, ops};
+use vonnx_kernels::{WeightOrder, weight_order};
+
+use crate::run::Run;
+use crate::variant::Variants;
+use crate::{Context, Error, Place, Report, Result, Tensor, inputs, weights};
+
+/// Any number of threads may run it at once.
+pub struct Executable {
+    pub(crate) script: Script,
+    pub(crate) weights: Vec<Buffer>,
+    pub(crate) variants: Variants,
+    pub(crate) context: Context,
+}
+
+impl Executable {
+    /// Packs and uploads the weights, and keeps none of the graph's memory.
+    pub fn new(mut graph: Graph, context: &Context) -> Result<Executable> {
+        if let Some((node, reason)) = ops::infer_types(&mut graph, &context.features()).first() {
+            return Err(Error::Model(format!("vonnx cannot run {node}: {reason}")));
+        }
+        let sums_innermost = |dtype| weight_order(&context.target, dtype) == WeightOrder::KContiguous;
+        let (script, weights) = Script::new(graph, &sums_innermost).map_err(Error::Model)?;
+        let weights = weights.into_iter().map(|weight| weights::upload(weight, context)).collect::<Result<_>>()?;
+        Ok(Executable { script, weights, variants: Variants::default(), context: context.clone() })
+    }
+
+    pub fn inputs(&self) -> &[Value] {
+        &self.script.inputs
+    }
+
+    pub fn outputs(&self) -> &[Value] {
+        &self.script.outputs
+    }
+
+    /// Runs to the end. `place` is asked once where each output is to go, given its index, type and shape.
+    pub fn run(
+        &self,
+        inputs: Vec<Tensor>,
+        place: &mut dyn FnMut(usize, DType, &[usize]) -> Result<Place>,
+    ) -> Result<Vec<Tensor>> {
+        inputs::check(self.inputs(), &inputs)?;
+        Run::new(self, inputs, None).finish(place)
+    }
+
+    /// Runs once, and reports each kernel with its time, and the plan for memory.
+    pub fn inspect(&self, inputs: Vec<Tensor>) -> Result<Report> {
+        inputs::check(self.inputs(), &inputs)?;
+        let mut segments = Vec::new();
+        Run::new(self, inputs, Some(&mut segments)).finish(&mut |_, _, _| Ok(Place::Device))?;
+        Ok(Report { segments, weight_bytes: self.weights.iter().map(Buffer::len).sum() })
+    }
+}

@@ -1,0 +1,62 @@
+//! How a session is set up.
+
+use std::str::FromStr;
+
+use vonnx_gpu::{AllocatorKind, Tier};
+use vonnx_plan::MAX_STREAMS;
+
+use crate::{Error, Result};
+
+const KEYS: &str = "allocator, device_id, force_staging, fusion, gpu_mem_limit, streams, tier";
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub device_id: Option<usize>,
+    /// The highest tier to use.
+    pub tier: Option<Tier>,
+    pub streams: Option<usize>,
+    pub gpu_mem_limit: Option<u64>,
+    pub allocator: AllocatorKind,
+    pub no_fusion: bool,
+    pub force_staging: bool,
+}
+
+impl Options {
+    /// Sets an option from text, as ONNX Runtime passes it.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let invalid = |expected: &str| Error::Invalid(format!("the option {key} is {value:?}, but must be {expected}"));
+        let flag = || match value.to_ascii_lowercase().as_str() {
+            "1" | "true" => Ok(true),
+            "0" | "false" => Ok(false),
+            _ => Err(invalid("1, 0, true or false")),
+        };
+        match key {
+            "allocator" => {
+                self.allocator = match value {
+                    "pooled" => AllocatorKind::Pooled,
+                    "bucketized" => AllocatorKind::Bucketized,
+                    _ => return Err(invalid("pooled or bucketized")),
+                }
+            }
+            "device_id" => self.device_id = Some(parse(value).ok_or_else(|| invalid("an id from `vonnx devices`"))?),
+            "force_staging" => self.force_staging = flag()?,
+            "fusion" => self.no_fusion = !flag()?,
+            "gpu_mem_limit" => self.gpu_mem_limit = Some(parse(value).ok_or_else(|| invalid("a number of bytes"))?),
+            "streams" => self.streams = Some(parse(value).ok_or_else(|| invalid("a number"))?),
+            "tier" => self.tier = Some(parse(value).ok_or_else(|| invalid("portable, coopmat or coopmat2"))?),
+            _ => return Err(Error::Invalid(format!("there is no option {key:?}; the options are {KEYS}"))),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn stream_count(&self) -> Result<usize> {
+        match self.streams.unwrap_or(1) {
+            count @ 1..=MAX_STREAMS => Ok(count),
+            count => Err(Error::Invalid(format!("the option streams is {count}, but must be from 1 to {MAX_STREAMS}"))),
+        }
+    }
+}
+
+fn parse<T: FromStr>(text: &str) -> Option<T> {
+    text.parse().ok()
+}

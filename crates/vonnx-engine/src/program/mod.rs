@@ -1,0 +1,97 @@
+//! A stage at one set of sizes, recorded so that it can be replayed on any buffers.
+
+mod outline;
+
+use std::collections::HashMap;
+
+use vonnx_gpu::{Binding, Dispatch, Recording, Region, RunReport, Step};
+
+use crate::{Context, Executable, Result, Tensor};
+use outline::Origin;
+pub(crate) use outline::Outline;
+
+/// Its slots are the weights that it reads, the scratch, the literals, the exports, and the run's slots that it reads.
+pub(crate) struct Program {
+    pub symbols: Vec<i64>,
+    recording: Recording,
+    scratch_bytes: u64,
+    literals: Vec<u8>,
+    inputs: Vec<usize>,
+}
+
+impl Program {
+    pub fn new(outline: Outline, executable: &Executable) -> Result<Program> {
+        let device = &executable.context.device;
+        let (mut weights, mut inputs) = (Vec::new(), Vec::new());
+        let mut used = vec![false; outline.buffers.len()];
+        outline.steps.iter().flat_map(|step| &step.reads).for_each(|&buffer| used[buffer] = true);
+        let scratch = outline.origins.iter().filter(|origin| matches!(origin, Origin::Weight(_))).count();
+        let place = |(buffer, origin): (usize, &Origin)| {
+            let (slot, offset) = match *origin {
+                Origin::Weight(index) => {
+                    weights.push(executable.weights[index].clone());
+                    (weights.len() - 1, 0)
+                }
+                Origin::Scratch => (scratch, outline.plan.offsets[buffer].unwrap_or(0)),
+                Origin::Literal(offset) => (scratch + 1, offset),
+                Origin::Export(index) => (scratch + 2 + index, 0),
+                Origin::Slot(_) if !used[buffer] => (scratch, 0),
+                Origin::Slot(slot) => {
+                    inputs.push(slot);
+                    (scratch + 1 + outline.exports + inputs.len(), 0)
+                }
+            };
+            Region { slot: slot as u32, offset, len: outline.buffers[buffer].size }
+        };
+        let regions: Vec<Region> = outline.origins.iter().enumerate().map(place).collect();
+
+        // One request, so that whatever is new compiles in parallel.
+        let shaders: Vec<_> =
+            outline.work.iter().flat_map(|work| &work.launches).map(|launch| launch.shader.clone()).collect();
+        let mut pipelines = device.pipelines(&shaders)?.into_iter();
+        let mut dispatches: HashMap<usize, Vec<Dispatch>> = HashMap::with_capacity(outline.work.len());
+        for (step, work) in outline.work.into_iter().enumerate() {
+            let bind = |(mut launch, pipeline): (vonnx_kernels::Launch, _)| {
+                launch.args.relocate(|slot| {
+                    let region = regions[work.buffers[slot as usize]];
+                    (region.slot, region.offset)
+                });
+                Dispatch { pipeline, grid: launch.grid, args: launch.args }
+            };
+            dispatches.insert(step, work.launches.into_iter().zip(&mut pipelines).map(bind).collect());
+        }
+        let touched = |buffers: &[usize]| buffers.iter().map(|&buffer| regions[buffer]).collect();
+        let step = |scheduled: vonnx_plan::Scheduled| Step {
+            dispatches: dispatches.remove(&scheduled.step).unwrap_or_default(),
+            custom: None,
+            reads: touched(&outline.steps[scheduled.step].reads),
+            writes: touched(&outline.steps[scheduled.step].writes),
+            lane: scheduled.stream,
+            barrier_before: scheduled.barrier_before,
+            waits_for: scheduled.waits_for,
+        };
+        Ok(Program {
+            recording: Recording::new(device, weights, outline.plan.order.into_iter().map(step).collect())?,
+            scratch_bytes: outline.plan.scratch_bytes,
+            symbols: outline.symbols,
+            literals: outline.literals,
+            inputs,
+        })
+    }
+
+    pub fn run<'a>(
+        &'a self,
+        context: &Context,
+        slots: &'a [Option<Tensor>],
+        exports: impl Iterator<Item = Binding<'a>>,
+        profile: bool,
+    ) -> Result<RunReport> {
+        let input = |&slot: &usize| match slots[slot].as_ref().expect("a slot is kept while a stage may read it") {
+            Tensor::Host(tensor) => Binding::HostIn(tensor.data()),
+            Tensor::Device(tensor) => Binding::Device(tensor.buffer()),
+        };
+        let own = [Binding::Scratch(self.scratch_bytes), Binding::HostIn(&self.literals)];
+        let mut bindings: Vec<Binding> = own.into_iter().chain(exports).chain(self.inputs.iter().map(input)).collect();
+        Ok(self.recording.run(&context.stream, &context.allocator, &mut bindings, profile)?)
+    }
+}

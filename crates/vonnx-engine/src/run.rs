@@ -1,0 +1,128 @@
+//! One run of a model, stage by stage.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use vonnx_gpu::Binding;
+use vonnx_ir::builder::Slots;
+use vonnx_ir::trace::Export;
+use vonnx_ir::{DType, HostTensor};
+
+use crate::program::Outline;
+use crate::variant::Variant;
+use crate::{DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor};
+
+/// A result that the next stage waits for comes back with its own stage if it is this small.
+const MAX_AWAITED_BYTES: usize = 4096;
+
+type Placer<'a> = dyn FnMut(usize, DType, &[usize]) -> Result<Place> + 'a;
+
+pub(crate) struct Run<'a> {
+    executable: &'a Executable,
+    slots: Vec<Option<Tensor>>,
+    /// The contents of slots on the device that the host has asked for.
+    fetched: RefCell<HashMap<usize, HostTensor>>,
+    reports: Option<&'a mut Vec<SegmentReport>>,
+}
+
+/// The memory for an export, before its stage has run.
+enum Destination {
+    Host(DType, Vec<usize>, Vec<u8>),
+    Device(DeviceTensor),
+}
+
+impl<'a> Run<'a> {
+    pub fn new(
+        executable: &'a Executable,
+        inputs: Vec<Tensor>,
+        reports: Option<&'a mut Vec<SegmentReport>>,
+    ) -> Run<'a> {
+        Run { executable, slots: inputs.into_iter().map(Some).collect(), fetched: RefCell::default(), reports }
+    }
+
+    pub fn finish(mut self, place: &mut Placer) -> Result<Vec<Tensor>> {
+        let mut symbols = Vec::new();
+        let mut variant: Arc<Variant> = self.executable.variants.select(self.executable, None, &mut symbols, &self)?;
+        while let Some(resume) = &variant.stage.next {
+            let exports = self.run_stage(&variant, &symbols, &mut |index, dtype, shape| {
+                let is_small = dtype.bytes_for(shape).is_some_and(|bytes| bytes <= MAX_AWAITED_BYTES);
+                Ok(if variant.stage.exports[index].is_awaited && is_small { Place::Host } else { Place::Device })
+            })?;
+            self.slots.extend(exports.into_iter().map(Some));
+            let mut kept = vec![None; self.slots.len()];
+            resume.live_slots.iter().for_each(|&slot| kept[slot] = self.slots[slot].clone());
+            self.slots = kept;
+            variant = variant.next.select(self.executable, Some(resume), &mut symbols, &self)?;
+        }
+        self.run_stage(&variant, &symbols, place)
+    }
+
+    fn run_stage(&mut self, variant: &Variant, symbols: &[i64], place: &mut Placer) -> Result<Vec<Tensor>> {
+        let (executable, stage) = (self.executable, &variant.stage);
+        let program = variant.program(executable, symbols)?;
+        let prepare = |(index, export): (usize, &Export)| {
+            let shape: Vec<usize> = export.shape.iter().map(|size| size.eval(symbols) as usize).collect();
+            self.destination(place(index, export.dtype, &shape)?, export.dtype, shape)
+        };
+        let mut destinations: Vec<Destination> =
+            stage.exports.iter().enumerate().map(prepare).collect::<Result<_>>()?;
+        let bindings = destinations.iter_mut().map(|destination| match destination {
+            Destination::Host(_, _, bytes) => Binding::HostOut(bytes),
+            Destination::Device(tensor) => Binding::Device(tensor.buffer()),
+        });
+        let outcome = program.run(&executable.context, &self.slots, bindings, self.reports.is_some())?;
+        if outcome.error_flag != 0 {
+            let failure = stage.failures.get((!outcome.error_flag as usize).wrapping_sub(1));
+            return Err(failure.cloned().map_or(Error::internal("a kernel raised an unknown error"), Error::Invalid));
+        }
+        if let Some(reports) = &mut self.reports {
+            let outline = Outline::new(executable, variant, symbols)?;
+            reports.push(SegmentReport::new(&executable.script, variant, &outline, &outcome.step_nanos));
+        }
+        let finish = |destination| match destination {
+            Destination::Host(dtype, shape, bytes) => {
+                HostTensor::new(dtype, shape, bytes.into()).map(Tensor::Host).map_err(Error::internal)
+            }
+            Destination::Device(tensor) => Ok(Tensor::Device(tensor)),
+        };
+        destinations.into_iter().map(finish).collect()
+    }
+
+    fn destination(&self, place: Place, dtype: DType, shape: Vec<usize>) -> Result<Destination> {
+        let too_large = || Error::Invalid(format!("there is no room for a result of {dtype} and shape {shape:?}"));
+        let bytes = dtype.bytes_for(&shape).ok_or_else(too_large)?;
+        let buffer = match place {
+            Place::Host => {
+                let zeros = bytemuck::allocation::try_zeroed_vec(bytes).map_err(|()| too_large())?;
+                return Ok(Destination::Host(dtype, shape, zeros));
+            }
+            Place::Device => self.executable.context.allocator.alloc(bytes as u64)?,
+            Place::Into(buffer) => buffer,
+        };
+        DeviceTensor::new(dtype, shape, buffer).map(Destination::Device)
+    }
+
+    fn slot(&self, slot: usize) -> &Tensor {
+        self.slots[slot].as_ref().expect("a slot is kept while a stage may read it")
+    }
+}
+
+impl Slots for Run<'_> {
+    fn shape(&self, slot: usize) -> &[usize] {
+        self.slot(slot).shape()
+    }
+
+    fn contents(&self, slot: usize) -> Result<HostTensor, String> {
+        let tensor = match self.slot(slot) {
+            Tensor::Host(tensor) => return Ok(tensor.clone()),
+            Tensor::Device(tensor) => tensor,
+        };
+        if let Some(known) = self.fetched.borrow().get(&slot) {
+            return Ok(known.clone());
+        }
+        let fetched = tensor.download(&self.executable.context.stream).map_err(|error| error.to_string())?;
+        self.fetched.borrow_mut().insert(slot, fetched.clone());
+        Ok(fetched)
+    }
+}

@@ -1,0 +1,73 @@
+//! The tensors that go into a run and come out of it.
+
+use vonnx_gpu::{Buffer, Stream};
+use vonnx_ir::{DType, HostTensor};
+
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub enum Tensor {
+    Host(HostTensor),
+    Device(DeviceTensor),
+}
+
+/// A dense, row-major tensor that fills its buffer.
+#[derive(Clone, Debug)]
+pub struct DeviceTensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    buffer: Buffer,
+}
+
+/// Where an output is to go.
+#[derive(Debug)]
+pub enum Place {
+    Host,
+    Device,
+    /// The front of this buffer, which no input or other output may overlap.
+    Into(Buffer),
+}
+
+impl DeviceTensor {
+    /// A tensor at the front of `buffer`.
+    pub fn new(dtype: DType, shape: Vec<usize>, buffer: Buffer) -> Result<DeviceTensor> {
+        match dtype.bytes_for(&shape).map(|bytes| bytes as u64).filter(|&bytes| bytes <= buffer.len()) {
+            Some(bytes) => Ok(DeviceTensor { dtype, shape, buffer: buffer.slice(0, bytes)? }),
+            None => Err(Error::Invalid(format!("{dtype} of shape {shape:?} does not fit in {} bytes", buffer.len()))),
+        }
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    pub fn download(&self, stream: &Stream) -> Result<HostTensor> {
+        let mut bytes = vec![0; self.buffer.len() as usize];
+        stream.download(&self.buffer, &mut bytes)?;
+        HostTensor::new(self.dtype, self.shape.clone(), bytes.into()).map_err(Error::internal)
+    }
+}
+
+impl Tensor {
+    pub fn dtype(&self) -> DType {
+        match self {
+            Tensor::Host(tensor) => tensor.dtype(),
+            Tensor::Device(tensor) => tensor.dtype,
+        }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Tensor::Host(tensor) => tensor.shape(),
+            Tensor::Device(tensor) => &tensor.shape,
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! A traced stage with its kernels, and the cache of them.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use vonnx_ir::builder::Slots;
+use vonnx_ir::schedule::Schedule;
+use vonnx_ir::trace::{Resume, Stage};
+use vonnx_kernels::generated::{Generator, Source};
+
+use crate::cache::Recent;
+use crate::program::{Outline, Program};
+use crate::{Context, Error, Executable, Result};
+
+/// Real models need two or three: a first step and later ones, or the branches of an If.
+const MAX_VARIANTS: usize = 16;
+/// A program that is dropped takes well under a millisecond to make again.
+const MAX_PROGRAMS: usize = 32;
+
+pub(crate) struct Variant {
+    pub stage: Stage,
+    pub schedule: Schedule,
+    /// One for each kernel of the schedule.
+    pub generators: Vec<Generator>,
+    pub programs: Recent<Program>,
+    /// The stages that have followed this one.
+    pub next: Variants,
+}
+
+/// The traces that start at one point of a model.
+pub(crate) struct Variants(Recent<Variant>);
+
+impl Default for Variants {
+    fn default() -> Variants {
+        Variants(Recent::new(MAX_VARIANTS))
+    }
+}
+
+impl Variants {
+    /// The variant for this run, traced now if none accepts it. Appends the values of its symbols.
+    pub fn select(
+        &self,
+        executable: &Executable,
+        from: Option<&Resume>,
+        symbols: &mut Vec<i64>,
+        slots: &dyn Slots,
+    ) -> Result<Arc<Variant>> {
+        let symbols = std::cell::RefCell::new(symbols);
+        let accepts = |variant: &Variant| variant.stage.accepts(&mut symbols.borrow_mut(), slots).map_err(Error::Other);
+        self.0.get(accepts, || {
+            let variant = Variant::trace(executable, from, &symbols.borrow(), slots)?;
+            if accepts(&variant)? { Ok(variant) } else { Err(Error::internal("a trace refuses its own run")) }
+        })
+    }
+}
+
+impl Variant {
+    fn trace(executable: &Executable, from: Option<&Resume>, symbols: &[i64], slots: &dyn Slots) -> Result<Variant> {
+        let context = &executable.context;
+        let from = from.map(|resume| (resume, symbols));
+        // Models are untrusted, and a check that some operator lacks must not take the host program down.
+        let traced = catch_unwind(AssertUnwindSafe(|| executable.script.trace(from, context.features(), slots)));
+        let stage = traced.map_err(|_| Error::internal("lowering a node panicked"))?.map_err(Error::Model)?;
+        let schedule = Schedule::new(&stage, context.fuses);
+        let (programs, next) = (Recent::new(MAX_PROGRAMS), Variants::default());
+        let mut variant = Variant { stage, schedule, generators: Vec::new(), programs, next };
+        let kernels = 0..variant.schedule.kernels.len();
+        variant.generators = kernels.map(|kernel| Generator::new(variant.source(kernel, context))).collect();
+        tracing::debug!(
+            "traced {} primitives into {} kernels",
+            variant.stage.primitives.len(),
+            variant.generators.len()
+        );
+        Ok(variant)
+    }
+
+    pub fn source<'a>(&'a self, kernel: usize, context: &'a Context) -> Source<'a> {
+        let Schedule { kernels, stored } = &self.schedule;
+        Source { primitives: &self.stage.primitives, stored, kernel: &kernels[kernel], target: &context.target }
+    }
+
+    pub fn program(&self, executable: &Executable, symbols: &[i64]) -> Result<Arc<Program>> {
+        let make = || Program::new(Outline::new(executable, self, symbols)?, executable);
+        self.programs.get(|program| Ok(program.symbols == symbols), make)
+    }
+}

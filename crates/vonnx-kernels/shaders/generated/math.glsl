@@ -1,0 +1,154 @@
+// Elementwise functions. Vulkan's own are allowed errors as large as 2^-11 and leave many arguments undefined.
+// Polynomials are Taylor series or least-squares fits at Chebyshev nodes.
+
+#define e_INFINITY uintBitsToFloat(0x7f800000u)
+#define e_NAN uintBitsToFloat(0x7fc00000u)
+
+float e_with_sign_of(float magnitude, float x) {
+    return uintBitsToFloat(floatBitsToUint(magnitude) | (floatBitsToUint(x) & 0x80000000u));
+}
+
+// Rounds away the low bits of the significand, halves to even.
+float e_round_bits(float x, uint dropped) {
+    uint bits = floatBitsToUint(x);
+    return uintBitsToFloat((bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped << dropped);
+}
+
+float e_round_bf16(float x) { return isnan(x) ? e_NAN : e_round_bits(x, 16); }
+
+// A conversion there and back may be optimised away, or may round toward zero.
+float e_round_f16(float x) {
+    float size = abs(x);
+    float subnormal = roundEven(size * 16777216.0) * (1.0 / 16777216.0);
+    float rounded = size < 6.103515625e-5 ? subnormal : size < 65520.0 ? e_round_bits(size, 13) : e_INFINITY;
+    return isnan(x) ? x : e_with_sign_of(rounded, x);
+}
+
+// GPUs multiply by an approximate reciprocal, which makes floor(a / b) wrong for exact multiples.
+float e_div(float a, float b) {
+#if e_SOFTWARE
+    precise float quotient = a / b;
+    return quotient;
+#else
+    precise float quotient = a / b;
+    precise float rest = fma(-quotient, b, a);
+    precise float refined = fma(rest, 1.0 / b, quotient);
+    return abs(rest) > 0.0 && abs(refined) < e_INFINITY ? refined : quotient;
+#endif
+}
+
+float e_sqrt(float x) {
+    precise float root = sqrt(x);
+#if !e_SOFTWARE
+    precise float rest = fma(-root, root, x);
+    root = abs(rest) > 0.0 ? fma(rest, 0.5 / root, root) : root;
+#endif
+    return x < 0.0 ? e_NAN : root;
+}
+
+float e_exp(float x) { return x > 88.7228394 ? e_INFINITY : isnan(x) ? x : exp(x); }
+
+float e_log(float x) {
+    // Offsetting by the bits of sqrt(1/2) centres the significand on 1.
+    int exponent = (floatBitsToInt(x) - 0x3f3504f3) >> 23;
+    float significand = intBitsToFloat(floatBitsToInt(x) - (exponent << 23));
+    float s = (significand - 1.0) / (significand + 1.0), t = s * s;
+    float series = 2.0 * s + 2.0 * s * t * (1.0 / 3 + t * (1.0 / 5 + t * (1.0 / 7 + t * (1.0 / 9))));
+    float result = float(exponent) * 0.693147181 + series;
+    return x == 0.0 ? -e_INFINITY : x < 0.0 || isnan(x) ? e_NAN : isinf(x) ? x : result;
+}
+
+float e_tanh(float x) {
+    float t = x * x;
+    float near_zero = x + x * t * (-1.0 / 3 + t * (2.0 / 15 + t * (-17.0 / 315 + t * (62.0 / 2835 - t * (1382.0 / 155925)))));
+    float far = e_with_sign_of(1.0 - 2.0 / (exp(2.0 * min(abs(x), 20.0)) + 1.0), x);
+    return abs(x) >= 0.4 ? far : near_zero;
+}
+
+float e_erf(float x) {
+    float t = x * x, a = min(abs(x), 4.0);
+    float near_zero = x * (1.12837916 + t * (-0.376125306 + t * (0.112822121 + t * (-0.0267813398
+        + t * (0.00501535735 - t * 0.000610698957)))));
+    float log_tail = -0.000239245482 + a * (-1.6270735 + a * (-0.918947352 + a * (-0.150222327 + a * (0.0322055674
+        + a * (-0.00442628214 + a * 0.000286445886)))));
+    return abs(x) >= 0.9 ? e_with_sign_of(1.0 - exp2(log_tail), x) : near_zero;
+}
+
+// The sine of x plus some quarter turns. The parts of pi / 2 have 8 bits, so their products are exact below 10^5.
+float e_turned_sin(float x, int turns) {
+    precise float quarters = roundEven(x * 0.636619772);
+    precise float r = fma(quarters, -9.92093518e-10, fma(quarters, -1.2665987014770508e-6,
+        fma(quarters, -0.0004825592041015625, fma(quarters, -1.5703125, x))));
+    r = clamp(r, -1.0, 1.0);
+    float t = r * r;
+    float sine = r + r * t * (-1.0 / 6 + t * (1.0 / 120 + t * (-1.0 / 5040 + t * (1.0 / 362880))));
+    float cosine = 1.0 + t * (-0.5 + t * (1.0 / 24 + t * (-1.0 / 720 + t * (1.0 / 40320 - t * (1.0 / 3628800)))));
+    int quadrant = int(quarters - 4.0 * floor(quarters * 0.25)) + turns;
+    float result = (quadrant & 1) == 0 ? sine : cosine;
+    return isnan(x) || isinf(x) ? e_NAN : (quadrant & 2) == 0 ? result : -result;
+}
+
+float e_sin(float x) { return e_turned_sin(x, 0); }
+float e_cos(float x) { return e_turned_sin(x, 1); }
+
+float e_atan(float x) {
+    float a = abs(x) > 1.0 ? 1.0 / abs(x) : abs(x), t = a * a;
+    float angle = a * (1.0 + t * (-0.333330668 + t * (0.199924836 + t * (-0.142025705 + t * (0.106367541
+        + t * (-0.0749544544 + t * (0.0425876075 + t * (-0.0160050305 + t * 0.0028340643))))))));
+    return e_with_sign_of(abs(x) > 1.0 ? 1.57079633 - angle : angle, x);
+}
+
+float e_pow(float base, float exponent) {
+    bool is_whole = exponent == floor(exponent);
+    // Repeated squaring keeps the powers of integers exact.
+    if (is_whole && abs(exponent) <= 64.0) {
+        float power = 1.0;
+        for (uint rest = uint(abs(exponent)); rest != 0; rest >>= 1, base *= base) power *= (rest & 1) != 0 ? base : 1.0;
+        return exponent < 0.0 ? e_div(1.0, power) : power;
+    }
+    if (base == 1.0 || (base == -1.0 && isinf(exponent))) return 1.0;
+    if (base < 0.0 && !is_whole && !isinf(base)) return e_NAN;
+    float size = e_exp(exponent * e_log(abs(base)));
+    return is_whole && exponent * 0.5 != floor(exponent * 0.5) ? e_with_sign_of(size, base) : size;
+}
+
+int64_t e_pow(int64_t base, int64_t exponent) {
+    if (exponent < 0 && abs(base) != 1) return 0;
+    int64_t power = 1;
+    for (uint64_t rest = uint64_t(abs(exponent)); rest != 0; rest >>= 1, base *= base) power *= (rest & 1) != 0 ? base : 1l;
+    return power;
+}
+
+// The remainder comes from long division, in which each subtraction is exact.
+#define e_FLOAT_FUNCTIONS(T) \
+    T e_max(T a, T b) { return a > b || isnan(a) ? a : b; } \
+    T e_min(T a, T b) { return a < b || isnan(a) ? a : b; } \
+    T e_rem(T a, T b) { \
+        if (b == T(0) || isinf(a) || isnan(a) || isnan(b)) return T(e_NAN); \
+        precise T rest = abs(a), multiple = abs(b); \
+        int doublings = 0; \
+        for (; multiple * T(2) <= rest && doublings < 2200; doublings++) multiple *= T(2); \
+        for (; doublings >= 0; doublings--, multiple *= T(0.5)) rest = rest >= multiple ? rest - multiple : rest; \
+        return a < T(0) ? -rest : rest; \
+    }
+e_FLOAT_FUNCTIONS(float)
+e_FLOAT_FUNCTIONS(double)
+
+double e_div(double a, double b) { return a / b; }
+double e_sqrt(double x) { return x < 0.0lf ? double(e_NAN) : sqrt(x); }
+
+// Dividing by 0, and the least integer by -1, is undefined, as are `%` on negative numbers and shifts by the width.
+#define e_INTEGER_FUNCTIONS(T, bits, is_signed) \
+    T e_max(T a, T b) { return max(a, b); } \
+    T e_min(T a, T b) { return min(a, b); } \
+    T e_div(T a, T b) { \
+        bool negates = is_signed && b == T(-1); \
+        return b == T(0) ? T(0) : negates ? T(0) - a : a / (b == T(0) || negates ? T(1) : b); \
+    } \
+    T e_rem(T a, T b) { return b == T(0) ? T(0) : a - b * e_div(a, b); } \
+    T e_shift_left(T a, T b) { return uint64_t(b) < bits ? a << uint(b) : T(0); } \
+    T e_shift_right(T a, T b) { return uint64_t(b) < bits ? a >> uint(b) : a >> (bits - 1) >> 1; }
+e_INTEGER_FUNCTIONS(int, 32, true)
+e_INTEGER_FUNCTIONS(uint, 32, false)
+e_INTEGER_FUNCTIONS(int64_t, 64, true)
+e_INTEGER_FUNCTIONS(uint64_t, 64, false)

@@ -1,0 +1,68 @@
+//! Generates the work that follows a product inside its kernel.
+
+use std::sync::{Arc, OnceLock};
+
+use vonnx_gpu::Args;
+use vonnx_ir::primitive::PrimitiveId;
+use vonnx_ir::symbolic::Dim;
+
+use super::Request;
+use super::emitter::{Emitter, Scope};
+use super::fields::Interface;
+use super::index::Index;
+use super::types::encode;
+use crate::Epilogue;
+
+/// The variants of one epilogue: by whether indices are wide, then by whether loads come in fours.
+#[derive(Debug, Default)]
+pub(super) struct Epilogues([[OnceLock<(Arc<Epilogue>, Interface)>; 2]; 2]);
+
+impl Epilogues {
+    /// The epilogue of a product whose rows have `columns` elements.
+    pub fn select(&self, request: Request, anchor: PrimitiveId, columns: &Dim) -> (&Arc<Epilogue>, Args) {
+        let variants = &self.0[usize::from(request.wide)];
+        let variant =
+            |quads: bool| variants[usize::from(quads)].get_or_init(|| generate(request, anchor, columns, quads));
+        let (epilogue, interface) = if variant(true).1.suits(request.symbols) { variant(true) } else { variant(false) };
+        (epilogue, interface.args(request.symbols))
+    }
+}
+
+/// Sizes are arguments, so that layers of different sizes share a shader: a product's is slow to compile.
+fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -> (Arc<Epilogue>, Interface) {
+    let root = request.source.kernel.root;
+    let (output, software) = (request.source.primitive(root).dtype, request.source.target.capabilities.software);
+    let mut emitter = Emitter::new(request, false);
+    let mut function = |sums: &[&str]| {
+        let index_type = emitter.index_type();
+        emitter.scope = Scope::default();
+        emitter.results.insert(anchor, sums.iter().map(|sum| sum.to_string()).collect());
+        let [row, column] = ["row", "col"].map(|name| emitter.variable(index_type, &format!("{index_type}({name})")));
+        let row = Index::variable(&row, None, &request.source.primitive(root).count);
+        let lane = |lane: usize| {
+            emitter.lane = lane;
+            let position =
+                Index::variable(&column, (sums.len() > 1).then_some(lane), columns).plus(row.clone(), columns);
+            encode(output, &emitter.element(root, &position), software)
+        };
+        let results: Vec<String> = (0..sums.len()).map(lane).collect();
+        let result_type = if sums.len() > 1 { "vec4" } else { "float" };
+        format!("{}    return {result_type}({});", std::mem::take(&mut emitter.body), results.join(", "))
+    };
+    let one = function(&["acc"]);
+    let four = match quads {
+        true => function(&["acc.x", "acc.y", "acc.z", "acc.w"]),
+        false => {
+            let calls = [0, 1, 2, 3].map(|lane| format!("epilogue(row, col + {lane}, acc[{lane}])"));
+            format!("    return vec4({});", calls.join(", "))
+        }
+    };
+    let code = format!(
+        "{}float epilogue(uint row, uint col, float acc) {{\n{one}\n}}\n\
+         vec4 epilogue4(uint row, uint col, vec4 acc) {{\n{four}\n}}\n",
+        emitter.preamble()
+    );
+    // The template itself sees to it that the columns come in fours.
+    emitter.interface.multiples.retain(|size| size != columns);
+    (Arc::new(Epilogue { fields: emitter.interface.declarations(), code, output }), emitter.interface)
+}

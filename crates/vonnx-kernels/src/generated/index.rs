@@ -1,0 +1,169 @@
+//! Positions in a primitive, kept as sums so that most divisions cancel and neighbouring loads merge.
+//!
+//! A thread may compute four neighbouring elements, its lanes, each by scalar code of its own. Where their positions
+//! are `base + lane` with `base` a multiple of 4, their loads come out as one.
+
+use vonnx_ir::primitive::Layout;
+use vonnx_ir::symbolic::Dim;
+
+use super::emitter::Emitter;
+use super::fields::Field;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Index {
+    terms: Vec<Term>,
+    offset: Dim,
+}
+
+/// `(name + lane) * stride`, where `name + lane` is below `extent`. With a lane, `name` is a multiple of 4.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Term {
+    name: String,
+    lane: Option<usize>,
+    extent: Dim,
+    stride: Dim,
+}
+
+impl Index {
+    pub fn variable(name: &str, lane: Option<usize>, extent: &Dim) -> Index {
+        let term = Term { name: name.to_owned(), lane, extent: extent.clone(), stride: Dim::ONE };
+        Index { terms: vec![term], offset: Dim::ZERO }
+    }
+
+    /// `self + other * stride`.
+    pub fn plus(mut self, other: Index, stride: &Dim) -> Index {
+        if *stride != 0 {
+            self.offset = self.offset + other.offset * stride;
+            self.terms.extend(other.terms.into_iter().map(|term| Term { stride: term.stride * stride, ..term }));
+        }
+        self
+    }
+
+    /// The parts `high` and `low` of `high * divisor + low`, taking as much into `high` as divides evenly.
+    fn split(&self, divisor: &Dim) -> (Index, Index) {
+        let carried = match (self.offset.fixed(), divisor.fixed()) {
+            (Some(_), Some(1..)) => self.offset.floor_div(divisor),
+            _ => self.offset.exact_div(divisor).unwrap_or(Dim::ZERO),
+        };
+        let mut low = Index { terms: Vec::new(), offset: &self.offset - &carried * divisor };
+        let mut high = Index { terms: Vec::new(), offset: carried };
+        for term in &self.terms {
+            match term.stride.exact_div(divisor) {
+                Some(stride) => high.terms.push(Term { stride, ..term.clone() }),
+                None => low.terms.push(term.clone()),
+            }
+        }
+        (high, low)
+    }
+
+    fn is_never_negative(&self) -> bool {
+        self.offset.is_never_negative() && self.terms.iter().all(|term| term.stride.is_never_negative())
+    }
+
+    fn is_always_within(&self, size: &Dim) -> bool {
+        let greatest = self.terms.iter().fold(self.offset.clone(), |sum, term| sum + (&term.extent - 1) * &term.stride);
+        self.is_never_negative() && (size - 1 - greatest).is_never_negative()
+    }
+}
+
+impl Emitter<'_> {
+    pub fn index_type(&self) -> &'static str {
+        if self.options.wide { "uint64_t" } else { "uint" }
+    }
+
+    /// A size in the index type. Negative strides wrap, and so do the sums that they are in.
+    pub fn size(&mut self, dim: &Dim) -> String {
+        match (dim.fixed().filter(|&value| self.options.bakes_sizes || value == 0), self.options.wide) {
+            (Some(value), false) => format!("{}u", value as u32),
+            (Some(value), true) => format!("{}ul", value as u64),
+            (None, false) => self.interface.field(Field::Uint(dim.clone())),
+            (None, true) => self.interface.field(Field::Uint64(dim.clone())),
+        }
+    }
+
+    /// A variable that holds the index.
+    pub fn position(&mut self, index: &Index) -> String {
+        let mut addends = Vec::new();
+        for Term { name, lane, stride, .. } in &index.terms {
+            let variable = lane.filter(|&lane| lane > 0).map_or(name.clone(), |lane| format!("({name} + {lane}u)"));
+            addends.push(if *stride == 1 { variable } else { format!("{variable} * {}", self.size(stride)) });
+        }
+        if index.offset != 0 || addends.is_empty() {
+            addends.push(self.size(&index.offset));
+        }
+        self.bind(self.index_type(), addends.join(" + "))
+    }
+
+    /// The index as a multiple of 4 and a lane, if it is that and `also` is a multiple of 4.
+    pub fn split_lane(&mut self, index: &Index, also: &Dim) -> Option<(Index, usize)> {
+        let at = index.terms.iter().position(|term| term.lane.is_some() && term.stride == 1)?;
+        let mut base = index.clone();
+        let lane = base.terms[at].lane.take()?;
+        let others = base.terms.iter().enumerate().filter(|(other, _)| *other != at).map(|(_, term)| term);
+        if others.clone().any(|term| term.lane.is_some()) {
+            return None;
+        }
+        let sizes: Vec<&Dim> = others.map(|term| &term.stride).chain([&base.offset, also]).collect();
+        self.assume_multiples(&sizes).then_some((base, lane))
+    }
+
+    /// Whether the sizes may be multiples of 4. If so, the code is used only when they are.
+    pub fn assume_multiples(&mut self, sizes: &[&Dim]) -> bool {
+        let unproven: Vec<Dim> =
+            sizes.iter().filter(|size| size.exact_div(&4.into()).is_none()).map(|size| (*size).clone()).collect();
+        if unproven.iter().any(|size| size.fixed().is_some()) {
+            return false;
+        }
+        for size in unproven {
+            if !self.interface.multiples.contains(&size) {
+                self.interface.multiples.push(size);
+            }
+        }
+        true
+    }
+
+    /// Where a layout puts the element at a row-major position.
+    pub fn locate(&mut self, layout: &Layout, position: &Index) -> Index {
+        let runs = layout.runs();
+        let mut located = Index { terms: Vec::new(), offset: layout.offset.clone() };
+        let mut inner = Dim::ONE;
+        for (axis, (size, stride)) in runs.iter().enumerate().rev() {
+            if *stride != 0 {
+                let extent = runs[..=axis].iter().fold(Dim::ONE, |extent, (size, _)| extent * size);
+                let quotient = self.divide(position, &inner, &extent);
+                located = located.plus(if axis == 0 { quotient } else { self.remainder(&quotient, size) }, stride);
+            }
+            inner = inner * size;
+        }
+        located
+    }
+
+    /// `index / divisor`, which is known to be below `extent`.
+    fn divide(&mut self, index: &Index, divisor: &Dim, extent: &Dim) -> Index {
+        let (high, low) = index.split(divisor);
+        if low.is_always_within(divisor) {
+            return high;
+        }
+        let dividend = self.split_lane(index, divisor).map_or(index.clone(), |(base, _)| base);
+        Index::variable(&self.divided(&dividend, '/', divisor), None, extent)
+    }
+
+    fn remainder(&mut self, index: &Index, size: &Dim) -> Index {
+        let (_, low) = index.split(size);
+        if low.is_always_within(size) {
+            return low;
+        }
+        let dividend = if low.is_never_negative() { &low } else { index };
+        match self.split_lane(dividend, size) {
+            Some((base, lane)) => Index::variable(&self.divided(&base, '%', size), Some(lane), size),
+            None => Index::variable(&self.divided(dividend, '%', size), None, size),
+        }
+    }
+
+    fn divided(&mut self, dividend: &Index, operator: char, divisor: &Dim) -> String {
+        // Code for an empty tensor never runs, but a compiler refuses to divide by a constant 0.
+        let divisor = self.size(if *divisor == 0 { &Dim::ONE } else { divisor });
+        let dividend = self.position(dividend);
+        self.bind(self.index_type(), format!("{dividend} {operator} {divisor}"))
+    }
+}

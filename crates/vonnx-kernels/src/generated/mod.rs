@@ -1,0 +1,124 @@
+//! Shaders that are generated from primitives: elementwise chains, row kernels, and the epilogues of products.
+
+mod emitter;
+mod epilogue;
+mod fields;
+mod functions;
+mod index;
+mod standalone;
+mod tuned;
+mod types;
+
+use vonnx_ir::builder::MAX_COUNT;
+use vonnx_ir::primitive::{Op, Primitive, PrimitiveId};
+use vonnx_ir::schedule::{Group, Kernel};
+use vonnx_ir::symbolic::Dim;
+
+use crate::{Launches, Target};
+use epilogue::Epilogues;
+use standalone::Standalone;
+pub use types::element_bytes;
+
+/// From this many elements on, indices take 64 bits. The margin covers threads past the end.
+const WIDE_FROM: i64 = (1 << 31) - (1 << 20);
+
+/// What a kernel is generated from.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub primitives: &'a [Primitive],
+    pub stored: &'a [bool],
+    pub kernel: &'a Kernel,
+    pub target: &'a Target,
+}
+
+/// One kernel of a schedule, which makes its launches for any sizes and keeps the few shaders that they need.
+#[derive(Debug)]
+pub struct Generator {
+    /// The primitive behind each [`operand`](crate::operand) slot.
+    pub operands: Vec<PrimitiveId>,
+    /// Every count of elements that its indices run over.
+    counts: Vec<Dim>,
+    form: Form,
+}
+
+#[derive(Debug)]
+enum Form {
+    Tuned(PrimitiveId, Epilogues),
+    Standalone(Vec<Standalone>),
+}
+
+/// What a generator's parts need to make launches for one set of sizes.
+#[derive(Clone, Copy)]
+struct Request<'a> {
+    source: Source<'a>,
+    operands: &'a [PrimitiveId],
+    symbols: &'a [i64],
+    wide: bool,
+}
+
+impl Generator {
+    pub fn new(source: Source) -> Generator {
+        let Source { primitives, stored, kernel, .. } = source;
+        let anchor = kernel.groups[0].anchor;
+        let views = |id: PrimitiveId| primitives[id.0].op.operands();
+        // A tuned kernel's operands come first, in its own order.
+        let mut operands: Vec<PrimitiveId> = anchor.into_iter().flat_map(views).map(|view| view.id()).collect();
+        let mut counts = vec![primitives[kernel.root.0].count.clone()];
+        let mut seen: std::collections::HashSet<PrimitiveId> = operands.iter().copied().collect();
+        for view in kernel.members().flat_map(views) {
+            let primitive = &primitives[view.id().0];
+            counts.extend([view.count(), primitive.count.clone()]);
+            if stored[view.id().0] && !is_immediate(primitive) && seen.insert(view.id()) {
+                operands.push(view.id());
+            }
+        }
+        counts.sort();
+        counts.dedup();
+        let form = match anchor {
+            Some(anchor) => Form::Tuned(anchor, Epilogues::default()),
+            None => Form::Standalone((0..kernel.groups.len()).map(|part| Standalone::new(source, part)).collect()),
+        };
+        Generator { operands, counts, form }
+    }
+
+    /// The dispatches for these values of the symbols. There are none if the result is empty.
+    pub fn launches(&self, source: Source, symbols: &[i64]) -> Result<Launches, String> {
+        if source.primitives[source.kernel.root.0].count.eval(symbols) == 0 {
+            return Ok(Launches::default());
+        }
+        let largest = self.counts.iter().map(|count| count.eval(symbols)).max().unwrap_or(0);
+        if largest >= MAX_COUNT {
+            return Err(format!("a tensor of {largest} elements or more is too large"));
+        }
+        let request = Request { source, operands: &self.operands, symbols, wide: largest >= WIDE_FROM };
+        let parts = match &self.form {
+            Form::Tuned(anchor, epilogues) => return tuned::launches(request, *anchor, epilogues),
+            Form::Standalone(parts) => parts,
+        };
+        let launches: Vec<_> =
+            parts.iter().filter_map(|part| part.launch(request).transpose()).collect::<Result<_, _>>()?;
+        let label = if parts.len() > 1 { "concat" } else { launches[0].shader.name() }.to_owned();
+        Ok(Launches { stages: vec![launches], workspace_bytes: 0, label })
+    }
+}
+
+impl<'a> Source<'a> {
+    fn primitive(&self, id: PrimitiveId) -> &'a Primitive {
+        &self.primitives[id.0]
+    }
+
+    fn group(&self, part: usize) -> &'a Group {
+        &self.kernel.groups[part]
+    }
+}
+
+impl Request<'_> {
+    fn size(&self, dim: &Dim) -> u64 {
+        dim.eval(self.symbols) as u64
+    }
+}
+
+/// Whether a shader gets it as a constant or an argument instead of loading it.
+fn is_immediate(primitive: &Primitive) -> bool {
+    matches!(&primitive.op, Op::Literal(elements) if elements.len() == 1)
+}

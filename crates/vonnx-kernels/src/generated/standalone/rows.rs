@@ -1,0 +1,162 @@
+//! Kernels in which some threads share a row: they reduce it, once or more, and then store their results.
+//!
+//! Each pass computes the row's elements afresh, from cache, so a row may have any length.
+
+use vonnx_ir::DType;
+use vonnx_ir::primitive::{Op, PrimitiveId, Reduction};
+use vonnx_ir::schedule::Rows;
+use vonnx_ir::symbolic::Dim;
+
+use super::{Frame, Standalone, Variant, lanes};
+use crate::generated::emitter::Emitter;
+use crate::generated::functions::expression;
+use crate::generated::index::Index;
+use crate::generated::types::scalar;
+use crate::generated::{Request, Source};
+
+/// How many partial results a thread reads from shared memory in one step.
+const FAN_IN: u64 = 8;
+
+#[derive(Debug)]
+pub(super) struct RowPlan {
+    rows: Rows,
+    count: Dim,
+    /// In an order in which they can be computed.
+    reductions: Vec<PrimitiveId>,
+    /// A row's elements lie apart in memory, so it is neighbouring rows that load well together.
+    is_strided: bool,
+}
+
+impl RowPlan {
+    pub fn new(source: Source, part: usize) -> Option<RowPlan> {
+        let group = source.group(part);
+        let rows = group.rows.clone()?;
+        let members = group.inlined.iter().copied().chain([source.kernel.root]);
+        let reductions: Vec<_> = members.filter(|&id| matches!(source.primitive(id).op, Op::Reduce { .. })).collect();
+        let first = source.primitive(reductions[0]);
+        let is_strided = first.op.operands()[0].layout().runs().last().is_some_and(|(_, stride)| *stride != 1);
+        Some(RowPlan { rows, count: first.count.clone(), reductions, is_strided })
+    }
+
+    /// One of three sizes, so that changing shapes compile few shaders.
+    pub fn threads_per_row(&self, request: Request) -> u64 {
+        let rows_per_unit = request.size(&self.count) / u64::from(request.source.target.capabilities.compute_units);
+        match request.size(&self.rows.length) {
+            ..=16 => 1,
+            ..=64 if self.is_strided => 1,
+            ..=2048 if self.is_strided && rows_per_unit >= 512 => 1,
+            ..=256 => 32,
+            ..=4096 if rows_per_unit >= 16 => 32,
+            _ => 256,
+        }
+    }
+
+    pub fn emit(&self, group: &Standalone, emitter: &mut Emitter, variant: Variant) -> Frame {
+        let team = Team::new(emitter, variant.threads_per_row);
+        let lanes_take_rows = team.size == 1 && self.is_strided && self.rows.root_is_reduced;
+        let row_lanes = lanes(emitter, variant.quads && lanes_take_rows, &self.count);
+        let column_lanes = lanes(emitter, variant.quads && !lanes_take_rows, &self.rows.length);
+        let (index_type, count, length) =
+            (emitter.index_type(), emitter.size(&self.count), emitter.size(&self.rows.length));
+        let (teams, rows_each, step) = (team.threads / team.size, row_lanes.len() as u64, column_lanes.len() as u64);
+        emitter.line(&format!("uint thread = {}, member = thread % {}u;", team.thread_index(), team.size));
+        emitter.line(&format!("{index_type} row = (workgroup * {teams}u + thread / {}u) * {rows_each}u;", team.size));
+        // Threads past the end go over the first row again, as they must reach every barrier.
+        emitter.line(&format!("bool exists = row < {count};"));
+        emitter.line(if team.size == 1 { "if (!exists) return;" } else { "if (!exists) row = 0u;" });
+
+        let rows: Vec<Index> = row_lanes.iter().map(|&lane| Index::variable("row", lane, &self.count)).collect();
+        let columns = || column_lanes.iter().map(|&lane| Index::variable("column", lane, &self.rows.length));
+        let each_column = |emitter: &mut Emitter, body: &dyn Fn(&mut Emitter)| {
+            let outer = emitter.scope.clone();
+            let stride = team.size * step;
+            emitter.line(&format!(
+                "for ({index_type} column = member * {step}u; column < {length}; column += {stride}u) {{"
+            ));
+            body(emitter);
+            emitter.line("}");
+            emitter.scope = outer;
+        };
+        for &id in &self.reductions {
+            let primitive = emitter.request.source.primitive(id);
+            let (Op::Reduce { reduction, source, .. }, dtype) = (&primitive.op, primitive.dtype) else { continue };
+            let identity = emitter.constant(dtype, &reduction.identity(dtype));
+            let totals: Vec<String> = rows.iter().map(|_| emitter.variable(scalar(dtype), &identity)).collect();
+            each_column(emitter, &|emitter| {
+                for (lane, (row, total)) in rows.iter().zip(&totals).enumerate() {
+                    emitter.lane = lane;
+                    for column in columns() {
+                        let element = emitter.read(source, &column.plus(row.clone(), &self.rows.length));
+                        accumulate(emitter, *reduction, dtype, total, element);
+                    }
+                }
+            });
+            team.combine(emitter, *reduction, dtype, &totals[0]);
+            emitter.results.insert(id, totals);
+        }
+
+        if self.rows.root_is_reduced {
+            emitter.line("if (!exists || member != 0u) return;");
+            group.emit_results(emitter, rows.iter().cloned());
+        } else {
+            emitter.line("if (!exists) return;");
+            let positions = || columns().map(|column| column.plus(rows[0].clone(), &self.rows.length));
+            each_column(emitter, &|emitter| group.emit_results(emitter, positions()));
+        }
+        Frame {
+            name: format!("rows by {} x{}", team.size, rows_each * step),
+            threads: team.threads,
+            subgroup_size: team.subgroup_size,
+            items: self.count.clone(),
+            items_per_workgroup: teams * rows_each,
+        }
+    }
+}
+
+fn accumulate(emitter: &mut Emitter, reduction: Reduction, dtype: DType, total: &str, element: String) {
+    let combined = expression(reduction.function(), dtype, dtype, &[total.to_owned(), element]);
+    emitter.line(&format!("{total} = {combined};"));
+}
+
+/// The threads that share a row.
+struct Team {
+    size: u64,
+    /// In the workgroup.
+    threads: u64,
+    /// Present if they exchange values by shuffles.
+    subgroup_size: Option<u32>,
+}
+
+impl Team {
+    fn new(emitter: &Emitter, size: u64) -> Team {
+        let capabilities = &emitter.request.source.target.capabilities;
+        let subgroup_size = (size > 1 && capabilities.subgroup_shuffle).then_some(capabilities.subgroup_size);
+        Team { size, threads: size.max(128), subgroup_size }
+    }
+
+    fn thread_index(&self) -> String {
+        let by_subgroup = |size| format!("gl_SubgroupID * {size}u + gl_SubgroupInvocationID");
+        self.subgroup_size.map_or("gl_LocalInvocationIndex".to_owned(), by_subgroup)
+    }
+
+    /// Leaves the whole team's result in each member's `total`, the same bit for bit.
+    fn combine(&self, emitter: &mut Emitter, reduction: Reduction, dtype: DType, total: &str) {
+        // Shuffling wider types is an optional feature.
+        let shuffled = self.subgroup_size.filter(|_| dtype.bits() <= 32).map_or(1, u64::from).min(self.size);
+        let mut done = 1;
+        while done < shuffled {
+            let other = emitter.variable(scalar(dtype), &format!("subgroupShuffleXor({total}, {done}u)"));
+            accumulate(emitter, reduction, dtype, total, other);
+            done *= 2;
+        }
+        while done < self.size {
+            let (fan, partials) = (FAN_IN.min(self.size / done), format!("partial_{}", scalar(dtype)));
+            emitter.declare(format!("shared {} {partials}[{}];", scalar(dtype), self.threads));
+            let partial = |index: u64| format!("{partials}[(thread & ~{}u) + {}u]", done * fan - 1, index * done);
+            emitter.line(&format!("{partials}[thread] = {total}; barrier(); {total} = {};", partial(0)));
+            (1..fan).for_each(|index| accumulate(emitter, reduction, dtype, total, partial(index)));
+            emitter.line("barrier();");
+            done *= fan;
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Describes products and attention to their tuned kernels.
+
+use vonnx_ir::primitive::{self, Op, PrimitiveId, View};
+
+use super::Request;
+use super::epilogue::Epilogues;
+use crate::{Attention, Conv, Gemm, Launches, Matrix};
+
+pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilogues) -> Result<Launches, String> {
+    let target = request.source.target;
+    match &request.source.primitive(anchor).op {
+        Op::MatMul(a, b) => {
+            let (epilogue, args) = epilogues.select(request, anchor, &b.shape()[3]);
+            let ([outer, inner, m, k], n) = (request.shape(a), request.size(&b.shape()[3]));
+            let gemm =
+                Gemm { dtype: a.dtype(), batch: [outer, inner], m, n, k, a: request.matrix(a), b: request.matrix(b) };
+            gemm.launches(target, epilogue, &args)
+        }
+        Op::Conv(conv) => {
+            let (epilogue, args) = epilogues.select(request, anchor, &conv.weights.shape()[1]);
+            request.conv(conv).launches(target, epilogue, &args)
+        }
+        Op::Attention(attention) => request.attention(attention).launches(target),
+        other => unreachable!("{other:?} has no tuned kernel"),
+    }
+}
+
+impl Request<'_> {
+    fn shape(&self, view: &View) -> [u64; 4] {
+        std::array::from_fn(|axis| self.size(&view.shape()[axis]))
+    }
+
+    /// The strides of a view of at most rank 4, aligned to the right.
+    fn strides(&self, view: &View) -> [u64; 4] {
+        let mut strides = [0; 4];
+        strides.iter_mut().rev().zip(view.layout().strides.iter().rev()).for_each(|(to, from)| *to = self.size(from));
+        strides
+    }
+
+    fn matrix(&self, view: &View) -> Matrix {
+        let [outer, inner, row_stride, col_stride] = self.strides(view);
+        Matrix { offset: self.size(&view.layout().offset), batch_strides: [outer, inner], row_stride, col_stride }
+    }
+
+    fn conv(&self, conv: &primitive::Conv) -> Conv {
+        let [batch, height, width, in_channels] = self.shape(&conv.input);
+        Conv {
+            dtype: conv.input.dtype(),
+            batch,
+            in_size: [height, width],
+            out_size: conv.out_size.each_ref().map(|size| self.size(size)),
+            in_channels,
+            out_channels: self.size(&conv.weights.shape()[1]),
+            groups: conv.groups as u64,
+            kernel: conv.kernel.each_ref().map(|size| self.size(size)),
+            strides: conv.strides.map(|stride| stride as u64),
+            dilations: conv.dilations.map(|dilation| dilation as u64),
+            pads: conv.pads.each_ref().map(|pad| self.size(pad)),
+            input_offset: self.size(&conv.input.layout().offset),
+            input_strides: self.strides(&conv.input),
+            weights: self.matrix(&conv.weights),
+        }
+    }
+
+    fn attention(&self, attention: &primitive::Attention) -> Attention {
+        let [batch, heads, q_len, head_size] = self.shape(&attention.query);
+        let [_, kv_heads, kv_len, value_size] = self.shape(&attention.value);
+        Attention {
+            dtype: attention.query.dtype(),
+            batch,
+            heads,
+            kv_heads,
+            q_len,
+            kv_len,
+            head_size,
+            value_size,
+            q: self.matrix(&attention.query),
+            k: self.matrix(&attention.key),
+            v: self.matrix(&attention.value),
+            mask: attention.mask.as_ref().map(|mask| (mask.dtype(), self.matrix(mask))),
+            scale: f32::from_bits(attention.scale),
+            causal_offset: attention.causal_offset.as_ref().map(|offset| offset.eval(self.symbols)),
+            zero_when_all_masked: attention.zero_when_all_masked,
+        }
+    }
+}

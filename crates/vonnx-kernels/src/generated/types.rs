@@ -1,0 +1,76 @@
+//! How each element type is computed and stored in GLSL.
+
+use vonnx_ir::DType;
+use vonnx_ir::DType::*;
+
+/// The bytes that an element of a primitive takes.
+pub fn element_bytes(dtype: DType) -> u64 {
+    dtype.bits().div_ceil(8) as u64
+}
+
+/// The type in which a shader holds an element.
+pub(super) fn scalar(dtype: DType) -> &'static str {
+    match dtype {
+        F16 | BF16 | F32 => "float",
+        F64 => "double",
+        I4 | I8 | I16 | I32 => "int",
+        U4 | U8 | U16 | U32 => "uint",
+        I64 => "int64_t",
+        U64 => "uint64_t",
+        Bool => "bool",
+    }
+}
+
+/// A type in memory, alone or in fours, and the type that it is widened to on the way. Devices need only be able to
+/// load and store the narrow types.
+pub(super) struct Storage {
+    pub narrow: &'static str,
+    pub wide: &'static str,
+}
+
+pub(super) fn storage(dtype: DType, quad: bool) -> Storage {
+    let [narrow, wide] = match dtype {
+        F16 => [["float16_t", "f16vec4"], ["float", "vec4"]],
+        F32 => [["float", "vec4"]; 2],
+        F64 => [["double", "dvec4"]; 2],
+        I4 | I8 => [["int8_t", "i8vec4"], ["int", "ivec4"]],
+        I16 => [["int16_t", "i16vec4"], ["int", "ivec4"]],
+        I32 => [["int", "ivec4"]; 2],
+        I64 => [["int64_t", "i64vec4"]; 2],
+        U4 | U8 | Bool => [["uint8_t", "u8vec4"], ["uint", "uvec4"]],
+        U16 | BF16 => [["uint16_t", "u16vec4"], ["uint", "uvec4"]],
+        U32 => [["uint", "uvec4"]; 2],
+        U64 => [["uint64_t", "u64vec4"]; 2],
+    };
+    Storage { narrow: narrow[usize::from(quad)], wide: wide[usize::from(quad)] }
+}
+
+/// From the wide storage type to the scalar type.
+pub(super) fn decode(dtype: DType, stored: &str) -> String {
+    match dtype {
+        Bool => format!("{stored} != 0u"),
+        BF16 => format!("uintBitsToFloat({stored} << 16)"),
+        _ => stored.to_owned(),
+    }
+}
+
+/// From the scalar type to the wide storage type.
+pub(super) fn encode(dtype: DType, value: &str, software: bool) -> String {
+    match dtype {
+        Bool => format!("uint({value})"),
+        BF16 => format!("floatBitsToUint(e_round_bf16({value})) >> 16"),
+        // GPUs round to the nearest as they store, but lavapipe may truncate.
+        F16 if software => format!("e_round_f16({value})"),
+        _ => value.to_owned(),
+    }
+}
+
+/// The value of `dtype` for one of its scalar type: floats round, and integers wrap.
+pub(super) fn fit(dtype: DType, value: &str) -> String {
+    match dtype {
+        F16 => format!("e_round_f16({value})"),
+        BF16 => format!("e_round_bf16({value})"),
+        I4 | I8 | I16 | U4 | U8 | U16 => format!("bitfieldExtract({value}, 0, {})", dtype.bits()),
+        _ => value.to_owned(),
+    }
+}
