@@ -1,0 +1,49 @@
+//! Chooses the nodes that the provider takes, and groups them.
+
+use vonnx_ir::ops::{self, Features};
+use vonnx_ir::partition::convex_groups;
+use vonnx_ir::{Graph, Node};
+
+use crate::ort::sys::{OrtGraph, OrtNode};
+use crate::{Result, convert};
+
+/// The groups of nodes that are each to become one partition.
+pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Vec<Vec<&'a OrtNode>>> {
+    // ORT offers a body before its If, Loop or Scan, which cannot be taken whole once parts of the body are fused.
+    if let Some(parent) = offered.parent()? {
+        let outline = convert::outline(&[parent])?;
+        if check(&outline, &outline.nodes[0], features).is_ok() {
+            return Ok(Vec::new());
+        }
+    }
+
+    let nodes = offered.nodes()?;
+    let graph = convert::outline(&nodes)?;
+    let mut supported = Vec::with_capacity(nodes.len());
+    for (original, node) in nodes.iter().zip(&graph.nodes) {
+        let declined = |reason: &String| tracing::info!("declined {}: {reason}", node.describe());
+        supported.push(!original.is_assigned()? && check(&graph, node, features).inspect_err(declined).is_ok());
+    }
+
+    let groups = convex_groups(&predecessors(&graph), &supported);
+    let taken: usize = groups.iter().map(Vec::len).sum();
+    tracing::info!(
+        "took {taken} of {} nodes of graph {:?} in {} partitions",
+        nodes.len(),
+        offered.name()?,
+        groups.len()
+    );
+    Ok(groups.iter().map(|group| group.iter().map(|&index| nodes[index]).collect()).collect())
+}
+
+fn check(graph: &Graph, node: &Node, features: &Features) -> Result<(), String> {
+    ops::check(graph, node, features)
+}
+
+fn predecessors(graph: &Graph) -> Vec<Vec<usize>> {
+    let mut producers = vec![None; graph.values.len()];
+    for (index, node) in graph.nodes.iter().enumerate() {
+        node.outputs.iter().flatten().for_each(|output| producers[output.0] = Some(index));
+    }
+    graph.nodes.iter().map(|node| node.reads().filter_map(|value| producers[value.0]).collect()).collect()
+}

@@ -1,0 +1,112 @@
+//! Hands a partition's inputs from ORT to the engine, and its outputs back.
+
+use bytes::Bytes;
+use vonnx_engine::{DeviceTensor, Executable, Place, Tensor};
+use vonnx_ir::{DType, HostTensor};
+
+use crate::memory::{Contents, Span, Storage, current_run};
+use crate::ort::sys::{OrtKernelContext, OrtValue};
+use crate::{Error, Result, counters};
+
+/// Kernels load this many bytes at a time. ORT's own offsets are multiples of it, but a caller may bind any.
+const KERNEL_ALIGNMENT: usize = 16;
+
+pub fn run(executable: &Executable, adapter: usize, kernel: &OrtKernelContext) -> Result<()> {
+    let mut exchange = Exchange { adapter, in_use: Vec::new() };
+    let inputs = executable.inputs().iter().enumerate().map(|(index, declared)| {
+        exchange.input(kernel.input(index)?).map_err(|cause| error!("input {:?}: {cause}", declared.name))
+    });
+    let inputs = inputs.collect::<Result<_>>()?;
+
+    let failed = |index: usize, cause: Error| error!("output {:?}: {cause}", executable.outputs()[index].name);
+    let mut to_deliver = Vec::new();
+    let outputs = executable.run(inputs, &mut |index, dtype, shape| {
+        let placed = output_storage(kernel, index, dtype, shape).and_then(|storage| exchange.place(storage));
+        let (place, later) = placed.map_err(|cause| failed(index, cause))?;
+        to_deliver.extend(later.map(|storage| (index, storage)));
+        Ok(place)
+    })?;
+    to_deliver
+        .into_iter()
+        .try_for_each(|(index, to)| deliver(&outputs[index], to).map_err(|cause| failed(index, cause)))
+}
+
+struct Exchange {
+    adapter: usize,
+    /// The GPU memory that the engine reads or writes in place.
+    in_use: Vec<Span>,
+}
+
+impl Exchange {
+    fn input(&mut self, value: &OrtValue) -> Result<Tensor> {
+        let (dtype, shape) = value.dtype_and_shape()?;
+        Ok(match self.contents(Storage::of(value)?)? {
+            Contents::Host(bytes) => {
+                counters::HOST_BYTES.add(bytes.len());
+                Tensor::Host(HostTensor::new(dtype, shape, bytes).map_err(Error::Other)?)
+            }
+            Contents::Device(buffer) => Tensor::Device(DeviceTensor::new(dtype, shape, buffer)?),
+        })
+    }
+
+    fn contents(&mut self, storage: Storage) -> Result<Contents> {
+        Ok(match storage {
+            Storage::Host(host) => Contents::Host(Bytes::copy_from_slice(host.bytes())),
+            Storage::Device(span) if span.adapter() != self.adapter => Contents::Host(span.to_bytes()?),
+            Storage::Device(span) => match span.contents()? {
+                Contents::Device(buffer) if !is_aligned(&span) => Contents::Device(span.duplicate(&buffer)?),
+                contents => {
+                    self.in_use.push(span);
+                    contents
+                }
+            },
+        })
+    }
+
+    /// Says where the engine is to write an output, and gives `storage` back if the result must then be copied there.
+    fn place<'a>(&mut self, storage: Storage<'a>) -> Result<(Place, Option<Storage<'a>>)> {
+        match storage {
+            Storage::Device(span) if span.adapter() == self.adapter && !current_run::prefers_host(&span) => {
+                // A kernel may read an input after another has written an output, so shared memory is written last.
+                if !is_aligned(&span) || self.in_use.iter().any(|other| other.overlaps(&span)) {
+                    return Ok((Place::Device, Some(Storage::Device(span))));
+                }
+                let buffer = span.overwrite()?;
+                self.in_use.push(span);
+                Ok((Place::Into(buffer), None))
+            }
+            storage => Ok((Place::Host, Some(storage))),
+        }
+    }
+}
+
+fn is_aligned(span: &Span) -> bool {
+    span.offset().is_multiple_of(KERNEL_ALIGNMENT)
+}
+
+fn output_storage<'a>(
+    kernel: &'a OrtKernelContext,
+    index: usize,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Storage<'a>> {
+    let value = kernel.output(index, &shape.iter().map(|&dim| dim as i64).collect::<Vec<_>>())?;
+    let (bound_dtype, bound_shape) = value.dtype_and_shape()?;
+    if (bound_dtype, &bound_shape[..]) != (dtype, shape) {
+        return Err(error!("the result is {dtype} {shape:?}, but its tensor is {bound_dtype} {bound_shape:?}"));
+    }
+    Storage::of(value)
+}
+
+fn deliver(result: &Tensor, storage: Storage) -> Result<()> {
+    match (result, storage) {
+        (Tensor::Host(tensor), Storage::Device(span)) => {
+            counters::HOST_BYTES.add(span.len());
+            current_run::write(&span, tensor.data(), || tensor.data().clone())
+        }
+        // SAFETY: the storage is an output of this kernel.
+        (Tensor::Host(tensor), Storage::Host(mut host)) => unsafe { host.fill(&tensor.data()[..]) },
+        (Tensor::Device(tensor), Storage::Device(span)) => span.copy_from(tensor.buffer()),
+        (Tensor::Device(_), Storage::Host(_)) => unreachable!("the engine was asked for a host tensor"),
+    }
+}

@@ -1,0 +1,166 @@
+//! The plugin's entry points, and the factory through which ORT makes everything else.
+
+use std::ffi::{CStr, c_char};
+use std::ptr::null_mut;
+use std::sync::LazyLock;
+
+use crate::devices::{self, Selection};
+use crate::logging::Logger;
+use crate::memory::{self, Allocator, Owner};
+use crate::ort::sys::*;
+use crate::ort::{self, guard, guard_or};
+use crate::{EP_NAME, provider};
+
+const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
+    Ok(version) => version,
+    Err(_) => unreachable!(),
+};
+
+/// Static and stateless: ORT calls it to release sessions and tensors even after unregistering.
+static FACTORY: LazyLock<OrtEpFactory> = LazyLock::new(|| OrtEpFactory {
+    ort_version_supported: ORT_API_VERSION,
+    GetName: Some(name),
+    GetVendor: Some(vendor),
+    GetVendorId: Some(vendor_id),
+    GetVersion: Some(version),
+    GetSupportedDevices: Some(supported_devices),
+    CreateEp: Some(create_provider),
+    ReleaseEp: Some(provider::release),
+    CreateAllocator: Some(create_allocator),
+    ReleaseAllocator: Some(release_allocator),
+    CreateDataTransfer: Some(create_data_transfer),
+    IsStreamAware: Some(is_stream_aware),
+    ..Default::default()
+});
+
+/// # Safety
+/// The arguments are as ORT's `CreateEpApiFactoriesFn` describes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn CreateEpFactories(
+    _registered_name: *const c_char,
+    base: *const OrtApiBase,
+    _logger: *const OrtLogger,
+    factories: *mut *mut OrtEpFactory,
+    capacity: usize,
+    count: *mut usize,
+) -> *mut OrtStatus {
+    // SAFETY: ORT passes its own entry table, a place for the count, and room for `capacity` factories.
+    guard_or(null_mut(), || unsafe {
+        count.write(0);
+        let status = ort::connect(&*base);
+        if status.is_null() && capacity > 0 {
+            #[cfg(windows)]
+            pin_library();
+            factories.write(std::ptr::from_ref(&*FACTORY).cast_mut());
+            count.write(1);
+        }
+        status
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ReleaseEpFactory(_: *mut OrtEpFactory) -> *mut OrtStatus {
+    null_mut()
+}
+
+/// Keeps the library loaded after unregistering, as `build.rs` does on Linux.
+#[cfg(windows)]
+fn pin_library() {
+    const PIN_FROM_ADDRESS: u32 = 0x1 | 0x4;
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetModuleHandleExW(flags: u32, address: *const u16, module: *mut usize) -> i32;
+    }
+    // SAFETY: the address lies in this library.
+    unsafe { GetModuleHandleExW(PIN_FROM_ADDRESS, EP_NAME.as_ptr().cast(), &mut 0) };
+}
+
+extern "C" fn name(_: *const OrtEpFactory) -> *const c_char {
+    EP_NAME.as_ptr()
+}
+
+extern "C" fn vendor(_: *const OrtEpFactory) -> *const c_char {
+    c"vonnx".as_ptr()
+}
+
+extern "C" fn vendor_id(_: *const OrtEpFactory) -> u32 {
+    devices::MEMORY_VENDOR_ID
+}
+
+extern "C" fn version(_: *const OrtEpFactory) -> *const c_char {
+    VERSION.as_ptr()
+}
+
+/// ORT's planner reuses buffers wrongly across streams, so ours stay inside a partition.
+extern "C" fn is_stream_aware(_: *const OrtEpFactory) -> bool {
+    false
+}
+
+unsafe extern "C" fn supported_devices(
+    _: *mut OrtEpFactory,
+    _hardware: *const *const OrtHardwareDevice,
+    _hardware_count: usize,
+    ep_devices: *mut *mut OrtEpDevice,
+    capacity: usize,
+    count: *mut usize,
+) -> *mut OrtStatus {
+    guard(|| {
+        for (position, adapter) in devices::usable()?.iter().take(capacity).enumerate() {
+            let device = devices::describe(&FACTORY, adapter, position == 0)?;
+            // SAFETY: ORT passes room for `capacity` devices and a place for the count.
+            unsafe {
+                ep_devices.add(position).write(device);
+                count.write(position + 1);
+            }
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn create_provider(
+    _: *mut OrtEpFactory,
+    _hardware: *const *const OrtHardwareDevice,
+    metadata: *const *const OrtKeyValuePairs,
+    count: usize,
+    options: *const OrtSessionOptions,
+    logger: *const OrtLogger,
+    ep: *mut *mut OrtEp,
+) -> *mut OrtStatus {
+    // SAFETY: ORT passes `count` live maps, live options, the logger of the session and a place for the provider.
+    guard(|| unsafe {
+        let &[metadata] = ort::slice(metadata, count) else {
+            return Err(error!("a session runs on one device, but {count} were given"));
+        };
+        ep.write(provider::create(&Selection::from_metadata(&*metadata)?, &*options, Logger::new(logger))?);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn create_allocator(
+    _: *mut OrtEpFactory,
+    info: *const OrtMemoryInfo,
+    _options: *const OrtKeyValuePairs,
+    allocator: *mut *mut OrtAllocator,
+) -> *mut OrtStatus {
+    // SAFETY: the memory info is null or alive, and ORT passes a place for the allocator.
+    guard(|| unsafe {
+        let device = info.as_ref().and_then(|info| function!(ep.MemoryInfo_GetMemoryDevice)(info).as_ref());
+        let adapter = device.and_then(OrtMemoryDevice::adapter).ok_or_else(|| error!("this is not Vulkan memory"))?;
+        allocator.write(Allocator::create(Owner::nobody(adapter))?);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn release_allocator(_: *mut OrtEpFactory, allocator: *mut OrtAllocator) {
+    // SAFETY: ORT gives back what `Allocator::create` made.
+    unsafe { ort::release(allocator.cast::<Allocator>()) }
+}
+
+unsafe extern "C" fn create_data_transfer(
+    _: *mut OrtEpFactory,
+    transfer: *mut *mut OrtDataTransferImpl,
+) -> *mut OrtStatus {
+    // SAFETY: ORT passes a place for the transfer, and never writes to it.
+    unsafe { transfer.write(std::ptr::from_ref(&memory::DATA_TRANSFER).cast_mut()) };
+    null_mut()
+}

@@ -1,0 +1,37 @@
+//! vonnx as a plugin execution provider for ONNX Runtime (ORT), and the native half of the Python package.
+//!
+//! ORT loads this library, gets a [`factory`], and has it make one [`provider`] for each session. The provider claims
+//! nodes ([`capability`]) and turns each claimed group into a [`partition`] that the engine runs. Tensors that ORT
+//! keeps on the GPU live in [`memory`].
+
+/// An error with a formatted message.
+macro_rules! error {
+    ($($message:tt)*) => { $crate::Error::Other(format!($($message)*)) };
+}
+
+#[macro_use]
+mod ort;
+
+mod capability;
+mod convert;
+mod counters;
+mod devices;
+mod exchange;
+mod factory;
+mod loan;
+mod logging;
+mod memcpy;
+mod memory;
+mod partition;
+mod provider;
+mod python;
+mod testing;
+mod weights;
+
+use std::ffi::CStr;
+
+use vonnx_engine::Error;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+const EP_NAME: &CStr = c"VulkanExecutionProvider";

@@ -1,0 +1,57 @@
+//! The allocator that ORT calls. It holds no device, so it may outlive every session.
+
+use std::ffi::c_void;
+use std::ptr::without_provenance_mut;
+
+use super::owners::Owner;
+use super::{allocation, current_run};
+use crate::ort::guard_or;
+use crate::ort::sys::{ORT_API_VERSION, OrtAllocator, OrtMemoryInfo};
+use crate::{Result, devices};
+
+#[repr(C)]
+pub struct Allocator {
+    base: OrtAllocator,
+    info: &'static OrtMemoryInfo,
+    owner: Owner,
+}
+
+impl Allocator {
+    /// Makes a boxed `Allocator` for ORT to hold.
+    pub fn create(owner: Owner) -> Result<*mut OrtAllocator> {
+        let info = devices::memory_info(owner.adapter).ok_or_else(|| error!("there is no device {}", owner.adapter))?;
+        let base = OrtAllocator {
+            version: ORT_API_VERSION,
+            Alloc: Some(alloc),
+            Reserve: Some(alloc),
+            Free: Some(free),
+            Info: Some(memory_info),
+            ..Default::default()
+        };
+        Ok(Box::into_raw(Box::new(Allocator { base, info, owner })).cast())
+    }
+}
+
+unsafe extern "C" fn alloc(allocator: *mut OrtAllocator, len: usize) -> *mut c_void {
+    // SAFETY: ORT passes one of our allocators.
+    let owner = unsafe { (*allocator.cast::<Allocator>()).owner };
+    let pointer = if len == 0 { None } else { guard_or(None, || allocation::allocate(owner, len)) };
+    without_provenance_mut(pointer.unwrap_or(0))
+}
+
+extern "C" fn free(_: *mut OrtAllocator, pointer: *mut c_void) {
+    guard_or((), || {
+        current_run::stop_borrowing();
+        if !pointer.is_null()
+            && let Err(error) = allocation::free(pointer.addr())
+        {
+            // `Free` returns nothing, and the session's logger may be gone.
+            eprintln!("vonnx: cannot free: {error}");
+        }
+    });
+}
+
+unsafe extern "C" fn memory_info(allocator: *const OrtAllocator) -> *const OrtMemoryInfo {
+    // SAFETY: ORT passes one of our allocators.
+    unsafe { (*allocator.cast::<Allocator>()).info }
+}

@@ -1,0 +1,118 @@
+//! The run that this thread is in, from ORT's `OnRunStart` to its `OnRunEnd`.
+//!
+//! It only decides what may wait on the host. Who owns a tensor is always read from its pointer, and a thread that
+//! knows of no run, as in ORT's parallel mode, copies at once.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+
+use super::allocation::{Allocation, Span};
+use super::owners::Owner;
+use crate::loan::Lender;
+use crate::{Result, counters};
+
+/// Up to this size, one more copy on the host is cheaper than one more submission.
+const SMALL_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RunId(u64);
+
+struct Run {
+    id: RunId,
+    owner: Owner,
+    /// ORT is still copying the caller's inputs, which outlive the run.
+    may_borrow: bool,
+    fed_from_host: bool,
+    lender: Lender,
+    patched: Vec<Weak<Allocation>>,
+}
+
+thread_local! {
+    static RUN: RefCell<Option<Run>> = const { RefCell::new(None) };
+}
+
+/// ORT may free tensors while the thread is ending, when `RUN` is gone.
+fn with_run<T>(body: impl FnOnce(&mut Run) -> Option<T>) -> Option<T> {
+    RUN.try_with(|run| run.borrow_mut().as_mut().and_then(body)).ok().flatten()
+}
+
+fn with_run_of<T>(span: &Span, body: impl FnOnce(&mut Run) -> T) -> Option<T> {
+    with_run(|run| (span.born_in() == Some(run.id)).then(|| body(run)))
+}
+
+/// # Safety
+/// If `may_borrow`, what ORT copies to the GPU before it computes or frees anything stays unchanged until [`end`].
+pub unsafe fn start(owner: Owner, may_borrow: bool) -> Result<()> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    // An operator of one session may run another session.
+    end()?;
+    let id = RunId(NEXT.fetch_add(1, Ordering::Relaxed));
+    RUN.set(Some(Run { id, owner, may_borrow, fed_from_host: false, lender: Lender::default(), patched: Vec::new() }));
+    Ok(())
+}
+
+/// Puts on the GPU whatever outlives the run.
+pub fn end() -> Result<()> {
+    let Some(run) = RUN.take() else { return Ok(()) };
+    let mut settled = Ok(());
+    for allocation in run.patched.iter().filter_map(Weak::upgrade) {
+        settled = settled.and(allocation.settle());
+    }
+    assert!(run.lender.is_repaid(), "an input is still borrowed after its run");
+    settled
+}
+
+/// This thread's run, if it is one of `owner`'s.
+pub fn of(owner: Owner) -> Option<RunId> {
+    with_run(|run| (run.owner == owner).then_some(run.id))
+}
+
+/// Called once ORT computes or frees anything. The second also covers a run that an exception ends without notice.
+pub fn stop_borrowing() {
+    with_run(|run| {
+        run.may_borrow = false;
+        Some(())
+    });
+}
+
+/// Takes a copy that ORT's data transfer asks for, without a copy if it is an input of the run.
+pub fn feed(span: &Span, bytes: &[u8]) -> Result<()> {
+    let lent = with_run_of(span, |run| {
+        run.fed_from_host = true;
+        // SAFETY: the promise made to `start`. `end` lets go of the bytes.
+        run.may_borrow.then(|| patch(run, span, unsafe { run.lender.lend(bytes) }))
+    });
+    match lent.flatten() {
+        Some(()) => counters::LENT_BYTES.add(bytes.len()),
+        None => write(span, bytes, || Bytes::copy_from_slice(bytes))?,
+    }
+    Ok(())
+}
+
+/// Fills `span` from the host. A small tensor of this run stays there, in the form that `keep` gives.
+pub fn write(span: &Span, bytes: &[u8], keep: impl FnOnce() -> Bytes) -> Result<()> {
+    if span.len() <= SMALL_BYTES && with_run_of(span, |run| patch(run, span, keep())).is_some() {
+        return Ok(());
+    }
+    span.upload(bytes)
+}
+
+/// Whether an output is best computed straight to the host. A caller who feeds from there reads from there.
+pub fn prefers_host(span: &Span) -> bool {
+    span.len() <= SMALL_BYTES && with_run_of(span, |run| run.fed_from_host) == Some(true)
+}
+
+fn patch(run: &mut Run, span: &Span, bytes: Bytes) {
+    span.patch(bytes);
+    // A Loop may make any number of tensors in one run.
+    if run.patched.len() == run.patched.capacity() {
+        run.patched.retain(|allocation| allocation.strong_count() > 0);
+        run.patched.sort_unstable_by_key(Weak::as_ptr);
+        run.patched.dedup_by_key(|allocation| allocation.as_ptr());
+        run.patched.reserve(run.patched.len());
+    }
+    run.patched.push(Arc::downgrade(span.allocation()));
+}

@@ -1,0 +1,199 @@
+//! Reading ORT's graphs, nodes and values.
+
+use std::path::PathBuf;
+use std::ptr::null;
+
+use vonnx_ir::{DType, DeclaredDim, Value};
+
+use super::sys::{OrtGraph, OrtNode, OrtOpAttr, OrtTensorTypeAndShapeInfo, OrtValue, OrtValueInfo};
+use super::{path, sys, text};
+use crate::Result;
+
+/// The items of a list that ORT gives by a count and a filling call. `None` is an item left out.
+macro_rules! list {
+    ($object:expr, $count:ident, $fill:ident) => {
+        // SAFETY: the array has the length that ORT asks for, and the items live as long as their owner.
+        unsafe {
+            let mut items = vec![null(); get!($count($object))?];
+            if !items.is_empty() {
+                call!($fill($object, items.as_mut_ptr(), items.len()))?;
+            }
+            items.into_iter().map(|item: *const _| item.as_ref())
+        }
+    };
+}
+
+macro_rules! string {
+    ($object:expr, $getter:ident) => {
+        // SAFETY: the string is null or lives as long as its owner.
+        unsafe { get!($getter($object)).map(|pointer| text(pointer)) }
+    };
+}
+
+impl OrtGraph {
+    pub fn name(&self) -> Result<String> {
+        string!(self, Graph_GetName)
+    }
+
+    /// Empty for a model that was loaded from memory.
+    pub fn model_path(&self) -> Result<PathBuf> {
+        // SAFETY: the path is a string that lives as long as the graph.
+        unsafe { Ok(path(get!(Graph_GetModelPath(self))?)) }
+    }
+
+    /// In topological order.
+    pub fn nodes(&self) -> Result<Vec<&OrtNode>> {
+        Ok(list!(self, Graph_GetNumNodes, Graph_GetNodes).flatten().collect())
+    }
+
+    pub fn inputs(&self) -> Result<Vec<&OrtValueInfo>> {
+        Ok(list!(self, Graph_GetNumInputs, Graph_GetInputs).flatten().collect())
+    }
+
+    pub fn outputs(&self) -> Result<Vec<&OrtValueInfo>> {
+        Ok(list!(self, Graph_GetNumOutputs, Graph_GetOutputs).flatten().collect())
+    }
+
+    /// The graph's own, without those of the graphs around it.
+    pub fn initializers(&self) -> Result<Vec<&OrtValueInfo>> {
+        Ok(list!(self, Graph_GetNumInitializers, Graph_GetInitializers).flatten().collect())
+    }
+
+    /// The If, Loop or Scan whose body this is.
+    pub fn parent(&self) -> Result<Option<&OrtNode>> {
+        // SAFETY: the node is null or lives as long as the graph.
+        unsafe { Ok(get!(Graph_GetParentNode(self))?.as_ref()) }
+    }
+}
+
+impl OrtNode {
+    pub fn name(&self) -> Result<String> {
+        string!(self, Node_GetName)
+    }
+
+    pub fn op_type(&self) -> Result<String> {
+        string!(self, Node_GetOperatorType)
+    }
+
+    pub fn domain(&self) -> Result<String> {
+        string!(self, Node_GetDomain)
+    }
+
+    /// Whether some provider has already taken the node.
+    pub fn is_assigned(&self) -> Result<bool> {
+        Ok(!string!(self, Node_GetEpName)?.is_empty())
+    }
+
+    pub fn since_version(&self) -> Result<i64> {
+        // SAFETY: a plain query.
+        unsafe { get!(Node_GetSinceVersion(self)) }.map(i64::from)
+    }
+
+    pub fn inputs(&self) -> Result<Vec<Option<&OrtValueInfo>>> {
+        Ok(list!(self, Node_GetNumInputs, Node_GetInputs).collect())
+    }
+
+    pub fn outputs(&self) -> Result<Vec<Option<&OrtValueInfo>>> {
+        Ok(list!(self, Node_GetNumOutputs, Node_GetOutputs).collect())
+    }
+
+    pub fn attributes(&self) -> Result<Vec<&OrtOpAttr>> {
+        Ok(list!(self, Node_GetNumAttributes, Node_GetAttributes).flatten().collect())
+    }
+
+    /// Each subgraph, with the name of its attribute.
+    pub fn subgraphs(&self) -> Result<Vec<(String, &OrtGraph)>> {
+        // SAFETY: both arrays have the length that ORT asks for, and their items live as long as the node.
+        unsafe {
+            let count = get!(Node_GetNumSubgraphs(self))?;
+            let (mut graphs, mut names) = (vec![null(); count], vec![null(); count]);
+            if count > 0 {
+                call!(Node_GetSubgraphs(self, graphs.as_mut_ptr(), count, names.as_mut_ptr()))?;
+            }
+            Ok(names.into_iter().zip(graphs).map(|(name, graph)| (text(name), &*graph)).collect())
+        }
+    }
+}
+
+/// Where a model says that an initializer's bytes are.
+pub struct ExternalData {
+    /// Relative to the model's folder.
+    pub path: PathBuf,
+    pub offset: i64,
+    pub len: usize,
+}
+
+impl OrtValueInfo {
+    pub fn name(&self) -> Result<String> {
+        string!(self, GetValueInfoName)
+    }
+
+    /// Whether this is an initializer that no input can override.
+    pub fn is_constant(&self) -> Result<bool> {
+        // SAFETY: a plain query.
+        unsafe { get!(ValueInfo_IsConstantInitializer(self)) }
+    }
+
+    /// The name, and the type and shape as far as ORT has inferred them.
+    pub fn declaration(&self) -> Result<Value> {
+        let mut value = Value { name: self.name()?, ..Value::default() };
+        // SAFETY: type information is null or lives as long as the value. ORT fails the query for an untyped value.
+        unsafe {
+            let Some(info) = get!(GetValueInfoTypeInfo(self)).ok().and_then(|info| info.as_ref()) else {
+                return Ok(value);
+            };
+            if get!(GetOnnxTypeFromTypeInfo(info))? == sys::ONNX_TYPE_TENSOR
+                && let Some(tensor) = get!(CastTypeInfoToTensorInfo(info))?.as_ref()
+            {
+                value.dtype = DType::from_onnx(get!(GetTensorElementType(tensor))?.into());
+                value.shape = tensor.declared_shape()?;
+            }
+        }
+        Ok(value)
+    }
+
+    /// An initializer's contents. ORT loads external data to answer.
+    pub fn initializer(&self) -> Result<&OrtValue> {
+        // SAFETY: the tensor is null or lives as long as the graph.
+        let value = unsafe { get!(ValueInfo_GetInitializerValue(self))?.as_ref() };
+        value.ok_or_else(|| error!("ONNX Runtime holds no contents for it"))
+    }
+
+    pub fn external_data(&self) -> Result<Option<ExternalData>> {
+        // SAFETY: the record is null or ours to release, and its path is copied first.
+        unsafe {
+            let info = get!(ValueInfo_GetExternalInitializerInfo(self))?;
+            if info.is_null() {
+                return Ok(None);
+            }
+            let data = ExternalData {
+                path: path(function!(ExternalInitializerInfo_GetFilePath)(info)),
+                offset: function!(ExternalInitializerInfo_GetFileOffset)(info),
+                len: function!(ExternalInitializerInfo_GetByteSize)(info),
+            };
+            function!(ReleaseExternalInitializerInfo)(info);
+            Ok(Some(data))
+        }
+    }
+}
+
+impl OrtTensorTypeAndShapeInfo {
+    fn declared_shape(&self) -> Result<Option<Vec<DeclaredDim>>> {
+        // SAFETY: both arrays have the tensor's rank, and the names live as long as `self`.
+        unsafe {
+            if !function!(TensorTypeAndShape_HasShape)(self) {
+                return Ok(None);
+            }
+            let rank = get!(GetDimensionsCount(self))?;
+            let (mut sizes, mut names) = (vec![0; rank], vec![null(); rank]);
+            call!(GetDimensions(self, sizes.as_mut_ptr(), rank))?;
+            call!(GetSymbolicDimensions(self, names.as_mut_ptr(), rank))?;
+            let dims = sizes.into_iter().zip(names).map(|(size, name)| match (usize::try_from(size), text(name)) {
+                (Ok(size), _) => DeclaredDim::Fixed(size),
+                (_, name) if name.is_empty() => DeclaredDim::Unknown,
+                (_, name) => DeclaredDim::Named(name),
+            });
+            Ok(Some(dims.collect()))
+        }
+    }
+}

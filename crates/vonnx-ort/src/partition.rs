@@ -1,0 +1,70 @@
+//! A group of nodes, compiled by the engine, that ORT runs as one.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use vonnx_engine::Executable;
+
+use crate::logging::Logger;
+use crate::memory::current_run;
+use crate::ort::guard;
+use crate::ort::sys::*;
+use crate::provider::Provider;
+use crate::weights::Weights;
+use crate::{Result, convert, counters, exchange};
+
+#[repr(C)]
+pub struct Partition {
+    base: OrtNodeComputeInfo,
+    executable: Executable,
+    adapter: usize,
+    logger: Logger,
+}
+
+impl Partition {
+    pub fn compile(graph: &OrtGraph, fused: &OrtNode, provider: &Provider) -> Result<Partition> {
+        // SAFETY: an executable that still holds a borrowed weight is dropped below, while the graph is alive.
+        let weights = unsafe { Weights::borrow(graph) }?;
+        let executable = Executable::new(convert::partition(graph, fused, &weights)?, &provider.context)?;
+        assert!(weights.are_returned(), "the engine kept a large weight on the host");
+        counters::PARTITIONS_COMPILED.add(1);
+        let base = OrtNodeComputeInfo {
+            ort_version_supported: ORT_API_VERSION,
+            CreateState: Some(create_state),
+            Compute: Some(compute),
+            ReleaseState: Some(release_state),
+        };
+        let adapter = provider.context.device.info().index;
+        Ok(Partition { base, executable, adapter, logger: provider.logger.clone() })
+    }
+}
+
+unsafe extern "C" fn compute(
+    partition: *mut OrtNodeComputeInfo,
+    _state: *mut c_void,
+    kernel: *mut OrtKernelContext,
+) -> *mut OrtStatus {
+    // SAFETY: ORT passes one of our partitions, which threads may share, and a context that outlives the call.
+    let (partition, kernel) = unsafe { (&*partition.cast::<Partition>(), &*kernel) };
+    guard(|| {
+        current_run::stop_borrowing();
+        partition.logger.scope(|| exchange::run(&partition.executable, partition.adapter, kernel))
+    })
+}
+
+unsafe extern "C" fn create_state(
+    _: *mut OrtNodeComputeInfo,
+    _: *mut OrtNodeComputeContext,
+    state: *mut *mut c_void,
+) -> *mut OrtStatus {
+    // SAFETY: ORT passes a place for the state.
+    unsafe { state.write(null_mut()) };
+    null_mut()
+}
+
+extern "C" fn release_state(_: *mut OrtNodeComputeInfo, _: *mut c_void) {}
+
+const _: () = {
+    const fn shared_between_threads<T: Send + Sync>() {}
+    shared_between_threads::<Partition>()
+};

@@ -1,0 +1,166 @@
+//! The execution provider of one session.
+
+use std::ffi::c_char;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once};
+
+use vonnx_engine::{Context, Options};
+
+use crate::devices::Selection;
+use crate::logging::Logger;
+use crate::memcpy::KernelRegistry;
+use crate::memory::{Allocator, Registration, current_run};
+use crate::ort::sys::*;
+use crate::ort::{self, guard};
+use crate::partition::Partition;
+use crate::{EP_NAME, Result, capability};
+
+/// ORT keeps provider options among the session's own, under this prefix.
+const OPTION_PREFIX: &str = "ep.vulkanexecutionprovider.";
+
+#[repr(C)]
+pub struct Provider {
+    base: OrtEp,
+    kernels: KernelRegistry,
+    registration: Registration,
+    /// ORT then also copies the inputs of an If, Loop or Scan, which need not last until the run ends.
+    has_subgraphs: AtomicBool,
+    pub context: Arc<Context>,
+    pub logger: Logger,
+}
+
+/// Makes a provider, which goes back through [`release`].
+pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger) -> Result<*mut OrtEp> {
+    let options = read_options(selection.adapter, session)?;
+    let context = Arc::new(logger.scope(|| open(selection, &options))?);
+    let base = OrtEp {
+        ort_version_supported: ORT_API_VERSION,
+        GetName: Some(name),
+        GetCapability: Some(get_capability),
+        Compile: Some(compile),
+        ReleaseNodeComputeInfos: Some(release_partitions),
+        CreateAllocator: Some(create_allocator),
+        GetKernelRegistry: Some(kernel_registry),
+        OnRunStart: Some(run_started),
+        OnRunEnd: Some(run_ended),
+        ..Default::default()
+    };
+    let (kernels, registration) = (KernelRegistry::new()?, Registration::new(&context, &options));
+    let provider = Provider { base, kernels, registration, has_subgraphs: AtomicBool::new(false), context, logger };
+    Ok(Box::into_raw(Box::new(provider)).cast())
+}
+
+pub unsafe extern "C" fn release(_: *mut OrtEpFactory, ep: *mut OrtEp) {
+    // SAFETY: ORT gives back what `create` made.
+    unsafe { ort::release(ep.cast::<Provider>()) }
+}
+
+fn read_options(adapter: usize, session: &OrtSessionOptions) -> Result<Options> {
+    let mut options = Options::default();
+    for (key, value) in session.entries()? {
+        if let Some((prefix, key)) = key.split_at_checked(OPTION_PREFIX.len())
+            && prefix.eq_ignore_ascii_case(OPTION_PREFIX)
+        {
+            options.set(key, &value)?;
+        }
+    }
+    // ORT has already chosen whose memory the session's tensors are in.
+    match options.device_id.replace(adapter) {
+        Some(asked) if asked != adapter => {
+            Err(error!("the option device_id is {asked}, but the session was given device {adapter}"))
+        }
+        _ => Ok(options),
+    }
+}
+
+fn open(selection: &Selection, options: &Options) -> Result<Context> {
+    static SOFTWARE_WARNING: Once = Once::new();
+    let context = Context::new(options)?;
+    let name = &context.device.info().name;
+    if selection.is_default && context.device.capabilities().software {
+        SOFTWARE_WARNING.call_once(|| tracing::warn!("no usable GPU was found: running slowly in software on {name}"));
+    }
+    tracing::info!("running on device {}, {name}", selection.adapter);
+    Ok(context)
+}
+
+extern "C" fn name(_: *const OrtEp) -> *const c_char {
+    EP_NAME.as_ptr()
+}
+
+unsafe extern "C" fn get_capability(
+    ep: *mut OrtEp,
+    graph: *const OrtGraph,
+    support: *mut OrtEpGraphSupportInfo,
+) -> *mut OrtStatus {
+    guard(|| {
+        // SAFETY: ORT passes our provider and a graph that outlives the call.
+        let (provider, graph) = unsafe { (&*ep.cast::<Provider>(), &*graph) };
+        provider.has_subgraphs.fetch_or(graph.parent()?.is_some(), Ordering::Relaxed);
+        let options = OrtNodeFusionOptions { ort_version_supported: ORT_API_VERSION, drop_constant_initializers: true };
+        for group in provider.logger.scope(|| capability::claim(graph, &provider.context.features()))? {
+            // SAFETY: the nodes belong to the graph, and references have the layout of pointers.
+            unsafe {
+                call!(ep.EpGraphSupportInfo_AddNodesToFuse(support, group.as_ptr().cast(), group.len(), &options))
+            }?;
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn compile(
+    ep: *mut OrtEp,
+    graphs: *mut *const OrtGraph,
+    fused_nodes: *mut *const OrtNode,
+    count: usize,
+    partitions: *mut *mut OrtNodeComputeInfo,
+    _context_nodes: *mut *mut OrtNode,
+) -> *mut OrtStatus {
+    // SAFETY: ORT passes our provider and arrays of `count` items. It releases what is written, even after an error.
+    guard(|| unsafe {
+        let provider = &*ep.cast::<Provider>();
+        for index in 0..count {
+            let (graph, fused) = (&**graphs.add(index), &**fused_nodes.add(index));
+            let partition = provider.logger.scope(|| Partition::compile(graph, fused, provider))?;
+            partitions.add(index).write(Box::into_raw(Box::new(partition)).cast());
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn release_partitions(_: *mut OrtEp, partitions: *mut *mut OrtNodeComputeInfo, count: usize) {
+    // SAFETY: ORT gives back `count` of the partitions that `compile` made.
+    unsafe { ort::slice(partitions, count).iter().for_each(|partition| ort::release(partition.cast::<Partition>())) }
+}
+
+unsafe extern "C" fn create_allocator(
+    ep: *mut OrtEp,
+    _: *const OrtMemoryInfo,
+    allocator: *mut *mut OrtAllocator,
+) -> *mut OrtStatus {
+    // SAFETY: ORT passes our provider and a place for the allocator.
+    guard(|| unsafe {
+        let provider = &*ep.cast::<Provider>();
+        allocator.write(Allocator::create(provider.registration.owner())?);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn kernel_registry(ep: *mut OrtEp, registry: *mut *const OrtKernelRegistry) -> *mut OrtStatus {
+    // SAFETY: ORT passes our provider and a place for the registry.
+    unsafe { registry.write((*ep.cast::<Provider>()).kernels.as_ptr()) };
+    null_mut()
+}
+
+unsafe extern "C" fn run_started(ep: *mut OrtEp, _: *const OrtRunOptions) -> *mut OrtStatus {
+    // SAFETY: ORT passes our provider. Outside subgraphs, the first tensors that it copies are the caller's inputs.
+    guard(|| unsafe {
+        let provider = &*ep.cast::<Provider>();
+        current_run::start(provider.registration.owner(), !provider.has_subgraphs.load(Ordering::Relaxed))
+    })
+}
+
+extern "C" fn run_ended(_: *mut OrtEp, _: *const OrtRunOptions, _sync_stream: bool) -> *mut OrtStatus {
+    guard(current_run::end)
+}

@@ -1,0 +1,66 @@
+//! What the Python tests call to watch the plugin and to hold its streams back. A `pointer` is a tensor's tagged one.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use vonnx_gpu::testing::{self, Hold};
+
+use crate::memory::{self, Contents, Span};
+use crate::ort::guard_or;
+use crate::python::{Report, report_all};
+use crate::{Result, counters};
+
+static HELD: Mutex<Vec<Hold>> = Mutex::new(Vec::new());
+
+/// # Safety
+/// `report` can be called with any C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn vonnx_testing_counters(report: Report) {
+    let figures = [
+        (c"providers", memory::live_providers() as u64),
+        (c"allocations", memory::live_allocations() as u64),
+        (c"partitions", counters::PARTITIONS_COMPILED.get()),
+        (c"owner_copies", counters::OWNER_COPIES.get()),
+        (c"fallback_copies", counters::FALLBACK_COPIES.get()),
+        (c"host_bytes", counters::HOST_BYTES.get()),
+        (c"lent_bytes", counters::LENT_BYTES.get()),
+    ];
+    // SAFETY: the caller's promise.
+    unsafe { report_all(report, &figures) }
+}
+
+/// Gives -1 for a failure.
+fn with_tensor(pointer: usize, body: impl FnOnce(Span) -> Result<i64>) -> i64 {
+    guard_or(-1, || Span::resolve(pointer, 1).and_then(body).unwrap_or(-1))
+}
+
+/// How often the tensor's device has submitted work.
+#[unsafe(no_mangle)]
+extern "C" fn vonnx_testing_submissions(pointer: usize) -> i64 {
+    with_tensor(pointer, |span| Ok(testing::submissions(&span.context()?.device) as i64))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn vonnx_testing_is_being_written(pointer: usize) -> i64 {
+    with_tensor(pointer, |span| Ok(matches!(span.contents()?, Contents::Device(gpu) if gpu.is_being_written()).into()))
+}
+
+/// Stalls the stream of the tensor's owner.
+#[unsafe(no_mangle)]
+extern "C" fn vonnx_testing_hold(pointer: usize) -> i64 {
+    with_tensor(pointer, |span| {
+        HELD.lock().push(testing::hold(&span.context()?.stream)?);
+        Ok(0)
+    })
+}
+
+/// Lets the stalled streams go from another thread, since a reader may wait with Python's lock held.
+#[unsafe(no_mangle)]
+extern "C" fn vonnx_testing_release_after(milliseconds: usize) -> i64 {
+    let held = std::mem::take(&mut *HELD.lock());
+    let release = move || {
+        std::thread::sleep(Duration::from_millis(milliseconds as u64));
+        drop(held);
+    };
+    std::thread::Builder::new().spawn(release).map_or(-1, |_| 0)
+}

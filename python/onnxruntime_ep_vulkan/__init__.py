@@ -1,0 +1,60 @@
+"""Runs ONNX models on any GPU through Vulkan, inside stock ONNX Runtime.
+
+>>> import onnxruntime as ort, onnxruntime_ep_vulkan as vk
+>>> vk.register()
+>>> session = ort.InferenceSession("model.onnx", providers=["VulkanExecutionProvider"])
+"""
+
+import threading
+
+from . import _library
+
+__all__ = ["get_ep_name", "get_library_path", "memory_stats", "register", "trim"]
+
+_registering = threading.Lock()
+
+
+def get_library_path() -> str:
+    """The path of the plugin library, for programs that register it themselves."""
+    return str(_library.path())
+
+
+def get_ep_name() -> str:
+    """The name to put in a session's list of providers."""
+    return "VulkanExecutionProvider"
+
+
+def register() -> None:
+    """Register the plugin with ONNX Runtime under the provider's name, unless it is registered already.
+
+    Raises `RuntimeError`, saying what to install, if there is no usable Vulkan device or ONNX Runtime is too old.
+    """
+    # Imported late, so that the `vonnx` command starts without it.
+    import onnxruntime
+
+    if not hasattr(onnxruntime, "get_ep_devices"):
+        raise RuntimeError(f"vonnx needs ONNX Runtime 1.25 or later, but this is {onnxruntime.__version__}")
+    with _registering:
+        if any(device.ep_name == get_ep_name() for device in onnxruntime.get_ep_devices()):
+            return
+        path = get_library_path()
+        try:
+            onnxruntime.register_execution_provider_library(get_ep_name(), path)
+        except Exception as error:  # ONNX Runtime's exceptions have no other base in common.
+            raise RuntimeError(f"cannot register {get_ep_name()}: {error}") from error
+
+
+def memory_stats() -> dict[str, int]:
+    """GPU memory, summed over the devices that are open. All are 0 when no session or tensor is alive.
+
+    - `in_use`: the bytes that weights, tensors and runs in flight hold.
+    - `peak`: the highest that `in_use` has been.
+    - `reserved`: the bytes that the driver has handed out, in use or not.
+    - `driver_allocations`: how many times the driver has been asked for memory.
+    """
+    return _library.figures(_library.load().vonnx_python_memory_stats)
+
+
+def trim() -> None:
+    """Return to the driver the GPU memory that is reserved but not in use."""
+    _library.load().vonnx_python_trim()
