@@ -1,0 +1,83 @@
+//! The `vonnx` command, as a library so that the Python wheel can carry it.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod devices;
+mod explain;
+mod inputs;
+mod model;
+mod npy;
+mod outputs;
+mod run;
+mod seeded;
+mod text;
+mod whole_file;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use clap::{ArgAction, Parser, Subcommand};
+use tracing::Level;
+
+/// Runs ONNX models on any GPU through Vulkan.
+#[derive(Parser)]
+#[command(name = "vonnx", bin_name = "vonnx", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Say more about what is happening; repeat for more
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List each device with its memory and kernel tier, or why it is unusable
+    Devices,
+    /// Run a model on .npy or .npz files
+    Run(run::Arguments),
+    /// Time a model from host input to host output
+    Bench(bench::Arguments),
+    /// Show how a model runs: unsupported nodes, fusions, dispatches and memory
+    Explain(explain::Arguments),
+}
+
+/// Runs the command. `args` starts with the program's name.
+///
+/// Returns the exit code: 0 for success, 1 for a failure and 2 for a wrong command line.
+pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let arguments = match Arguments::try_parse_from(args) {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    start_logging(arguments.verbose);
+    let out = &mut io::stdout();
+    let result = match &arguments.command {
+        Command::Devices => devices::main(out),
+        Command::Run(arguments) => run::main(arguments, out),
+        Command::Bench(arguments) => bench::main(arguments, out),
+        Command::Explain(arguments) => explain::main(arguments, out),
+    };
+    match result.and_then(|()| Ok(out.flush()?)) {
+        Ok(()) => 0,
+        // The reader has had enough, as in `vonnx explain model.onnx | head`.
+        Err(error) if error.downcast_ref().is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::BrokenPipe) => 0,
+        Err(error) => {
+            let lines: Vec<_> = format!("{error:#}").lines().map(text::printable).collect();
+            let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+            1
+        }
+    }
+}
+
+fn start_logging(verbosity: u8) {
+    let level = [Level::WARN, Level::INFO, Level::DEBUG].get(usize::from(verbosity)).unwrap_or(&Level::TRACE);
+    let subscriber = tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false);
+    // A host program that has its own subscriber keeps it.
+    let _ = subscriber.with_max_level(*level).try_init();
+}

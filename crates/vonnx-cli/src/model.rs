@@ -1,0 +1,83 @@
+//! The model argument and the session's options, which all model commands share.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use vonnx::{AllocatorKind, Session, SessionOptions, Tier};
+
+#[derive(Args)]
+pub struct ModelArguments {
+    /// An ONNX file, a folder with model.onnx, or a Hugging Face name: OWNER/NAME[@REVISION][:FILE]
+    model: PathBuf,
+
+    /// The device to run on, as `vonnx devices` numbers them [default: the fastest]
+    #[arg(long, value_name = "ID", help_heading = HEADING)]
+    device_id: Option<usize>,
+
+    /// Use no kernels above this tier
+    #[arg(long, value_parser = tiers(), help_heading = HEADING)]
+    tier: Option<Tier>,
+
+    /// Spread independent branches over this many streams
+    #[arg(long, value_name = "N", help_heading = HEADING)]
+    streams: Option<usize>,
+
+    /// The most GPU memory to hold: bytes, or a number with KiB, MiB or GiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = HEADING)]
+    gpu_mem_limit: Option<u64>,
+
+    /// How GPU memory is handed out
+    #[arg(long, value_name = "KIND", default_value = "pooled", help_heading = HEADING)]
+    allocator: Allocator,
+
+    /// Do not fuse nodes into larger kernels
+    #[arg(long, help_heading = HEADING)]
+    no_fusion: bool,
+
+    /// Copy through staging buffers even where the host can reach the device's memory
+    #[arg(long, help_heading = HEADING)]
+    force_staging: bool,
+}
+
+const HEADING: &str = "Session options";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Allocator {
+    Pooled,
+    Bucketized,
+}
+
+impl ModelArguments {
+    pub fn load(&self) -> vonnx::Result<Session> {
+        let allocator = match self.allocator {
+            Allocator::Pooled => AllocatorKind::Pooled,
+            Allocator::Bucketized => AllocatorKind::Bucketized,
+        };
+        let options = SessionOptions::new().allocator(allocator);
+        let options = options.fusion(!self.no_fusion).force_staging(self.force_staging);
+        let options = self.device_id.into_iter().fold(options, SessionOptions::device_id);
+        let options = self.tier.into_iter().fold(options, SessionOptions::tier);
+        let options = self.streams.into_iter().fold(options, SessionOptions::streams);
+        let options = self.gpu_mem_limit.into_iter().fold(options, SessionOptions::gpu_mem_limit);
+        Session::with_options(&self.model, &options)
+    }
+
+    /// The highest tier that `session`, loaded from these arguments, may use.
+    pub fn tier(&self, session: &Session) -> Tier {
+        let highest = *session.device().tier.as_ref().expect("a session's device is usable");
+        self.tier.map_or(highest, |cap| cap.min(highest))
+    }
+}
+
+fn tiers() -> impl TypedValueParser<Value = Tier> {
+    PossibleValuesParser::new(["portable", "coopmat", "coopmat2"]).try_map(|name| name.parse::<Tier>())
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let units = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30)];
+    let with_unit = units.into_iter().find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, scale)));
+    let (number, scale) = with_unit.unwrap_or((text, 1));
+    let bytes = number.trim().parse::<u64>().ok().and_then(|number| number.checked_mul(scale));
+    bytes.ok_or("expected a whole number of bytes, KiB, MiB or GiB, such as 512MiB")
+}

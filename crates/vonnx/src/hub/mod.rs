@@ -1,0 +1,132 @@
+//! Models from Hugging Face, kept in the cache that its own clients use.
+
+mod client;
+mod settings;
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use self::client::Client;
+use self::settings::Settings;
+use crate::locate::{HubName, USUAL_FILES, stays_inside};
+use crate::{Error, ErrorKind, Result};
+
+/// The path of the model's file, with its external data beside it. A complete copy in the cache costs no request.
+pub(crate) fn fetch(name: &HubName) -> Result<PathBuf> {
+    let fail = |problem: String| {
+        let also = if name.is_bare() { " is not a local file, and" } else { "" };
+        Error::new(ErrorKind::Download, format!("{name}{also} could not be fetched from Hugging Face: {problem}"))
+    };
+    let settings = Settings::from_env().map_err(fail)?;
+    let folder = settings.cache.join(format!("models--{}", name.repository.replace('/', "--")));
+    let repository = Repository { name, folder, client: Client::new(settings, name.repository) };
+
+    let (commit, file) = repository.cached().map_or_else(|| repository.look_up(), Ok).map_err(fail)?;
+    let path = repository.ensure(&commit, &file).map_err(fail)?;
+    let external = vonnx_ir::import::external_data_locations(&path);
+    let parent = file.rfind('/').map_or("", |slash| &file[..=slash]);
+    for location in external.map_err(|error| Error::new(ErrorKind::Model, error.to_string()))? {
+        repository.ensure(&commit, &format!("{parent}{}", location.trim_start_matches("./"))).map_err(fail)?;
+    }
+    Ok(path)
+}
+
+struct Repository<'a> {
+    name: &'a HubName<'a>,
+    /// Its folder in the cache: `refs/REVISION` holds a commit, and `snapshots/COMMIT/` that commit's files.
+    folder: PathBuf,
+    client: Client,
+}
+
+impl Repository<'_> {
+    fn revision(&self) -> &str {
+        self.name.revision.unwrap_or("main")
+    }
+
+    fn reference(&self) -> PathBuf {
+        self.folder.join("refs").join(self.revision())
+    }
+
+    fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    /// The commit and the model's file, if the cache has that file.
+    fn cached(&self) -> Option<(String, String)> {
+        let commit = match is_commit(self.revision()) {
+            true => self.revision().to_owned(),
+            false => fs::read_to_string(self.reference()).ok()?.trim().to_owned(),
+        };
+        let snapshot = is_commit(&commit).then(|| self.snapshot(&commit))?;
+        let file = candidates(self.name).into_iter().find(|file| snapshot.join(file).is_file())?;
+        Some((commit, file.to_owned()))
+    }
+
+    /// The commit and the model's file, according to the hub.
+    fn look_up(&self) -> Result<(String, String), String> {
+        let (commit, files) = self.client.list(self.revision())?;
+        if !is_commit(&commit) {
+            return Err(format!("the hub answered with {commit:?} in place of a commit"));
+        }
+        let file = choose(self.name, &files)?;
+        // The reference moves only once the file is there, so that a failed download hides nothing already cached.
+        self.ensure(&commit, file)?;
+        if !is_commit(self.revision()) {
+            let path = self.reference();
+            write_whole(&path, |file| file.write_all(commit.as_bytes()).map_err(|error| unwritable(&path, error)))?;
+        }
+        Ok((commit, file.to_owned()))
+    }
+
+    fn ensure(&self, commit: &str, file: &str) -> Result<PathBuf, String> {
+        if !stays_inside(file) {
+            return Err(format!("the file {file:?} lies outside the repository"));
+        }
+        let path = self.snapshot(commit).join(file);
+        if !path.is_file() {
+            let response = self.client.open(commit, file)?;
+            write_whole(&path, |sink| response.save(sink))?;
+        }
+        Ok(path)
+    }
+}
+
+fn is_commit(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn candidates<'a>(name: &HubName<'a>) -> Vec<&'a str> {
+    name.file.map_or(USUAL_FILES.to_vec(), |file| vec![file])
+}
+
+fn choose<'a>(name: &HubName<'a>, files: &[String]) -> Result<&'a str, String> {
+    let candidates = candidates(name);
+    if let Some(found) = candidates.iter().find(|&candidate| files.iter().any(|file| file == candidate)) {
+        return Ok(found);
+    }
+    let models: Vec<_> = files.iter().filter(|file| file.ends_with(".onnx")).collect();
+    if models.is_empty() {
+        let export = format!("optimum-cli export onnx -m {} FOLDER", name.repository);
+        return Err(format!("the repository has no ONNX file; make one with `{export}`"));
+    }
+    let choices: Vec<_> = models.iter().map(|file| HubName { file: Some(file), ..*name }.to_string()).collect();
+    Err(format!("the repository has no {}; name one of:\n  {}", candidates.join(" or "), choices.join("\n  ")))
+}
+
+/// Other processes share the cache, so a file appears there complete or not at all.
+fn write_whole(path: &Path, fill: impl FnOnce(&mut fs::File) -> Result<(), String>) -> Result<(), String> {
+    let folder = path.parent().expect("cached files lie in a repository's folder");
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let created = fs::create_dir_all(folder).and_then(|()| builder.suffix(".incomplete").tempfile_in(folder));
+    let mut temporary = created.map_err(|error| unwritable(path, error))?;
+    fill(temporary.as_file_mut())?;
+    temporary.as_file().sync_all().map_err(|error| unwritable(path, error))?;
+    temporary.persist(path).map(drop).map_err(|failure| unwritable(path, failure.error))
+}
+
+fn unwritable(path: &Path, error: io::Error) -> String {
+    format!("cannot write {}: {error}; HF_HUB_CACHE chooses another folder", path.display())
+}

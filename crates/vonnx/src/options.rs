@@ -1,0 +1,87 @@
+//! How a session is set up.
+
+use std::fmt;
+
+use crate::Tier;
+
+/// How GPU memory is handed out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum AllocatorKind {
+    /// Best fit within large shared buffers. It wastes the least.
+    #[default]
+    Pooled,
+    /// One whole `VkBuffer` for each tensor, with sizes rounded up to buckets.
+    Bucketized,
+}
+
+/// Options for [`Session::with_options`](crate::Session::with_options). The defaults suit most uses.
+///
+/// ```
+/// use vonnx::{SessionOptions, Tier};
+///
+/// let options = SessionOptions::new().tier(Tier::Portable).gpu_mem_limit(512 << 20);
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct SessionOptions {
+    pub(crate) engine: vonnx_engine::Options,
+}
+
+impl SessionOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs on the device with this [`id`](crate::DeviceInfo::id) instead of the fastest.
+    pub fn device_id(mut self, id: usize) -> Self {
+        self.engine.device_id = Some(id);
+        self
+    }
+
+    /// Uses no kernels above this tier.
+    pub fn tier(mut self, tier: Tier) -> Self {
+        self.engine.tier = Some(tier.to_gpu());
+        self
+    }
+
+    /// Spreads independent branches of the model over this many streams.
+    pub fn streams(mut self, streams: usize) -> Self {
+        self.engine.streams = Some(streams);
+        self
+    }
+
+    /// Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) rather than hold more bytes of GPU memory than this.
+    pub fn gpu_mem_limit(mut self, bytes: u64) -> Self {
+        self.engine.gpu_mem_limit = Some(bytes);
+        self
+    }
+
+    /// Chooses how GPU memory is handed out.
+    pub fn allocator(mut self, kind: AllocatorKind) -> Self {
+        self.engine.allocator = match kind {
+            AllocatorKind::Pooled => vonnx_gpu::AllocatorKind::Pooled,
+            AllocatorKind::Bucketized => vonnx_gpu::AllocatorKind::Bucketized,
+        };
+        self
+    }
+
+    /// Whether nodes are fused into larger kernels, as they are by default. Turn it off to narrow down a fault.
+    pub fn fusion(mut self, enabled: bool) -> Self {
+        self.engine.no_fusion = !enabled;
+        self
+    }
+
+    /// Copies through staging buffers, as on a discrete GPU, even where the host can reach the device's memory.
+    pub fn force_staging(mut self, enabled: bool) -> Self {
+        self.engine.force_staging = enabled;
+        self
+    }
+}
+
+impl fmt::Debug for SessionOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SessionOptions").field(&self.engine).finish()
+    }
+}
