@@ -43,7 +43,7 @@ impl Device {
     /// # Safety
     /// The handles must be valid, belong together, and outlive the result and all that is made from it.
     /// `created_with` must be what the device was made with. Nothing else may use the queue during a call into vonnx,
-    /// except inside [`Device::with_queue`].
+    /// except inside [`Device::with_queue`]. Dropping the last holder is such a call: it waits for the queue to idle.
     pub unsafe fn from_raw(raw: RawDevice, created_with: &vk::DeviceCreateInfo) -> Result<Arc<Device>> {
         use vk::Handle;
         if raw.instance.is_null() || raw.physical_device.is_null() || raw.device.is_null() || raw.queue.is_null() {

@@ -123,11 +123,10 @@ pub fn hold(stream: &Stream) -> Result<Hold> {
 impl Drop for Hold {
     fn drop(&mut self) {
         let driver = &self.device.driver;
-        // SAFETY: the gate is still 0, and is destroyed only when its waits are over or the device is lost.
-        unsafe {
-            let _ = driver.raw.signal_semaphore(&vk::SemaphoreSignalInfo::default().semaphore(self.gate).value(1));
-            let _ = driver.wait_all(&self.stalls);
-            driver.raw.destroy_semaphore(self.gate, None);
-        }
+        let open = vk::SemaphoreSignalInfo::default().semaphore(self.gate).value(1);
+        // SAFETY: the gate lives as long as the device, and is still 0.
+        let _ = unsafe { driver.raw.signal_semaphore(&open) };
+        // On a lost device nothing is stalled.
+        let _ = driver.wait_all(&self.stalls);
     }
 }

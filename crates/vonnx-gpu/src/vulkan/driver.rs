@@ -38,6 +38,8 @@ pub struct Driver {
     pub layout: vk::PipelineLayout,
     pub(super) set_layout: vk::DescriptorSetLayout,
     pub(super) timelines: Mutex<Vec<Arc<Timeline>>>,
+    /// Every semaphore, for none is destroyed before the device is.
+    pub(super) semaphores: Mutex<Vec<vk::Semaphore>>,
     pub(super) spare_kits: Mutex<Vec<Kit>>,
     pub counters: Counters,
     pub switches: Switches,
@@ -101,6 +103,7 @@ impl Driver {
             layout: vk::PipelineLayout::null(),
             set_layout: vk::DescriptorSetLayout::null(),
             timelines: Mutex::default(),
+            semaphores: Mutex::default(),
             spare_kits: Mutex::default(),
             counters: Counters::default(),
             switches: Switches::default(),
@@ -174,8 +177,12 @@ impl Drop for Driver {
         self.drop_spare_kits();
         // SAFETY: no work is pending, and every other object of the device held this one, so it is gone.
         unsafe {
-            for timeline in self.timelines.get_mut().drain(..) {
-                self.raw.destroy_semaphore(timeline.raw, None);
+            // Mesa's submission thread still touches a submission's semaphores just after it has signalled them.
+            for queue in &mut self.queues {
+                let _ = self.raw.queue_wait_idle(*queue.get_mut());
+            }
+            for semaphore in self.semaphores.get_mut().drain(..) {
+                self.raw.destroy_semaphore(semaphore, None);
             }
             self.raw.destroy_pipeline_layout(self.layout, None);
             self.raw.destroy_descriptor_set_layout(self.set_layout, None);

@@ -80,11 +80,14 @@ impl Driver {
         Ok(timeline)
     }
 
+    /// A timeline semaphore that lasts as long as the device.
     pub fn create_semaphore(&self) -> Result<vk::Semaphore> {
         let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
         let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
         // SAFETY: `info` outlives the call.
-        self.call("vkCreateSemaphore", |raw| unsafe { raw.create_semaphore(&info, None) })
+        let semaphore = self.call("vkCreateSemaphore", |raw| unsafe { raw.create_semaphore(&info, None) })?;
+        self.semaphores.lock().push(semaphore);
+        Ok(semaphore)
     }
 
     /// Runs `commands` after `waits`. `slots` holds the address of each slot, for the auditor.

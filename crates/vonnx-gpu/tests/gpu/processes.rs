@@ -5,6 +5,7 @@ use std::process::Command;
 use vonnx_gpu::ash::vk;
 use vonnx_gpu::*;
 
+use crate::lanes::{check_fork_and_join, fork_and_join};
 use crate::rig::*;
 
 /// Runs `child` in a new process with these variables, and returns what it printed.
@@ -81,8 +82,29 @@ fn an_unknown_validation_setting_is_refused() {
 #[test]
 fn devices_open_and_close_on_many_threads_at_once() {
     let session = |seed| {
-        let rig = Rig::staged();
-        assert_eq!(rig.run_host(&rig.chain(9), &words(9, seed), 36).unwrap(), after(&words(9, seed), &[1, 2]));
+        // Lanes wait on each other's semaphores, which closing must not destroy under the driver.
+        let rig = Rig::staged().with_lanes(4);
+        check_fork_and_join(&rig, &fork_and_join(&rig, 9), 9, seed).unwrap();
     };
     std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| (0..4).for_each(session)))));
+}
+
+/// On one core, a driver's thread is still tidying up when the thread that it woke closes the device. Freed memory is
+/// overwritten, so that a late use of it crashes.
+#[test]
+#[cfg(target_os = "linux")]
+fn closing_a_device_frees_nothing_that_the_driver_still_uses() {
+    // SAFETY: an all-zero set is an empty one, and the call changes only this thread and its children.
+    unsafe {
+        let mut cores = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut cores);
+        libc::sched_setaffinity(0, size_of_val(&cores), &cores);
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["lanes::sessions_whose_lanes", "lanes::every_lane"]);
+    command.env("MALLOC_PERTURB_", "165").env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+    for _ in 0..4 {
+        let output = command.output().unwrap();
+        assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("2 passed"), "{output:?}");
+    }
 }
