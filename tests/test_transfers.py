@@ -10,7 +10,9 @@ from numpy.testing import assert_array_equal
 
 from harness import parse, random, vulkan_session
 from plugin_support import (
+    CPU_NODE,
     KIB,
+    ON_CPU,
     affine,
     affine_model,
     counting,
@@ -82,6 +84,24 @@ def test_bound_tensors_are_reused_with_new_contents(length, route):
         x = whole_numbers(length, seed)
         ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(x)], [source])
         assert_array_equal(to_host(run_on_gpu(session, source, into=target)), affine(x))
+
+
+@pytest.mark.parametrize("mode", [ort.ExecutionMode.ORT_SEQUENTIAL, ort.ExecutionMode.ORT_PARALLEL], ids=str)
+@pytest.mark.parametrize("before", ["a = Identity(x)", "n = Neg(x)  a = Abs(n)"], ids=["alone", "split"])
+@pytest.mark.parametrize("length", [8 * KIB, 128 * KIB])
+def test_the_result_of_a_cpu_node_can_be_bound_to_the_gpu(length, before, mode, route):
+    """ONNX Runtime copies it as it does an input, but frees it before the run ends, so it must not be borrowed."""
+    options = ort.SessionOptions()
+    options.execution_mode, options.inter_op_num_threads, options.enable_cpu_mem_arena = mode, 2, False
+    model = parse(f"(float[N] x) => (float[N] y) {{ {before}  y = {CPU_NODE}(a) }}")
+    session, x = vulkan_session(model, route, on_cpu=ON_CPU, session_options=options), abs(whole_numbers(length))
+    for _ in range(3):
+        with counting() as rise:
+            value = run_on_gpu(session, ort.OrtValue.ortvalue_from_numpy(x))
+        assert rise["lent_bytes"] == 0
+        with counting() as rise:
+            assert_array_equal(to_host(value), 2 * (x - 1))
+        assert rise["host_bytes"] == x.nbytes, "the result was left on the host"
 
 
 def test_run_takes_a_tensor_on_the_gpu(route):

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
-use crate::memory::{self, current_run};
+use crate::memory;
 use crate::ort::sys::*;
 use crate::ort::{self, guard};
 use crate::{EP_NAME, Result};
@@ -71,7 +71,6 @@ unsafe extern "C" fn create(
 
 unsafe extern "C" fn compute(_: *mut OrtKernelImpl, context: *mut OrtKernelContext) -> *mut OrtStatus {
     guard(|| {
-        current_run::stop_borrowing();
         // SAFETY: the context outlives the call.
         let context = unsafe { &*context };
         let source = context.input(0)?;

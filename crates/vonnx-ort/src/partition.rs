@@ -47,7 +47,7 @@ unsafe extern "C" fn compute(
     // SAFETY: ORT passes one of our partitions, which threads may share, and a context that outlives the call.
     let (partition, kernel) = unsafe { (&*partition.cast::<Partition>(), &*kernel) };
     guard(|| {
-        current_run::stop_borrowing();
+        current_run::note_compute();
         partition.logger.scope(|| exchange::run(&partition.executable, partition.adapter, kernel))
     })
 }

@@ -26,6 +26,8 @@ pub struct Provider {
     registration: Registration,
     /// ORT then also copies the inputs of an If, Loop or Scan, which need not last until the run ends.
     has_subgraphs: AtomicBool,
+    /// Without one, nothing marks the end of the inputs, and ORT's next copies are of outputs.
+    has_partitions: AtomicBool,
     pub context: Arc<Context>,
     pub logger: Logger,
 }
@@ -47,7 +49,8 @@ pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger
         ..Default::default()
     };
     let (kernels, registration) = (KernelRegistry::new()?, Registration::new(&context, &options));
-    let provider = Provider { base, kernels, registration, has_subgraphs: AtomicBool::new(false), context, logger };
+    let (has_subgraphs, has_partitions) = Default::default();
+    let provider = Provider { base, kernels, registration, has_subgraphs, has_partitions, context, logger };
     Ok(Box::into_raw(Box::new(provider)).cast())
 }
 
@@ -123,6 +126,7 @@ unsafe extern "C" fn compile(
         for index in 0..count {
             let (graph, fused) = (&**graphs.add(index), &**fused_nodes.add(index));
             let partition = provider.logger.scope(|| Partition::compile(graph, fused, provider))?;
+            provider.has_partitions.store(true, Ordering::Relaxed);
             partitions.add(index).write(Box::into_raw(Box::new(partition)).cast());
         }
         Ok(())
@@ -154,10 +158,12 @@ unsafe extern "C" fn kernel_registry(ep: *mut OrtEp, registry: *mut *const OrtKe
 }
 
 unsafe extern "C" fn run_started(ep: *mut OrtEp, _: *const OrtRunOptions) -> *mut OrtStatus {
-    // SAFETY: ORT passes our provider. Outside subgraphs, the first tensors that it copies are the caller's inputs.
+    // SAFETY: ORT passes our provider. Without subgraphs, it copies only the caller's inputs before a partition runs.
     guard(|| unsafe {
         let provider = &*ep.cast::<Provider>();
-        current_run::start(provider.registration.owner(), !provider.has_subgraphs.load(Ordering::Relaxed))
+        let may_borrow =
+            provider.has_partitions.load(Ordering::Relaxed) && !provider.has_subgraphs.load(Ordering::Relaxed);
+        current_run::start(provider.registration.owner(), may_borrow)
     })
 }
 

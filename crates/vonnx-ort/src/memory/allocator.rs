@@ -41,7 +41,7 @@ unsafe extern "C" fn alloc(allocator: *mut OrtAllocator, len: usize) -> *mut c_v
 
 extern "C" fn free(_: *mut OrtAllocator, pointer: *mut c_void) {
     guard_or((), || {
-        current_run::stop_borrowing();
+        current_run::note_free();
         if !pointer.is_null()
             && let Err(error) = allocation::free(pointer.addr())
         {

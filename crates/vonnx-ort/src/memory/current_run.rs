@@ -23,12 +23,15 @@ pub struct RunId(u64);
 struct Run {
     id: RunId,
     owner: Owner,
-    /// ORT is still copying the caller's inputs, which outlive the run.
-    may_borrow: bool,
+    /// While [`COMPUTES`] has this value, ORT is still copying the caller's inputs, which outlive the run.
+    borrows_at: Option<u64>,
     fed_from_host: bool,
     lender: Lender,
     patched: Vec<Weak<Allocation>>,
 }
+
+/// Shared, because a run may compute on any thread. Another run's count can only cost this one a copy.
+static COMPUTES: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static RUN: RefCell<Option<Run>> = const { RefCell::new(None) };
@@ -44,13 +47,14 @@ fn with_run_of<T>(span: &Span, body: impl FnOnce(&mut Run) -> T) -> Option<T> {
 }
 
 /// # Safety
-/// If `may_borrow`, what ORT copies to the GPU before it computes or frees anything stays unchanged until [`end`].
+/// If `may_borrow`, what ORT copies to the GPU before it calls [`note_compute`] stays unchanged until [`end`].
 pub unsafe fn start(owner: Owner, may_borrow: bool) -> Result<()> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     // An operator of one session may run another session.
     end()?;
     let id = RunId(NEXT.fetch_add(1, Ordering::Relaxed));
-    RUN.set(Some(Run { id, owner, may_borrow, fed_from_host: false, lender: Lender::default(), patched: Vec::new() }));
+    let borrows_at = may_borrow.then(|| COMPUTES.load(Ordering::SeqCst));
+    RUN.set(Some(Run { id, owner, borrows_at, fed_from_host: false, lender: Lender::default(), patched: Vec::new() }));
     Ok(())
 }
 
@@ -70,20 +74,22 @@ pub fn of(owner: Owner) -> Option<RunId> {
     with_run(|run| (run.owner == owner).then_some(run.id))
 }
 
-/// Called once ORT computes or frees anything. The second also covers a run that an exception ends without notice.
-pub fn stop_borrowing() {
-    with_run(|run| {
-        run.may_borrow = false;
-        Some(())
-    });
+pub fn note_compute() {
+    COMPUTES.fetch_add(1, Ordering::SeqCst);
+}
+
+/// An exception may end a run without notice, but not without freeing its inputs.
+pub fn note_free() {
+    with_run(|run| run.borrows_at.take());
 }
 
 /// Takes a copy that ORT's data transfer asks for, without a copy if it is an input of the run.
 pub fn feed(span: &Span, bytes: &[u8]) -> Result<()> {
     let lent = with_run_of(span, |run| {
         run.fed_from_host = true;
+        let is_input = run.borrows_at == Some(COMPUTES.load(Ordering::SeqCst));
         // SAFETY: the promise made to `start`. `end` lets go of the bytes.
-        run.may_borrow.then(|| patch(run, span, unsafe { run.lender.lend(bytes) }))
+        is_input.then(|| patch(run, span, unsafe { run.lender.lend(bytes) }))
     });
     match lent.flatten() {
         Some(()) => counters::LENT_BYTES.add(bytes.len()),
