@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use vonnx_gpu::{Allocator, Device, Stream, StreamOptions};
+use vonnx_gpu::{Allocator, AllocatorKind, Device, Stream, StreamOptions};
 use vonnx_ir::DType;
 use vonnx_ir::ops::Features;
 use vonnx_kernels::{Attention, Target};
 
-use crate::{Options, Result};
+use crate::{CustomOperator, Options, Result};
 
 /// Clones share the stream and the limit on memory.
 #[derive(Clone)]
@@ -17,6 +17,7 @@ pub struct Context {
     pub stream: Stream,
     pub(crate) target: Arc<Target>,
     pub(crate) fuses: bool,
+    pub(crate) custom_operators: Arc<[Arc<dyn CustomOperator>]>,
     features: Features,
 }
 
@@ -33,8 +34,11 @@ impl Context {
         let fits =
             |head: &u64| [DType::F16, DType::F32].iter().all(|&dtype| Attention::fits(&target, dtype, *head, *head));
         let largest_head = [512, 256, 128, 64].into_iter().find(fits).filter(|_| !options.no_fusion).unwrap_or(0);
+        let needs_whole_buffers = options.custom_operators.iter().any(|operator| operator.needs_whole_buffers());
+        let kind = if needs_whole_buffers { AllocatorKind::Bucketized } else { options.allocator };
         Ok(Context {
-            allocator: Allocator::new(&device, options.allocator, options.gpu_mem_limit),
+            custom_operators: options.custom_operators.as_slice().into(),
+            allocator: Allocator::new(&device, kind, options.gpu_mem_limit),
             stream: Stream::new(&device, StreamOptions { force_staging: options.force_staging, lanes })?,
             features: Features { f64: device.capabilities().f64, largest_head: largest_head as i64 },
             fuses: !options.no_fusion,

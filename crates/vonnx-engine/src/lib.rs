@@ -5,6 +5,7 @@
 
 mod cache;
 mod context;
+mod custom;
 mod error;
 mod executable;
 mod inputs;
@@ -17,6 +18,7 @@ mod variant;
 mod weights;
 
 pub use context::Context;
+pub use custom::{CustomCall, CustomOperator, Signature};
 pub use error::{Error, Result};
 pub use executable::Executable;
 pub use options::Options;

@@ -1,11 +1,12 @@
 //! How a session is set up.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use vonnx_gpu::{AllocatorKind, Tier};
 use vonnx_plan::MAX_STREAMS;
 
-use crate::{Error, Result};
+use crate::{CustomOperator, Error, Result};
 
 const KEYS: &str = "allocator, device_id, force_staging, fusion, gpu_mem_limit, streams, tier";
 
@@ -19,6 +20,7 @@ pub struct Options {
     pub allocator: AllocatorKind,
     pub no_fusion: bool,
     pub force_staging: bool,
+    pub custom_operators: Vec<Arc<dyn CustomOperator>>,
 }
 
 impl Options {

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use vonnx_gpu::Binding;
 use vonnx_ir::builder::Slots;
-use vonnx_ir::trace::Export;
+use vonnx_ir::symbolic::Dim;
+use vonnx_ir::trace::{self, Argument, Export, Invocation};
 use vonnx_ir::{DType, HostTensor};
 
 use crate::program::Outline;
 use crate::variant::Variant;
-use crate::{DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor};
+use crate::{DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor, custom};
 
 /// A result that the next stage waits for comes back with its own stage if it is this small.
 const MAX_AWAITED_BYTES: usize = 4096;
@@ -50,6 +51,10 @@ impl<'a> Run<'a> {
                 Ok(if variant.stage.exports[index].is_awaited && is_small { Place::Host } else { Place::Device })
             })?;
             self.slots.extend(exports.into_iter().map(Some));
+            if let Some(invocation) = &resume.invocation {
+                let results = self.invoke(invocation, &symbols)?;
+                self.slots.extend(results.into_iter().map(Some));
+            }
             let mut kept = vec![None; self.slots.len()];
             resume.live_slots.iter().for_each(|&slot| kept[slot] = self.slots[slot].clone());
             self.slots = kept;
@@ -58,11 +63,33 @@ impl<'a> Run<'a> {
         self.run_stage(&variant, &symbols, place)
     }
 
+    /// Runs a node that is not lowered, and returns a tensor for each of its outputs.
+    fn invoke(&self, invocation: &Invocation, symbols: &[i64]) -> Result<Vec<Tensor>> {
+        let argument = |Argument { place, dtype, shape }: &Argument| {
+            let shape = sizes(shape, symbols);
+            match *place {
+                trace::Place::Slot(slot) => self.slot(slot).viewed_as(*dtype, shape),
+                trace::Place::Weight(index) => {
+                    DeviceTensor::new(*dtype, shape, self.executable.weights[index].clone()).map(Tensor::Device)
+                }
+            }
+        };
+        let arguments = invocation.arguments.iter().flatten().map(argument).collect::<Result<_>>()?;
+        custom::run(
+            &self.executable.script.instructions[invocation.instruction].node,
+            arguments,
+            &self.executable.context,
+        )
+    }
+
     fn run_stage(&mut self, variant: &Variant, symbols: &[i64], place: &mut Placer) -> Result<Vec<Tensor>> {
         let (executable, stage) = (self.executable, &variant.stage);
+        if stage.exports.is_empty() {
+            return Ok(Vec::new());
+        }
         let program = variant.program(executable, symbols)?;
         let prepare = |(index, export): (usize, &Export)| {
-            let shape: Vec<usize> = export.shape.iter().map(|size| size.eval(symbols) as usize).collect();
+            let shape = sizes(&export.shape, symbols);
             self.destination(place(index, export.dtype, &shape)?, export.dtype, shape)
         };
         let mut destinations: Vec<Destination> =
@@ -108,7 +135,15 @@ impl<'a> Run<'a> {
     }
 }
 
+fn sizes(shape: &[Dim], symbols: &[i64]) -> Vec<usize> {
+    shape.iter().map(|size| size.eval(symbols) as usize).collect()
+}
+
 impl Slots for Run<'_> {
+    fn dtype(&self, slot: usize) -> DType {
+        self.slot(slot).dtype()
+    }
+
     fn shape(&self, slot: usize) -> &[usize] {
         self.slot(slot).shape()
     }

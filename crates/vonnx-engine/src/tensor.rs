@@ -57,6 +57,16 @@ impl DeviceTensor {
 }
 
 impl Tensor {
+    /// The same bytes as another type or shape of the same size.
+    pub(crate) fn viewed_as(&self, dtype: DType, shape: Vec<usize>) -> Result<Tensor> {
+        match self {
+            Tensor::Host(host) => {
+                HostTensor::new(dtype, shape, host.data().clone()).map(Tensor::Host).map_err(Error::internal)
+            }
+            Tensor::Device(device) => DeviceTensor::new(dtype, shape, device.buffer.clone()).map(Tensor::Device),
+        }
+    }
+
     pub fn dtype(&self) -> DType {
         match self {
             Tensor::Host(tensor) => tensor.dtype(),

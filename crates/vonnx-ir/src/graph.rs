@@ -53,6 +53,28 @@ pub struct Node {
     pub inputs: Vec<Option<ValueId>>,
     pub outputs: Vec<Option<ValueId>>,
     pub attributes: BTreeMap<String, Attribute>,
+    /// Present if the user's own operator runs this node.
+    pub custom: Option<Custom>,
+}
+
+/// One of the user's own operators, as far as a graph needs to know it.
+#[derive(Clone, Debug)]
+pub struct Custom {
+    /// Its number among those that the session has.
+    pub index: usize,
+    /// Gives the types of a node's outputs from those of its inputs, or declines it.
+    pub types: CustomTypes,
+}
+
+type TypeFunction = dyn Fn(&Node, &[DType]) -> Result<Vec<DType>, String> + Send + Sync;
+
+#[derive(Clone)]
+pub struct CustomTypes(pub std::sync::Arc<TypeFunction>);
+
+impl std::fmt::Debug for CustomTypes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("CustomTypes")
+    }
 }
 
 /// Nodes in an order in which they can run. Each value has at most one producer.

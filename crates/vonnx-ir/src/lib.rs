@@ -17,5 +17,5 @@ pub mod symbolic;
 pub mod trace;
 
 pub use dtype::DType;
-pub use graph::{Attribute, DeclaredDim, Graph, Node, Value, ValueId};
+pub use graph::{Attribute, Custom, CustomTypes, DeclaredDim, Graph, Node, Value, ValueId};
 pub use host_tensor::HostTensor;

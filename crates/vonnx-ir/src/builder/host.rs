@@ -14,6 +14,8 @@ const MAX_SYMBOLIC: i64 = 1 << 40;
 
 /// The tensors of a run: its inputs, then the results of each stage so far.
 pub trait Slots {
+    fn dtype(&self, slot: usize) -> crate::DType;
+
     fn shape(&self, slot: usize) -> &[usize];
 
     /// The contents, fetched from the device if need be.

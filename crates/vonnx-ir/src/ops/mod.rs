@@ -119,6 +119,9 @@ pub fn operators() -> impl Iterator<Item = &'static Operator> {
 }
 
 pub(crate) fn find(node: &Node) -> Option<&'static Operator> {
+    if node.custom.is_some() {
+        return Some(&control::CUSTOM);
+    }
     static BY_NAME: LazyLock<HashMap<&str, Vec<&Operator>>> = LazyLock::new(|| {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
         operators().for_each(|operator| by_name.entry(operator.name).or_default().push(operator));

@@ -38,7 +38,8 @@ fn output_types(node: &Node, dtype_of: &dyn Fn(ValueId) -> Option<DType>, featur
     };
     let (least, most) = operator.inputs.clone().into_inner();
     let (opset, since) = (node.opset, operator.since);
-    ensure!((since..=NEWEST_OPSET).contains(&opset), "it is of opset {opset}; vonnx follows {since} to {NEWEST_OPSET}");
+    let is_known = node.custom.is_some() || (since..=NEWEST_OPSET).contains(&opset);
+    ensure!(is_known, "it is of opset {opset}; vonnx follows {since} to {NEWEST_OPSET}");
     ensure!(node.inputs.len() <= most, "it has {} inputs, but takes at most {most}", node.inputs.len());
     for index in 0..least {
         ensure!(node.inputs.get(index).is_some_and(Option::is_some), "it lacks input {index}");

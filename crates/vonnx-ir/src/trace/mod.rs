@@ -12,7 +12,7 @@ mod weights;
 use std::collections::HashMap;
 
 pub use script::{Instruction, Script};
-pub use stage::{Export, Resume, Stage};
+pub use stage::{Argument, Export, Invocation, Place, Resume, Stage};
 pub use weights::{Packing, Weight};
 
 use crate::builder::{Builder, Slots, Symbol};
@@ -29,7 +29,7 @@ impl Script {
         slots: &dyn Slots,
     ) -> Result<Stage, String> {
         if let Some((resume, symbols)) = from {
-            return Tracer::resume(self, Builder::new(features, symbols.to_vec(), slots), resume).run();
+            return Tracer::resume(self, Builder::new(features, symbols.to_vec(), slots), slots, resume)?.run();
         }
         let attempt = |twins: &_| Tracer::start(self, Builder::new(features, Vec::new(), slots), slots, twins)?.run();
         let stage = attempt(&HashMap::new())?;

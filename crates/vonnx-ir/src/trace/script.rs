@@ -14,6 +14,8 @@ pub struct Instruction {
 #[derive(Debug)]
 pub(super) enum Action {
     Lower(&'static Operator),
+    /// Ends the stage, so that the engine can run the node by itself, on whole tensors.
+    Invoke,
     /// Goes on if the input is true, and jumps otherwise.
     Branch {
         otherwise: usize,
@@ -93,7 +95,8 @@ impl Script {
                     *tensor = tensor.detached();
                 }
             }
-            self.instructions.push(Instruction { node, action: Action::Lower(operator) });
+            let action = if node.custom.is_some() { Action::Invoke } else { Action::Lower(operator) };
+            self.instructions.push(Instruction { node, action });
         }
         let renumber = |list: &[ValueId]| list.iter().map(|id| ids[id.0]).collect();
         Ok((renumber(&graph.inputs), renumber(&graph.outputs)))

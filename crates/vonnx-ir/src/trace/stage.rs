@@ -42,6 +42,30 @@ pub struct Resume {
     pub(super) settled: Vec<(usize, Vec<View>)>,
     /// The slots that later stages may read.
     pub live_slots: Vec<usize>,
+    /// What the engine is to run before the next stage. Its results, one for each output, take the next slots.
+    pub invocation: Option<Invocation>,
+}
+
+/// A node that the engine runs between two stages.
+#[derive(Debug)]
+pub struct Invocation {
+    pub instruction: usize,
+    /// One for each input of the node.
+    pub arguments: Vec<Option<Argument>>,
+}
+
+/// A dense tensor that fills its place.
+#[derive(Debug)]
+pub struct Argument {
+    pub place: Place,
+    pub dtype: DType,
+    pub shape: Vec<Dim>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    Slot(usize),
+    Weight(usize),
 }
 
 impl Stage {

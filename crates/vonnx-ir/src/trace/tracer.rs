@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use super::script::{Action, Script};
-use super::stage::{Export, Resume, Stage};
+use super::stage::{Argument, Export, Invocation, Place, Resume, Stage};
 use super::weights::Constant;
 use crate::builder::{Builder, Result, Slots, Stop, Symbol};
 use crate::ops::Call;
-use crate::primitive::{Function, Op, Primitive, PrimitiveId, View};
+use crate::primitive::{Function, Layout, Op, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, product};
 use crate::{DType, DeclaredDim, ValueId};
 
@@ -62,26 +62,80 @@ impl<'a> Tracer<'a> {
         Ok(Tracer { script, builder, values, instruction: 0, slots: script.inputs.len(), named_twins })
     }
 
-    pub fn resume(script: &'a Script, builder: Builder<'a>, from: &Resume) -> Tracer<'a> {
+    pub fn resume(
+        script: &'a Script,
+        builder: Builder<'a>,
+        slots: &dyn Slots,
+        from: &Resume,
+    ) -> Result<Tracer<'a>, String> {
         builder.primitives.replace(from.primitives.clone());
         builder.settled.replace(from.settled.clone());
-        let values = from.values.iter().cloned().collect();
-        Tracer { script, builder, values, instruction: from.instruction, slots: from.slots, named_twins: Vec::new() }
+        let (values, instruction) = (from.values.iter().cloned().collect(), from.instruction);
+        let mut tracer = Tracer { script, builder, values, instruction, slots: from.slots, named_twins: Vec::new() };
+        if let Some(invocation) = &from.invocation {
+            tracer.take_results(&script.instructions[invocation.instruction].node, slots).map_err(Stop::into_cause)?;
+        }
+        Ok(tracer)
+    }
+
+    /// Gives the outputs of a node that the engine has run their slots, and sizes of their own.
+    fn take_results(&mut self, node: &crate::Node, slots: &dyn Slots) -> Result<()> {
+        let b = &self.builder;
+        for (slot, id) in (self.slots..).zip(&node.outputs).filter_map(|(slot, id)| Some((slot, (*id)?))) {
+            let sizes = slots.shape(slot);
+            b.specialize(&b.bind(Symbol::Rank { slot }, sizes.len() as i64));
+            let size = |(axis, &size): (usize, &usize)| b.bind(Symbol::Size { slot, axis }, size as i64);
+            let shape: Vec<Dim> = sizes.iter().enumerate().map(size).collect();
+            self.values.insert(id, given(b, Op::Input(slot), slots.dtype(slot), &shape)?);
+        }
+        self.slots += node.outputs.len();
+        Ok(())
     }
 
     pub fn run(mut self) -> Result<Stage, String> {
         while let Some(instruction) = self.script.instructions.get(self.instruction) {
             self.builder.start_instruction(self.instruction);
+            let failed = |cause: String| format!("{}: {cause}", instruction.node.describe());
+            if let Action::Invoke = instruction.action {
+                return self.invoke().map_err(|stop| failed(stop.into_cause()));
+            }
             match self.step() {
                 Ok(next) => self.instruction = next,
-                Err(Stop::Invalid(cause)) => return Err(format!("{}: {cause}", instruction.node.describe())),
-                Err(Stop::Needs(request, views)) => return Ok(self.suspend(request, views)),
+                Err(Stop::Invalid(cause)) => return Err(failed(cause)),
+                Err(Stop::Needs(request, views)) => {
+                    let awaited: Vec<PrimitiveId> = views.iter().map(View::id).collect();
+                    self.builder.settled.borrow_mut().push((request, views));
+                    let (exports, resume) = self.suspend(&mut [], &awaited);
+                    return Ok(self.into_stage(exports, Some(resume)));
+                }
             }
             self.builder.settled.take();
         }
         self.builder.start_instruction(self.instruction);
         let exports = self.export_outputs().map_err(Stop::into_cause)?;
         Ok(self.into_stage(exports, None))
+    }
+
+    /// Ends the stage with the current node's inputs in memory, and goes on after the node.
+    fn invoke(mut self) -> Result<Stage> {
+        let (instruction, node) = (self.instruction, &self.script.instructions[self.instruction].node);
+        let views: Vec<View> = node.inputs.iter().flatten().map(|&id| self.view(id)).collect::<Result<_>>()?;
+        let is_usable = |_, op: &Op| !matches!(op, Op::Literal(_));
+        let mut whole: Vec<View> = views.iter().map(|view| self.whole(view, is_usable)).collect::<Result<_>>()?;
+        self.instruction += 1;
+        let (exports, mut resume) = self.suspend(&mut whole, &[]);
+        let mut arguments = views.iter().zip(whole).map(|(view, whole)| {
+            let place = match resume.primitives[whole.id.0].op {
+                Op::Input(slot) => Place::Slot(slot),
+                Op::Weight(index) => Place::Weight(index),
+                _ => unreachable!("what is computed has become an input"),
+            };
+            Argument { place, dtype: view.dtype, shape: view.shape().to_vec() }
+        });
+        let arguments = node.inputs.iter().map(|id| id.and_then(|_| arguments.next())).collect();
+        resume.live_slots.extend((resume.slots..).take(node.outputs.len()));
+        resume.invocation = Some(Invocation { instruction, arguments });
+        Ok(self.into_stage(exports, Some(resume)))
     }
 
     /// Lowers one instruction and returns the next.
@@ -91,6 +145,7 @@ impl<'a> Tracer<'a> {
         let call = Call { node: &instruction.node, views: views.collect::<Result<_>>()? };
         let (results, next) = match instruction.action {
             Action::Lower(operator) => ((operator.lower)(&self.builder, &call)?, self.instruction + 1),
+            Action::Invoke => unreachable!("it has ended the stage"),
             Action::Yield { resume } => (call.all_inputs(), resume),
             Action::Branch { otherwise } => {
                 let is_false = self.builder.equal(self.builder.read_dim(call.input(0))?, 0);
@@ -118,33 +173,37 @@ impl<'a> Tracer<'a> {
 
     /// Each output is the whole of a computed primitive of its own, which is then written straight to its place.
     fn export_outputs(&self) -> Result<Vec<Export>> {
-        let (b, mut exports) = (&self.builder, Vec::<Export>::new());
+        let mut exports: Vec<Export> = Vec::new();
         for (id, declared) in self.script.output_ids.iter().zip(&self.script.outputs) {
             let (view, name) = (self.view(*id)?, &declared.name);
             ensure!(declared.dtype == Some(view.dtype), "output {name:?} is {}, against its declaration", view.dtype);
-            let stored = if view.dtype.bits() == 4 { b.pack_nibbles(&view)? } else { view.clone() };
-            let Primitive { op, count, .. } = b.primitives.borrow()[stored.id.0].clone();
-            let is_whole = stored.layout.is_dense() && stored.count() == count;
-            let id = match is_whole && !op.is_given() && exports.iter().all(|export| export.id != stored.id) {
-                true => stored.id,
-                false => b.push_distinct(Op::Map(Function::Copy, vec![stored.clone()]), stored.dtype, stored.count()),
-            };
+            let id = self.whole(&view, |id, op| !op.is_given() && exports.iter().all(|export| export.id != id))?.id;
             exports.push(Export { id, dtype: view.dtype, shape: view.shape().to_vec(), is_awaited: false });
         }
         Ok(exports)
     }
 
-    /// Ends the stage before the current instruction. Whatever is computed and still needed becomes an input.
-    fn suspend(self, request: usize, needed: Vec<View>) -> Stage {
+    /// A primitive whose bytes are those of the tensor outside a trace: its own if that `is_usable`, or else a copy.
+    fn whole(&self, view: &View, is_usable: impl Fn(PrimitiveId, &Op) -> bool) -> Result<View> {
+        let b = &self.builder;
+        let view = if view.dtype.bits() == 4 { b.pack_nibbles(view)? } else { view.clone() };
+        let Primitive { op, count, .. } = b.primitives.borrow()[view.id.0].clone();
+        if view.layout.is_dense() && view.count() == count && is_usable(view.id, &op) {
+            return Ok(view);
+        }
+        let id = b.push_distinct(Op::Map(Function::Copy, vec![view.clone()]), view.dtype, view.count());
+        Ok(View { id, dtype: view.dtype, layout: Layout::row_major(view.shape()) })
+    }
+
+    /// Ends the stage before the current instruction. What is computed and still needed, or in `also`, becomes an input.
+    fn suspend(&self, also: &mut [View], awaited: &[PrimitiveId]) -> (Vec<Export>, Resume) {
         let mut values: Vec<(ValueId, View)> = self.values.iter().map(|(id, view)| (*id, view.clone())).collect();
         values.retain(|(id, _)| self.script.lifetimes[id.0] > self.instruction);
         values.sort_by_key(|(id, _)| *id);
-        let awaited: Vec<PrimitiveId> = needed.iter().map(View::id).collect();
         let mut settled = self.builder.settled.take();
-        settled.push((request, needed));
 
         let (mut primitives, mut exports, mut renamed) = (Vec::new(), Vec::new(), HashMap::new());
-        for view in values.iter_mut().map(|(_, view)| view).chain(settled.iter_mut().flat_map(|(_, views)| views)) {
+        let mut carry = |view: &mut View| {
             view.id = *renamed.entry(view.id).or_insert_with_key(|&id| {
                 let mut primitive = self.builder.primitives.borrow()[id.0].clone();
                 if !primitive.op.is_given() {
@@ -156,11 +215,15 @@ impl<'a> Tracer<'a> {
                 primitives.push(primitive);
                 PrimitiveId(primitives.len() - 1)
             });
+            if let Op::Input(slot) = primitives[view.id.0].op { Some(slot) } else { None }
+        };
+        let live = values.iter_mut().map(|(_, view)| view).chain(settled.iter_mut().flat_map(|(_, views)| views));
+        let live_slots = live.filter_map(&mut carry).collect();
+        for view in also {
+            carry(view);
         }
-        let slot = |primitive: &Primitive| if let Op::Input(slot) = primitive.op { Some(slot) } else { None };
-        let (live_slots, slots) = (primitives.iter().filter_map(slot).collect(), self.slots + exports.len());
-        let resume = Resume { instruction: self.instruction, slots, primitives, values, settled, live_slots };
-        self.into_stage(exports, Some(resume))
+        let (instruction, slots) = (self.instruction, self.slots + exports.len());
+        (exports, Resume { instruction, slots, primitives, values, settled, live_slots, invocation: None })
     }
 
     fn into_stage(self, exports: Vec<Export>, next: Option<Resume>) -> Stage {
