@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from safetensors.numpy import load_file
+
+from harness import cpu_session
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 TOLERANCES = {"f32": 1e-5, "f16": 3e-3}
@@ -87,7 +88,7 @@ class Reference:
     """f32 arithmetic on a model's own weights and inputs, by ONNX Runtime's CPU provider."""
 
     def __init__(self, model: onnx.ModelProto):
-        self.session = ort.InferenceSession(widened(model).SerializeToString(), providers=["CPUExecutionProvider"])
+        self.session = cpu_session(widened(model))
 
     def errors(self, feed: dict[str, np.ndarray], outputs: Iterable[np.ndarray]) -> list[float]:
         """Each output's L2 distance from the reference, over the reference's norm."""

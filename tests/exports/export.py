@@ -58,5 +58,7 @@ if __name__ == "__main__":
     version = transformers.__version__.split(".")[0]
     dtypes = {"f32": torch.float32, "f16": torch.float16}
     for attention, (exporter, opset, precision) in itertools.product(["eager", "sdpa"], EXPORTERS):
+        if (version, attention, exporter, precision) == ("5", "sdpa", "script", "f16"):
+            continue  # PyTorch mixes f32 into it, which makes the model invalid.
         path = Path(sys.argv[1], f"bert{version}-{attention}-{exporter}{opset}-{precision}.onnx")
         export(str(path), attention, exporter, opset, dtypes[precision])

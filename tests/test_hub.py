@@ -1,0 +1,104 @@
+"""Models by their Hugging Face name, from a stand-in for the hub on this machine."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import onnx
+import pytest
+from huggingface_hub import try_to_load_from_cache
+from onnx import numpy_helper, parser
+
+from command import fails, succeeds
+
+COMMIT = "0123456789" * 4
+
+
+class Hub(HTTPServer):
+    """Serves one repository, acme/adder."""
+
+    def __init__(self, files):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.files, self.requests, self.cut_off, self.token = files, [], None, None
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub = self.server
+        hub.requests.append(self.path)
+        listing = {"sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]}
+        pages = {f"/acme/adder/resolve/{COMMIT}/{name}": body for name, body in hub.files.items()}
+        pages["/api/models/acme/adder/revision/main"] = json.dumps(listing).encode()
+        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            return self.send_error(401)
+        if self.path not in pages:
+            return self.send_error(404)
+        body = pages[self.path]
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return self.wfile.write(body[:-1] if hub.cut_off and self.path.endswith(hub.cut_off) else body)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    text = '<ir_version: 9, opset_import: ["": 18]> adder (float[3] x) => (float[3] y) { y = Add(x, w) }'
+    model = parser.parse_model(text)
+    model.graph.initializer.append(numpy_helper.from_array(np.float32([10, 20, 30]), "w"))
+    onnx.save(model, tmp_path / "adder.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    files = {"onnx/model.onnx": "adder.onnx", "onnx/weights.bin": "weights.bin"}
+
+    with Hub({name: (tmp_path / file).read_bytes() for name, file in files.items()}) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        monkeypatch.chdir(tmp_path)
+        np.save("x.npy", np.float32([1, 2, 3]))
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setenv("HF_HOME", str(tmp_path))
+        for name in ["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN"]:
+            monkeypatch.delenv(name, raising=False)
+        yield server
+        server.shutdown()
+
+
+def assert_runs(name, **environment):
+    assert "11.0 22.0 33.0" in succeeds("run", name, "-i", "x.npy", **environment)
+
+
+def test_a_model_and_its_weights_are_downloaded_once_into_the_standard_cache(hub, tmp_path):
+    assert_runs("acme/adder")
+    assert len(hub.requests) == 3
+    assert_runs(f"acme/adder@{COMMIT}:onnx/model.onnx")
+    assert_runs("acme/adder", HF_HUB_OFFLINE="1")
+    assert len(hub.requests) == 3
+    assert try_to_load_from_cache("acme/adder", "onnx/weights.bin", cache_dir=tmp_path / "hub")
+
+
+@pytest.mark.parametrize("file", ["model.onnx", "weights.bin"])
+def test_a_broken_download_is_not_kept(hub, file):
+    hub.cut_off = file
+    assert f"onnx/{file} broke off" in fails("run", "acme/adder", "-i", "x.npy")
+    hub.cut_off = None
+    assert_runs("acme/adder")
+
+
+def test_a_private_model_needs_a_token(hub):
+    hub.token = "made-up"
+    assert "HF_TOKEN" in fails("run", "acme/adder")
+    assert_runs("acme/adder", HF_TOKEN=hub.token)
+
+
+def test_errors_say_what_to_do(hub):
+    assert "check the spelling" in fails("run", "acme/addre")
+    assert "HF_HUB_OFFLINE" in fails("run", "acme/adder", HF_HUB_OFFLINE="1")
+    assert "acme/adder:onnx/model.onnx" in fails("run", "acme/adder:model_q4.onnx")
+    hub.files = {"model.safetensors": b""}
+    assert "optimum-cli export onnx" in fails("run", "acme/adder")
+
+
+def test_a_mistyped_path_asks_nothing_of_the_hub(hub, tmp_path):
+    (tmp_path / "models").mkdir()
+    for path in ["models/adder", "acme/adder.onnx", "./acme/adder"]:
+        assert "no such file" in fails("run", path)
+    assert hub.requests == []
