@@ -1,5 +1,6 @@
 """Write one row's model, with seeded random weights, and its inputs and reference: `models.py FOLDER ROW`."""
 
+import copy
 import sys
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,13 @@ def write(folder: Path, row: Row) -> None:
     feed = {f"x{index}": tensor.cpu().numpy() for index, tensor in enumerate(inputs)}
     row.model(folder).parent.mkdir(parents=True, exist_ok=True)
     path = str(row.model(folder))
-    torch.onnx.export(model, tuple(inputs), path, input_names=list(feed), opset_version=18, dynamo=False)
+    settings: dict[str, Any] = {"input_names": list(feed), "opset_version": 18}
+    if row.sdpa and row.precision == "f16":
+        # The older exporter mixes f32 into an f16 SDPA, and writes an invalid model.
+        on_host = tuple(tensor.cpu() for tensor in inputs)
+        torch.onnx.export(copy.deepcopy(model).cpu(), on_host, path, dynamo=True, external_data=False, **settings)
+    else:
+        torch.onnx.export(model, tuple(inputs), path, dynamo=False, **settings)
     np.savez(row.inputs(folder), **feed)
     torch.backends.cudnn.allow_tf32 = False
     # Written last, so that it marks the row as complete.
