@@ -14,6 +14,7 @@ const FILES: &[(&str, &str)] = files![
     "common.glsl",
     "attention/coopmat.comp",
     "attention/coopmat2.comp",
+    "attention/fragments.glsl",
     "attention/head.glsl",
     "attention/portable.comp",
     "product/args.glsl",

@@ -17,7 +17,7 @@ use layers::{Layer, Work};
 use tiles::Tiles;
 use timer::Timer;
 
-const USAGE: &str = "usage: sweep [--tier TIER] [--tiles FILE] [--csv FILE] [--chosen] [PART_OF_MODEL_NAME...]";
+const USAGE: &str = "usage: sweep [--tier TIER] [--tiles FILE] [--csv FILE] [--chosen] [PART_OF_MODEL/LAYER...]";
 
 #[derive(Default)]
 struct Options {
@@ -25,7 +25,7 @@ struct Options {
     extra: Tiles,
     csv: Option<String>,
     only_chosen: bool,
-    models: Vec<String>,
+    filters: Vec<String>,
 }
 
 /// The ways to run one layer. The first is the cost model's.
@@ -59,7 +59,7 @@ fn options() -> Result<Options, Box<dyn Error>> {
             "--csv" => options.csv = Some(words.next().ok_or(USAGE)?),
             "--chosen" => options.only_chosen = true,
             flag if flag.starts_with('-') => return Err(USAGE.into()),
-            _ => options.models.push(word),
+            _ => options.filters.push(word),
         }
     }
     Ok(options)
@@ -70,13 +70,20 @@ fn sweep(options: &Options) -> Result<(), Box<dyn Error>> {
     let target = Target::new(device.capabilities(), options.tier);
     println!("{}, {} tier", device.info().name, target.tier);
     let mut models = layers::models();
-    models.retain(|(name, _)| options.models.is_empty() || options.models.iter().any(|part| name.contains(part)));
+    for (model, layers) in &mut models {
+        let wanted =
+            |name: String| options.filters.is_empty() || options.filters.iter().any(|part| name.contains(part));
+        layers.retain(|layer| wanted(format!("{model}/{}", layer.name)));
+    }
+    models.retain(|(_, layers)| !layers.is_empty());
+    let mut timers = [Timer::new(&device, DType::F32)?, Timer::new(&device, DType::F16)?];
     let mut csv = "model,layer,count,batches,m,n,k,tile,splits,chosen,microseconds\n".to_owned();
     for (model, layers) in models {
         let trials = layers.iter().map(|layer| trials(layer, &target, options)).collect::<Result<Vec<_>, _>>()?;
         let launches = trials.iter().flat_map(|trials| &trials.ways).flat_map(|(_, way)| way.stages.iter().flatten());
         let _compiled_together = device.pipelines(&launches.map(|launch| launch.shader.clone()).collect::<Vec<_>>())?;
-        let mut timer = Timer::new(&device, if model.contains("f16") { DType::F16 } else { DType::F32 })?;
+        let timer = &mut timers[usize::from(model.contains("f16"))];
+        timer.warm_up(&trials[0].ways[0].1)?;
         let (mut chosen_total, mut best_total) = (0.0, 0.0);
         for (layer, Trials { ways, sizes, weight_bytes }) in layers.iter().zip(&trials) {
             // Chains of about half a millisecond make the cost of a submission small.

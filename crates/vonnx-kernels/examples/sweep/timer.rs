@@ -55,6 +55,15 @@ impl Timer {
         Ok(timer)
     }
 
+    /// Keeps the GPU busy until its clocks have risen from idle.
+    pub fn warm_up(&mut self, launches: &Launches) -> Result<()> {
+        let start = Instant::now();
+        while start.elapsed().as_millis() < 200 {
+            self.time(launches, 0, 32)?;
+        }
+        Ok(())
+    }
+
     /// Microseconds for each of `repeats` links of a chain. Operand 1 is `weight_bytes` that each link reads afresh.
     pub fn time(&mut self, launches: &Launches, weight_bytes: u64, repeats: u64) -> Result<f64> {
         let weight_bytes = weight_bytes.next_multiple_of(256);

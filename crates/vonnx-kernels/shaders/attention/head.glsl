@@ -57,6 +57,9 @@ struct Head {
 // How many keys a query sees.
 int visible_keys(uint query) { return clamp(int(query) + args.causal_offset + 1, 0, int(args.kv_len)); }
 
+// Whether the step from `first_key` on holds a key that some query of the tile does not see.
+bool hides_keys(uint first_key) { return first_key + KEYS > visible_keys(head.first_query); }
+
 // False for the workgroups that only fill up a folded grid.
 bool select_head() {
     if (workgroup_index() >= args.workgroups) return false;
@@ -128,9 +131,9 @@ vec4 load_mask_quad(uint query, uint key) {
 // Without a mask, scores are scaled to base 2 at once, which saves a multiplication for each.
 // `precise` keeps the compiler from moving the mask past the subtraction of the peak: a mask of the lowest finite
 // value must swallow the product, as it does in plain softmax.
-float score(float product, float mask, bool visible) {
+float score(float product, float mask) {
     precise float masked = MASKED == 1 ? fma(product, args.scale, mask) : product * (args.scale * LOG2_E);
-    return visible ? masked : MINUS_INFINITY;
+    return masked;
 }
 
 // What to subtract from scores whose greatest is `peak`. Subtracting -inf from itself would give NaN.
@@ -142,17 +145,13 @@ float weight(float score, float reference) {
     return exp2(MASKED == 1 ? difference * LOG2_E : difference);
 }
 
-uint64_t result_address(uint query, uint col) {
-    uint row = (head.batch * args.q_len + query) * args.heads + head.index;
-    return args.result + (uint64_t(row) * args.value_size + col) * OUTPUT_BYTES;
-}
-
 // Stores four weighted sums of values over the sum of their weights, as far as they lie in the result.
 void store_result(uint query, uint col, vec4 sums, float total) {
     col += head.first_value;
     if (query >= args.q_len || col >= min(head.first_value + VALUE_SIZE, args.value_size)) return;
     vec4 values = total == 0 ? vec4(args.unseeing) : sums / total;
-    uint64_t address = result_address(query, col);
+    uint row = (head.batch * args.q_len + query) * args.heads + head.index;
+    uint64_t address = args.result + (uint64_t(row) * args.value_size + col) * OUTPUT_BYTES;
 #if ACCESS == WHOLE
     OutputQuad(address).value = OutputVector(values);
 #else

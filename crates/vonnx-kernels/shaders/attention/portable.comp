@@ -66,7 +66,8 @@ void mask_and_share_peaks(uint first_key) {
         float peak = MINUS_INFINITY;
         [[unroll]] for (uint j = 0; j < OWN_KEYS; j++) {
             uint key = first_key + lane + 8 * j;
-            scores[i][j] = score(scores[i][j], load_mask(query, key), int(key) < visible_keys(query));
+            float masked = score(scores[i][j], load_mask(query, key));
+            scores[i][j] = int(key) < visible_keys(query) ? masked : MINUS_INFINITY;
             peak = max(peak, scores[i][j]);
         }
         exchange[own_row(i) * 2 + lane / 4][lane % 4] = peak;

@@ -22,9 +22,6 @@ layout(local_size_x = THREADS) in;
 Sum sums[FRAGMENTS_M][FRAGMENTS_N];
 uint subgroup_m, subgroup_n, slice;
 
-uint fragment_row(uint i) { return (i * SUBGROUPS_M + subgroup_m) * FRAGMENT_M; }
-uint fragment_col(uint j) { return subgroup_n * PART_N + j * FRAGMENT_N; }
-
 void multiply(uint stage) {
     const uint depth = TILE_K / SLICES;
     // Indices are linear, so a start plus constants gives loads with immediate offsets.
@@ -46,6 +43,16 @@ void multiply(uint stage) {
 uint slab_index(uint slice, uint row, uint quad) { return (slice * SLAB_ROWS + row) * SLAB_PITCH + quad; }
 vec4 slab_quad(uint slice, uint row, uint quad) { return uintBitsToFloat(chunks[slab_index(slice, row, quad)]); }
 
+// Stores this subgroup's rows of fragments from `first` on. Rows of different subgroups alternate.
+void fill_slab(uint first, uint corner) {
+    [[unroll]] for (uint i = 0; i < SLAB_FRAGMENTS; i++) {
+        [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+            uint at = corner + slab_index(0, i * SUBGROUPS_M * FRAGMENT_M, j * FRAGMENT_N / 4);
+            coopMatStore(sums[first + i][j], chunks, at, SLAB_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        }
+    }
+}
+
 #include "product/staging.glsl"
 #include "product/slab.glsl"
 
@@ -60,18 +67,14 @@ void main() {
 
     accumulate_tile();
 
-    [[dont_unroll]] for (uint slab = 0; slab < TILE_M / SLAB_ROWS && tile.row + slab * SLAB_ROWS < args.m; slab++) {
+    uint corner = slab_index(slice, subgroup_m * FRAGMENT_M, subgroup_n * PART_N / 4), slab = 0;
+    [[dont_unroll]] do {
         barrier();
         // Constant indices keep the sums in registers.
-        [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
-            if (i / SLAB_FRAGMENTS == slab) {
-                [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
-                    uint at = slab_index(slice, fragment_row(i % SLAB_FRAGMENTS), fragment_col(j) / 4);
-                    coopMatStore(sums[i][j], chunks, at, SLAB_PITCH, gl_CooperativeMatrixLayoutRowMajor);
-                }
-            }
+        [[unroll]] for (uint first = 0; first < FRAGMENTS_M; first += SLAB_FRAGMENTS) {
+            if (first == slab * SLAB_FRAGMENTS) fill_slab(first, corner);
         }
         barrier();
         store_slab(tile.row + slab * SLAB_ROWS);
-    }
+    } while (++slab < TILE_M / SLAB_ROWS && tile.row + slab * SLAB_ROWS < args.m);
 }

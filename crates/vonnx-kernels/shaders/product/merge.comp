@@ -7,6 +7,9 @@
 
 layout(local_size_x = THREADS) in;
 
+// Loads in flight together.
+#define AT_ONCE 8
+
 void main() {
     uint index = workgroup_index() * THREADS + gl_LocalInvocationIndex;
     if (index >= args.work_items) return;
@@ -15,13 +18,12 @@ void main() {
     uint row = line - tile.batch * args.m;
 
     vec4 sum = vec4(0);
-    for (uint first = 0; first < args.splits; first += 4) {
-        vec4 parts[4];
-        [[unroll]] for (uint i = 0; i < 4; i++) {
-            parts[i] = vec4(0);
-            if (first + i < args.splits) parts[i] = partial_quad(first + i, row, col).value;
+    [[dont_unroll]] for (uint first = 0; first < args.splits; first += AT_ONCE) {
+        vec4 parts[AT_ONCE];
+        [[unroll]] for (uint i = 0; i < AT_ONCE; i++) {
+            parts[i] = partial_quad(min(first + i, args.splits - 1), row, col).value;
         }
-        sum += (parts[0] + parts[1]) + (parts[2] + parts[3]);
+        [[unroll]] for (uint i = 0; i < AT_ONCE; i++) sum += first + i < args.splits ? parts[i] : vec4(0);
     }
     finish_quad(row, col, sum);
 }

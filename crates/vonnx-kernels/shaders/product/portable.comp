@@ -61,6 +61,16 @@ void multiply(uint stage) {
 uint slab_index(uint slice, uint row, uint quad) { return (slice * SLAB_ROWS + row) * (TILE_N / 4) + quad; }
 vec4 slab_quad(uint slice, uint row, uint quad) { return quads[slab_index(slice, row, quad)]; }
 
+// Stores this thread's four rows of sums from `first` on.
+void fill_slab(uint first) {
+    uint corner = slab_index(slice, 4 * thread_m, thread_n);
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        [[unroll]] for (uint j = 0; j < PART_N / 4; j++) {
+            quads[corner + slab_index(0, i, j * THREADS_N)] = sums[first + i][j];
+        }
+    }
+}
+
 #include "product/staging.glsl"
 #include "product/slab.glsl"
 
@@ -77,17 +87,14 @@ void main() {
 
     accumulate_tile();
 
-    [[dont_unroll]] for (uint slab = 0; slab < PART_M / 4 && tile.row + slab * SLAB_ROWS < args.m; slab++) {
+    uint slab = 0;
+    [[dont_unroll]] do {
         barrier();
         // Constant indices keep the sums in registers.
-        [[unroll]] for (uint i = 0; i < PART_M; i++) {
-            if (i / 4 == slab) {
-                [[unroll]] for (uint j = 0; j < PART_N / 4; j++) {
-                    quads[slab_index(slice, 4 * thread_m + i % 4, j * THREADS_N + thread_n)] = sums[i][j];
-                }
-            }
+        [[unroll]] for (uint first = 0; first < PART_M; first += 4) {
+            if (first == 4 * slab) fill_slab(first);
         }
         barrier();
         store_slab(tile.row + slab * SLAB_ROWS);
-    }
+    } while (++slab < PART_M / 4 && tile.row + slab * SLAB_ROWS < args.m);
 }

@@ -5,8 +5,9 @@
 #define ROW_QUADS (TILE_N / 4)
 #define SWEEP_ROWS (THREADS / ROW_QUADS)
 #define SWEEPS ((SLAB_ROWS + SWEEP_ROWS - 1) / SWEEP_ROWS)
-// Sweeps whose epilogue loads are in flight together.
-#define TOGETHER (SOFTWARE == 1 ? 1 : SWEEPS % 8 == 0 ? 8 : SWEEPS % 4 == 0 ? 4 : SWEEPS % 2 == 0 ? 2 : 1)
+// Sweeps whose epilogue loads are in flight together. SWEEPS is a power of two.
+#define MOST_TOGETHER (SOFTWARE == 1 ? 2 : 8)
+#define TOGETHER (SWEEPS < MOST_TOGETHER ? SWEEPS : MOST_TOGETHER)
 
 vec4 slab_sum(uint row, uint quad) {
     vec4 sum = slab_quad(0, row, quad);
@@ -14,32 +15,35 @@ vec4 slab_sum(uint row, uint quad) {
     return sum;
 }
 
+// Without a test of each row, the loads and stores of several sweeps overlap.
+void store_whole_sweeps(uint first_row, uint own_row, uint quad) {
+    uint col = tile.col + 4 * quad;
+    [[dont_unroll]] for (uint sweep = 0; sweep < SWEEPS; sweep += TOGETHER) {
+        uint row = own_row + sweep * SWEEP_ROWS;
+        vec4 results[TOGETHER];
+        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
+            vec4 sum = slab_sum(row + i * SWEEP_ROWS, quad);
+            results[i] = epilogue4(result_row(first_row + row) + i * SWEEP_ROWS, result_col(col), sum);
+        }
+        uint64_t address = result_address(first_row + row, col);
+        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
+            uint64_t below = uint64_t(args.result_pitch) * (i * SWEEP_ROWS * OUTPUT_BYTES);
+            OutputQuad(address + below).value = OutputVector(results[i]);
+        }
+    }
+}
+
 void store_slab(uint first_row) {
     uint quad = gl_LocalInvocationIndex % ROW_QUADS, own_row = gl_LocalInvocationIndex / ROW_QUADS;
     uint col = tile.col + 4 * quad, rows = min(SLAB_ROWS, args.m - first_row);
     if (col >= args.n) return;
-    if (args.splits > 1) {
-        [[dont_unroll]] for (uint row = own_row; row < rows; row += SWEEP_ROWS) {
-            partial_quad(tile.split, first_row + row, col).value = slab_sum(row, quad);
-        }
+    if (TOGETHER > 1 && RESULT_ALIGNMENT >= 4 && rows == SLAB_ROWS && args.splits == 1) {
+        store_whole_sweeps(first_row, own_row, quad);
         return;
     }
-#if RESULT_ALIGNMENT >= 4
-    [[dont_unroll]] for (uint row = own_row; row < rows; row += TOGETHER * SWEEP_ROWS) {
-        // Sweeps past the end repeat the first instead of branching, so that no load waits for an earlier one.
-        vec4 results[TOGETHER];
-        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
-            uint at = row + i * SWEEP_ROWS < rows ? row + i * SWEEP_ROWS : row;
-            results[i] = epilogue4(result_row(first_row + at), result_col(col), slab_sum(at, quad));
-        }
-        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
-            uint at = row + i * SWEEP_ROWS;
-            if (at < rows) OutputQuad(result_address(first_row + at, col)).value = OutputVector(results[i]);
-        }
-    }
-#else
     [[dont_unroll]] for (uint row = own_row; row < rows; row += SWEEP_ROWS) {
-        finish_quad(first_row + row, col, slab_sum(row, quad));
+        vec4 sum = slab_sum(row, quad);
+        if (args.splits > 1) partial_quad(tile.split, first_row + row, col).value = sum;
+        else finish_quad(first_row + row, col, sum);
     }
-#endif
 }

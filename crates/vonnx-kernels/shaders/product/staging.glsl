@@ -33,35 +33,37 @@ Place b_place(uint i) { return chunk_place(B_ALONG_K == 1, B_WIDTH, B_HEIGHT, i)
 struct Fetched {
     uvec4 a[A_CHUNKS];
     uvec4 b[B_CHUNKS];
-} fetched[AHEAD];
+};
 
 #if PATCHES
 Spot corners[A_CHUNKS];
 #endif
 
-void fetch(uint set, uint k) {
+Fetched fetch(uint k) {
+    Fetched fetched;
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         Place place = a_place(i);
 #if PATCHES
-        if (place.exists) fetched[set].a[i] = load_patch(corners[i], k + place.k);
+        if (place.exists) fetched.a[i] = load_patch(corners[i], k + place.k);
 #else
-        if (place.exists) fetched[set].a[i] = load_a(tile.row + place.line, k + place.k);
+        if (place.exists) fetched.a[i] = load_a(tile.row + place.line, k + place.k);
 #endif
     }
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
-        if (place.exists) fetched[set].b[i] = load_b(tile.col + place.line, k + place.k);
+        if (place.exists) fetched.b[i] = load_b(tile.col + place.line, k + place.k);
     }
+    return fetched;
 }
 
-void stash(uint set, uint stage) {
+void stash(Fetched fetched, uint stage) {
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         Place place = a_place(i);
-        if (place.exists) stash_a(stage, place.line, place.k, fetched[set].a[i]);
+        if (place.exists) stash_a(stage, place.line, place.k, fetched.a[i]);
     }
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
-        if (place.exists) stash_b(stage, place.line, place.k, fetched[set].b[i]);
+        if (place.exists) stash_b(stage, place.line, place.k, fetched.b[i]);
     }
 }
 
@@ -72,20 +74,18 @@ void accumulate_tile() {
         corners[i] = patch_corner(min(tile.row + a_place(i).line, args.m - 1));
     }
 #endif
-    [[unroll]] for (uint set = 0; set < AHEAD; set++) fetch(set, tile.k_begin + set * TILE_K);
-    uint stage = 0;
-    [[dont_unroll]] for (uint first = tile.k_begin; first < tile.k_end; first += AHEAD * TILE_K) {
-        [[unroll]] for (uint set = 0; set < AHEAD; set++) {
-            uint k = first + set * TILE_K;
-            if (set == 0 || k < tile.k_end) {
-                stash(set, stage);
-                barrier();
-                if (k + AHEAD * TILE_K < tile.k_end) fetch(set, k + AHEAD * TILE_K);
-                multiply(stage);
-                // With two stages, the next step's barrier also parts these reads from the writes that follow it.
-                if (STAGES == 1) barrier();
-                else stage ^= 1;
-            }
-        }
+    uint stage = 0, k = tile.k_begin;
+    stash(fetch(k), 0);
+    // What is fetched neither crosses a branch nor goes round the loop: NVIDIA's compiler would copy those registers,
+    // and so wait for the loads at once. Past the end of K a fetch loads nothing.
+    [[dont_unroll]] while (true) {
+        barrier();
+        k += TILE_K;
+        Fetched next = fetch(k);
+        multiply(stage);
+        if (k >= tile.k_end) break;
+        if (STAGES == 1) barrier();
+        else stage ^= 1;
+        stash(next, stage);
     }
 }

@@ -6,8 +6,7 @@ use vonnx_gpu::Tier;
 use vonnx_ir::DType;
 
 use super::Attention;
-use crate::matrix::Access;
-use crate::{Matrix, Target};
+use crate::Target;
 
 /// A workgroup takes `queries` queries of one head through all the keys, `keys` at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,10 +23,10 @@ const MAX_VALUES: u64 = 160;
 const PANEL: u32 = 32;
 
 /// Queries and keys.
-const PORTABLE: &[[u32; 2]] = &[[32, 32], [64, 64], [16, 64]];
+const PORTABLE: &[[u32; 2]] = &[[32, 32], [64, 64], [32, 64], [16, 64]];
 /// Queries and keys, for fragments of 16 x 16 x 16. Other fragments scale the queries.
-const COOPMAT: &[[u32; 2]] = &[[64, 32], [64, 64], [32, 64], [32, 16]];
-const COOPMAT2: &[[u32; 2]] = &[[64, 64], [128, 64]];
+const COOPMAT: &[[u32; 2]] = &[[64, 32], [64, 64], [32, 16]];
+const COOPMAT2: &[[u32; 2]] = &[[64, 64], [128, 64], [128, 128], [64, 32], [32, 16]];
 
 impl AttentionTile {
     /// Every tile that `target` has for inputs of `dtype`.
@@ -37,17 +36,22 @@ impl AttentionTile {
         let portable = PORTABLE.iter().take(most);
         let portable =
             portable.map(|&[queries, keys]| AttentionTile { tier: Tier::Portable, queries, keys, threads: 128 });
-        let coopmat = target.fragment(dtype).into_iter().flat_map(move |[rows, _, _]| {
-            COOPMAT.iter().take(most).map(move |&[queries, keys]| {
-                let threads = queries / 16 * target.capabilities.subgroup_size;
-                AttentionTile { tier: Tier::Coopmat, queries: queries / 16 * rows, keys, threads }
+        let on_matrix_units = target.fragment(dtype).into_iter().flat_map(move |[rows, _, _]| {
+            let (tier, subgroup_size) = (target.tier, target.capabilities.subgroup_size);
+            let tiles = if tier == Tier::Coopmat2 { COOPMAT2 } else { COOPMAT };
+            tiles.iter().take(most).map(move |&[queries, keys]| AttentionTile {
+                tier,
+                queries: queries / 16 * rows,
+                keys,
+                threads: queries / 16 * subgroup_size,
             })
         });
-        let has_coopmat2 = target.tier == Tier::Coopmat2 && target.fragment(dtype).is_some();
-        let coopmat2 = COOPMAT2.iter().filter(move |_| has_coopmat2);
-        let coopmat2 =
-            coopmat2.map(|&[queries, keys]| AttentionTile { tier: Tier::Coopmat2, queries, keys, threads: 128 });
-        portable.chain(coopmat).chain(coopmat2)
+        portable.chain(on_matrix_units)
+    }
+
+    /// The floats in a query's row of the shared memory where its scores, or only its sums, leave the matrix units.
+    pub(super) fn pad_columns(&self) -> u32 {
+        if self.tier == Tier::Coopmat2 { 64 } else { self.keys.max(32) }
     }
 
     pub(super) fn value_tiles(&self, value_size: u64) -> u64 {
@@ -72,12 +76,12 @@ impl AttentionTile {
     /// The shared memory that the kernel declares, in chunks of 16 bytes. Mirrors the layouts in the shaders.
     pub(super) fn shared_chunks(&self, head_size: u64, value_size: u64) -> u32 {
         let AttentionTile { queries, keys, .. } = *self;
-        let scores = queries * (keys.max(32) / 4 + 1);
+        let scores = queries * (self.pad_columns() / 4 + 1);
         let [key_pitch, value_pitch] = [self.padded(head_size), self.values(value_size)].map(|size| (size / 8) | 1);
         match self.tier {
             Tier::Portable => (queries + keys) * (PANEL / 4 + 1) + scores + 2 * queries,
             Tier::Coopmat => (keys * (key_pitch + value_pitch) + scores).max(queries * key_pitch),
-            Tier::Coopmat2 => 0,
+            Tier::Coopmat2 => (keys * (key_pitch + value_pitch)).max(scores).max(queries * key_pitch),
         }
     }
 
@@ -116,24 +120,11 @@ impl Attention {
                 let lanes = limits.subgroup_size / rows;
                 limits.subgroup_shuffle && cols.max(depth) <= 16 && lanes > 0 && tile.keys.is_multiple_of(8 * lanes)
             }
-            (Tier::Coopmat2, Some(_)) => target.tier == Tier::Coopmat2 && self.has_tensor_layouts(),
+            (Tier::Coopmat2, Some(fragment)) => {
+                target.tier == Tier::Coopmat2 && limits.subgroup_shuffle && fragment == [16; 3]
+            }
             _ => false,
         };
         suits && tile.fits(target, self.head_size, self.value_size)
-    }
-
-    /// The coopmat2 kernel holds whole heads in registers, and reads and writes them as tensors.
-    fn has_tensor_layouts(&self) -> bool {
-        let Attention { q_len, kv_len, head_size, value_size, .. } = *self;
-        let result = Matrix { row_stride: self.heads * value_size, ..Matrix::default() };
-        let tensors = [
-            (self.q, q_len, head_size),
-            (self.k, kv_len, head_size),
-            (self.v, kv_len, value_size),
-            (result, q_len, value_size),
-        ];
-        head_size <= MAX_VALUES
-            && self.access() == Access::Whole
-            && tensors.iter().all(|(matrix, rows, cols)| matrix.has_tensor_layout(*rows, *cols))
     }
 }

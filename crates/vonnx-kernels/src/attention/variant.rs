@@ -31,7 +31,7 @@ fn whole_or_gather(access: Access) -> Access {
 
 impl Attention {
     /// How the queries, keys and values are loaded.
-    pub(super) fn access(&self) -> Access {
+    fn access(&self) -> Access {
         let (chunk, kv_batch) = (chunk_length(self.dtype), [self.batch, self.kv_heads]);
         let q = self.q.row_access(chunk, [self.batch, self.heads], self.q_len, self.head_size);
         let k = self.k.row_access(chunk, kv_batch, self.kv_len, self.head_size);
@@ -74,6 +74,7 @@ impl Variant {
             .define("QUERIES", self.tile.queries)
             .define("KEYS", self.tile.keys)
             .define("THREADS", self.tile.threads)
+            .define("PAD_COLUMNS", self.tile.pad_columns())
             .define("HEAD_SIZE", self.head_size)
             .define("VALUE_SIZE", self.values)
             .define("SHARED_CHUNKS", self.shared_chunks)

@@ -53,7 +53,7 @@ pub struct Tile {
     pub slices: u32,
     /// Steps held in shared memory: 1 or 2, or 0 where the kernel stages nothing itself.
     pub stages: u32,
-    /// Steps whose loads are in flight at once.
+    /// Steps that are unrolled so that their loads overlap, where the kernel stages nothing.
     pub ahead: u32,
 }
 
@@ -62,24 +62,26 @@ const fn tile(family: Family, [m, n, k]: [u32; 3], part: [u32; 2], slices: u32, 
 }
 
 const PORTABLE: &[Tile] = &[
-    tile(Family::Portable, [128, 128, 8], [8, 8], 1, 2, 1),
-    tile(Family::Portable, [128, 64, 16], [8, 8], 1, 2, 1),
-    tile(Family::Portable, [64, 64, 16], [8, 4], 1, 2, 1),
+    tile(Family::Portable, [128, 64, 16], [8, 8], 1, 1, 1),
+    tile(Family::Portable, [64, 64, 32], [8, 4], 1, 1, 1),
+    tile(Family::Portable, [64, 32, 32], [8, 4], 2, 2, 1),
     tile(Family::Portable, [32, 32, 64], [4, 4], 4, 2, 1),
     tile(Family::Portable, [32, 32, 16], [4, 4], 1, 2, 1),
+    tile(Family::Portable, [16, 32, 128], [4, 4], 8, 1, 1),
 ];
 
 /// For fragments of 16 x 16 x 16. Other fragments scale them, which keeps the registers of a thread the same.
 const COOPMAT: &[Tile] = &[
-    tile(Family::Coopmat, [128, 128, 32], [64, 64], 1, 2, 1),
+    tile(Family::Coopmat, [128, 128, 64], [64, 64], 1, 1, 1),
     tile(Family::Coopmat, [128, 64, 32], [64, 32], 1, 2, 1),
-    tile(Family::Coopmat, [64, 64, 64], [32, 32], 1, 2, 1),
+    tile(Family::Coopmat, [64, 64, 64], [32, 32], 1, 1, 1),
     tile(Family::Coopmat, [32, 32, 128], [32, 32], 4, 2, 1),
+    tile(Family::Coopmat, [32, 32, 256], [32, 32], 4, 1, 1),
 ];
 
 const COOPMAT2: &[Tile] = &[
-    tile(Family::Coopmat2, [128, 256, 64], [64, 64], 1, 0, 2),
-    tile(Family::Coopmat2, [128, 128, 32], [64, 64], 1, 0, 4),
+    tile(Family::Coopmat2, [128, 128, 64], [64, 64], 1, 0, 2),
+    tile(Family::Coopmat2, [128, 128, 64], [64, 64], 1, 1, 1),
 ];
 
 /// A CPU gains nothing from a choice of tiles, and takes seconds to compile each.
@@ -102,16 +104,17 @@ impl Tile {
             (false, Some(_)) => (COOPMAT, if target.tier == Tier::Coopmat2 { COOPMAT2 } else { &[][..] }),
         };
         let chunk = chunk_length(dtype) as u32;
-        let special = [
-            tile(Family::Matvec, [1, 16, 32 * chunk], [1, 4], 32, 0, 1),
-            tile(Family::Matvec, [4, 16, 32 * chunk], [4, 4], 32, 0, 1),
-            tile(Family::Matvec, [1, 8 * chunk, 16 * chunk], [1, chunk], 16, 0, 1),
-            tile(Family::Matvec, [4, 8 * chunk, 16 * chunk], [4, chunk], 16, 0, 1),
-            tile(Family::Depthwise, [16 * chunk, 32, 64], [4, chunk], 1, 0, 1),
-            Tile::DIRECT,
-        ];
+        // A thread takes four columns that run along K, or else a chunk of columns; in f32 those are the same.
+        let widths = (4..=chunk).step_by(4);
+        let matvec = widths.flat_map(move |width| {
+            [(1, 4), (4, 2)].map(|(m, ahead)| {
+                let ahead = if target.capabilities.software { 1 } else { ahead * 4 / width };
+                tile(Family::Matvec, [m, 4 * width, 32 * chunk], [m, width], 32, 0, ahead)
+            })
+        });
+        let depthwise = tile(Family::Depthwise, [16 * chunk, 32, 64], [4, chunk], 1, 0, 1);
         let own = own.iter().map(move |tile| fragment.map_or(*tile, |fragment| tile.scaled(fragment)));
-        own.chain(wide.iter().copied()).chain(special)
+        own.chain(wide.iter().copied()).chain(matvec).chain([depthwise, Tile::DIRECT])
     }
 
     /// A tile made for fragments of 16 x 16 x 16, for these instead.
@@ -191,9 +194,8 @@ impl Product {
             Family::Direct => return self.batches() * self.m * self.n <= MAX_COUNT,
             Family::Depthwise => self.is_depthwise() && self.k <= tile.k.into(),
             Family::Matvec => {
-                // A thread takes four columns that run along K, or else one chunk of columns.
-                let columns = if self.b_loads.along_k { [16, 4] } else { [8 * chunk, chunk] };
-                self.patches.is_none() && [tile.n, tile.part[1]] == columns && self.m <= 4 * u64::from(tile.m)
+                let width = if self.b_loads.along_k { 4 } else { chunk };
+                self.patches.is_none() && tile.part[1] == width && self.m <= 4 * u64::from(tile.m)
             }
             Family::Portable => self.shares_out_loads(target, tile),
             Family::Coopmat => on_matrix_units && self.shares_out_loads(target, tile),
