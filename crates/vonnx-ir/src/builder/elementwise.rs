@@ -118,6 +118,14 @@ impl Builder<'_> {
         if matches!(x.dtype, DType::F16 | DType::BF16) { self.narrow(x, DType::F32) } else { x.clone() }
     }
 
+    /// Like [`widen`](Self::widen), but integers become the widest float that the device has.
+    pub fn real(&self, x: &View) -> View {
+        match x.dtype.is_float() {
+            true => self.widen(x),
+            false => self.cast(x, if self.features.f64 { DType::F64 } else { DType::F32 }),
+        }
+    }
+
     /// Undoes [`widen`](Self::widen). Unlike a cast, it rounds only if the result is stored.
     pub fn narrow(&self, x: &View, dtype: DType) -> View {
         match x.dtype != dtype && x.dtype.is_float() && dtype.is_float() {

@@ -6,29 +6,26 @@ use super::prelude::*;
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Abs", 1..=1, numbers, |b, call| unary(b, call, Function::Abs)),
     operator("Add", 2..=2, numbers, |b, call| chain(b, call, Function::Add)).since(7),
-    operator("Atan", 1..=1, short_floats, |b, call| unary(b, call, Function::Atan)),
+    operator("BitCast", 1..=1, bit_cast_types, bit_cast).limits("no 16-bit floats"),
     operator("Cast", 1..=1, |site| Ok(vec![cast_target(site)?]), cast).since(6),
     operator("CastLike", 2..=2, |site| Ok(vec![site.dtype(1)]), cast_like),
     operator("Ceil", 1..=1, floats, |b, call| unary(b, call, Function::Ceil)),
     operator("Clip", 1..=3, numbers, clip),
-    operator("Cos", 1..=1, short_floats, |b, call| unary(b, call, Function::Cos)),
     operator("Div", 2..=2, numbers, |b, call| chain(b, call, Function::Div)).since(7),
-    operator("Erf", 1..=1, short_floats, |b, call| unary(b, call, Function::Erf)),
-    operator("Exp", 1..=1, short_floats, |b, call| unary(b, call, Function::Exp)),
     operator("Floor", 1..=1, floats, |b, call| unary(b, call, Function::Floor)),
-    operator("Log", 1..=1, short_floats, |b, call| unary(b, call, Function::Log)),
     operator("Max", 1..=ANY, numbers, |b, call| chain(b, call, Function::Max)),
+    operator("Mean", 1..=ANY, floats, mean),
     operator("Min", 1..=ANY, numbers, |b, call| chain(b, call, Function::Min)),
+    operator("Mod", 2..=2, numbers, modulo),
     operator("Mul", 2..=2, numbers, |b, call| chain(b, call, Function::Mul)).since(7),
     operator("Neg", 1..=1, numbers, |b, call| unary(b, call, Function::Neg)),
-    operator("Pow", 2..=2, pow_types, pow).since(7).limits("no float64 base"),
+    operator("Pow", 2..=2, pow_types, pow).since(7),
     operator("Reciprocal", 1..=1, floats, |b, call| Ok(vec![b.div(1, call.input(0))?])),
     operator("Round", 1..=1, floats, |b, call| unary(b, call, Function::Round)),
-    operator("Sin", 1..=1, short_floats, |b, call| unary(b, call, Function::Sin)),
+    operator("Sign", 1..=1, numbers, sign),
     operator("Sqrt", 1..=1, floats, |b, call| unary(b, call, Function::Sqrt)),
     operator("Sub", 2..=2, numbers, |b, call| chain(b, call, Function::Sub)).since(7),
     operator("Sum", 1..=ANY, numbers, |b, call| chain(b, call, Function::Add)),
-    operator("Tanh", 1..=1, short_floats, |b, call| unary(b, call, Function::Tanh)),
 ];
 
 pub(super) fn unary(b: &Builder, call: &Call, function: Function) -> Result<Vec<View>> {
@@ -39,6 +36,56 @@ pub(super) fn unary(b: &Builder, call: &Call, function: Function) -> Result<Vec<
 pub(super) fn chain(b: &Builder, call: &Call, function: Function) -> Result<Vec<View>> {
     let mut rest = call.views[1..].iter().flatten();
     Ok(vec![rest.try_fold(call.input(0).clone(), |result, next| b.binary(function, result, next))?])
+}
+
+/// Computes on the widened first input, and gives the result that input's type.
+pub(super) fn widened(
+    b: &Builder,
+    call: &Call,
+    compute: impl Fn(&Builder, &View) -> Result<View>,
+) -> Result<Vec<View>> {
+    Ok(vec![b.narrow(&compute(b, &b.real(call.input(0)))?, call.input(0).dtype())])
+}
+
+fn mean(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let rest = &call.all_inputs()[1..];
+    widened(b, call, |b, first| {
+        b.div(rest.iter().try_fold(first.clone(), |sum, next| b.add(sum, b.widen(next)))?, rest.len() as i64 + 1)
+    })
+}
+
+fn modulo(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let divisor = call.input(1);
+    let rest = b.binary(Function::Rem, call.input(0), divisor)?;
+    if call.flag("fmod", false)? {
+        return Ok(vec![rest]);
+    }
+    // The result has the divisor's sign.
+    let is_negative = b.lt(divisor, 0)?;
+    let is_opposite = b.lt(b.select(&is_negative, b.unary(Function::Neg, &rest), &rest)?, 0)?;
+    let result = b.select(&is_opposite, b.add(&rest, divisor)?, &rest)?;
+    Ok(vec![match result.dtype().is_float() {
+        true => b.select(&b.eq(&rest, 0)?, b.select(&is_negative, b.full(rest.dtype(), &[], -0.0)?, 0)?, result)?,
+        false => result,
+    }])
+}
+
+fn sign(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let x = call.input(0);
+    Ok(vec![b.select(&b.lt(0, x)?, 1, b.select(&b.lt(x, 0)?, -1, x)?)?])
+}
+
+fn bit_cast_types(site: &Site) -> Result<Vec<DType>> {
+    let (from, to) = (site.dtype(0), cast_target(site)?);
+    ensure!(from.bits() == to.bits(), "{from} and {to} differ in size");
+    let is_held_wider = |dtype: DType| dtype.is_float() && dtype.bits() == 16;
+    ensure!(!is_held_wider(from) && !is_held_wider(to), "shaders do not keep every bit of a 16-bit float");
+    Ok(vec![to])
+}
+
+fn bit_cast(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (x, to) = (call.input(0), cast_target(call)?);
+    Ok(vec![if x.dtype().is_float() == to.is_float() { b.cast(x, to) } else { b.bitcast(x, to) }])
 }
 
 fn cast_target(node: &Node) -> Result<DType> {
@@ -67,7 +114,6 @@ fn clip(b: &Builder, call: &Call) -> Result<Vec<View>> {
 
 fn pow_types(site: &Site) -> Result<Vec<DType>> {
     site.expect(0.., NUMBER)?;
-    ensure!(site.dtype(0) != DType::F64, "Vulkan has no power function in float64");
     Ok(vec![site.dtype(0)])
 }
 
@@ -82,7 +128,11 @@ fn pow(b: &Builder, call: &Call) -> Result<Vec<View>> {
             let [base, exponent] = [base, exponent].map(|view| b.cast(view, DType::I64));
             b.binary(Function::Pow, base, exponent)?
         }
-        _ => b.binary(Function::Pow, b.narrow(base, DType::F32), b.narrow(exponent, DType::F32))?,
+        Some(-1.0) if base.dtype().is_float() => b.div(1, base)?,
+        _ => {
+            let base = b.real(base);
+            b.binary(Function::Pow, &base, b.narrow(exponent, base.dtype()))?
+        }
     };
     Ok(vec![b.expand(&b.narrow(&power, base.dtype()), &shape)?])
 }

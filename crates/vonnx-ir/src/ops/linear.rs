@@ -4,7 +4,10 @@ use super::MatrixAxes;
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("Gemm", 2..=3, numbers, gemm).since(7).matrix(1, right_matrix),
+    operator("Gemm", 2..=3, gemm_types, gemm)
+        .since(7)
+        .limits("on integers, only whole factors")
+        .matrix(1, right_matrix),
     operator("MatMul", 2..=2, numbers, matmul).matrix(1, right_matrix),
 ];
 
@@ -17,13 +20,21 @@ fn matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {
     Ok(vec![b.matmul(call.input(0), call.input(1))?])
 }
 
+fn gemm_types(site: &Site) -> Result<Vec<DType>> {
+    let is_whole = site.float("alpha", 1.0)?.fract() == 0.0 && site.float("beta", 1.0)?.fract() == 0.0;
+    ensure!(is_whole || site.dtype(0).is_float(), "it scales integers by a fraction");
+    numbers(site)
+}
+
 fn gemm(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let matrix = |index: usize, transposed: &str| {
         let x = call.input(index);
         ensure!(x.rank() == 2, "input {index} has rank {}, but must be a matrix", x.rank());
         Ok(if call.flag(transposed, false)? { b.move_axis(x, 0, 1) } else { x.clone() })
     };
-    let scaled = |x: &View, factor: f64| if factor == 1.0 { Ok(x.clone()) } else { b.mul(x, factor) };
+    let scaled = |x: &View, factor: f64| {
+        if factor == 1.0 { Ok(x.clone()) } else { b.mul(b.widen(x), factor).map(|wide| b.narrow(&wide, x.dtype())) }
+    };
     let (alpha, beta) = (call.float("alpha", 1.0)?, call.float("beta", 1.0)?);
     let mut result = scaled(&b.matmul(&matrix(0, "transA")?, &matrix(1, "transB")?)?, alpha)?;
     if let Some(addend) = call.optional(2).filter(|_| beta != 0.0) {

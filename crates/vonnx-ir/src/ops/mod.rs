@@ -5,17 +5,22 @@
 
 mod activation;
 mod arithmetic;
+mod blocks;
 mod call;
 mod control;
 mod convolution;
+mod einsum;
 mod indexing;
 mod linear;
 mod logic;
 mod normalization;
+mod padding;
 mod pooling;
 mod reduction;
 mod shape;
 mod sliding;
+mod softmax;
+mod transcendental;
 mod types;
 
 use std::collections::HashMap;
@@ -43,15 +48,20 @@ mod prelude {
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
+    blocks::OPERATORS,
     control::OPERATORS,
     convolution::OPERATORS,
+    einsum::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
     logic::OPERATORS,
     normalization::OPERATORS,
+    padding::OPERATORS,
     pooling::OPERATORS,
     reduction::OPERATORS,
     shape::OPERATORS,
+    softmax::OPERATORS,
+    transcendental::OPERATORS,
 ];
 
 /// A newer operator set may change what a node means, so its nodes are declined.

@@ -1,34 +1,135 @@
-//! Softmax and the normalisations.
+//! The normalisations.
 
+use super::arithmetic::widened;
+use super::call::{axes, required};
 use super::convolution::per_channel;
 use super::prelude::*;
+use super::reduction::sum_of_squares;
+use crate::builder::Window;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("BatchNormalization", 5..=5, batch_norm_types, batch_norm).since(7).limits("inference only"),
+    operator("BatchNormalization", 5..=5, batch_norm_types, batch_norm).since(7).limits("no training before opset 14"),
+    operator("GroupNormalization", 3..=3, |site| positive(site, "num_groups").and(floats(site)), group_norm),
+    operator("InstanceNormalization", 3..=3, floats, instance_norm),
+    operator("LRN", 1..=1, |site| positive(site, "size").and(floats(site)), local_response_norm),
     operator("LayerNormalization", 2..=3, layer_norm_types, layer_norm),
-    operator("Softmax", 1..=1, short_floats, |b, call| Ok(vec![b.softmax(call.input(0), &softmax_axes(call)?)?])),
+    operator("LpNormalization", 1..=1, |site| norm_order(site).and(floats(site)), lp_norm),
+    operator("MeanVarianceNormalization", 1..=1, floats, mean_variance_norm),
+    operator("RMSNormalization", 2..=2, |site| site.expect(0.., FLOAT).map(|()| vec![site.dtype(1)]), rms_norm),
 ];
 
-/// Before opset 13, the input counts as a matrix that is cut at the axis.
-fn softmax_axes(call: &Call) -> Result<Vec<usize>> {
-    Ok(if call.opset < 13 {
-        (call.axis("axis", 1)?..call.input(0).rank()).collect()
-    } else {
-        vec![call.axis("axis", -1)?]
-    })
+/// A required attribute that counts something.
+pub(super) fn positive(node: &Node, name: &str) -> Result<i64> {
+    let value = *required(node.optional_int(name)?, name)?;
+    ensure!((1..1 << 31).contains(&value), "its {name} is {value}, but must be positive and below 2^31");
+    Ok(value)
 }
 
 fn batch_norm_types(site: &Site) -> Result<Vec<DType>> {
-    ensure!(!site.flag("training_mode", false)? && site.flag("spatial", true)?, "it is not a plain inference norm");
-    site.expect(0.., FLOAT).map(|()| vec![site.dtype(0)])
+    site.expect(0.., FLOAT)?;
+    let outputs: &[usize] = if site.flag("training_mode", false)? { &[0, 3, 4] } else { &[0] };
+    Ok(outputs.iter().map(|&like| site.dtype(like)).collect())
 }
 
 fn batch_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let x = b.widen(call.input_of_rank(0, 2)?);
-    let parameter = |index: usize| per_channel(b, &b.narrow(call.input(index), x.dtype()), &x);
-    let deviation = b.unary(Function::Sqrt, &b.add(parameter(4)?, call.float("epsilon", 1e-5)?)?);
-    let scaled = b.mul(b.sub(&x, parameter(3)?)?, b.div(parameter(1)?, deviation)?)?;
-    Ok(vec![b.narrow(&b.add(scaled, parameter(2)?)?, call.input(0).dtype())])
+    let x = b.widen(call.input_of_rank(0, 1)?);
+    let x = if x.rank() == 1 { b.unsqueeze(&x, 1) } else { x };
+    let parameter = |index: usize| {
+        let values = b.narrow(call.input(index), x.dtype());
+        if call.flag("spatial", true)? { per_channel(b, &values, &x) } else { b.expand(&values, &x.shape()[1..]) }
+    };
+    let (mut mean, mut variance, mut running) = (parameter(3)?, parameter(4)?, Vec::new());
+    if call.flag("training_mode", false)? {
+        let (others, momentum) =
+            (Vec::from_iter((0..x.rank()).filter(|&axis| axis != 1)), call.float("momentum", 0.9)?);
+        [mean, variance] = moments(b, &x, &others)?;
+        for (index, current) in [(3, &mean), (4, &variance)] {
+            let blend = b.add(b.mul(parameter(index)?, momentum)?, b.mul(current, 1.0 - momentum)?)?;
+            running.push(b.narrow(&b.squeeze(&blend, &others)?, call.input(index).dtype()));
+        }
+    }
+    let deviation = b.unary(Function::Sqrt, &b.add(variance, call.float("epsilon", 1e-5)?)?);
+    let result = b.add(b.mul(b.sub(&x, mean)?, b.div(parameter(1)?, deviation)?)?, parameter(2)?)?;
+    running.insert(0, b.narrow(&b.reshape(&result, call.input(0).shape())?, call.input(0).dtype()));
+    Ok(running)
+}
+
+/// The mean and the variance.
+fn moments(b: &Builder, x: &View, axes: &[usize]) -> Result<[View; 2]> {
+    let mean = b.mean(x, axes)?;
+    let centred = b.sub(x, &mean)?;
+    Ok([mean, b.mean(&b.mul(&centred, &centred)?, axes)?])
+}
+
+fn instance_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let x = call.input_of_rank(0, 2)?;
+    let (scale, bias) = (per_channel(b, call.input(1), x)?, per_channel(b, call.input(2), x)?);
+    widened(b, call, |b, x| {
+        let [_, _, standard] = b.standardize(x, &Vec::from_iter(2..x.rank()), call.float("epsilon", 1e-5)?)?;
+        affine(b, &standard, &scale, Some(&bias))
+    })
+}
+
+fn group_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (x, groups) = (call.input_of_rank(0, 2)?, Dim::from(positive(call, "num_groups")?));
+    let (channels, each) = (&x.shape()[1], x.shape()[1].floor_div(&groups));
+    ensure!(b.equal(&each * &groups, channels), "{} channels do not make {groups:?} equal groups", b.hint(channels));
+    let grouped = [&[x.shape()[0].clone(), groups, each], &x.shape()[2..]].concat();
+    // Before opset 21, there is one parameter for each group.
+    let sizes = if call.opset < 21 { &grouped[1..2] } else { &grouped[1..3] };
+    let parameter = |index: usize| b.reshape(call.input(index), sizes).map(|values| b.along(&values, 1, grouped.len()));
+    widened(b, call, |b, x| {
+        let within = Vec::from_iter(2..grouped.len());
+        let [_, _, standard] = b.standardize(&b.reshape(x, &grouped)?, &within, call.float("epsilon", 1e-5)?)?;
+        b.reshape(&affine(b, &standard, &parameter(1)?, Some(&parameter(2)?))?, x.shape())
+    })
+}
+
+fn local_response_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (size, rank) = (positive(call, "size")?, call.input_of_rank(0, 2)?.rank());
+    widened(b, call, |b, x| {
+        let (before, count) = (((size - 1) / 2).into(), x.shape()[1].clone());
+        let window = Window { size: size.into(), stride: 1, dilation: 1, before, count };
+        let neighbours = b.windows(&b.move_axis(x, 1, rank - 1), &[window], 0)?;
+        let sums = b.move_axis(&b.squeeze(&sum_of_squares(b, &neighbours, &[rank])?, &[rank])?, rank - 1, 1);
+        let base = b.add(b.mul(sums, call.float("alpha", 1e-4)? / size as f64)?, call.float("bias", 1.0)?)?;
+        b.div(x, b.binary(Function::Pow, base, call.float("beta", 0.75)?)?)
+    })
+}
+
+fn norm_order(node: &Node) -> Result<i64> {
+    let order = node.int("p", 2)?;
+    ensure!(matches!(order, 1 | 2), "its p is {order}, but must be 1 or 2");
+    Ok(order)
+}
+
+fn lp_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let axis = [call.axis("axis", -1)?];
+    widened(b, call, |b, x| {
+        // Scaled by the largest size, the sum neither overflows nor vanishes.
+        let largest = b.reduce(Reduction::Max, &b.unary(Function::Abs, x), &axis)?;
+        let is_usable = b.and(b.lt(0, &largest)?, b.lt(&largest, f64::INFINITY)?)?;
+        let scaled = b.div(x, b.select(&is_usable, largest, 1)?)?;
+        let norm = match norm_order(call)? {
+            1 => b.sum(&b.unary(Function::Abs, &scaled), &axis)?,
+            _ => b.unary(Function::Sqrt, &sum_of_squares(b, &scaled, &axis)?),
+        };
+        b.div(scaled, b.select(&b.eq(&norm, 0)?, 1, norm)?)
+    })
+}
+
+fn mean_variance_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    widened(b, call, |b, x| {
+        let [mean, variance] = moments(b, x, &axes(call.ints("axes")?.unwrap_or(&[0, 2, 3]), x.rank())?)?;
+        b.div(b.sub(x, mean)?, b.add(b.unary(Function::Sqrt, &variance), 1e-9)?)
+    })
+}
+
+fn rms_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (x, scale) = (b.widen(call.input(0)), call.input(1));
+    let axes = Vec::from_iter(call.axis("axis", -1)?..x.rank());
+    let standard = b.mul(&x, b.inverse_rms(&x, &axes, call.float("epsilon", 1e-5)?)?)?;
+    Ok(vec![b.narrow(&affine(b, &standard, scale, None)?, scale.dtype())])
 }
 
 fn layer_norm_types(site: &Site) -> Result<Vec<DType>> {

@@ -6,11 +6,26 @@ use super::prelude::*;
 pub(super) const OPERATORS: &[Operator] = &[
     operator("ArgMax", 1..=1, arg_types, |b, call| arg_extreme(b, call, Reduction::Max)),
     operator("ArgMin", 1..=1, arg_types, |b, call| arg_extreme(b, call, Reduction::Min)),
+    operator("ReduceL1", 1..=2, reduced_numbers, |b, call| {
+        reduce(b, call, |x, axes| b.sum(&b.unary(Function::Abs, x), axes))
+    }),
+    operator("ReduceL2", 1..=2, reduced_numbers, |b, call| {
+        reduce(b, call, |x, axes| Ok(b.unary(Function::Sqrt, &sum_of_squares(b, &b.real(x), axes)?)))
+    }),
+    operator("ReduceLogSum", 1..=2, reduced_numbers, |b, call| {
+        reduce(b, call, |x, axes| Ok(b.unary(Function::Log, &b.sum(&b.real(x), axes)?)))
+    }),
+    operator("ReduceLogSumExp", 1..=2, reduced_numbers, |b, call| {
+        reduce(b, call, |x, axes| log_sum_exp(b, &b.real(x), axes))
+    }),
     operator("ReduceMax", 1..=2, rearranged, |b, call| plain(b, call, Reduction::Max)),
-    operator("ReduceMean", 1..=2, reduced_numbers, |b, call| reduce(b, call, |x, axes| b.mean(x, axes))),
+    operator("ReduceMean", 1..=2, reduced_numbers, |b, call| reduce(b, call, |x, axes| mean(b, x, axes))),
     operator("ReduceMin", 1..=2, rearranged, |b, call| plain(b, call, Reduction::Min)),
     operator("ReduceProd", 1..=2, reduced_numbers, |b, call| plain(b, call, Reduction::Product)),
     operator("ReduceSum", 1..=2, reduced_numbers, |b, call| plain(b, call, Reduction::Sum)),
+    operator("ReduceSumSquare", 1..=2, reduced_numbers, |b, call| {
+        reduce(b, call, |x, axes| sum_of_squares(b, x, axes))
+    }),
 ];
 
 fn reduced_numbers(site: &Site) -> Result<Vec<DType>> {
@@ -23,6 +38,21 @@ fn arg_types(site: &Site) -> Result<Vec<DType>> {
 
 fn plain(b: &Builder, call: &Call, reduction: Reduction) -> Result<Vec<View>> {
     reduce(b, call, |x, axes| b.reduce(reduction, x, axes))
+}
+
+/// Integers are summed in 64 bits, as their mean fits their type even if their sum does not.
+fn mean(b: &Builder, x: &View, axes: &[usize]) -> Result<View> {
+    b.mean(&if x.dtype().is_integer() && x.dtype().bits() < 64 { b.cast(x, DType::I64) } else { x.clone() }, axes)
+}
+
+pub(super) fn sum_of_squares(b: &Builder, x: &View, axes: &[usize]) -> Result<View> {
+    b.sum(&b.mul(x, x)?, axes)
+}
+
+fn log_sum_exp(b: &Builder, x: &View, axes: &[usize]) -> Result<View> {
+    let largest = b.reduce(Reduction::Max, x, axes)?;
+    let shift = b.select(&b.lt(b.unary(Function::Abs, &largest), f64::INFINITY)?, &largest, 0)?;
+    b.add(b.unary(Function::Log, &b.sum(&b.unary(Function::Exp, &b.sub(x, &shift)?), axes)?), shift)
 }
 
 /// `combine` gets the widened input and its axes, and keeps those with size 1.

@@ -14,7 +14,11 @@ pub enum Function {
     Abs,
     Sqrt,
     Exp,
+    /// `exp(x) - 1`, accurate near 0.
+    Expm1,
     Log,
+    /// `log(1 + x)`, accurate near 0.
+    Log1p,
     Sin,
     Cos,
     Atan,
@@ -66,7 +70,7 @@ impl Function {
     /// Whether computing it again costs more than loading it.
     pub fn is_costly(self) -> bool {
         use Function::*;
-        matches!(self, Exp | Log | Sin | Cos | Atan | Tanh | Erf | Pow)
+        matches!(self, Exp | Expm1 | Log | Log1p | Sin | Cos | Atan | Tanh | Erf | Pow)
     }
 }
 

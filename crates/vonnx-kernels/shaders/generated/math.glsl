@@ -58,6 +58,19 @@ float e_log(float x) {
     return x == 0.0 ? -e_INFINITY : x < 0.0 || isnan(x) ? e_NAN : isinf(x) ? x : result;
 }
 
+float e_expm1(float x) {
+    float near_zero = x + x * x * (0.5 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120 + x * (1.0 / 720 + x * (1.0 / 5040))))));
+    return abs(x) < 0.4 ? near_zero : e_exp(x) - 1.0;
+}
+
+// The second term makes up for what the sum rounded away.
+#define e_LOG1P(T) \
+    T e_log1p(T x) { \
+        precise T sum = T(1) + x, lost = x - (sum - T(1)); \
+        return e_log(sum) + (sum > T(0) && sum < T(1e30) ? lost / sum : T(0)); \
+    }
+e_LOG1P(float)
+
 float e_tanh(float x) {
     float t = x * x;
     float near_zero = x + x * t * (-1.0 / 3 + t * (2.0 / 15 + t * (-17.0 / 315 + t * (62.0 / 2835 - t * (1382.0 / 155925)))));
@@ -74,16 +87,30 @@ float e_erf(float x) {
     return abs(x) >= 0.9 ? e_with_sign_of(1.0 - exp2(log_tail), x) : near_zero;
 }
 
+// What is left of a large angle after whole quarter turns. Its significand is multiplied, as an integer, by those
+// bits of 2 / pi that give neither whole turns nor too little to matter.
+float e_far_angle(float x, out int quadrant) {
+    const uint BITS[7] = uint[](0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u);
+    uint bits = floatBitsToUint(x), position = max(bits >> 23 & 255u, 127u) - 120u, word = position >> 5;
+    uint64_t window = packUint2x32(uvec2(BITS[word + 1], BITS[word])) << (position & 31)
+        | uint64_t(BITS[word + 2]) << (position & 31) >> 32;
+    uint64_t quarters = window * uint64_t(bits & 0x7fffffu | 0x800000u);
+    if (x < 0.0) quarters = 0ul - quarters;
+    quadrant = int(quarters + (1ul << 61) >> 62);
+    return float(int64_t(quarters << 2)) * (1.57079633 / 18446744073709551616.0);
+}
+
 // The sine of x plus some quarter turns. The parts of pi / 2 have 8 bits, so their products are exact below 10^5.
 float e_turned_sin(float x, int turns) {
     precise float quarters = roundEven(x * 0.636619772);
     precise float r = fma(quarters, -9.92093518e-10, fma(quarters, -1.2665987014770508e-6,
         fma(quarters, -0.0004825592041015625, fma(quarters, -1.5703125, x))));
-    r = clamp(r, -1.0, 1.0);
+    int quadrant = int(quarters);
+    if (abs(x) > 1e5) r = e_far_angle(x, quadrant);
+    quadrant += turns;
     float t = r * r;
     float sine = r + r * t * (-1.0 / 6 + t * (1.0 / 120 + t * (-1.0 / 5040 + t * (1.0 / 362880))));
     float cosine = 1.0 + t * (-0.5 + t * (1.0 / 24 + t * (-1.0 / 720 + t * (1.0 / 40320 - t * (1.0 / 3628800)))));
-    int quadrant = int(quarters - 4.0 * floor(quarters * 0.25)) + turns;
     float result = (quadrant & 1) == 0 ? sine : cosine;
     return isnan(x) || isinf(x) ? e_NAN : (quadrant & 2) == 0 ? result : -result;
 }
@@ -98,19 +125,22 @@ float e_atan(float x) {
     return e_with_sign_of(abs(x) > 1.0 ? 1.57079633 - angle : angle, x);
 }
 
-float e_pow(float base, float exponent) {
-    bool is_whole = exponent == floor(exponent);
-    // Repeated squaring keeps the powers of integers exact.
-    if (is_whole && abs(exponent) <= 64.0) {
-        float power = 1.0;
-        for (uint rest = uint(abs(exponent)); rest != 0; rest >>= 1, base *= base) power *= (rest & 1) != 0 ? base : 1.0;
-        return exponent < 0.0 ? e_div(1.0, power) : power;
+// Repeated squaring keeps the powers of integers exact.
+#define e_POW(T) \
+    T e_pow(T base, T exponent) { \
+        bool is_whole = exponent == floor(exponent); \
+        if (is_whole && abs(exponent) <= T(64)) { \
+            T power = T(1); \
+            for (uint rest = uint(abs(exponent)); rest != 0; rest >>= 1, base *= base) \
+                power *= (rest & 1) != 0 ? base : T(1); \
+            return exponent < T(0) ? e_div(T(1), power) : power; \
+        } \
+        if (base == T(1) || (base == T(-1) && isinf(exponent))) return T(1); \
+        if (base < T(0) && !is_whole && !isinf(base)) return T(e_NAN); \
+        T size = e_exp(exponent * e_log(abs(base))); \
+        return is_whole && exponent * T(0.5) != floor(exponent * T(0.5)) ? e_with_sign_of(size, base) : size; \
     }
-    if (base == 1.0 || (base == -1.0 && isinf(exponent))) return 1.0;
-    if (base < 0.0 && !is_whole && !isinf(base)) return e_NAN;
-    float size = e_exp(exponent * e_log(abs(base)));
-    return is_whole && exponent * 0.5 != floor(exponent * 0.5) ? e_with_sign_of(size, base) : size;
-}
+e_POW(float)
 
 int64_t e_pow(int64_t base, int64_t exponent) {
     if (exponent < 0 && abs(base) != 1) return 0;

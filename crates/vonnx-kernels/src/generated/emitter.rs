@@ -57,7 +57,7 @@ impl<'a> Emitter<'a> {
 
     /// The types and functions that the body uses.
     pub fn preamble(&self) -> String {
-        let library = functions::library(self.request.source.target.capabilities.software);
+        let library = functions::library(self.request.source.target.capabilities.software, &self.body);
         self.declarations.iter().fold(library, |text, declaration| text + declaration + "\n")
     }
 

@@ -5,8 +5,10 @@ use vonnx_ir::primitive::Function;
 
 use super::types::{fit, scalar};
 
-pub(super) fn library(software: bool) -> String {
-    format!("#define e_SOFTWARE {}\n{}", u8::from(software), include_str!("../../shaders/generated/math.glsl"))
+/// The functions that `body` may call.
+pub(super) fn library(software: bool, body: &str) -> String {
+    let doubles = if body.contains("double") { include_str!("../../shaders/generated/math64.glsl") } else { "" };
+    format!("#define e_SOFTWARE {}\n{}{doubles}", u8::from(software), include_str!("../../shaders/generated/math.glsl"))
 }
 
 /// `source` is the type of the first operand. Operands are names or constants, so they need no brackets.
@@ -25,7 +27,9 @@ pub(super) fn expression(function: Function, source: DType, dtype: DType, x: &[S
         Abs => wrapped(call("abs")),
         Sqrt => call("e_sqrt"),
         Exp => call("e_exp"),
+        Expm1 => call("e_expm1"),
         Log => call("e_log"),
+        Log1p => call("e_log1p"),
         Sin => call("e_sin"),
         Cos => call("e_cos"),
         Atan => call("e_atan"),
