@@ -6,6 +6,7 @@ use vonnx_ir::{DType, Graph, Value, ops};
 use vonnx_kernels::{WeightOrder, weight_order};
 
 use crate::run::Run;
+use crate::seeds::Seeds;
 use crate::variant::Variants;
 use crate::{Context, Error, Place, Report, Result, Tensor, inputs, weights};
 
@@ -14,6 +15,7 @@ pub struct Executable {
     pub(crate) script: Script,
     pub(crate) weights: Vec<Buffer>,
     pub(crate) variants: Variants,
+    pub(crate) seeds: Seeds,
     pub(crate) context: Context,
 }
 
@@ -26,7 +28,7 @@ impl Executable {
         let sums_innermost = |dtype| weight_order(&context.target, dtype) == WeightOrder::KContiguous;
         let (script, weights) = Script::new(graph, &sums_innermost).map_err(Error::Model)?;
         let weights = weights.into_iter().map(|weight| weights::upload(weight, context)).collect::<Result<_>>()?;
-        Ok(Executable { script, weights, variants: Variants::default(), context: context.clone() })
+        Ok(Executable { script, weights, variants: Variants::default(), seeds: Seeds::new(), context: context.clone() })
     }
 
     pub fn inputs(&self) -> &[Value] {

@@ -13,6 +13,7 @@ mod options;
 mod program;
 mod report;
 mod run;
+mod seeds;
 mod tensor;
 mod variant;
 mod weights;

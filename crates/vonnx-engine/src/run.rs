@@ -98,7 +98,9 @@ impl<'a> Run<'a> {
             Destination::Host(_, _, bytes) => Binding::HostOut(bytes),
             Destination::Device(tensor) => Binding::Device(tensor.buffer()),
         });
-        let outcome = program.run(&executable.context, &self.slots, bindings, self.reports.is_some())?;
+        let seed = executable.seeds.next();
+        let outcome =
+            program.run(&executable.context, &self.slots, seed.as_flattened(), bindings, self.reports.is_some())?;
         if outcome.error_flag != 0 {
             let failure = stage.failures.get((!outcome.error_flag as usize).wrapping_sub(1));
             return Err(failure.cloned().map_or(Error::internal("a kernel raised an unknown error"), Error::Invalid));

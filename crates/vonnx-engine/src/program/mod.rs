@@ -5,6 +5,7 @@ mod outline;
 use std::collections::HashMap;
 
 use vonnx_gpu::{Binding, Dispatch, Recording, Region, RunReport, Step};
+use vonnx_ir::builder::SEED_SLOT;
 
 use crate::{Context, Executable, Result, Tensor};
 use outline::Origin;
@@ -83,13 +84,15 @@ impl Program {
         &'a self,
         context: &Context,
         slots: &'a [Option<Tensor>],
+        seed: &'a [u8],
         exports: impl Iterator<Item = Binding<'a>>,
         profile: bool,
     ) -> Result<RunReport> {
-        let input = |&slot: &usize| match slots[slot].as_ref().expect("a slot is kept while a stage may read it") {
+        let tensor = |slot: usize| match slots[slot].as_ref().expect("a slot is kept while a stage may read it") {
             Tensor::Host(tensor) => Binding::HostIn(tensor.data()),
             Tensor::Device(tensor) => Binding::Device(tensor.buffer()),
         };
+        let input = |&slot: &usize| if slot == SEED_SLOT { Binding::HostIn(seed) } else { tensor(slot) };
         let own = [Binding::Scratch(self.scratch_bytes), Binding::HostIn(&self.literals)];
         let mut bindings: Vec<Binding> = own.into_iter().chain(exports).chain(self.inputs.iter().map(input)).collect();
         Ok(self.recording.run(&context.stream, &context.allocator, &mut bindings, profile)?)

@@ -18,6 +18,7 @@ mod host;
 mod movement;
 mod nibbles;
 mod products;
+mod random;
 mod reduce;
 mod window;
 
@@ -29,6 +30,7 @@ pub use attention::AttentionOptions;
 pub use elementwise::Operand;
 pub use gather::Coordinate;
 pub use host::{Slots, Symbol};
+pub use random::SEED_SLOT;
 pub use window::Window;
 
 use crate::ops::Features;
@@ -75,6 +77,8 @@ pub struct Builder<'a> {
     known: RefCell<HashMap<(Op, DType, Dim), PrimitiveId>>,
     provenance: RefCell<HashMap<View, attention::Provenance>>,
     values_read: RefCell<HashMap<(usize, usize), Element>>,
+    /// How many random tensors there are so far.
+    draws: Cell<i64>,
     origin: Cell<usize>,
     requests: Cell<usize>,
 }
@@ -100,6 +104,7 @@ impl<'a> Builder<'a> {
             known: RefCell::default(),
             provenance: RefCell::default(),
             values_read: RefCell::default(),
+            draws: Cell::new(0),
             origin: Cell::new(0),
             requests: Cell::new(0),
         }

@@ -16,11 +16,18 @@ mod logic;
 mod normalization;
 mod padding;
 mod pooling;
+mod random;
 mod reduction;
+mod regions;
+mod resize;
+mod sampling;
 mod shape;
+mod signal;
 mod sliding;
 mod softmax;
+mod taps;
 mod transcendental;
+mod transposed;
 mod types;
 
 use std::collections::HashMap;
@@ -58,10 +65,16 @@ const FAMILIES: &[&[Operator]] = &[
     normalization::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
+    random::OPERATORS,
     reduction::OPERATORS,
+    regions::OPERATORS,
+    resize::OPERATORS,
+    sampling::OPERATORS,
     shape::OPERATORS,
+    signal::OPERATORS,
     softmax::OPERATORS,
     transcendental::OPERATORS,
+    transposed::OPERATORS,
 ];
 
 /// A newer operator set may change what a node means, so its nodes are declined.

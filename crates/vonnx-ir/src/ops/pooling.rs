@@ -8,8 +8,13 @@ use crate::builder::Window;
 pub(super) const OPERATORS: &[Operator] = &[
     operator("AveragePool", 1..=1, |site| Sliding::parse(site).and(floats(site)), average_pool),
     operator("GlobalAveragePool", 1..=1, floats, global_average_pool),
-    operator("MaxPool", 1..=1, |site| Sliding::parse(site).and(numbers(site)), max_pool),
+    operator("GlobalLpPool", 1..=1, lp_types, global_lp_pool).since(2).limits(LP_LIMITS),
+    operator("GlobalMaxPool", 1..=1, floats, global_max_pool),
+    operator("LpPool", 1..=1, |site| Sliding::parse(site).and(lp_types(site)), lp_pool).since(2).limits(LP_LIMITS),
+    operator("MaxPool", 1..=1, max_pool_types, max_pool),
 ];
+
+const LP_LIMITS: &str = "float64 only with a p of 1 or 2";
 
 fn windows(b: &Builder, call: &Call) -> Result<(Vec<Window>, Vec<Dim>)> {
     let kernel: Vec<Dim> =
@@ -23,8 +28,69 @@ fn pool(b: &Builder, reduction: Reduction, x: &View, windows: &[Window], fill: f
     b.squeeze(&b.reduce(reduction, &b.windows(x, windows, fill)?, &within)?, &within)
 }
 
+fn max_pool_types(site: &Site) -> Result<Vec<DType>> {
+    Sliding::parse(site)?;
+    Ok(vec![site.same([0], NUMBER)?, DType::I64])
+}
+
 fn max_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![pool(b, Reduction::Max, call.input(0), &windows(b, call)?.0, f64::NEG_INFINITY)?])
+    let (x, (windows, _)) = (call.input(0), windows(b, call)?);
+    let greatest = pool(b, Reduction::Max, x, &windows, f64::NEG_INFINITY)?;
+    if call.outputs.len() < 2 {
+        return Ok(vec![greatest]);
+    }
+    let (elements, within) = (b.windows(x, &windows, 0)?, Vec::from_iter(x.rank()..x.rank() + windows.len()));
+    let mut found = b.eq(&elements, b.along(&greatest, 0, elements.rank()))?;
+    if x.dtype().is_float() {
+        found = b.or(found, b.unary(Function::IsNan, &elements))?;
+    }
+    // The first in a window has the least row-major position.
+    let positions = b.windows(&b.reshape(&b.iota(DType::I64, &x.count()), x.shape())?, &windows, i64::MAX)?;
+    let first = b.squeeze(&b.reduce(Reduction::Min, &b.select(&found, positions, i64::MAX)?, &within)?, &within)?;
+    Ok(vec![
+        greatest,
+        if call.flag("storage_order", false)? { column_major(b, first, &x.shape()[2..])? } else { first },
+    ])
+}
+
+/// Turns row-major positions into ones for which the innermost axes, of these sizes, are in the opposite order.
+fn column_major(b: &Builder, mut rest: View, sizes: &[Dim]) -> Result<View> {
+    let mut within = b.full(DType::I64, &[], 0)?;
+    for size in sizes.iter().rev() {
+        within = b.add(b.mul(within, size)?, b.binary(Function::Rem, &rest, size)?)?;
+        rest = b.div(rest, size)?;
+    }
+    b.add(b.mul(rest, product(sizes))?, within)
+}
+
+fn lp_types(site: &Site) -> Result<Vec<DType>> {
+    let order = site.int("p", 2)?;
+    ensure!(order > 0, "its p is {order}, but must be positive");
+    if order <= 2 { floats(site) } else { short_floats(site) }
+}
+
+/// The norm of the elements that `sum` adds up.
+fn lp_norm(b: &Builder, call: &Call, sum: impl Fn(&View) -> Result<View>) -> Result<Vec<View>> {
+    let size = b.unary(Function::Abs, &b.widen(call.input_of_rank(0, 2)?));
+    let norm = match call.int("p", 2)? {
+        1 => sum(&size)?,
+        2 => b.unary(Function::Sqrt, &sum(&b.mul(&size, &size)?)?),
+        order => b.binary(Function::Pow, sum(&b.binary(Function::Pow, size, order)?)?, 1.0 / order as f64)?,
+    };
+    Ok(vec![b.narrow(&norm, call.input(0).dtype())])
+}
+
+fn lp_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    lp_norm(b, call, |x| pool(b, Reduction::Sum, x, &windows(b, call)?.0, 0.0))
+}
+
+fn global_lp_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    lp_norm(b, call, |x| b.sum(x, &Vec::from_iter(2..x.rank())))
+}
+
+fn global_max_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let x = call.input_of_rank(0, 2)?;
+    Ok(vec![b.reduce(Reduction::Max, x, &Vec::from_iter(2..x.rank()))?])
 }
 
 fn average_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {

@@ -6,6 +6,10 @@ use crate::builder::Window;
 /// Far above any real model, and low enough that no size derived from them overflows.
 const LARGEST_ATTRIBUTE: i64 = 1 << 24;
 
+/// The attributes that list integers, each with its least value.
+const LISTS: [(&str, i64); 6] =
+    [("kernel_shape", 1), ("strides", 1), ("dilations", 1), ("pads", 0), ("output_padding", 0), ("output_shape", 0)];
+
 pub(super) struct Sliding<'a> {
     node: &'a Node,
     auto_pad: &'static str,
@@ -13,7 +17,7 @@ pub(super) struct Sliding<'a> {
 
 impl<'a> Sliding<'a> {
     pub fn parse(node: &'a Node) -> Result<Sliding<'a>> {
-        for (name, least) in [("kernel_shape", 1), ("strides", 1), ("dilations", 1), ("pads", 0)] {
+        for (name, least) in LISTS {
             let values = node.ints(name)?.unwrap_or_default();
             let is_sane = values.iter().all(|value| (least..=LARGEST_ATTRIBUTE).contains(value));
             ensure!(is_sane, "its {name} are {values:?}, but must be from {least} to {LARGEST_ATTRIBUTE}");
@@ -59,5 +63,34 @@ impl<'a> Sliding<'a> {
             Ok((window, after))
         };
         (0..rank).map(along).collect()
+    }
+
+    /// For a transposed convolution: the windows, of which there are `counts`, and the sizes that they spread over.
+    pub fn transposed(&self, b: &Builder, counts: &[Dim], kernel: &[Dim]) -> Result<(Vec<Window>, Vec<Dim>)> {
+        let rank = counts.len();
+        ensure!(kernel.len() == rank, "its kernel has {} spatial axes, but its input has {rank}", kernel.len());
+        let (strides, dilations) = (self.list("strides", rank, 1)?, self.list("dilations", rank, 1)?);
+        let pads = if self.auto_pad == "NOTSET" { self.list("pads", 2 * rank, 0)? } else { vec![0; 2 * rank] };
+        let extra = self.list("output_padding", rank, 0)?;
+        let asked = match self.node.ints("output_shape")?.unwrap_or_default() {
+            [] => None,
+            // Some exporters list the batch and the channels too.
+            sizes if sizes.len() == rank + 2 => Some(sizes[2..].to_vec()),
+            _ => Some(self.list("output_shape", rank, 0)?),
+        };
+        let along = |axis: usize| {
+            let (count, stride, dilation) = (counts[axis].clone(), strides[axis], dilations[axis]);
+            let mut window = Window { size: kernel[axis].clone(), stride, dilation, before: pads[axis].into(), count };
+            let covered = (&window.count - 1) * stride + window.span() + extra[axis];
+            let size = match &asked {
+                Some(sizes) => sizes[axis].into(),
+                None if self.auto_pad.starts_with("SAME") => &window.count * stride,
+                None => return (window, covered - pads[axis] - pads[rank + axis]),
+            };
+            window.before =
+                (b.larger(covered - &size, 0) + i64::from(self.auto_pad != "SAME_UPPER")).floor_div(&2.into());
+            (window, size)
+        };
+        Ok((0..rank).map(along).unzip())
     }
 }
