@@ -1,0 +1,1 @@
+"""The parts of `tests/node_tests.py`."""

@@ -1,0 +1,147 @@
+"""Runs one node test, and says how it went."""
+
+import ctypes
+import enum
+import re
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import onnxruntime_ep_vulkan as vk
+from onnx import numpy_helper
+from onnx.backend.test.runner import Runner
+
+RANDOM_OPERATORS = re.compile("Random.*|Bernoulli|Multinomial")
+
+# Tests whose expected values the specification does not call for, as docs/operators.md explains. Where vonnx misses
+# those, it must agree with ORT's CPU provider instead, and the test does not count as passed.
+DISPUTED = re.compile(
+    "test_cast(like)?_FLOAT(16)?_to_U?INT4(_expanded)?"
+    "|test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?"
+)
+
+
+class Outcome(enum.StrEnum):
+    PASSED = "passed"
+    # The expected values come from NumPy's generator, so only types and shapes can agree.
+    RANDOM = "random"
+    DISPUTED = "disputed"
+    DECLINED = "declined"
+    REFUSED = "refused by ORT"
+    WRONG = "wrong"
+    ERROR = "error"
+    CRASHED = "crashed"
+
+
+FAILURES = (Outcome.WRONG, Outcome.ERROR, Outcome.CRASHED)
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    detail: str = ""
+
+
+def judge(case, provider_options, read_log):
+    """`provider_options` is `None` for ORT's CPU provider. `read_log` gives what the process has logged."""
+    try:
+        session = _open(case.model, provider_options)
+    except Exception as error:  # ONNX Runtime's exceptions have no other base in common.
+        log = read_log()
+        if reasons := re.findall(r"\] declined (.*?)(?:\x1b\[m)?$", log, re.MULTILINE):
+            return Verdict(Outcome.DECLINED, reasons[-1])
+        was_offered = re.search(r"\] took \d+ of", log) or _loads_on_cpu(case.model)
+        return Verdict(Outcome.ERROR if was_offered else Outcome.REFUSED, _one_line(error))
+    verdicts = (_compare(case, session, *data, provider_options is not None) for data in case.data_sets)
+    return next((verdict for verdict in verdicts if verdict.outcome != Outcome.PASSED), Verdict(Outcome.PASSED))
+
+
+def _compare(case, session, inputs, outputs, may_dispute):
+    inputs, expected = ([_as_array(value) for value in values] for values in (inputs, outputs))
+    try:
+        actual = _run(session, case.model, inputs)
+    except Exception as error:
+        return Verdict(Outcome.ERROR, _one_line(error))
+    if not (difference := _difference(case, expected, actual)):
+        return Verdict(Outcome.PASSED)
+    if _is_random(case) and _forms(actual) == _forms(expected):
+        return Verdict(Outcome.RANDOM)
+    is_disputed = may_dispute and DISPUTED.fullmatch(case.name)
+    if is_disputed and not _difference(case, _run(_open(case.model, None), case.model, inputs), actual):
+        return Verdict(Outcome.DISPUTED)
+    return Verdict(Outcome.WRONG, difference)
+
+
+def _difference(case, expected, actual):
+    try:
+        Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+    except AssertionError as error:
+        return _one_line(error) or "the outputs differ"
+    return None
+
+
+def _open(model, provider_options):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    # Constant folding would have the CPU compute what is under test.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    providers = ["CPUExecutionProvider"]
+    if provider_options is not None:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        providers = [(vk.get_ep_name(), provider_options)]
+    session = ort.InferenceSession(model.SerializeToString(), options, providers, enable_fallback=False)
+    if provider_options is not None and session.get_providers()[0] != vk.get_ep_name():
+        raise RuntimeError("the session does not use vonnx")
+    return session
+
+
+def _loads_on_cpu(model):
+    try:
+        _open(model, None)
+    except Exception:
+        return False
+    return True
+
+
+def _as_array(value):
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic | int | float) else value
+
+
+def _run(session, model, inputs):
+    feeds = {declared.name: value for declared, value in zip(model.graph.input, inputs, strict=True)}
+    kinds = {value.type.tensor_type.elem_type for value in [*model.graph.input, *model.graph.output]}
+    if kinds & {onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING}:
+        return session.run(None, feeds)
+    # `run` takes only NumPy's own types, so tensors go in and out as bytes.
+    results = session.run_with_ort_values(None, {name: _to_ort(array) for name, array in feeds.items()})
+    return [_from_ort(result) for result in results]
+
+
+def _to_ort(array):
+    tensor = numpy_helper.from_array(array)
+    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)
+    if data := tensor.raw_data:
+        assert len(data) == value.tensor_size_in_bytes()
+        ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+
+
+def _from_ort(value):
+    size = value.tensor_size_in_bytes()
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
+    return numpy_helper.to_array(onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data))
+
+
+def _is_random(case):
+    is_dropping = case.name.startswith("test_training_dropout") and "zero_ratio" not in case.name
+    return is_dropping or any(RANDOM_OPERATORS.fullmatch(node.op_type) for node in case.model.graph.node)
+
+
+def _forms(arrays):
+    return [(array.dtype, array.shape) for array in arrays]
+
+
+def _one_line(error):
+    return " ".join(str(error).split())
