@@ -11,7 +11,9 @@ macro_rules! ensure {
 }
 
 mod attention;
+mod bit_fields;
 mod elementwise;
+mod exact;
 mod fold;
 mod gather;
 mod host;
@@ -19,6 +21,7 @@ mod movement;
 mod nibbles;
 mod products;
 mod random;
+mod recognition;
 mod reduce;
 mod window;
 
@@ -28,6 +31,7 @@ use std::ops::Deref;
 
 pub use attention::AttentionOptions;
 pub use elementwise::Operand;
+pub use exact::Centred;
 pub use gather::Coordinate;
 pub use host::{Slots, Symbol};
 pub use random::SEED_SLOT;

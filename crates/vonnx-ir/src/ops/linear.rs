@@ -26,7 +26,7 @@ fn gemm_types(site: &Site) -> Result<Vec<DType>> {
     numbers(site)
 }
 
-fn gemm(b: &Builder, call: &Call) -> Result<Vec<View>> {
+pub(super) fn gemm(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let matrix = |index: usize, transposed: &str| {
         let x = call.input(index);
         ensure!(x.rank() == 2, "input {index} has rank {}, but must be a matrix", x.rank());

@@ -5,21 +5,32 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
+mod block_quantized;
 mod blocks;
 mod call;
+mod causal_conv;
 mod control;
 mod convolution;
 mod einsum;
+mod fused_layers;
+mod group_query;
+mod heads;
 mod indexing;
+mod integer_products;
 mod linear;
 mod logic;
+mod multi_head;
 mod normalization;
 mod padding;
 mod pooling;
+mod quantize;
+mod quantized_layers;
 mod random;
 mod reduction;
 mod regions;
 mod resize;
+mod rotary;
 mod sampling;
 mod shape;
 mod signal;
@@ -45,7 +56,7 @@ use crate::{DType, Node};
 mod prelude {
     pub(crate) use super::call::Call;
     pub(super) use super::types::*;
-    pub(super) use super::{ANY, Operator, operator};
+    pub(super) use super::{ANY, MICROSOFT, Operator, operator};
     pub(crate) use crate::builder::{Builder, Result};
     pub(crate) use crate::primitive::{Function, Reduction, View};
     pub(crate) use crate::symbolic::{Dim, product};
@@ -55,20 +66,30 @@ mod prelude {
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
+    attention::OPERATORS,
+    block_quantized::OPERATORS,
     blocks::OPERATORS,
+    causal_conv::OPERATORS,
     control::OPERATORS,
     convolution::OPERATORS,
     einsum::OPERATORS,
+    fused_layers::OPERATORS,
+    group_query::OPERATORS,
     indexing::OPERATORS,
+    integer_products::OPERATORS,
     linear::OPERATORS,
     logic::OPERATORS,
+    multi_head::OPERATORS,
     normalization::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
+    quantize::OPERATORS,
+    quantized_layers::OPERATORS,
     random::OPERATORS,
     reduction::OPERATORS,
     regions::OPERATORS,
     resize::OPERATORS,
+    rotary::OPERATORS,
     sampling::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
@@ -79,6 +100,9 @@ const FAMILIES: &[&[Operator]] = &[
 
 /// A newer operator set may change what a node means, so its nodes are declined.
 pub const NEWEST_OPSET: i64 = 28;
+
+/// The domain of ONNX Runtime's own operators.
+const MICROSOFT: &str = "com.microsoft";
 
 /// No limit on the number of inputs.
 const ANY: usize = usize::MAX;
@@ -124,6 +148,10 @@ const fn operator(name: &'static str, inputs: RangeInclusive<usize>, types: Type
 }
 
 impl Operator {
+    const fn domain(self, domain: &'static str) -> Operator {
+        Operator { domain, ..self }
+    }
+
     const fn since(self, since: i64) -> Operator {
         Operator { since, ..self }
     }

@@ -81,7 +81,7 @@ impl Deref for Site<'_> {
 
 /// A set of element types.
 #[derive(Clone, Copy)]
-pub(super) struct Class(&'static str, fn(DType) -> bool);
+pub(super) struct Class(pub &'static str, pub fn(DType) -> bool);
 
 pub(super) const EVERY: Class = Class("any type", |_| true);
 pub(super) const NUMBER: Class = Class("a number of 8 bits or more", |dtype| dtype != DType::Bool && dtype.bits() >= 8);

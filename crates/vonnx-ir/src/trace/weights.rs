@@ -69,7 +69,9 @@ impl Script {
                     return Constant::Host(tensor.detached());
                 }
                 let matrix = matrix.filter(|_| dtype.bits() >= 8);
-                let packing = matrix.map(|axes| Packing::new(tensor.shape(), axes, sums_innermost(dtype)));
+                // Products of 8-bit integers run in f16.
+                let is_innermost = sums_innermost(if dtype.bits() == 8 { DType::F16 } else { dtype });
+                let packing = matrix.map(|axes| Packing::new(tensor.shape(), axes, is_innermost));
                 let shape: Vec<Dim> = tensor.shape().iter().map(|&size| Dim::from(size as i64)).collect();
                 let (count, layout) = match &packing {
                     Some(packing) => (packing.lines * packing.pitch, packing.layout(&shape)),

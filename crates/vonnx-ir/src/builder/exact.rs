@@ -1,0 +1,126 @@
+//! Exact products of 8-bit integers, computed by the kernels for floats.
+//!
+//! An 8-bit value less its zero point is exact in f16, and the kernels sum in f32, where integers are exact up to 2^24.
+//! A longer sum is cut into parts that stay below that, and the parts are added as integers.
+
+use super::products::split_batch;
+use super::{Builder, Result, Window};
+use crate::DType;
+use crate::primitive::{Op, View};
+use crate::symbolic::{Dim, product};
+
+const LARGEST_EXACT_SUM: i64 = 1 << 24;
+
+/// The kernels load this many f16 values at once.
+const PART_ALIGNMENT: i64 = 8;
+
+/// Integers less their zero point, as f16.
+#[derive(Clone, Debug)]
+pub struct Centred {
+    pub values: View,
+    /// No value is larger in magnitude.
+    bound: i64,
+}
+
+impl Builder<'_> {
+    /// `x` has 8 bits, and `zero_point` has its type and broadcasts to its shape.
+    pub fn centre(&self, x: &View, zero_point: Option<&View>) -> Result<Centred> {
+        let (low, high) = x.dtype.integer_range();
+        let mut values = self.cast(x, DType::F32);
+        let known = zero_point.map_or(Some(0.0), |zero_point| self.uniform_value(zero_point)).map(|zero| zero as i64);
+        if let Some(zero_point) = zero_point {
+            let zero_point = self.expand(&self.cast(zero_point, DType::F32), x.shape())?;
+            values = if known == Some(0) { values } else { self.sub(values, zero_point)? };
+        }
+        let bound = known.map_or(high - low, |zero| (high - zero).max(zero - low));
+        Ok(Centred { values: self.narrow(&values, DType::F16), bound })
+    }
+
+    /// The matrix product as int32, as in NumPy.
+    pub fn exact_matmul(&self, a: &Centred, b: &Centred) -> Result<View> {
+        self.matmul_in_parts(&a.values, &b.values, most_terms(a, b))
+    }
+
+    /// Like [`conv`](Self::conv), with an int32 result.
+    pub fn exact_conv(&self, x: &Centred, weights: &Centred, groups: i64, windows: &[Window]) -> Result<View> {
+        let (most, x, weights) = (most_terms(x, weights), &x.values, &weights.values);
+        // This checks the shapes. It costs nothing unless it is used.
+        let whole = self.unrounded(x, weights, |x, weights| self.conv(x, weights, groups, windows))?;
+        let (depth, taps) = (&weights.shape()[1], &weights.shape()[2..]);
+        if self.at_most(depth * product(taps), most) {
+            return Ok(whole);
+        }
+        let (batch, groups_dim) = (x.shape()[0].clone(), Dim::from(groups));
+        let per_group = weights.shape()[0].floor_div(&groups_dim);
+        let channels_per_part = most / self.specialize(&product(taps));
+        if channels_per_part == 0 {
+            let (rank, terms) = (windows.len(), depth * product(taps));
+            let order: Vec<usize> = (0..2).chain(2 + rank..2 + 2 * rank).chain(2..2 + rank).collect();
+            let shape = [batch, groups_dim.clone(), terms.clone(), product(&whole.shape()[2..])];
+            let patches = self.reshape(&self.windows(x, windows, 0)?.select(&order), &shape)?;
+            let weights = self.reshape(weights, &[groups_dim, per_group, terms])?;
+            return self.reshape(&self.matmul_in_parts(&weights, &patches, most)?, whole.shape());
+        }
+
+        // Each part of a group's channels becomes a group of its own, with a copy of the group's outputs.
+        let x = self.cut(&self.unflatten(x, 1, &[groups_dim.clone(), depth.clone()])?, 2, channels_per_part)?;
+        let weights = self.unflatten(weights, 0, &[groups_dim.clone(), per_group.clone()])?;
+        let weights = self.move_axis(&self.cut(&weights, 2, channels_per_part)?, 2, 1);
+        let parts = self.specialize(&x.shape()[2]);
+        let x = self.reshape(&x, &[&[batch, product(&x.shape()[1..4])], &x.shape()[4..]].concat())?;
+        let weights = self.reshape(&weights, &[&[product(&weights.shape()[..3])], &weights.shape()[3..]].concat())?;
+        let partial = self.unrounded(&x, &weights, |x, weights| self.conv(x, weights, groups * parts, windows))?;
+        let total = self.sum(&self.unflatten(&partial, 1, &[groups_dim, parts.into(), per_group])?, &[2])?;
+        self.reshape(&total, whole.shape())
+    }
+
+    /// Replaces one axis with several.
+    pub fn unflatten(&self, x: &View, axis: usize, sizes: &[Dim]) -> Result<View> {
+        self.reshape(x, &[&x.shape()[..axis], sizes, &x.shape()[axis + 1..]].concat())
+    }
+
+    fn matmul_in_parts(&self, a: &View, b: &View, most: i64) -> Result<View> {
+        // This checks the shapes. It costs nothing unless it is used.
+        let whole = self.unrounded(a, b, |a, b| self.matmul(a, b))?;
+        let depth = &a.shape()[a.rank() - 1];
+        if self.at_most(depth, most) {
+            return Ok(whole);
+        }
+        let b = if b.rank() == 1 { self.unsqueeze(b, 1) } else { b.clone() };
+        let a = match a.rank() == 1 || split_batch(&b).0.is_empty() {
+            true => self.reshape(a, &[product(&a.shape()[..a.rank() - 1]), depth.clone()])?,
+            false => a.clone(),
+        };
+        let a = self.move_axis(&self.cut(&a, a.rank() - 1, most)?, a.rank() - 1, a.rank() - 2);
+        let partial = self.unrounded(&a, &self.cut(&b, b.rank() - 2, most)?, |a, b| self.matmul(a, b))?;
+        self.reshape(&self.sum(&partial, &[partial.rank() - 3])?, whole.shape())
+    }
+
+    /// Replaces an axis with two: parts, and at most `most` elements in each. Zeros fill the last part.
+    fn cut(&self, x: &View, axis: usize, most: i64) -> Result<View> {
+        let alignment = if most < PART_ALIGNMENT { 1 } else { PART_ALIGNMENT };
+        let (size, most) = (&x.shape()[axis], most / alignment * alignment);
+        let parts = (size + (most - 1)).floor_div(&most.into());
+        let evenly = |(size, parts): (i64, i64)| (size + parts * alignment - 1) / (parts * alignment) * alignment;
+        let length = size.fixed().zip(parts.fixed()).map_or(most, evenly);
+        let mut amounts = vec![[Dim::ZERO, Dim::ZERO]; x.rank()];
+        amounts[axis][1] = &parts * length - size;
+        self.unflatten(&self.pad(x, &amounts, 0)?, axis, &[parts, length.into()])
+    }
+
+    /// A product of f16 operands as int32, from sums that were never rounded to f16.
+    fn unrounded(&self, a: &View, b: &View, multiply: impl Fn(&View, &View) -> Result<View>) -> Result<View> {
+        let rounded = multiply(a, b)?;
+        let primitive = self.primitives.borrow()[rounded.id.0].clone();
+        let sums = match primitive.op {
+            Op::MatMul(..) | Op::Conv(_) => self.push(primitive.op, DType::F32, primitive.count, rounded.layout),
+            _ => multiply(&self.widen(a), &self.widen(b))?,
+        };
+        Ok(self.cast(&sums, DType::I32))
+    }
+}
+
+/// How many products one sum in f32 may take.
+fn most_terms(a: &Centred, b: &Centred) -> i64 {
+    LARGEST_EXACT_SUM / (a.bound * b.bound)
+}

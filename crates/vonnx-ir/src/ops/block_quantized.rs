@@ -1,0 +1,179 @@
+//! Weights of 2, 4 or 8 bits with a scale for each block, as language models ship them.
+
+use super::call::{axis, required};
+use super::heads::{shaped, without_flags, without_inputs};
+use super::prelude::*;
+use super::quantize::{dequantize, repeat_blocks};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    operator("GatherBlockQuantized", 3..=4, gather_types, gather).domain(MICROSOFT).limits("integer data only"),
+    operator("MatMulNBits", 3..=6, matmul_types, matmul).domain(MICROSOFT).limits("no g_idx, and no prepacked weights"),
+];
+
+/// Up to this many rows, reading the packed weights once for each costs less than unpacking them into memory.
+const MOST_DIRECT_ROWS: i64 = 4;
+
+const LARGEST_ATTRIBUTE: i64 = 1 << 24;
+
+struct Format {
+    bits: i64,
+    block: i64,
+}
+
+impl Format {
+    fn parse(node: &Node) -> Result<Format> {
+        let (bits, block) = (node.int("bits", 4)?, node.int("block_size", 128)?);
+        ensure!(matches!(bits, 2 | 4 | 8), "its bits are {bits}, but must be 2, 4 or 8");
+        let is_valid = (16..=LARGEST_ATTRIBUTE).contains(&block) && block.count_ones() == 1;
+        ensure!(is_valid, "its block_size is {block}, but must be a power of two from 16 to {LARGEST_ATTRIBUTE}");
+        Ok(Format { bits, block })
+    }
+
+    fn blocks(&self, size: &Dim) -> Dim {
+        (size + (self.block - 1)).floor_div(&self.block.into())
+    }
+
+    /// How many bytes hold this many values.
+    fn bytes(&self, values: &Dim) -> Dim {
+        (values * self.bits + 7).floor_div(&8.into())
+    }
+
+    fn default_zero_point(&self, b: &Builder) -> Result<View> {
+        b.full(DType::F32, &[], 1i64 << (self.bits - 1))
+    }
+
+    /// The first `count` values along the last axis of `bytes`.
+    fn unpack(&self, b: &Builder, bytes: &View, count: &Dim) -> Result<View> {
+        b.slice(&b.unpack_bits(bytes, self.bits)?, bytes.rank() - 1, &Dim::ZERO, count, 1)
+    }
+}
+
+fn size_attribute(node: &Node, name: &str) -> Result<Dim> {
+    let size = *required(node.optional_int(name)?, name)?;
+    ensure!((0..=LARGEST_ATTRIBUTE).contains(&size), "its {name} is {size}, but must be from 0 to {LARGEST_ATTRIBUTE}");
+    Ok(size.into())
+}
+
+fn matmul_types(site: &Site) -> Result<Vec<DType>> {
+    Format::parse(site).and(size_attribute(site, "K")).and(size_attribute(site, "N"))?;
+    without_flags(site, &["weight_prepacked"]).and(without_inputs(site, &[(4, "g_idx")]))?;
+    site.expect([1], Class("uint8", |dtype| dtype == DType::U8))?;
+    site.expect([3], Class("uint8 or a float", |dtype| dtype == DType::U8 || dtype.is_float()))?;
+    Ok(vec![site.same([0, 2, 5], SHORT_FLOAT)?])
+}
+
+/// A matrix's transpose. Each tensor is `[columns, blocks, ..]`, or broadcasts to that.
+struct Weights {
+    format: Format,
+    bytes: View,
+    scales: View,
+    zero_points: View,
+}
+
+impl Weights {
+    fn new(b: &Builder, call: &Call, columns: &Dim, depth: &Dim) -> Result<Weights> {
+        let format = Format::parse(call)?;
+        let blocks = format.blocks(depth);
+        // Older models have these as vectors.
+        let fitted = |x: &View, inner: &[Dim], what: &str| {
+            let shape = [std::slice::from_ref(columns), inner].concat();
+            let (given, wanted) = (b.hints(x.shape()), b.hints(&shape));
+            ensure!(b.equal(x.count(), product(&shape)), "its {what} are {given:?}, but must be {wanted:?}");
+            b.reshape(x, &shape)
+        };
+        let zero_points = match call.optional(3) {
+            None => format.default_zero_point(b)?,
+            Some(floats) if floats.dtype().is_float() => fitted(floats, &[blocks.clone(), Dim::ONE], "zero points")?,
+            Some(bytes) => {
+                b.unsqueeze(&format.unpack(b, &fitted(bytes, &[format.bytes(&blocks)], "zero points")?, &blocks)?, 2)
+            }
+        };
+        Ok(Weights {
+            bytes: fitted(call.input(1), &[blocks.clone(), format.bytes(&format.block.into())], "weights")?,
+            scales: b.widen(&fitted(call.input(2), &[blocks, Dim::ONE], "scales")?),
+            zero_points: b.cast(&zero_points, DType::F32),
+            format,
+        })
+    }
+
+    /// The product with `[rows, depth]` in one kernel, which sums along each column's packed words.
+    fn direct_product(&self, b: &Builder, x: &View) -> Result<View> {
+        let ((words, word_bits), bits) = (b.words(&self.bytes), self.format.bits);
+        let ([rows, depth], [_, blocks, per_block]) = (x.shape(), words.shape()) else { unreachable!("checked ranks") };
+        let padded = b.pad(x, &[[Dim::ZERO, Dim::ZERO], [Dim::ZERO, blocks * self.format.block - depth]], 0)?;
+        let shape = [rows.clone(), Dim::ONE, blocks.clone(), per_block.clone(), (word_bits / bits).into()];
+        let x = b.reshape(&b.row_major(&padded), &shape)?;
+        let term = |field: i64| {
+            let steps = b.sub(b.cast(&b.bit_field(&words, field * bits, bits)?, DType::F32), &self.zero_points)?;
+            b.mul(b.widen(&b.squeeze(&b.slice(&x, 4, &field.into(), &Dim::ONE, 1)?, &[4])?), steps)
+        };
+        let per_word = (1..word_bits / bits).try_fold(term(0)?, |sum, field| b.add(sum, term(field)?))?;
+        b.sum(&b.mul(per_word, &self.scales)?, &[2, 3])
+    }
+
+    fn unpacked_product(&self, b: &Builder, x: &View) -> Result<View> {
+        let steps = b.unpack_bits(&self.bytes, self.format.bits)?;
+        let values = b.narrow(&dequantize(b, &steps, &self.scales, Some(&self.zero_points))?, x.dtype());
+        let columns = b.reshape(&values, &[values.shape()[0].clone(), product(&values.shape()[1..])])?;
+        b.matmul(x, &b.move_axis(&b.slice(&columns, 1, &Dim::ZERO, &x.shape()[1], 1)?, 0, 1))
+    }
+}
+
+fn matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (x, depth, columns) = (call.input_of_rank(0, 1)?, size_attribute(call, "K")?, size_attribute(call, "N")?);
+    let (outer, width) = x.shape().split_at(x.rank() - 1);
+    ensure!(b.equal(&width[0], &depth), "its input is {:?}, but its K is {depth:?}", b.hints(x.shape()));
+    let shape = [outer, std::slice::from_ref(&columns)].concat();
+    // Empty weights stand for a projection that is left out.
+    let mut result = if b.equal(call.input(1).count(), 0) {
+        b.full(DType::F32, &shape, 0)?
+    } else {
+        let (weights, rows) = (Weights::new(b, call, &columns, &depth)?, b.reshape(x, &[product(outer), depth])?);
+        let is_direct = b.at_most(product(outer), MOST_DIRECT_ROWS);
+        let product = if is_direct { weights.direct_product(b, &rows)? } else { weights.unpacked_product(b, &rows)? };
+        b.reshape(&product, &shape)?
+    };
+    if let Some(bias) = call.optional(5) {
+        result = b.add(b.widen(&result), shaped(b, &b.widen(bias), &[columns], "bias")?)?;
+    }
+    Ok(vec![b.narrow(&result, x.dtype())])
+}
+
+fn gather_types(site: &Site) -> Result<Vec<DType>> {
+    Format::parse(site).and(site.expect([1], INTEGER))?;
+    site.same([0, 3], Class("uint8 or a 4-bit integer", |dtype| dtype == DType::U8 || dtype.bits() == 4))?;
+    Ok(vec![site.same([2], SHORT_FLOAT)?])
+}
+
+fn gather(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (format, stored) = (Format::parse(call)?, call.input_of_rank(0, 1)?);
+    let (last, is_packed) = (stored.rank() - 1, stored.dtype() == DType::U8);
+    let gathered = axis(call.int("gather_axis", 0)?, stored.rank())?;
+    let quantized = axis(call.int("quantize_axis", 1)?, stored.rank())?;
+    let data = if is_packed { b.unpack_bits(stored, format.bits)? } else { stored.clone() };
+    let mut blocks = data.shape().to_vec();
+    blocks[quantized] = format.blocks(&blocks[quantized]);
+
+    let (size, indices) = (&data.shape()[gathered], b.cast(call.input(1), DType::I64));
+    let indices = b.select(&b.lt(&indices, 0)?, b.add(&indices, size)?, &indices)?;
+    // Gathering first leaves the rest of the table alone, even if nothing is fused.
+    let rows_of = |parameter: &View| {
+        if gathered == quantized {
+            return b.take_along(parameter, gathered, &b.div(&indices, format.block)?);
+        }
+        let axis = if quantized < gathered { quantized } else { quantized + indices.rank() - 1 };
+        repeat_blocks(b, &b.take_along(parameter, gathered, &indices)?, axis, format.block, &data.shape()[quantized])
+    };
+    let zero_points = match call.optional(3) {
+        Some(bytes) if is_packed => {
+            let bytes = shaped(b, bytes, &[&blocks[..last], &[format.bytes(&blocks[last])]].concat(), "zero_points")?;
+            Some(rows_of(&format.unpack(b, &bytes, &blocks[last])?)?)
+        }
+        Some(values) => Some(rows_of(&shaped(b, values, &blocks, "zero_points")?)?),
+        None => is_packed.then_some(format.default_zero_point(b)?),
+    };
+    let scales = rows_of(&shaped(b, call.input(2), &blocks, "scales")?)?;
+    let values = dequantize(b, &b.take_along(&data, gathered, &indices)?, &scales, zero_points.as_ref())?;
+    let exists = b.along(&b.and(b.le(0, &indices)?, b.lt(&indices, size)?)?, gathered, values.rank());
+    Ok(vec![b.narrow(&b.select(&exists, values, 0)?, call.input(2).dtype())])
+}

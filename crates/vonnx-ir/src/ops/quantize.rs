@@ -1,0 +1,141 @@
+//! Conversions between floats and integers with a scale and a zero point.
+
+use super::prelude::*;
+
+const LIMITS: &str = "no 2-bit integers, and no floats of 8 bits or fewer";
+
+pub(super) const OPERATORS: &[Operator] = &[
+    operator("DequantizeLinear", 2..=3, dequantize_types, dequantize_linear).since(10).limits(LIMITS),
+    operator("DequantizeLinear", 2..=3, dequantize_types, dequantize_linear).domain(MICROSOFT),
+    operator("DynamicQuantizeLinear", 1..=1, dynamic_types, |b, call| Ok(quantize_by_range(b, call.input(0))?.into()))
+        .since(11),
+    operator("QuantizeLinear", 2..=3, quantize_types, quantize_linear).since(10).limits(LIMITS),
+    operator("QuantizeLinear", 2..=3, quantize_types, quantize_linear).domain(MICROSOFT),
+];
+
+/// A type that an attribute names, unless it is 0.
+fn chosen_type(node: &Node, name: &str) -> Result<Option<DType>> {
+    if node.int(name, 0)? == 0 { Ok(None) } else { node.dtype_attribute(name) }
+}
+
+fn block_size(node: &Node) -> Result<i64> {
+    let size = node.int("block_size", 0)?;
+    ensure!(size >= 0, "its block_size is {size}");
+    // No axis is longer, and this cannot overflow.
+    Ok(size.min(crate::builder::MAX_COUNT))
+}
+
+fn quantized_type(node: &Node, zero_point: Option<DType>) -> Result<DType> {
+    let asked = chosen_type(node, "output_dtype")?;
+    let dtype = zero_point.or(asked).unwrap_or(DType::U8);
+    ensure!(asked.is_none_or(|asked| asked == dtype), "its output_dtype is not the type of its zero point, {dtype}");
+    ensure!(dtype.is_integer() && dtype.bits() <= 16, "it cannot quantise to {dtype}");
+    Ok(dtype)
+}
+
+/// The type of the division.
+fn precision(node: &Node, scale: DType) -> Result<DType> {
+    let dtype = chosen_type(node, "precision")?.unwrap_or(if scale.is_float() { scale } else { DType::F32 });
+    ensure!(matches!(dtype, DType::F16 | DType::BF16 | DType::F32), "it cannot divide in {dtype}");
+    Ok(dtype)
+}
+
+fn quantize_types(site: &Site) -> Result<Vec<DType>> {
+    block_size(site).and(precision(site, site.dtype(1))).and(site.expect(0..2, NUMBER))?;
+    Ok(vec![quantized_type(site, site.dtypes.get(2).copied().flatten())?])
+}
+
+fn dequantize_types(site: &Site) -> Result<Vec<DType>> {
+    block_size(site).and(site.expect([1], SHORT_FLOAT))?;
+    let (stored, dtype) = (site.same([0, 2], INTEGER)?, chosen_type(site, "output_dtype")?.unwrap_or(site.dtype(1)));
+    ensure!(stored.bits() <= 32 && dtype.is_float(), "it cannot turn {stored} into {dtype}");
+    Ok(vec![dtype])
+}
+
+fn dynamic_types(site: &Site) -> Result<Vec<DType>> {
+    ensure!(site.dtype(0) == DType::F32, "its input is {}, but must be float32", site.dtype(0));
+    Ok(vec![DType::U8, DType::F32, DType::U8])
+}
+
+/// A scale or zero point for the whole input, for each index of an axis or for each block, broadcast to the input.
+fn spread(b: &Builder, call: &Call, parameter: &View) -> Result<View> {
+    let (x, block) = (call.input(0), block_size(call)?);
+    if (block == 0 || parameter.rank() != x.rank()) && b.equal(parameter.count(), 1) {
+        return b.scalar(parameter);
+    }
+    let axis = call.axis("axis", 1)?;
+    let mut shape = x.shape().to_vec();
+    shape[axis] = b.ceil_div(&shape[axis], block.max(1)).expect("the divisor is positive");
+    let (shape, what) = (if block == 0 { &shape[axis..=axis] } else { &shape[..] }, "scale or zero point");
+    let parameter = super::heads::shaped(b, parameter, shape, what)?;
+    if block == 0 {
+        Ok(b.along(&parameter, axis, x.rank()))
+    } else {
+        repeat_blocks(b, &parameter, axis, block, &x.shape()[axis])
+    }
+}
+
+/// Repeats each element along an axis `block` times, up to a total of `size`.
+pub(super) fn repeat_blocks(b: &Builder, x: &View, axis: usize, block: i64, size: &Dim) -> Result<View> {
+    let mut shape = x.shape().to_vec();
+    shape[axis] = size.clone();
+    let position = b.coordinate(&shape, axis);
+    let position = if block < 1 << 29 { position } else { b.cast(&position, DType::I64) };
+    b.take_along(x, axis, &b.flatten(&b.div(position, block)?)?)
+}
+
+fn quantize_linear(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (precision, zero_point) = (precision(call, call.input(1).dtype())?, call.optional(2));
+    let x = match chosen_type(call, "precision")? {
+        None if call.input(0).dtype() != precision => b.cast(call.input(0), DType::F32),
+        _ => b.cast(call.input(0), precision),
+    };
+    let steps = b.div(&x, b.cast(&b.cast(&spread(b, call, call.input(1))?, precision), x.dtype()))?;
+    let dtype = quantized_type(call, zero_point.map(View::dtype))?;
+    Ok(vec![saturate(b, &steps, zero_point.map(|zero| spread(b, call, zero)).transpose()?.as_ref(), dtype)?])
+}
+
+/// The nearest value of `dtype` to `steps` past the zero point.
+pub(super) fn saturate(b: &Builder, steps: &View, zero_point: Option<&View>, dtype: DType) -> Result<View> {
+    let rounded = b.widen(&b.unary(Function::Round, steps));
+    let shifted = zero_point.map_or(Ok(rounded.clone()), |zero| b.add(&rounded, b.cast(zero, DType::F32)))?;
+    let (low, high) = dtype.integer_range();
+    Ok(b.cast(&b.clamp(&shifted, low, high)?, dtype))
+}
+
+fn dequantize_linear(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let zero_point = call.optional(2).map(|zero| spread(b, call, zero)).transpose()?;
+    let values = dequantize(b, call.input(0), &spread(b, call, call.input(1))?, zero_point.as_ref())?;
+    Ok(vec![b.narrow(&values, chosen_type(call, "output_dtype")?.unwrap_or(call.input(1).dtype()))])
+}
+
+/// `(x - zero_point) * scale` in f32.
+pub(super) fn dequantize(b: &Builder, x: &View, scale: &View, zero_point: Option<&View>) -> Result<View> {
+    let float = |x: &View| b.cast(x, DType::F32);
+    let steps = match zero_point {
+        // Large 32-bit values are not exact as floats, though their difference may be.
+        Some(zero) if x.dtype() == DType::I32 => float(&b.sub(b.cast(x, DType::I64), b.cast(zero, DType::I64))?),
+        Some(zero) => b.sub(float(x), float(zero))?,
+        None => float(x),
+    };
+    b.mul(steps, b.widen(scale))
+}
+
+/// [`dequantize`] with one scale and zero point.
+pub(super) fn dequantized_input(b: &Builder, x: &View, scale: &View, zero_point: Option<&View>) -> Result<View> {
+    dequantize(b, x, &b.scalar(scale)?, zero_point.map(|zero| b.scalar(zero)).transpose()?.as_ref())
+}
+
+/// `x` as uint8 over its own range and 0, with the scale and the zero point.
+pub(super) fn quantize_by_range(b: &Builder, x: &View) -> Result<[View; 3]> {
+    let extreme = |reduction: Reduction| {
+        // Going by rows first keeps every unit of the GPU busy.
+        let rows = if x.rank() > 1 { b.reduce(reduction, x, &[x.rank() - 1])? } else { x.clone() };
+        let all = b.reduce(reduction, &rows, &Vec::from_iter(0..x.rank()))?;
+        b.binary(reduction.function(), b.scalar(&all)?, 0)
+    };
+    let (low, high) = (extreme(Reduction::Min)?, extreme(Reduction::Max)?);
+    let scale = b.select(&b.eq(&low, &high)?, 1, b.div(b.sub(high, &low)?, 255)?)?;
+    let zero_point = saturate(b, &b.unary(Function::Neg, &b.div(low, &scale)?), None, DType::U8)?;
+    Ok([saturate(b, &b.div(x, &scale)?, Some(&zero_point), DType::U8)?, scale, zero_point])
+}

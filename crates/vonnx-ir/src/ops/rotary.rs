@@ -1,0 +1,113 @@
+//! Rotary position embeddings.
+
+use super::heads::*;
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    operator("RotaryEmbedding", 3..=4, standard_types, standard).since(23),
+    operator("RotaryEmbedding", 4..=4, microsoft_types, microsoft).domain(MICROSOFT).limits("no packed batches"),
+];
+
+/// The cosines and sines by which each pair of a head turns, as `[batch or 1, 1, positions, pairs]`.
+pub(super) struct Angles([View; 2]);
+
+impl Angles {
+    /// `positions` are `[batch or 1, positions]`, and are clamped to the tables.
+    pub fn look_up(b: &Builder, [cosines, sines]: [&View; 2], positions: &View) -> Result<Angles> {
+        let sines = shaped(b, sines, shape_of::<2>(b, cosines, "cos_cache")?, "sin_cache")?;
+        let rows = |table: &View| b.take_along(table, 0, &b.unsqueeze(positions, 1));
+        Ok(Angles([rows(cosines)?, rows(&sines)?]))
+    }
+
+    pub fn pairs(&self) -> &Dim {
+        &self.0[0].shape()[3]
+    }
+
+    /// Turns the first `pairs` pairs of each head of `[batch, heads, positions, size]`.
+    pub fn turn(&self, b: &Builder, x: &View, pairs: &Dim, interleaved: bool) -> Result<View> {
+        let (size, width) = (&x.shape()[3], pairs * 2);
+        let fits = b.at_most(&width, size) && b.at_most(pairs, self.pairs());
+        let [turned, head, given] = [&width, size, self.pairs()].map(|dim| b.hint(dim));
+        ensure!(fits, "it cannot turn {turned} elements of a head of {head} by {given} angles");
+        let (member_axis, sizes) =
+            if interleaved { (4, [pairs.clone(), 2.into()]) } else { (3, [2.into(), pairs.clone()]) };
+        let paired = b.unflatten(&b.slice(x, 3, &Dim::ZERO, &width, 1)?, 3, &sizes)?;
+        let partners = b.slice(&paired, member_axis, &Dim::ONE, &2.into(), -1)?;
+        let term = |values: &View, table: &View| {
+            let table = b.unsqueeze(&b.widen(&b.slice(table, 3, &Dim::ZERO, pairs, 1)?), member_axis);
+            b.mul(b.widen(values), b.expand(&table, paired.shape())?)
+        };
+        let (along, across) = (term(&paired, &self.0[0])?, term(&partners, &self.0[1])?);
+        let is_first = b.eq(b.coordinate(paired.shape(), member_axis), 0)?;
+        let turned = b.add(along, b.select(&is_first, b.unary(Function::Neg, &across), &across)?)?;
+        let turned =
+            b.reshape(&b.narrow(&turned, x.dtype()), &[&x.shape()[..3], std::slice::from_ref(&width)].concat())?;
+        b.concat(&[turned, b.slice(x, 3, &width, &(size - &width), 1)?], 3)
+    }
+}
+
+/// Positions of shape `[batch or 1, count]` that are rows of `table`. A single one is that of the first token.
+pub(super) fn checked_positions(b: &Builder, ids: &View, count: &Dim, table: &View) -> Result<View> {
+    let mut positions = b.cast(ids, DType::I64);
+    if ids.rank() != 2 {
+        positions = b.unsqueeze(&b.add(b.iota(DType::I64, count), b.scalar(&positions)?)?, 0);
+    }
+    let valid = b.and(b.le(0, &positions)?, b.lt(&positions, &shape_of::<2>(b, table, "cos_cache")?[0])?)?;
+    b.check(&positions, &valid, "a position is out of range for cos_cache and sin_cache")
+}
+
+/// How many pairs of a head the attributes ask to turn.
+fn pairs_asked(node: &Node) -> Result<Option<Dim>> {
+    let width = node.int("rotary_embedding_dim", 0)?;
+    ensure!(width >= 0 && width % 2 == 0, "its rotary_embedding_dim is {width}, but must be even and not negative");
+    Ok((width > 0).then(|| (width / 2).into()))
+}
+
+fn standard_types(site: &Site) -> Result<Vec<DType>> {
+    pairs_asked(site).and(site.expect([3], INTEGER))?;
+    Ok(vec![site.same(0..3, FLOAT)?])
+}
+
+fn microsoft_types(site: &Site) -> Result<Vec<DType>> {
+    pairs_asked(site).and(site.expect([1], INTEGER)).and(without_flags(site, &["is_packed_batching"]))?;
+    Ok(vec![site.same([0, 2, 3], FLOAT)?])
+}
+
+fn standard(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let x = match call.input(0).rank() {
+        3 => split_heads(b, call.input(0), head_count(call, "num_heads")?, "input")?,
+        _ => by_head(b, call.input(0), "input")?,
+    };
+    let tables = [call.input(1), call.input(2)];
+    let angles = match call.optional(3) {
+        Some(ids) => {
+            shape_of::<2>(b, ids, "position_ids")?;
+            Angles::look_up(b, tables, &checked_positions(b, ids, &x.shape()[2], tables[0])?)?
+        }
+        None => {
+            let sines = shaped(b, tables[1], shape_of::<3>(b, tables[0], "cos_cache")?, "sin_cache")?;
+            Angles([b.unsqueeze(tables[0], 1), b.unsqueeze(&sines, 1)])
+        }
+    };
+    turn_input(b, call, &x, &angles)
+}
+
+fn microsoft(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (input, tables) = (call.input(0), [call.input(2), call.input(3)]);
+    let x = match input.rank() {
+        3 if call.int("num_heads", 0)? == 0 => {
+            let head_size = b.specialize(&shape_of::<2>(b, tables[0], "cos_cache")?[1]) * 2;
+            split_heads(b, input, (b.specialize(&input.shape()[2]) / head_size.max(1)).max(1), "input")?
+        }
+        3 => split_heads(b, input, head_count(call, "num_heads")?, "input")?,
+        _ => by_head(b, input, "input")?,
+    };
+    let positions = checked_positions(b, call.input(1), &x.shape()[2], tables[0])?;
+    turn_input(b, call, &x, &Angles::look_up(b, tables, &positions)?)
+}
+
+fn turn_input(b: &Builder, call: &Call, x: &View, angles: &Angles) -> Result<Vec<View>> {
+    let pairs = pairs_asked(call)?.unwrap_or(x.shape()[3].floor_div(&2.into()));
+    let turned = angles.turn(b, x, &pairs, call.flag("interleaved", false)?)?;
+    Ok(vec![if call.input(0).rank() == 3 { merge_heads(b, &turned)? } else { turned }])
+}
