@@ -6,6 +6,7 @@ pub mod generated;
 mod launch;
 mod matrix;
 mod product;
+mod routine;
 mod source;
 mod target;
 

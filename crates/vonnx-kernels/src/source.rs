@@ -17,6 +17,7 @@ const FILES: &[(&str, &str)] = files![
     "attention/fragments.glsl",
     "attention/head.glsl",
     "attention/portable.comp",
+    "generated/math.glsl",
     "product/args.glsl",
     "product/coopmat.comp",
     "product/coopmat2.comp",
@@ -30,6 +31,15 @@ const FILES: &[(&str, &str)] = files![
     "product/result.glsl",
     "product/slab.glsl",
     "product/staging.glsl",
+    "routine/determinant.comp",
+    "routine/head.glsl",
+    "routine/last_writer.comp",
+    "routine/recur.comp",
+    "routine/reduce_runs.comp",
+    "routine/scan.comp",
+    "routine/search.comp",
+    "routine/sort.comp",
+    "routine/suppress.comp",
 ];
 
 /// GLSL under construction: first the macros, then one template.

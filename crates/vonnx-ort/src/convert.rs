@@ -74,7 +74,16 @@ impl<'ort> Converter<'ort, '_> {
         let outputs = outputs.collect::<Result<_>>()?;
         let domain = Some(node.domain()?).filter(|domain| domain != "ai.onnx").unwrap_or_default();
         let (name, op_type, opset) = (node.name()?, node.op_type()?, node.since_version()?);
-        self.scopes[depth].graph.nodes.push(Node { name, op_type, domain, opset, inputs, outputs, attributes, custom: None });
+        self.scopes[depth].graph.nodes.push(Node {
+            name,
+            op_type,
+            domain,
+            opset,
+            inputs,
+            outputs,
+            attributes,
+            custom: None,
+        });
         Ok(())
     }
 

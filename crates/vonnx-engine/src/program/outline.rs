@@ -77,7 +77,8 @@ impl Outline {
                 |id: &PrimitiveId| *known[id.0].get_or_insert_with(|| outline.add_primitive(variant, *id, None));
             let (result, operands) = (buffer_of(&root), generator.operands.iter().map(buffer_of).collect::<Vec<_>>());
             let workspace = outline.add_buffer(root, launches.workspace_bytes, Origin::Scratch);
-            outline.add_steps(kernel, launches.stages, result, workspace, &operands);
+            let works_in_result = variant.source(kernel, context).works_in_result();
+            outline.add_steps(kernel, launches.stages, [result, workspace], &operands, works_in_result);
             outline.labels.push(launches.label);
         }
         let streams = context.stream.options().lanes;
@@ -122,19 +123,23 @@ impl Outline {
     }
 
     /// Each stage but the last writes the workspace, and each but the first reads it.
+    /// With `works_in_result`, each writes both the workspace and the result, and each but the first reads both.
     fn add_steps(
         &mut self,
         kernel: usize,
         stages: Vec<Vec<Launch>>,
-        result: usize,
-        workspace: usize,
+        [result, workspace]: [usize; 2],
         operands: &[usize],
+        works_in_result: bool,
     ) {
         let count = stages.len();
+        let carriers: &[usize] = if works_in_result { &[result, workspace] } else { &[workspace] };
         for (index, launches) in stages.into_iter().enumerate() {
-            let mut reads: Vec<usize> = operands.iter().copied().chain((index > 0).then_some(workspace)).collect();
+            let mut reads: Vec<usize> =
+                operands.iter().chain(if index > 0 { carriers } else { &[] }).copied().collect();
+            let mut writes = if index + 1 == count && !works_in_result { vec![result] } else { carriers.to_vec() };
             reads.retain(|&buffer| self.buffers[buffer].size > 0);
-            let writes = vec![if index + 1 == count { result } else { workspace }];
+            writes.retain(|&buffer| self.buffers[buffer].size > 0);
             let traffic = reads.iter().chain(&writes).map(|&buffer| self.buffers[buffer].size / BYTES_PER_NANO);
             self.steps.push(Step {
                 cost: traffic.fold(DISPATCH_NANOS, u64::saturating_add),

@@ -23,6 +23,7 @@ mod products;
 mod random;
 mod recognition;
 mod reduce;
+mod routines;
 mod window;
 
 use std::cell::{Cell, RefCell};

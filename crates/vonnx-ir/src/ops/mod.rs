@@ -12,6 +12,7 @@ mod call;
 mod causal_conv;
 mod control;
 mod convolution;
+mod cumulative;
 mod einsum;
 mod fused_layers;
 mod group_query;
@@ -27,11 +28,14 @@ mod pooling;
 mod quantize;
 mod quantized_layers;
 mod random;
+mod recurrent;
 mod reduction;
 mod regions;
 mod resize;
 mod rotary;
 mod sampling;
+mod scatter;
+mod selection;
 mod shape;
 mod signal;
 mod sliding;
@@ -72,6 +76,7 @@ const FAMILIES: &[&[Operator]] = &[
     causal_conv::OPERATORS,
     control::OPERATORS,
     convolution::OPERATORS,
+    cumulative::OPERATORS,
     einsum::OPERATORS,
     fused_layers::OPERATORS,
     group_query::OPERATORS,
@@ -86,11 +91,14 @@ const FAMILIES: &[&[Operator]] = &[
     quantize::OPERATORS,
     quantized_layers::OPERATORS,
     random::OPERATORS,
+    recurrent::OPERATORS,
     reduction::OPERATORS,
     regions::OPERATORS,
     resize::OPERATORS,
     rotary::OPERATORS,
     sampling::OPERATORS,
+    scatter::OPERATORS,
+    selection::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
     softmax::OPERATORS,

@@ -5,12 +5,14 @@
 
 mod element;
 mod function;
+mod routine;
 mod view;
 
 use std::sync::Arc;
 
 pub use element::Element;
 pub use function::{Function, Reduction};
+pub use routine::{Activation, Cell, Curve, Recurrence, Routine};
 pub use view::{Layout, View};
 
 use crate::DType;
@@ -57,6 +59,7 @@ pub enum Op {
     MatMul(View, View),
     Conv(Box<Conv>),
     Attention(Box<Attention>),
+    Routine(Routine, Vec<View>),
 }
 
 /// A step along one axis of a source by an amount that data decides.
@@ -105,7 +108,7 @@ impl Op {
     pub fn operands(&self) -> Vec<&View> {
         match self {
             Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Iota => Vec::new(),
-            Op::Map(_, operands) => operands.iter().collect(),
+            Op::Map(_, operands) | Op::Routine(_, operands) => operands.iter().collect(),
             Op::Take { source, picks } => [source].into_iter().chain(picks.iter().map(|pick| &pick.index)).collect(),
             Op::Reduce { source, .. } => vec![source],
             Op::Assemble(parts) => parts.iter().map(|(source, _)| source).collect(),

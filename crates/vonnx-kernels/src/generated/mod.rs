@@ -103,6 +103,11 @@ impl Generator {
 }
 
 impl<'a> Source<'a> {
+    /// Whether every stage of the kernel uses the result's memory, and not only the last.
+    pub fn works_in_result(&self) -> bool {
+        matches!(&self.primitive(self.kernel.root).op, Op::Routine(routine, _) if crate::routine::works_in_result(routine))
+    }
+
     fn primitive(&self, id: PrimitiveId) -> &'a Primitive {
         &self.primitives[id.0]
     }

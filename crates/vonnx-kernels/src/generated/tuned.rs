@@ -1,9 +1,10 @@
-//! Describes products and attention to their tuned kernels.
+//! Describes products, attention and routines to their tuned kernels.
 
 use vonnx_ir::primitive::{self, Op, PrimitiveId, View};
 
 use super::Request;
 use super::epilogue::Epilogues;
+use crate::routine::Problem;
 use crate::{Attention, Conv, Gemm, Launches, Matrix};
 
 pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilogues) -> Result<Launches, String> {
@@ -21,6 +22,11 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
             request.conv(conv).launches(target, epilogue, &args)
         }
         Op::Attention(attention) => request.attention(attention).launches(target),
+        Op::Routine(routine, operands) => {
+            let sized = |view: &View| (view.dtype(), view.shape().iter().map(|size| request.size(size)).collect());
+            let result_count = request.size(&request.source.primitive(anchor).count);
+            Problem { target, operands: operands.iter().map(sized).collect(), result_count }.launches(routine)
+        }
         other => unreachable!("{other:?} has no tuned kernel"),
     }
 }

@@ -1,0 +1,80 @@
+//! Primitives in which an element depends on many others in turn.
+
+use super::Reduction;
+
+/// What [`Op::Routine`](super::Op::Routine) computes. Operands are dense, and positions and counts are int32.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Routine {
+    /// The running sums or products along the middle axis of `[outer, size, inner]`, of 32 or 64 bits.
+    Scan { multiplies: bool },
+    /// The positions in each row of `[rows, size]` by ascending key, as many as the result holds. Keys are int32 or
+    /// int64, and equal ones keep their order.
+    Sort,
+    /// Given ascending keys `[rows, size]` and queries `[rows, count]`, how many keys of its row each query exceeds.
+    Search,
+    /// For each position of the result, the last position in a vector that holds its number, or -1.
+    LastWriter,
+    /// Given `[rows, width]`, bounds `[rows + 1]` and updates `[count, width]`: each row, combined with the updates
+    /// between its bounds.
+    ReduceRuns(Reduction),
+    /// 1 for each ranked box that greedy suppression keeps, and otherwise 0. It takes boxes `[batch, size, 4]` as their
+    /// lower and upper corner, their ranking `[batch, classes, size]`, how many of each ranking are candidates, the
+    /// most to keep of each, and the greatest overlap that two kept boxes may have.
+    Suppress,
+    /// Of each matrix in `[batch, size, size]`.
+    Determinant,
+    /// Each step's hidden state `[steps, directions, batch, size]`, followed by the last state and an LSTM's last cell.
+    ///
+    /// It takes the projected inputs `[steps, batch, directions, gates, size]`, the weights of the state
+    /// `[directions, gates * size, size]`, an LSTM's peepholes or a GRU's last bias, each sequence's length, and the
+    /// first state and cell. The weights may be f16, and the other floats are f32.
+    Recur(Box<Recurrence>),
+}
+
+/// Its floats are held as the bits of an `f32`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Recurrence {
+    pub cell: Cell,
+    /// Whether the first direction goes backward. A second one always does.
+    pub starts_reversed: bool,
+    /// The greatest magnitude that goes into a gate's activation.
+    pub clip: u32,
+    /// For each direction, ONNX's f, g and h.
+    pub activations: [[Activation; 3]; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cell {
+    Plain,
+    /// With `couples_gates`, it forgets as much as it admits.
+    Lstm {
+        couples_gates: bool,
+    },
+    /// The reset gate scales the product of the state and its weights, or else the state.
+    Gru {
+        resets_product: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Activation {
+    pub curve: Curve,
+    pub alpha: u32,
+    pub beta: u32,
+}
+
+/// ONNX's activations of these names. The shader knows them by their numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Curve {
+    #[default]
+    Sigmoid = 0,
+    ScaledTanh = 1,
+    Relu = 2,
+    Affine = 3,
+    LeakyRelu = 4,
+    ThresholdedRelu = 5,
+    HardSigmoid = 6,
+    Elu = 7,
+    Softsign = 8,
+    Softplus = 9,
+}

@@ -1,0 +1,105 @@
+//! The hand-written kernels of [`Routine`]s.
+//!
+//! No thread loops more than some thousands of times, however large the operands: GPUs would be slow, and lavapipe
+//! would stop early. Longer work is spread over stages.
+
+mod determinant;
+mod order;
+mod recur;
+mod scan;
+mod scatter;
+mod suppress;
+
+use std::sync::{Arc, LazyLock};
+
+use vonnx_gpu::{Args, Shader};
+use vonnx_ir::DType;
+use vonnx_ir::primitive::Routine;
+
+use crate::generated::element_bytes;
+use crate::source::Source;
+use crate::{Launch, Launches, ShaderCache, Target};
+
+const THREADS: u64 = 256;
+
+/// The shaders index in 32 bits. The margin covers threads past the end.
+const MAX_ELEMENTS: u64 = (1 << 31) - (1 << 20);
+
+type Stages = Vec<Vec<Launch>>;
+
+/// A routine's operands at one set of sizes. Its result is not empty.
+pub(crate) struct Problem<'a> {
+    pub target: &'a Target,
+    pub operands: Vec<(DType, Vec<u64>)>,
+    pub result_count: u64,
+}
+
+/// Whether stages before the last use the result's memory too.
+pub(crate) fn works_in_result(routine: &Routine) -> bool {
+    matches!(routine, Routine::LastWriter | Routine::Suppress | Routine::Determinant | Routine::Recur(_))
+}
+
+impl Problem<'_> {
+    pub fn launches(&self, routine: &Routine) -> Result<Launches, String> {
+        let counts = self.operands.iter().map(|(_, shape)| shape.iter().product());
+        let largest = counts.fold(self.result_count, u64::max);
+        if largest > MAX_ELEMENTS {
+            return Err(format!("it takes tensors of up to {MAX_ELEMENTS} elements, but one has {largest}"));
+        }
+        let (label, (stages, workspace_bytes)) = match routine {
+            Routine::Scan { multiplies } => ("scan", self.scan(*multiplies)?),
+            Routine::Sort => ("sort", self.sort()?),
+            Routine::Search => ("search", self.search()?),
+            Routine::LastWriter => ("scatter", self.last_writer()?),
+            Routine::ReduceRuns(reduction) => ("reduce runs", self.reduce_runs(*reduction)?),
+            Routine::Suppress => ("suppress", self.suppress()?),
+            Routine::Determinant => ("determinant", self.determinant()?),
+            Routine::Recur(recurrence) => ("recurrence", self.recur(recurrence)?),
+        };
+        Ok(Launches { stages, workspace_bytes, label: label.to_owned() })
+    }
+
+    fn dtype(&self, operand: usize) -> DType {
+        self.operands[operand].0
+    }
+
+    fn shape<const RANK: usize>(&self, operand: usize) -> [u64; RANK] {
+        self.operands[operand].1[..].try_into().expect("the builder gives each operand its rank")
+    }
+
+    /// The template `routine/NAME.comp` for elements of a type, with its own macros.
+    fn shader(&self, name: &'static str, dtype: DType, macros: &[(&'static str, u32)]) -> Arc<Shader> {
+        type Key = (&'static str, DType, bool, Vec<(&'static str, u32)>);
+        static SHADERS: LazyLock<ShaderCache<Key>> = LazyLock::new(ShaderCache::default);
+        let software = self.target.capabilities.software;
+        SHADERS.get((name, dtype, software, macros.to_vec()), || {
+            let mut source = Source::new(dtype, DType::F32, software);
+            source.define("e_SOFTWARE", software).define("THREADS", THREADS as u32);
+            source.define("ELEMENT", dtype as u32).define("ELEMENT_BYTES", element_bytes(dtype).max(4) as u32);
+            for (name, value) in macros {
+                source.define(name, *value);
+            }
+            Shader::new(name, source.finish(&format!("routine/{name}.comp"), &[]), None)
+        })
+    }
+
+    /// A stage of one dispatch with at least this many threads.
+    fn stage(&self, shader: &Arc<Shader>, threads: u64, args: Args) -> Result<Vec<Launch>, String> {
+        if threads > 2 * MAX_ELEMENTS {
+            return Err(format!("{threads} threads are more than one dispatch can hold"));
+        }
+        Ok(vec![Launch { shader: shader.clone(), grid: self.target.fold_grid(threads.div_ceil(THREADS))?, args }])
+    }
+}
+
+/// Pointers, each a slot and an offset in bytes, and then 32-bit sizes.
+fn arguments(pointers: &[(u32, u64)], sizes: &[u64]) -> Args {
+    let mut args = Args::default();
+    for &(slot, offset) in pointers {
+        args.pointer(slot, offset);
+    }
+    for &size in sizes {
+        args.u32(size as u32);
+    }
+    args
+}
