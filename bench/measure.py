@@ -147,7 +147,7 @@ def main(folder: str, runner: str, seconds: str, *rows: str) -> None:
     for row in rows:
         try:
             result = measure(runner, Path(folder), Row.parse(row), float(seconds))
-        except Exception as error:  # noqa: BLE001 - one row's failure is a result, and the other rows still run
+        except Exception as error:  # One row's failure is a result, and the other rows still run.
             result = {"failure": str(error) or repr(error)}
         print("RESULT", json.dumps(result), flush=True)
 

@@ -93,7 +93,7 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         ("Inputs", inputs.describe()),
         ("Load", load),
         ("First run", first_run),
-        ("Median", format!("{median} over {} runs", times.len())),
+        ("Median", format!("{median} over {} run{}", times.len(), if times.len() == 1 { "" } else { "s" })),
         ("Spread", format!("{p10} to {p90} (10th to 90th percentile)")),
         ("Memory", format!("{} at the peak, {} reserved", text::bytes(memory.peak), text::bytes(memory.reserved))),
     ];
