@@ -126,8 +126,12 @@ def test_unregistering_leaves_live_objects_working():
 
 
 def test_the_library_stays_loaded_when_only_onnx_runtime_has_opened_it():
+    """The session is made on a thread that ends, since a library's live thread-local data also keeps it loaded."""
     in_new_process("""
-        session, x = vulkan_session(affine_model()), whole_numbers(9)
+        import concurrent.futures, time
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            session, x = pool.submit(vulkan_session, affine_model()).result(), whole_numbers(9)
+        time.sleep(0.2)
         ort.unregister_execution_provider_library(vk.get_ep_name())
         assert_close(session.run(None, {"x": x})[0], affine(x))
         del session

@@ -1,6 +1,7 @@
 """How much GPU memory sessions hold, and what happens when it runs out."""
 
 import gc
+import sys
 
 import numpy as np
 import onnxruntime_ep_vulkan as vk
@@ -25,6 +26,8 @@ from plugin_support import (
 
 @pytest.fixture(autouse=True)
 def _start_with_no_device():
+    # pytest leaves the frames of a failed test here, for debuggers.
+    sys.last_exc = sys.last_value = sys.last_traceback = None
     gc.collect()
     assert vk.memory_stats()["reserved"] == 0, "an earlier test left a session or a tensor alive"
 

@@ -143,6 +143,7 @@ def host_memory_of_loading(folder, count, rows, route):
         done.set()
         assert (total == {sum(range(rows - 1, rows - 1 + count))}).all()
         assert vk.memory_stats()["in_use"] >= {count * rows * 4 * KIB}
+        assert counters()["allocations"] == 0, "ONNX Runtime still holds the weights"
         ctypes.CDLL(None).malloc_trim(0)
         print(max(samples) - before, host_bytes() - before)
     """)
