@@ -1,7 +1,9 @@
 //! A model that is ready to run.
 
+use std::collections::HashMap;
+
 use vonnx_gpu::Buffer;
-use vonnx_ir::trace::Script;
+use vonnx_ir::trace::{Script, Start};
 use vonnx_ir::{DType, Graph, Value, ops};
 use vonnx_kernels::{WeightOrder, weight_order};
 
@@ -15,6 +17,8 @@ pub struct Executable {
     pub(crate) script: Script,
     pub(crate) weights: Vec<Buffer>,
     pub(crate) variants: Variants,
+    /// By the instruction of the loop.
+    pub(crate) body_variants: HashMap<usize, Variants>,
     pub(crate) seeds: Seeds,
     pub(crate) context: Context,
 }
@@ -28,7 +32,15 @@ impl Executable {
         let sums_innermost = |dtype| weight_order(&context.target, dtype) == WeightOrder::KContiguous;
         let (script, weights) = Script::new(graph, &sums_innermost).map_err(Error::Model)?;
         let weights = weights.into_iter().map(|weight| weights::upload(weight, context)).collect::<Result<_>>()?;
-        Ok(Executable { script, weights, variants: Variants::default(), seeds: Seeds::new(), context: context.clone() })
+        let body_variants = script.bodies.keys().map(|&instruction| (instruction, Variants::default())).collect();
+        Ok(Executable {
+            script,
+            weights,
+            variants: Variants::default(),
+            body_variants,
+            seeds: Seeds::new(),
+            context: context.clone(),
+        })
     }
 
     pub fn inputs(&self) -> &[Value] {
@@ -46,14 +58,14 @@ impl Executable {
         place: &mut dyn FnMut(usize, DType, &[usize]) -> Result<Place>,
     ) -> Result<Vec<Tensor>> {
         inputs::check(self.inputs(), &inputs)?;
-        Run::new(self, inputs, None).finish(place)
+        Run::new(self, inputs, None).finish(Start::Model, place)
     }
 
     /// Runs once, and reports each kernel with its time, and the plan for memory.
     pub fn inspect(&self, inputs: Vec<Tensor>) -> Result<Report> {
         inputs::check(self.inputs(), &inputs)?;
         let mut segments = Vec::new();
-        Run::new(self, inputs, Some(&mut segments)).finish(&mut |_, _, _| Ok(Place::Device))?;
+        Run::new(self, inputs, Some(&mut segments)).finish(Start::Model, &mut |_, _, _| Ok(Place::Device))?;
         Ok(Report { segments, weight_bytes: self.weights.iter().map(Buffer::len).sum() })
     }
 }

@@ -9,6 +9,7 @@ mod custom;
 mod error;
 mod executable;
 mod inputs;
+mod loops;
 mod options;
 mod program;
 mod report;

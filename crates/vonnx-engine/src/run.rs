@@ -1,4 +1,4 @@
-//! One run of a model, stage by stage.
+//! One run of a model or of a loop's body, stage by stage.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -7,15 +7,15 @@ use std::sync::Arc;
 use vonnx_gpu::Binding;
 use vonnx_ir::builder::Slots;
 use vonnx_ir::symbolic::Dim;
-use vonnx_ir::trace::{self, Argument, Export, Invocation};
+use vonnx_ir::trace::{self, Argument, Export, Invocation, Start};
 use vonnx_ir::{DType, HostTensor};
 
 use crate::program::Outline;
 use crate::variant::Variant;
-use crate::{DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor, custom};
+use crate::{DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor, custom, loops};
 
 /// A result that the next stage waits for comes back with its own stage if it is this small.
-const MAX_AWAITED_BYTES: usize = 4096;
+pub(crate) const MAX_AWAITED_BYTES: usize = 4096;
 
 type Placer<'a> = dyn FnMut(usize, DType, &[usize]) -> Result<Place> + 'a;
 
@@ -42,9 +42,13 @@ impl<'a> Run<'a> {
         Run { executable, slots: inputs.into_iter().map(Some).collect(), fetched: RefCell::default(), reports }
     }
 
-    pub fn finish(mut self, place: &mut Placer) -> Result<Vec<Tensor>> {
+    pub fn finish(mut self, start: Start, place: &mut Placer) -> Result<Vec<Tensor>> {
         let mut symbols = Vec::new();
-        let mut variant: Arc<Variant> = self.executable.variants.select(self.executable, None, &mut symbols, &self)?;
+        let variants = match start {
+            Start::Body(instruction) => &self.executable.body_variants[&instruction],
+            _ => &self.executable.variants,
+        };
+        let mut variant: Arc<Variant> = variants.select(self.executable, start, &mut symbols, &self)?;
         while let Some(resume) = &variant.stage.next {
             let exports = self.run_stage(&variant, &symbols, &mut |index, dtype, shape| {
                 let is_small = dtype.bytes_for(shape).is_some_and(|bytes| bytes <= MAX_AWAITED_BYTES);
@@ -58,13 +62,13 @@ impl<'a> Run<'a> {
             let mut kept = vec![None; self.slots.len()];
             resume.live_slots.iter().for_each(|&slot| kept[slot] = self.slots[slot].clone());
             self.slots = kept;
-            variant = variant.next.select(self.executable, Some(resume), &mut symbols, &self)?;
+            variant = variant.next.select(self.executable, Start::After(resume), &mut symbols, &self)?;
         }
         self.run_stage(&variant, &symbols, place)
     }
 
     /// Runs a node that is not lowered, and returns a tensor for each of its outputs.
-    fn invoke(&self, invocation: &Invocation, symbols: &[i64]) -> Result<Vec<Tensor>> {
+    fn invoke(&mut self, invocation: &Invocation, symbols: &[i64]) -> Result<Vec<Tensor>> {
         let argument = |Argument { place, dtype, shape }: &Argument| {
             let shape = sizes(shape, symbols);
             match *place {
@@ -72,14 +76,20 @@ impl<'a> Run<'a> {
                 trace::Place::Weight(index) => {
                     DeviceTensor::new(*dtype, shape, self.executable.weights[index].clone()).map(Tensor::Device)
                 }
+                trace::Place::Literal(ref elements) => {
+                    let bytes = |bits: u64| bits.to_le_bytes().into_iter().take(dtype.bits().div_ceil(8));
+                    let data: Vec<u8> = elements.iter().flat_map(|each| bytes(each.to_bits(*dtype, symbols))).collect();
+                    HostTensor::new(*dtype, shape, data.into()).map(Tensor::Host).map_err(Error::internal)
+                }
             }
         };
-        let arguments = invocation.arguments.iter().flatten().map(argument).collect::<Result<_>>()?;
-        custom::run(
-            &self.executable.script.instructions[invocation.instruction].node,
-            arguments,
-            &self.executable.context,
-        )
+        let arguments = invocation.arguments.iter().map(|given| given.as_ref().map(argument).transpose());
+        let (arguments, executable) = (arguments.collect::<Result<Vec<_>>>()?, self.executable);
+        if executable.script.bodies.contains_key(&invocation.instruction) {
+            return loops::run(executable, invocation.instruction, arguments, self.reports.as_deref_mut());
+        }
+        let node = &executable.script.instructions[invocation.instruction].node;
+        custom::run(node, arguments.into_iter().flatten().collect(), &executable.context)
     }
 
     fn run_stage(&mut self, variant: &Variant, symbols: &[i64], place: &mut Placer) -> Result<Vec<Tensor>> {

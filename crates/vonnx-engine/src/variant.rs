@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use vonnx_ir::builder::Slots;
 use vonnx_ir::schedule::Schedule;
-use vonnx_ir::trace::{Resume, Stage};
+use vonnx_ir::trace::{Stage, Start};
 use vonnx_kernels::generated::{Generator, Source};
 
 use crate::cache::Recent;
@@ -41,7 +41,7 @@ impl Variants {
     pub fn select(
         &self,
         executable: &Executable,
-        from: Option<&Resume>,
+        from: Start,
         symbols: &mut Vec<i64>,
         slots: &dyn Slots,
     ) -> Result<Arc<Variant>> {
@@ -55,11 +55,11 @@ impl Variants {
 }
 
 impl Variant {
-    fn trace(executable: &Executable, from: Option<&Resume>, symbols: &[i64], slots: &dyn Slots) -> Result<Variant> {
+    fn trace(executable: &Executable, from: Start, symbols: &[i64], slots: &dyn Slots) -> Result<Variant> {
         let context = &executable.context;
-        let from = from.map(|resume| (resume, symbols));
         // Models are untrusted, and a check that some operator lacks must not take the host program down.
-        let traced = catch_unwind(AssertUnwindSafe(|| executable.script.trace(from, context.features(), slots)));
+        let traced =
+            catch_unwind(AssertUnwindSafe(|| executable.script.trace(from, symbols, context.features(), slots)));
         let stage = traced.map_err(|_| Error::internal("lowering a node panicked"))?.map_err(Error::Model)?;
         let schedule = Schedule::new(&stage, context.fuses);
         let (programs, next) = (Recent::new(MAX_PROGRAMS), Variants::default());

@@ -34,6 +34,7 @@ mod regions;
 mod resize;
 mod rotary;
 mod sampling;
+pub(crate) mod scan;
 mod scatter;
 mod selection;
 mod shape;

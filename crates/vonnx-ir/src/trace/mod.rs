@@ -4,6 +4,7 @@
 //! guard, so a trace serves every run that passes its guards. Where it needs the contents of a computed tensor, the
 //! [`Stage`] ends, and tracing resumes when that stage has run.
 
+mod loops;
 mod script;
 mod stage;
 mod tracer;
@@ -11,6 +12,7 @@ mod weights;
 
 use std::collections::HashMap;
 
+pub use loops::Body;
 pub use script::{Instruction, Script};
 pub use stage::{Argument, Export, Invocation, Place, Resume, Stage};
 pub use weights::{Packing, Weight};
@@ -20,18 +22,25 @@ use crate::ops::Features;
 use crate::symbolic::{Dim, Guard};
 use tracer::Tracer;
 
+/// Where a trace begins.
+#[derive(Clone, Copy, Debug)]
+pub enum Start<'a> {
+    Model,
+    /// The body of the loop at this instruction.
+    Body(usize),
+    After(&'a Resume),
+}
+
 impl Script {
-    /// Traces from the start, or from where a stage ended with the given values of the symbols so far.
-    pub fn trace(
-        &self,
-        from: Option<(&Resume, &[i64])>,
-        features: Features,
-        slots: &dyn Slots,
-    ) -> Result<Stage, String> {
-        if let Some((resume, symbols)) = from {
-            return Tracer::resume(self, Builder::new(features, symbols.to_vec(), slots), slots, resume)?.run();
-        }
-        let attempt = |twins: &_| Tracer::start(self, Builder::new(features, Vec::new(), slots), slots, twins)?.run();
+    /// Traces one stage. `symbols` are the values of those that earlier stages have.
+    pub fn trace(&self, from: Start, symbols: &[i64], features: Features, slots: &dyn Slots) -> Result<Stage, String> {
+        let builder = || Builder::new(features, symbols.to_vec(), slots);
+        let body = match from {
+            Start::Model => None,
+            Start::Body(instruction) => Some(instruction),
+            Start::After(resume) => return Tracer::resume(self, builder(), slots, resume)?.run(),
+        };
+        let attempt = |twins: &_| Tracer::start(self, body, builder(), slots, twins)?.run();
         let stage = attempt(&HashMap::new())?;
         // Sizes that had to be equal make better kernels as one symbol.
         let twins = equal_sizes(&stage);

@@ -1,8 +1,14 @@
 //! A graph as one list of instructions, with its subgraphs inlined behind jumps.
 
+use std::collections::BTreeMap;
+
+use super::loops::Body;
 use super::weights::{Constant, Weight};
 use crate::ops::{self, Operator};
 use crate::{Attribute, DType, Graph, HostTensor, Node, Value, ValueId};
+
+/// For each value, its contents if it is a constant.
+pub(super) type Contents = Vec<Option<HostTensor>>;
 
 #[derive(Debug)]
 pub struct Instruction {
@@ -14,7 +20,7 @@ pub struct Instruction {
 #[derive(Debug)]
 pub(super) enum Action {
     Lower(&'static Operator),
-    /// Ends the stage, so that the engine can run the node by itself, on whole tensors.
+    /// Ends the stage, so that the engine can run the node by itself, on whole tensors. It is custom, or a loop.
     Invoke,
     /// Goes on if the input is true, and jumps otherwise.
     Branch {
@@ -30,6 +36,8 @@ pub(super) enum Action {
 #[derive(Debug, Default)]
 pub struct Script {
     pub instructions: Vec<Instruction>,
+    /// By the instruction of the loop.
+    pub bodies: BTreeMap<usize, Body>,
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
     pub(super) input_ids: Vec<ValueId>,
@@ -62,17 +70,22 @@ impl Script {
         for (index, instruction) in script.instructions.iter().enumerate() {
             instruction.node.inputs.iter().flatten().for_each(|id| script.lifetimes[id.0] = index + 1);
         }
+        for body in script.bodies.values() {
+            for id in &body.output_ids {
+                script.lifetimes[id.0] = script.lifetimes[id.0].max(body.instructions.end + 1);
+            }
+        }
         script.output_ids.iter().for_each(|id| script.lifetimes[id.0] = usize::MAX);
         let weights = script.take_constants(contents, sums_innermost);
         Ok((script, weights))
     }
 
     /// Appends a graph's nodes, and returns its inputs and outputs. `outer` has the ids of the graph around it.
-    fn inline(
+    pub(super) fn inline(
         &mut self,
         mut graph: Graph,
         outer: &[ValueId],
-        contents: &mut Vec<Option<HostTensor>>,
+        contents: &mut Contents,
     ) -> Result<(Vec<ValueId>, Vec<ValueId>), String> {
         let mut ids: Vec<ValueId> = (contents.len()..).take(graph.values.len()).map(ValueId).collect();
         contents.extend(graph.values.iter_mut().map(|value| value.constant.take()));
@@ -85,9 +98,14 @@ impl Script {
                 ids[output.0] = ids[input.0];
                 continue;
             }
+            let dtypes: Vec<_> = node.outputs.iter().map(|id| id.and_then(|id| graph.value(id).dtype)).collect();
             node.inputs.iter_mut().chain(&mut node.outputs).flatten().for_each(|id| *id = ids[id.0]);
             if operator.name == "If" {
                 self.inline_if(node, &ids, contents)?;
+                continue;
+            }
+            if matches!(operator.name, "Loop" | "Scan") {
+                self.inline_loop(node, &dtypes, &ids, contents)?;
                 continue;
             }
             for attribute in node.attributes.values_mut() {
@@ -102,12 +120,7 @@ impl Script {
         Ok((renumber(&graph.inputs), renumber(&graph.outputs)))
     }
 
-    fn inline_if(
-        &mut self,
-        mut node: Node,
-        ids: &[ValueId],
-        contents: &mut Vec<Option<HostTensor>>,
-    ) -> Result<(), String> {
+    fn inline_if(&mut self, mut node: Node, ids: &[ValueId], contents: &mut Contents) -> Result<(), String> {
         let mut attributes = std::mem::take(&mut node.attributes);
         let start = self.instructions.len();
         self.instructions.push(Instruction { node: node.clone(), action: Action::Branch { otherwise: 0 } });

@@ -1,7 +1,9 @@
 //! The result of tracing.
 
+use std::sync::Arc;
+
 use crate::builder::{Slots, Symbol};
-use crate::primitive::{Primitive, PrimitiveId, View};
+use crate::primitive::{Element, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, Guard};
 use crate::{DType, ValueId};
 
@@ -9,7 +11,7 @@ use crate::{DType, ValueId};
 #[derive(Debug)]
 pub struct Stage {
     pub primitives: Vec<Primitive>,
-    /// The model's outputs in the last stage. In the others, what later stages read, which takes the next slots.
+    /// The outputs of the model or the body in the last stage. In the others, what later stages read, which takes the next slots.
     pub exports: Vec<Export>,
     /// The message for each code of the error flag, from 1 on.
     pub failures: Vec<String>,
@@ -35,6 +37,8 @@ pub struct Export {
 /// Where the next stage starts.
 #[derive(Debug)]
 pub struct Resume {
+    /// The loop whose body it is in.
+    pub(super) body: Option<usize>,
     pub(super) instruction: usize,
     pub(super) slots: usize,
     pub(super) primitives: Vec<Primitive>,
@@ -62,10 +66,11 @@ pub struct Argument {
     pub shape: Vec<Dim>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Place {
     Slot(usize),
     Weight(usize),
+    Literal(Arc<[Element]>),
 }
 
 impl Stage {

@@ -9,10 +9,12 @@ use crate::builder::{Builder, Result, Slots, Stop, Symbol};
 use crate::ops::Call;
 use crate::primitive::{Function, Layout, Op, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, product};
-use crate::{DType, DeclaredDim, ValueId};
+use crate::{DType, DeclaredDim, Value, ValueId};
 
 pub(super) struct Tracer<'a> {
     script: &'a Script,
+    /// The loop whose body is traced.
+    body: Option<usize>,
     builder: Builder<'a>,
     values: HashMap<ValueId, View>,
     instruction: usize,
@@ -24,14 +26,20 @@ impl<'a> Tracer<'a> {
     /// `twins` maps symbols to earlier ones that are to stand in for them.
     pub fn start(
         script: &'a Script,
+        body: Option<usize>,
         builder: Builder<'a>,
         slots: &dyn Slots,
         twins: &HashMap<usize, usize>,
     ) -> Result<Tracer<'a>, String> {
         let (b, mut values, mut named_twins) = (&builder, HashMap::new(), Vec::new());
         let (mut by_name, mut by_symbol) = (HashMap::<&str, Dim>::new(), HashMap::<usize, Dim>::new());
-        for (slot, (input, id)) in script.inputs.iter().zip(&script.input_ids).enumerate() {
-            let sizes = slots.shape(slot);
+        let inner = body.map(|body| &script.bodies[&body]);
+        let (ids, instruction) =
+            inner.map_or((&script.input_ids, 0), |body| (&body.input_ids, body.instructions.start));
+        // What a body declares is not checked, and often holds only for the first iteration.
+        let undeclared = Value::default();
+        for (slot, id) in ids.iter().enumerate() {
+            let (input, sizes) = (if inner.is_some() { &undeclared } else { &script.inputs[slot] }, slots.shape(slot));
             if input.shape.is_none() {
                 b.specialize(&b.bind(Symbol::Rank { slot }, sizes.len() as i64));
             }
@@ -56,10 +64,10 @@ impl<'a> Tracer<'a> {
                 by_symbol.insert(index, dim.clone());
                 shape.push(dim);
             }
-            let view = given(b, Op::Input(slot), input.dtype.expect("inputs have types"), &shape);
+            let view = given(b, Op::Input(slot), slots.dtype(slot), &shape);
             values.insert(*id, view.map_err(|stop| format!("input {:?}: {}", input.name, stop.into_cause()))?);
         }
-        Ok(Tracer { script, builder, values, instruction: 0, slots: script.inputs.len(), named_twins })
+        Ok(Tracer { script, body, builder, values, instruction, slots: ids.len(), named_twins })
     }
 
     pub fn resume(
@@ -70,8 +78,9 @@ impl<'a> Tracer<'a> {
     ) -> Result<Tracer<'a>, String> {
         builder.primitives.replace(from.primitives.clone());
         builder.settled.replace(from.settled.clone());
-        let (values, instruction) = (from.values.iter().cloned().collect(), from.instruction);
-        let mut tracer = Tracer { script, builder, values, instruction, slots: from.slots, named_twins: Vec::new() };
+        let (values, body, instruction) = (from.values.iter().cloned().collect(), from.body, from.instruction);
+        let mut tracer =
+            Tracer { script, body, builder, values, instruction, slots: from.slots, named_twins: Vec::new() };
         if let Some(invocation) = &from.invocation {
             tracer.take_results(&script.instructions[invocation.instruction].node, slots).map_err(Stop::into_cause)?;
         }
@@ -93,7 +102,9 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn run(mut self) -> Result<Stage, String> {
-        while let Some(instruction) = self.script.instructions.get(self.instruction) {
+        let script = self.script;
+        let end = self.body.map_or(script.instructions.len(), |body| script.bodies[&body].instructions.end);
+        while let Some(instruction) = script.instructions[..end].get(self.instruction) {
             self.builder.start_instruction(self.instruction);
             let failed = |cause: String| format!("{}: {cause}", instruction.node.describe());
             if let Action::Invoke = instruction.action {
@@ -111,7 +122,7 @@ impl<'a> Tracer<'a> {
             }
             self.builder.settled.take();
         }
-        self.builder.start_instruction(self.instruction);
+        self.builder.start_instruction(self.body.unwrap_or(end));
         let exports = self.export_outputs().map_err(Stop::into_cause)?;
         Ok(self.into_stage(exports, None))
     }
@@ -120,14 +131,18 @@ impl<'a> Tracer<'a> {
     fn invoke(mut self) -> Result<Stage> {
         let (instruction, node) = (self.instruction, &self.script.instructions[self.instruction].node);
         let views: Vec<View> = node.inputs.iter().flatten().map(|&id| self.view(id)).collect::<Result<_>>()?;
-        let is_usable = |_, op: &Op| !matches!(op, Op::Literal(_));
-        let mut whole: Vec<View> = views.iter().map(|view| self.whole(view, is_usable)).collect::<Result<_>>()?;
-        self.instruction += 1;
-        let (exports, mut resume) = self.suspend(&mut whole, &[]);
+        let mut whole: Vec<View> = views.iter().map(|view| self.whole(view, |_, _| true)).collect::<Result<_>>()?;
+        let body = self.script.bodies.get(&instruction);
+        // A loop reads its trip count and condition on the host, and its body may do so with other integers.
+        let awaited: Vec<_> =
+            whole.iter().filter(|view| body.is_some() && !view.dtype.is_float()).map(View::id).collect();
+        self.instruction = body.map_or(instruction + 1, |body| body.instructions.end);
+        let (exports, mut resume) = self.suspend(&mut whole, &awaited);
         let mut arguments = views.iter().zip(whole).map(|(view, whole)| {
             let place = match resume.primitives[whole.id.0].op {
                 Op::Input(slot) => Place::Slot(slot),
                 Op::Weight(index) => Place::Weight(index),
+                Op::Literal(ref elements) => Place::Literal(elements.clone()),
                 _ => unreachable!("what is computed has become an input"),
             };
             Argument { place, dtype: view.dtype, shape: view.shape().to_vec() }
@@ -174,9 +189,12 @@ impl<'a> Tracer<'a> {
     /// Each output is the whole of a computed primitive of its own, which is then written straight to its place.
     fn export_outputs(&self) -> Result<Vec<Export>> {
         let mut exports: Vec<Export> = Vec::new();
-        for (id, declared) in self.script.output_ids.iter().zip(&self.script.outputs) {
-            let (view, name) = (self.view(*id)?, &declared.name);
-            ensure!(declared.dtype == Some(view.dtype), "output {name:?} is {}, against its declaration", view.dtype);
+        let ids = self.body.map_or(&self.script.output_ids, |body| &self.script.bodies[&body].output_ids);
+        for (index, id) in ids.iter().enumerate() {
+            let view = self.view(*id)?;
+            if let (None, Some(Value { name, dtype, .. })) = (self.body, self.script.outputs.get(index)) {
+                ensure!(*dtype == Some(view.dtype), "output {name:?} is {}, against its declaration", view.dtype);
+            }
             let id = self.whole(&view, |id, op| !op.is_given() && exports.iter().all(|export| export.id != id))?.id;
             exports.push(Export { id, dtype: view.dtype, shape: view.shape().to_vec(), is_awaited: false });
         }
@@ -222,8 +240,8 @@ impl<'a> Tracer<'a> {
         for view in also {
             carry(view);
         }
-        let (instruction, slots) = (self.instruction, self.slots + exports.len());
-        (exports, Resume { instruction, slots, primitives, values, settled, live_slots, invocation: None })
+        let (body, instruction, slots) = (self.body, self.instruction, self.slots + exports.len());
+        (exports, Resume { body, instruction, slots, primitives, values, settled, live_slots, invocation: None })
     }
 
     fn into_stage(self, exports: Vec<Export>, next: Option<Resume>) -> Stage {
