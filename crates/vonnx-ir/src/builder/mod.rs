@@ -16,6 +16,7 @@ mod elementwise;
 mod exact;
 mod fold;
 mod gather;
+mod groups;
 mod host;
 mod movement;
 mod nibbles;
@@ -81,6 +82,8 @@ pub struct Builder<'a> {
     slots: &'a dyn Slots,
     known: RefCell<HashMap<(Op, DType, Dim), PrimitiveId>>,
     provenance: RefCell<HashMap<View, attention::Provenance>>,
+    /// What each reshape that had to copy was given.
+    copied_from: RefCell<HashMap<View, View>>,
     values_read: RefCell<HashMap<(usize, usize), Element>>,
     /// How many random tensors there are so far.
     draws: Cell<i64>,
@@ -108,6 +111,7 @@ impl<'a> Builder<'a> {
             slots,
             known: RefCell::default(),
             provenance: RefCell::default(),
+            copied_from: RefCell::default(),
             values_read: RefCell::default(),
             draws: Cell::new(0),
             origin: Cell::new(0),

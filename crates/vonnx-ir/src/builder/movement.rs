@@ -59,11 +59,20 @@ impl Builder<'_> {
             Some(layout) => x.with_layout(layout),
             None => {
                 let copy = self.row_major(x);
-                copy.with_layout(copy.layout.reshape(shape).expect("one run takes any shape"))
+                let copy = copy.with_layout(copy.layout.reshape(shape).expect("one run takes any shape"));
+                self.copied_from.borrow_mut().insert(copy.clone(), x.clone());
+                copy
             }
         };
+        // Going back to the shape before a copy keeps the order that was in memory.
+        let result = self.before_reshape(x).filter(|original| original.shape() == shape).unwrap_or(result);
         self.remember(&result, || Provenance::Reshape(x.clone()));
         Ok(result)
+    }
+
+    /// The tensor that `x` is a reshaped copy of, if it is one.
+    pub fn before_reshape(&self, x: &View) -> Option<View> {
+        self.copied_from.borrow().get(x).cloned()
     }
 
     /// `x` as a vector.

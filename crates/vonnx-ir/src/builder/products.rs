@@ -95,6 +95,7 @@ impl Builder<'_> {
                 self.squeeze(&self.tiled_conv(&x, &weights, groups, [&flat, along])?, &[2])
             }
             [down, across] if is_tiled => self.tiled_conv(x, weights, groups, [down, across]),
+            [deep, down, across] if is_tiled => self.conv_by_planes(x, weights, groups, deep, [down, across]),
             _ => self.reshape(&self.conv_by_patches(x, weights, groups, windows)?, &shape),
         }
     }
@@ -120,6 +121,21 @@ impl Builder<'_> {
             pads: windows.map(|window| window.before.clone()),
         };
         Ok(self.move_axis(&self.push_dense(Op::Conv(Box::new(conv)), x.dtype, &shape), 3, 1))
+    }
+
+    /// A volume, as a batch of images whose channels hold all the planes under a window.
+    fn conv_by_planes(&self, x: &View, weights: &View, groups: i64, deep: &Window, flat: [&Window; 2]) -> Result<View> {
+        let [batch, _, _, height, width] = std::array::from_fn(|axis| x.shape()[axis].clone());
+        let [outputs, each, depth, rows, columns] = std::array::from_fn(|axis| weights.shape()[axis].clone());
+        let split = self.reshape(x, &[&[batch.clone(), groups.into(), each.clone()], &x.shape()[2..]].concat())?;
+        let planes = self.windows(&self.move_axis(&split, 3, 5), std::slice::from_ref(deep), 0)?;
+        let images = [&batch * &deep.count, height, width, &depth * &each * groups];
+        let images = self.reshape(&planes.select(&[0, 5, 3, 4, 1, 6, 2]), &images)?;
+        let filters = self.reshape(&weights.select(&[0, 3, 4, 2, 1]), &[outputs, rows, columns, depth * each])?;
+        let [images, filters] = [images, filters].map(|view| self.move_axis(&view, 3, 1));
+        let result = self.tiled_conv(&images, &filters, groups, flat)?;
+        let shape = [&[batch, deep.count.clone()], &result.shape()[1..]].concat();
+        Ok(self.move_axis(&self.reshape(&result, &shape)?, 2, 1))
     }
 
     /// Any rank and type, as `[batch, groups, outputs in a group, positions]`.

@@ -39,6 +39,12 @@ impl Builder<'_> {
         self.mul(radius, self.unary(Function::Cos, &self.mul(turns, TAU)?))
     }
 
+    /// Integers from 0 up to but not including `limit`, which is int64 and far below 2^63.
+    pub fn uniform_below(&self, limit: &View, seed: Option<f32>) -> Result<View> {
+        let bits = self.binary(Function::ShiftRight, self.random_bits(limit.shape(), seed)?, 1)?;
+        self.binary(Function::Rem, self.cast(&bits, DType::I64), limit)
+    }
+
     /// The highest bits as a binary fraction.
     fn unit(&self, bits: &View, digits: i32, dtype: DType) -> Result<View> {
         self.mul(self.cast(&self.binary(Function::ShiftRight, bits, 64 - digits)?, dtype), 0.5f64.powi(digits))

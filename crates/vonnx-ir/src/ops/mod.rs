@@ -15,6 +15,7 @@ mod convolution;
 mod cumulative;
 mod einsum;
 mod fused_layers;
+mod fused_vision;
 mod group_query;
 mod heads;
 mod indexing;
@@ -80,6 +81,7 @@ const FAMILIES: &[&[Operator]] = &[
     cumulative::OPERATORS,
     einsum::OPERATORS,
     fused_layers::OPERATORS,
+    fused_vision::OPERATORS,
     group_query::OPERATORS,
     indexing::OPERATORS,
     integer_products::OPERATORS,

@@ -63,26 +63,26 @@ fn moments(b: &Builder, x: &View, axes: &[usize]) -> Result<[View; 2]> {
 
 fn instance_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let x = call.input_of_rank(0, 2)?;
-    let (scale, bias) = (per_channel(b, call.input(1), x)?, per_channel(b, call.input(2), x)?);
-    widened(b, call, |b, x| {
-        let [_, _, standard] = b.standardize(x, &Vec::from_iter(2..x.rank()), call.float("epsilon", 1e-5)?)?;
-        affine(b, &standard, &scale, Some(&bias))
-    })
+    let (batch, groups) = (&x.shape()[0], &x.shape()[1]);
+    // Exporters write a group norm as this between reshapes. In the shape before them, channels can stay last.
+    let has_groups = |original: &View| {
+        original.rank() > 2 && original.shape()[0] == *batch && original.shape()[1].exact_div(groups).is_some()
+    };
+    let original = b.before_reshape(x).filter(has_groups).unwrap_or(x.clone());
+    let standard = b.standardize_groups(&original, groups, call.float("epsilon", 1e-5)?)?;
+    let parameter = |index: usize| per_channel(b, call.input(index), &standard);
+    let result = b.narrow(&affine(b, &standard, &parameter(1)?, Some(&parameter(2)?))?, x.dtype());
+    Ok(vec![b.reshape(&b.reshape(&result, original.shape())?, x.shape())?])
 }
 
 fn group_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (x, groups) = (call.input_of_rank(0, 2)?, Dim::from(positive(call, "num_groups")?));
-    let (channels, each) = (&x.shape()[1], x.shape()[1].floor_div(&groups));
-    ensure!(b.equal(&each * &groups, channels), "{} channels do not make {groups:?} equal groups", b.hint(channels));
-    let grouped = [&[x.shape()[0].clone(), groups, each], &x.shape()[2..]].concat();
+    let standard = b.standardize_groups(x, &groups, call.float("epsilon", 1e-5)?)?;
     // Before opset 21, there is one parameter for each group.
-    let sizes = if call.opset < 21 { &grouped[1..2] } else { &grouped[1..3] };
-    let parameter = |index: usize| b.reshape(call.input(index), sizes).map(|values| b.along(&values, 1, grouped.len()));
-    widened(b, call, |b, x| {
-        let within = Vec::from_iter(2..grouped.len());
-        let [_, _, standard] = b.standardize(&b.reshape(x, &grouped)?, &within, call.float("epsilon", 1e-5)?)?;
-        b.reshape(&affine(b, &standard, &parameter(1)?, Some(&parameter(2)?))?, x.shape())
-    })
+    let sizes = &standard.shape()[1..if call.opset < 21 { 2 } else { 3 }];
+    let parameter = |index: usize| b.reshape(call.input(index), sizes).map(|values| b.along(&values, 1, x.rank() + 1));
+    let result = affine(b, &standard, &parameter(1)?, Some(&parameter(2)?))?;
+    Ok(vec![b.reshape(&b.narrow(&result, x.dtype()), x.shape())?])
 }
 
 fn local_response_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {

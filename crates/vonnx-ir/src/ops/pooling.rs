@@ -12,14 +12,17 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("GlobalMaxPool", 1..=1, floats, global_max_pool),
     operator("LpPool", 1..=1, |site| Sliding::parse(site).and(lp_types(site)), lp_pool).since(2).limits(LP_LIMITS),
     operator("MaxPool", 1..=1, max_pool_types, max_pool),
+    operator("MaxUnpool", 2..=3, |site| Sliding::parse(site).and(rearranged(site)), max_unpool).since(9),
 ];
 
 const LP_LIMITS: &str = "float64 only with a p of 1 or 2";
 
+fn kernel(node: &Node) -> Result<Vec<Dim>> {
+    Ok(required(node.ints("kernel_shape")?, "kernel_shape")?.iter().map(|&size| size.into()).collect())
+}
+
 fn windows(b: &Builder, call: &Call) -> Result<(Vec<Window>, Vec<Dim>)> {
-    let kernel: Vec<Dim> =
-        required(call.ints("kernel_shape")?, "kernel_shape")?.iter().map(|&size| size.into()).collect();
-    Sliding::parse(call)?.windows(b, &call.input_of_rank(0, 3)?.shape()[2..], &kernel)
+    Sliding::parse(call)?.windows(b, &call.input_of_rank(0, 3)?.shape()[2..], &kernel(call)?)
 }
 
 /// Reduces each window over the last axes of `x`, which is `fill` outside.
@@ -61,6 +64,18 @@ fn column_major(b: &Builder, mut rest: View, sizes: &[Dim]) -> Result<View> {
         rest = b.div(rest, size)?;
     }
     b.add(b.mul(rest, product(sizes))?, within)
+}
+
+fn max_unpool(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (x, indices) = (call.input_of_rank(0, 3)?, call.input(1));
+    let shape = match call.optional(2) {
+        Some(shape) => b.read_dims(shape)?,
+        None => [&x.shape()[..2], &Sliding::parse(call)?.transposed(b, &x.shape()[2..], &kernel(call)?)?.1].concat(),
+    };
+    b.check_shape(&shape)?;
+    let targets = b.checked_indices(&b.flatten(indices)?, &product(&shape))?;
+    let zeros = b.full(x.dtype(), &[product(&shape)], 0)?;
+    Ok(vec![b.reshape(&b.scatter(&zeros, &targets, &b.flatten(x)?, None)?, &shape)?])
 }
 
 fn lp_types(site: &Site) -> Result<Vec<DType>> {

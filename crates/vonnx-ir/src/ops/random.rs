@@ -5,6 +5,7 @@ use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Bernoulli", 1..=1, bernoulli_types, bernoulli).since(15),
+    operator("Multinomial", 1..=1, multinomial_types, multinomial).since(7),
     operator("RandomNormal", 0..=0, drawn_types, normal),
     operator("RandomNormalLike", 1..=1, drawn_types, normal),
     operator("RandomUniform", 0..=0, drawn_types, uniform),
@@ -44,6 +45,27 @@ fn uniform(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let ((dtype, shape), low, high) = (drawn(call)?, call.float("low", 0.0)?, call.float("high", 1.0)?);
     let unit = b.widen(&b.uniform(dtype, &shape, seed(call)?)?);
     Ok(vec![b.narrow(&b.add(b.mul(unit, high - low)?, low)?, dtype)])
+}
+
+fn multinomial_types(site: &Site) -> Result<Vec<DType>> {
+    let dtype = seed(site).and(site.expect([0], FLOAT)).and(result_type(site, Some(DType::I32)))?;
+    ensure!(matches!(dtype, DType::I32 | DType::I64), "it would draw {dtype}, but must draw int32 or int64");
+    Ok(vec![dtype])
+}
+
+fn multinomial(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let logits = b.widen(call.input(0));
+    let [batch, classes] = logits.shape() else { bail!("its input has rank {}, but must have 2", logits.rank()) };
+    ensure!(b.below(0, classes), "it has no classes to draw from");
+    // Integers add up exactly, so a class of weight 0 is never drawn.
+    let odds = b.unary(Function::Exp, &b.sub(&logits, b.reduce(Reduction::Max, &logits, &[1])?)?);
+    let weights = b.cast(&b.select(&b.lt(0, &odds)?, b.mul(&odds, f64::from(1 << 30))?, 0)?, DType::I64);
+    let ends = b.scan(&weights, 1, false)?;
+    let total = b.slice(&ends, 1, &(classes - 1), &Dim::ONE, 1)?;
+    let total = b.check(&total, &b.lt(0, &total)?, "a row of its input has no finite maximum")?;
+    let tickets =
+        b.uniform_below(&b.expand(&total, &[batch.clone(), call.int("sample_size", 1)?.into()])?, seed(call)?)?;
+    Ok(vec![b.cast(&b.search(&ends, &b.add(tickets, 1)?)?, result_type(call, Some(DType::I32))?)])
 }
 
 fn bernoulli_types(site: &Site) -> Result<Vec<DType>> {

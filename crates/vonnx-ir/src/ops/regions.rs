@@ -2,7 +2,7 @@
 
 use super::call::required;
 use super::prelude::*;
-use super::taps::{Along, Filter, Position, Taps, blend, numbering, to_index, unchanged};
+use super::taps::{Along, Filter, Position, Taps, blend, is_inside, numbering, to_index, unchanged};
 use crate::builder::Coordinate;
 
 pub(super) const OPERATORS: &[Operator] =
@@ -28,7 +28,7 @@ fn column(b: &Builder, call: &Call, index: usize) -> Result<View> {
 
 fn image(b: &Builder, call: &Call, index: &View) -> Result<Along> {
     let batch = &call.input(0).shape()[0];
-    let is_valid = super::taps::is_inside(b, index, batch)?;
+    let is_valid = is_inside(b, index, batch)?;
     Ok(Along::One(Coordinate::Index(b.check(index, &is_valid, "a batch index is out of range")?)))
 }
 

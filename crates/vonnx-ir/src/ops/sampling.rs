@@ -3,7 +3,7 @@
 use super::convolution::{filters, per_channel};
 use super::prelude::*;
 use super::sliding::Sliding;
-use super::taps::{Along, Filter, Position, Taps, blend, to_index, unchanged};
+use super::taps::{Along, Filter, Position, Taps, blend, is_inside, to_index, unchanged};
 use crate::builder::Coordinate;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -65,22 +65,15 @@ fn grid_sample(b: &Builder, call: &Call) -> Result<Vec<View>> {
         // The grid lists the last axis first.
         let unit = b.slice(&grid, rank + 1, &((rank - 1 - axis) as i64).into(), &Dim::ONE, 1)?;
         let unit = b.add(b.move_axis(&unit, rank + 1, 1), 1)?;
-        let mut position =
+        let position =
             if aligns { b.mul(b.mul(unit, 0.5)?, size - 1)? } else { b.mul(b.sub(b.mul(unit, size)?, 1)?, 0.5)? };
         let fold = |index: View| if padding == "reflection" { reflect(b, &index, size, aligns) } else { Ok(index) };
         let Some(filter) = filter else {
             let index = to_index(b, &b.unary(Function::Round, &position))?;
-            inside = b.and(inside, super::taps::is_inside(b, &index, size)?)?;
+            inside = b.and(inside, is_inside(b, &index, size)?)?;
             along.push(Along::One(Coordinate::Index(fold(index)?)));
             continue;
         };
-        if padding == "border" {
-            // A position beyond the image's edge moves onto the outermost centre.
-            let margin = if aligns { 0.0 } else { 0.5 };
-            let centred = b.clamp(&position, 0, size - 1)?;
-            let is_near = b.le(b.unary(Function::Abs, &b.sub(&position, &centred)?), margin)?;
-            position = b.select(&is_near, position, centred)?;
-        }
         let taps = filter.taps(b, &Position::of(b, &position)?)?;
         let taps = if padding == "zeros" { taps.inside(b, size)? } else { taps };
         along.push(Along::Many(Taps { index: fold(taps.index)?, ..taps }));

@@ -6,6 +6,8 @@
 pub enum Function {
     /// The same value, perhaps as another float type, with no rounding of its own.
     Copy,
+    /// The same value, in memory: it is never computed inside the kernels that read it.
+    Store,
     /// The nearest value of the result's type, or for integers the value toward zero.
     Cast,
     /// The same bits, between 32-bit or between 64-bit types.

@@ -125,6 +125,7 @@ impl<'a> Fuser<'a> {
         let mut rows = group.rows.clone();
         let pays = match &primitive.op {
             Op::Iota => true,
+            Op::Map(Function::Store, _) => false,
             _ if traits.free_cost.is_some() && self.across_nodes => true,
             _ if uses.len() > MAX_USES || !uses.iter().all(|each| fits(each.group)) => false,
             Op::Map(Function::Copy, x) if self.is_whole(&x[0]) && x[0].dtype.bits() <= primitive.dtype.bits() => true,

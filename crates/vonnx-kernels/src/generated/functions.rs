@@ -19,7 +19,7 @@ pub(super) fn expression(function: Function, source: DType, dtype: DType, x: &[S
     let infix = |operator: &str| format!("{a} {operator} {b}");
     let wrapped = |value: String| if dtype.is_integer() { fit(dtype, &value) } else { value };
     match function {
-        Copy | Check(_) => format!("{}({a})", scalar(dtype)),
+        Copy | Store | Check(_) => format!("{}({a})", scalar(dtype)),
         Cast => cast(source, dtype, a),
         Bitcast => bitcast(source, dtype, a),
         Neg => wrapped(format!("-{a}")),
