@@ -147,3 +147,9 @@ def check_op(op_type, inputs, *, options=None, tolerance=None, **node):
     session_options = _session_options()
     session_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     check(model, feeds, options=options, tolerance=tolerance, session_options=session_options)
+
+
+def run_op(op_type, inputs, **node):
+    """The outputs of one node on vonnx, for comparing with something other than the CPU."""
+    model, feeds = op_model(op_type, inputs, **node)
+    return vulkan_session(model).run(None, feeds)

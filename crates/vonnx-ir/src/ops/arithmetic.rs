@@ -93,11 +93,16 @@ fn cast_target(node: &Node) -> Result<DType> {
 }
 
 fn cast(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![b.cast(call.input(0), cast_target(call)?)])
+    Ok(vec![convert(b, call.input(0), cast_target(call)?)])
 }
 
 fn cast_like(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![b.cast(call.input(0), call.input(1).dtype())])
+    Ok(vec![convert(b, call.input(0), call.input(1).dtype())])
+}
+
+/// ONNX rounds a float to the nearest 4-bit integer, but to other integers toward zero.
+fn convert(b: &Builder, x: &View, to: DType) -> View {
+    if x.dtype().is_float() && to.bits() == 4 { b.cast(&b.unary(Function::Round, x), to) } else { b.cast(x, to) }
 }
 
 fn clip(b: &Builder, call: &Call) -> Result<Vec<View>> {

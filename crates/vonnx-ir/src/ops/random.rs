@@ -5,6 +5,7 @@ use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Bernoulli", 1..=1, bernoulli_types, bernoulli).since(15),
+    operator("Dropout", 1..=3, dropout_types, dropout).since(7),
     operator("Multinomial", 1..=1, multinomial_types, multinomial).since(7),
     operator("RandomNormal", 0..=0, drawn_types, normal),
     operator("RandomNormalLike", 1..=1, drawn_types, normal),
@@ -77,4 +78,25 @@ fn bernoulli(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let chance = b.widen(call.input(0));
     let happens = b.lt(b.uniform(chance.dtype(), chance.shape(), seed(call)?)?, chance)?;
     Ok(vec![b.cast(&happens, result_type(call, Some(call.input(0).dtype()))?)])
+}
+
+fn dropout_types(site: &Site) -> Result<Vec<DType>> {
+    site.optional_int("seed").and(site.expect([0, 1], FLOAT)).and(site.expect([2], BOOL))?;
+    Ok(vec![site.dtype(0), if site.opset < 10 { site.dtype(0) } else { DType::Bool }])
+}
+
+fn dropout(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let x = call.input(0);
+    let training = call.optional(2).map_or(Ok(Dim::ZERO), |training| b.read_dim(training))?;
+    if b.equal(training, 0) {
+        return Ok(vec![x.clone(), b.full(if call.opset < 10 { x.dtype() } else { DType::Bool }, x.shape(), 1)?]);
+    }
+    let wide = b.widen(x);
+    let ratio =
+        call.optional(1).map_or(b.full(wide.dtype(), &[], 0.5), |ratio| b.scalar(&b.narrow(ratio, wide.dtype())))?;
+    let ratio =
+        b.check(&ratio, &b.and(b.le(0, &ratio)?, b.lt(&ratio, 1)?)?, "its ratio must be at least 0 and below 1")?;
+    let seed = call.optional_int("seed")?.map(|&seed| seed as f32);
+    let is_kept = b.le(&ratio, b.uniform(wide.dtype(), x.shape(), seed)?)?;
+    Ok(vec![b.narrow(&b.select(&is_kept, b.div(wide, b.sub(1, ratio)?)?, 0)?, x.dtype()), is_kept])
 }

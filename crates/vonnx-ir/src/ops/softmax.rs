@@ -25,7 +25,11 @@ fn softmax_axes(call: &Call) -> Result<Vec<usize>> {
 
 fn log_softmax(b: &Builder, x: &View, axes: &[usize]) -> Result<View> {
     let shifted = b.sub(x, b.reduce(Reduction::Max, x, axes)?)?;
-    b.sub(&shifted, b.unary(Function::Log, &b.sum(&b.unary(Function::Exp, &shifted), axes)?))
+    // The largest element's 1 is kept out of the sum, where it would swamp a log probability near 0.
+    let is_largest = b.eq(&shifted, 0)?;
+    let smaller = b.sum(&b.select(&is_largest, 0, b.unary(Function::Exp, &shifted))?, axes)?;
+    let ties = b.sub(b.sum(&b.cast(&is_largest, x.dtype()), axes)?, 1)?;
+    b.sub(&shifted, b.unary(Function::Log1p, &b.add(smaller, ties)?))
 }
 
 fn hardmax(b: &Builder, call: &Call) -> Result<Vec<View>> {
