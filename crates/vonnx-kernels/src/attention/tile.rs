@@ -21,6 +21,7 @@ pub struct AttentionTile {
 const MAX_VALUES: u64 = 160;
 /// The columns that the portable kernel holds in shared memory at once.
 const PANEL: u32 = 32;
+const RESIDENT_THREADS: f32 = 512.0;
 
 /// Queries and keys.
 const PORTABLE: &[[u32; 2]] = &[[32, 32], [64, 64], [32, 64], [16, 64]];
@@ -91,15 +92,22 @@ impl AttentionTile {
             && 16 * self.shared_chunks(head_size, value_size) <= limits.shared_bytes
     }
 
-    /// An estimate in clock cycles.
+    /// An estimate in clock cycles, with rates fitted to the `sweep` example's timings on an NVIDIA H200.
     pub(super) fn cost(&self, attention: &Attention, target: &Target) -> f32 {
-        let turns = self.workgroups(attention).div_ceil(target.capabilities.compute_units.into()) as f32;
+        // What a compute unit gets through in a cycle, and the cycles that a step waits for each column that it loads.
+        let [products, scores, loaded, results, latency] = match self.tier {
+            Tier::Portable => [103.0, 11.0, 7.9, 1.7, 24.0],
+            Tier::Coopmat => [6300.0, 2.9, 320.0, 2.0, 5.8],
+            Tier::Coopmat2 => [4800.0, 5.0, 220.0, 1.5, 6.3],
+        };
+        let turns = self.workgroups(attention).div_ceil(target.capabilities.compute_units.max(1).into()) as f32;
         let steps = attention.kv_len.div_ceil(self.keys.into()) as f32;
-        let width = (self.padded(attention.head_size) + self.values(attention.value_size)) as f32;
-        let (queries, keys) = (self.queries as f32, self.keys as f32);
-        let lanes = if self.tier == Tier::Portable { 64.0 } else { 800.0 };
-        let work = queries * keys * (width / lanes + 0.2) + keys * width / 16.0 + 100.0;
-        steps * (turns * work + 800.0)
+        let (queries, keys, values) = (self.queries as f32, self.keys as f32, self.values(attention.value_size) as f32);
+        let width = self.padded(attention.head_size) as f32 + values;
+        let step_work = keys * (queries * (width / products + 1.0 / scores) + width / loaded);
+        // Workgroups that are resident together wait together.
+        let waits = steps * (1.0 + (turns - 1.0) * self.threads as f32 / RESIDENT_THREADS);
+        turns * (steps * step_work + queries * values / results) + waits * width * latency
     }
 }
 

@@ -67,7 +67,6 @@ const PORTABLE: &[Tile] = &[
     tile(Family::Portable, [64, 32, 32], [8, 4], 2, 2, 1),
     tile(Family::Portable, [32, 32, 64], [4, 4], 4, 2, 1),
     tile(Family::Portable, [32, 32, 16], [4, 4], 1, 2, 1),
-    tile(Family::Portable, [16, 32, 128], [4, 4], 8, 1, 1),
 ];
 
 /// For fragments of 16 x 16 x 16. Other fragments scale them, which keeps the registers of a thread the same.

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use vonnx_ir::DType;
-use vonnx_kernels::{Choice, Family, Gemm, Target, Tile};
+use vonnx_kernels::{Choice, Family, Gemm, Matrix, Target, Tile};
 
 use crate::runner::{Case, Targets};
 use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick};
@@ -64,6 +64,12 @@ fn chosen(rng: &mut Rng, dtype: DType) -> Vec<Gemm> {
     let mut gemms = vec![
         gemm(dtype, [1, 1], [1, 136, 2056], Order::Rows, Order::Columns),
         gemm(dtype, [1, 1], [33, 40, 4104], Order::Rows, Order::Columns),
+        // More steps than lavapipe lets a thread's loops take, in enough tiles that speed asks for no split.
+        {
+            let long = gemm(dtype, [1, 16], [17, 8, 70_000], Order::OddRows, Order::Rows);
+            let repeated = |matrix| Matrix { batch_strides: [0, 0], ..matrix };
+            Gemm { a: repeated(long.a), b: repeated(long.b), ..long }
+        },
         gemm(dtype, [129, 6], [3, 3, 3], Order::OddRows, Order::OddRows),
         gemm(dtype, [1, 1], [129, 129, 1], Order::OddRows, Order::OddRows),
     ];

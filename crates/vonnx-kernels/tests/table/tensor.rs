@@ -41,7 +41,10 @@ impl Tensor {
     /// Values in (-1, 1) at `offset` plus every combination of `axes`, which are (size, stride).
     pub fn random(rng: &mut Rng, dtype: DType, offset: u64, axes: &[(u64, u64)]) -> Tensor {
         let places = axes.iter().fold(vec![offset], |places, &(size, stride)| {
-            places.iter().flat_map(|place| (0..size).map(move |index| place + index * stride)).collect()
+            places
+                .iter()
+                .flat_map(|place| (0..if stride == 0 { 1 } else { size }).map(move |index| place + index * stride))
+                .collect()
         });
         let mut values = vec![f64::NAN; *places.last().unwrap() as usize + 17];
         for place in places {
