@@ -23,6 +23,12 @@ impl Target {
         self.capabilities.fragment.filter(|shape| usable && shape.iter().all(|size| size % 8 == 0))
     }
 
+    /// How many loop iterations a thread may take in all, with room to spare.
+    /// lavapipe silently ends every loop after 65,535 of them.
+    pub fn max_iterations(&self) -> u64 {
+        if self.capabilities.software { 50_000 } else { u64::MAX }
+    }
+
     /// A grid of at least `workgroups`, within the device's limits.
     /// A shader numbers its workgroup `x + y * gl_NumWorkGroups.x` and returns if that is past the end.
     pub fn fold_grid(&self, workgroups: u64) -> Result<[u32; 3], String> {

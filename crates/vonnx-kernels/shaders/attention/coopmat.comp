@@ -92,6 +92,8 @@ void attend(uint first_key) {
 }
 
 float total_of_own_row() {
-    [[unroll]] for (uint lanes = FRAGMENT_M; lanes < SUBGROUP_SIZE; lanes *= 2) total += subgroupShuffleXor(total, lanes);
+    [[unroll]] for (uint lanes = FRAGMENT_M; lanes < SUBGROUP_SIZE; lanes *= 2) {
+        total += subgroupShuffleXor(total, lanes);
+    }
     return total;
 }

@@ -1,6 +1,6 @@
 // What the attention kernels on matrix units share. Each subgroup takes FRAGMENT_M queries and keeps them in registers;
 // keys and values pass through shared memory. HEAD_SIZE and VALUE_SIZE are rounded up to whole fragments.
-// The kernel defines PADS_START, and the four functions that `main` needs.
+// The kernel defines PADS_START, and the four functions declared above `main`.
 
 #define KEY_FRAGMENTS (KEYS / FRAGMENT_N)
 #define VALUE_FRAGMENTS (VALUE_SIZE / FRAGMENT_N)
@@ -25,15 +25,16 @@ layout(local_size_x = THREADS) in;
 shared uvec4 chunks[SHARED_CHUNKS];
 
 #define SHARE_OF(rows, width) ((rows * width + THREADS - 1) / THREADS)
+#define IN_SHARE(at, rows, width) (rows * width % THREADS == 0 || at < rows * width)
 #define FETCH(into, rows, width, load, first_row) \
     [[unroll]] for (uint i = 0; i < SHARE_OF(rows, width); i++) { \
         uint at = gl_LocalInvocationIndex + i * THREADS; \
-        if (rows * width % THREADS == 0 || at < rows * width) into[i] = load(first_row + at / width, at % width * CHUNK); \
+        if (IN_SHARE(at, rows, width)) into[i] = load(first_row + at / width, at % width * CHUNK); \
     }
 #define STASH(from, rows, width, start) \
     [[unroll]] for (uint i = 0; i < SHARE_OF(rows, width); i++) { \
         uint at = gl_LocalInvocationIndex + i * THREADS; \
-        if (rows * width % THREADS == 0 || at < rows * width) chunks[start + at / width * (width | 1) + at % width] = from[i]; \
+        if (IN_SHARE(at, rows, width)) chunks[start + at / width * (width | 1) + at % width] = from[i]; \
     }
 
 struct Fetched {
@@ -63,7 +64,8 @@ void load_queries() {
     STASH(loaded, QUERIES, K_WIDTH, 0)
     barrier();
     [[unroll]] for (uint i = 0; i < HEAD_SIZE / FRAGMENT_K; i++) {
-        coopMatLoad(queries[i], chunks, gl_SubgroupID * FRAGMENT_M * K_PITCH + i * FRAGMENT_K / CHUNK, K_PITCH, ROW_MAJOR);
+        uint at = gl_SubgroupID * FRAGMENT_M * K_PITCH + i * FRAGMENT_K / CHUNK;
+        coopMatLoad(queries[i], chunks, at, K_PITCH, ROW_MAJOR);
     }
 }
 

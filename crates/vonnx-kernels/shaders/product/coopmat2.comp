@@ -40,14 +40,17 @@ void multiply(uint stage) {
 // Masking changes no value here. It shows the compiler that 16-byte loads are safe.
 #define ALIGNED(value) ((value) & ~7u)
 #define A_TENSOR(mode, k) \
-    sliceTensorLayoutNV(LAYOUT(mode, args.m, ALIGNED(tile.k_end), ALIGNED(args.a_row_stride)), tile.row, TILE_M, k, TILE_K)
+    sliceTensorLayoutNV(LAYOUT(mode, args.m, ALIGNED(tile.k_end), ALIGNED(args.a_row_stride)), \
+                        tile.row, TILE_M, k, TILE_K)
 #if B_ALONG_K
 #define B_TENSOR(mode, k) \
-    sliceTensorLayoutNV(LAYOUT(mode, args.n, ALIGNED(tile.k_end), ALIGNED(args.b_col_stride)), tile.col, TILE_N, k, TILE_K), \
+    sliceTensorLayoutNV(LAYOUT(mode, args.n, ALIGNED(tile.k_end), ALIGNED(args.b_col_stride)), \
+                        tile.col, TILE_N, k, TILE_K), \
     createTensorViewNV(2, false, 1, 0)
 #else
 #define B_TENSOR(mode, k) \
-    sliceTensorLayoutNV(LAYOUT(mode, tile.k_end, ALIGNED(args.n), ALIGNED(args.b_k_stride)), k, TILE_K, tile.col, TILE_N)
+    sliceTensorLayoutNV(LAYOUT(mode, tile.k_end, ALIGNED(args.n), ALIGNED(args.b_k_stride)), \
+                        k, TILE_K, tile.col, TILE_N)
 #endif
 #define MULTIPLY(mode, k) { \
     TileA a; \

@@ -1,5 +1,5 @@
 // A convolution with one filter for each channel, presented as one batch whose columns are the channels and whose K
-// is the taps. A thread takes a chunk of channels of PART_M pixels. The tile's filters, at most TILE_K taps, are shared.
+// is the taps. A thread takes a chunk of channels of PART_M pixels. The filters, of at most TILE_K taps, are shared.
 #include "common.glsl"
 #include "product/args.glsl"
 #include "product/operands.glsl"
@@ -41,7 +41,9 @@ void main() {
         }
         [[unroll]] for (uint q = 0; q < CHUNK_QUADS; q++) {
             vec4 weights = filters[k * TAP_QUADS + part * CHUNK_QUADS + q];
-            [[unroll]] for (uint i = 0; i < PART_M; i++) sums[i][q] = fma(chunk_quad(pixels[i], q), weights, sums[i][q]);
+            [[unroll]] for (uint i = 0; i < PART_M; i++) {
+                sums[i][q] = fma(chunk_quad(pixels[i], q), weights, sums[i][q]);
+            }
         }
     }
 

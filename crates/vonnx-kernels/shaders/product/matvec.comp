@@ -29,7 +29,9 @@ vec4 sums[TILE_M][PART_QUADS];
 
 Loaded load(uint col, uint k) {
     Loaded loaded;
-    [[unroll]] for (uint j = 0; j < B_CHUNKS; j++) loaded.b[j] = B_ALONG_K == 1 ? load_b(col + j, k) : load_b(col, k + j);
+    [[unroll]] for (uint j = 0; j < B_CHUNKS; j++) {
+        loaded.b[j] = B_ALONG_K == 1 ? load_b(col + j, k) : load_b(col, k + j);
+    }
     [[unroll]] for (uint i = 0; i < TILE_M; i++) loaded.a[i] = load_a(tile.row + i, k);
     return loaded;
 }
@@ -63,7 +65,9 @@ void main() {
     }
 
     [[unroll]] for (uint i = 0; i < TILE_M; i++) {
-        [[unroll]] for (uint q = 0; q < PART_QUADS; q++) quads[slab_index(slice, i, part * PART_QUADS + q)] = sums[i][q];
+        [[unroll]] for (uint q = 0; q < PART_QUADS; q++) {
+            quads[slab_index(slice, i, part * PART_QUADS + q)] = sums[i][q];
+        }
     }
     barrier();
     store_slab(tile.row);

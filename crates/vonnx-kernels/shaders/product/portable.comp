@@ -29,7 +29,9 @@ void stash_chunk(const bool along_k, uint row_start, const uint pitch, uint line
     [[unroll]] for (uint q = 0; q < CHUNK_QUADS; q++) {
         vec4 values = chunk_quad(chunk, q);
         if (along_k) {
-            [[unroll]] for (uint i = 0; i < 4; i++) quads[row_start + line / 4 + (4 * q + i) * pitch][line % 4] = values[i];
+            [[unroll]] for (uint i = 0; i < 4; i++) {
+                quads[row_start + line / 4 + (4 * q + i) * pitch][line % 4] = values[i];
+            }
         } else {
             quads[row_start + line / 4 + q] = values;
         }

@@ -75,6 +75,9 @@ impl Attention {
         if !self.accepts(target, &tile) {
             return Err(format!("{tile} cannot run this attention on this device"));
         }
+        if tile.iterations(self, true) > target.max_iterations() {
+            return Err(format!("attention over {} keys is too long for a software device; use a GPU", self.kv_len));
+        }
         let shader = Variant::of(self, target, tile).shader();
         let label = shader.name().to_owned();
         let launch = Launch { shader, grid: target.fold_grid(tile.workgroups(self))?, args: self.arguments(&tile) };

@@ -86,6 +86,13 @@ impl AttentionTile {
         }
     }
 
+    /// The most loop iterations that a thread takes, with or without the loops that are unrolled only for speed.
+    pub(super) fn iterations(&self, attention: &Attention, unrolled: bool) -> u64 {
+        let panels = (self.padded(attention.head_size) + self.values(attention.value_size)).div_ceil(PANEL);
+        let per_step = 1 + panels * if unrolled { 1 } else { 1 + self.keys / 4 };
+        attention.kv_len.div_ceil(self.keys.into()) * u64::from(per_step)
+    }
+
     pub(super) fn fits(&self, target: &Target, head_size: u64, value_size: u64) -> bool {
         let limits = &target.capabilities;
         self.threads <= limits.max_workgroup_threads

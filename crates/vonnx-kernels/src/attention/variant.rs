@@ -22,6 +22,7 @@ pub(super) struct Variant {
     shared_chunks: u32,
     /// The fragment's shape and the subgroup size.
     matrix_units: Option<([u32; 3], u32)>,
+    /// Loops stay rolled up, which a CPU compiles faster.
     software: bool,
 }
 
@@ -58,7 +59,7 @@ impl Variant {
             values: tile.values(value_size),
             shared_chunks: tile.shared_chunks(head_size, value_size),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
-            software: target.capabilities.software,
+            software: target.capabilities.software && tile.iterations(attention, false) <= target.max_iterations(),
         }
     }
 

@@ -60,7 +60,9 @@ impl Product {
         let costed = self.candidates(target).map(|tile| cost::best_split(self, target, tile));
         let (choice, _) =
             costed.min_by(|a, b| a.1.total_cmp(&b.1)).ok_or("no kernel fits this product on this device")?;
-        Ok(choice)
+        // A thread loops about once for each element of its split.
+        let least = self.k.div_ceil(target.max_iterations()) as u32;
+        Ok(Choice { splits: choice.splits.max(least), ..choice })
     }
 
     /// The most splits that `tile` allows: each needs a step of K, and the partial sums need 32-bit indices.

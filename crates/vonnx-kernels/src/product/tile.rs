@@ -78,6 +78,7 @@ const COOPMAT: &[Tile] = &[
     tile(Family::Coopmat, [32, 32, 256], [32, 32], 4, 1, 1),
 ];
 
+/// By tensor loads, and through shared memory for operands that those cannot read.
 const COOPMAT2: &[Tile] = &[
     tile(Family::Coopmat2, [128, 128, 64], [64, 64], 1, 0, 2),
     tile(Family::Coopmat2, [128, 128, 64], [64, 64], 1, 1, 1),
@@ -190,7 +191,9 @@ impl Product {
         let chunk = chunk_length(self.dtype) as u32;
         let on_matrix_units = target.fragment(self.dtype).is_some();
         let suits = match tile.family {
-            Family::Direct => return self.batches() * self.m * self.n <= MAX_COUNT,
+            Family::Direct => {
+                return self.batches() * self.m * self.n <= MAX_COUNT && self.k <= target.max_iterations();
+            }
             Family::Depthwise => self.is_depthwise() && self.k <= tile.k.into(),
             Family::Matvec => {
                 let width = if self.b_loads.along_k { 4 } else { chunk };

@@ -58,6 +58,10 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let attention = attention(rng, dtype, form, 9, 68);
             cases.extend(case(rng, target, &attention, None));
         }
+        // More steps than lavapipe lets a thread's loops take, unless the inner ones are unrolled.
+        let long = attention(rng, dtype, form(512, 8, Order::Rows, None), 1, 14_001);
+        let long = Attention { batch: 1, heads: 1, kv_heads: 1, causal_offset: None, ..long };
+        cases.extend(case(rng, target, &long, None));
     }
     cases
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use vonnx_gpu::{
-    Allocator, AllocatorKind, Binding, Buffer, Device, Dispatch, Recording, Region, Step, Stream, StreamOptions, Tier,
+    Allocator, AllocatorKind, Binding, Buffer, Capabilities, Device, Dispatch, Recording, Region, Step, Stream,
+    StreamOptions, Tier,
 };
 use vonnx_ir::DType;
 use vonnx_kernels::{Launches, OUTPUT, Target, WORKSPACE};
@@ -70,7 +71,8 @@ impl Runner {
     }
 
     pub fn check(&self, cases: fn(&mut Rng, &Targets, DType) -> Vec<Case>, dtype: DType) {
-        let capabilities = self.device.capabilities();
+        // So narrow that most grids fold, and end in workgroups that must do nothing.
+        let capabilities = &Capabilities { max_workgroups: [7, 65535, 1], ..self.device.capabilities().clone() };
         let tiers = Tier::ALL.into_iter().filter(|tier| *tier <= capabilities.tier);
         let targets: Vec<_> = tiers.map(|tier| Target::new(capabilities, Some(tier))).collect();
         let cases = cases(&mut Rng::with_seed(1), &targets, dtype);
