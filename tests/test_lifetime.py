@@ -51,6 +51,19 @@ def test_the_last_holder_closes_the_device(route):
     """)
 
 
+def test_freeing_a_tensor_after_its_session_touches_no_freed_memory():
+    """glibc is told to overwrite what is freed. ONNX Runtime up to 1.27 would read its released provider."""
+    poison = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0", "MALLOC_PERTURB_": "165"}
+    code = """
+        x = whole_numbers(9)
+        value = run_on_gpu(vulkan_session(affine_model()), to_gpu(x))
+        assert_close(to_host(value), affine(x))
+        del value
+        assert_at_rest()
+    """
+    run(code, env=poison)
+
+
 def test_a_session_that_fails_to_start_leaves_nothing():
     run("""
         for options in ({"gpu_mem_limit": 4096}, {"no_such_option": 1}):

@@ -4,6 +4,7 @@ import gc
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import onnxruntime_ep_vulkan as vk
 import pytest
 from onnx import TensorProto, helper
@@ -68,6 +69,24 @@ def test_used_in_a_subgraph(length, read_outside, save, route):
             else_branch = no () => (float[N] q) <float[1] own = {{3.0}}> {{ c = Mul(a, own)  q = Sub(c, w) }}> }}"""
     both = [{"x": random(length, seed=1), "which": np.array(which)} for which in (True, False, True)]
     check(save(parse(text, w=random(length))), *both, options=route, on_cpu={"If", *ON_CPU})
+
+
+def test_used_in_a_subgraph_that_runs_whole_on_the_gpu(length, save, route):
+    text = """(float[N] x, bool outer, bool inner) => (float[N] y) {
+        a = Mul(x, w)
+        y = If(outer) <
+            then_branch = yes () => (float[N] p) { p = If(inner) <
+                then_branch = yes_yes () => (float[N] r) { r = Add(a, w) },
+                else_branch = yes_no () => (float[N] s) { s = Mul(x, deep) }> },
+            else_branch = no () => (float[N] q) <float[1] own = {3.0}> { c = Mul(a, own)  q = Sub(c, w) }> }"""
+    cases = [(True, True), (True, False), (False, True), (True, True)]
+    each = [{"x": random(length, seed=1), "outer": np.array(a), "inner": np.array(b)} for a, b in cases]
+    # Older versions cannot fuse a node whose subgraphs read from outside. The branches then run apart.
+    is_whole = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 27)
+    model = parse(text, w=random(length), deep=random(length, seed=2))
+    with counting() as rise:
+        check(save(model), *each, options=route, on_cpu=() if is_whole else {"If"})
+    assert rise["partitions"] == (1 if is_whole else 4)
 
 
 def test_unused(save):

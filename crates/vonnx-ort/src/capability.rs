@@ -5,6 +5,7 @@ use vonnx_ir::partition::convex_groups;
 use vonnx_ir::{Graph, Node};
 
 use crate::ort::sys::{OrtGraph, OrtNode};
+use crate::ort::tables;
 use crate::{Result, convert};
 
 /// The groups of nodes that are each to become one partition.
@@ -37,6 +38,9 @@ pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Vec<Vec<&
 }
 
 fn check(graph: &Graph, node: &Node, features: &Features) -> Result<(), String> {
+    if tables().version < (1, 27) && node.subgraphs().any(|body| !body.captures.is_empty()) {
+        return Err("before 1.27, ONNX Runtime does not give a partition what its subgraphs read from outside".into());
+    }
     ops::check(graph, node, features)
 }
 

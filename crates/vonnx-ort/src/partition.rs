@@ -2,16 +2,17 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::Once;
 
 use vonnx_engine::Executable;
 
 use crate::logging::Logger;
 use crate::memory::current_run;
-use crate::ort::guard;
 use crate::ort::sys::*;
+use crate::ort::{guard, tables};
 use crate::provider::Provider;
 use crate::weights::Weights;
-use crate::{Result, convert, counters, exchange};
+use crate::{Result, convert, counters, devices, exchange};
 
 #[repr(C)]
 pub struct Partition {
@@ -19,6 +20,7 @@ pub struct Partition {
     executable: Executable,
     adapter: usize,
     logger: Logger,
+    first_run: Once,
 }
 
 impl Partition {
@@ -35,7 +37,16 @@ impl Partition {
             ReleaseState: Some(release_state),
         };
         let adapter = provider.context.device.info().index;
-        Ok(Partition { base, executable, adapter, logger: provider.logger.clone() })
+        Ok(Partition { base, executable, adapter, logger: provider.logger.clone(), first_run: Once::new() })
+    }
+
+    /// Before 1.28, ORT releases a session's allocator through a pointer to the session's provider, and so crashes if
+    /// a tensor outlives the session. One leaked reference prevents that release. The allocator holds no device.
+    fn pin_allocator(&self, kernel: &OrtKernelContext) {
+        if let Some(info) = devices::memory_info(self.adapter).filter(|_| tables().version < (1, 28)) {
+            // SAFETY: the context and the memory info are alive, and the result is never used.
+            let _ = unsafe { get!(KernelContext_GetAllocator(kernel, info)) };
+        }
     }
 }
 
@@ -48,6 +59,7 @@ unsafe extern "C" fn compute(
     let (partition, kernel) = unsafe { (&*partition.cast::<Partition>(), &*kernel) };
     guard(|| {
         current_run::note_compute();
+        partition.first_run.call_once(|| partition.pin_allocator(kernel));
         partition.logger.scope(|| exchange::run(&partition.executable, partition.adapter, kernel))
     })
 }

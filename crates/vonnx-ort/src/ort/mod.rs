@@ -50,6 +50,8 @@ const OLDEST_MINOR_VERSION: u32 = 25;
 pub struct Tables {
     pub api: &'static OrtApi,
     pub ep: &'static OrtEpApi,
+    /// The runtime's major and minor version.
+    pub version: (u32, u32),
 }
 
 static TABLES: OnceLock<Tables> = OnceLock::new();
@@ -68,14 +70,22 @@ pub fn connect(base: &OrtApiBase) -> *mut OrtStatus {
             let message = format!("vonnx needs ONNX Runtime 1.{OLDEST_MINOR_VERSION} or later, but this is {version}");
             return (*get_api(1)).CreateStatus.expect("CreateStatus")(sys::ORT_FAIL, c_string(&message).as_ptr());
         };
-        TABLES.get_or_init(|| Tables { api, ep: &*api.GetEpApi.expect("GetEpApi")() });
+        TABLES.get_or_init(|| Tables {
+            api,
+            ep: &*api.GetEpApi.expect("GetEpApi")(),
+            version: parse_version(&version),
+        });
     }
     std::ptr::null_mut()
 }
 
+fn parse_version(version: &str) -> (u32, u32) {
+    let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
 fn is_supported(version: &str) -> bool {
-    let mut numbers = version.split('.').map(|number| number.parse::<u32>().unwrap_or(0));
-    (numbers.next(), numbers.next()) >= (Some(1), Some(OLDEST_MINOR_VERSION))
+    parse_version(version) >= (1, OLDEST_MINOR_VERSION)
 }
 
 /// Turns a status into a result.

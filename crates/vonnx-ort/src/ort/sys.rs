@@ -338,7 +338,14 @@ pub struct OrtApi {
             buffer: *mut *mut ffi::c_char,
         ) -> OrtStatusPtr,
     >,
-    pub unused_23: [usize; 19usize],
+    pub KernelContext_GetAllocator: Option<
+        unsafe extern "C" fn(
+            context: *const OrtKernelContext,
+            mem_info: *const OrtMemoryInfo,
+            out: *mut *mut OrtAllocator,
+        ) -> OrtStatusPtr,
+    >,
+    pub unused_23: [usize; 18usize],
     pub ReadOpAttr: Option<
         unsafe extern "C" fn(
             op_attr: *const OrtOpAttr,
