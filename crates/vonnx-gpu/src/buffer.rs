@@ -101,7 +101,8 @@ impl Buffer {
         self.allocation.memory.as_ref().map(|(_, charge)| charge)
     }
 
-    pub(crate) fn is_external(&self) -> bool {
+    /// Whether it is a caller's own.
+    pub fn is_external(&self) -> bool {
         self.allocation.memory.is_none()
     }
 

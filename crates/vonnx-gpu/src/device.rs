@@ -7,13 +7,15 @@ use parking_lot::Mutex;
 use crate::host::Copier;
 use crate::memory::Memory;
 use crate::pipeline::PipelineCache;
+use crate::registry::Membership;
 use crate::vulkan::Driver;
 use crate::{AdapterInfo, Capabilities, MemoryStats, Pipeline, Result, Shader, registry};
 
 /// An open GPU. Allocators, buffers, streams and recordings hold it, and it closes with the last of them.
 pub struct Device {
     info: AdapterInfo,
-    pub(crate) memory: Memory,
+    _membership: Membership,
+    pub(crate) memory: Arc<Memory>,
     pipelines: PipelineCache,
     pub(crate) copier: Copier,
     /// Held from reading buffers' uses until the submission that waits for them is noted as their next use.
@@ -30,9 +32,11 @@ impl Device {
     }
 
     pub(crate) fn new(driver: Arc<Driver>, info: AdapterInfo) -> Result<Arc<Device>> {
+        let memory = Arc::new(Memory::new(&driver));
         let device = Arc::new(Device {
             info,
-            memory: Memory::new(&driver),
+            _membership: Membership::new(&memory),
+            memory,
             pipelines: PipelineCache::new(&driver),
             copier: Copier::default(),
             ordering: Mutex::default(),

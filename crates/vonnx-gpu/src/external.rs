@@ -1,12 +1,37 @@
 //! Working with a caller's own Vulkan objects.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use ash::vk;
 
+use crate::buffer::Access;
+use crate::recording::SLOT_ALIGNMENT;
 use crate::testing::Config;
 use crate::vulkan::{Adapter, Driver, Features, Instance, QueuePlan, Span};
-use crate::{Buffer, Device, Error, Result, registry};
+use crate::{Buffer, Device, Error, Result};
+
+thread_local! {
+    /// Whether this thread is inside [`Device::with_queue`].
+    static HOLDS_QUEUE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Marks this thread as holding a queue, until it is dropped.
+struct QueueLoan;
+
+impl Drop for QueueLoan {
+    fn drop(&mut self) {
+        HOLDS_QUEUE.set(false);
+    }
+}
+
+/// Work that needs a queue would wait for ever on the thread that has borrowed it.
+pub(crate) fn ensure_no_queue_is_held() -> Result<()> {
+    match HOLDS_QUEUE.get() {
+        true => Err(Error::Invalid("vonnx cannot use a device while this thread holds a queue in with_queue".into())),
+        false => Ok(()),
+    }
+}
 
 /// The handles of a device.
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +94,7 @@ impl Device {
         // SAFETY: the caller vouches for the device.
         let device = unsafe { ash::Device::load(instance.raw.fp_v1_0(), raw.device) };
         let driver = Driver::new(instance, device, adapter, capabilities, family, vec![raw.queue], Config::default());
-        Device::new(driver.finish()?, info).map(registry::enter)
+        Device::new(driver.finish()?, info)
     }
 
     /// The handles, which are valid while the device is held. Use the queue only inside [`Device::with_queue`].
@@ -82,13 +107,16 @@ impl Device {
             physical_device: driver.adapter.physical,
             device: driver.raw.handle(),
             queue_family: driver.family,
-            queue: self.with_queue(|queue| queue),
+            queue: driver.shared_queue,
         }
     }
 
-    /// Lends the first queue, keeping vonnx off it meanwhile. `work` must not call into vonnx.
-    pub fn with_queue<T>(&self, work: impl FnOnce(vk::Queue) -> T) -> T {
-        work(*self.driver.queues[0].lock())
+    /// Lends the first queue, keeping vonnx off it meanwhile. Within `work`, calls that need a queue fail.
+    pub fn with_queue<T>(&self, work: impl FnOnce(vk::Queue) -> T) -> Result<T> {
+        ensure_no_queue_is_held()?;
+        let (queue, _loan) = (self.driver.queues[0].lock(), QueueLoan);
+        HOLDS_QUEUE.set(true);
+        Ok(work(*queue))
     }
 }
 
@@ -107,10 +135,21 @@ impl Buffer {
         let size = unsafe { device.driver.raw.get_buffer_memory_requirements(buffer) }.size;
         // SAFETY: as above.
         let whole = Buffer::new(device, unsafe { Span::whole(&device.driver, buffer, size) }, None);
-        device.driver.validated(whole.slice(offset, len))
+        let part = device.driver.validated(whole.slice(offset, len))?;
+        if !part.address().is_multiple_of(SLOT_ALIGNMENT) {
+            return Err(Error::Invalid(format!(
+                "offset {offset} of the VkBuffer is not aligned to {SLOT_ALIGNMENT} bytes"
+            )));
+        }
+        Ok(part)
     }
 
-    /// The `VkBuffer` behind this one, which is valid while this is held. Call [`Buffer::wait`] before using it.
+    /// Returns when all submitted work that writes this buffer is done, on whichever stream.
+    pub fn wait_until_written(&self) -> Result<()> {
+        self.wait_for(Access::Read)
+    }
+
+    /// The `VkBuffer` behind this one, which is valid while this is held. Wait for the buffer before using it.
     pub fn raw(&self) -> RawBuffer {
         RawBuffer::of(self.span)
     }

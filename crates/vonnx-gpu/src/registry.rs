@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+use crate::external::ensure_no_queue_is_held;
+use crate::memory::Memory;
 use crate::testing::Config;
 use crate::vulkan::{Adapter, Driver, Instance, QueuePlan};
 use crate::{AdapterInfo, AdapterKind, Device, Error, MemoryStats, Result};
@@ -19,8 +21,11 @@ struct Shared {
 
 static SHARED: Mutex<Shared> = Mutex::new(Shared { instance: Weak::new(), adapters: Vec::new(), devices: Vec::new() });
 
+/// A device's memory, until the device closes.
+type Entry = RwLock<Option<Arc<Memory>>>;
+
 /// The shared devices and those that callers made.
-static LIVE: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
+static LIVE: Mutex<Vec<Weak<Entry>>> = Mutex::new(Vec::new());
 
 impl Shared {
     fn instance(&mut self) -> Result<Arc<Instance>> {
@@ -55,12 +60,15 @@ pub fn default_adapter(adapters: &[AdapterInfo]) -> Result<usize> {
 
 /// The sum over all open devices.
 pub fn memory_stats() -> MemoryStats {
-    live_devices().iter().map(|device| device.memory_stats()).sum()
+    visit_memories(Memory::stats).into_iter().sum()
 }
 
 /// Returns the unused memory of every open device to the driver.
 pub fn trim() {
-    live_devices().iter().for_each(|device| device.trim());
+    // Releasing tiles needs a queue.
+    if ensure_no_queue_is_held().is_ok() {
+        visit_memories(Memory::trim);
+    }
 }
 
 pub(crate) fn open(adapter: Option<usize>) -> Result<Arc<Device>> {
@@ -88,15 +96,29 @@ pub(crate) fn open_private(config: Config) -> Result<Arc<Device>> {
     create(instance, index, config)
 }
 
-pub(crate) fn enter(device: Arc<Device>) -> Arc<Device> {
-    let mut live = LIVE.lock();
-    live.retain(|device| device.strong_count() > 0);
-    live.push(Arc::downgrade(&device));
-    device
+/// Lists a device's memory until it is dropped.
+pub(crate) struct Membership(Arc<Entry>);
+
+impl Membership {
+    pub fn new(memory: &Arc<Memory>) -> Membership {
+        let entry = Arc::new(RwLock::new(Some(memory.clone())));
+        let mut live = LIVE.lock();
+        live.retain(|entry| entry.strong_count() > 0);
+        live.push(Arc::downgrade(&entry));
+        Membership(entry)
+    }
 }
 
-fn live_devices() -> Vec<Arc<Device>> {
-    LIVE.lock().iter().filter_map(Weak::upgrade).collect()
+impl Drop for Membership {
+    /// Waits for visitors, since a caller may destroy its own `VkDevice` as soon as it has let go of ours.
+    fn drop(&mut self) {
+        self.0.write().take();
+    }
+}
+
+fn visit_memories<T>(visit: impl Fn(&Memory) -> T) -> Vec<T> {
+    let entries: Vec<_> = LIVE.lock().iter().filter_map(Weak::upgrade).collect();
+    entries.iter().filter_map(|entry| entry.read().as_deref().map(&visit)).collect()
 }
 
 fn choose(adapters: &[AdapterInfo], asked: Option<usize>) -> Result<usize> {
@@ -122,7 +144,7 @@ fn create(instance: Arc<Instance>, index: usize, config: Config) -> Result<Arc<D
     let unusable = |reason: String| Error::NoVulkan(format!("device {index}, {}, {reason}", info.name));
     let capabilities = info.capabilities.clone().map_err(unusable)?;
     let queues = adapter.queues.expect("a usable adapter has a queue");
-    Device::new(Driver::create(instance, adapter, capabilities, queues, config)?, info).map(enter)
+    Device::new(Driver::create(instance, adapter, capabilities, queues, config)?, info)
 }
 
 fn list(adapters: &[AdapterInfo]) -> String {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ash::vk::PipelineStageFlags as Stages;
 
 use crate::buffer::Access;
+use crate::external::ensure_no_queue_is_held;
 use crate::memory::{Lease, Source};
 use crate::vulkan::{Commands, Placement, Point, Span, Transfer};
 use crate::{Buffer, Error, Result, Stream, StreamOptions};
@@ -25,6 +26,7 @@ impl Stream {
     /// Has `fill` write all of `buffer`, in chunks, given each one's offset. Every chunk but the last is a multiple of
     /// `granule` bytes. A chunk's old contents are undefined, and may be slow to read.
     pub fn upload_with(&self, buffer: &Buffer, granule: usize, mut fill: impl FnMut(u64, &mut [u8])) -> Result<()> {
+        ensure_no_queue_is_held()?;
         self.ensure_same_device(buffer)?;
         let granule = granule.max(1) as u64;
         let uploaded = match self.direct_pieces(buffer, Access::Write) {
@@ -36,6 +38,7 @@ impl Stream {
 
     /// Reads the front of `buffer` into `out`.
     pub fn download(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
+        ensure_no_queue_is_held()?;
         self.ensure_same_device(buffer)?;
         let buffer = front(buffer, out.len() as u64)?;
         let downloaded = match self.direct_pieces(&buffer, Access::Read) {
@@ -48,6 +51,7 @@ impl Stream {
     /// Copies `from` to the front of `to`. It may return before the copy is done; later uses wait for it.
     /// Buffers of other devices are copied through the host.
     pub fn copy(&self, from: &Buffer, to: &Buffer) -> Result<()> {
+        ensure_no_queue_is_held()?;
         let to = &front(to, from.len())?;
         if self.ensure_same_device(from).and(self.ensure_same_device(to)).is_err() {
             return copy_between_devices(from, to, self.options());

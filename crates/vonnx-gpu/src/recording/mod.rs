@@ -20,7 +20,7 @@ use frame::Frame;
 use table::Table;
 
 /// Kernels load this many bytes at once, and a misaligned load is a fault that loses the device.
-const SLOT_ALIGNMENT: u64 = 16;
+pub(crate) const SLOT_ALIGNMENT: u64 = 16;
 /// Keeps a stray slot number from sizing a table.
 const MAX_SLOTS: usize = 1 << 24;
 

@@ -8,6 +8,7 @@ use super::bind::Bound;
 use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame};
 use super::{Binding, Recording, RunReport};
 use crate::buffer::Access;
+use crate::external::ensure_no_queue_is_held;
 use crate::testing::Fault;
 use crate::vulkan::Point;
 use crate::{Allocator, Error, Result, Stream};
@@ -23,6 +24,7 @@ impl Recording {
         bindings: &mut [Binding],
         profile: bool,
     ) -> Result<RunReport> {
+        ensure_no_queue_is_held()?;
         if !Arc::ptr_eq(stream.device(), &self.device) || !Arc::ptr_eq(allocator.device(), &self.device) {
             return Err(Error::Invalid("a recording needs a stream and an allocator of its own device".into()));
         }

@@ -33,6 +33,8 @@ pub struct Driver {
     pub family: u32,
     /// The work queues, then perhaps one for binding tiles.
     pub queues: Vec<Mutex<vk::Queue>>,
+    /// The first of `queues`, for naming it without waiting for its lock.
+    pub shared_queue: vk::Queue,
     pub(super) sparse_queue: usize,
     /// Every shader has this layout: one uniform block at a dynamic offset.
     pub layout: vk::PipelineLayout,
@@ -98,6 +100,7 @@ impl Driver {
             adapter,
             capabilities,
             family,
+            shared_queue: queues[0],
             sparse_queue: queues.len() - 1,
             queues: queues.into_iter().map(Mutex::new).collect(),
             layout: vk::PipelineLayout::null(),
