@@ -21,7 +21,7 @@
 //!
 //! The `hub` feature, on by default, downloads models from Hugging Face.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![warn(missing_docs)]
 
 mod device;
@@ -29,6 +29,8 @@ mod dtype;
 mod error;
 #[cfg(feature = "hub")]
 mod hub;
+#[allow(unsafe_code)]
+pub mod interop;
 mod locate;
 mod options;
 mod report;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Tier;
+use crate::{Error, Result, Tier, interop};
 
 /// How GPU memory is handed out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -26,6 +26,8 @@ pub enum AllocatorKind {
 #[must_use]
 pub struct SessionOptions {
     pub(crate) engine: vonnx_engine::Options,
+    /// Every device that an option names. They must agree.
+    pub(crate) devices: Vec<interop::Device>,
 }
 
 impl SessionOptions {
@@ -77,6 +79,12 @@ impl SessionOptions {
     pub fn force_staging(mut self, enabled: bool) -> Self {
         self.engine.force_staging = enabled;
         self
+    }
+
+    /// Sets an option from text, with the keys and values of the ONNX Runtime provider's options.
+    pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
+        self.engine.set(key, value).map_err(Error::from_engine)?;
+        Ok(self)
     }
 }
 

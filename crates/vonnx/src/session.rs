@@ -13,8 +13,8 @@ use crate::{DeviceInfo, Error, ErrorKind, Report, Result, SessionOptions, Tensor
 /// The first run compiles the model's kernels, or reads them from the cache on disk.
 /// The first run at each set of shapes records its commands, which later runs replay.
 pub struct Session {
-    executable: Executable,
-    context: Context,
+    pub(crate) executable: Executable,
+    pub(crate) context: Context,
     device: DeviceInfo,
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
@@ -39,7 +39,8 @@ impl Session {
         let model = model.as_ref();
         let graph = vonnx_ir::import::load(&locate(model)?);
         let mut graph = graph.map_err(|error| Error::new(ErrorKind::Model, error.to_string()))?;
-        let context = Context::new(&options.engine).map_err(Error::from_engine)?;
+        let context = options.context()?;
+        context.assign_custom_operators(&mut graph);
         let unsupported = vonnx_engine::unsupported(&mut graph, &context.features());
         if !unsupported.is_empty() {
             return Err(Error::unsupported(model.display(), unsupported));
@@ -50,7 +51,7 @@ impl Session {
             inputs: executable.inputs().iter().map(TensorInfo::input).collect(),
             outputs: executable.outputs().iter().map(TensorInfo::output).collect(),
             executable,
-            context,
+            context: context.without_custom_operators(),
         })
     }
 
@@ -71,12 +72,12 @@ impl Session {
 
     /// Runs the model and returns its outputs in host memory. Each input may be on the host or on a device.
     pub fn run<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Vec<Tensor>> {
-        self.run_into(inputs, || Place::Host)
+        self.run_placed(inputs, || Place::Host)
     }
 
     /// Runs the model and leaves its outputs on the device, where any session there can read them without a copy.
     pub fn run_on_device<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Vec<Tensor>> {
-        self.run_into(inputs, || Place::Device)
+        self.run_placed(inputs, || Place::Device)
     }
 
     /// The same tensor on this session's device, for an input that many runs share.
@@ -89,7 +90,7 @@ impl Session {
         self.executable.inspect(self.arrange(inputs)?).map(Report::from_engine).map_err(Error::from_engine)
     }
 
-    fn run_into<'a>(
+    fn run_placed<'a>(
         &self,
         inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
         place: fn() -> Place,
@@ -100,7 +101,10 @@ impl Session {
     }
 
     /// Puts named inputs in the model's order, with defaults for those left out.
-    fn arrange<'a>(&self, given: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Vec<vonnx_engine::Tensor>> {
+    pub(crate) fn arrange<'a>(
+        &self,
+        given: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
+    ) -> Result<Vec<vonnx_engine::Tensor>> {
         let mut slots = vec![None; self.inputs.len()];
         for (position, (name, tensor)) in given.into_iter().enumerate() {
             // Callers mostly keep the model's order, so the search starts where that would put the name.

@@ -10,7 +10,8 @@ use vonnx_ir::HostTensor;
 
 use crate::{DType, Element, Error, Result};
 
-/// A dense, row-major array that never changes. Clones share the data.
+/// A dense, row-major array that never changes, unless it views a caller's [buffer](crate::interop::Buffer).
+/// Clones share the data.
 ///
 /// A tensor on a device keeps that device open, and may outlive the session that made it.
 ///
@@ -131,7 +132,22 @@ impl Tensor {
             Storage::Device(tensor, owner) if Arc::ptr_eq(&owner.device, &context.device) => {
                 Ok(vonnx_engine::Tensor::Device(tensor.clone()))
             }
+            // The caller wrapped it to avoid a copy, so a quiet one would hide a mistake.
+            Storage::Device(tensor, _) if tensor.buffer().is_external() => {
+                Err(Error::invalid("an input is in a buffer that was wrapped on another device than the session's"))
+            }
             Storage::Device(..) => self.to_host()?.to_engine(context),
+        }
+    }
+
+    pub(crate) fn from_host(tensor: HostTensor) -> Tensor {
+        Tensor(Storage::Host(tensor))
+    }
+
+    pub(crate) fn device_buffer(&self) -> Option<&vonnx_gpu::Buffer> {
+        match &self.0 {
+            Storage::Host(_) => None,
+            Storage::Device(tensor, _) => Some(tensor.buffer()),
         }
     }
 
