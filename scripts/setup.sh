@@ -57,6 +57,12 @@ get_vulkan() {
     fi
 }
 
+# The C API's test program is a Vulkan application.
+get_vulkan_headers() {
+    echo '#include <vulkan/vulkan.h>' | ${CC:-cc} -E - >/dev/null 2>&1 ||
+        install_system "Vulkan's C header" libvulkan-dev "vulkan-headers vulkan-loader-devel" vulkan-headers
+}
+
 # get_packages REQUIREMENTS_FILE
 get_packages() {
     local installed=.venv/installed-${1//\//-}

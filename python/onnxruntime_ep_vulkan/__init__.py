@@ -6,10 +6,11 @@
 """
 
 import threading
+from pathlib import Path
 
 from . import _library
 
-__all__ = ["get_ep_name", "get_library_path", "memory_stats", "register", "trim"]
+__all__ = ["get_ep_name", "get_include", "get_library_path", "memory_stats", "register", "trim"]
 
 _registering = threading.Lock()
 
@@ -17,6 +18,11 @@ _registering = threading.Lock()
 def get_library_path() -> str:
     """The path of the plugin library, for programs that register it themselves."""
     return str(_library.path())
+
+
+def get_include() -> str:
+    """The folder that holds `vonnx.h`, the header of the C API that the plugin library exports."""
+    return str(Path(__file__).resolve().parent / "include")
 
 
 def get_ep_name() -> str:

@@ -1,0 +1,50 @@
+//! The C API, over the `vonnx` crate. `include/vonnx.h` declares it, and holds each function's contract.
+//!
+//! A pointer to one object arrives as an `Option` of a reference or a `Box`, so that NULL is an ordinary error.
+
+mod arguments;
+mod call;
+mod device;
+mod error;
+mod operator;
+mod options;
+mod session;
+mod tensor;
+
+use std::ffi::c_char;
+
+use crate::ort::guard_or;
+use arguments::{Growing, write_struct};
+use error::{Status, guard};
+
+/// Drops an object that C is done with.
+fn free<T>(object: Option<Box<T>>) {
+    guard_or((), || drop(object));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn vonnx_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct MemoryStats {
+    in_use: u64,
+    peak: u64,
+    reserved: u64,
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn vonnx_get_memory_stats(stats: *mut Growing<MemoryStats>) -> Status {
+    guard(|| {
+        let vonnx::MemoryStats { in_use, peak, reserved, .. } = vonnx::memory_stats();
+        // SAFETY: the header's contract.
+        unsafe { write_struct(stats, "stats", MemoryStats { in_use, peak, reserved }) }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn vonnx_trim() {
+    guard_or((), vonnx::trim);
+}

@@ -1,0 +1,1 @@
+../python/onnxruntime_ep_vulkan/include/vonnx.h

@@ -1,0 +1,91 @@
+"""The C API: its header against the library, and the C programs in c_api/ and in the manual."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import onnx
+import onnxruntime_ep_vulkan as vk
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+SOURCES = ROOT / "tests/c_api"
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+OPSETS = '<ir_version: 9, opset_import: ["": 18, "example": 2]>'
+
+PLAIN = """
+plain (float[N, 4] x, float[4] bias = {10, 20, 30, 40}) => (float[N, 4] y, float[N, 4] negative) {
+    negative = Neg(x)
+    y = Add(negative, bias)
+}"""
+CUSTOM = """
+custom (float[N, 4] x) => (float[N, 4] y) <float[4] bias = {10, 20, 30, 40}> {
+    negative = Neg(x)
+    [turn] turned = example.Rotate <
+        by = 3, gain = 0.5, gains = [1.5, 2.5], axes = [1, 2, -3], mode = "wrap", modes = ["a", "b"],
+        table = float[8] {1, 2, 3, 4, 5, 6, 7, 8}
+    > (negative)
+    y = Add(turned, bias)
+}"""
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build(folder, *sources):
+    program, library = folder / "program", Path(vk.get_library_path())
+    linking = [library, f"-Wl,-rpath,{library.parent}", "-lvulkan"]
+    run(
+        *shlex.split(os.getenv("CC", "cc")),
+        "-std=c99",
+        *STRICT,
+        "-I",
+        vk.get_include(),
+        *sources,
+        *linking,
+        "-o",
+        program,
+    )
+    return program
+
+
+def save(folder, text):
+    model = onnx.parser.parse_model(OPSETS + text)
+    path = folder / f"{model.graph.name}.onnx"
+    onnx.save(model, path)
+    return path
+
+
+@pytest.fixture
+def header():
+    return Path(vk.get_include()) / "vonnx.h"
+
+
+def test_the_package_carries_the_header_and_it_is_valid_cpp(header):
+    assert header.read_text() == (ROOT / "include/vonnx.h").read_text()
+    run(*shlex.split(os.getenv("CXX", "c++")), "-x", "c++", "-std=c++11", *STRICT, "-fsyntax-only", header)
+
+
+def test_the_header_declares_what_the_library_exports_and_the_program_calls_it_all(header):
+    def functions(paths, pattern=r"\b(vonnx_\w+)\("):
+        return {name for path in paths for name in re.findall(pattern, path.read_text())}
+
+    exported = functions((ROOT / "crates/vonnx-ort/src/c_api").glob("*.rs"), r'extern "C" fn (vonnx_\w+)')
+    assert functions([header]) == exported == functions(SOURCES.iterdir())
+
+
+def test_a_c_program_runs_models_on_its_own_device_with_its_own_operator(tmp_path):
+    program = build(tmp_path, *SOURCES.glob("*.c"))
+    assert re.fullmatch(r"vonnx [\d.]+ passed\n", run(program, save(tmp_path, PLAIN), save(tmp_path, CUSTOM)))
+
+
+def test_the_manuals_c_program_runs(tmp_path):
+    source = tmp_path / "manual.c"
+    source.write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/interop.md").read_text(), re.DOTALL)[1])
+    model = save(tmp_path, "negate (float[N, 4] x) => (float[N, 4] y) { y = Neg(x) }")
+    assert run(build(tmp_path, source), model) == "-1\n"
