@@ -20,19 +20,23 @@ from onnx.backend.test.loader import load_model_tests
 if importlib.util.find_spec("onnxruntime_ep_vulkan") is None:
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 
-from conformance.judge import FAILURES, Outcome
+from conformance.judge import FAILURES, Case, Outcome
 from conformance.workers import judge_all
 
 # The passes on a device with float64, from these versions of onnx and onnxruntime on.
-FLOORS = {((1, 24), (1, 32)): 1}
+FLOORS = {((1, 24), (1, 32)): 1690}
 
 
 def load_cases():
     with warnings.catch_warnings():
         # The generators overflow and divide by zero on purpose.
         warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
-    return sorted(cases, key=lambda case: case.name)
+        tests = sorted(load_model_tests(kind="node"), key=lambda test: test.name)
+    models = {test.name: test.model for test in tests}
+    return [
+        Case(test.name, test.model, test.data_sets, test.rtol, test.atol, models.get(test.name.split("_expanded")[0]))
+        for test in tests
+    ]
 
 
 def recorded_floor():

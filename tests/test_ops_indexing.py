@@ -67,3 +67,29 @@ def test_bad_input_is_named(name, inputs, attributes, message):
     model, feeds = op_model(name, inputs, **attributes)
     with pytest.raises(Exception, match=f"{name} node.*{message}"):
         vulkan_session(model).run(None, feeds)
+
+
+def test_a_float_range_counts_its_steps_exactly():
+    model = parse("(float limit, float delta) => (y) { y = Range(zero, limit, delta) }", zero=np.float32(0))
+    steps = [(0.3, 0.1), (1, 0.1), (2.1, 0.7), (0.9, 0.3), (-1, 0.5)]
+    check(model, *({"limit": np.array(a, np.float32), "delta": np.array(b, np.float32)} for a, b in steps))
+
+
+@pytest.mark.parametrize(("mode", "shortest"), [("TF", 1), ("IDF", 2), ("TFIDF", 1)])
+def test_ngrams_are_counted_in_rows_of_any_length(mode, shortest):
+    grams = [np.unique(random(30, n, dtype=np.int64, low=-2, high=5), axis=0) for n in (1, 2, 3)]
+    total = sum(map(len, grams))
+    model, _ = op_model(
+        "TfIdfVectorizer",
+        [np.zeros((1, 1), np.int64)],
+        mode=mode,
+        min_gram_length=shortest,
+        max_gram_length=3,
+        max_skip_count=2,
+        pool_int64s=np.concatenate([part.ravel() for part in grams]).tolist(),
+        ngram_counts=[0, grams[0].size, grams[0].size + grams[1].size],
+        ngram_indexes=np.argsort(random(total)).tolist(),
+        weights=random(total, low=1, high=2).tolist(),
+    )
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    check(model, *({"x0": random(*shape, dtype=np.int64, low=-3, high=6)} for shape in [(3, 301), (2,), (2, 0)]))

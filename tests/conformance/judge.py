@@ -11,15 +11,31 @@ import onnxruntime as ort
 import onnxruntime_ep_vulkan as vk
 from onnx import numpy_helper
 from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
 
+# How ORT fails when no provider takes a node: the CPU may not, or cannot, or ORT misexpands its function.
+NODE_LEFT_OVER = re.compile("explicitly disabled by the user|NOT_IMPLEMENTED|Provider type for|INVALID_GRAPH")
 RANDOM_OPERATORS = re.compile("Random.*|Bernoulli|Multinomial")
 
+
 # Tests whose expected values the specification does not call for, as docs/operators.md explains. Where vonnx misses
-# those, it must agree with ORT's CPU provider instead, and the test does not count as passed.
-DISPUTED = re.compile(
+# those, it must agree with another oracle within the test's tolerances, and the test does not count as passed.
+SETTLED_BY_CPU = re.compile(
     "test_cast(like)?_FLOAT(16)?_to_U?INT4(_expanded)?"
     "|test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?"
+    "|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )
+SETTLED_BY_FLOAT64 = re.compile("test_dft_inverse(_opset19)?|test_attention_4d(_causal)?_fp16(_expanded)?")
+
+
+class Case(NamedTuple):
+    name: str
+    model: onnx.ModelProto
+    data_sets: list
+    rtol: float
+    atol: float
+    # For an expanded function, the model with its one node.
+    unexpanded: onnx.ModelProto
 
 
 class Outcome(enum.StrEnum):
@@ -45,11 +61,12 @@ class Verdict(NamedTuple):
 def judge(case, provider_options, read_log):
     """`provider_options` is `None` for ORT's CPU provider. `read_log` gives what the process has logged."""
     try:
-        session = _open(case.model, provider_options)
+        session = open_session(case.model, provider_options)
     except Exception as error:  # ONNX Runtime's exceptions have no other base in common.
         log = read_log()
-        if reasons := re.findall(r"\] declined (.*?)(?:\x1b\[m)?$", log, re.MULTILINE):
-            return Verdict(Outcome.DECLINED, reasons[-1])
+        reasons = re.findall(r"\] declined (.*?)(?:\x1b\[m)?$", log, re.MULTILINE)
+        if reasons and NODE_LEFT_OVER.search(str(error)):
+            return Verdict(Outcome.DECLINED, reasons[0])
         was_offered = re.search(r"\] took \d+ of", log) or _loads_on_cpu(case.model)
         return Verdict(Outcome.ERROR if was_offered else Outcome.REFUSED, _one_line(error))
     verdicts = (_compare(case, session, *data, provider_options is not None) for data in case.data_sets)
@@ -66,21 +83,31 @@ def _compare(case, session, inputs, outputs, may_dispute):
         return Verdict(Outcome.PASSED)
     if _is_random(case) and _forms(actual) == _forms(expected):
         return Verdict(Outcome.RANDOM)
-    is_disputed = may_dispute and DISPUTED.fullmatch(case.name)
-    if is_disputed and not _difference(case, _run(_open(case.model, None), case.model, inputs), actual):
+    second_opinion = _second_opinion(case, inputs, expected) if may_dispute else None
+    if second_opinion is not None and not _difference(case, second_opinion, actual):
         return Verdict(Outcome.DISPUTED)
     return Verdict(Outcome.WRONG, difference)
+
+
+def _second_opinion(case, inputs, expected):
+    if SETTLED_BY_CPU.fullmatch(case.name):
+        return _run(open_session(case.model, None), case.model, inputs)
+    if SETTLED_BY_FLOAT64.fullmatch(case.name):
+        wide = [array.astype(np.float64) if array.dtype.kind == "f" else array for array in inputs]
+        exact = ReferenceEvaluator(case.unexpanded).run(None, _feeds(case.unexpanded, wide))
+        return [array.astype(like.dtype) for array, like in zip(exact, expected, strict=True)]
+    return None
 
 
 def _difference(case, expected, actual):
     try:
         Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
-    except AssertionError as error:
+    except (AssertionError, TypeError) as error:
         return _one_line(error) or "the outputs differ"
     return None
 
 
-def _open(model, provider_options):
+def open_session(model, provider_options):
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     # Constant folding would have the CPU compute what is under test.
@@ -97,7 +124,7 @@ def _open(model, provider_options):
 
 def _loads_on_cpu(model):
     try:
-        _open(model, None)
+        open_session(model, None)
     except Exception:
         return False
     return True
@@ -109,8 +136,12 @@ def _as_array(value):
     return np.asarray(value) if isinstance(value, np.generic | int | float) else value
 
 
+def _feeds(model, inputs):
+    return {declared.name: value for declared, value in zip(model.graph.input, inputs, strict=True)}
+
+
 def _run(session, model, inputs):
-    feeds = {declared.name: value for declared, value in zip(model.graph.input, inputs, strict=True)}
+    feeds = _feeds(model, inputs)
     kinds = {value.type.tensor_type.elem_type for value in [*model.graph.input, *model.graph.output]}
     if kinds & {onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING}:
         return session.run(None, feeds)

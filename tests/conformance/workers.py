@@ -7,12 +7,14 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import onnx
 import onnxruntime as ort
 import onnxruntime_ep_vulkan as vk
 
-from .judge import Outcome, Verdict, judge
+from .judge import Outcome, Verdict, judge, open_session
 
 TIME_LIMIT_SECONDS = 300
+IDLE_MODEL = '<ir_version: 8, opset_import: ["": 17]> idle (float[1] x) => (float[1] y) { y = Neg(x) }'
 
 
 def _serve(connection, log_path, provider_options):
@@ -22,6 +24,8 @@ def _serve(connection, log_path, provider_options):
         vk.register()
         # The reasons for declining a node are logged as information.
         ort.set_default_logger_severity(1)
+        # An idle session keeps the device open, which would otherwise take most of each test's time.
+        _idle = open_session(onnx.parser.parse_model(IDLE_MODEL), provider_options)
     while True:
         case = connection.recv()
         os.ftruncate(log, 0)

@@ -25,6 +25,7 @@ impl Node {
     getter!(optional_float, Float, f32, "a float");
     getter!(optional_string, String, str, "a string");
     getter!(ints, Ints, [i64], "a list of integers");
+    getter!(floats, Floats, [f32], "a list of floats");
     getter!(tensor, Tensor, HostTensor, "a tensor");
     getter!(graph, Graph, crate::Graph, "a graph");
 

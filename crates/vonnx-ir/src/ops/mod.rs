@@ -23,6 +23,7 @@ mod integer_products;
 mod linear;
 mod logic;
 mod multi_head;
+mod ngrams;
 mod normalization;
 mod padding;
 mod pooling;
@@ -88,6 +89,7 @@ const FAMILIES: &[&[Operator]] = &[
     linear::OPERATORS,
     logic::OPERATORS,
     multi_head::OPERATORS,
+    ngrams::OPERATORS,
     normalization::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,

@@ -60,7 +60,9 @@ fn range(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (start, limit, delta) = (b.scalar(call.input(0))?, b.scalar(call.input(1))?, b.scalar(call.input(2))?);
     let count = if start.dtype().is_float() {
         let [start, limit, delta] = [&start, &limit, &delta].map(|view| b.widen(view));
-        let steps = b.unary(Function::Ceil, &b.div(b.sub(limit, start)?, delta)?);
+        // A quotient that is rounded to f32 can land on a whole number, and lose the last element.
+        let exact = |x: &View| b.cast(x, if b.features.f64 { DType::F64 } else { x.dtype() });
+        let steps = b.unary(Function::Ceil, &b.div(exact(&b.sub(limit, start)?), exact(&delta))?);
         b.read_dim(&b.cast(&steps, DType::I64))?
     } else {
         let (distance, step) = (b.read_dim(&limit)? - b.read_dim(&start)?, b.read_dim(&delta)?);

@@ -87,7 +87,6 @@ pub(super) const EVERY: Class = Class("any type", |_| true);
 pub(super) const NUMBER: Class = Class("a number of 8 bits or more", |dtype| dtype != DType::Bool && dtype.bits() >= 8);
 pub(super) const INTEGER: Class = Class("an integer", DType::is_integer);
 pub(super) const FLOAT: Class = Class("a float", DType::is_float);
-/// Vulkan has no transcendental functions in 64 bits.
 pub(super) const SHORT_FLOAT: Class =
     Class("a float of at most 32 bits", |dtype| dtype.is_float() && dtype != DType::F64);
 pub(super) const BOOL: Class = Class("bool", |dtype| dtype == DType::Bool);
