@@ -56,7 +56,8 @@ impl Builder<'_> {
         let fits = self.equal(x.count(), product(shape));
         ensure!(fits, "a tensor of shape {:?} cannot take the shape {:?}", self.hints(x.shape()), self.hints(shape));
         let result = match x.layout.reshape(shape) {
-            Some(layout) => x.with_layout(layout),
+            Some(layout) if x.layout.is_dense() => x.with_layout(layout),
+            Some(layout) => self.without_copy(x.with_layout(layout)),
             None => {
                 let copy = self.row_major(x);
                 let copy = copy.with_layout(copy.layout.reshape(shape).expect("one run takes any shape"));
@@ -73,6 +74,16 @@ impl Builder<'_> {
     /// The tensor that `x` is a reshaped copy of, if it is one.
     pub fn before_reshape(&self, x: &View) -> Option<View> {
         self.copied_from.borrow().get(x).cloned()
+    }
+
+    /// Exporters merge axes, which may take a copy, only to transpose and part them again, which makes it needless.
+    fn without_copy(&self, x: View) -> View {
+        match &self.primitives.borrow()[x.id.0].op {
+            Op::Map(Function::Copy, source) if source[0].dtype == x.dtype => {
+                x.layout.through(&source[0].layout).map_or(x, |layout| source[0].with_layout(layout))
+            }
+            _ => x,
+        }
     }
 
     /// `x` as a vector.

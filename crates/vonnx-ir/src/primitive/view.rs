@@ -87,6 +87,21 @@ impl Layout {
         }
         Some(Layout::new(shape.to_vec(), strides, self.offset.clone()))
     }
+
+    /// Where its elements lie if what it indexes are the row-major positions of `inner`, if strides can express that.
+    pub(crate) fn through(&self, inner: &Layout) -> Option<Layout> {
+        let runs = inner.runs();
+        let spacing = |run: usize| product(runs[run + 1..].iter().map(|(size, _)| size));
+        let mut room: Vec<Dim> = runs.iter().map(|(size, _)| size - 1).collect();
+        let mut strides = Vec::new();
+        for (size, stride) in self.shape.iter().zip(&self.strides) {
+            let (run, steps) = (0..runs.len()).find_map(|run| Some((run, stride.exact_div(&spacing(run))?)))?;
+            room[run] = &room[run] - (size - 1) * &steps;
+            strides.push(steps.is_never_negative().then(|| steps * &runs[run].1)?);
+        }
+        let fits = self.offset == 0 && room.iter().all(Dim::is_never_negative);
+        fits.then(|| Layout::new(self.shape.clone(), strides, inner.offset.clone()))
+    }
 }
 
 impl View {

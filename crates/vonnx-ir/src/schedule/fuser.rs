@@ -127,6 +127,11 @@ impl<'a> Fuser<'a> {
             Op::Iota => true,
             Op::Map(Function::Store, _) => false,
             _ if traits.free_cost.is_some() && self.across_nodes => true,
+            Op::Map(Function::Copy, x)
+                if self.across_nodes && self.is_whole(&x[0]) && self.primitive(x[0].id).op.is_given() =>
+            {
+                true
+            }
             _ if uses.len() > MAX_USES || !uses.iter().all(|each| fits(each.group)) => false,
             Op::Map(Function::Copy, x) if self.is_whole(&x[0]) && x[0].dtype.bits() <= primitive.dtype.bits() => true,
             _ if is_shared => false,
