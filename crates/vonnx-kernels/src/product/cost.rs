@@ -32,7 +32,7 @@ struct Rates {
 fn rates(family: Family) -> Rates {
     let [products_per_cycle, operand_cost, results_per_cycle, step_latency, tile_latency] = match family {
         Family::Coopmat => [945.0, 8.3, 5.6, 740.0, 1300.0],
-        Family::Coopmat2 => [1860.0, 9.1, 1.2, 1680.0, 1000.0],
+        Family::Coopmat2 => [1500.0, 9.1, 1.2, 1680.0, 1000.0],
         Family::Matvec => [1000.0, 27.5, 40.0, 800.0, 2400.0],
         Family::Portable | Family::Depthwise | Family::Direct => [101.0, 0.13, 5.9, 660.0, 940.0],
     };
