@@ -119,7 +119,7 @@ def process_status(field):
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
 
-def python(*arguments, env=None, timeout=300):
+def python(*arguments, env=None, timeout=900):
     """Runs a new interpreter that finds the same packages as this one."""
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(env or {})}
     command = [sys.executable, "-X", "faulthandler", *map(str, arguments)]

@@ -92,7 +92,6 @@ def test_cycles_stay_right_and_leak_nothing(cycles):
                 memory, files = footprint()
         print((footprint()[0] - memory) // ({cycles} - 10), footprint()[1] - files)
         """,
-        timeout=900,
     )
     bytes_a_cycle, files = map(int, result.stdout.split())
     print(f"anonymous memory rose by {bytes_a_cycle} bytes a cycle")

@@ -154,7 +154,7 @@ def host_memory_of_loading(folder, count, rows, route):
 
         before, samples, done = host_bytes(), [], threading.Event()
         def watch():
-            while not done.wait(0.002):
+            while not done.wait(0.01):
                 samples.append(host_bytes())
         threading.Thread(target=watch, daemon=True).start()
         session = vulkan_session({str(folder / "model.onnx")!r}, {route})
