@@ -108,9 +108,10 @@ unsafe extern "C" fn vonnx_buffer_as_tensor(
     rank: usize,
     tensor: Out<Tensor>,
 ) -> Status {
-    // SAFETY: the header's contract.
     produce(tensor, || {
-        Ok(required(buffer, "buffer")?.tensor(dtype_of(dtype)?, unsafe { array(shape, rank, "shape") }?)?)
+        // SAFETY: the header's contract.
+        let shape = unsafe { array(shape, rank, "shape") }?;
+        Ok(required(buffer, "buffer")?.tensor(dtype_of(dtype)?, shape)?)
     })
 }
 

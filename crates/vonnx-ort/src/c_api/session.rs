@@ -137,11 +137,11 @@ unsafe extern "C" fn vonnx_session_run_on_device(
 
 /// # Safety
 /// Both arrays are NULL or have `count` elements, and each name is NULL or a C string.
-unsafe fn named<'a>(
+unsafe fn named(
     names: *const *const c_char,
-    tensors: *const Option<&'a Tensor>,
+    tensors: *const Option<&Tensor>,
     count: usize,
-) -> Result<Vec<(&'a str, &'a Tensor)>> {
+) -> Result<Vec<(&str, &Tensor)>> {
     // SAFETY: the caller's promise.
     unsafe {
         let pairs = array(names, count, "input_names")?.iter().zip(array(tensors, count, "inputs")?);
