@@ -7,6 +7,7 @@ use vonnx_ir::trace::{Script, Start};
 use vonnx_ir::{DType, Graph, Value, ops};
 use vonnx_kernels::{WeightOrder, weight_order};
 
+use crate::host_memory::HostMemory;
 use crate::run::Run;
 use crate::seeds::Seeds;
 use crate::variant::Variants;
@@ -20,6 +21,7 @@ pub struct Executable {
     /// By the instruction of the loop.
     pub(crate) body_variants: HashMap<usize, Variants>,
     pub(crate) seeds: Seeds,
+    pub(crate) host_memory: HostMemory,
     pub(crate) context: Context,
 }
 
@@ -39,6 +41,7 @@ impl Executable {
             variants: Variants::default(),
             body_variants,
             seeds: Seeds::new(),
+            host_memory: HostMemory::default(),
             context: context.clone(),
         })
     }

@@ -8,6 +8,7 @@ mod context;
 mod custom;
 mod error;
 mod executable;
+mod host_memory;
 mod inputs;
 mod loops;
 mod options;

@@ -10,6 +10,7 @@ use vonnx_ir::symbolic::Dim;
 use vonnx_ir::trace::{self, Argument, Export, Invocation, Start};
 use vonnx_ir::{DType, HostTensor};
 
+use crate::host_memory::HostBlock;
 use crate::program::Outline;
 use crate::variant::Variant;
 use crate::{DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor, custom, loops};
@@ -29,7 +30,7 @@ pub(crate) struct Run<'a> {
 
 /// The memory for an export, before its stage has run.
 enum Destination {
-    Host(DType, Vec<usize>, Vec<u8>),
+    Host(DType, Vec<usize>, HostBlock),
     Device(DeviceTensor),
 }
 
@@ -105,7 +106,7 @@ impl<'a> Run<'a> {
         let mut destinations: Vec<Destination> =
             stage.exports.iter().enumerate().map(prepare).collect::<Result<_>>()?;
         let bindings = destinations.iter_mut().map(|destination| match destination {
-            Destination::Host(_, _, bytes) => Binding::HostOut(bytes),
+            Destination::Host(_, _, block) => Binding::HostOut(block.as_mut_slice()),
             Destination::Device(tensor) => Binding::Device(tensor.buffer()),
         });
         let seed = executable.seeds.next();
@@ -120,8 +121,8 @@ impl<'a> Run<'a> {
             reports.push(SegmentReport::new(&executable.script, variant, &outline, &outcome.step_nanos));
         }
         let finish = |destination| match destination {
-            Destination::Host(dtype, shape, bytes) => {
-                HostTensor::new(dtype, shape, bytes.into()).map(Tensor::Host).map_err(Error::internal)
+            Destination::Host(dtype, shape, block) => {
+                HostTensor::new(dtype, shape, block.into_bytes()).map(Tensor::Host).map_err(Error::internal)
             }
             Destination::Device(tensor) => Ok(Tensor::Device(tensor)),
         };
@@ -133,8 +134,8 @@ impl<'a> Run<'a> {
         let bytes = dtype.bytes_for(&shape).ok_or_else(too_large)?;
         let buffer = match place {
             Place::Host => {
-                let zeros = bytemuck::allocation::try_zeroed_vec(bytes).map_err(|()| too_large())?;
-                return Ok(Destination::Host(dtype, shape, zeros));
+                let block = self.executable.host_memory.take(bytes).ok_or_else(too_large)?;
+                return Ok(Destination::Host(dtype, shape, block));
             }
             Place::Device => self.executable.context.allocator.alloc(bytes as u64)?,
             Place::Into(buffer) => buffer,

@@ -30,6 +30,8 @@ float e_div(float a, float b) {
     precise float quotient = a / b;
     return quotient;
 #else
+    // The reciprocal of a divisor above 2^126 is subnormal, and is flushed to zero.
+    if (abs(b) > 8e37) { a *= 0.25; b *= 0.25; }
     precise float quotient = a / b;
     precise float rest = fma(-quotient, b, a);
     precise float refined = fma(rest, 1.0 / b, quotient);
