@@ -63,6 +63,15 @@ def test_runs_and_nodes_differ_and_a_seed_repeats_a_session(seed):
     assert np.array_equal(first, second) == bool(seed)
 
 
+def test_noise_inside_a_product_kernel():
+    model = parse(
+        """(float[64, 8] x) => (float[64, 64] y) {
+            t = MatMul(x, w)  r = RandomUniformLike<seed = 2.0>(t)  y = Add(t, r) }""",
+        w=np.ones((8, 64), np.float32),
+    )
+    assert_independent_and_uniform(vulkan_session(model).run(None, {"x": np.ones((64, 8), np.float32)})[0] - 8)
+
+
 def test_a_draw_is_the_same_for_all_its_readers():
     model = parse(
         """(float[N] x, float[1] size) => (float[N] early, float[M] late) {

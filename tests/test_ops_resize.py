@@ -64,7 +64,7 @@ def test_upsample():
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float64])
-def test_types_that_the_cpu_truncates_or_lacks(dtype):
+def test_other_types_follow_the_reference(dtype):
     model, feeds = op_model("Resize", [random(1, 2, 5, 6, dtype=dtype), None, scales(1, 1, 2, 4)], mode="cubic")
     assert_close(vulkan_session(model).run(None, feeds)[0], ReferenceEvaluator(model).run(None, feeds)[0], 1e-6)
 

@@ -28,7 +28,12 @@ from harness import check, check_op, const, op_model, parse, random, vulkan_sess
 def test_conv_transpose(x, w, attributes):
     bias = random(w[1] * attributes.get("group", 1))
     check_op("ConvTranspose", [random(*x), const(random(*w)), const(bias)], **attributes)
-    check_op("ConvTranspose", [random(*x, dtype=np.float16), random(*w, dtype=np.float16)], **attributes)
+
+
+@pytest.mark.parametrize(("kernel", "groups"), [(4, 1), (3, 2), (3, 8)])
+def test_conv_transpose_in_f16_with_fed_weights(kernel, groups):
+    inputs = [random(2, 8, 5, 6, dtype=np.float16), random(8, 3, kernel, kernel, dtype=np.float16)]
+    check_op("ConvTranspose", inputs, strides=[2, 2], group=groups)
 
 
 @pytest.mark.parametrize("kernel", [3, 4])
