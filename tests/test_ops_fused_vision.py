@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+
 from harness import assert_close, check, check_op, const, cpu_session, op_model, parse, random, vulkan_session
 
 MICROSOFT = "com.microsoft"

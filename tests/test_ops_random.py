@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from harness import op_model, parse, vulkan_session
 from onnx import TensorProto
+
+from harness import op_model, parse, vulkan_session
 
 COUNT = 200_000
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from harness import assert_close, check, check_op, const, op_model, parse, random, vulkan_session
 from onnx.reference import ReferenceEvaluator
+
+from harness import assert_close, check, check_op, const, op_model, parse, random, vulkan_session
 
 TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from harness import assert_close, check, check_op, const, op_model, parse, random, vulkan_session
 from onnx.reference import ReferenceEvaluator
+
+from harness import assert_close, check, check_op, const, op_model, parse, random, vulkan_session
 
 # Among them a point, one that is inside out, and ones that reach beyond the image.
 BOXES = np.float32([[1, 2, 20.3, 17], [5, 5, 5, 5], [-9, -4.2, 8, 40], [30, 20, 70, 60], [9, 9, 3, 4]])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from harness import check, check_op, const, op_model, parse, random, vulkan_session
 
 
