@@ -24,6 +24,8 @@ SETTLED_BY_CPU = re.compile(
     "test_cast(like)?_FLOAT(16)?_to_U?INT4(_expanded)?"
     "|test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?"
     "|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    # onnx 1.24 corrected these.
+    "|test_maxunpool_export_with_output_shape|test_resize_downsample_scales_(cubic|linear)_align_corners"
 )
 SETTLED_BY_FLOAT64 = re.compile("test_dft_inverse(_opset19)?|test_attention_4d(_causal)?_fp16(_expanded)?")
 

@@ -5,10 +5,10 @@ use super::scan::{ScanLayout, directions};
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("If", 1..=1, if_types, never_lowered),
-    operator("Loop", 0..=ANY, loop_types, never_lowered).limits("No 4-bit scan outputs"),
+    operator("Loop", 0..=ANY, loop_types, never_lowered).limits("no 4-bit scan outputs"),
     operator("Scan", 0..=ANY, scan_types, never_lowered)
         .since(8)
-        .limits("No 4-bit scan outputs; no sequence_lens in opset 8"),
+        .limits("no 4-bit scan outputs; no sequence_lens in opset 8"),
 ];
 
 /// Stands for each of the user's own operators.

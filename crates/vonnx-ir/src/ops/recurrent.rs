@@ -5,9 +5,9 @@ use super::prelude::*;
 use crate::primitive::{Activation, Cell, Curve, Recurrence, Routine};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("GRU", 3..=6, recurrent_types, recurrent).since(7).matrix(1, input_matrix).limits("No float64"),
-    operator("LSTM", 3..=8, recurrent_types, recurrent).since(7).matrix(1, input_matrix).limits("No float64"),
-    operator("RNN", 3..=6, recurrent_types, recurrent).since(7).matrix(1, input_matrix).limits("No float64"),
+    operator("GRU", 3..=6, recurrent_types, recurrent).since(7).matrix(1, input_matrix).limits("no float64"),
+    operator("LSTM", 3..=8, recurrent_types, recurrent).since(7).matrix(1, input_matrix).limits("no float64"),
+    operator("RNN", 3..=6, recurrent_types, recurrent).since(7).matrix(1, input_matrix).limits("no float64"),
 ];
 
 /// Each activation's name and curve, and the defaults of the parameters that it takes.
