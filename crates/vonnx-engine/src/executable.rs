@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use vonnx_gpu::Buffer;
 use vonnx_ir::trace::{Script, Start};
-use vonnx_ir::{DType, Graph, Value, ops};
+use vonnx_ir::{Graph, Value, ops};
 use vonnx_kernels::{WeightOrder, weight_order};
 
 use crate::host_memory::HostMemory;
 use crate::run::Run;
 use crate::seeds::Seeds;
+use crate::tensor::Placer;
 use crate::variant::Variants;
 use crate::{Context, Error, Place, Report, Result, Tensor, inputs, weights};
 
@@ -54,12 +55,8 @@ impl Executable {
         &self.script.outputs
     }
 
-    /// Runs to the end. `place` is asked once where each output is to go, given its index, type and shape.
-    pub fn run(
-        &self,
-        inputs: Vec<Tensor>,
-        place: &mut dyn FnMut(usize, DType, &[usize]) -> Result<Place>,
-    ) -> Result<Vec<Tensor>> {
+    /// Runs to the end. `place` is asked once where each output is to go.
+    pub fn run(&self, inputs: Vec<Tensor>, place: &mut Placer) -> Result<Vec<Tensor>> {
         inputs::check(self.inputs(), &inputs)?;
         Run::new(self, inputs, None).finish(Start::Model, place)
     }

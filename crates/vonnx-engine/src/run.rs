@@ -12,13 +12,12 @@ use vonnx_ir::{DType, HostTensor};
 
 use crate::host_memory::HostBlock;
 use crate::program::Outline;
+use crate::tensor::Placer;
 use crate::variant::Variant;
 use crate::{DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor, custom, loops};
 
 /// A result that the next stage waits for comes back with its own stage if it is this small.
 pub(crate) const MAX_AWAITED_BYTES: usize = 4096;
-
-type Placer<'a> = dyn FnMut(usize, DType, &[usize]) -> Result<Place> + 'a;
 
 pub(crate) struct Run<'a> {
     executable: &'a Executable,

@@ -28,6 +28,9 @@ pub enum Place {
     Into(Buffer),
 }
 
+/// Chooses the place of an output, given its index, type and shape.
+pub(crate) type Placer<'a> = dyn FnMut(usize, DType, &[usize]) -> Result<Place> + 'a;
+
 impl DeviceTensor {
     /// A tensor at the front of `buffer`.
     pub fn new(dtype: DType, shape: Vec<usize>, buffer: Buffer) -> Result<DeviceTensor> {

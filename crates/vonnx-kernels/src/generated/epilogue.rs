@@ -15,7 +15,9 @@ use crate::Epilogue;
 
 /// The variants of one epilogue: by whether indices are wide, then by whether loads come in fours.
 #[derive(Debug, Default)]
-pub(super) struct Epilogues([[OnceLock<(Arc<Epilogue>, Interface)>; 2]; 2]);
+pub(super) struct Epilogues(Box<[[OnceLock<Variant>; 2]; 2]>);
+
+type Variant = (Arc<Epilogue>, Interface);
 
 impl Epilogues {
     /// The epilogue of a product whose rows have `columns` elements.
@@ -29,7 +31,7 @@ impl Epilogues {
 }
 
 /// Sizes are arguments, so that layers of different sizes share a shader: a product's is slow to compile.
-fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -> (Arc<Epilogue>, Interface) {
+fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -> Variant {
     let root = request.source.kernel.root;
     let (output, software) = (request.source.primitive(root).dtype, request.source.target.capabilities.software);
     let mut emitter = Emitter::new(request, false);

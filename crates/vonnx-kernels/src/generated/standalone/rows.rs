@@ -41,13 +41,14 @@ impl RowPlan {
     /// One of three sizes, so that changing shapes compile few shaders.
     pub fn threads_per_row(&self, request: Request) -> u64 {
         let rows_per_unit = request.size(&self.count) / u64::from(request.source.target.capabilities.compute_units);
-        match request.size(&self.rows.length) {
-            ..=16 => 1,
-            ..=64 if self.is_strided => 1,
-            ..=2048 if self.is_strided && rows_per_unit >= 512 => 1,
-            ..=256 => 32,
-            ..=4096 if rows_per_unit >= 16 => 32,
-            _ => 256,
+        let length = request.size(&self.rows.length);
+        let suits_one_thread = self.is_strided && (length <= 64 || (length <= 2048 && rows_per_unit >= 512));
+        if length <= 16 || suits_one_thread {
+            1
+        } else if length <= 256 || (length <= 4096 && rows_per_unit >= 16) {
+            32
+        } else {
+            256
         }
     }
 
