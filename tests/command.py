@@ -22,7 +22,7 @@ def call(*arguments, **environment):
 def succeeds(*arguments, **environment) -> str:
     """What the command prints."""
     done = call(*arguments, **environment)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 

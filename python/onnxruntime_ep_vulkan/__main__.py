@@ -1,11 +1,23 @@
 """The `vonnx` command."""
 
 import ctypes
+import importlib.util
 import os
 import signal
 import sys
 
 from . import _library
+
+_Checker = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_char), ctypes.c_size_t)
+
+
+def _check(request: bytes) -> int:
+    if importlib.util.find_spec("onnx") is None:
+        print("error: `vonnx check` needs the onnx package: run `pip install onnx`", file=sys.stderr)
+        return 1
+    from ._check import command
+
+    return command.main(request)
 
 
 def main() -> int:
@@ -13,9 +25,16 @@ def main() -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     arguments = [b"vonnx", *map(os.fsencode, sys.argv[1:])]
+    # A request is served after the call, because ctypes would swallow an exception within it.
+    requests: list[bytes] = []
+
+    def keep(request: ctypes.Array[ctypes.c_char], length: int) -> None:
+        requests.append(bytes(request[:length]))
+
     command = _library.load().vonnx_python_main
     command.restype = ctypes.c_uint8
-    return int(command((ctypes.c_char_p * len(arguments))(*arguments), ctypes.c_size_t(len(arguments))))
+    code = command((ctypes.c_char_p * len(arguments))(*arguments), ctypes.c_size_t(len(arguments)), _Checker(keep))
+    return _check(requests[0]) if requests else int(code)
 
 
 if __name__ == "__main__":

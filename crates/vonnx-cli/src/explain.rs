@@ -36,7 +36,7 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         Err(error) if !error.unsupported_nodes().is_empty() => return refuse(out, error.unsupported_nodes()),
         loaded => loaded?,
     };
-    let inputs = arguments.seeded.complete(&session, arrays.name_for(&session)?)?;
+    let inputs = arguments.seeded.complete(session.inputs(), arrays.name_for(session.inputs())?)?;
     let report = session.explain(inputs.iter())?;
     if let Some(path) = &arguments.memory {
         draw(&report, path)?;

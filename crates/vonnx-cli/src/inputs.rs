@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use vonnx::{Session, Tensor};
+use vonnx::{Tensor, TensorInfo};
 
 use crate::npy::{self, Contents};
 
@@ -63,10 +63,10 @@ impl InputArguments {
 
 impl Arrays {
     /// An array without a name goes to the input that its file is called after, or else to the model's only input.
-    pub fn name_for(self, session: &Session) -> Result<Inputs> {
-        let needed: Vec<_> = session.inputs().iter().filter(|input| !input.has_default).collect();
+    pub fn name_for(self, declared: &[TensorInfo]) -> Result<Inputs> {
+        let needed: Vec<_> = declared.iter().filter(|input| !input.has_default).collect();
         let name = |(file, tensor): (NamedFile, Tensor)| {
-            let namesake = session.inputs().iter().find(|input| file.path.file_stem() == Some(input.name.as_ref()));
+            let namesake = declared.iter().find(|input| file.path.file_stem() == Some(input.name.as_ref()));
             match (file.name, namesake, needed.as_slice()) {
                 (Some(name), ..) => Ok((name, tensor)),
                 (None, Some(input), _) | (None, None, &[input]) => Ok((input.name.clone(), tensor)),

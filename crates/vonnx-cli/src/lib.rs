@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod check;
 mod devices;
 mod explain;
 mod inputs;
@@ -42,12 +43,17 @@ enum Command {
     Bench(bench::Arguments),
     /// Show how a model runs: unsupported nodes, fusions, dispatches and memory
     Explain(explain::Arguments),
+    /// Compare a model with ONNX Runtime's CPU provider, whole and node by node
+    Check(check::Arguments),
 }
+
+/// Takes a request for the Python half of `vonnx check`: a line of JSON, and then each input's bytes.
+pub type Checker<'a> = &'a dyn Fn(&[u8]);
 
 /// Runs the command. `args` starts with the program's name.
 ///
 /// Returns the exit code: 0 for success, 1 for a failure and 2 for a wrong command line.
-pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>, checker: Option<Checker>) -> u8 {
     let arguments = match Arguments::try_parse_from(args) {
         Ok(arguments) => arguments,
         Err(error) => {
@@ -62,6 +68,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
         Command::Run(arguments) => run::main(arguments, out),
         Command::Bench(arguments) => bench::main(arguments, out),
         Command::Explain(arguments) => explain::main(arguments, out),
+        Command::Check(arguments) => check::main(arguments, checker),
     };
     match result.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => 0,

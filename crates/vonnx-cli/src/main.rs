@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    vonnx_cli::main(std::env::args_os()).into()
+    vonnx_cli::main(std::env::args_os(), None).into()
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use vonnx::{AllocatorKind, Session, SessionOptions, Tier};
+use serde_json::json;
+use vonnx::{AllocatorKind, Session, SessionOptions, TensorInfo, Tier};
 
 #[derive(Args)]
 pub struct ModelArguments {
@@ -61,6 +62,24 @@ impl ModelArguments {
         let options = self.streams.into_iter().fold(options, SessionOptions::streams);
         let options = self.gpu_mem_limit.into_iter().fold(options, SessionOptions::gpu_mem_limit);
         Session::with_options(&self.model, &options)
+    }
+
+    /// The model's file and its inputs, even if it has nodes that vonnx cannot run.
+    pub fn find(&self) -> vonnx::Result<(PathBuf, Vec<TensorInfo>)> {
+        vonnx::find_model(&self.model)
+    }
+
+    /// The same options as the plugin takes them, with null for a default.
+    pub fn provider_options(&self) -> serde_json::Value {
+        json!({
+            "allocator": self.allocator.to_possible_value().map(|value| value.get_name().to_owned()),
+            "device_id": self.device_id,
+            "force_staging": self.force_staging,
+            "fusion": !self.no_fusion,
+            "gpu_mem_limit": self.gpu_mem_limit,
+            "streams": self.streams,
+            "tier": self.tier.map(|tier| tier.to_string()),
+        })
     }
 
     /// The highest tier that `session`, loaded from these arguments, may use.

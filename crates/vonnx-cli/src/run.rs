@@ -27,7 +27,7 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let arrays = arguments.inputs.read()?;
     let session = arguments.model.load()?;
     let destinations = arguments.outputs.match_with(&session)?;
-    let outputs = session.run(arrays.name_for(&session)?.iter())?;
+    let outputs = session.run(arrays.name_for(session.inputs())?.iter())?;
     destinations.write(&outputs)?;
 
     let mut rows = Vec::new();

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use fastrand::Rng;
-use vonnx::{DType, Dim, Element, Session, Tensor, TensorInfo, bf16, f16};
+use vonnx::{DType, Dim, Element, Tensor, TensorInfo, bf16, f16};
 
 use crate::inputs::Inputs;
 
@@ -22,9 +22,9 @@ pub struct SeededArguments {
 
 impl SeededArguments {
     /// Adds every input that the model needs and `given` lacks.
-    pub fn complete(&self, session: &Session, mut given: Inputs) -> Result<Inputs> {
-        let declared = |name: &str| session.inputs().iter().find(|input| input.name == name);
-        let mut names: Vec<_> = session.inputs().iter().flat_map(named_axes).map(|(_, name)| name).collect();
+    pub fn complete(&self, inputs: &[TensorInfo], mut given: Inputs) -> Result<Inputs> {
+        let declared = |name: &str| inputs.iter().find(|input| input.name == name);
+        let mut names: Vec<_> = inputs.iter().flat_map(named_axes).map(|(_, name)| name).collect();
         names.sort_unstable();
         names.dedup();
         for (name, _) in &self.dims {
@@ -35,7 +35,7 @@ impl SeededArguments {
             );
         }
         for (name, _) in &self.shapes {
-            let known = || session.inputs().iter().map(|input| input.name.as_str()).collect::<Vec<_>>().join(", ");
+            let known = || inputs.iter().map(|input| input.name.as_str()).collect::<Vec<_>>().join(", ");
             ensure!(declared(name).is_some(), "--shape {name}: the model has no such input; it has {}", known());
         }
 
@@ -48,7 +48,7 @@ impl SeededArguments {
         sizes.extend(self.dims.iter().map(|(name, size)| (name.as_str(), *size)));
 
         let mut rng = Rng::with_seed(0);
-        for input in session.inputs().iter().filter(|input| !input.has_default) {
+        for input in inputs.iter().filter(|input| !input.has_default) {
             if given.iter().all(|(name, _)| name != input.name) {
                 let tensor = self.shape_of(input, &sizes).and_then(|shape| make(input, shape, &mut rng));
                 given.0.push((input.name.clone(), tensor.with_context(|| format!("cannot make up {input}"))?));

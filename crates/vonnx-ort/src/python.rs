@@ -38,10 +38,14 @@ extern "C" fn vonnx_python_trim() {
 /// Runs the `vonnx` command and returns its exit code.
 ///
 /// # Safety
-/// `arguments` points to `count` C strings, encoded as by Python's `os.fsencode`.
+/// `arguments` points to `count` C strings, encoded as by Python's `os.fsencode`. `check` only reads its bytes.
 #[cfg(feature = "cli")]
 #[unsafe(no_mangle)]
-unsafe extern "C" fn vonnx_python_main(arguments: *const *const c_char, count: usize) -> u8 {
+unsafe extern "C" fn vonnx_python_main(
+    arguments: *const *const c_char,
+    count: usize,
+    check: unsafe extern "C" fn(request: *const u8, length: usize),
+) -> u8 {
     /// What a Rust program exits with.
     const PANICKED: u8 = 101;
     let decode = |bytes: &[u8]| -> std::ffi::OsString {
@@ -52,5 +56,7 @@ unsafe extern "C" fn vonnx_python_main(arguments: *const *const c_char, count: u
     };
     // SAFETY: the caller's promise.
     let arguments = unsafe { crate::ort::slice(arguments, count).iter().map(|&text| CStr::from_ptr(text)) };
-    guard_or(PANICKED, || vonnx_cli::main(arguments.map(|text| decode(text.to_bytes()))))
+    // SAFETY: the caller's promise.
+    let check = |request: &[u8]| unsafe { check(request.as_ptr(), request.len()) };
+    guard_or(PANICKED, || vonnx_cli::main(arguments.map(|text| decode(text.to_bytes())), Some(&check)))
 }

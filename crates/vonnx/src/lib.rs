@@ -42,6 +42,8 @@ pub use device::{DeviceInfo, DeviceKind, MemoryStats, Tier, devices, memory_stat
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result, UnsupportedNode};
 pub use half::{bf16, f16};
+#[doc(hidden)]
+pub use locate::find_model;
 pub use options::{AllocatorKind, SessionOptions};
 pub use report::{Report, Segment, Step};
 pub use session::Session;

@@ -3,10 +3,18 @@
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, TensorInfo};
 
 /// Where exporters put the model within a folder or a repository.
 pub(crate) const USUAL_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
+
+/// A model's file and its inputs, for the `vonnx` command. It is no part of the crate's interface.
+#[doc(hidden)]
+pub fn find_model(model: &Path) -> Result<(PathBuf, Vec<TensorInfo>)> {
+    let path = locate(model)?;
+    let graph = vonnx_ir::import::load(&path).map_err(|error| Error::new(ErrorKind::Model, error.to_string()))?;
+    Ok((path, graph.inputs.iter().map(|id| TensorInfo::input(&graph.values[id.0])).collect()))
+}
 
 pub(crate) fn locate(model: &Path) -> Result<PathBuf> {
     let refuse = |problem: &str| Error::new(ErrorKind::Model, format!("{}: {problem}", model.display()));
