@@ -91,6 +91,9 @@ impl Builder<'_> {
             true => self.reshape(a, &[product(&a.shape()[..a.rank() - 1]), depth.clone()])?,
             false => a.clone(),
         };
+        // A fixed depth is cut more evenly than a symbolic one, so both operands must state theirs alike.
+        let depth = [depth.fixed().map_or(b.shape()[b.rank() - 2].clone(), Dim::from)];
+        let (a, b) = (self.unflatten(&a, a.rank() - 1, &depth)?, self.unflatten(&b, b.rank() - 2, &depth)?);
         let a = self.move_axis(&self.cut(&a, a.rank() - 1, most)?, a.rank() - 1, a.rank() - 2);
         let partial = self.unrounded(&a, &self.cut(&b, b.rank() - 2, most)?, |a, b| self.matmul(a, b))?;
         self.reshape(&self.sum(&partial, &[partial.rank() - 3])?, whole.shape())
