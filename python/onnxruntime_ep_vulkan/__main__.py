@@ -8,7 +8,7 @@ import sys
 
 from . import _library
 
-_Checker = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_char), ctypes.c_size_t)
+_Checker = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
 
 
 def _check(request: bytes) -> int:
@@ -28,8 +28,8 @@ def main() -> int:
     # A request is served after the call, because ctypes would swallow an exception within it.
     requests: list[bytes] = []
 
-    def keep(request: ctypes.Array[ctypes.c_char], length: int) -> None:
-        requests.append(bytes(request[:length]))
+    def keep(request: int, length: int) -> None:
+        requests.append(bytes((ctypes.c_char * length).from_address(request)))
 
     command = _library.load().vonnx_python_main
     command.restype = ctypes.c_uint8

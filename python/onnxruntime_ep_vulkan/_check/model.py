@@ -33,7 +33,7 @@ class Value:
 
     @property
     def is_tensor(self) -> bool:
-        return self.type.HasField("tensor_type")
+        return bool(self.type.HasField("tensor_type"))
 
     @property
     def dtype(self) -> np.dtype[Any]:
