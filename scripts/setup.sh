@@ -1,4 +1,4 @@
-# Sourced by scripts/demo and scripts/test from the repository's root. It gets whatever is missing, saying so first.
+# Sourced by the other scripts from the repository's root. It gets whatever is missing, saying so first.
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
