@@ -54,7 +54,14 @@ def test_stft(length, step):
 def test_real_frequencies_have_no_imaginary_noise():
     """Vocoders take the phase, which noise of either sign would move by a whole turn."""
     spectrum = run("STFT", [random(1, 100), const(5), None, const(20)])
-    assert not spectrum[:, :, [0, -1], 1].any()
+    imaginary = spectrum[:, :, [0, -1], 1]
+    assert 0 < imaginary.min() <= imaginary.max() < 1e-17
+
+
+def test_only_silence_has_no_phase():
+    steady, silent = run("STFT", [np.float32([[0.25] * 40, [0] * 40]), const(5), None, const(20)])
+    assert steady[..., 0].all()
+    assert not silent.any()
 
 
 @pytest.mark.parametrize("op", ["HannWindow", "HammingWindow", "BlackmanWindow"])

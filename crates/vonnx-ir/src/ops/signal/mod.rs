@@ -22,6 +22,12 @@ pub(super) const OPERATORS: &[Operator] = &[
 /// The edges of the bands are listed on the host.
 const MOST_MEL_BANDS: i64 = 1 << 16;
 
+/// The share of the size of a frame's middle sample that is added to its spectrum, far below rounding error.
+///
+/// Exported vocoders spell the phase as atan(imaginary / real), plus pi if imaginary > 0 and otherwise minus pi. Exact
+/// zeros break that: a weak frequency whose sums cancel gives NaN, and a real one gives -pi where PyTorch has pi.
+const RESIDUE: f64 = 1e-18;
+
 fn output_type(node: &Node) -> Result<DType> {
     Ok(node.dtype_attribute("output_datatype")?.unwrap_or(DType::F32))
 }
@@ -113,10 +119,13 @@ fn stft(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let count = (samples - &length).floor_div(&stride.into()) + 1;
     let sliding = Window { size: length.clone(), stride, dilation: 1, before: Dim::ZERO, count };
     let mut frames = b.move_axis(&b.windows(&b.move_axis(&x, 2, 1), &[sliding], 0)?, 1, 3);
+    let centres =
+        b.slice(&b.slice(&frames, 3, &Dim::ZERO, &Dim::ONE, 1)?, 2, &length.floor_div(&2.into()), &Dim::ONE, 1)?;
     if let Some(window) = call.optional(2) {
         frames = b.mul(frames, b.reshape(&b.widen(window), &[length, Dim::ONE])?)?;
     }
-    Ok(vec![b.narrow(&transform.apply(b, &frames)?, call.input(0).dtype())])
+    let residue = b.mul(b.unary(Function::Abs, &centres), RESIDUE)?;
+    Ok(vec![b.narrow(&b.add(transform.apply(b, &frames)?, residue)?, call.input(0).dtype())])
 }
 
 fn mel_types(site: &Site) -> Result<Vec<DType>> {
