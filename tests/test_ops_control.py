@@ -1,8 +1,11 @@
 """If, Loop and Scan."""
 
 import numpy as np
+import onnx
 import pytest
-from harness import assert_close, check, parse, random, vulkan_session
+
+import command
+from harness import assert_close, check, cpu_session, parse, random, vulkan_session
 
 I64 = np.int64
 ZERO, ONE = np.float32(0), np.float32(1)
@@ -100,18 +103,20 @@ def test_loops_and_branches_nest():
 def test_a_counted_loop_ignores_its_bodys_condition():
     """So says ONNX's specification. ONNX Runtime's CPU provider stops."""
     model = parse("""(int64 most) => (int64[T] y) {
-        y = Loop(most, "") <body = step (int64 i, bool c) => (bool never, int64 j) { never = Less(i, i)  j = Mul(i, i) }>
+        y = Loop(most, "") <body = step (int64 i, bool c) => (bool no, int64 j) { no = Less(i, i)  j = Mul(i, i) }>
     }""")
     assert vulkan_session(model).run(None, {"most": np.array(4)})[0].tolist() == [0, 1, 4, 9]
 
 
-SCAN_BODY = """body = step (float[C] state, float[C] a, float[C] b) => (float[C] next, float[C] seen, float[C] product) {
+SCAN_BODY = """body = step (float[C] state, float[C] a, float[C] b)
+    => (float[C] next, float[C] seen, float[C] product) {
     product = Mul(a, b)  kept = Mul(state, decay)  next = Add(kept, product)  seen = Identity(next)
 }"""
 
 
 def scan_model():
-    graph = f"""(float[C] start, float[T, C] x, float[C, U] y) => (float[C] end, float[C, T] states, float[T, C] terms) {{
+    graph = f"""(float[C] start, float[T, C] x, float[C, U] y)
+        => (float[C] end, float[C, T] states, float[T, C] terms) {{
         end, states, terms = Scan<
             num_scan_inputs = 2, scan_input_axes = [0, -1], scan_input_directions = [0, 1],
             scan_output_axes = [1, 0], scan_output_directions = [0, 1], {SCAN_BODY}
@@ -155,10 +160,24 @@ def test_scanned_inputs_of_different_lengths_are_an_error():
 )
 def test_a_failure_in_a_loop_is_an_error_and_the_session_lives_on(statement, most, message):
     graph = f"""(int64[] most) => (int64[T, N] y) {{
-        y = Loop(most, yes) <body = step (int64 i, bool c) => (bool d, int64[N] part) {{ d = Identity(c)  {statement} }}>
+        y = Loop(most, yes) <
+            body = step (int64 i, bool c) => (bool d, int64[N] part) {{ d = Identity(c)  {statement} }}
+        >
     }}"""
     constants = {"zero": I64(0), "one": I64(1)} if "Range" in statement else {"table": np.zeros((2, 3), I64)}
     session = vulkan_session(parse(graph, yes=True, **constants))
     with pytest.raises(Exception, match=message):
         session.run(None, {"most": np.array(most)})
     assert len(session.run(None, {"most": np.array(1)})[0]) == 1
+
+
+def test_the_command_runs_bodies_that_declare_no_types(tmp_path):
+    """Without ONNX Runtime, nothing infers types and shapes before vonnx does."""
+    model, feed = scan_model(), scan_feed(5, 3)
+    expected = cpu_session(model).run(None, feed)
+    [body] = [attribute.g for attribute in model.graph.node[0].attribute if attribute.name == "body"]
+    for value in [*body.input, *body.output]:
+        value.ClearField("type")
+    onnx.save(model, tmp_path / "scan.onnx")
+    for actual, wanted in zip(command.run(tmp_path / "scan.onnx", feed, tmp_path).values(), expected, strict=True):
+        assert_close(actual, wanted)

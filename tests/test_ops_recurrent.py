@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from harness import assert_close, check, check_op, const, cpu_session, op_model, parse, random, vulkan_session
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

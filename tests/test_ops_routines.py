@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from harness import assert_close, check, check_op, const, op_model, parse, random, vulkan_session
 
 I64 = np.int64
@@ -133,7 +134,9 @@ def test_unique(shape, axis, is_sorted):
 @pytest.mark.parametrize("centres", [0, 1])
 def test_suppression(centres):
     model = parse(f"""(float[B, N, 4] boxes, float[B, C, N] scores, int64[1] most, float[1] iou, float[1] least)
-        => (int64[K, 3] kept) {{ kept = NonMaxSuppression<center_point_box = {centres}>(boxes, scores, most, iou, least) }}""")
+        => (int64[K, 3] kept) {{
+        kept = NonMaxSuppression<center_point_box = {centres}>(boxes, scores, most, iou, least)
+    }}""")
 
     def feed(batch, classes, count, most, iou, least):
         corner, sides = random(batch, count, 2, low=0, high=50), random(batch, count, 2, low=1, high=9, seed=1)

@@ -12,7 +12,6 @@ import onnx
 import pytest
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper
-from tokenizers import Tokenizer
 
 from harness import cpu_session, random, vulkan_session
 
@@ -108,24 +107,26 @@ def log_mel(wave):
 def test_whisper_transcribes_what_piper_says(say):
     encoder = Pair(hf_hub_download(WHISPER, "onnx/encoder_model.onnx"))
     decoder = Pair(hf_hub_download(WHISPER, "onnx/decoder_model_merged.onnx"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(WHISPER, "tokenizer.json"))
+    tokenizer = json.loads(Path(hf_hub_download(WHISPER, "tokenizer.json")).read_text("utf-8"))
+    special = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    pieces = {number: piece.replace("Ġ", " ") for piece, number in tokenizer["model"]["vocab"].items()}
     prompt = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
     caches = [given.name for given in decoder.cpu.get_inputs() if given.name.startswith("past_key_values")]
     feed = dict.fromkeys(caches, np.zeros((1, 6, 0, 64), np.float32))
     feed["encoder_hidden_states"] = encoder.run({"input_features": log_mel(say(WEATHER))}, 1e-4)["last_hidden_state"]
-    ids, tokens = [tokenizer.token_to_id(token) for token in prompt], []
-    while ids != [tokenizer.token_to_id("<|endoftext|>")] and len(tokens) < 20:
+    ids, tokens = [special[token] for token in prompt], []
+    while ids != [special["<|endoftext|>"]] and len(tokens) < 20:
         outputs = decoder.run({**feed, "input_ids": np.array([ids]), "use_cache_branch": np.array([bool(tokens)])})
         renewed = [name for name in caches if "decoder" in name or not tokens]
         feed |= {name: outputs[name.replace("past_key_values", "present")] for name in renewed}
         ids = [int(outputs["logits"][0, -1].argmax())]
         tokens += ids
-    assert tokenizer.decode(tokens).strip() == "The weather is nice today."
+    assert "".join(pieces[token] for token in tokens[:-1]).strip() == "The weather is nice today."
 
 
 @pytest.mark.long
 def test_kokoro():
-    """The model amplifies rounding where it takes the phase of its source signal, so it is checked on each side of that.
+    """The phase of its source signal amplifies rounding, so the model is checked on each side of that.
 
     End to end, the reference takes the phase as PyTorch does. The CPU provider's is noise at the highest frequency.
     """
@@ -145,6 +146,5 @@ def test_kokoro():
     graph.node.remove(stft)
     del graph.output[1:]
     [expected] = Pair(model).run(feed, 1e-4).values()
-    print(distance(wave, expected), distance(*(np.abs(spectra(each, 1024, 256)) for each in (wave, expected))))
     # The CPU provider is 0.36 from itself when its optimiser is on.
     assert distance(*(np.abs(spectra(each, 1024, 256)) for each in (wave, expected))) < 0.36
