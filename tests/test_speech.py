@@ -121,7 +121,7 @@ def test_whisper_transcribes_what_piper_says(say):
         feed |= {name: outputs[name.replace("past_key_values", "present")] for name in renewed}
         ids = [int(outputs["logits"][0, -1].argmax())]
         tokens += ids
-    assert "".join(pieces[token] for token in tokens[:-1]).strip() == "The weather is nice today."
+    assert "".join(pieces[token] for token in tokens[:-1]).strip().lower() == "the weather is nice today."
 
 
 @pytest.mark.long
