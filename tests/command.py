@@ -12,10 +12,10 @@ COMMAND = (
 )
 
 
-def call(*arguments, **environment):
+def call(*arguments, timeout=600, **environment):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, encoding="utf-8", timeout=600, check=False
+        command, env=os.environ | environment, capture_output=True, encoding="utf-8", timeout=timeout, check=False
     )
 
 
@@ -35,10 +35,10 @@ def fails(*arguments, code=1, **environment) -> str:
     return done.stderr[done.stderr.index("error: ") :]
 
 
-def run(model, feed, folder: Path, *flags) -> dict[str, np.ndarray]:
+def run(model, feed, folder: Path, *flags, timeout=600) -> dict[str, np.ndarray]:
     """The outputs of `vonnx run`."""
     np.savez(folder / "inputs.npz", **feed)
-    succeeds("run", model, "-i", folder / "inputs.npz", "-o", folder / "outputs.npz", *flags)
+    succeeds("run", model, "-i", folder / "inputs.npz", "-o", folder / "outputs.npz", *flags, timeout=timeout)
     with np.load(folder / "outputs.npz") as outputs:
         return dict(outputs)
 

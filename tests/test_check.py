@@ -86,6 +86,11 @@ def test_a_sum_that_cancels_is_no_fault():
     assert field(printed, "Sensitive").startswith("ReduceSum")
 
 
+def test_the_cpus_coarse_sigmoid_is_not_held_against_vonnx():
+    printed = report(parse("(float[1] x) => (float[1] y) { y = Sigmoid(x) }"), {"x": np.float32([-9.7])})
+    assert field(printed, "Sensitive").startswith("Sigmoid")
+
+
 @pytest.mark.parametrize(("name", "code", "limit"), [("float16", 10, "3e-03"), ("bfloat16", 16, "2e-02")])
 def test_narrow_floats_are_judged_against_f32_arithmetic(name, code, limit):
     text = f"""(float[3, 500] x) => (float[3, 1] y) {{

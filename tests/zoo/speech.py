@@ -9,7 +9,7 @@ import numpy as np
 from harness import vulkan_session
 
 from . import audio
-from .subject import Measure
+from .subject import L2, Measure, relative_error
 from .text import tokenizer
 
 SENTENCE = "The quick brown fox jumps over the lazy dog."
@@ -54,12 +54,18 @@ def kokoro(zoo):
     return f"speaks for {seconds:.1f} s; {zoo.check_nodes(path, feed)} nodes agree"
 
 
+def _silero_error(got, want):
+    """The CPU provider's sigmoid is off by 1e-7 however small its result, so a probability is measured against 1."""
+    return abs(got.item() - want.item()) if want.size == 1 else relative_error(got, want)
+
+
 def silero(zoo):
     chunk, context = 512, 64
     hiss = np.random.default_rng(0).normal(0, 1e-3, 32 * chunk).astype(np.float32)
     samples = np.concatenate([hiss, _spoken(zoo)])
     state, chances = np.zeros((2, 1, 128), np.float32), []
-    with zoo.open(zoo.cache.get("silero/silero_vad.onnx")) as run:
+    measure = Measure("relative L2; absolute for the probability", _silero_error, L2.limit)
+    with zoo.open(zoo.cache.get("silero/silero_vad.onnx"), measure) as run:
         for window in np.lib.stride_tricks.sliding_window_view(samples, context + chunk)[::chunk]:
             outputs = run({"input": window[None].copy(), "state": state, "sr": np.array(audio.RATE, np.int64)})
             state = outputs["stateN"]

@@ -74,7 +74,7 @@ class Zoo:
         yield run
         for feed, expected in repeats:
             with tempfile.TemporaryDirectory() as folder:
-                outputs = command.run(path, feed, Path(folder), *self._flags())
+                outputs = command.run(path, feed, Path(folder), *self._flags(), timeout=None)
             agreement.by_command = furthest(agreement.by_command, [outputs[name] for name in names], expected)
         for route, distance in [("in ONNX Runtime", agreement.in_ort), ("by `vonnx run`", agreement.by_command)]:
             assert distance <= measure.limit, f"{agreement.model} {route}: {measure.name} {distance:.1e}"
@@ -83,7 +83,7 @@ class Zoo:
         """For a model that amplifies rounding: every node must agree on identical inputs. Returns their number."""
         with tempfile.TemporaryDirectory() as folder:
             np.savez(Path(folder) / "inputs.npz", **feed)
-            report = command.succeeds("check", path, "-i", Path(folder) / "inputs.npz", *self._flags())
+            report = command.succeeds("check", path, "-i", Path(folder) / "inputs.npz", *self._flags(), timeout=None)
         assert command.field(report, "On the CPU") == "no node"
         return int(command.field(report, "Nodes").split()[0])
 

@@ -133,6 +133,9 @@ def _is_rounding(cpu: Cpu, step: Step, name: str, got: Array, error: float) -> b
         quantises = operator.endswith("QuantizeLinear") or operator.startswith(("QLinear", "QGemm"))
         gaps = np.abs(got.astype(np.float64) - want.data.astype(np.float64))
         return quantises and bool(gaps.max() <= 1 and gaps.sum() <= max(1, gaps.size / 100))
+    # The CPU provider's sigmoid is only this near the truth, however small the result.
+    if operator == "Sigmoid" and np.abs(got.astype(np.float64) - want.data.astype(np.float64)).max() <= 3e-7:
+        return True
     generator = np.random.default_rng(0)
     for _ in range(4):
         inputs = {
