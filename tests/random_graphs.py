@@ -9,8 +9,9 @@ import functools
 
 import numpy as np
 import onnxruntime as ort
-from harness import cpu_session, make_model
 from onnx import TensorProto, helper, numpy_helper
+
+from harness import cpu_session, make_model
 
 SIZES = [1, 1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 16, 17, 32, 33, 64, 129]
 MOST_ELEMENTS = 60_000

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from hard_cases import CASES
 from harness import assert_close, cpu_session, vulkan_session
 from real_models import widened

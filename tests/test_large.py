@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from harness import assert_close, parse, random, vulkan_session
 
 SIDE = 2**17

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
+
 from harness import vulkan_session
 from random_graphs import Graph
 
