@@ -8,9 +8,8 @@ use ash::vk;
 use super::{Driver, Point, Timeline};
 use crate::Result;
 
-/// A wait spins for this long at its start, and for this long around its expected end: even a short sleep can last
-/// many milliseconds.
-const SPIN: Duration = Duration::from_millis(32);
+/// A wait spins for this long at its start, and for this long around its expected end.
+const SPIN: Duration = Duration::from_millis(4);
 const NAP: Duration = Duration::from_micros(100);
 /// Waking from the driver's own wait can take a fifth of a millisecond, which no longer matters after this long.
 const BLOCK_AFTER: Duration = Duration::from_millis(250);
@@ -110,8 +109,8 @@ mod tests {
 
     #[test]
     fn a_long_wait_spins_only_at_its_start_and_its_expected_end() {
-        let pause = |elapsed| Pause::after(Duration::from_millis(elapsed), Duration::from_millis(100));
+        let pause = |elapsed| Pause::after(Duration::from_millis(elapsed), Duration::from_millis(20));
         use Pause::*;
-        assert_eq!([0, 30, 35, 80, 90, 110, 120, 300].map(pause), [Spin, Spin, Nap, Nap, Spin, Spin, Nap, Block]);
+        assert_eq!([0, 3, 5, 17, 19, 21, 23, 300].map(pause), [Spin, Spin, Nap, Nap, Spin, Spin, Nap, Block]);
     }
 }
