@@ -241,7 +241,12 @@ def cut(g, x):
 
 @step(is_exact=True, may_be_empty=True, weight=2)
 def concatenate(g, x):
-    return g.op("Concat", x, *(g.recent() for _ in range(g.pick([1, 1, 2]))), axis=g.axis(x))
+    parts, axis = [x, *(g.recent() for _ in range(g.pick([1, 1, 2])))], g.axis(x)
+    # The CPU provider overlooks the shape of an empty part, which the specification does not.
+    need(all(part.rank == x.rank for part in parts))
+    for arrays in zip(*(part.arrays for part in parts), strict=True):
+        need(len({tuple(np.delete(array.shape, axis)) for array in arrays}) == 1)
+    return g.op("Concat", *parts, axis=axis)
 
 
 @step
@@ -275,11 +280,16 @@ def pad(g, x):
     return g.op("Pad", x, g.ints(amounts), g.constant(g.noise([])), mode=mode)
 
 
+def is_well_conditioned_sum(x, axes):
+    """A long sum that cancels adds up its terms' rounding errors, whatever computes it."""
+    return x.is_exact or all(np.prod([array.shape[axis] for axis in axes]) <= 33 for array in x.arrays)
+
+
 @step(weight=3)
 def reduce(g, x):
     axes = sorted({g.axis(x) % x.rank for _ in range(g.pick([1, 1, 2, 3]))})
     kind = g.pick(["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL2"])
-    need(kind == "ReduceSum" or all(array.size for array in x.arrays))
+    need(is_well_conditioned_sum(x, axes) if kind == "ReduceSum" else all(array.size for array in x.arrays))
     if g.chance(0.5):
         return g.op(kind, x, g.ints(axes), keepdims=g.pick([0, 1]))
     return g.op(g.pick(["Sub", "Add"]), g.recent(), g.op(kind, x, g.ints(axes)))
@@ -294,7 +304,9 @@ def position_of_extreme(g, x):
 
 @step
 def running_sum(g, x):
-    return g.op("CumSum", x, g.ints(g.axis(x)), exclusive=g.pick([0, 1]), reverse=g.pick([0, 1]))
+    axis = g.axis(x)
+    need(is_well_conditioned_sum(x, [axis]))
+    return g.op("CumSum", x, g.ints(axis), exclusive=g.pick([0, 1]), reverse=g.pick([0, 1]))
 
 
 @step(weight=2)
@@ -373,9 +385,12 @@ def convolve(g, x):
 
 @step(weight=2)
 def pool(g, x):
+    attributes = window(g, x)
     if g.chance(0.5):
-        return g.op("MaxPool", x, ceil_mode=g.pick([0, 1]), **window(g, x))
-    return g.op("AveragePool", x, count_include_pad=g.pick([0, 1]), **window(g, x))
+        return g.op("AveragePool", x, count_include_pad=g.pick([0, 1]), **attributes)
+    # Shape inference before opset 22 counts a last window that starts beyond the input, and the kernel does not.
+    reach = np.subtract(attributes["kernel_shape"], attributes["pads"][x.rank - 2 :])
+    return g.op("MaxPool", x, ceil_mode=g.pick([0, int(all(reach >= attributes["strides"]))]), **attributes)
 
 
 @step

@@ -27,7 +27,7 @@ def test_agrees_with_the_cpu(seed, fusion):
     session_options.intra_op_num_threads = 1
     session_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     model = graph.model(dtype)
-    print(options, onnx.helper.printable_graph(model.graph))
+    print(options, onnx.printer.to_text(model.graph)[:4000])
 
     session = vulkan_session(model, options, session_options=session_options)
     feeds = graph.feeds(dtype)
