@@ -64,6 +64,7 @@ fn attention(dtype: DType, length: u64, size: u64) -> Attention {
         mask: Some((F16, rows(length, length))),
         scale: 1.0,
         causal_offset: None,
+        mask_fills: false,
         zero_when_all_masked: false,
     }
 }

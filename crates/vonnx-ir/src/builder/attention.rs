@@ -22,6 +22,8 @@ pub struct AttentionOptions {
     pub softcap: Option<f64>,
     /// Floats that broadcast to `[batch, heads, queries, keys]`, added to the scaled and capped scores.
     pub mask: Option<View>,
+    /// A mask value below -1e30 replaces its score, even one that is NaN or infinite.
+    pub mask_fills: bool,
     /// A query sees the keys up to its own position plus this.
     pub causal_offset: Option<Dim>,
     /// For each head, one more score that takes part in the softmax but has no value.
@@ -51,6 +53,7 @@ impl Builder<'_> {
             key: self.forward_strided(key),
             value: self.forward_strided(value),
             mask: options.mask.as_ref().map(stored).transpose()?,
+            mask_fills: options.mask_fills,
             scale: (options.scale as f32).to_bits(),
             causal_offset: options.causal_offset.clone(),
             zero_when_all_masked: options.zero_when_all_masked,
@@ -70,7 +73,11 @@ impl Builder<'_> {
         };
         let mut masked = capped.clone();
         if let Some(mask) = &options.mask {
-            masked = self.add(&masked, self.expand(&self.narrow(mask, masked.dtype), &shape)?)?;
+            let mask = self.expand(&self.narrow(mask, masked.dtype), &shape)?;
+            masked = self.add(&masked, &mask)?;
+            if options.mask_fills {
+                masked = self.select(&self.lt(&mask, -1e30)?, &mask, masked)?;
+            }
         }
         if let Some(offset) = &options.causal_offset {
             let [queries, keys] = [2, 3].map(|axis| self.cast(&self.coordinate(&shape, axis), DType::I64));

@@ -55,6 +55,11 @@ impl Builder<'_> {
         self.check_shape(shape)?;
         let fits = self.equal(x.count(), product(shape));
         ensure!(fits, "a tensor of shape {:?} cannot take the shape {:?}", self.hints(x.shape()), self.hints(shape));
+        // Only for an empty tensor do equal counts not mean that the axes line up. Its strides and rows do not carry over.
+        let count = x.count();
+        if (count == 0 || count != product(shape)) && self.equal(count, 0) {
+            return self.full(x.dtype, shape, 0);
+        }
         let result = match x.layout.reshape(shape) {
             Some(layout) if x.layout.is_dense() => x.with_layout(layout),
             Some(layout) => self.without_copy(x.with_layout(layout)),

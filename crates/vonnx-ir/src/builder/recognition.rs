@@ -16,6 +16,8 @@ struct Scores {
     transposed_key: View,
     scale: f64,
     masks: Vec<(View, f64)>,
+    /// One of the masks stands for a choice between each score and a fill.
+    mask_fills: bool,
 }
 
 impl Builder<'_> {
@@ -28,7 +30,8 @@ impl Builder<'_> {
     /// The product of `weights` and `value` as one primitive, if the weights are the softmax of a product.
     pub(super) fn match_attention(&self, weights: &View, value: &View) -> Result<Option<View>> {
         let Some((scores, zero_when_all_masked)) = self.match_softmax(weights) else { return Ok(None) };
-        let Some(Scores { query, transposed_key, mut scale, masks }) = self.match_scores(&scores, 1.0, 0) else {
+        let Some(Scores { query, transposed_key, mut scale, masks, mask_fills }) = self.match_scores(&scores, 1.0, 0)
+        else {
             return Ok(None);
         };
         let (keys, size, value_size) = (&split_batch(value).1[0], &split_batch(&query).1[1], &split_batch(value).1[1]);
@@ -42,6 +45,9 @@ impl Builder<'_> {
         let batch =
             views.map(|view| split_batch(view).0).find(|batch| batch.len() == 2).unwrap_or(split_batch(value).0);
         let (outer, heads) = batch.split_at(batch.len().saturating_sub(1));
+        if self.equal(product(heads), 0) {
+            return Ok(None);
+        }
         let by_head =
             |view: &View| self.reshape(view, &[&[product(outer), product(heads)], split_batch(view).1].concat());
 
@@ -53,7 +59,7 @@ impl Builder<'_> {
         let query = by_head(&self.without_scale(&query, &mut scale))?;
         let key = self.move_axis(&by_head(&self.without_scale(&transposed_key, &mut scale))?, 3, 2);
         let [key, value] = self.without_repeated_heads([key, by_head(value)?]);
-        let options = AttentionOptions { scale, mask, zero_when_all_masked, ..AttentionOptions::default() };
+        let options = AttentionOptions { scale, mask, mask_fills, zero_when_all_masked, ..AttentionOptions::default() };
         let result = self.attention(&query, &key, &value, &options)?;
         let shape = [&weights.shape()[..weights.rank() - 1], std::slice::from_ref(value_size)].concat();
         self.reshape(&result, &shape).map(Some)
@@ -101,18 +107,21 @@ impl Builder<'_> {
         };
         match provenance {
             Provenance::MatMul(query, transposed_key) => {
-                Some(Scores { query, transposed_key, scale, masks: Vec::new() })
+                Some(Scores { query, transposed_key, scale, masks: Vec::new(), mask_fills: false })
             }
             Provenance::Map(Function::Add, x) => {
                 [(0, 1), (1, 0)].into_iter().find_map(|(a, b)| Some(masked(inner(&x[a], scale)?, x[b].clone())))
             }
-            // Filling with a value that swallows any score is the same as adding it.
+            // Filling with a value that swallows any score is the same as adding it, unless the score is not finite.
             Provenance::Map(Function::Select, x) => [(1, 2), (2, 1)].into_iter().find_map(|(fill, kept)| {
                 self.uniform_value(&x[fill]).filter(|&value| value < -1e30 && scale == 1.0)?;
                 let found = inner(&x[kept], scale).filter(|found| found.masks.is_empty())?;
                 let mut choices = x.clone();
                 choices[kept] = self.full(scores.dtype, &[], 0.0).ok()?;
-                Some(masked(found, self.select(&choices[0], &choices[1], &choices[2]).ok()?))
+                Some(masked(
+                    Scores { mask_fills: true, ..found },
+                    self.select(&choices[0], &choices[1], &choices[2]).ok()?,
+                ))
             }),
             _ => None,
         }

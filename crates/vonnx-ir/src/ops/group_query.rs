@@ -194,6 +194,7 @@ fn options(b: &Builder, call: &Call, query: &View, lengths: &Lengths, position: 
         scale: scale_or_default(b, call, query)?,
         softcap: softcap(call)?,
         mask: additive_mask(b, &conditions, bias.transpose()?)?,
+        mask_fills: false,
         causal_offset: is_bounded.then(|| &lengths.most - &query.shape()[2]),
         sinks: call.optional(SINKS).cloned().or(is_smooth.then_some(b.full(DType::F32, &[], 0)?)),
         zero_when_all_masked: true,

@@ -96,6 +96,8 @@ pub struct Attention {
     pub value: View,
     /// `[batch, heads, queries, keys]`, added to the scaled scores.
     pub mask: Option<View>,
+    /// A mask value below -1e30 replaces its score, even one that is NaN or infinite.
+    pub mask_fills: bool,
     /// The bits of an `f32`.
     pub scale: u32,
     /// A query sees the keys up to its own position plus this.

@@ -98,6 +98,7 @@ fn attention(count: u32, dtype: DType, [batch, heads, q_len, kv_len, size]: [u64
         mask: masked.then_some((dtype, padding)),
         scale: 1.0 / (size as f32).sqrt(),
         causal_offset: None,
+        mask_fills: false,
         zero_when_all_masked: false,
     };
     Layer {

@@ -133,7 +133,7 @@ vec4 load_mask_quad(uint query, uint key) {
 // value must swallow the product, as it does in plain softmax.
 float score(float product, float mask) {
     precise float masked = MASKED == 1 ? fma(product, args.scale, mask) : product * (args.scale * LOG2_E);
-    return masked;
+    return MASK_FILLS == 1 && mask < -1e30 ? mask : masked;
 }
 
 // What to subtract from scores whose greatest is `peak`. Subtracting -inf from itself would give NaN.

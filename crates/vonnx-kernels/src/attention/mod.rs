@@ -37,6 +37,8 @@ pub struct Attention {
     pub v: Matrix,
     /// F16 or F32 values, `q_len` x `kv_len` in operand 3, that are added to the scaled scores.
     pub mask: Option<(DType, Matrix)>,
+    /// A mask value below -1e30 replaces its score, even one that is NaN or infinite.
+    pub mask_fills: bool,
     pub scale: f32,
     /// Query `i` sees the keys up to `i + causal_offset`.
     pub causal_offset: Option<i64>,

@@ -16,6 +16,7 @@ pub(super) struct Variant {
     dtype: DType,
     access: Access,
     mask: Option<(DType, Access)>,
+    mask_fills: bool,
     /// Padded, and 0 in the portable kernel, which loops over it.
     head_size: u32,
     values: u32,
@@ -55,6 +56,7 @@ impl Variant {
             dtype,
             access: attention.access(),
             mask,
+            mask_fills: attention.mask_fills,
             head_size: if portable { 0 } else { tile.padded(head_size) },
             values: tile.values(value_size),
             shared_chunks: tile.shared_chunks(head_size, value_size),
@@ -81,6 +83,7 @@ impl Variant {
             .define("SHARED_CHUNKS", self.shared_chunks)
             .define("ACCESS", self.access as u32)
             .define("MASKED", self.mask.is_some())
+            .define("MASK_FILLS", self.mask_fills)
             .define("MASK_F16", mask_dtype == DType::F16)
             .define("MASK_ACCESS", mask_access as u32);
         if let Some((fragment, subgroup_size)) = self.matrix_units {

@@ -84,6 +84,7 @@ impl Request<'_> {
             k: self.matrix(&attention.key),
             v: self.matrix(&attention.value),
             mask: attention.mask.as_ref().map(|mask| (mask.dtype(), self.matrix(mask))),
+            mask_fills: attention.mask_fills,
             scale: f32::from_bits(attention.scale),
             causal_offset: attention.causal_offset.as_ref().map(|offset| offset.eval(self.symbols)),
             zero_when_all_masked: attention.zero_when_all_masked,

@@ -71,9 +71,11 @@ impl RowPlan {
         let each_column = |emitter: &mut Emitter, body: &dyn Fn(&mut Emitter)| {
             let outer = emitter.scope.clone();
             let stride = team.size * step;
-            emitter.line(&format!(
-                "for ({index_type} column = member * {step}u; column < {length}; column += {stride}u) {{"
-            ));
+            emitter.line(&format!("for ({index_type} next = member * {step}u; next < {length}; next += {stride}u) {{"));
+            // lavapipe runs the body once more with no thread active, and still loads from addresses that all share.
+            let is_software = emitter.request.source.target.capabilities.software;
+            let column = if is_software { format!("min(next, {length} - {step}u)") } else { "next".to_owned() };
+            emitter.line(&format!("{index_type} column = {column};"));
             body(emitter);
             emitter.line("}");
             emitter.scope = outer;

@@ -1,0 +1,59 @@
+"""One session meets sizes and values that its first trace did not see."""
+
+import numpy as np
+import pytest
+
+from harness import check, parse, random
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def test_recognised_attention_takes_an_empty_batch():
+    model = parse("""(float[N, Q, 8] q, float[N, 8, 4] k, float[N, 4, 8] v) => (float[N, Q, 8] y) {
+        scores = MatMul(q, k)  weights = Softmax(scores)  y = MatMul(weights, v)
+    }""")
+    sizes = [(2, 3), (2, 0), (0, 3), (1, 1)]
+    check(model, *({"q": random(n, q, 8), "k": random(n, 8, 4), "v": random(n, 4, 8)} for n, q in sizes))
+
+
+@pytest.mark.parametrize("fill", [np.finfo(np.float32).min, -np.inf])
+def test_a_score_that_where_replaces_need_not_be_finite(fill):
+    model = parse(
+        """(float[2, 3, 8] q, float[2, 8, 4] k, float[2, 4, 8] v, bool[3, 4] seen) => (float[2, 3, 8] y) {
+            scores = MatMul(q, k)  kept = Where(seen, scores, fill)  weights = Softmax(kept)  y = MatMul(weights, v)
+        }""",
+        fill=np.float32(fill),
+    )
+    feeds = {"q": random(2, 3, 8), "v": random(2, 4, 8), "seen": np.tri(3, 4, dtype=bool)}
+    keys = [np.where(np.arange(4) < 3, random(2, 8, 4), np.float32(unseen)) for unseen in (1, np.nan, np.inf)]
+    check(model, *({**feeds, "k": k} for k in keys))
+
+
+@pytest.mark.parametrize(("declared", "target"), [("2, 0", {"shape": ints(700, 0)}), ("N, M", {})])
+def test_the_rows_of_an_empty_tensor_do_not_outlive_a_reshape(declared, target):
+    model = parse(
+        f"""(float[{declared}] x{"" if target else ", int64[2] shape"}) => (float[?, ?] y) {{
+            total = ReduceSum(x, axes)  centred = Sub(x, total)  rows = Reshape<allowzero = 1>(centred, shape)
+            sums = ReduceSum(rows, axes)  y = Add(sums, one)
+        }}""",
+        axes=ints(1),
+        one=np.float32(1),
+        **target,
+    )
+    runs = [{"x": random(2, 3), "shape": ints(3, 2)}, {"x": random(2, 0), "shape": ints(700, 0)}]
+    check(model, *([{"x": random(2, 0)}] if target else runs))
+
+
+def test_rows_that_share_one_reversed_vector_read_nothing_before_it():
+    model = parse(
+        """(float[N] x) => (float[N, 1] y) {
+            reversed = Slice(x, last, start, first, last)  size = Shape(x)  square = Concat<axis = 0>(size, size)
+            rows = Expand(reversed, square)  y = ReduceSum(rows, last)
+        }""",
+        first=ints(0),
+        last=ints(-1),
+        start=ints(-99),
+    )
+    check(model, *({"x": random(size)} for size in (3, 8, 1, 40)))
