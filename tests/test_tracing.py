@@ -57,3 +57,15 @@ def test_rows_that_share_one_reversed_vector_read_nothing_before_it():
         start=ints(-99),
     )
     check(model, *({"x": random(size)} for size in (3, 8, 1, 40)))
+
+
+def test_a_reduction_of_empty_rows_reads_nothing():
+    model = parse(
+        """(float[A, B, 1] x) => (float[1, 1, 1] y) {
+            size = Shape(x)  sums = ReduceSum(x, first)  spread = Expand(sums, size)
+            turned = Transpose<perm = [0, 2, 1]>(spread)  y = ReduceSum(turned, outer)
+        }""",
+        first=ints(0),
+        outer=ints(0, 2),
+    )
+    check(model, *({"x": random(a, b, 1)} for a, b in [(4, 3), (4, 0), (0, 3), (1, 1)]))

@@ -24,6 +24,10 @@ impl Builder<'_> {
         let (layout, rows) = (Layout::ordered(&shape, &outer), product(&shape));
         let source = x.select(&[outer, inner].concat());
         let identity = reduction.identity(x.dtype);
+        // A kernel for empty rows would divide by 0 for addresses, which lavapipe loads from even in a loop of no turns.
+        if self.equal(&length, 0) {
+            return self.expand(&self.literal(x.dtype, &[], vec![identity]), &shape);
+        }
         if let Some(elements) = self.fold_reduce(reduction, &source, &length) {
             return Ok(self.push(Op::Literal(elements.into()), x.dtype, rows, layout));
         }
