@@ -67,8 +67,9 @@ def pictures(batch, height, width, dtype):
     return {"pixel_values": np.random.default_rng(0).standard_normal((batch, 3, height, width)).astype(dtype)}
 
 
-def fusions(path):
-    counted = command.field(command.succeeds("explain", path, "--shape", "input_ids=2,9"), "Fusions")
+def fusions(path, *shapes):
+    flags = [f"--shape={shape}" for shape in shapes or ["input_ids=2,9"]]
+    counted = command.field(command.succeeds("explain", path, *flags), "Fusions")
     return {name: int(count) for count, name in (part.split(" ", 1) for part in counted.split(", "))}
 
 

@@ -27,4 +27,5 @@ pub use executable::Executable;
 pub use options::Options;
 pub use report::{Report, SegmentReport, StepReport};
 pub use tensor::{DeviceTensor, Place, Tensor};
+pub use variant::traces;
 pub use vonnx_ir::ops::infer_types as unsupported;

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use vonnx_ir::builder::Slots;
 use vonnx_ir::schedule::Schedule;
@@ -16,6 +17,13 @@ use crate::{Context, Error, Executable, Result};
 const MAX_VARIANTS: usize = 16;
 /// A program that is dropped takes well under a millisecond to make again.
 const MAX_PROGRAMS: usize = 32;
+
+static TRACES: AtomicU64 = AtomicU64::new(0);
+
+/// How many stages the process has traced. Tests use it to show that a new shape needs none.
+pub fn traces() -> u64 {
+    TRACES.load(Ordering::Relaxed)
+}
 
 pub(crate) struct Variant {
     pub stage: Stage,
@@ -61,6 +69,7 @@ impl Variant {
         let traced =
             catch_unwind(AssertUnwindSafe(|| executable.script.trace(from, symbols, context.features(), slots)));
         let stage = traced.map_err(|_| Error::internal("lowering a node panicked"))?.map_err(Error::Model)?;
+        TRACES.fetch_add(1, Ordering::Relaxed);
         let schedule = Schedule::new(&stage, context.fuses);
         let (programs, next) = (Recent::new(MAX_PROGRAMS), Variants::default());
         let mut variant = Variant { stage, schedule, generators: Vec::new(), programs, next };

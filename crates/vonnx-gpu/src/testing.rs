@@ -95,6 +95,13 @@ pub fn compiled_shaders(device: &Device) -> u64 {
     device.driver.switches.compiled_shaders.load(Ordering::Relaxed)
 }
 
+pub(crate) static BUILT_PIPELINES: AtomicU64 = AtomicU64::new(0);
+
+/// How many pipelines the process has made, from GLSL or from the cache on disk.
+pub fn built_pipelines() -> u64 {
+    BUILT_PIPELINES.load(Ordering::Relaxed)
+}
+
 /// How many times the layers or the auditor found something too late for any call to return it.
 pub fn unreported_findings() -> usize {
     vulkan::unreported_findings()

@@ -20,6 +20,8 @@ unsafe extern "C" fn vonnx_testing_counters(report: Report) {
         (c"providers", memory::live_providers() as u64),
         (c"allocations", memory::live_allocations() as u64),
         (c"partitions", counters::PARTITIONS_COMPILED.get()),
+        (c"traces", vonnx_engine::traces()),
+        (c"pipelines", testing::built_pipelines()),
         (c"owner_copies", counters::OWNER_COPIES.get()),
         (c"fallback_copies", counters::FALLBACK_COPIES.get()),
         (c"host_bytes", counters::HOST_BYTES.get()),

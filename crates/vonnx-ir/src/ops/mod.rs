@@ -21,6 +21,7 @@ mod heads;
 mod indexing;
 mod integer_products;
 mod linear;
+mod linear_attention;
 mod logic;
 mod multi_head;
 mod ngrams;
@@ -87,6 +88,7 @@ const FAMILIES: &[&[Operator]] = &[
     indexing::OPERATORS,
     integer_products::OPERATORS,
     linear::OPERATORS,
+    linear_attention::OPERATORS,
     logic::OPERATORS,
     multi_head::OPERATORS,
     ngrams::OPERATORS,
