@@ -10,7 +10,7 @@ from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers.optimizer import optimize_model
 
 import real_models
-from harness import check, cpu_session, vulkan_session
+from harness import check, cpu_session, parse, random, vulkan_session
 from plugin_support import counting
 from real_models import TOLERANCES, Reference
 from test_models import fusions, tokens
@@ -78,6 +78,23 @@ def test_an_encoder_has_one_trace_and_few_shaders_for_all_shapes():
                 session.run(None, tokens(batch, length, vocabulary=50))
     assert (first["traces"], later["traces"]) == (1, 0)
     assert later["pipelines"] <= 16
+
+
+def test_layers_that_differ_only_a_little_share_no_dispatches():
+    """Each line is a kernel. They differ in a constant, in which operands are the same, or in a stride."""
+    model = parse(
+        """(float[N, N] x, float[N, N] y)
+        => (float[N, N] a, float[N, N] b, float[N, N] c, float[N, N] d, float[N, N] e) {
+            p = Sub(x, y)  a = Mul(p, two)
+            q = Sub(y, x)  b = Mul(q, two)
+            r = Sub(a, b)  c = Mul(r, three)
+            s = Sub(c, c)  d = Mul(s, two)
+            t = Transpose(a)  u = Sub(c, t)  e = Mul(u, two)
+        }""",
+        two=np.float32(2),
+        three=np.float32(3),
+    )
+    check(model, *({"x": random(n, n), "y": random(n, n, seed=1)} for n in (4, 7)))
 
 
 def operators(path):

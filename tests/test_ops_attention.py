@@ -47,6 +47,7 @@ def check_against_reference(model, feeds):
     ("inputs", "attributes"),
     [
         (qkv(value_size=9), {"scale": 0.3}),
+        (qkv(), {"softcap": 30.0, "is_causal": 1}),
         ([*qkv(keys=37), None, *past(2, 2, 11, 24)], {"is_causal": 1, "outputs": 3}),
         ([*qkv(), random(2, 1, 37, 65, dtype=bool)], {}),
         ([*qkv(), random(6, 37, 70), None, None, lengths(70, 20)], {"is_causal": 1}),
@@ -61,10 +62,11 @@ def test_attention_follows_the_reference(inputs, attributes):
     check_against_reference(*op_model("Attention", inputs, opset=25, **attributes))
 
 
-def test_attention_in_f16():
+@pytest.mark.parametrize("attributes", [{"is_causal": 1}, {"softcap": 1.5}])
+def test_attention_in_f16(attributes):
     inputs = [*qkv(dtype=F16, size=32), random(37, 70, dtype=F16)]
-    model, feeds = op_model("Attention", inputs, opset=23, is_causal=1)
-    wide_model, wide_feeds = op_model("Attention", [x.astype(np.float32) for x in inputs], opset=23, is_causal=1)
+    model, feeds = op_model("Attention", inputs, opset=23, **attributes)
+    wide_model, wide_feeds = op_model("Attention", [x.astype(np.float32) for x in inputs], opset=23, **attributes)
     expected = cpu_session(wide_model).run(None, wide_feeds)[0].astype(F16)
     assert_close(vulkan_session(model).run(None, feeds)[0], expected)
 

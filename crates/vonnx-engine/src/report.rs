@@ -51,7 +51,7 @@ impl SegmentReport {
                 origins.dedup();
                 let instructions = origins.into_iter().filter_map(|origin| script.instructions.get(origin));
                 steps.push(StepReport {
-                    kernel: outline.labels[work.kernel].clone(),
+                    kernel: outline.label(work).to_owned(),
                     name: name(&kernel.root),
                     nodes: instructions.map(|instruction| instruction.node.op_type.clone()).collect(),
                     fusions: kernel.patterns(primitives),
@@ -60,7 +60,7 @@ impl SegmentReport {
                 });
                 steps.len() - 1
             });
-            steps[row].dispatches += work.launches.len();
+            steps[row].dispatches += outline.launches(work).len();
             steps[row].gpu_nanos += nanos;
         }
         let names: Vec<String> = outline.owners.iter().map(name).collect();

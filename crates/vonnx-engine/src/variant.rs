@@ -30,6 +30,8 @@ pub(crate) struct Variant {
     pub schedule: Schedule,
     /// One for each kernel of the schedule.
     pub generators: Vec<Generator>,
+    /// For each kernel, the first whose dispatches it shares.
+    pub twins: Vec<usize>,
     pub programs: Recent<Program>,
     /// The stages that have followed this one.
     pub next: Variants,
@@ -72,7 +74,8 @@ impl Variant {
         TRACES.fetch_add(1, Ordering::Relaxed);
         let schedule = Schedule::new(&stage, context.fuses);
         let (programs, next) = (Recent::new(MAX_PROGRAMS), Variants::default());
-        let mut variant = Variant { stage, schedule, generators: Vec::new(), programs, next };
+        let twins = schedule.twins(&stage.primitives);
+        let mut variant = Variant { stage, schedule, generators: Vec::new(), twins, programs, next };
         let kernels = 0..variant.schedule.kernels.len();
         variant.generators = kernels.map(|kernel| Generator::new(variant.source(kernel, context))).collect();
         tracing::debug!(

@@ -65,6 +65,7 @@ fn attention(dtype: DType, length: u64, size: u64) -> Attention {
         scale: 1.0,
         causal_offset: None,
         mask_fills: false,
+        softcap: None,
         zero_when_all_masked: false,
     }
 }

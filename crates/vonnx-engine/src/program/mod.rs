@@ -2,14 +2,12 @@
 
 mod outline;
 
-use std::collections::HashMap;
-
 use vonnx_gpu::{Binding, Dispatch, Recording, Region, RunReport, Step};
 use vonnx_ir::builder::SEED_SLOT;
 
 use crate::{Context, Executable, Result, Tensor};
-use outline::Origin;
 pub(crate) use outline::Outline;
+use outline::{Origin, Work};
 
 /// Its slots are the weights that it reads, the scratch, the literals, the exports, and the run's slots that it reads.
 pub(crate) struct Program {
@@ -21,7 +19,7 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub fn new(outline: Outline, executable: &Executable) -> Result<Program> {
+    pub fn new(mut outline: Outline, executable: &Executable) -> Result<Program> {
         let device = &executable.context.device;
         let (mut weights, mut inputs) = (Vec::new(), Vec::new());
         let mut used = vec![false; outline.buffers.len()];
@@ -47,23 +45,24 @@ impl Program {
         let regions: Vec<Region> = outline.origins.iter().enumerate().map(place).collect();
 
         // One request, so that whatever is new compiles in parallel.
-        let shaders: Vec<_> =
-            outline.work.iter().flat_map(|work| &work.launches).map(|launch| launch.shader.clone()).collect();
+        let order = std::mem::take(&mut outline.plan.order);
+        let launches = order.iter().flat_map(|scheduled| outline.launches(&outline.work[scheduled.step]));
+        let shaders: Vec<_> = launches.map(|launch| launch.shader.clone()).collect();
         let mut pipelines = device.pipelines(&shaders)?.into_iter();
-        let mut dispatches: HashMap<usize, Vec<Dispatch>> = HashMap::with_capacity(outline.work.len());
-        for (step, work) in outline.work.into_iter().enumerate() {
-            let bind = |(mut launch, pipeline): (vonnx_kernels::Launch, _)| {
-                launch.args.relocate(|slot| {
-                    let region = regions[work.buffers[slot as usize]];
+        let mut dispatches = |work: &Work| {
+            let bind = |(launch, pipeline): (&vonnx_kernels::Launch, _)| {
+                let mut args = launch.args.clone();
+                args.relocate(|slot| {
+                    let region = regions[outline.slots[work.slots + slot as usize]];
                     (region.slot, region.offset)
                 });
-                Dispatch { pipeline, grid: launch.grid, args: launch.args }
+                Dispatch { pipeline, grid: launch.grid, args }
             };
-            dispatches.insert(step, work.launches.into_iter().zip(&mut pipelines).map(bind).collect());
-        }
+            outline.launches(work).iter().zip(&mut pipelines).map(bind).collect()
+        };
         let touched = |buffers: &[usize]| buffers.iter().map(|&buffer| regions[buffer]).collect();
         let step = |scheduled: vonnx_plan::Scheduled| Step {
-            dispatches: dispatches.remove(&scheduled.step).unwrap_or_default(),
+            dispatches: dispatches(&outline.work[scheduled.step]),
             custom: None,
             reads: touched(&outline.steps[scheduled.step].reads),
             writes: touched(&outline.steps[scheduled.step].writes),
@@ -72,7 +71,7 @@ impl Program {
             waits_for: scheduled.waits_for,
         };
         Ok(Program {
-            recording: Recording::new(device, weights, outline.plan.order.into_iter().map(step).collect())?,
+            recording: Recording::new(device, weights, order.into_iter().map(step).collect())?,
             scratch_bytes: outline.plan.scratch_bytes,
             symbols: outline.symbols,
             literals: outline.literals,

@@ -1,8 +1,8 @@
 //! A stage at one set of sizes: its dispatches, its buffers, and the plan that orders and places them.
 
 use vonnx_ir::primitive::{Op, PrimitiveId};
-use vonnx_kernels::Launch;
 use vonnx_kernels::generated::element_bytes;
+use vonnx_kernels::{Launch, Launches};
 use vonnx_plan::{Buffer, Home, Plan, Step};
 
 use crate::variant::Variant;
@@ -26,11 +26,15 @@ pub(crate) enum Origin {
     Scratch,
 }
 
-/// The dispatches of one step. Their slots stand for `buffers`.
+/// One stage of a kernel.
+#[derive(Clone, Copy)]
 pub(crate) struct Work {
     pub kernel: usize,
-    pub launches: Vec<Launch>,
-    pub buffers: Vec<usize>,
+    /// An index into [`Outline::launches`].
+    source: usize,
+    stage: usize,
+    /// Where the buffers that its slots stand for start in [`Outline::slots`].
+    pub slots: usize,
 }
 
 pub(crate) struct Outline {
@@ -41,8 +45,9 @@ pub(crate) struct Outline {
     pub owners: Vec<PrimitiveId>,
     pub steps: Vec<Step>,
     pub work: Vec<Work>,
-    /// The name of each kernel's variant.
-    pub labels: Vec<String>,
+    /// Twins share theirs.
+    launches: Vec<Launches>,
+    pub slots: Vec<usize>,
     pub literals: Vec<u8>,
     pub exports: usize,
     pub plan: Plan,
@@ -51,35 +56,49 @@ pub(crate) struct Outline {
 impl Outline {
     pub fn new(executable: &Executable, variant: &Variant, symbols: &[i64]) -> Result<Outline> {
         let (stage, context) = (&variant.stage, &executable.context);
+        let kernels = variant.generators.len();
         let mut outline = Outline {
             symbols: symbols.to_vec(),
-            buffers: Vec::new(),
-            origins: Vec::new(),
-            owners: Vec::new(),
-            steps: Vec::new(),
-            work: Vec::new(),
-            labels: Vec::new(),
+            buffers: Vec::with_capacity(3 * kernels),
+            origins: Vec::with_capacity(3 * kernels),
+            owners: Vec::with_capacity(3 * kernels),
+            steps: Vec::with_capacity(kernels),
+            work: Vec::with_capacity(kernels),
+            launches: Vec::new(),
+            slots: Vec::with_capacity(6 * kernels),
             literals: Vec::new(),
             exports: stage.exports.len(),
             plan: Plan::default(),
         };
         let mut known = vec![None; stage.primitives.len()];
         for (index, export) in stage.exports.iter().enumerate() {
-            known[export.id.0] = Some(outline.add_primitive(variant, export.id, Some(Origin::Export(index))));
+            known[export.id.0] = Some(outline.add_primitive(variant, export.id, Some(Origin::Export(index)), None));
         }
+        let mut firsts: Vec<Work> = Vec::with_capacity(kernels);
         for (kernel, generator) in variant.generators.iter().enumerate() {
-            let root = variant.schedule.kernels[kernel].root;
-            let node = &executable.script.instructions.get(stage.primitives[root.0].origin).map(|found| &found.node);
-            let failed =
-                |cause: String| Error::Model(node.map_or(String::new(), |node| node.describe() + ": ") + &cause);
-            let launches = generator.launches(variant.source(kernel, context), symbols).map_err(failed)?;
-            let mut buffer_of =
-                |id: &PrimitiveId| *known[id.0].get_or_insert_with(|| outline.add_primitive(variant, *id, None));
-            let (result, operands) = (buffer_of(&root), generator.operands.iter().map(buffer_of).collect::<Vec<_>>());
-            let workspace = outline.add_buffer(root, launches.workspace_bytes, Origin::Scratch);
-            let works_in_result = variant.source(kernel, context).works_in_result();
-            outline.add_steps(kernel, launches.stages, [result, workspace], &operands, works_in_result);
-            outline.labels.push(launches.label);
+            let (root, twin) = (variant.schedule.kernels[kernel].root, variant.twins[kernel]);
+            let earlier = firsts.get(twin).copied();
+            let source = earlier.map_or(outline.launches.len(), |earlier| earlier.source);
+            if earlier.is_none() {
+                let instruction = executable.script.instructions.get(stage.primitives[root.0].origin);
+                let failed = |cause: String| {
+                    Error::Model(instruction.map_or(String::new(), |found| found.node.describe() + ": ") + &cause)
+                };
+                outline.launches.push(generator.launches(variant.source(kernel, context), symbols).map_err(failed)?);
+            }
+            let work = Work { kernel, source, stage: 0, slots: outline.slots.len() };
+            for (slot, id) in [Some(&root), None].into_iter().chain(generator.operands.iter().map(Some)).enumerate() {
+                let buffer = match id {
+                    Some(id) => *known[id.0].get_or_insert_with(|| {
+                        let size = earlier.map(|earlier| outline.buffers[outline.slots[earlier.slots + slot]].size);
+                        outline.add_primitive(variant, *id, None, size)
+                    }),
+                    None => outline.add_buffer(root, outline.launches[source].workspace_bytes, Origin::Scratch),
+                };
+                outline.slots.push(buffer);
+            }
+            firsts.push(work);
+            outline.add_steps(work, variant.source(twin, context).works_in_result());
         }
         let streams = context.stream.options().lanes;
         outline.plan = vonnx_plan::plan(&outline.buffers, &outline.steps, streams).map_err(Error::internal)?;
@@ -89,7 +108,23 @@ impl Outline {
         Ok(outline)
     }
 
-    fn add_primitive(&mut self, variant: &Variant, id: PrimitiveId, origin: Option<Origin>) -> usize {
+    pub fn launches(&self, work: &Work) -> &[Launch] {
+        &self.launches[work.source].stages[work.stage]
+    }
+
+    /// The name of the kernel's variant.
+    pub fn label(&self, work: &Work) -> &str {
+        &self.launches[work.source].label
+    }
+
+    /// `size` is given if a twin has worked it out.
+    fn add_primitive(
+        &mut self,
+        variant: &Variant,
+        id: PrimitiveId,
+        origin: Option<Origin>,
+        size: Option<u64>,
+    ) -> usize {
         let primitive = &variant.stage.primitives[id.0];
         let bytes = element_bytes(primitive.dtype);
         let origin = origin.unwrap_or_else(|| match &primitive.op {
@@ -106,7 +141,8 @@ impl Outline {
             }
             _ => Origin::Scratch,
         });
-        self.add_buffer(id, (primitive.count.eval(&self.symbols) as u64).saturating_mul(bytes), origin)
+        let size = size.unwrap_or_else(|| (primitive.count.eval(&self.symbols) as u64).saturating_mul(bytes));
+        self.add_buffer(id, size, origin)
     }
 
     fn add_buffer(&mut self, owner: PrimitiveId, size: u64, origin: Origin) -> usize {
@@ -124,17 +160,11 @@ impl Outline {
 
     /// Each stage but the last writes the workspace, and each but the first reads it.
     /// With `works_in_result`, each writes both the workspace and the result, and each but the first reads both.
-    fn add_steps(
-        &mut self,
-        kernel: usize,
-        stages: Vec<Vec<Launch>>,
-        [result, workspace]: [usize; 2],
-        operands: &[usize],
-        works_in_result: bool,
-    ) {
-        let count = stages.len();
+    fn add_steps(&mut self, first: Work, works_in_result: bool) {
+        let count = self.launches[first.source].stages.len();
+        let [result, workspace, ref operands @ ..] = self.slots[first.slots..] else { unreachable!("it has both") };
         let carriers: &[usize] = if works_in_result { &[result, workspace] } else { &[workspace] };
-        for (index, launches) in stages.into_iter().enumerate() {
+        for index in 0..count {
             let mut reads: Vec<usize> =
                 operands.iter().chain(if index > 0 { carriers } else { &[] }).copied().collect();
             let mut writes = if index + 1 == count && !works_in_result { vec![result] } else { carriers.to_vec() };
@@ -147,7 +177,7 @@ impl Outline {
                 writes,
                 in_place: None,
             });
-            self.work.push(Work { kernel, launches, buffers: [&[result, workspace], operands].concat() });
+            self.work.push(Work { stage: index, ..first });
         }
     }
 }

@@ -39,7 +39,7 @@ impl Builder<'_> {
         let fits = value.rank() == 4 && self.equal_shapes(&key.shape()[..3], &value.shape()[..3]);
         ensure!(fits, "the key {:?} and value {:?} differ", self.hints(key.shape()), self.hints(value.shape()));
         let (size, value_size) = (&query.shape()[3], &value.shape()[3]);
-        let is_plain = options.softcap.is_none() && options.sinks.is_none() && value.dtype == query.dtype;
+        let is_plain = options.sinks.is_none() && value.dtype == query.dtype;
         if !is_plain || !self.can_fuse_attention(query.dtype, &keys, size, value_size) {
             let [.., weights] = self.attention_scores(query, key, options)?;
             return Ok(self.narrow(&self.grouped_product(&weights, &self.narrow(value, weights.dtype))?, query.dtype));
@@ -55,6 +55,7 @@ impl Builder<'_> {
             mask: options.mask.as_ref().map(stored).transpose()?,
             mask_fills: options.mask_fills,
             scale: (options.scale as f32).to_bits(),
+            softcap: options.softcap.map(|cap| (cap as f32).to_bits()),
             causal_offset: options.causal_offset.clone(),
             zero_when_all_masked: options.zero_when_all_masked,
         };

@@ -100,6 +100,8 @@ pub struct Attention {
     pub mask_fills: bool,
     /// The bits of an `f32`.
     pub scale: u32,
+    /// The bits of the `f32` toward which a tanh limits the scaled scores, before the mask.
+    pub softcap: Option<u32>,
     /// A query sees the keys up to its own position plus this.
     pub causal_offset: Option<Dim>,
     /// A query that sees no key gives zeros rather than NaN.
@@ -117,6 +119,21 @@ impl Op {
             Op::MatMul(a, b) => vec![a, b],
             Op::Conv(conv) => vec![&conv.input, &conv.weights],
             Op::Attention(a) => [&a.query, &a.key, &a.value].into_iter().chain(&a.mask).collect(),
+        }
+    }
+
+    pub(crate) fn operands_mut(&mut self) -> Vec<&mut View> {
+        match self {
+            Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Iota => Vec::new(),
+            Op::Map(_, operands) | Op::Routine(_, operands) => operands.iter_mut().collect(),
+            Op::Take { source, picks } => {
+                [source].into_iter().chain(picks.iter_mut().map(|pick| &mut pick.index)).collect()
+            }
+            Op::Reduce { source, .. } => vec![source],
+            Op::Assemble(parts) => parts.iter_mut().map(|(source, _)| source).collect(),
+            Op::MatMul(a, b) => vec![a, b],
+            Op::Conv(conv) => vec![&mut conv.input, &mut conv.weights],
+            Op::Attention(a) => [&mut a.query, &mut a.key, &mut a.value].into_iter().chain(&mut a.mask).collect(),
         }
     }
 

@@ -6,6 +6,7 @@
 mod access;
 mod fuser;
 mod patterns;
+mod twins;
 
 use crate::primitive::PrimitiveId;
 use crate::symbolic::Dim;
@@ -39,7 +40,7 @@ pub struct Group {
 }
 
 /// All the reductions of a group have the same rows, and are read only for the row at hand.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rows {
     pub length: Dim,
     /// The root has one element for each row, as a sum has, rather than a row, as a softmax has.

@@ -99,6 +99,7 @@ fn attention(count: u32, dtype: DType, [batch, heads, q_len, kv_len, size]: [u64
         scale: 1.0 / (size as f32).sqrt(),
         causal_offset: None,
         mask_fills: false,
+        softcap: None,
         zero_when_all_masked: false,
     };
     Layer {

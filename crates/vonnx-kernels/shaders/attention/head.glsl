@@ -29,6 +29,7 @@ layout(set = 0, binding = 0) uniform Args {
     uint head_size;
     uint value_size;
     float scale;
+    float softcap;
     // A query sees the keys up to its own position plus this. Without a causal mask it is `kv_len`.
     int causal_offset;
     // The result for a query that sees no key: zero or NaN.
@@ -128,11 +129,22 @@ vec4 load_mask_quad(uint query, uint key) {
 
 #define LOG2_E 1.44269504
 
+// The built-in one may overflow, and loses small arguments, whose error the cap then multiplies.
+float precise_tanh(float x) {
+    float t = x * x, far = 1.0 - 2.0 / (exp(2.0 * min(abs(x), 20.0)) + 1.0);
+    return abs(x) >= 0.2 ? sign(x) * far : x + x * t * (-1.0 / 3 + t * (2.0 / 15 - t * (17.0 / 315)));
+}
+
 // Without a mask, scores are scaled to base 2 at once, which saves a multiplication for each.
 // `precise` keeps the compiler from moving the mask past the subtraction of the peak: a mask of the lowest finite
 // value must swallow the product, as it does in plain softmax.
 float score(float product, float mask) {
-    precise float masked = MASKED == 1 ? fma(product, args.scale, mask) : product * (args.scale * LOG2_E);
+#if CAPPED
+    float value = precise_tanh(product * (args.scale / args.softcap)), scale = args.softcap;
+#else
+    float value = product, scale = args.scale;
+#endif
+    precise float masked = MASKED == 1 ? fma(value, scale, mask) : value * (scale * LOG2_E);
     return MASK_FILLS == 1 && mask < -1e30 ? mask : masked;
 }
 

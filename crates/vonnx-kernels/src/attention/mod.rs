@@ -40,6 +40,8 @@ pub struct Attention {
     /// A mask value below -1e30 replaces its score, even one that is NaN or infinite.
     pub mask_fills: bool,
     pub scale: f32,
+    /// Scaled scores become `softcap * tanh(score / softcap)` before the mask is added.
+    pub softcap: Option<f32>,
     /// Query `i` sees the keys up to `i + causal_offset`.
     pub causal_offset: Option<i64>,
     /// A query whose scores are all minus infinity gives zeros rather than NaN.
@@ -129,7 +131,8 @@ impl Attention {
             args.u32(size as u32);
         }
         let causal_offset = self.causal_offset.unwrap_or(i64::MAX).clamp(-(self.q_len as i64), self.kv_len as i64);
-        args.f32(self.scale).i32(causal_offset as i32).f32(if self.zero_when_all_masked { 0.0 } else { f32::NAN });
+        args.f32(self.scale).f32(self.softcap.unwrap_or(0.0));
+        args.i32(causal_offset as i32).f32(if self.zero_when_all_masked { 0.0 } else { f32::NAN });
         args.u32(tile.workgroups(self) as u32);
         let query_tiles = self.q_len.div_ceil(tile.queries.into());
         for divisor in [tile.value_tiles(self.value_size), query_tiles, self.heads, self.heads / self.kv_heads] {

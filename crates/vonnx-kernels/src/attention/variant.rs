@@ -17,6 +17,7 @@ pub(super) struct Variant {
     access: Access,
     mask: Option<(DType, Access)>,
     mask_fills: bool,
+    capped: bool,
     /// Padded, and 0 in the portable kernel, which loops over it.
     head_size: u32,
     values: u32,
@@ -57,6 +58,7 @@ impl Variant {
             access: attention.access(),
             mask,
             mask_fills: attention.mask_fills,
+            capped: attention.softcap.is_some(),
             head_size: if portable { 0 } else { tile.padded(head_size) },
             values: tile.values(value_size),
             shared_chunks: tile.shared_chunks(head_size, value_size),
@@ -82,6 +84,7 @@ impl Variant {
             .define("VALUE_SIZE", self.values)
             .define("SHARED_CHUNKS", self.shared_chunks)
             .define("ACCESS", self.access as u32)
+            .define("CAPPED", self.capped)
             .define("MASKED", self.mask.is_some())
             .define("MASK_FILLS", self.mask_fills)
             .define("MASK_F16", mask_dtype == DType::F16)

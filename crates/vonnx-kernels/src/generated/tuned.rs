@@ -86,6 +86,7 @@ impl Request<'_> {
             mask: attention.mask.as_ref().map(|mask| (mask.dtype(), self.matrix(mask))),
             mask_fills: attention.mask_fills,
             scale: f32::from_bits(attention.scale),
+            softcap: attention.softcap.map(f32::from_bits),
             causal_offset: attention.causal_offset.as_ref().map(|offset| offset.eval(self.symbols)),
             zero_when_all_masked: attention.zero_when_all_masked,
         }

@@ -92,6 +92,7 @@ fn attention(rng: &mut Rng, dtype: DType, form: Form, q_len: u64, kv_len: u64) -
         scale: pick(rng, &[6.0, 6.0, -3.0]) / (head_size as f32).sqrt(),
         causal_offset: pick(rng, &[None, None, None, Some(0), Some(past), Some(-2), Some(i64::MAX)]),
         mask_fills: false,
+        softcap: None,
         zero_when_all_masked: rng.bool(),
     }
 }
