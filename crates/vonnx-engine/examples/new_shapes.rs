@@ -32,7 +32,7 @@ fn main() -> Result<()> {
     let (name, range) = varied.split_once('=').ok_or(USAGE)?;
     let range: Range<usize> = range
         .split_once("..")
-        .map_or(Err(USAGE), Ok)
+        .ok_or(USAGE)
         .and_then(|(from, to)| from.parse().and_then(|from| Ok(from..to.parse()?)).map_err(|_| USAGE))?;
 
     let context = Context::new(&Options::default())?;
