@@ -17,6 +17,9 @@ def _check(request: bytes) -> int:
         return 1
     from ._check import command
 
+    if hasattr(signal, "SIGPIPE"):
+        # The reader may have had enough, as in `vonnx check model.onnx | head`.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     return command.main(request)
 
 

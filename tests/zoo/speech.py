@@ -1,5 +1,6 @@
 """Text to speech, voice activity and speech to text. The last two listen to Piper, on vonnx as well."""
 
+import dataclasses
 import functools
 import json
 import re
@@ -12,8 +13,10 @@ from . import audio
 from .subject import L2, Measure, relative_error
 from .text import tokenizer
 
-SENTENCE = "The quick brown fox jumps over the lazy dog."
+# "The quick brown fox jumps over the lazy dog."
 PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+# The smallest Whisper mishears that one, on any provider.
+DICTATION, DICTATED_PHONEMES = "The weather is nice today.", "ðə wˈɛðɚ ɪz nˈaɪs tədˈeɪ."  # noqa: RUF001
 
 
 def _piper_feed(zoo, phonemes):
@@ -25,14 +28,15 @@ def _piper_feed(zoo, phonemes):
     return feed, config["audio"]["sample_rate"]
 
 
-def _spoken(zoo):
-    feed, rate = _piper_feed(zoo, PHONEMES)
+def _spoken(zoo, phonemes):
+    feed, rate = _piper_feed(zoo, phonemes)
     [samples] = vulkan_session(zoo.cache.get("piper/model.onnx"), zoo.options).run(None, feed)
     return audio.resampled(samples.ravel(), rate)
 
 
 def piper(zoo):
-    with zoo.open(zoo.cache.get("piper/model.onnx")) as run:
+    # The CPU provider's optimiser alone moves this waveform by 3e-5.
+    with zoo.open(zoo.cache.get("piper/model.onnx"), dataclasses.replace(L2, limit=2e-4)) as run:
         for phonemes in [PHONEMES[:9], PHONEMES]:
             feed, rate = _piper_feed(zoo, phonemes)
             seconds = run(feed)["output"].size / rate
@@ -62,7 +66,7 @@ def _silero_error(got, want):
 def silero(zoo):
     chunk, context = 512, 64
     hiss = np.random.default_rng(0).normal(0, 1e-3, 32 * chunk).astype(np.float32)
-    samples = np.concatenate([hiss, _spoken(zoo)])
+    samples = np.concatenate([hiss, _spoken(zoo, PHONEMES)])
     state, chances = np.zeros((2, 1, 128), np.float32), []
     measure = Measure("relative L2; absolute for the probability", _silero_error, L2.limit)
     with zoo.open(zoo.cache.get("silero/silero_vad.onnx"), measure) as run:
@@ -79,7 +83,7 @@ def whisper(zoo):
     folder = zoo.cache.get("whisper-tiny")
     config, words = json.loads((folder / "config.json").read_text()), tokenizer(folder / "tokenizer.json")
     with zoo.open(folder / "encoder_model.onnx") as run:
-        heard = run({"input_features": audio.whisper_features(_spoken(zoo))})["last_hidden_state"]
+        heard = run({"input_features": audio.whisper_features(_spoken(zoo, DICTATED_PHONEMES))})["last_hidden_state"]
 
     heads, layers = config["decoder_attention_heads"], range(config["decoder_layers"])
     slots = [
@@ -100,5 +104,5 @@ def whisper(zoo):
             new = [int(outputs["logits"][0, -1].argmax())]
             written += new
     text = words.decode(written).strip()
-    assert re.findall(r"\w+", text.lower()) == re.findall(r"\w+", SENTENCE.lower()), text
+    assert re.findall(r"\w+", text.lower()) == re.findall(r"\w+", DICTATION.lower()), text
     return f'hears Piper say "{text}"'

@@ -65,7 +65,10 @@ class Model:
         self.path = path
         self.proto = onnx.load(path, "protobuf", load_external_data=False)
         if self.proto.functions:
-            self.proto = onnx.inliner.inline_local_functions(self.proto, convert_version=True)
+            try:
+                self.proto = onnx.inliner.inline_local_functions(self.proto, convert_version=True)
+            except (RuntimeError, onnx.checker.ValidationError) as error:
+                raise CheckError(f"{path}: ONNX cannot inline its functions: {error}") from error
         self.outputs = list(dict.fromkeys(output.name for output in self.proto.graph.output))
         # The main graph's weights are read only while they are in use.
         for node in (inner for outer in self.proto.graph.node for inner in graphs.nested(outer)):

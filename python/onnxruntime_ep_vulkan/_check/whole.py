@@ -99,7 +99,10 @@ class Whole:
             except CheckError:
                 continue
             for name, want in self.expected.items():
-                effects[name] = max(effects[name], distance(moved[name].data, want.data))
+                effect = distance(moved[name].data, want.data)
+                # A trial that changes a shape says nothing of how far the numbers may move.
+                if np.isfinite(effect) or not np.isfinite(found.errors[name]):
+                    effects[name] = max(effects[name], effect)
             if found.is_within(self.limits(effects)):
                 break
         return effects
