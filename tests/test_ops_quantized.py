@@ -101,6 +101,12 @@ def test_integer_products_at_changing_depths():
     check(model, *({"a": integers(m, k), "b": integers(k, 5)} for m, k in [(1, 3), (7, 1000), (2, 259), (3, 258)]))
 
 
+def test_integer_products_with_a_fixed_depth_on_one_side():
+    a, b, zero = integers(3, 384), integers(384, 5), U8(9)
+    check(parse("(uint8[M, K] a) => (int32[M, 5] y) { y = MatMulInteger(a, b, z) }", b=b, z=zero), {"a": a})
+    check(parse("(uint8[K, 5] b) => (int32[3, 5] y) { y = MatMulInteger(a, b, z) }", a=a, z=zero), {"b": b})
+
+
 @pytest.mark.parametrize(
     ("shape", "filters", "attributes"),
     [
