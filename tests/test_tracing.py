@@ -69,3 +69,19 @@ def test_a_reduction_of_empty_rows_reads_nothing():
         outer=ints(0, 2),
     )
     check(model, *({"x": random(a, b, 1)} for a, b in [(4, 3), (4, 0), (0, 3), (1, 1)]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("clears_nan", [True, False])
+def test_attention_treats_a_nan_score_as_its_pieces_do(dtype, clears_nan):
+    kind = {np.float32: "float", np.float16: "float16"}[dtype]
+    weights = "n = IsNaN(w)  p = Where(n, zero, w)" if clears_nan else "p = Identity(w)"
+    model = parse(
+        f"""({kind}[2, 5, 8] q, {kind}[2, 8, 6] k, {kind}[2, 6, 8] v) => ({kind}[2, 5, 8] y) {{
+            s = MatMul(q, k)  w = Softmax(s)  {weights}  y = MatMul(p, v)
+        }}""",
+        zero=dtype(0),
+    )
+    q, k, v = (random(2, *shape, dtype=dtype, low=0.1, high=1) for shape in [(5, 8), (8, 6), (6, 8)])
+    q[0, 1, 2] = k[1, 3, 4] = np.nan
+    check(model, {"q": q, "k": k, "v": v})

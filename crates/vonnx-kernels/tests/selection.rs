@@ -67,6 +67,7 @@ fn attention(dtype: DType, length: u64, size: u64) -> Attention {
         mask_fills: false,
         softcap: None,
         zero_when_all_masked: false,
+        zero_when_nan: false,
     }
 }
 

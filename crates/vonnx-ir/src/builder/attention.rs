@@ -30,6 +30,8 @@ pub struct AttentionOptions {
     pub sinks: Option<View>,
     /// A query that sees no key gives zeros rather than NaN.
     pub zero_when_all_masked: bool,
+    /// So does a query whose scores make its softmax NaN.
+    pub zero_when_nan: bool,
 }
 
 impl Builder<'_> {
@@ -58,6 +60,7 @@ impl Builder<'_> {
             softcap: options.softcap.map(|cap| (cap as f32).to_bits()),
             causal_offset: options.causal_offset.clone(),
             zero_when_all_masked: options.zero_when_all_masked,
+            zero_when_nan: options.zero_when_nan,
         };
         let shape = [batch, queries, heads, value_size.clone()];
         Ok(self.move_axis(&self.push_dense(Op::Attention(Box::new(attention)), query.dtype, &shape), 2, 1))
@@ -93,7 +96,9 @@ impl Builder<'_> {
         let total = self.sum(&weight(&masked)?, &[3])?;
         let total = sinks.iter().try_fold(total, |total, sinks| self.add(total, weight(sinks)?))?;
         let mut weights = self.div(weight(&masked)?, total)?;
-        if options.zero_when_all_masked {
+        if options.zero_when_nan {
+            weights = self.select(&self.unary(Function::IsNan, &weights), 0.0, &weights)?;
+        } else if options.zero_when_all_masked {
             weights = self.select(&self.eq(peak, f64::NEG_INFINITY)?, 0.0, weights)?;
         }
         Ok([scaled, capped, masked, weights])

@@ -29,7 +29,7 @@ impl Builder<'_> {
 
     /// The product of `weights` and `value` as one primitive, if the weights are the softmax of a product.
     pub(super) fn match_attention(&self, weights: &View, value: &View) -> Result<Option<View>> {
-        let Some((scores, zero_when_all_masked)) = self.match_softmax(weights) else { return Ok(None) };
+        let Some((scores, zero_when_nan)) = self.match_softmax(weights) else { return Ok(None) };
         let Some(Scores { query, transposed_key, mut scale, masks, mask_fills }) = self.match_scores(&scores, 1.0, 0)
         else {
             return Ok(None);
@@ -59,7 +59,14 @@ impl Builder<'_> {
         let query = by_head(&self.without_scale(&query, &mut scale))?;
         let key = self.move_axis(&by_head(&self.without_scale(&transposed_key, &mut scale))?, 3, 2);
         let [key, value] = self.without_repeated_heads([key, by_head(value)?]);
-        let options = AttentionOptions { scale, mask, mask_fills, zero_when_all_masked, ..AttentionOptions::default() };
+        let options = AttentionOptions {
+            scale,
+            mask,
+            mask_fills,
+            zero_when_all_masked: zero_when_nan,
+            zero_when_nan,
+            ..AttentionOptions::default()
+        };
         let result = self.attention(&query, &key, &value, &options)?;
         let shape = [&weights.shape()[..weights.rank() - 1], std::slice::from_ref(value_size)].concat();
         self.reshape(&result, &shape).map(Some)

@@ -90,6 +90,7 @@ fn attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
         causal_offset,
         sinks: None,
         zero_when_all_masked: true,
+        zero_when_nan: false,
     };
     let result = b.attention(&query, &key, &value, &options)?;
     let mut outputs = vec![if is_flat { merge_heads(b, &result)? } else { result }, key.clone(), value];

@@ -198,5 +198,6 @@ fn options(b: &Builder, call: &Call, query: &View, lengths: &Lengths, position: 
         causal_offset: is_bounded.then(|| &lengths.most - &query.shape()[2]),
         sinks: call.optional(SINKS).cloned().or(is_smooth.then_some(b.full(DType::F32, &[], 0)?)),
         zero_when_all_masked: true,
+        zero_when_nan: false,
     })
 }

@@ -106,6 +106,8 @@ pub struct Attention {
     pub causal_offset: Option<Dim>,
     /// A query that sees no key gives zeros rather than NaN.
     pub zero_when_all_masked: bool,
+    /// So does a query whose scores make its softmax NaN.
+    pub zero_when_nan: bool,
 }
 
 impl Op {

@@ -101,6 +101,7 @@ fn attention(count: u32, dtype: DType, [batch, heads, q_len, kv_len, size]: [u64
         mask_fills: false,
         softcap: None,
         zero_when_all_masked: false,
+        zero_when_nan: false,
     };
     Layer {
         name: format!("attention {}x{q_len}x{kv_len}x{size}", batch * heads),

@@ -34,6 +34,8 @@ layout(set = 0, binding = 0) uniform Args {
     int causal_offset;
     // The result for a query that sees no key: zero or NaN.
     float unseeing;
+    // The same for a query with a score that is NaN or +inf.
+    float spoiled;
     uint workgroups;
     DIVISOR(value_tiles);
     DIVISOR(query_tiles);
@@ -161,7 +163,7 @@ float weight(float score, float reference) {
 void store_result(uint query, uint col, vec4 sums, float total) {
     col += head.first_value;
     if (query >= args.q_len || col >= min(head.first_value + VALUE_SIZE, args.value_size)) return;
-    vec4 values = total == 0 ? vec4(args.unseeing) : sums / total;
+    vec4 values = total == 0 ? vec4(args.unseeing) : isnan(total) ? vec4(args.spoiled) : sums / total;
     uint row = (head.batch * args.q_len + query) * args.heads + head.index;
     uint64_t address = args.result + (uint64_t(row) * args.value_size + col) * OUTPUT_BYTES;
 #if ACCESS == WHOLE

@@ -46,6 +46,8 @@ pub struct Attention {
     pub causal_offset: Option<i64>,
     /// A query whose scores are all minus infinity gives zeros rather than NaN.
     pub zero_when_all_masked: bool,
+    /// So does a query whose scores make its softmax NaN.
+    pub zero_when_nan: bool,
 }
 
 impl Attention {
@@ -132,7 +134,8 @@ impl Attention {
         }
         let causal_offset = self.causal_offset.unwrap_or(i64::MAX).clamp(-(self.q_len as i64), self.kv_len as i64);
         args.f32(self.scale).f32(self.softcap.unwrap_or(0.0));
-        args.i32(causal_offset as i32).f32(if self.zero_when_all_masked { 0.0 } else { f32::NAN });
+        let zero_or_nan = |is_zero: bool| if is_zero { 0.0 } else { f32::NAN };
+        args.i32(causal_offset as i32).f32(zero_or_nan(self.zero_when_all_masked)).f32(zero_or_nan(self.zero_when_nan));
         args.u32(tile.workgroups(self) as u32);
         let query_tiles = self.q_len.div_ceil(tile.queries.into());
         for divisor in [tile.value_tiles(self.value_size), query_tiles, self.heads, self.heads / self.kv_heads] {

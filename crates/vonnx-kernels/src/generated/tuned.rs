@@ -89,6 +89,7 @@ impl Request<'_> {
             softcap: attention.softcap.map(f32::from_bits),
             causal_offset: attention.causal_offset.as_ref().map(|offset| offset.eval(self.symbols)),
             zero_when_all_masked: attention.zero_when_all_masked,
+            zero_when_nan: attention.zero_when_nan,
         }
     }
 }

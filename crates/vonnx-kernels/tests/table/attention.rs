@@ -94,6 +94,7 @@ fn attention(rng: &mut Rng, dtype: DType, form: Form, q_len: u64, kv_len: u64) -
         mask_fills: false,
         softcap: None,
         zero_when_all_masked: rng.bool(),
+        zero_when_nan: false,
     }
 }
 
