@@ -53,8 +53,8 @@ def kokoro(zoo):
         "style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32),
         "speed": np.ones(1, np.float32),
     }
-    # On the CPU alone, changing the last bit of the source's phase moves the spectrum by nearly 2 dB.
-    with zoo.open(path, Measure("mel spectrum, dB", functools.partial(audio.spectral_distance, rate=rate), 6)) as run:
+    # On the CPU alone, a change in rounding moves the spectrum by 2 to 2.7 dB.
+    with zoo.open(path, Measure("mel spectrum, dB", functools.partial(audio.spectral_distance, rate=rate), 3)) as run:
         seconds = run(feed)["waveform"].size / rate
     return f"speaks for {seconds:.1f} s; {zoo.check_nodes(path, feed)} nodes agree"
 
