@@ -77,8 +77,7 @@ impl<'a> Run<'a> {
                     DeviceTensor::new(*dtype, shape, self.executable.weights[index].clone()).map(Tensor::Device)
                 }
                 trace::Place::Literal(ref elements) => {
-                    let bytes = |bits: u64| bits.to_le_bytes().into_iter().take(dtype.bits().div_ceil(8));
-                    let data: Vec<u8> = elements.iter().flat_map(|each| bytes(each.to_bits(*dtype, symbols))).collect();
+                    let data: Vec<u8> = elements.iter().flat_map(|each| each.to_bytes(*dtype, symbols)).collect();
                     HostTensor::new(*dtype, shape, data.into()).map(Tensor::Host).map_err(Error::internal)
                 }
             }

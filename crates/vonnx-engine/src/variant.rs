@@ -15,7 +15,7 @@ use crate::{Context, Error, Executable, Result};
 
 /// Real models need two or three: a first step and later ones, or the branches of an If.
 const MAX_VARIANTS: usize = 16;
-/// A program that is dropped takes well under a millisecond to make again.
+/// A program that is dropped is cheap to make again: it needs no trace and no new shader.
 const MAX_PROGRAMS: usize = 32;
 
 static TRACES: AtomicU64 = AtomicU64::new(0);

@@ -133,10 +133,7 @@ impl Outline {
             Op::Literal(elements) => {
                 let offset = self.literals.len().next_multiple_of(LITERAL_ALIGNMENT);
                 self.literals.resize(offset, 0);
-                for element in elements.iter() {
-                    let bits = element.to_bits(primitive.dtype, &self.symbols);
-                    self.literals.extend_from_slice(&bits.to_le_bytes()[..bytes as usize]);
-                }
+                self.literals.extend(elements.iter().flat_map(|each| each.to_bytes(primitive.dtype, &self.symbols)));
                 Origin::Literal(offset as u64)
             }
             _ => Origin::Scratch,

@@ -88,11 +88,6 @@ impl Builder<'_> {
         Ok(self.read(view)?.iter().filter_map(Element::as_dim).cloned().collect())
     }
 
-    /// The elements of an integer tensor. Other values need a new trace, so this is for axes and the like.
-    pub fn read_ints(&self, view: &View) -> Result<Vec<i64>> {
-        Ok(self.read_dims(view)?.iter().map(|dim| self.specialize(dim)).collect())
-    }
-
     /// The elements of any tensor. Other values need a new trace.
     pub fn read_floats(&self, view: &View) -> Result<Vec<f64>> {
         let number = |element: Element| match element {

@@ -64,6 +64,11 @@ impl Element {
         }
     }
 
+    /// The bytes that it takes in a primitive.
+    pub fn to_bytes(&self, dtype: DType, symbols: &[i64]) -> impl Iterator<Item = u8> + use<> {
+        self.to_bits(dtype, symbols).to_le_bytes().into_iter().take(dtype.bits().div_ceil(8))
+    }
+
     pub fn as_dim(&self) -> Option<&Dim> {
         match self {
             Element::Int(dim) => Some(dim),
