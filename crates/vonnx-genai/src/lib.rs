@@ -1,0 +1,3 @@
+//! Text and image generation: what surrounds the models that the engine runs.
+
+pub mod json;
