@@ -12,6 +12,12 @@ pub struct ModelArguments {
     /// An ONNX file, a folder with model.onnx, or a Hugging Face name: OWNER/NAME[@REVISION][:FILE]
     model: PathBuf,
 
+    #[command(flatten)]
+    session: SessionArguments,
+}
+
+#[derive(Args)]
+pub struct SessionArguments {
     /// The device to run on, as `vonnx devices` numbers them [default: the fastest]
     #[arg(long, value_name = "ID", help_heading = HEADING)]
     device_id: Option<usize>,
@@ -49,8 +55,8 @@ enum Allocator {
     Bucketized,
 }
 
-impl ModelArguments {
-    pub fn load(&self) -> vonnx::Result<Session> {
+impl SessionArguments {
+    pub fn options(&self) -> SessionOptions {
         let allocator = match self.allocator {
             Allocator::Pooled => AllocatorKind::Pooled,
             Allocator::Bucketized => AllocatorKind::Bucketized,
@@ -60,8 +66,13 @@ impl ModelArguments {
         let options = self.device_id.into_iter().fold(options, SessionOptions::device_id);
         let options = self.tier.into_iter().fold(options, SessionOptions::tier);
         let options = self.streams.into_iter().fold(options, SessionOptions::streams);
-        let options = self.gpu_mem_limit.into_iter().fold(options, SessionOptions::gpu_mem_limit);
-        Session::with_options(&self.model, &options)
+        self.gpu_mem_limit.into_iter().fold(options, SessionOptions::gpu_mem_limit)
+    }
+}
+
+impl ModelArguments {
+    pub fn load(&self) -> vonnx::Result<Session> {
+        Session::with_options(&self.model, &self.session.options())
     }
 
     /// The model's file and its inputs, even if it has nodes that vonnx cannot run.
@@ -71,21 +82,22 @@ impl ModelArguments {
 
     /// The same options as the plugin takes them, with null for a default.
     pub fn provider_options(&self) -> serde_json::Value {
+        let session = &self.session;
         json!({
-            "allocator": self.allocator.to_possible_value().map(|value| value.get_name().to_owned()),
-            "device_id": self.device_id,
-            "force_staging": self.force_staging,
-            "fusion": !self.no_fusion,
-            "gpu_mem_limit": self.gpu_mem_limit,
-            "streams": self.streams,
-            "tier": self.tier.map(|tier| tier.to_string()),
+            "allocator": session.allocator.to_possible_value().map(|value| value.get_name().to_owned()),
+            "device_id": session.device_id,
+            "force_staging": session.force_staging,
+            "fusion": !session.no_fusion,
+            "gpu_mem_limit": session.gpu_mem_limit,
+            "streams": session.streams,
+            "tier": session.tier.map(|tier| tier.to_string()),
         })
     }
 
     /// The highest tier that `session`, loaded from these arguments, may use.
     pub fn tier(&self, session: &Session) -> Tier {
         let highest = *session.device().tier.as_ref().expect("a session's device is usable");
-        self.tier.map_or(highest, |cap| cap.min(highest))
+        self.session.tier.map_or(highest, |cap| cap.min(highest))
     }
 }
 

@@ -27,6 +27,7 @@
 mod device;
 mod dtype;
 mod error;
+mod folders;
 #[cfg(feature = "hub")]
 mod hub;
 #[allow(unsafe_code)]

@@ -23,10 +23,7 @@ pub(crate) fn locate(model: &Path) -> Result<PathBuf> {
         return found.ok_or_else(|| refuse("this folder has no model.onnx or onnx/model.onnx; name the file itself"));
     }
     // Any other trouble, such as a denied permission, is the importer's to report.
-    let absent = |error: std::io::Error| {
-        matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::InvalidFilename)
-    };
-    if !model.symlink_metadata().is_err_and(absent) {
+    if !is_absent(model) {
         return Ok(model.to_owned());
     }
     let no_file = "no such file; a model is the path of an ONNX file, or a Hugging Face name such as \
@@ -42,6 +39,11 @@ pub(crate) fn locate(model: &Path) -> Result<PathBuf> {
         #[cfg(not(feature = "hub"))]
         Some(_) => Err(refuse("no such file, and this build cannot download models (it lacks the `hub` feature)")),
     }
+}
+
+pub(crate) fn is_absent(path: &Path) -> bool {
+    use std::io::ErrorKind::{InvalidFilename, NotFound};
+    path.symlink_metadata().is_err_and(|error| matches!(error.kind(), NotFound | InvalidFilename))
 }
 
 /// `owner/name[@revision][:file]`.
@@ -66,6 +68,18 @@ impl<'a> HubName<'a> {
         let is_onnx_path = parsed.is_bare() && name.to_ascii_lowercase().ends_with(".onnx");
         let valid = is_word(owner) && is_word(name) && revision.into_iter().chain(file).all(stays_inside);
         (valid && !is_onnx_path).then_some(parsed)
+    }
+
+    /// As for a file, but the folder may also follow the name as in a path.
+    pub fn parse_folder(text: &'a str) -> Option<HubName<'a>> {
+        HubName::parse(text.trim_end_matches('/')).or_else(|| {
+            let (path, revision) = text.split_once('@').map_or((text, None), |(path, tail)| (path, Some(tail)));
+            let (slash, _) = path.match_indices('/').nth(1)?;
+            let (name, folder) = (HubName::parse(&path[..slash])?, &path[slash + 1..]);
+            let is_plain = |part: &str| stays_inside(part) && !part.contains(':');
+            let valid = name.is_bare() && is_plain(folder) && revision.is_none_or(is_plain);
+            valid.then_some(HubName { revision, file: Some(folder), ..name })
+        })
     }
 
     /// Whether it could as well be a relative path.
@@ -98,6 +112,18 @@ mod tests {
         assert_eq!(HubName::parse("a/b:onnx/m.onnx"), name("a/b", None, Some("onnx/m.onnx")));
         assert_eq!(HubName::parse("a/b@refs/pr/1:m.onnx"), name("a/b", Some("refs/pr/1"), Some("m.onnx")));
         assert_eq!(HubName::parse("a/b.onnx@main"), name("a/b.onnx", Some("main"), None));
+    }
+
+    #[test]
+    fn a_folder_follows_a_colon_or_a_slash() {
+        let name = |revision, file| Some(HubName { repository: "a/b", revision, file });
+        assert_eq!(HubName::parse_folder("a/b/"), name(None, None));
+        assert_eq!(HubName::parse_folder("a/b/dml/int4"), name(None, Some("dml/int4")));
+        assert_eq!(HubName::parse_folder("a/b/dml@refs/pr/1"), name(Some("refs/pr/1"), Some("dml")));
+        assert_eq!(HubName::parse_folder("a/b@v1:dml/int4"), name(Some("v1"), Some("dml/int4")));
+        for text in ["a", "/a/b", "./a/b", "a/b/../c", "a/b//c", "a/b/c@../d", "a/b/c:d", "a/b:../c"] {
+            assert_eq!(HubName::parse_folder(text), None, "{text}");
+        }
     }
 
     #[test]

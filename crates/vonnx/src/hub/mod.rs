@@ -1,6 +1,7 @@
 //! Models from Hugging Face, kept in the cache that its own clients use.
 
 mod client;
+mod folder;
 mod settings;
 
 use std::fs;
@@ -8,28 +9,23 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use self::client::Client;
+pub(crate) use self::folder::fetch_folder;
 use self::settings::Settings;
 use crate::locate::{HubName, USUAL_FILES, stays_inside};
 use crate::{Error, ErrorKind, Result};
 
 /// The path of the model's file, with its external data beside it. A complete copy in the cache costs no request.
 pub(crate) fn fetch(name: &HubName) -> Result<PathBuf> {
-    let fail = |problem: String| {
-        let also = if name.is_bare() { " is not a local file, and" } else { "" };
-        Error::new(ErrorKind::Download, format!("{name}{also} could not be fetched from Hugging Face: {problem}"))
-    };
-    let settings = Settings::from_env().map_err(fail)?;
-    let folder = settings.cache.join(format!("models--{}", name.repository.replace('/', "--")));
-    let repository = Repository { name, folder, client: Client::new(settings, name.repository) };
+    let repository = Repository::open(name)?;
+    let found = repository.cached().map_or_else(|| repository.look_up(), Ok);
+    let (commit, file) = found.map_err(|problem| failure(name, problem))?;
+    repository.ensure_external_data(&commit, &file)?;
+    Ok(repository.snapshot(&commit).join(file))
+}
 
-    let (commit, file) = repository.cached().map_or_else(|| repository.look_up(), Ok).map_err(fail)?;
-    let path = repository.ensure(&commit, &file).map_err(fail)?;
-    let external = vonnx_ir::import::external_data_locations(&path);
-    let parent = file.rfind('/').map_or("", |slash| &file[..=slash]);
-    for location in external.map_err(|error| Error::new(ErrorKind::Model, error.to_string()))? {
-        repository.ensure(&commit, &format!("{parent}{}", location.trim_start_matches("./"))).map_err(fail)?;
-    }
-    Ok(path)
+fn failure(name: &HubName, problem: String) -> Error {
+    let also = if name.is_bare() { " is not a local file, and" } else { "" };
+    Error::new(ErrorKind::Download, format!("{name}{also} could not be fetched from Hugging Face: {problem}"))
 }
 
 struct Repository<'a> {
@@ -39,7 +35,13 @@ struct Repository<'a> {
     client: Client,
 }
 
-impl Repository<'_> {
+impl<'a> Repository<'a> {
+    fn open(name: &'a HubName) -> Result<Repository<'a>> {
+        let settings = Settings::from_env().map_err(|problem| failure(name, problem))?;
+        let folder = settings.cache.join(format!("models--{}", name.repository.replace('/', "--")));
+        Ok(Repository { name, folder, client: Client::new(settings, name.repository) })
+    }
+
     fn revision(&self) -> &str {
         self.name.revision.unwrap_or("main")
     }
@@ -52,34 +54,58 @@ impl Repository<'_> {
         self.folder.join("snapshots").join(commit)
     }
 
-    /// The commit and the model's file, if the cache has that file.
-    fn cached(&self) -> Option<(String, String)> {
+    fn cached_commit(&self) -> Option<String> {
         let commit = match is_commit(self.revision()) {
             true => self.revision().to_owned(),
             false => fs::read_to_string(self.reference()).ok()?.trim().to_owned(),
         };
-        let snapshot = is_commit(&commit).then(|| self.snapshot(&commit))?;
-        let file = candidates(self.name).into_iter().find(|file| snapshot.join(file).is_file())?;
+        is_commit(&commit).then_some(commit)
+    }
+
+    /// The commit and the model's file, if the cache has that file.
+    fn cached(&self) -> Option<(String, String)> {
+        let commit = self.cached_commit()?;
+        let file = candidates(self.name).into_iter().find(|file| self.snapshot(&commit).join(file).is_file())?;
         Some((commit, file.to_owned()))
     }
 
     /// The commit and the model's file, according to the hub.
     fn look_up(&self) -> Result<(String, String), String> {
+        let (commit, files) = self.list()?;
+        let file = choose(self.name, &files)?;
+        self.ensure(&commit, file)?;
+        self.refer_to(&commit)?;
+        Ok((commit, file.to_owned()))
+    }
+
+    fn list(&self) -> Result<(String, Vec<String>), String> {
         let (commit, files) = self.client.list(self.revision())?;
         if !is_commit(&commit) {
             return Err(format!("the hub answered with {commit:?} in place of a commit"));
         }
-        let file = choose(self.name, &files)?;
-        // The reference moves only once the file is there, so that a failed download hides nothing already cached.
-        self.ensure(&commit, file)?;
-        if !is_commit(self.revision()) {
-            let path = self.reference();
-            write_whole(&path, |file| file.write_all(commit.as_bytes()).map_err(|error| unwritable(&path, error)))?;
-        }
-        Ok((commit, file.to_owned()))
+        Ok((commit, files))
     }
 
-    fn ensure(&self, commit: &str, file: &str) -> Result<PathBuf, String> {
+    /// Comes after the downloads, so that a failed one hides nothing already cached.
+    fn refer_to(&self, commit: &str) -> Result<(), String> {
+        if is_commit(self.revision()) {
+            return Ok(());
+        }
+        let path = self.reference();
+        write_whole(&path, |file| file.write_all(commit.as_bytes()).map_err(|error| unwritable(&path, error)))
+    }
+
+    fn ensure_external_data(&self, commit: &str, model: &str) -> Result<()> {
+        let external = vonnx_ir::import::external_data_locations(&self.snapshot(commit).join(model));
+        let parent = model.rfind('/').map_or("", |slash| &model[..=slash]);
+        for location in external.map_err(|error| Error::new(ErrorKind::Model, error.to_string()))? {
+            let file = format!("{parent}{}", location.trim_start_matches("./"));
+            self.ensure(commit, &file).map_err(|problem| failure(self.name, problem))?;
+        }
+        Ok(())
+    }
+
+    fn ensure(&self, commit: &str, file: &str) -> Result<(), String> {
         if !stays_inside(file) {
             return Err(format!("the file {file:?} lies outside the repository"));
         }
@@ -88,7 +114,7 @@ impl Repository<'_> {
             let response = self.client.open(commit, file)?;
             write_whole(&path, |sink| response.save(sink))?;
         }
-        Ok(path)
+        Ok(())
     }
 }
 
