@@ -1,20 +1,21 @@
 """Time vonnx beside its peers, from host input to host output, and check every output. See bench/README.md."""
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import os
-import signal
-import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rows import DEFAULT_ROWS, Row
-from tables import Result, Results, fault, is_vonnx, report
+from rows import GROUPS, Row
+from tables import Cell, Results, fault, is_vonnx, report
+from worker import Result, Worker
 
-HERE = Path(__file__).resolve().parent
 # Each runner, and the module that it needs.
 RUNNERS = {
     "vonnx": "onnxruntime_ep_vulkan",
@@ -23,7 +24,10 @@ RUNNERS = {
     "torch": "torch",
     "cpu": "onnxruntime",
 }
-DEFAULT_RUNNERS = ["vonnx", "native", "native:allocator=bucketized", "webgpu", "torch"]
+DEFAULT_RUNNERS = ["vonnx", "native", "webgpu", "torch"]
+# These mean nothing while other rows are loading.
+ONLY_ALONE = ["first_ms", "rise_bytes"]
+CORES = os.cpu_count() or 1
 START = time.monotonic()
 
 
@@ -38,53 +42,64 @@ def has(module: str, needed_by: str) -> bool:
     return found
 
 
-def run_script(script: str, arguments: list[object], timeout: float) -> tuple[str, str | None]:
-    """Its standard output, and why it failed if it did. A crash or a hang in one runner must not end the benchmark."""
-    command = [sys.executable, str(HERE / script), *map(str, arguments)]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, start_new_session=True) as process:
-        try:
-            output, errors = process.communicate(timeout=timeout)
-        except subprocess.TimeoutExpired:
-            stop(process)
-            return process.communicate()[0], f"no result in {timeout:.0f} s"
-        except KeyboardInterrupt:
-            stop(process)
-            raise
-    return output, f"{errors.strip()[-2000:]} (exit code {process.returncode})" if process.returncode else None
+def write_models(folder: Path, rows: list[Row]) -> list[Row]:
+    """Writes the missing models, several at once, and returns the rows that are ready."""
+
+    def write(row: Row) -> bool:
+        if row.reference(folder).exists():
+            return True
+        with Worker("models.py" if row.recipe else "published.py", folder, row) as worker:
+            failure = worker.finish(timeout=1800)
+        say(f"{row} could not be written: {failure}" if failure else f"wrote {row.model(folder)}")
+        return not failure
+
+    # The zoo installs its exporter on first use, which only one process may do.
+    first = [row for row in rows if not row.recipe and not row.outline(folder).exists()]
+    written = {row: write(row) for row in first}
+    with ThreadPoolExecutor(CORES) as pool:
+        rest = [row for row in rows if row not in written]
+        written |= zip(rest, pool.map(write, rest), strict=True)
+    return [row for row in rows if written[row]]
 
 
-def stop(process: subprocess.Popen[str]) -> None:
-    """Ends the process and its children, which would keep the GPU busy under the next measurement."""
-    if sys.platform == "win32":
-        process.kill()
-    else:
-        os.killpg(process.pid, signal.SIGKILL)
+def takes(runner: str, row: Row) -> bool:
+    """PyTorch runs its own module, so how that is exported makes no difference to it."""
+    return runner != "torch" or (row.recipe is not None and row == row.plain)
 
 
-def write_models(folder: Path, rows: list[Row]) -> dict[Row, str]:
-    """Writes the missing models, several at once, and returns the failures."""
-    missing = [row for row in rows if not row.reference(folder).exists()]
-    if missing:
-        say(f"writing {', '.join(map(str, missing))} to {folder}")
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        failures = pool.map(lambda row: run_script("models.py", [folder, row], timeout=900)[1], missing)
-        return {row: failure for row, failure in zip(missing, failures, strict=True) if failure}
-
-
-def measure(arguments: argparse.Namespace, runner: str, rows: list[Row]) -> list[Result]:
-    script_arguments = [arguments.folder, runner, arguments.seconds, *rows]
-    output, failure = run_script("measure.py", script_arguments, arguments.timeout * len(rows))
-    results = [json.loads(line.removeprefix("RESULT ")) for line in output.splitlines() if line.startswith("RESULT ")]
-    # A crash on the way out counts against the last row.
-    if failure and len(results) == len(rows):
-        results[-1]["failure"] = failure
-    return results + [{"failure": failure or "no result"}] * (len(rows) - len(results))
+def measure(arguments: argparse.Namespace, cells: list[Cell]) -> Iterator[tuple[Cell, Result]]:
+    """Loads the cells together, in a few processes for each runner, and then times them in turn."""
+    runners = list(dict.fromkeys(runner for _, runner in cells))
+    with contextlib.ExitStack() as stack:
+        environment = {}
+        if arguments.cold:
+            environment = {"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
+            environment["VONNX_CACHE_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
+        shares: dict[Worker, list[Cell]] = {}
+        for runner in runners:
+            rows = [row for row, other in cells if other == runner]
+            count = 1 if runner == "torch" else min(len(rows), max(1, CORES // 2 // len(runners)))
+            for share in (rows[start::count] for start in range(count)):
+                worker = Worker(
+                    "measure.py", arguments.folder, runner, arguments.seconds, *share, environment=environment
+                )
+                shares[stack.enter_context(worker)] = [(row, runner) for row in share]
+        for worker, own in shares.items():
+            worker.answer(arguments.timeout * len(own))
+        workers = {cell: worker for worker, own in shares.items() for cell in own}
+        for cell in cells:
+            workers[cell].ask(cell[0].name)
+            result = workers[cell].answer(arguments.timeout)
+            yield cell, {key: value for key, value in result.items() if len(cells) == 1 or key not in ONLY_ALONE}
+        with ThreadPoolExecutor(len(shares)) as pool:
+            failures = list(pool.map(lambda worker: worker.finish(arguments.timeout), shares))
+        # A crash on the way out counts against the last row.
+        yield from ((own[-1], {"failure": why}) for own, why in zip(shares.values(), failures, strict=True) if why)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: {' '.join(DEFAULT_ROWS)}")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"or a group: {', '.join(GROUPS)} (default: standard)")
     parser.add_argument(
         "-r",
         "--runner",
@@ -93,8 +108,12 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAME[:KEY=VALUE,...]",
         help=f"one of {', '.join(RUNNERS)}; may be repeated (default: {' '.join(DEFAULT_RUNNERS)})",
     )
-    parser.add_argument("--folder", type=Path, default=HERE.parent / "target/bench", help="where models are kept")
-    parser.add_argument("--seconds", type=float, default=1, help="how long to time each cell (default: 1)")
+    default_folder = Path(__file__).resolve().parents[1] / "target/bench"
+    parser.add_argument("--folder", type=Path, default=default_folder, help="where models are kept")
+    parser.add_argument("--write-only", action="store_true", help="write the models, and time nothing")
+    parser.add_argument("--alone", action="store_true", help="load one cell at a time, to measure start-up and memory")
+    parser.add_argument("--cold", action="store_true", help="the same, with no shader cache, vonnx's or the driver's")
+    parser.add_argument("--seconds", type=float, default=0.5, help="how long to time each cell (default: 0.5)")
     parser.add_argument("--timeout", type=float, default=90, help="seconds before a cell is given up (default: 90)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here, as each arrives")
     arguments = parser.parse_args()
@@ -102,10 +121,10 @@ def parse_arguments() -> argparse.Namespace:
     for runner in arguments.runners or []:
         if runner.partition(":")[0] not in RUNNERS:
             parser.error(f"{runner!r} is no runner: expected one of {', '.join(RUNNERS)}")
-    arguments.runners = arguments.runners or [r for r in DEFAULT_RUNNERS if has(RUNNERS[r.partition(":")[0]], r)]
-    names = arguments.rows or [row for row in DEFAULT_ROWS if not row.startswith("unet") or has("diffusers", row)]
+    arguments.runners = list(dict.fromkeys(arguments.runners or (r for r in DEFAULT_RUNNERS if has(RUNNERS[r], r))))
+    names = arguments.rows or [row for row in GROUPS["standard"] if not row.startswith("unet") or has("diffusers", row)]
     try:
-        arguments.rows = [Row.parse(name) for name in dict.fromkeys(names)]
+        arguments.rows = list(dict.fromkeys(Row.parse(row) for name in names for row in GROUPS.get(name, [name])))
     except ValueError as error:
         parser.error(str(error))
     return arguments
@@ -114,27 +133,23 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    unwritten = write_models(arguments.folder, arguments.rows)
-    for row, failure in unwritten.items():
-        say(f"{row} could not be written: {failure}")
-    rows = [row for row in arguments.rows if row not in unwritten]
-    if not rows:
-        return 1
+    rows = write_models(arguments.folder, arguments.rows)
+    cells = [(row, runner) for row in rows for runner in arguments.runners if takes(runner, row)]
+    if arguments.write_only or not cells:
+        return int(rows != arguments.rows)
 
     results: Results = {}
-    for runner in arguments.runners:
-        # PyTorch is slow to import, so its rows share a process. The others start afresh for a true first result.
-        for batch in [rows] if runner == "torch" else [[row] for row in rows]:
-            for row, result in zip(batch, measure(arguments, runner, batch), strict=True):
-                results[row, runner] = result
-                outcome = fault(row, runner, result) or f"{result['median_ms']:.3f} ms, error {result['error']:.1e}"
-                say(f"{row} {runner}: {outcome[-400:]}")
+    for together in [[cell] for cell in cells] if arguments.alone or arguments.cold else [cells]:
+        for (row, runner), result in measure(arguments, together):
+            result = results[row, runner] = result | results.get((row, runner), {})
+            outcome = fault(row, runner, result) or f"{result['median_ms']:.3f} ms, error {result['error']:.1e}"
+            say(f"{row} {runner}: {outcome[-400:]}")
             if arguments.json:
-                records = [{"row": str(row), "runner": runner, **result} for (row, runner), result in results.items()]
+                records = [{"row": row.name, "runner": runner, **result} for (row, runner), result in results.items()]
                 arguments.json.write_text(json.dumps(records, indent=1))
     print(report(results, rows, arguments.runners))
     wrong = any(is_vonnx(runner) and fault(row, runner, result) for (row, runner), result in results.items())
-    return int(wrong or bool(unwritten))
+    return int(wrong or rows != arguments.rows)
 
 
 if __name__ == "__main__":

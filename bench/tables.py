@@ -1,12 +1,13 @@
 """The benchmark's results as Markdown."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
-from rows import TOLERANCES, Row
+from rows import Row
+from worker import Result
 
-Result = dict[str, Any]
-Results = dict[tuple[Row, str], Result]
+Cell = tuple[Row, str]
+Results = dict[Cell, Result]
 
 MIB = 1 << 20
 # Heading, key, unit and format.
@@ -15,7 +16,7 @@ DETAILS = [
     ("10th percentile", "p10_ms", 1, ".3f"),
     ("90th", "p90_ms", 1, ".3f"),
     ("Error", "error", 1, ".1e"),
-    ("First result, s", "first_ms", 1000, ".1f"),
+    ("First result, s", "first_ms", 1000, ".2f"),
     ("nvidia-smi's rise, MiB", "rise_bytes", MIB, ".0f"),
     ("Peak", "peak_bytes", MIB, ".1f"),
     ("Reserved", "reserved_bytes", MIB, ".0f"),
@@ -23,6 +24,7 @@ DETAILS = [
     ("Scratch", "scratch_bytes", MIB, ".1f"),
     ("Live peak", "live_peak_bytes", MIB, ".1f"),
     ("Dispatches", "dispatches", 1, ".0f"),
+    ("Stages", "stages", 1, ".0f"),
 ]
 
 
@@ -34,47 +36,49 @@ def fault(row: Row, runner: str, result: Result) -> str | None:
     """Why a result does not count. Only vonnx is held to the tolerance."""
     if "failure" in result:
         return str(result["failure"])
-    if is_vonnx(runner) and not result["error"] <= TOLERANCES[row.precision]:
-        return f"the relative error is {result['error']:.1e}, above {TOLERANCES[row.precision]:.0e}"
+    if is_vonnx(runner) and not result["error"] <= row.tolerance:
+        return f"the relative error is {result['error']:.1e}, above {row.tolerance:.0e}"
     return None
 
 
-def table(headings: list[str], lines: list[list[str]]) -> str:
+def table(headings: list[str], lines: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in [headings, ["---"] * len(headings), *lines])
 
 
 def times(results: Results, rows: list[Row], runners: list[str]) -> str:
+    medians = {cell: result["median_ms"] for cell, result in results.items() if not fault(*cell, result)}
+
     def cell(row: Row, runner: str) -> str:
-        result = results[row, runner]
-        if fault(row, runner, result):
-            return "failed" if "failure" in result else "wrong"
-        return f"{result['median_ms']:.2f} ms"
+        if (row, runner) in medians:
+            return f"{medians[row, runner]:.2f} ms"
+        return "" if (row, runner) not in results else "failed" if "failure" in results[row, runner] else "wrong"
 
-    def speed_up(row: Row) -> str:
-        if any(fault(row, runner, results[row, runner]) for runner in ("vonnx", "webgpu")):
-            return ""
-        return f"{results[row, 'webgpu']['median_ms'] / results[row, 'vonnx']['median_ms']:.1f}"
+    columns = {runner: [cell(row, runner) for row in rows] for runner in runners}
 
-    lines = [[f"`{row}`", *(cell(row, runner) for runner in runners)] for row in rows]
-    if not {"vonnx", "webgpu"} <= set(runners):
-        return table(["Model", *runners], lines)
-    lines = [[*line, speed_up(row)] for line, row in zip(lines, rows, strict=True)]
-    return table(["Model", *runners, "webgpu / vonnx"], lines)
+    def compare(heading: str, pairs: list[tuple[Cell, Cell]], text: Callable[[float, float], str]) -> None:
+        cells = [text(medians[a], medians[b]) if a != b and {a, b} <= medians.keys() else "" for a, b in pairs]
+        if any(cells):
+            columns[heading] = cells
 
-
-def details(results: Results, rows: list[Row], runners: list[str]) -> str:
-    lines = []
-    for row in rows:
-        for runner in runners:
-            result = results[row, runner]
-            cells = [
-                "" if result.get(key) is None else f"{result[key] / unit:{form}}" for _, key, unit, form in DETAILS
-            ]
-            lines.append([f"`{row}`", runner, *cells])
-    return table(["Model", "Runner", *(heading for heading, *_ in DETAILS)], lines)
+    for over, under in [("webgpu", "vonnx"), ("vonnx", "torch")]:
+        compare(f"{over} / {under}", [((row, over), (row, under)) for row in rows], lambda a, b: f"{a / b:.2f}")
+    pairs = [((row, "vonnx"), (row, "native")) for row in rows]
+    compare("vonnx - native", pairs, lambda a, b: f"{(a - b) * 1e3:.0f} µs")
+    pairs = [((row, runners[0]), (row.plain, runners[0])) for row in rows]
+    compare("Over the plain export", pairs, lambda a, b: f"{a / b:.2f}")
+    return table(["Model", *columns], zip((f"`{row}`" for row in rows), *columns.values(), strict=True))
 
 
-def profile(steps: list[dict[str, Any]]) -> str:
+def details(results: Results) -> str:
+    shown = [column for column in DETAILS if any(column[1] in result for result in results.values())]
+    lines = [
+        [f"`{row}`", runner, *(f"{result[key] / unit:{form}}" if key in result else "" for _, key, unit, form in shown)]
+        for (row, runner), result in results.items()
+    ]
+    return table(["Model", "Runner", *(heading for heading, *_ in shown)], lines)
+
+
+def profile(steps: list[Result]) -> str:
     counts = Counter(step["kernel"] for step in steps)
     totals = [(sum(step["gpu_ms"] for step in steps if step["kernel"] == kernel), kernel) for kernel in counts]
     lines = [[kernel, str(counts[kernel]), f"{total:.3f}"] for total, kernel in sorted(totals, reverse=True)]
@@ -89,4 +93,4 @@ def report(results: Results, rows: list[Row], runners: list[str]) -> str:
         if problem := fault(row, runner, result):
             parts.append(f"`{row}`, {runner} failed: {problem[-400:]}")
     devices = {f"Device: {result['device']}" for result in results.values() if "device" in result}
-    return "\n\n".join([*parts, *sorted(devices), details(results, rows, runners), times(results, rows, runners)])
+    return "\n\n".join([*parts, *sorted(devices), details(results), times(results, rows, runners)])

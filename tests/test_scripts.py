@@ -34,11 +34,12 @@ def test_the_benchmark_fails_on_a_wrong_output(tmp_path):
         (tmp_path / row).mkdir()
         onnx.save(parse("(float[2, 8] x) => (float[2, 4] y) { y = MatMul(x, w) }", w=w), tmp_path / row / "model.onnx")
         np.savez(tmp_path / row / "inputs.npz", x=x)
-        np.save(tmp_path / row / "reference.npy", reference)
+        np.savez(tmp_path / row / "reference.npz", reference)
     flags = [f"--folder={tmp_path}", f"--json={tmp_path / 'all.json'}", "--seconds=0"]
     done = script("bench/run.py", *rows, *flags, "-r", "vonnx", "-r", "native:tier=portable")
 
     assert done.returncode == 1, done.stderr
     assert field(done.stdout, "| `bert-f32-b1`").count(" ms |") == 2
     assert field(done.stdout, "| `bert-f32-b2`") == "| wrong | wrong |"
-    assert all(record["peak_bytes"] >= w.nbytes for record in json.loads((tmp_path / "all.json").read_text()))
+    records = json.loads((tmp_path / "all.json").read_text())
+    assert [record.get("peak_bytes", 0) >= w.nbytes for record in records] == [False, True] * 2

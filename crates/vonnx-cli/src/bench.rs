@@ -79,10 +79,10 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
             "runs": times.len(), "median_ms": ms(median), "p10_ms": ms(p10), "p90_ms": ms(p90),
             "peak_bytes": memory.peak, "reserved_bytes": memory.reserved, "weight_bytes": plan.weight_bytes,
             "scratch_bytes": plan.scratch_bytes(), "live_peak_bytes": plan.live_peak_bytes(),
-            "dispatches": plan.dispatches(),
+            "dispatches": plan.dispatches(), "stages": plan.segments.len(),
         });
         if arguments.profile {
-            let step = |step: &Step| json!({"kernel": step.kernel, "node": step.node, "operators": step.operators, "gpu_ms": ms(step.gpu_time)});
+            let step = |step: &Step| json!({"kernel": step.kernel, "node": step.node, "operators": step.operators, "dispatches": step.dispatches, "gpu_ms": ms(step.gpu_time)});
             report["steps"] = steps.iter().map(step).collect();
         }
         return Ok(writeln!(out, "{report}")?);
