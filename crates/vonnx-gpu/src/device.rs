@@ -9,7 +9,7 @@ use crate::memory::Memory;
 use crate::pipeline::PipelineCache;
 use crate::registry::Membership;
 use crate::vulkan::Driver;
-use crate::{AdapterInfo, Capabilities, MemoryStats, Pipeline, Result, Shader, registry};
+use crate::{AdapterInfo, CacheKind, Capabilities, DiskCache, MemoryStats, Pipeline, Result, Shader, registry};
 
 /// An open GPU. Allocators, buffers, streams and recordings hold it, and it closes with the last of them.
 pub struct Device {
@@ -62,6 +62,11 @@ impl Device {
     /// One pipeline for each shader. Those in neither the memory cache nor the disk cache compile in parallel.
     pub fn pipelines(&self, shaders: &[Arc<Shader>]) -> Result<Vec<Arc<Pipeline>>> {
         self.driver.validated(self.pipelines.get(shaders))
+    }
+
+    /// This device's and driver's entries of a kind, unless the cache on disk is off.
+    pub fn disk_cache(&self, kind: CacheKind) -> Option<DiskCache> {
+        self.pipelines.disk().map(|disk| disk.beside(kind))
     }
 
     pub fn memory_stats(&self) -> MemoryStats {

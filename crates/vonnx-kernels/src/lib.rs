@@ -9,6 +9,7 @@ mod product;
 mod routine;
 mod source;
 mod target;
+pub mod tuning;
 
 pub use attention::{Attention, AttentionTile};
 pub use epilogue::Epilogue;

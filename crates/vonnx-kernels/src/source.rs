@@ -42,6 +42,11 @@ const FILES: &[(&str, &str)] = files![
     "routine/suppress.comp",
 ];
 
+/// Changes when any template does.
+pub(crate) fn hash_templates() -> blake3::Hash {
+    FILES.iter().fold(&mut blake3::Hasher::new(), |hasher, (_, text)| hasher.update(text.as_bytes())).finalize()
+}
+
 /// GLSL under construction: first the macros, then one template.
 pub(crate) struct Source(String);
 

@@ -1,19 +1,24 @@
 //! The device that kernels are chosen for.
 
+use std::sync::Arc;
+
 use vonnx_gpu::{Capabilities, Tier};
 use vonnx_ir::DType;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use crate::tuning::Tuning;
+
+#[derive(Clone, Debug)]
 pub struct Target {
     pub capabilities: Capabilities,
     /// The device's tier, after the user's cap.
     pub tier: Tier,
+    pub(crate) tuning: Arc<Tuning>,
 }
 
 impl Target {
     pub fn new(capabilities: &Capabilities, cap: Option<Tier>) -> Target {
         let tier = cap.map_or(capabilities.tier, |cap| cap.min(capabilities.tier));
-        Target { capabilities: capabilities.clone(), tier }
+        Target { capabilities: capabilities.clone(), tier, tuning: Arc::default() }
     }
 
     /// The M, N and K of a cooperative matrix product, if inputs of this type may use the matrix units.

@@ -5,15 +5,36 @@ use std::sync::atomic::Ordering;
 
 use ash::vk;
 
-use super::disk::{DiskCache, Entry};
 use super::{Pipeline, spirv};
+use crate::disk::{self, CacheKind, DiskCache};
 use crate::vulkan::Driver;
 use crate::{Error, Result, Shader};
+
+const PIPELINES: CacheKind = CacheKind { name: "pipeline", max_bytes: 512 << 20 };
 
 pub struct Builder {
     driver: Arc<Driver>,
     for_vulkan_1_3: bool,
     disk: Option<DiskCache>,
+}
+
+/// On disk it is the length of the SPIR-V, the SPIR-V, and the driver's data.
+struct Entry {
+    spirv: Vec<u32>,
+    driver_data: Vec<u8>,
+}
+
+impl Entry {
+    fn from_bytes(bytes: &[u8]) -> Option<Entry> {
+        let (spirv_len, rest) = bytes.split_first_chunk::<4>()?;
+        let (spirv, driver_data) = rest.split_at_checked(u32::from_le_bytes(*spirv_len) as usize)?;
+        Some(Entry { spirv: bytemuck::pod_collect_to_vec(spirv), driver_data: driver_data.to_vec() })
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let spirv: &[u8] = bytemuck::cast_slice(&self.spirv);
+        [&(spirv.len() as u32).to_le_bytes(), spirv, &self.driver_data].concat()
+    }
 }
 
 impl Builder {
@@ -30,16 +51,20 @@ impl Builder {
             properties.driver_version,
             properties.pipeline_cache_uuid
         );
-        let folder = driver.config.cache_dir.clone().or_else(DiskCache::default_folder);
+        let root = driver.config.cache_dir.clone().or_else(disk::default_root);
         Builder {
             driver: driver.clone(),
             for_vulkan_1_3,
-            disk: folder.map(|folder| DiskCache::new(&folder, &identity)),
+            disk: root.map(|root| DiskCache::new(&root, PIPELINES, &identity)),
         }
     }
 
+    pub fn disk(&self) -> Option<&DiskCache> {
+        self.disk.as_ref()
+    }
+
     pub fn build(&self, shader: &Shader) -> Result<Pipeline> {
-        if let Some(entry) = self.disk.as_ref().and_then(|disk| disk.load(&shader.key())) {
+        if let Some(entry) = self.disk().and_then(|disk| Entry::from_bytes(&disk.load(&shader.key())?)) {
             return self.create(shader, &entry).map(|(pipeline, _)| pipeline);
         }
         self.driver.switches.compiled_shaders.fetch_add(1, Ordering::Relaxed);
@@ -47,8 +72,10 @@ impl Builder {
         let mut entry = Entry { spirv, driver_data: Vec::new() };
         let (pipeline, driver_data) = self.create(shader, &entry)?;
         entry.driver_data = driver_data;
-        if let Some(disk) = &self.disk {
-            disk.store(&shader.key(), &entry);
+        if let Some(disk) = &self.disk
+            && let Err(error) = disk.store(&shader.key(), &entry.to_bytes())
+        {
+            tracing::debug!("cannot write the pipeline cache in {}: {error}", disk.folder().display());
         }
         Ok(pipeline)
     }

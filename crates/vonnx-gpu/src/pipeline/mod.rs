@@ -1,7 +1,6 @@
 //! Pipelines, and the cache of them in memory.
 
 mod build;
-mod disk;
 mod spirv;
 
 use std::collections::{HashMap, HashSet};
@@ -13,7 +12,7 @@ use ash::vk;
 use parking_lot::Mutex;
 
 use crate::vulkan::Driver;
-use crate::{Result, Shader};
+use crate::{DiskCache, Result, Shader};
 use build::Builder;
 
 /// Far more than a model uses. Recordings hold their pipelines, so eviction never breaks one.
@@ -84,6 +83,10 @@ pub(crate) struct PipelineCache {
 impl PipelineCache {
     pub fn new(driver: &Arc<Driver>) -> PipelineCache {
         PipelineCache { builder: Builder::new(driver), recent: Mutex::new(Recent::new(MAX_CACHED)) }
+    }
+
+    pub fn disk(&self) -> Option<&DiskCache> {
+        self.builder.disk()
     }
 
     pub fn get(&self, shaders: &[Arc<Shader>]) -> Result<Vec<Arc<Pipeline>>> {

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use vonnx_gpu::{Device, Tier};
 use vonnx_ir::DType;
-use vonnx_kernels::{Choice, Family, Launches, Target};
+use vonnx_kernels::{Family, Launches, Target};
 
 use layers::{Layer, Work};
 use tiles::Tiles;
@@ -117,18 +117,14 @@ fn trials(layer: &Layer, target: &Target, options: &Options) -> Result<Trials, S
         Work::Product(conv, fused) => {
             let product = layers::packed(conv, target).product()?;
             let (epilogue, args) = fused.epilogue(conv.dtype, conv.out_channels);
-            let sizes @ [batches, m, n, k] = product.sizes();
+            let sizes @ [batches, _, n, k] = product.sizes();
             let mut choices = vec![product.choose(target)?];
             let extra = options.extra.products.iter().copied().filter(|tile| product.accepts(target, tile));
             // A thread for each result takes far too long on a large dense product.
             for tile in
                 product.candidates(target).filter(|tile| tile.family != Family::Direct || batches > 1).chain(extra)
             {
-                let tiles = batches * m.div_ceil(tile.m.into()) * n.div_ceil(tile.n.into());
-                let room = 6 * u64::from(target.capabilities.compute_units) / tiles;
-                let most = (product.max_splits(&tile) / 2).min(room as u32).max(1);
-                let splits = [1, 2, 3, 4, 6, 8, 12, 16].into_iter().filter(|splits| *splits <= most);
-                choices.extend(splits.map(|splits| Choice { tile, splits }));
+                choices.extend(product.estimates(target, tile).map(|(choice, _)| choice));
             }
             let mut ways = Vec::new();
             for choice in choices.into_iter().take(limit) {

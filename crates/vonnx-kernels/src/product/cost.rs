@@ -39,16 +39,9 @@ fn rates(family: Family) -> Rates {
     Rates { products_per_cycle, operand_cost, results_per_cycle, step_latency, tile_latency }
 }
 
-/// The cheapest number of splits for `tile`, and its cost.
-pub(super) fn best_split(product: &Product, target: &Target, tile: Tile) -> (Choice, f32) {
+pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl Iterator<Item = (Choice, f32)> {
     let units = target.capabilities.compute_units.max(1) as f32;
     let results = (product.batches() * product.m) as f32 * product.n as f32;
-    if matches!(tile.family, Family::Direct | Family::Depthwise) {
-        // Each thread goes through K alone, a load at a time.
-        let products_per_cycle = if tile.family == Family::Direct { 3.0 } else { 13.0 };
-        return (Choice { tile, splits: 1 }, product.k as f32 * (results / units / products_per_cycle + 300.0));
-    }
-
     let rates = rates(tile.family);
     let [m, n, k, part_m, part_n] = [tile.m, tile.n, tile.k, tile.part[0], tile.part[1]].map(|size| size as f32);
     let (bytes, sums) = (element_bytes(product.dtype) as f32, m * n * tile.slices as f32);
@@ -64,7 +57,13 @@ pub(super) fn best_split(product: &Product, target: &Target, tile: Tile) -> (Cho
         * ((product.m as u32).div_ceil(tile.m) as f32)
         * ((product.n as u32).div_ceil(tile.n) as f32);
     let all_steps = (product.k as u32).div_ceil(tile.k);
-    let cost = |splits: u32| {
+    let length = product.k as f32;
+    let cost = move |splits: u32| {
+        if matches!(tile.family, Family::Direct | Family::Depthwise) {
+            // Each thread goes through K alone, a load at a time.
+            let products_per_cycle = if tile.family == Family::Direct { 3.0 } else { 13.0 };
+            return length * (results / units / products_per_cycle + 300.0);
+        }
         let (steps, share) = (all_steps.div_ceil(splits) as f32, tiles * splits as f32 / units);
         let turns = share.ceil();
         // A unit with more than its share is slow, but less so than its count says: the others leave it the memory.
@@ -73,13 +72,10 @@ pub(super) fn best_split(product: &Product, target: &Target, tile: Tile) -> (Cho
         let merging = MERGE_LATENCY + splits as f32 * results / units / MERGED_SUMS_PER_CYCLE;
         work + waiting + if splits > 1 { merging } else { 0.0 }
     };
-    let unsplit = (Choice { tile, splits: 1 }, cost(1));
     let most = ((ENOUGH_WORKGROUPS * units / tiles) as u32).min(all_steps / 2);
-    if most < 2 || unsplit.1 < MERGE_LATENCY {
-        return unsplit;
-    }
-    let most = most.min(product.max_splits(&tile));
-    let split =
-        SPLITS[1..].iter().take_while(|splits| **splits <= most).map(|&splits| (Choice { tile, splits }, cost(splits)));
-    split.fold(unsplit, |best, next| if next.1 < best.1 { next } else { best })
+    let most = if most < 2 { 1 } else { most.min(product.max_splits(&tile)) };
+    SPLITS
+        .into_iter()
+        .take_while(move |splits| *splits <= most)
+        .map(move |splits| (Choice { tile, splits }, cost(splits)))
 }

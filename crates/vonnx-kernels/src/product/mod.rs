@@ -4,6 +4,7 @@ mod arguments;
 mod cost;
 mod problem;
 mod tile;
+mod tuning;
 mod variant;
 
 use std::sync::Arc;
@@ -55,14 +56,19 @@ impl Product {
         Tile::all(target, self.dtype).filter(move |tile| self.accepts(target, tile))
     }
 
-    /// The candidate and split that the cost model expects to be fastest.
+    /// The candidate and split that were measured to be fastest, or else that the cost model expects to be.
     pub fn choose(&self, target: &Target) -> Result<Choice, String> {
-        let costed = self.candidates(target).map(|tile| cost::best_split(self, target, tile));
-        let (choice, _) =
-            costed.min_by(|a, b| a.1.total_cmp(&b.1)).ok_or("no kernel fits this product on this device")?;
-        // A thread loops about once for each element of its split.
-        let least = self.k.div_ceil(target.max_iterations()) as u32;
-        Ok(Choice { splits: choice.splits.max(least), ..choice })
+        target.choose(self)
+    }
+
+    /// The splits of `tile` that are worth weighing, each with its estimated cycles.
+    pub fn estimates(&self, target: &Target, tile: Tile) -> impl Iterator<Item = (Choice, f32)> {
+        cost::estimates(self, target, tile)
+    }
+
+    /// A thread loops about once for each element of its split.
+    fn least_splits(&self, target: &Target) -> u32 {
+        self.k.div_ceil(target.max_iterations()) as u32
     }
 
     /// The most splits that `tile` allows: each needs a step of K, and the partial sums need 32-bit indices.

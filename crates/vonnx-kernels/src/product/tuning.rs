@@ -1,0 +1,37 @@
+//! What `vonnx tune` needs to know of a product.
+
+use super::{Choice, Product};
+use crate::Target;
+use crate::tuning::{Tunable, coarse, fine};
+
+impl Tunable for Product {
+    type Way = Choice;
+
+    fn key(&self) -> String {
+        let sizes = [coarse(self.batches()), coarse(self.m), fine(self.n), fine(self.k)];
+        let window = self.patches.map(|conv| [conv.kernel, conv.strides]);
+        format!("product {} {sizes:?} {window:?} {:?} {:?}", self.dtype, self.a_loads, self.b_loads)
+    }
+
+    fn describe(&self) -> String {
+        let [batches, m, n, k] = self.sizes();
+        let kind = match self.patches.map(|conv| conv.kernel) {
+            Some([height, width]) => format!("{height}x{width} conv"),
+            None => "gemm".to_owned(),
+        };
+        let batches = if batches > 1 { format!("{batches} of ") } else { String::new() };
+        format!("{} {kind}, {batches}{m}x{n}x{k}", self.dtype)
+    }
+
+    fn expected_best(&self, target: &Target) -> Result<Choice, String> {
+        let costed = self.candidates(target).flat_map(|tile| self.estimates(target, tile));
+        let (choice, _) =
+            costed.min_by(|a, b| a.1.total_cmp(&b.1)).ok_or("no kernel fits this product on this device")?;
+        Ok(Choice { splits: choice.splits.max(self.least_splits(target)), ..choice })
+    }
+
+    fn ways(&self, target: &Target) -> Vec<(Choice, f32)> {
+        let costed = self.candidates(target).flat_map(|tile| self.estimates(target, tile));
+        costed.filter(|(choice, _)| choice.splits >= self.least_splits(target)).collect()
+    }
+}
