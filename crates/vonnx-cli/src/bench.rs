@@ -159,7 +159,7 @@ fn write_profile(out: &mut dyn Write, steps: &[Step]) -> Result<()> {
     Ok(text::table(out, 4, &rows)?)
 }
 
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or("expected a number of seconds, such as 0.5")
 }

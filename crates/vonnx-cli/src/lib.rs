@@ -13,6 +13,7 @@ mod outputs;
 mod run;
 mod seeded;
 mod text;
+mod tune;
 mod whole_file;
 
 use std::ffi::OsString;
@@ -41,6 +42,8 @@ enum Command {
     Run(run::Arguments),
     /// Time a model from host input to host output
     Bench(bench::Arguments),
+    /// Find the fastest kernels for a model on this GPU, and keep them for later sessions
+    Tune(tune::Arguments),
     /// Show how a model runs: unsupported nodes, fusions, dispatches and memory
     Explain(explain::Arguments),
     /// Compare a model with ONNX Runtime's CPU provider, whole and node by node
@@ -67,6 +70,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>, checker
         Command::Devices => devices::main(out),
         Command::Run(arguments) => run::main(arguments, out),
         Command::Bench(arguments) => bench::main(arguments, out),
+        Command::Tune(arguments) => tune::main(arguments, out),
         Command::Explain(arguments) => explain::main(arguments, out),
         Command::Check(arguments) => check::main(arguments, checker),
     };

@@ -8,6 +8,8 @@ use serde_json::json;
 use vonnx::{AllocatorKind, Session, SessionOptions, TensorInfo, Tier};
 
 #[derive(Args)]
+// The group tells a command whose model is optional whether there is one.
+#[group(args = ["model"])]
 pub struct ModelArguments {
     /// An ONNX file, a folder with model.onnx, or a Hugging Face name: OWNER/NAME[@REVISION][:FILE]
     model: PathBuf,

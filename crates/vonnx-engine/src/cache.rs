@@ -37,10 +37,17 @@ impl<T> Recent<T> {
         Ok(made)
     }
 
+    pub fn entries(&self) -> Vec<Arc<T>> {
+        self.entries.lock().clone()
+    }
+
+    pub fn clear(&self) {
+        self.entries.lock().clear();
+    }
+
     fn find<E>(&self, accepts: &mut impl FnMut(&T) -> Result<bool, E>) -> Result<Option<Arc<T>>, E> {
         // `accepts` may wait for the GPU, so it runs without the lock.
-        let candidates = self.entries.lock().clone();
-        for candidate in candidates {
+        for candidate in self.entries() {
             if accepts(&candidate)? {
                 let mut entries = self.entries.lock();
                 if let Some(position) = entries.iter().position(|entry| Arc::ptr_eq(entry, &candidate)) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use vonnx_gpu::{Allocator, AllocatorKind, Device, Stream, StreamOptions};
 use vonnx_ir::DType;
 use vonnx_ir::ops::Features;
+use vonnx_kernels::tuning::Winners;
 use vonnx_kernels::{Attention, Target};
 
 use crate::{CustomOperator, Options, Result};
@@ -36,13 +37,14 @@ impl Context {
         let largest_head = [512, 256, 128, 64].into_iter().find(fits).filter(|_| !options.no_fusion).unwrap_or(0);
         let needs_whole_buffers = options.custom_operators.iter().any(|operator| operator.needs_whole_buffers());
         let kind = if needs_whole_buffers { AllocatorKind::Bucketized } else { options.allocator };
+        let winners = Winners::of(&device, target.tier);
         Ok(Context {
             custom_operators: options.custom_operators.as_slice().into(),
             allocator: Allocator::new(&device, kind, options.gpu_mem_limit),
             stream: Stream::new(&device, StreamOptions { force_staging: options.force_staging, lanes })?,
             features: Features { f64: device.capabilities().f64, largest_head: largest_head as i64 },
             fuses: !options.no_fusion,
-            target: Arc::new(target),
+            target: Arc::new(target.with_winners(winners)),
             device,
         })
     }

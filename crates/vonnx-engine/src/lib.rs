@@ -17,6 +17,7 @@ mod report;
 mod run;
 mod seeds;
 mod tensor;
+mod tune;
 mod variant;
 mod weights;
 
@@ -27,5 +28,6 @@ pub use executable::Executable;
 pub use options::Options;
 pub use report::{Report, SegmentReport, StepReport};
 pub use tensor::{DeviceTensor, Place, Tensor};
+pub use tune::{Progress, Tuned, Winner, forget_all_winners};
 pub use variant::traces;
 pub use vonnx_ir::ops::infer_types as unsupported;

@@ -1,8 +1,13 @@
 //! What a run did, for `vonnx explain` and profiles.
 
-use vonnx_ir::primitive::PrimitiveId;
-use vonnx_ir::trace::Script;
+use std::collections::HashMap;
+use std::sync::Arc;
 
+use vonnx_ir::primitive::PrimitiveId;
+use vonnx_kernels::generated::Source;
+use vonnx_kernels::tuning::Problem;
+
+use crate::Executable;
 use crate::program::Outline;
 use crate::variant::Variant;
 
@@ -33,16 +38,32 @@ pub struct StepReport {
     pub fusions: Vec<&'static str>,
     pub dispatches: usize,
     pub gpu_nanos: u64,
+    /// What tuning could choose for it.
+    pub(crate) problem: Option<Arc<Problem>>,
+    /// No barrier parts it from some other kernel.
+    pub(crate) overlaps: bool,
 }
 
 impl SegmentReport {
-    pub(crate) fn new(script: &Script, variant: &Variant, outline: &Outline, step_nanos: &[u64]) -> SegmentReport {
-        let (primitives, plan) = (&variant.stage.primitives, &outline.plan);
+    pub(crate) fn new(
+        executable: &Executable,
+        variant: &Variant,
+        outline: &Outline,
+        step_nanos: &[u64],
+    ) -> SegmentReport {
+        let (script, primitives, plan) = (&executable.script, &variant.stage.primitives, &outline.plan);
+        let mut problems = HashMap::new();
+        let survey = |kernel: usize| {
+            let (source, generator) = (variant.source(kernel, &executable.context), &variant.generators[kernel]);
+            let problem =
+                source.target.survey(|target| drop(generator.launches(Source { target, ..source }, &outline.symbols)));
+            problem.map(Arc::new)
+        };
         let name = |id: &PrimitiveId| {
             script.instructions.get(primitives[id.0].origin).map_or(String::new(), |found| found.node.name.clone())
         };
         let (mut steps, mut rows) = (Vec::new(), vec![None; variant.generators.len()]);
-        for (scheduled, nanos) in plan.order.iter().zip(step_nanos) {
+        for (position, (scheduled, nanos)) in plan.order.iter().zip(step_nanos).enumerate() {
             let work = &outline.work[scheduled.step];
             let row = *rows[work.kernel].get_or_insert_with(|| {
                 let kernel = &variant.schedule.kernels[work.kernel];
@@ -57,11 +78,15 @@ impl SegmentReport {
                     fusions: kernel.patterns(primitives),
                     dispatches: 0,
                     gpu_nanos: 0,
+                    problem: problems.entry(variant.twins[work.kernel]).or_insert_with(|| survey(work.kernel)).clone(),
+                    overlaps: false,
                 });
                 steps.len() - 1
             });
             steps[row].dispatches += outline.launches(work).len();
             steps[row].gpu_nanos += nanos;
+            let joins_last = |at: usize| at > 0 && plan.order.get(at).is_some_and(|step| !step.barrier_before);
+            steps[row].overlaps |= joins_last(position) || joins_last(position + 1);
         }
         let names: Vec<String> = outline.owners.iter().map(name).collect();
         SegmentReport {

@@ -116,7 +116,7 @@ impl<'a> Run<'a> {
         }
         if let Some(reports) = &mut self.reports {
             let outline = Outline::new(executable, variant, symbols)?;
-            reports.push(SegmentReport::new(&executable.script, variant, &outline, &outcome.step_nanos));
+            reports.push(SegmentReport::new(executable, variant, &outline, &outcome.step_nanos));
         }
         let finish = |destination| match destination {
             Destination::Host(dtype, shape, block) => {

@@ -62,6 +62,15 @@ impl Variants {
             if accepts(&variant)? { Ok(variant) } else { Err(Error::internal("a trace refuses its own run")) }
         })
     }
+
+    /// Makes these stages, and all that follow them, choose their kernels again.
+    pub fn forget_programs(&self) {
+        let mut variants = self.0.entries();
+        while let Some(variant) = variants.pop() {
+            variant.programs.clear();
+            variants.extend(variant.next.0.entries());
+        }
+    }
 }
 
 impl Variant {

@@ -25,8 +25,6 @@ pub(crate) trait Tunable {
     fn key(&self) -> String;
     /// For people.
     fn describe(&self) -> String;
-    /// The cost model's choice.
-    fn expected_best(&self, target: &Target) -> Result<Self::Way, String>;
     /// Every way that can run it, with its estimated cost.
     fn ways(&self, target: &Target) -> Vec<(Self::Way, f32)>;
 }
@@ -128,9 +126,16 @@ impl Target {
         Target { tuning: Arc::new(tuning), ..self.clone() }
     }
 
-    /// The way that was measured to be best, or else the cost model's.
-    pub(crate) fn choose<T: Tunable>(&self, problem: &T) -> Result<T::Way, String> {
-        let expected = problem.expected_best(self)?;
+    /// The way that was measured to be best, or else the cheapest by estimate. `None` if there is no way.
+    pub(crate) fn choose<T: Tunable>(&self, problem: &T) -> Option<T::Way> {
+        let ways = problem.ways(self);
+        let &(expected, least) = ways.iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let rivals = || {
+            let mut ways = ways.clone();
+            ways.retain(|&(way, cost)| way != expected && cost <= HOPELESS * least);
+            ways.sort_by(|a, b| a.1.total_cmp(&b.1));
+            ways.into_iter().map(|(way, _)| (way, format!("{way:?}")))
+        };
         let name = match &*self.tuning {
             Tuning::None => None,
             Tuning::Stored(winners, known) => {
@@ -138,20 +143,13 @@ impl Target {
             }
             Tuning::Trial(ways) => ways.get(&problem.key()).cloned(),
             Tuning::Survey(noted) => {
-                let rivals = self.rivals(problem, expected).map(|way| format!("{way:?}")).collect();
+                let rivals = rivals().map(|(_, name)| name).collect();
                 *noted.lock() = Some(Problem { key: problem.key(), description: problem.describe(), rivals });
                 None
             }
         };
-        let named = name.and_then(|name| self.rivals(problem, expected).find(|way| format!("{way:?}") == name));
-        Ok(named.unwrap_or(expected))
-    }
-
-    fn rivals<T: Tunable>(&self, problem: &T, expected: T::Way) -> impl Iterator<Item = T::Way> {
-        let mut ways = problem.ways(self);
-        ways.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let most = ways.first().map_or(0.0, |(_, least)| HOPELESS * least);
-        ways.into_iter().filter(move |&(way, cost)| way != expected && cost <= most).map(|(way, _)| way)
+        let named = name.and_then(|name| rivals().find(|(_, known)| *known == name));
+        Some(named.map_or(expected, |(way, _)| way))
     }
 }
 

@@ -38,6 +38,8 @@ mod report;
 mod session;
 mod signature;
 mod tensor;
+#[doc(hidden)]
+pub mod tuning;
 
 pub use device::{DeviceInfo, DeviceKind, MemoryStats, Tier, devices, memory_stats, trim};
 pub use dtype::{DType, Element};

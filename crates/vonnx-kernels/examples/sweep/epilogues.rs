@@ -19,7 +19,7 @@ layout(buffer_reference, buffer_reference_align = OUTPUT_BYTES) readonly buffer 
 layout(buffer_reference, buffer_reference_align = 4 * OUTPUT_BYTES) readonly buffer e_vec4 { OutputVector at[]; };
 #define e_DEFINE(name, Type, width) Type name(uint row, uint col, Type x) { \\
     x += Type(e_##Type(args.e_bias).at[col / width]); \\
-    if (e_RESIDUAL) x += Type(e_##Type(args.e_residual).at[(row * args.e_columns + col) / width]); \\
+    if (!e_GELU) x += Type(e_##Type(args.e_residual).at[(row * args.e_columns + col) / width]); \\
     if (!e_GELU) return max(x, 0.0); \\
     Type t = 1.0 / (1.0 + 0.2316419 * abs(x)); \\
     Type tail = t * (0.127415 + t * (-0.142248 + t * (0.710707 + t * (-0.726576 + t * 0.530703)))); \\
@@ -30,13 +30,13 @@ e_DEFINE(epilogue4, vec4, 4)
 ";
 
 impl Fused {
-    /// The bias and the residual are read from operand 2.
+    /// The bias and the residual are read from operand 2. A bias alone is added twice, which saves a shader.
     pub fn epilogue(self, output: DType, columns: u64) -> (Arc<Epilogue>, Args) {
         let (residual, gelu) = (matches!(self, Fused::Residual), matches!(self, Fused::Gelu));
-        let code = format!("#define e_RESIDUAL {residual}\n#define e_GELU {gelu}{CODE}");
+        let code = format!("#define e_GELU {gelu}{CODE}");
         let fields = "uint64_t e_bias; uint64_t e_residual; uint e_columns;".to_owned();
         let mut args = Args::default();
-        args.pointer(operand(2), 0).pointer(operand(2), 0).u32(columns as u32);
+        args.pointer(operand(2), 0).pointer(operand(2), 0).u32(if residual { columns as u32 } else { 0 });
         (Arc::new(Epilogue { fields, code, output }), args)
     }
 }

@@ -23,11 +23,19 @@ pub fn models() -> Vec<(&'static str, Vec<Layer>)> {
         ("resnet50-f16-b32", resnet50(F16, 32)),
         ("resnet50-f32-b1", resnet50(F32, 1)),
         ("resnet50-f32-b32", resnet50(F32, 32)),
-        ("bert-f16-b1", encoder(F16, 1, 768, 12)),
-        ("bert-f16-b32", encoder(F16, 32, 768, 12)),
-        ("minilm-f32-b1", encoder(F32, 1, 384, 6)),
-        ("minilm-f32-b32", encoder(F32, 32, 384, 6)),
+        ("bert-f16-b1", encoder(F16, [1, 128], 768, 12)),
+        ("bert-f16-b32", encoder(F16, [32, 128], 768, 12)),
+        ("minilm-f32-b1", encoder(F32, [1, 128], 384, 6)),
+        ("minilm-f32-b32", encoder(F32, [32, 128], 384, 6)),
         ("unet-f16-b2", unet()),
+        ("vit-f16-b1", encoder(F16, [1, 197], 768, 12)),
+        ("vit-f32-b1", encoder(F32, [1, 197], 768, 12)),
+        ("whisper-f16", encoder(F16, [1, 1500], 384, 4)),
+        ("whisper-f32", encoder(F32, [1, 1500], 384, 4)),
+        ("llama-f16-512", llama(512)),
+        ("llama-f16-48", llama(48)),
+        ("vae-f16", vae()),
+        ("vocoder-f32", vocoder()),
         ("assorted-f16", assorted(F16)),
         ("assorted-f32", assorted(F32)),
     ]
@@ -128,12 +136,12 @@ fn resnet50(dtype: DType, batch: u64) -> Vec<Layer> {
     layers
 }
 
-/// BERT's layers at 128 tokens, with the three products that feed attention merged.
-fn encoder(dtype: DType, batch: u64, width: u64, blocks: u32) -> Vec<Layer> {
-    let rows = batch * 128;
+/// A transformer's layers, with the three products that feed attention merged.
+fn encoder(dtype: DType, [batch, tokens]: [u64; 2], width: u64, blocks: u32) -> Vec<Layer> {
+    let (rows, heads) = (batch * tokens, if tokens > 512 { width / 64 } else { 12 });
     vec![
         linear(blocks, dtype, rows, [width, 3 * width], Bias),
-        attention(blocks, dtype, [batch, 12, 128, 128, width / 12], true),
+        attention(blocks, dtype, [batch, heads, tokens, tokens, width / heads], true),
         linear(blocks, dtype, rows, [width, width], Residual),
         linear(blocks, dtype, rows, [width, 4 * width], Gelu),
         linear(blocks, dtype, rows, [4 * width, width], Residual),
@@ -163,6 +171,43 @@ fn unet() -> Vec<Layer> {
     layers
 }
 
+/// The products of Llama 3.2 1B, in f16.
+fn llama(tokens: u64) -> Vec<Layer> {
+    vec![
+        linear(16, F16, tokens, [2048, 3072], Bias),
+        linear(16, F16, tokens, [2048, 2048], Residual),
+        linear(32, F16, tokens, [2048, 8192], Bias),
+        linear(16, F16, tokens, [8192, 2048], Residual),
+    ]
+}
+
+/// Stable Diffusion's decoder at 512 x 512.
+fn vae() -> Vec<Layer> {
+    let stages =
+        [(10, 64, [512, 512]), (7, 128, [512, 512]), (5, 256, [256, 256]), (5, 512, [128, 128]), (1, 512, [128, 3])];
+    stages.map(|(count, size, channels)| layer(count, conv(F16, 1, size, channels, 3, 1), Residual)).into()
+}
+
+/// The one-dimensional convolutions that turn 256 frames into sound.
+fn vocoder() -> Vec<Layer> {
+    let along = |count, length: u64, [from, to]: [u64; 2], kernel: u64| {
+        let (size, input_strides) = ([1, length], [length * from, length * from, from, 1]);
+        let square = conv(F32, 1, 1, [from, to], 1, 1);
+        let conv =
+            Conv { in_size: size, out_size: size, kernel: [1, kernel], pads: [0, kernel / 2], input_strides, ..square };
+        Layer { name: format!("{length} long {from}>{to} k{kernel}"), count, work: Work::Product(conv, Residual) }
+    };
+    vec![
+        along(16, 256, [192, 384], 5),
+        along(6, 2048, [128, 128], 5),
+        along(6, 5120, [256, 256], 7),
+        along(6, 16384, [64, 64], 5),
+        along(6, 30720, [128, 128], 7),
+        along(6, 65536, [32, 32], 5),
+        along(1, 65536, [32, 1], 7),
+    ]
+}
+
 /// Shapes that the models above lack.
 fn assorted(dtype: DType) -> Vec<Layer> {
     let grouped = |batch, size, channels, kernel, groups| {
@@ -170,8 +215,6 @@ fn assorted(dtype: DType) -> Vec<Layer> {
     };
     vec![
         linear(1, dtype, 4096, [4096, 4096], Bias),
-        linear(1, dtype, 197, [768, 3072], Bias),
-        linear(1, dtype, 1500, [384, 1536], Bias),
         linear(1, dtype, 16, [384, 1536], Bias),
         linear(1, dtype, 8, [4096, 4096], Bias),
         linear(1, dtype, 1, [4096, 4096], Bias),
@@ -180,7 +223,6 @@ fn assorted(dtype: DType) -> Vec<Layer> {
         grouped(32, 14, 384, 7, 384),
         grouped(8, 28, 256, 3, 32),
         attention(1, dtype, [1, 32, 512, 512, 128], false),
-        attention(1, dtype, [1, 6, 1500, 1500, 64], false),
         attention(1, dtype, [1, 32, 1, 512, 64], false),
         attention(1, dtype, [1, 1, 1024, 1024, 512], false),
     ]

@@ -11,13 +11,14 @@ use std::process::ExitCode;
 
 use vonnx_gpu::{Device, Tier};
 use vonnx_ir::DType;
-use vonnx_kernels::{Family, Launches, Target};
+use vonnx_kernels::{Launches, Target};
 
 use layers::{Layer, Work};
 use tiles::Tiles;
 use timer::Timer;
 
-const USAGE: &str = "usage: sweep [--tier TIER] [--tiles FILE] [--csv FILE] [--chosen] [PART_OF_MODEL/LAYER...]";
+const USAGE: &str =
+    "usage: sweep [--tier TIER] [--tiles FILE] [--csv FILE] [--chosen] [--within FACTOR] [PART_OF_MODEL/LAYER...]";
 
 #[derive(Default)]
 struct Options {
@@ -25,6 +26,8 @@ struct Options {
     extra: Tiles,
     csv: Option<String>,
     only_chosen: bool,
+    /// Only products' ways whose estimate is within this factor of the best are timed.
+    within: f32,
     filters: Vec<String>,
 }
 
@@ -47,7 +50,7 @@ fn main() -> ExitCode {
 }
 
 fn options() -> Result<Options, Box<dyn Error>> {
-    let (mut options, mut words) = (Options::default(), std::env::args().skip(1));
+    let (mut options, mut words) = (Options { within: 4.0, ..Options::default() }, std::env::args().skip(1));
     while let Some(word) = words.next() {
         match word.as_str() {
             "--tier" => options.tier = Some(words.next().ok_or(USAGE)?.parse()?),
@@ -57,6 +60,7 @@ fn options() -> Result<Options, Box<dyn Error>> {
                     tiles::parse(&std::fs::read_to_string(&path).map_err(|error| format!("{path}: {error}"))?)?;
             }
             "--csv" => options.csv = Some(words.next().ok_or(USAGE)?),
+            "--within" => options.within = words.next().ok_or(USAGE)?.parse()?,
             "--chosen" => options.only_chosen = true,
             flag if flag.starts_with('-') => return Err(USAGE.into()),
             _ => options.filters.push(word),
@@ -86,8 +90,8 @@ fn sweep(options: &Options) -> Result<(), Box<dyn Error>> {
         timer.warm_up(&trials[0].ways[0].1)?;
         let (mut chosen_total, mut best_total) = (0.0, 0.0);
         for (layer, Trials { ways, sizes, weight_bytes }) in layers.iter().zip(&trials) {
-            // Chains of about half a millisecond make the cost of a submission small.
-            let repeats = (500.0 / timer.time(&ways[0].1, *weight_bytes, 2)?).clamp(2.0, 32.0) as u64;
+            // Chains of about a quarter of a millisecond make the cost of a submission small.
+            let repeats = (250.0 / timer.time(&ways[0].1, *weight_bytes, 2)?).clamp(2.0, 32.0) as u64;
             let times =
                 ways.iter().map(|(_, way)| timer.time(way, *weight_bytes, repeats)).collect::<Result<Vec<_>, _>>()?;
             for (index, ((way, _), time)) in ways.iter().zip(&times).enumerate() {
@@ -120,12 +124,10 @@ fn trials(layer: &Layer, target: &Target, options: &Options) -> Result<Trials, S
             let sizes @ [batches, _, n, k] = product.sizes();
             let mut choices = vec![product.choose(target)?];
             let extra = options.extra.products.iter().copied().filter(|tile| product.accepts(target, tile));
-            // A thread for each result takes far too long on a large dense product.
-            for tile in
-                product.candidates(target).filter(|tile| tile.family != Family::Direct || batches > 1).chain(extra)
-            {
-                choices.extend(product.estimates(target, tile).map(|(choice, _)| choice));
-            }
+            let tiles = product.candidates(target).chain(extra);
+            let estimates: Vec<_> = tiles.flat_map(|tile| product.estimates(target, tile)).collect();
+            let most = options.within * estimates.iter().fold(f32::INFINITY, |least, (_, cost)| least.min(*cost));
+            choices.extend(estimates.into_iter().filter(|(_, cost)| *cost <= most).map(|(choice, _)| choice));
             let mut ways = Vec::new();
             for choice in choices.into_iter().take(limit) {
                 let name = format!("{},{}", tiles::describe(&choice.tile), choice.splits);

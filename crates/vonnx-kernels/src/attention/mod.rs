@@ -1,6 +1,7 @@
 //! Fused attention: softmax(scale * Q K^T + mask) V, with no score ever in global memory.
 
 mod tile;
+mod tuning;
 mod variant;
 
 use vonnx_gpu::Args;
@@ -67,12 +68,10 @@ impl Attention {
         AttentionTile::all(target, self.dtype).filter(move |tile| self.accepts(target, tile))
     }
 
-    /// The candidate that the cost model expects to be fastest.
+    /// The candidate that was measured to be fastest, or else that the cost model expects to be.
     pub fn choose(&self, target: &Target) -> Result<AttentionTile, String> {
         self.check()?;
-        let costed = self.candidates(target).map(|tile| (tile, tile.cost(self, target)));
-        let (tile, _) = costed.min_by(|a, b| a.1.total_cmp(&b.1)).ok_or("no attention kernel fits this device")?;
-        Ok(tile)
+        target.choose(self).ok_or_else(|| "no attention kernel fits this device".to_owned())
     }
 
     /// The dispatch for any tile that this attention [accepts](Attention::accepts).

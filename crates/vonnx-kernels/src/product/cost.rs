@@ -7,7 +7,7 @@ use super::{Choice, Family, Product, Tile};
 use crate::Target;
 use crate::matrix::{Access, element_bytes};
 
-const SPLITS: [u32; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
+const SPLITS: [u32; 7] = [2, 3, 4, 6, 8, 12, 16];
 /// Splitting stops when each compute unit has this many workgroups.
 const ENOUGH_WORKGROUPS: f32 = 6.0;
 const MERGE_LATENCY: f32 = 6600.0;
@@ -74,8 +74,8 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     };
     let most = ((ENOUGH_WORKGROUPS * units / tiles) as u32).min(all_steps / 2);
     let most = if most < 2 { 1 } else { most.min(product.max_splits(&tile)) };
-    SPLITS
-        .into_iter()
-        .take_while(move |splits| *splits <= most)
-        .map(move |splits| (Choice { tile, splits }, cost(splits)))
+    // A thread loops about once for each element of its split.
+    let least = product.k.div_ceil(target.max_iterations()) as u32;
+    let more = SPLITS.into_iter().filter(move |splits| least < *splits && *splits <= most);
+    [least].into_iter().chain(more).map(move |splits| (Choice { tile, splits }, cost(splits)))
 }

@@ -58,17 +58,12 @@ impl Product {
 
     /// The candidate and split that were measured to be fastest, or else that the cost model expects to be.
     pub fn choose(&self, target: &Target) -> Result<Choice, String> {
-        target.choose(self)
+        target.choose(self).ok_or_else(|| "no kernel fits this product on this device".to_owned())
     }
 
     /// The splits of `tile` that are worth weighing, each with its estimated cycles.
     pub fn estimates(&self, target: &Target, tile: Tile) -> impl Iterator<Item = (Choice, f32)> {
         cost::estimates(self, target, tile)
-    }
-
-    /// A thread loops about once for each element of its split.
-    fn least_splits(&self, target: &Target) -> u32 {
-        self.k.div_ceil(target.max_iterations()) as u32
     }
 
     /// The most splits that `tile` allows: each needs a step of K, and the partial sums need 32-bit indices.

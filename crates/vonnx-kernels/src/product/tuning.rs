@@ -23,15 +23,7 @@ impl Tunable for Product {
         format!("{} {kind}, {batches}{m}x{n}x{k}", self.dtype)
     }
 
-    fn expected_best(&self, target: &Target) -> Result<Choice, String> {
-        let costed = self.candidates(target).flat_map(|tile| self.estimates(target, tile));
-        let (choice, _) =
-            costed.min_by(|a, b| a.1.total_cmp(&b.1)).ok_or("no kernel fits this product on this device")?;
-        Ok(Choice { splits: choice.splits.max(self.least_splits(target)), ..choice })
-    }
-
     fn ways(&self, target: &Target) -> Vec<(Choice, f32)> {
-        let costed = self.candidates(target).flat_map(|tile| self.estimates(target, tile));
-        costed.filter(|(choice, _)| choice.splits >= self.least_splits(target)).collect()
+        self.candidates(target).flat_map(|tile| self.estimates(target, tile)).collect()
     }
 }

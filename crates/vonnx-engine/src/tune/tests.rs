@@ -1,0 +1,103 @@
+//! The search, on a made-up model with a clock of its own.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use vonnx_kernels::tuning::Ways;
+
+use super::search::{Contest, Found, Search, Subject};
+use crate::{Error, Result};
+
+/// A way's name is its milliseconds alone, then those within a whole run. Each default takes 1.
+struct Fake {
+    keys: Vec<String>,
+    ways: Ways,
+    clock: f64,
+    noise: f64,
+    rng: fastrand::Rng,
+}
+
+impl Fake {
+    fn seconds(&mut self, key: &str, which: usize) -> Result<f64> {
+        let name = self.ways.get(key).map_or("1 1", String::as_str);
+        let no_room = vonnx_gpu::Error::OutOfMemory { asked: 1, in_use: 0, limit: 0, bound: "the test" };
+        let time: f64 = name.split(' ').nth(which).and_then(|time| time.parse().ok()).ok_or(Error::Gpu(no_room))?;
+        let time = time * 1e-3 * (1.0 + self.noise * self.rng.f64());
+        self.clock += time;
+        Ok(time)
+    }
+}
+
+impl Subject for Fake {
+    fn follow(&mut self, ways: &Ways) {
+        self.ways = ways.clone();
+    }
+
+    fn profile(&mut self) -> Result<HashMap<String, f64>> {
+        self.keys.clone().into_iter().map(|key| self.seconds(&key, 0).map(|time| (key, time))).collect()
+    }
+
+    fn run(&mut self) -> Result<()> {
+        self.keys.clone().iter().try_for_each(|key| self.seconds(key, 1).map(drop))
+    }
+
+    fn clock(&self) -> f64 {
+        self.clock
+    }
+}
+
+fn contest(key: &str, rivals: &[&str], overlaps: bool) -> Contest {
+    Contest { key: key.to_owned(), rivals: rivals.iter().map(|way| way.to_string()).collect(), overlaps }
+}
+
+fn search(contests: &[Contest], noise: f64, budget: f64) -> Result<Found> {
+    let keys = contests.iter().map(|contest| contest.key.clone()).collect();
+    let mut fake = Fake { keys, ways: Ways::new(), clock: 0.0, noise, rng: fastrand::Rng::with_seed(1) };
+    let found = Search::new(&mut fake, contests, Duration::from_secs_f64(budget), &mut |_, _| {})?.run()?;
+    assert!(fake.clock <= budget, "it took {} s", fake.clock);
+    Ok(found)
+}
+
+fn winners(found: &Found) -> Vec<(&str, &str)> {
+    let mut winners: Vec<_> = found.ways.iter().map(|(key, way)| (key.as_str(), way.as_str())).collect();
+    winners.sort();
+    winners
+}
+
+#[test]
+fn only_clear_gains_win() {
+    let contests = [
+        contest("gains", &["1.2 1.2", "0.9 0.9", "0.7 0.7"], false),
+        contest("ties", &["1 1"; 40], false),
+        contest("barely gains", &["0.995 0.995"], false),
+        contest("loses", &["2 2"], false),
+    ];
+    let found = search(&contests, 0.05, 10.0).unwrap();
+    assert_eq!((winners(&found), found.tried), (vec![("gains", "0.7 0.7")], 45));
+    let [default, tuned] = found.run_seconds;
+    assert!((tuned / default - 3.7 / 4.0).abs() < 0.02);
+}
+
+#[test]
+fn whole_runs_overrule_kernels_that_were_timed_alone() {
+    let ways = ["0.5 1.2", "1.1 0.8"];
+    assert_eq!(winners(&search(&[contest("shares", &ways, true)], 0.01, 10.0).unwrap()), [("shares", "1.1 0.8")]);
+    assert_eq!(winners(&search(&[contest("alone", &ways, false)], 0.01, 10.0).unwrap()), []);
+    let contests = [contest("gains", &["0.5 0.5"], false), contest("shares", &ways[..1], true)];
+    assert_eq!(winners(&search(&contests, 0.01, 10.0).unwrap()), [("gains", "0.5 0.5")]);
+}
+
+#[test]
+fn a_short_budget_tries_the_first_ways_and_too_short_a_one_says_so() {
+    let contests = [contest("many", &[&["0.8 0.8"], &["1 1"; 1000][..], &["0.1 0.1"]].concat(), true)];
+    let found = search(&contests, 0.01, 1.0).unwrap();
+    assert_eq!(winners(&found), [("many", "0.8 0.8")]);
+    assert!((100..1000).contains(&found.tried));
+    assert!(search(&contests, 0.01, 0.1).unwrap_err().to_string().contains("allow at least 1 s"));
+}
+
+#[test]
+fn a_way_that_needs_too_much_memory_is_left_out() {
+    let found = search(&[contest("splits", &["huge", "0.8 0.8"], false)], 0.0, 10.0).unwrap();
+    assert_eq!((winners(&found), found.tried), (vec![("splits", "0.8 0.8")], 1));
+}
