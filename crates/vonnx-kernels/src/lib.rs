@@ -3,6 +3,7 @@
 mod attention;
 mod epilogue;
 pub mod generated;
+mod group_norm;
 mod launch;
 mod matrix;
 mod product;
@@ -13,6 +14,7 @@ pub mod tuning;
 
 pub use attention::{Attention, AttentionTile};
 pub use epilogue::Epilogue;
+pub use group_norm::{GroupBlocks, GroupNorm};
 pub use launch::{Launch, Launches, OUTPUT, ShaderCache, WORKSPACE, operand};
 pub use matrix::Matrix;
 pub use product::{Choice, Conv, Family, Gemm, Product, Tile};

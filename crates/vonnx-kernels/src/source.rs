@@ -18,6 +18,7 @@ const FILES: &[(&str, &str)] = files![
     "attention/head.glsl",
     "attention/portable.comp",
     "generated/math.glsl",
+    "norm/groups.comp",
     "product/args.glsl",
     "product/coopmat.comp",
     "product/coopmat2.comp",

@@ -25,6 +25,7 @@ mod random;
 mod recognition;
 mod reduce;
 mod routines;
+mod upsampling;
 mod window;
 
 use std::cell::{Cell, RefCell};
@@ -35,6 +36,7 @@ pub use attention::AttentionOptions;
 pub use elementwise::Operand;
 pub use exact::Centred;
 pub use gather::Coordinate;
+pub use groups::WIDEST_GROUP;
 pub use host::{Slots, Symbol};
 pub use random::SEED_SLOT;
 pub use window::Window;
@@ -82,8 +84,8 @@ pub struct Builder<'a> {
     slots: &'a dyn Slots,
     known: RefCell<HashMap<(Op, DType, Dim), PrimitiveId>>,
     provenance: RefCell<HashMap<View, attention::Provenance>>,
-    /// What each reshape that had to copy was given.
-    copied_from: RefCell<HashMap<View, View>>,
+    /// The source and the result of each nearest upsampling.
+    upsamplings: RefCell<HashMap<PrimitiveId, [View; 2]>>,
     values_read: RefCell<HashMap<(usize, usize), Element>>,
     /// How many random tensors there are so far.
     draws: Cell<i64>,
@@ -111,7 +113,7 @@ impl<'a> Builder<'a> {
             slots,
             known: RefCell::default(),
             provenance: RefCell::default(),
-            copied_from: RefCell::default(),
+            upsamplings: RefCell::default(),
             values_read: RefCell::default(),
             draws: Cell::new(0),
             origin: Cell::new(0),

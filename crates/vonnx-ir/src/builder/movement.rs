@@ -60,35 +60,37 @@ impl Builder<'_> {
         if (count == 0 || count != product(shape)) && self.equal(count, 0) {
             return self.full(x.dtype, shape, 0);
         }
-        let result = match x.layout.reshape(shape) {
-            Some(layout) if x.layout.is_dense() => x.with_layout(layout),
-            Some(layout) => self.without_copy(x.with_layout(layout)),
-            None => {
+        let result = match (x.layout.reshape(shape), self.copied_from(x)) {
+            // Exporters merge axes, which may take a copy, only to part them again, which makes it needless.
+            (Some(_), Some(original)) if x.layout.is_dense() && original.shape() == shape => original,
+            (Some(layout), Some(original)) if !x.layout.is_dense() => {
+                layout.through(&original.layout).map_or(x.with_layout(layout), |layout| original.with_layout(layout))
+            }
+            (Some(layout), _) => x.with_layout(layout),
+            (None, _) => {
                 let copy = self.row_major(x);
-                let copy = copy.with_layout(copy.layout.reshape(shape).expect("one run takes any shape"));
-                self.copied_from.borrow_mut().insert(copy.clone(), x.clone());
-                copy
+                copy.with_layout(copy.layout.reshape(shape).expect("one run takes any shape"))
             }
         };
-        // Going back to the shape before a copy keeps the order that was in memory.
-        let result = self.before_reshape(x).filter(|original| original.shape() == shape).unwrap_or(result);
         self.remember(&result, || Provenance::Reshape(x.clone()));
         Ok(result)
     }
 
-    /// The tensor that `x` is a reshaped copy of, if it is one.
-    pub fn before_reshape(&self, x: &View) -> Option<View> {
-        self.copied_from.borrow().get(x).cloned()
+    /// If `x` looks into a row-major copy of a tensor, that tensor.
+    pub fn copied_from(&self, x: &View) -> Option<View> {
+        match &self.primitives.borrow()[x.id.0].op {
+            Op::Map(Function::Copy, source) if source[0].dtype == x.dtype => Some(source[0].clone()),
+            _ => None,
+        }
     }
 
-    /// Exporters merge axes, which may take a copy, only to transpose and part them again, which makes it needless.
-    fn without_copy(&self, x: View) -> View {
-        match &self.primitives.borrow()[x.id.0].op {
-            Op::Map(Function::Copy, source) if source[0].dtype == x.dtype => {
-                x.layout.through(&source[0].layout).map_or(x, |layout| source[0].with_layout(layout))
-            }
-            _ => x,
-        }
+    /// If `x` is only another float type's elements converted, the same view of those.
+    pub(super) fn before_conversion(&self, x: &View) -> Option<View> {
+        let Op::Map(Function::Copy | Function::Cast, source) = &self.primitives.borrow()[x.id.0].op else {
+            return None;
+        };
+        let converts = source[0].dtype.is_float() && x.dtype.is_float() && source[0].layout.is_dense();
+        converts.then(|| source[0].with_layout(x.layout.clone()))
     }
 
     /// `x` as a vector.

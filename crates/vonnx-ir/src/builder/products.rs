@@ -101,7 +101,8 @@ impl Builder<'_> {
     }
 
     fn tiled_conv(&self, x: &View, weights: &View, groups: i64, windows: [&Window; 2]) -> Result<View> {
-        let mut input = self.forward_strided(&self.move_axis(x, 1, 3));
+        let smaller = self.smaller_images(x, windows);
+        let mut input = self.forward_strided(&self.move_axis(smaller.as_ref().unwrap_or(x), 1, 3));
         if input.layout.strides[3] != 1 && self.hint(&x.shape()[1]) >= CHANNELS_WORTH_MOVING {
             input = self.row_major(&input);
         }
@@ -112,6 +113,7 @@ impl Builder<'_> {
         let shape = [x.shape()[0].clone(), out_size[0].clone(), out_size[1].clone(), outputs.clone()];
         let conv = Conv {
             input,
+            upsampled_size: smaller.map(|_| [2, 3].map(|axis| x.shape()[axis].clone())),
             weights,
             groups,
             out_size,

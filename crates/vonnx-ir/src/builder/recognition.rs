@@ -4,8 +4,8 @@ use super::attention::Provenance;
 use super::products::split_batch;
 use super::{AttentionOptions, Builder, Result};
 use crate::DType;
-use crate::primitive::{Function, Op, View};
-use crate::symbolic::product;
+use crate::primitive::{Function, View};
+use crate::symbolic::{Dim, product};
 
 /// How far back a match looks. Exporters put a few casts, scales and masks between the two products.
 const MAX_STEPS: usize = 12;
@@ -40,29 +40,26 @@ impl Builder<'_> {
         {
             return Ok(None);
         }
-        // Exporters merge batch and heads for the products, and part them only to add a mask.
-        let views = masks.iter().map(|(mask, _)| mask).chain([&query, value]);
-        let batch =
-            views.map(|view| split_batch(view).0).find(|batch| batch.len() == 2).unwrap_or(split_batch(value).0);
-        let (outer, heads) = batch.split_at(batch.len().saturating_sub(1));
-        if self.equal(product(heads), 0) {
+        let query = self.without_scale(&query, &mut scale);
+        let batch = self.batch_and_heads(&query, value, &masks);
+        if self.equal(&batch[1], 0) {
             return Ok(None);
         }
-        let by_head =
-            |view: &View| self.reshape(view, &[&[product(outer), product(heads)], split_batch(view).1].concat());
+        let by_head = |view: &View| self.reshape(view, &[&batch, split_batch(view).1].concat());
 
         let mut mask: Option<View> = None;
-        for (term, factor) in &masks {
+        // PyTorch exports `baddbmm` with a term of zeros.
+        for (term, factor) in masks.iter().filter(|(term, _)| self.uniform_value(term) != Some(0.0)) {
             let term = if *factor == 1.0 { by_head(term)? } else { self.mul(self.widen(&by_head(term)?), factor)? };
             mask = Some(mask.map_or(Ok(term.clone()), |sum| self.add(self.widen(&sum), self.widen(&term)))?);
         }
-        let query = by_head(&self.without_scale(&query, &mut scale))?;
+        let query = by_head(&query)?;
         let key = self.move_axis(&by_head(&self.without_scale(&transposed_key, &mut scale))?, 3, 2);
         let [key, value] = self.without_repeated_heads([key, by_head(value)?]);
         let options = AttentionOptions {
             scale,
+            mask_fills: mask_fills && mask.is_some(),
             mask,
-            mask_fills,
             zero_when_all_masked: zero_when_nan,
             zero_when_nan,
             ..AttentionOptions::default()
@@ -70,6 +67,19 @@ impl Builder<'_> {
         let result = self.attention(&query, &key, &value, &options)?;
         let shape = [&weights.shape()[..weights.rank() - 1], std::slice::from_ref(value_size)].concat();
         self.reshape(&result, &shape).map(Some)
+    }
+
+    /// Exporters merge the two axes for the products, which takes a copy, and part them only to add a mask.
+    fn batch_and_heads(&self, query: &View, value: &View, masks: &[(View, f64)]) -> [Dim; 2] {
+        let is_by_head = |original: &View| original.rank() == 4 && split_batch(original).1 == split_batch(query).1;
+        let original = self.copied_from(query).filter(|found| is_by_head(found) && found.count() == query.count());
+        let views = masks.iter().map(|(mask, _)| mask).chain([query, value]).chain(&original);
+        match views.map(|view| split_batch(view).0).find(|batch| batch.len() == 2).unwrap_or(split_batch(value).0) {
+            // Heads would lie side by side in a position's row.
+            [batch] if query.layout.is_dense() && self.copied_from(value).is_none() => [batch.clone(), Dim::ONE],
+            [outer @ .., heads] => [product(outer), heads.clone()],
+            [] => [Dim::ONE, Dim::ONE],
+        }
     }
 
     /// The last step that made `view`, looking past changes of float type and of the batch axes.
@@ -154,12 +164,11 @@ impl Builder<'_> {
     /// Exporters copy each key and value head for the queries that share it. The kernel needs no copies.
     fn without_repeated_heads(&self, views: [View; 2]) -> [View; 2] {
         let original = |view: &View| {
-            let Op::Map(Function::Copy, copied) = &self.primitives.borrow()[view.id.0].op else { return None };
-            let (repeated, shape) = (&copied[0], view.shape());
+            let (repeated, shape) = (self.copied_from(view)?, view.shape());
             let [batch, heads, group, positions, size] = repeated.shape() else { return None };
             let merged = [batch.clone(), heads * group, positions.clone(), size.clone()];
-            let is_whole = view.layout.is_dense() && repeated.dtype == view.dtype;
-            let repeats = is_whole && repeated.layout.strides[2] == 0 && self.equal_shapes(shape, &merged);
+            let repeats =
+                view.layout.is_dense() && repeated.layout.strides[2] == 0 && self.equal_shapes(shape, &merged);
             repeats.then(|| repeated.select(&[0, 1, 3, 4]))
         };
         match (original(&views[0]), original(&views[1])) {

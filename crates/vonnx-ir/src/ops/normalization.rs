@@ -66,9 +66,10 @@ fn instance_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (batch, groups) = (&x.shape()[0], &x.shape()[1]);
     // Exporters write a group norm as this between reshapes. In the shape before them, channels can stay last.
     let has_groups = |original: &View| {
-        original.rank() > 2 && original.shape()[0] == *batch && original.shape()[1].exact_div(groups).is_some()
+        let is_whole = x.layout().is_dense() && original.count() == x.count() && original.rank() > 2;
+        is_whole && original.shape()[0] == *batch && original.shape()[1].exact_div(groups).is_some()
     };
-    let original = b.before_reshape(x).filter(has_groups).unwrap_or(x.clone());
+    let original = b.copied_from(x).filter(has_groups).unwrap_or(x.clone());
     let standard = b.standardize_groups(&original, groups, call.float("epsilon", 1e-5)?)?;
     let parameter = |index: usize| per_channel(b, call.input(index), &standard);
     let result = b.narrow(&affine(b, &standard, &parameter(1)?, Some(&parameter(2)?))?, x.dtype());

@@ -59,6 +59,13 @@ pub enum Op {
     MatMul(View, View),
     Conv(Box<Conv>),
     Attention(Box<Attention>),
+    /// `[batch, pixels, channels]` with mean 0 and variance 1 in each image's groups of `each` channels.
+    /// Channels have stride 1, and `epsilon` is the bits of an `f32`.
+    GroupNorm {
+        source: View,
+        each: i64,
+        epsilon: u32,
+    },
     Routine(Routine, Vec<View>),
 }
 
@@ -76,6 +83,8 @@ pub struct Pick {
 pub struct Conv {
     /// `[batch, height, width, channels]`.
     pub input: View,
+    /// The height and width to which the input is first enlarged: index `i` reads `i * old size / new size`.
+    pub upsampled_size: Option<[Dim; 2]>,
     /// `[kernel height * kernel width * channels in a group, output channels]`.
     pub weights: View,
     pub groups: i64,
@@ -116,7 +125,7 @@ impl Op {
             Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Iota => Vec::new(),
             Op::Map(_, operands) | Op::Routine(_, operands) => operands.iter().collect(),
             Op::Take { source, picks } => [source].into_iter().chain(picks.iter().map(|pick| &pick.index)).collect(),
-            Op::Reduce { source, .. } => vec![source],
+            Op::Reduce { source, .. } | Op::GroupNorm { source, .. } => vec![source],
             Op::Assemble(parts) => parts.iter().map(|(source, _)| source).collect(),
             Op::MatMul(a, b) => vec![a, b],
             Op::Conv(conv) => vec![&conv.input, &conv.weights],
@@ -131,7 +140,7 @@ impl Op {
             Op::Take { source, picks } => {
                 [source].into_iter().chain(picks.iter_mut().map(|pick| &mut pick.index)).collect()
             }
-            Op::Reduce { source, .. } => vec![source],
+            Op::Reduce { source, .. } | Op::GroupNorm { source, .. } => vec![source],
             Op::Assemble(parts) => parts.iter_mut().map(|(source, _)| source).collect(),
             Op::MatMul(a, b) => vec![a, b],
             Op::Conv(conv) => vec![&mut conv.input, &mut conv.weights],

@@ -72,7 +72,9 @@ impl<'a> Fuser<'a> {
             Op::Iota => Traits { free_cost: Some(1), ..Traits::default() },
             Op::Literal(elements) if elements.len() == 1 => Traits { free_cost: Some(0), ..Traits::default() },
             Op::Reduce { .. } => Traits { follows_reduction: true, ..Traits::default() },
-            Op::MatMul(..) | Op::Conv(_) => Traits { follows_product: true, ..Traits::default() },
+            Op::MatMul(..) | Op::Conv(_) | Op::GroupNorm { .. } => {
+                Traits { follows_product: true, ..Traits::default() }
+            }
             Op::Map(function, operands) => {
                 let cost: Option<u32> = operands.iter().map(|view| self.traits[view.id.0].free_cost).sum();
                 let whole = || operands.iter().filter(|view| self.is_whole(view)).map(|view| self.traits[view.id.0]);
@@ -144,7 +146,7 @@ impl<'a> Fuser<'a> {
                 let is_aligned = uses.iter().all(|each| each.access == access);
                 is_aligned && group.anchor.is_none() && *rows.get_or_insert(own.clone()) == own
             }
-            Op::MatMul(..) | Op::Conv(_) => {
+            Op::MatMul(..) | Op::Conv(_) | Op::GroupNorm { .. } => {
                 let root = self.primitive(*root);
                 let is_elementwise = matches!(root.op, Op::Map(..)) && matches!(root.dtype, DType::F16 | DType::F32);
                 let is_aligned = uses.iter().all(|each| each.access == Access::Root);

@@ -15,6 +15,7 @@ impl Kernel {
         let has_gate = (has(Function::Erf) && products >= 2) || (has(Function::Tanh) && products >= 5);
         let found = [
             ("Attention", count(&|op| matches!(op, Op::Attention(_))) > 0),
+            ("GroupNorm", count(&|op| matches!(op, Op::GroupNorm { .. })) > 0),
             ("LayerNorm", sums >= 2 && has(Function::Sqrt)),
             ("RmsNorm", sums == 1 && has(Function::Sqrt) && has(Function::Add)),
             ("Softmax", sums >= 1 && reductions(Reduction::Max) >= 1 && has(Function::Exp)),

@@ -36,6 +36,11 @@ layout(set = 0, binding = 0) uniform Args {
     DIVISOR(out_height);
     DIVISOR(channels);
     DIVISOR(kernel_width);
+#if UPSAMPLES
+    // Coordinates, and the sizes below, then count fractions of a pixel, of which a stored one has these many.
+    DIVISOR(pixel_height);
+    DIVISOR(pixel_width);
+#endif
     uint in_height;
     uint in_width;
     uint step_y;

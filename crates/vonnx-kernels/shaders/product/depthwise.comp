@@ -37,7 +37,7 @@ void main() {
         uvec4 pixels[PART_M];
         [[unroll]] for (uint i = 0; i < PART_M; i++) {
             int count = in_image(corners[i], tap) ? int(args.n - col) : 0;
-            pixels[i] = load_chunk(A_ACCESS, tile.a, corners[i].offset + tap.offset, args.a_k_stride, count);
+            pixels[i] = load_chunk(A_ACCESS, tile.a, patch_offset(corners[i], tap), args.a_k_stride, count);
         }
         [[unroll]] for (uint q = 0; q < CHUNK_QUADS; q++) {
             vec4 weights = filters[k * TAP_QUADS + part * CHUNK_QUADS + q];

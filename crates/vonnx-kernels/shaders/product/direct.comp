@@ -22,7 +22,7 @@ void main() {
     for (uint k = 0; k < args.k; k++) {
 #if PATCHES
         Spot tap = patch_tap(k);
-        float a = in_image(corner, tap) ? load_element(tile.a, corner.offset + tap.offset) : 0.0;
+        float a = in_image(corner, tap) ? load_element(tile.a, patch_offset(corner, tap)) : 0.0;
 #else
         float a = load_element(tile.a, row * args.a_row_stride + k * args.a_k_stride);
 #endif

@@ -57,19 +57,31 @@ struct Spot {
     uint offset;
 };
 
+// With upsampling, offsets do not add up, so only `patch_offset` counts the coordinates.
+uint pixel_offset(uint y, uint x) { return UPSAMPLES == 1 ? 0 : y * args.y_stride + x * args.x_stride; }
+
+uint patch_offset(Spot corner, Spot tap) {
+    uint offset = corner.offset + tap.offset;
+#if UPSAMPLES
+    offset += DIVIDE(corner.y + tap.y, pixel_height) * args.y_stride;
+    offset += DIVIDE(corner.x + tap.x, pixel_width) * args.x_stride;
+#endif
+    return offset;
+}
+
 // The top left corner of an output pixel's patch.
 Spot patch_corner(uint row) {
     uint line = DIVIDE(row, out_width), image = DIVIDE(line, out_height);
     uint y = (line - image * args.out_height) * args.step_y - args.pad_y;
     uint x = (row - line * args.out_width) * args.step_x - args.pad_x;
-    return Spot(y, x, image * args.image_stride + y * args.y_stride + x * args.x_stride);
+    return Spot(y, x, image * args.image_stride + pixel_offset(y, x));
 }
 
 // Where element `k` of a patch lies, from its corner.
 Spot patch_tap(uint k) {
     uint tap = DIVIDE(k, channels), tap_row = DIVIDE(tap, kernel_width);
     uint y = tap_row * args.dilation_y, x = (tap - tap_row * args.kernel_width) * args.dilation_x;
-    return Spot(y, x, y * args.y_stride + x * args.x_stride + (k - tap * args.channels) * args.a_k_stride);
+    return Spot(y, x, pixel_offset(y, x) + (k - tap * args.channels) * args.a_k_stride);
 }
 
 bool in_image(Spot corner, Spot tap) {
@@ -80,14 +92,14 @@ uvec4 load_patch(Spot corner, uint k) {
 #if A_ACCESS == WHOLE
     Spot tap = patch_tap(k);
     bool exists = all(bvec2(k < tile.k_end, in_image(corner, tap)));
-    return load_chunk(WHOLE, tile.a, corner.offset + tap.offset, 1, exists ? CHUNK : 0);
+    return load_chunk(WHOLE, tile.a, patch_offset(corner, tap), 1, exists ? CHUNK : 0);
 #else
     uint bits[CHUNK];
     [[unroll]] for (uint i = 0; i < CHUNK; i++) {
         Spot tap = patch_tap(k + i);
         bits[i] = 0;
         if (all(bvec2(k + i < tile.k_end, in_image(corner, tap)))) {
-            bits[i] = uint(InputElement(input_address(tile.a, corner.offset + tap.offset)).bits);
+            bits[i] = uint(InputElement(input_address(tile.a, patch_offset(corner, tap))).bits);
         }
     }
     return pack_chunk(bits);

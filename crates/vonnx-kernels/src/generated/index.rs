@@ -60,9 +60,13 @@ impl Index {
         self.offset.is_never_negative() && self.terms.iter().all(|term| term.stride.is_never_negative())
     }
 
+    /// Its bound, if it is never negative.
+    fn greatest(&self) -> Dim {
+        self.terms.iter().fold(self.offset.clone(), |sum, term| sum + (&term.extent - 1) * &term.stride)
+    }
+
     fn is_always_within(&self, size: &Dim) -> bool {
-        let greatest = self.terms.iter().fold(self.offset.clone(), |sum, term| sum + (&term.extent - 1) * &term.stride);
-        self.is_never_negative() && (size - 1 - greatest).is_never_negative()
+        self.is_never_negative() && (size - 1 - self.greatest()).is_never_negative()
     }
 }
 
@@ -144,8 +148,15 @@ impl Emitter<'_> {
         if low.is_always_within(divisor) {
             return high;
         }
-        let dividend = self.split_lane(index, divisor).map_or(index.clone(), |(base, _)| base);
-        Index::variable(&self.divided(&dividend, '/', divisor), None, extent)
+        // Dividing only the low part keeps a column's quotient the same in every row.
+        let low_extent = (low.greatest() + 1).exact_div(divisor).filter(|_| low.is_never_negative());
+        let (whole, rest, extent) = match &low_extent {
+            Some(low_extent) => (Some(high), &low, low_extent),
+            None => (None, index, extent),
+        };
+        let dividend = self.split_lane(rest, divisor).map_or(rest.clone(), |(base, _)| base);
+        let quotient = Index::variable(&self.divided(&dividend, '/', divisor), None, extent);
+        whole.into_iter().fold(quotient, |quotient, whole| quotient.plus(whole, &Dim::ONE))
     }
 
     fn remainder(&mut self, index: &Index, size: &Dim) -> Index {

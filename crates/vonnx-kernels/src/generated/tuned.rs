@@ -5,7 +5,7 @@ use vonnx_ir::primitive::{self, Op, PrimitiveId, View};
 use super::Request;
 use super::epilogue::Epilogues;
 use crate::routine::Problem;
-use crate::{Attention, Conv, Gemm, Launches, Matrix};
+use crate::{Attention, Conv, Gemm, GroupNorm, Launches, Matrix};
 
 pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilogues) -> Result<Launches, String> {
     let target = request.source.target;
@@ -20,6 +20,13 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
         Op::Conv(conv) => {
             let (epilogue, args) = epilogues.select(request, anchor, &conv.weights.shape()[1]);
             request.conv(conv).launches(target, epilogue, &args)
+        }
+        Op::GroupNorm { source, each, epsilon } => {
+            let (epilogue, args) = epilogues.select(request, anchor, &source.shape()[2]);
+            let [batch, pixels, channels] = std::array::from_fn(|axis| request.size(&source.shape()[axis]));
+            let (dtype, each, epsilon) = (source.dtype(), *each as u64, f32::from_bits(*epsilon));
+            GroupNorm { dtype, batch, pixels, groups: channels / each, each, epsilon, x: request.matrix(source) }
+                .launches(target, epilogue, &args)
         }
         Op::Attention(attention) => request.attention(attention).launches(target),
         Op::Routine(routine, operands) => {
@@ -54,6 +61,7 @@ impl Request<'_> {
             dtype: conv.input.dtype(),
             batch,
             in_size: [height, width],
+            upsampled_size: conv.upsampled_size.as_ref().map(|sizes| sizes.each_ref().map(|size| self.size(size))),
             out_size: conv.out_size.each_ref().map(|size| self.size(size)),
             in_channels,
             out_channels: self.size(&conv.weights.shape()[1]),

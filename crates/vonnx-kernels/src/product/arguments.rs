@@ -91,8 +91,14 @@ fn push_patches(args: &mut Args, conv: &Conv) {
     for divisor in [conv.out_size[1], conv.out_size[0], conv.in_channels / conv.groups, conv.kernel[1]] {
         push_divisor(args, divisor);
     }
-    for value in [conv.in_size, conv.strides, conv.dilations, conv.pads].as_flattened() {
-        args.u32(*value as u32);
+    let [[down, per_row], [across, per_col]] = [0, 1].map(|axis| conv.subdivision(axis));
+    if conv.upsampled_size.is_some() {
+        push_divisor(args, per_row);
+        push_divisor(args, per_col);
+    }
+    args.u32((conv.in_size[0] * per_row) as u32).u32((conv.in_size[1] * per_col) as u32);
+    for [y, x] in [conv.strides, conv.dilations, conv.pads] {
+        args.u32((y * down) as u32).u32((x * across) as u32);
     }
     for stride in &conv.input_strides[..3] {
         args.u32(*stride as u32);

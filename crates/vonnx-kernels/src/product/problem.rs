@@ -28,6 +28,8 @@ pub struct Conv {
     pub dtype: DType,
     pub batch: u64,
     pub in_size: [u64; 2],
+    /// The size to which the input is first enlarged: index `i` reads `i * in_size / upsampled_size`.
+    pub upsampled_size: Option<[u64; 2]>,
     pub out_size: [u64; 2],
     pub in_channels: u64,
     pub out_channels: u64,
@@ -146,11 +148,19 @@ impl Conv {
     fn check_coordinates(&self) -> Result<(), String> {
         for axis in 0..2 {
             count("the size of a convolution's input", &[self.in_size[axis]])?;
-            count("a convolution's padding", &[self.pads[axis].max(1)])?;
-            count("the reach of a convolution's strides", &[self.out_size[axis], self.strides[axis]])?;
-            count("the reach of a convolution's filter", &[self.kernel[axis], self.dilations[axis]])?;
+            let [fractions, per_element] = self.subdivision(axis);
+            count("the size of a convolution's upsampled input", &[self.in_size[axis], per_element])?;
+            count("a convolution's padding", &[self.pads[axis].max(1), fractions])?;
+            count("the reach of a convolution's strides", &[self.out_size[axis], self.strides[axis], fractions])?;
+            count("the reach of a convolution's filter", &[self.kernel[axis], self.dilations[axis], fractions])?;
         }
         Ok(())
+    }
+
+    /// A kernel's coordinates count fractions of a pixel: how many a pixel has after upsampling, and how many before.
+    pub(super) fn subdivision(&self, axis: usize) -> [u64; 2] {
+        let (old, new) = (self.in_size[axis], self.upsampled_size.unwrap_or(self.in_size)[axis]);
+        if new.is_multiple_of(old) { [1, new / old] } else { [old, new] }
     }
 
     fn pixel_axes(&self) -> [(u64, u64); 3] {
@@ -169,7 +179,8 @@ impl Conv {
         let [height, width] = self.in_size;
         let pixel_stride = if width == 1 { row } else { col };
         let plain = self.kernel == [1, 1] && self.strides == [1, 1] && self.pads == [0, 0] && self.groups == 1;
-        (plain && self.out_size == self.in_size && (height == 1 || row == width * pixel_stride)).then_some(Gemm {
+        let keeps_size = self.out_size == self.in_size && self.upsampled_size.is_none();
+        (plain && keeps_size && (height == 1 || row == width * pixel_stride)).then_some(Gemm {
             dtype: self.dtype,
             batch: [1, self.batch],
             m: height * width,

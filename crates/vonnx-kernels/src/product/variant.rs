@@ -17,6 +17,7 @@ pub(super) struct Variant {
     tile: Tile,
     dtype: DType,
     patches: bool,
+    upsamples: bool,
     a: Loads,
     b: Loads,
     /// A power of two that divides N.
@@ -38,6 +39,7 @@ impl Variant {
             tile,
             dtype: product.dtype,
             patches: product.patches.is_some(),
+            upsamples: product.patches.is_some_and(|conv| conv.upsampled_size.is_some()),
             a: product.a_loads,
             b: product.b_loads,
             result_alignment: if product.n.is_multiple_of(widest_store) { widest_store as u32 } else { 1 },
@@ -52,7 +54,15 @@ impl Variant {
     /// Merging reads no operand, so one shader serves every kind of them.
     pub fn merging(product: &Product, target: &Target) -> Variant {
         let (a, b) = (Loads::GATHER, Loads::GATHER);
-        Variant { merges: true, dtype: DType::F32, patches: false, a, b, ..Variant::of(product, target, Tile::DIRECT) }
+        Variant {
+            merges: true,
+            dtype: DType::F32,
+            patches: false,
+            upsamples: false,
+            a,
+            b,
+            ..Variant::of(product, target, Tile::DIRECT)
+        }
     }
 
     pub fn shader(self, epilogue: &Arc<Epilogue>) -> Arc<Shader> {
@@ -75,6 +85,7 @@ impl Variant {
             .define("THREADS", self.threads)
             .define("SHARED_CHUNKS", self.shared_chunks)
             .define("PATCHES", self.patches)
+            .define("UPSAMPLES", self.upsamples)
             .define("A_ALONG_K", self.a.along_k)
             .define("B_ALONG_K", self.b.along_k)
             .define("A_ACCESS", self.a.access as u32)
@@ -88,6 +99,7 @@ impl Variant {
         }
         let (name, template) = match (self.merges, self.patches) {
             (true, _) => ("merge splits".to_owned(), "merge"),
+            (false, true) if self.upsamples => (format!("upsampling conv {tile}"), tile.family.name()),
             (false, true) => (format!("conv {tile}"), tile.family.name()),
             (false, false) => (format!("gemm {tile}"), tile.family.name()),
         };

@@ -21,6 +21,8 @@ struct Shape {
     dilations: [u64; 2],
     pads: [u64; 2],
     channels_last: bool,
+    /// The input is stored smaller, by about these factors.
+    upsampling: Option<[u64; 2]>,
 }
 
 impl Shape {
@@ -38,6 +40,7 @@ impl Shape {
             dilations: [rng.u64(1..3), rng.u64(1..3)],
             pads: kernel.map(|size| rng.u64(..=size / 2)),
             channels_last,
+            upsampling: None,
         }
     }
 
@@ -45,7 +48,8 @@ impl Shape {
     fn conv(self, dtype: DType, weights: Order) -> Conv {
         let Shape { batch, out_size, groups, kernel, strides, dilations, pads, .. } = self;
         let reach = |axis: usize| (out_size[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1;
-        let [height, width] = [0, 1].map(|axis| reach(axis).saturating_sub(2 * pads[axis]).max(1));
+        let seen = [0, 1].map(|axis| reach(axis).saturating_sub(2 * pads[axis]).max(1));
+        let [height, width] = [0, 1].map(|axis| seen[axis].div_ceil(self.upsampling.unwrap_or([1, 1])[axis]));
         let [in_channels, out_channels] = self.channels.map(|channels| groups * channels);
         let pixel = in_channels.next_multiple_of(8) + 8;
         let input_strides = match self.channels_last {
@@ -58,6 +62,7 @@ impl Shape {
             dtype,
             batch,
             in_size,
+            upsampled_size: self.upsampling.map(|_| seen),
             out_size,
             in_channels,
             out_channels,
@@ -155,6 +160,12 @@ fn chosen(rng: &mut Rng) -> Vec<Shape> {
         // Depthwise: with two filters for each channel, and with more taps than its own kernel holds.
         Shape { groups: 9, channels: [1, 2], ..plain },
         Shape { groups: 16, channels: [1, 1], kernel: [1, 129], pads: [0, 64], ..plain },
+        // Upsampled by whole factors and by others, in chunks, in single elements, and depthwise.
+        Shape { out_size: [12, 9], upsampling: Some([2, 3]), ..pointwise },
+        Shape { out_size: [11, 14], upsampling: Some([2, 3]), kernel: [3, 3], pads: [1, 1], ..plain },
+        Shape { upsampling: Some([1, 2]), ..Shape::random(rng, 130, 2, [16, 24], true) },
+        Shape { upsampling: Some([3, 2]), ..Shape::random(rng, 130, 1, [3, 24], false) },
+        Shape { upsampling: Some([2, 2]), ..Shape::random(rng, 130, 32, [1, 1], true) },
     ]
 }
 
@@ -177,7 +188,8 @@ fn case(rng: &mut Rng, target: &Target, conv: &Conv, choice: Option<Choice>) -> 
         let first_channel = filter / (conv.out_channels / groups) * channels;
         let inside = |axis: usize, out: u64, tap: u64| {
             let padded = out * conv.strides[axis] + tap * conv.dilations[axis];
-            padded.checked_sub(conv.pads[axis]).filter(|at| *at < in_size[axis])
+            let seen = conv.upsampled_size.unwrap_or(in_size)[axis];
+            padded.checked_sub(conv.pads[axis]).filter(|at| *at < seen).map(|at| at * in_size[axis] / seen)
         };
         products::sum((0..).zip(&taps).filter_map(|(k, &[_, tap_y, tap_x, channel])| {
             let index = [image, inside(0, y, tap_y)?, inside(1, x, tap_x)?, first_channel + channel];

@@ -7,6 +7,7 @@ mod attention;
 mod convolution;
 mod epilogue;
 mod gemm;
+mod group_norm;
 mod products;
 mod runner;
 mod tensor;
@@ -43,4 +44,14 @@ fn attention_f32() {
 #[test]
 fn attention_f16() {
     Runner::new().check(attention::cases, DType::F16);
+}
+
+#[test]
+fn group_norm_f32() {
+    Runner::new().check(group_norm::cases, DType::F32);
+}
+
+#[test]
+fn group_norm_f16() {
+    Runner::new().check(group_norm::cases, DType::F16);
 }

@@ -35,8 +35,8 @@ impl Axis {
     /// The positions, in a shape that broadcasts to a result of `rank` axes.
     pub fn mapping(&self, b: &Builder, options: &Options, rank: usize) -> Result<Mapping> {
         let counted = |dtype| b.along(&b.iota(dtype, &self.new), self.index, rank);
-        let last = &self.old - 1;
         if let Some([start, end]) = &self.crop {
+            let last = &self.old - 1;
             let extent = b.mul(b.sub(end, start)?, &last)?;
             let offset = match b.equal(&self.new, 1) {
                 true => b.along(&b.mul(extent, 0.5)?, 0, rank),
@@ -44,18 +44,45 @@ impl Axis {
             };
             return Ok(Mapping::Float(b.add(offset, b.mul(start, last)?)?));
         }
-        let Scale { new, old } = self.scale.clone();
-        let (step, start, denominator) = match options.transform {
+        let (step, start, denominator) = self.line(b, options);
+        let is_short = b.at_most(&step * &self.new + &start + &denominator * 2, 1 << 29);
+        let numerator = b.add(b.mul(counted(if is_short { DType::I32 } else { DType::I64 }), step)?, start)?;
+        Ok(Mapping::Exact(numerator, denominator))
+    }
+
+    /// Whether it grows, and `rounding` picks `i * old / new` for each index `i`.
+    pub fn only_repeats(&self, b: &Builder, options: &Options, rounding: &str) -> bool {
+        let (step, start, denominator) = self.line(b, options);
+        let lead = start + rounding_bias(rounding, &denominator);
+        // With a whole factor, a lead of less than a step changes no quotient.
+        let is_harmless = || self.new.exact_div(&self.old).is_some() && b.at_most(0, &lead) && b.below(&lead, &step);
+        self.crop.is_none()
+            && (lead == 0 || is_harmless())
+            && b.at_most(&self.old, &self.new)
+            && &step * &self.new == denominator * &self.old
+    }
+
+    /// Without a crop, index `i` lies at `(i * step + start) / denominator`. This gives the three in that order.
+    fn line(&self, b: &Builder, options: &Options) -> (Dim, Dim, Dim) {
+        let (Scale { new, old }, last) = (self.scale.clone(), &self.old - 1);
+        match options.transform {
             "align_corners" | "pytorch_half_pixel" if b.equal(&self.new, 1) => (Dim::ZERO, Dim::ZERO, Dim::ONE),
             "align_corners" => (last, Dim::ZERO, &self.new - 1),
             "asymmetric" => (old, Dim::ZERO, new),
             "tf_half_pixel_for_nn" => (&old * 2, old, new * 2),
             "half_pixel_symmetric" => (&old * 2, &last * &new - (&self.new - 1) * old, new * 2),
             _ => (&old * 2, old - &new, new * 2),
-        };
-        let is_short = b.at_most(&step * &self.new + &start + &denominator * 2, 1 << 29);
-        let numerator = b.add(b.mul(counted(if is_short { DType::I32 } else { DType::I64 }), step)?, start)?;
-        Ok(Mapping::Exact(numerator, denominator))
+        }
+    }
+}
+
+/// What to add to a numerator so that rounding its quotient down follows `rounding`.
+fn rounding_bias(rounding: &str, denominator: &Dim) -> Dim {
+    match rounding {
+        "floor" => Dim::ZERO,
+        "ceil" => denominator - 1,
+        "round_prefer_ceil" => denominator.floor_div(&2.into()),
+        _ => (denominator - 1).floor_div(&2.into()),
     }
 }
 
@@ -63,14 +90,9 @@ impl Mapping {
     /// The index that `rounding` picks. Any below 0 may be off, as it is clamped anyway.
     pub fn nearest(&self, b: &Builder, rounding: &str) -> Result<View> {
         match self {
+            Mapping::Exact(numerator, denominator) if rounding == "floor" => b.div(numerator, denominator),
             Mapping::Exact(numerator, denominator) => {
-                let bias = match rounding {
-                    "floor" => return b.div(numerator, denominator),
-                    "ceil" => denominator - 1,
-                    "round_prefer_ceil" => denominator.floor_div(&2.into()),
-                    _ => (denominator - 1).floor_div(&2.into()),
-                };
-                b.div(b.add(numerator, bias)?, denominator)
+                b.div(b.add(numerator, rounding_bias(rounding, denominator))?, denominator)
             }
             Mapping::Float(position) => {
                 let (function, bias) = match rounding {

@@ -52,6 +52,11 @@ impl Options {
             is_legacy,
         })
     }
+
+    fn rounding(&self, b: &Builder, axis: &Axis) -> &'static str {
+        let legacy = || if axis.scale.is_below(b, &Scale::ONE) { "ceil" } else { "floor" };
+        if self.is_legacy { legacy() } else { self.rounding }
+    }
 }
 
 fn types(site: &Site) -> Result<Vec<DType>> {
@@ -100,6 +105,10 @@ fn resize(b: &Builder, call: &Call) -> Result<Vec<View>> {
             let is_inside = b.and(b.le(0, &position)?, b.le(&position, &axis.old - 1)?)?;
             result = b.select(&is_inside, result, options.extrapolation)?;
         }
+    }
+    let repeats = |axis: &Axis| axis.only_repeats(b, &options, options.rounding(b, axis));
+    if options.filter.is_none() && !changed.is_empty() && changed.iter().all(repeats) {
+        b.note_upsampling(x, &result);
     }
     Ok(vec![result])
 }
@@ -166,9 +175,7 @@ fn fit_sizes(b: &Builder, old: &[Dim], new: Vec<Dim>, aspect: &str) -> Result<Ve
 fn sampling(b: &Builder, axis: &Axis, options: &Options, rank: usize, float: DType) -> Result<Along> {
     let (mapping, shrinks) = (axis.mapping(b, options, rank)?, || axis.scale.is_below(b, &Scale::ONE));
     let Some(filter) = options.filter else {
-        let legacy = || if shrinks() { "ceil" } else { "floor" };
-        let rounding = if options.is_legacy { legacy() } else { options.rounding };
-        return Ok(Along::One(Coordinate::Index(mapping.nearest(b, rounding)?)));
+        return Ok(Along::One(Coordinate::Index(mapping.nearest(b, options.rounding(b, axis))?)));
     };
     let (position, stretches) = (mapping.position(b, float)?, options.antialias && shrinks());
     let taps = if stretches {

@@ -1,0 +1,191 @@
+// Normalises groups of channels that are innermost in memory. A workgroup takes a slab of whole groups over a part of
+// one image's pixels, and a thread keeps to WIDTH channels. It MEASURES its part, APPLIES what all parts found, or both.
+#include "common.glsl"
+
+layout(local_size_x = THREADS) in;
+
+layout(set = 0, binding = 0) uniform Args {
+    uint64_t result;
+    uint64_t workspace;
+    uint64_t x;
+    // In bytes.
+    uint64_t image_stride;
+    uint64_t pixel_stride;
+    uint pixels;
+    uint groups;
+    uint slab_groups;
+    uint part_pixels;
+    // The pixels that the workgroup's threads cover at once.
+    uint sweep;
+    // A team of 2^this threads gathers a group's moments.
+    uint team_shift;
+    uint workgroups;
+    float epsilon;
+    // The channels of a group, and the threads that cover a slab's.
+    DIVISOR(each);
+    DIVISOR(lanes);
+    DIVISOR(slabs);
+    DIVISOR(parts);
+#include "epilogue_fields"
+} args;
+
+#include "epilogue_code"
+
+#if INPUT_F16
+#define InputVector f16vec4
+#else
+#define InputVector vec4
+#endif
+layout(buffer_reference, buffer_reference_align = 4 * INPUT_BYTES) readonly buffer InputQuad { InputVector value; };
+
+// Of some elements: their number, their mean, and the sum of their squared deviations. The last field is unused.
+#define Moments vec4
+// The workspace holds [images, groups, parts] of them.
+layout(buffer_reference, buffer_reference_align = 16) buffer StoredMoments { Moments value; };
+
+#if WIDTH == 4
+#define Values vec4
+#define LANE(values, i) values[i]
+#define FINISH epilogue4
+#else
+#define Values float
+#define LANE(values, i) values
+#define FINISH epilogue
+#endif
+
+// The mean and the squared deviations that each thread has found for each of its channels.
+shared vec2 found[MEASURES == 1 ? THREADS * WIDTH : 1];
+shared Moments merged[THREADS];
+
+uint image, part, first_group, first_pixel, end_pixel;
+// This thread's first channel and pixel. A thread with nothing to do starts at the end.
+uint col, own_pixel;
+
+// Unlike sums of plain squares, this does not cancel where the mean is large.
+Moments merge(Moments a, Moments b) {
+    float count = a.x + b.x, apart = b.y - a.y, shift = apart * (b.x / max(count, 1.0));
+    return Moments(count, a.x == 0 ? b.y : a.y + shift, a.z + b.z + apart * a.x * shift, 0);
+}
+
+StoredMoments stored(uint group, uint of_part) {
+    return StoredMoments(args.workspace + (uint64_t(image * args.groups + group) * args.parts + of_part) * 16);
+}
+
+struct Pixels {
+    Values at[TOGETHER];
+};
+
+// Past the part's end they repeat its last pixel, so that no load waits for a branch.
+uint nth_pixel(uint first, uint i) { return min(first + i * args.sweep, end_pixel - 1); }
+
+Pixels load_pixels(uint first) {
+    Pixels pixels;
+    [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
+        uint64_t start = args.x + image * args.image_stride + nth_pixel(first, i) * args.pixel_stride;
+#if WIDTH == 4
+        pixels.at[i] = vec4(InputQuad(input_address(start, col)).value);
+#else
+        pixels.at[i] = load_element(start, col);
+#endif
+    }
+    return pixels;
+}
+
+// Welford's method, some pixels at a time.
+void measure_own_channels() {
+    Values mean = Values(0), squares = Values(0);
+    float count = 0;
+    [[dont_unroll]] for (uint first = own_pixel; first < end_pixel; first += TOGETHER * args.sweep) {
+        Pixels pixels = load_pixels(first);
+        if (first == own_pixel) mean = pixels.at[0];
+        Values sum = Values(0), added = Values(0);
+        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
+            bool exists = first + i * args.sweep < end_pixel;
+            Values apart = exists ? pixels.at[i] - mean : Values(0);
+            sum += apart;
+            added += apart * apart;
+            count += float(exists);
+        }
+        Values shift = sum / count;
+        mean += shift;
+        squares += added - sum * shift;
+    }
+    [[unroll]] for (uint i = 0; i < WIDTH; i++) {
+        found[gl_LocalInvocationIndex * WIDTH + i] = vec2(LANE(mean, i), LANE(squares, i));
+    }
+}
+
+// One team member's share of what is known of a group of the slab.
+Moments gather(uint group, uint member) {
+    Moments total = Moments(0);
+#if MEASURES
+    uint length = end_pixel - first_pixel, rounds = length / args.sweep, longer = length - rounds * args.sweep;
+    for (uint item = member; item < min(args.sweep, length) * args.each; item += 1 << args.team_shift) {
+        uint row = DIVIDE(item, each);
+        vec2 channel = found[row * args.lanes * WIDTH + group * args.each + item - row * args.each];
+        total = merge(total, Moments(rounds + uint(row < longer), channel, 0));
+    }
+#else
+    for (uint other = member; other < args.parts; other += 1 << args.team_shift) {
+        total = merge(total, stored(first_group + group, min(other, args.parts - 1)).value);
+    }
+#endif
+    return total;
+}
+
+void apply() {
+    Values mean, scale;
+    [[unroll]] for (uint i = 0; i < WIDTH; i++) {
+        Moments total = merged[(DIVIDE(col + i, each) - first_group) << args.team_shift];
+        LANE(mean, i) = total.y;
+        LANE(scale, i) = inversesqrt(total.z / total.x + args.epsilon);
+    }
+    [[dont_unroll]] for (uint first = own_pixel; first < end_pixel; first += TOGETHER * args.sweep) {
+        Pixels pixels = load_pixels(first);
+        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
+            pixels.at[i] = FINISH(image * args.pixels + nth_pixel(first, i), col, (pixels.at[i] - mean) * scale);
+        }
+        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
+            if (first + i * args.sweep >= end_pixel) continue;
+            uint64_t place = uint64_t(image * args.pixels + first + i * args.sweep) * (args.groups * args.each) + col;
+#if WIDTH == 4
+            OutputQuad(args.result + place * OUTPUT_BYTES).value = OutputVector(pixels.at[i]);
+#else
+            OutputElement(args.result + place * OUTPUT_BYTES).value = OutputScalar(pixels.at[i]);
+#endif
+        }
+    }
+}
+
+void main() {
+    uint index = workgroup_index(), thread = gl_LocalInvocationIndex;
+    if (index >= args.workgroups) return;
+    uint block = DIVIDE(index, slabs), row = DIVIDE(thread, lanes);
+    image = DIVIDE(block, parts);
+    part = block - image * args.parts;
+    first_group = (index - block * args.slabs) * args.slab_groups;
+    first_pixel = part * args.part_pixels;
+    end_pixel = min(first_pixel + args.part_pixels, args.pixels);
+    uint own_col = first_group * args.each + (thread - row * args.lanes) * WIDTH;
+    col = min(own_col, args.groups * args.each - WIDTH);
+    own_pixel = row < args.sweep && col == own_col ? first_pixel + row : end_pixel;
+
+#if MEASURES
+    measure_own_channels();
+    barrier();
+#endif
+    uint group = thread >> args.team_shift, member = thread - (group << args.team_shift);
+    bool has_group = group < min(args.slab_groups, args.groups - first_group);
+    Moments total = has_group ? gather(group, member) : Moments(0);
+    merged[thread] = total;
+    barrier();
+    for (uint reach = 1 << args.team_shift >> 1; reach > 0; reach >>= 1) {
+        if (member < reach) merged[thread] = total = merge(total, merged[thread + reach]);
+        barrier();
+    }
+#if APPLIES
+    apply();
+#else
+    if (has_group && member == 0) stored(first_group + group, part).value = total;
+#endif
+}

@@ -1,0 +1,197 @@
+//! Normalisation over groups of channels that are innermost in memory, with an epilogue.
+
+use std::sync::{Arc, LazyLock};
+
+use vonnx_gpu::{Args, Shader};
+use vonnx_ir::DType;
+use vonnx_ir::builder::WIDEST_GROUP;
+
+use crate::matrix::{Access, check_float, count, element_bytes, push_divisor};
+use crate::source::Source;
+use crate::{Epilogue, Launch, Launches, Matrix, OUTPUT, ShaderCache, Target, WORKSPACE, operand};
+
+/// The least that memory delivers, and the run from which it delivers at full speed.
+const SECTOR_BYTES: u64 = 32;
+const LINE_BYTES: u64 = 128;
+/// Up to here, a workgroup is through its elements before a second dispatch would have paid off.
+const MOST_ELEMENTS_ALONE: u64 = 24 << 10;
+const WORKGROUPS_PER_UNIT: u64 = 2;
+/// Keeps a thread's loops within what lavapipe allows.
+const MOST_SWEEPS: u64 = 4096;
+/// The bytes of shared memory for each thread.
+const SHARED_BYTES: u32 = 48;
+
+/// The result is dense, `[batch, pixels, groups * each]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GroupNorm {
+    /// F16 or F32.
+    pub dtype: DType,
+    pub batch: u64,
+    pub pixels: u64,
+    pub groups: u64,
+    /// The channels of a group, at most [`WIDEST_GROUP`].
+    pub each: u64,
+    pub epsilon: f32,
+    /// Pixels by contiguous channels, in operand 0. The second batch stride is an image's.
+    pub x: Matrix,
+}
+
+/// How the work is shared out. A workgroup takes some groups over one part of an image's pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupBlocks {
+    /// A power of two, from 256 on.
+    pub threads: u32,
+    pub groups: u64,
+    /// With more than one, a first dispatch measures each part, and a second merges what it found.
+    pub parts: u64,
+    pub together: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Variant {
+    dtype: DType,
+    threads: u32,
+    width: u32,
+    together: u32,
+    measures: bool,
+    software: bool,
+}
+
+impl GroupNorm {
+    pub fn launches(&self, target: &Target, epilogue: &Arc<Epilogue>, args: &Args) -> Result<Launches, String> {
+        self.launches_with(target, self.choose(target)?, epilogue, args)
+    }
+
+    /// Narrow slabs over whole images where those are small, and otherwise enough wide ones to fill the device.
+    pub fn choose(&self, target: &Target) -> Result<GroupBlocks, String> {
+        self.check()?;
+        let limits = &target.capabilities;
+        let is_roomy =
+            !limits.software && limits.max_workgroup_threads >= 512 && limits.shared_bytes >= 512 * SHARED_BYTES;
+        let threads = if is_roomy { 512 } else { 256 };
+        let together = if limits.software { 2 } else { 4 };
+        let group_bytes = self.each * element_bytes(self.dtype);
+        // Any slab of more than a line's groups would do as well with half as many.
+        let slabs =
+            || (1..=self.groups.min(LINE_BYTES)).map(|groups| GroupBlocks { threads, groups, parts: 1, together });
+        let first = |suits: &dyn Fn(u64) -> bool| {
+            slabs().find(|slab| self.accepts(slab) && (slab.groups == self.groups || suits(slab.groups * group_bytes)))
+        };
+        let narrow = first(&|bytes| bytes >= SECTOR_BYTES).ok_or("no kernel fits this group norm")?;
+        if self.pixels * narrow.groups * self.each <= MOST_ELEMENTS_ALONE {
+            return Ok(narrow);
+        }
+        let wide = first(&|bytes| bytes >= LINE_BYTES && bytes % SECTOR_BYTES == 0).unwrap_or(narrow);
+        let columns = self.batch * self.groups.div_ceil(wide.groups);
+        let sweeps = self.pixels.div_ceil(self.sweep(&wide));
+        let filling = (WORKGROUPS_PER_UNIT * u64::from(limits.compute_units) / columns).min(sweeps);
+        Ok(GroupBlocks { parts: filling.max(sweeps.div_ceil(MOST_SWEEPS)), ..wide })
+    }
+
+    /// Whether a slab is whole loads, of which a workgroup's threads can cover a pixel's, and has a thread for each group.
+    pub fn accepts(&self, blocks: &GroupBlocks) -> bool {
+        let (channels, threads) = (blocks.groups * self.each, u64::from(blocks.threads));
+        let fits = channels.is_multiple_of(self.width()) && channels <= threads * self.width();
+        fits && (1..=threads).contains(&blocks.groups) && blocks.parts > 0
+    }
+
+    /// The dispatches for any blocks that this norm [accepts](GroupNorm::accepts).
+    pub fn launches_with(
+        &self,
+        target: &Target,
+        blocks: GroupBlocks,
+        epilogue: &Arc<Epilogue>,
+        epilogue_args: &Args,
+    ) -> Result<Launches, String> {
+        self.check().and(check_float("a group norm's result", epilogue.output))?;
+        if !self.accepts(&blocks) {
+            return Err(format!("{blocks:?} cannot run this group norm"));
+        }
+        let part_pixels = self.pixels.div_ceil(blocks.parts);
+        let (parts, slabs) = (self.pixels.div_ceil(part_pixels), self.groups.div_ceil(blocks.groups));
+        let workgroups = self.batch * parts * slabs;
+        let launch = |measures: bool, epilogue: Option<&Arc<Epilogue>>| {
+            let (mut args, bytes) = (Args::default(), element_bytes(self.dtype));
+            for (slot, is_used) in [(OUTPUT, epilogue.is_some()), (WORKSPACE, parts > 1)] {
+                if is_used {
+                    args.pointer(slot, 0)
+                } else {
+                    args.u64(0)
+                };
+            }
+            args.pointer(operand(0), self.x.offset * bytes);
+            args.u64(self.x.batch_strides[1] * bytes).u64(self.x.row_stride * bytes);
+            let team_shift = (u64::from(blocks.threads) / blocks.groups).ilog2().into();
+            for size in [self.pixels, self.groups, blocks.groups, part_pixels, self.sweep(&blocks), team_shift] {
+                args.u32(size as u32);
+            }
+            args.u32(workgroups as u32).f32(self.epsilon);
+            for divisor in [self.each, self.lanes(&blocks), slabs, parts] {
+                push_divisor(&mut args, divisor);
+            }
+            if epilogue.is_some() {
+                args.extend(epilogue_args);
+            }
+            let (dtype, width, software) = (self.dtype, self.width() as u32, target.capabilities.software);
+            let variant =
+                Variant { dtype, threads: blocks.threads, width, together: blocks.together, measures, software };
+            Ok::<_, String>(vec![Launch {
+                shader: variant.shader(epilogue),
+                grid: target.fold_grid(workgroups)?,
+                args,
+            }])
+        };
+        let label = format!("group norm x{}", self.width());
+        Ok(match parts {
+            1 => Launches { stages: vec![launch(true, Some(epilogue))?], workspace_bytes: 0, label },
+            _ => Launches {
+                stages: vec![launch(true, None)?, launch(false, Some(epilogue))?],
+                workspace_bytes: 16 * self.batch * self.groups * parts,
+                label: format!("{label} in parts"),
+            },
+        })
+    }
+
+    fn check(&self) -> Result<(), String> {
+        check_float("a group norm's input", self.dtype)?;
+        count("the number of a group norm's pixels", &[self.batch, self.pixels])?;
+        count("the number of a group norm's channels", &[self.batch, self.groups, self.each])?;
+        match self.each <= WIDEST_GROUP as u64 && (self.x.col_stride == 1 || self.groups * self.each == 1) {
+            true => Ok(()),
+            false => Err(format!("a group norm takes up to {WIDEST_GROUP} contiguous channels in a group")),
+        }
+    }
+
+    /// The channels that a thread takes.
+    fn width(&self) -> u64 {
+        let access = self.x.row_access(4, [1, self.batch], self.pixels, self.groups * self.each);
+        if access == Access::Whole { 4 } else { 1 }
+    }
+
+    /// The threads that cover a slab's channels.
+    fn lanes(&self, blocks: &GroupBlocks) -> u64 {
+        blocks.groups * self.each / self.width()
+    }
+
+    /// The pixels that a workgroup covers at once.
+    fn sweep(&self, blocks: &GroupBlocks) -> u64 {
+        u64::from(blocks.threads) / self.lanes(blocks)
+    }
+}
+
+impl Variant {
+    /// Without an epilogue, it stores only what it has measured.
+    fn shader(self, epilogue: Option<&Arc<Epilogue>>) -> Arc<Shader> {
+        type Key = (Variant, Option<Arc<Epilogue>>);
+        static SHADERS: LazyLock<ShaderCache<Key>> = LazyLock::new(ShaderCache::default);
+        SHADERS.get((self, epilogue.cloned()), || {
+            let identity = Epilogue::identity(DType::F32);
+            let Epilogue { fields, code, output } = epilogue.map_or(&identity, Arc::as_ref);
+            let mut source = Source::new(self.dtype, *output, self.software);
+            source.define("THREADS", self.threads).define("WIDTH", self.width).define("TOGETHER", self.together);
+            source.define("MEASURES", self.measures).define("APPLIES", epilogue.is_some());
+            let text = source.finish("norm/groups.comp", &[("epilogue_fields", fields), ("epilogue_code", code)]);
+            Shader::new(if epilogue.is_some() { "group norm" } else { "group moments" }, text, None)
+        })
+    }
+}
