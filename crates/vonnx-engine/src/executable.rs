@@ -63,9 +63,14 @@ impl Executable {
 
     /// Runs once, and reports each kernel with its time, and the plan for memory.
     pub fn inspect(&self, inputs: Vec<Tensor>) -> Result<Report> {
+        Ok(self.run_inspected(inputs, &mut |_, _, _| Ok(Place::Device))?.1)
+    }
+
+    /// Both [`run`](Self::run) and [`inspect`](Self::inspect).
+    pub fn run_inspected(&self, inputs: Vec<Tensor>, place: &mut Placer) -> Result<(Vec<Tensor>, Report)> {
         inputs::check(self.inputs(), &inputs)?;
         let mut segments = Vec::new();
-        Run::new(self, inputs, Some(&mut segments)).finish(Start::Model, &mut |_, _, _| Ok(Place::Device))?;
-        Ok(Report { segments, weight_bytes: self.weights.iter().map(Buffer::len).sum() })
+        let outputs = Run::new(self, inputs, Some(&mut segments)).finish(Start::Model, place)?;
+        Ok((outputs, Report { segments, weight_bytes: self.weights.iter().map(Buffer::len).sum() }))
     }
 }

@@ -1,3 +1,4 @@
 //! Text and image generation: what surrounds the models that the engine runs.
 
 pub mod json;
+pub mod text;

@@ -32,7 +32,9 @@ const FILES: &[(&str, &str)] = files![
     "product/result.glsl",
     "product/slab.glsl",
     "product/staging.glsl",
+    "routine/best_token.comp",
     "routine/determinant.comp",
+    "routine/draw_token.comp",
     "routine/head.glsl",
     "routine/last_writer.comp",
     "routine/recur.comp",
@@ -41,6 +43,7 @@ const FILES: &[(&str, &str)] = files![
     "routine/search.comp",
     "routine/sort.comp",
     "routine/suppress.comp",
+    "routine/tokens.glsl",
 ];
 
 /// Changes when any template does.

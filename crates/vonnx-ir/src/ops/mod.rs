@@ -16,6 +16,7 @@ mod cumulative;
 mod einsum;
 mod fused_layers;
 mod fused_vision;
+mod generation;
 mod group_query;
 mod heads;
 mod indexing;
@@ -84,6 +85,7 @@ const FAMILIES: &[&[Operator]] = &[
     einsum::OPERATORS,
     fused_layers::OPERATORS,
     fused_vision::OPERATORS,
+    generation::OPERATORS,
     group_query::OPERATORS,
     indexing::OPERATORS,
     integer_products::OPERATORS,
@@ -118,6 +120,9 @@ pub const NEWEST_OPSET: i64 = 28;
 
 /// The domain of ONNX Runtime's own operators.
 const MICROSOFT: &str = "com.microsoft";
+
+/// The domain of the operators that vonnx itself adds to graphs.
+pub const VONNX: &str = "vonnx";
 
 /// No limit on the number of inputs.
 const ANY: usize = usize::MAX;

@@ -29,6 +29,11 @@ pub enum Routine {
     /// `[directions, gates * size, size]`, an LSTM's peepholes or a GRU's last bias, each sequence's length, and the
     /// first state and cell. The weights may be f16, and the other floats are f32.
     Recur(Box<Recurrence>),
+    /// A token for each row of f16 or f32 logits `[rows, size]`, or -1 if all are NaN or minus infinity.
+    ///
+    /// It also takes uint32 marks `[rows, words or 0]`, with two bits a token for "penalised" and "banned", and settings
+    /// `[rows, 6]`: the penalty, the temperature, top-k or 0, top-p, and two random numbers in [0, 1).
+    Sample { is_greedy: bool },
 }
 
 /// Its floats are held as the bits of an `f32`.

@@ -1,0 +1,192 @@
+//! Reads `genai_config.json`.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+use vonnx_engine::{Error, Result};
+
+use super::search::{MAX_COUNT, Search};
+use crate::json;
+
+const FILE_NAME: &str = "genai_config.json";
+
+/// The sampling kernel ranks 1,024 tiles of 1,024 tokens.
+const MAX_VOCABULARY: i64 = 1 << 20;
+const MAX_WIDTH: i64 = 1 << 16;
+
+/// Sections of models that take more than text, or that are cut into several graphs.
+const UNSUPPORTED_SECTIONS: [&str; 5] =
+    ["model.encoder", "model.vision", "model.speech", "model.embedding", "model.decoder.pipeline"];
+
+/// Only beams use these, so a folder that has none may give them any value.
+const BEAM_TUNING: [&str; 2] = ["length_penalty", "diversity_penalty"];
+
+/// What a folder says about its model.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The family, such as `llama`.
+    pub model_type: String,
+    pub vocab_size: usize,
+    /// The most tokens that a sequence can hold.
+    pub context_length: usize,
+    pub bos_token_id: Option<i32>,
+    pub pad_token_id: i32,
+    pub eos_token_ids: Vec<i32>,
+    /// The graph's file, within the folder.
+    pub filename: PathBuf,
+    pub search: Search,
+    pub(super) layers: usize,
+    pub(super) kv_heads: usize,
+    pub(super) head_size: usize,
+    /// The graph's names for inputs and outputs, by their roles.
+    names: HashMap<String, String>,
+    /// Where the rotary tables for long contexts start, if they follow those for short ones.
+    pub(super) long_rotary_start: Option<usize>,
+}
+
+impl Config {
+    pub fn read(folder: &Path) -> Result<Config> {
+        Config::read_with_overlays(folder, &[] as &[&str])
+    }
+
+    /// Each overlay is JSON in the form of the file, and replaces the values that it names.
+    pub fn read_with_overlays(folder: &Path, overlays: &[impl AsRef<str>]) -> Result<Config> {
+        let path = folder.join(FILE_NAME);
+        let mut root: Value = json::read(&path)?;
+        for overlay in overlays {
+            let damaged = |cause| Error::Invalid(format!("the overlay for {FILE_NAME} is not valid JSON: {cause}"));
+            lay_over(&mut root, serde_json::from_str(overlay.as_ref()).map_err(damaged)?);
+        }
+        Fields(&root).config().map_err(|cause| Error::Model(format!("cannot use {}: {cause}", path.display())))
+    }
+
+    /// The graph's name for what has this role. In a name that each layer has, `%d` stands for the layer.
+    pub(super) fn name<'a>(&'a self, role: &'a str) -> &'a str {
+        self.names.get(role).map(String::as_str).unwrap_or(match role {
+            "past_key_names" => "past_key_values.%d.key",
+            "past_value_names" => "past_key_values.%d.value",
+            "present_key_names" => "present.%d.key",
+            "present_value_names" => "present.%d.value",
+            _ => role,
+        })
+    }
+}
+
+fn lay_over(base: &mut Value, overlay: Value) {
+    match (base, overlay) {
+        (Value::Object(base), Value::Object(overlay)) => {
+            overlay.into_iter().for_each(|(key, value)| lay_over(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, overlay) => *base = overlay,
+    }
+}
+
+/// The file's values by their dotted paths. A null is the same as no value.
+struct Fields<'a>(&'a Value);
+
+impl Fields<'_> {
+    fn config(&self) -> Result<Config, String> {
+        if let Some(section) = UNSUPPORTED_SECTIONS.iter().find(|section| self.get(section).is_some()) {
+            return Err(format!("it has {section}, but only models of one decoder that takes text are supported"));
+        }
+        let context_length = self.count("model.context_length", MAX_COUNT as i64)?;
+        let eos_token_ids = self.tokens("model.eos_token_id")?;
+        let heads = ["num_key_value_heads", "num_attention_heads"].map(|key| format!("model.decoder.{key}"));
+        Ok(Config {
+            model_type: self.text("model.type")?.to_owned(),
+            vocab_size: self.count("model.vocab_size", MAX_VOCABULARY)?,
+            context_length,
+            bos_token_id: self.tokens("model.bos_token_id")?.first().copied(),
+            pad_token_id: self.tokens("model.pad_token_id")?.first().or(eos_token_ids.first()).copied().unwrap_or(0),
+            eos_token_ids,
+            filename: self.filename()?,
+            search: self.search(context_length)?,
+            layers: self.count("model.decoder.num_hidden_layers", MAX_WIDTH)?,
+            kv_heads: self.count(heads.iter().find(|path| self.get(path).is_some()).unwrap_or(&heads[0]), MAX_WIDTH)?,
+            head_size: self.count("model.decoder.head_size", MAX_WIDTH)?,
+            names: self.names()?,
+            long_rotary_start: self.long_rotary_start()?,
+        })
+    }
+
+    fn get(&self, path: &str) -> Option<&Value> {
+        path.split('.').try_fold(self.0, |value, key| value.get(key)).filter(|value| !value.is_null())
+    }
+
+    fn required(&self, path: &str) -> Result<&Value, String> {
+        self.get(path).ok_or_else(|| format!("it lacks {path}"))
+    }
+
+    fn text(&self, path: &str) -> Result<&str, String> {
+        self.required(path).and_then(|value| value.as_str().ok_or_else(|| misfit(path, value, "a string")))
+    }
+
+    fn count(&self, path: &str, most: i64) -> Result<usize, String> {
+        Ok(integer(path, self.required(path)?, 1..=most)? as usize)
+    }
+
+    /// One token or a list of them.
+    fn tokens(&self, path: &str) -> Result<Vec<i32>, String> {
+        let given = self.get(path).map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+        given.into_iter().flatten().map(|value| Ok(integer(path, value, -1..=i32::MAX.into())? as i32)).collect()
+    }
+
+    fn entries(&self, path: &str) -> Result<impl Iterator<Item = (&String, &Value)>, String> {
+        let object = self.get(path).map(|value| value.as_object().ok_or_else(|| misfit(path, value, "an object")));
+        Ok(object.transpose()?.into_iter().flatten().filter(|(_, value)| !value.is_null()))
+    }
+
+    fn filename(&self) -> Result<PathBuf, String> {
+        let path = "model.decoder.filename";
+        let name = Path::new(self.text(path)?);
+        let is_inside = name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        is_inside.then(|| name.to_owned()).ok_or_else(|| format!("{path} is {name:?}, which is outside the folder"))
+    }
+
+    fn names(&self) -> Result<HashMap<String, String>, String> {
+        let mut names = HashMap::new();
+        for section in ["model.decoder.inputs", "model.decoder.outputs"] {
+            for (role, value) in self.entries(section)? {
+                let name = value.as_str().ok_or_else(|| misfit(&format!("{section}.{role}"), value, "a string"))?;
+                names.insert(role.clone(), name.to_owned());
+            }
+        }
+        Ok(names)
+    }
+
+    fn search(&self, context_length: usize) -> Result<Search, String> {
+        let mut search = Search::new(context_length);
+        for (name, value) in self.entries("search")?.filter(|(name, _)| !BEAM_TUNING.contains(&name.as_str())) {
+            let number = value.as_f64().or(value.as_bool().map(f64::from));
+            let number = number.ok_or_else(|| misfit(&format!("search.{name}"), value, "a number or a boolean"))?;
+            // To onnxruntime-genai, this is the whole context.
+            if name != "max_length" || number != 0.0 {
+                search.set(name, number).map_err(|error| error.to_string())?;
+            }
+        }
+        Ok(search)
+    }
+
+    /// The one provider option that says something about the graph. The rest are for other providers.
+    fn long_rotary_start(&self) -> Result<Option<usize>, String> {
+        let providers = self.get("model.decoder.session_options.provider_options").and_then(Value::as_array);
+        let options = providers.into_iter().flatten().filter_map(Value::as_object).flat_map(|named| named.values());
+        let keys = ["multiRotaryCacheConcatOffset", "multi_rotary_cache_concat_offset"];
+        let found = options.flat_map(|options| keys.map(|key| Some((key, options.get(key)?)))).flatten().next();
+        let Some((key, value)) = found else { return Ok(None) };
+        let start: Option<usize> = value.as_str().and_then(|text| text.parse().ok());
+        Ok(Some(start.ok_or_else(|| misfit(key, value, "a number in a string"))?).filter(|&start| start > 0))
+    }
+}
+
+fn integer(path: &str, value: &Value, range: RangeInclusive<i64>) -> Result<i64, String> {
+    let whole = value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i64);
+    let expected = || format!("a whole number from {} to {}", range.start(), range.end());
+    whole.filter(|number| range.contains(number)).ok_or_else(|| misfit(path, value, &expected()))
+}
+
+fn misfit(path: &str, value: &Value, expected: &str) -> String {
+    format!("{path} is {value}, but must be {expected}")
+}

@@ -1,0 +1,58 @@
+//! A language model on its device.
+
+use std::path::Path;
+
+use vonnx_engine::{Context, Error, Executable, Options, Result};
+use vonnx_ir::import;
+
+use super::cache::Resizer;
+use super::rewrite::{Interface, rewrite};
+use super::{Config, Search, sampler};
+
+/// It holds the device, as its generators hold it. Any number of them may run at once, each on its own thread.
+pub struct Model {
+    config: Config,
+    pub(super) context: Context,
+    pub(super) interface: Interface,
+    /// One step: from tokens and the cache to logits, the next tokens and the cache.
+    pub(super) step: Executable,
+    /// Chooses from logits that the caller gives.
+    pub(super) sampling: Executable,
+    pub(super) resizer: Resizer,
+}
+
+impl Model {
+    pub fn open(folder: &Path, options: &Options) -> Result<Model> {
+        let config = Config::read(folder)?;
+        Model::with_config(folder, config, Context::new(options)?)
+    }
+
+    pub fn with_config(folder: &Path, config: Config, context: Context) -> Result<Model> {
+        let path = folder.join(&config.filename);
+        let mut graph = import::load(&path).map_err(|error| Error::Model(error.to_string()))?;
+        let unusable = |cause| Error::Model(format!("cannot generate text with {}: {cause}", path.display()));
+        let interface = rewrite(&mut graph, &config).map_err(unusable)?;
+        context.assign_custom_operators(&mut graph);
+        let step = Executable::new(graph, &context).map_err(|error| match error {
+            Error::Model(cause) => unusable(cause),
+            other => other,
+        })?;
+        let sampling = Executable::new(sampler::graph(), &context)?;
+        let resizer = Resizer::new(&interface.states, &context)?;
+        Ok(Model { config, context, interface, step, sampling, resizer })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The folder's own search options.
+    pub fn search(&self) -> Search {
+        self.config.search.clone()
+    }
+
+    /// The device that it runs on.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+}

@@ -1,0 +1,93 @@
+//! The host's part in choosing tokens: what the `SampleToken` operator is given besides the logits.
+
+use vonnx_engine::Tensor;
+use vonnx_ir::ops::VONNX;
+use vonnx_ir::{DType, DeclaredDim, Graph, ValueId};
+
+use super::rewrite::Edit;
+use super::{Config, Search, host_tensor};
+
+// The two bits that mark a token.
+const PENALISED: u32 = 1;
+const BANNED: u32 = 2;
+const MARKS_PER_WORD: usize = 16;
+
+/// Adds the choice of tokens to a graph, with the inputs that [`Sampler::inputs`] gives, and returns the tokens.
+pub(super) fn add_to(graph: &mut Graph, logits: ValueId) -> ValueId {
+    let rows = |width| vec![DeclaredDim::Named("sampled_rows".into()), width];
+    let marks = graph.add_input("marks", DType::U32, rows(DeclaredDim::Unknown));
+    let settings = graph.add_input("settings", DType::F32, rows(DeclaredDim::Fixed(6)));
+    let is_greedy = graph.add_input("is_greedy", DType::I32, Vec::new());
+    let (node, [tokens]) = graph.new_node(VONNX, "SampleToken", &[logits, marks, settings, is_greedy]);
+    graph.nodes.push(node);
+    tokens
+}
+
+/// A graph that only chooses, from logits `[batch, vocabulary]`.
+pub(super) fn graph() -> Graph {
+    let mut graph = Graph::default();
+    let logits = graph.add_input("logits", DType::F32, vec![DeclaredDim::Unknown; 2]);
+    graph.outputs = vec![add_to(&mut graph, logits)];
+    graph
+}
+
+pub(super) struct Sampler {
+    random: fastrand::Rng,
+    /// For each sequence, the numbers that choose its next token. They last until that token is taken, so looking at
+    /// logits or replacing them does not change what a seed gives.
+    draws: Vec<[f32; 2]>,
+}
+
+impl Sampler {
+    pub fn new(search: &Search) -> Sampler {
+        let random = search.random_seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+        let mut sampler = Sampler { random, draws: vec![[0.0; 2]; search.batch_size] };
+        sampler.draw();
+        sampler
+    }
+
+    pub fn draw(&mut self) {
+        self.draws.as_flattened_mut().fill_with(|| self.random.f32());
+    }
+
+    /// For the tokens that follow `sequences`, of which there are none or all.
+    pub fn inputs(&self, sequences: &[Vec<i32>], search: &Search, config: &Config) -> [Tensor; 3] {
+        // It must not change with the length, or a generator would need a second recording.
+        let has_marks = search.repetition_penalty != 1.0 || search.min_length > 0 || search.no_repeat_ngram_size > 0;
+        let words = if has_marks { config.vocab_size.div_ceil(MARKS_PER_WORD) } else { 0 };
+        let mut marks = vec![0; sequences.len() * words];
+        for (row, sequence) in marks.chunks_mut(words.max(1)).zip(sequences) {
+            mark(row, sequence, search, config);
+        }
+        // As in onnxruntime-genai, a top_p of 0 beside a top_k is none.
+        let top_p = if search.top_p == 0.0 { 1.0 } else { search.top_p };
+        let top_k = if search.top_k < config.vocab_size { search.top_k as f32 } else { 0.0 };
+        let row =
+            |&[first, second]: &[f32; 2]| [search.repetition_penalty, search.temperature, top_k, top_p, first, second];
+        let settings: Vec<[f32; 6]> = self.draws[..sequences.len()].iter().map(row).collect();
+        [
+            host_tensor(DType::U32, &[sequences.len(), words], &marks),
+            host_tensor(DType::F32, &[sequences.len(), 6], &settings),
+            host_tensor(DType::I32, &[], &[i32::from(search.is_greedy())]),
+        ]
+    }
+}
+
+fn mark(words: &mut [u32], sequence: &[i32], search: &Search, config: &Config) {
+    let mut set = |token: i32, mark: u32| {
+        if let Some(token) = usize::try_from(token).ok().filter(|&token| token < config.vocab_size) {
+            words[token / MARKS_PER_WORD] |= mark << (token % MARKS_PER_WORD * 2);
+        }
+    };
+    if search.repetition_penalty != 1.0 {
+        sequence.iter().for_each(|&token| set(token, PENALISED));
+    }
+    if sequence.len() < search.min_length {
+        config.eos_token_ids.iter().for_each(|&token| set(token, BANNED));
+    }
+    let size = search.no_repeat_ngram_size;
+    if (1..=sequence.len()).contains(&size) {
+        let begun = &sequence[sequence.len() + 1 - size..];
+        sequence.windows(size).filter(|run| run.starts_with(begun)).for_each(|run| set(run[size - 1], BANNED));
+    }
+}

@@ -1,0 +1,52 @@
+//! The operators that text generation adds to a model's graph.
+
+use super::VONNX;
+use super::prelude::*;
+use crate::primitive::Routine;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    operator("LastRow", 2..=2, |site| site.expect([1], BOOL).map(|()| vec![site.dtype(0)]), last_row)
+        .domain(VONNX)
+        .limits("internal to text generation"),
+    operator("SampleToken", 4..=4, sample_types, sample).domain(VONNX).limits("internal to text generation"),
+];
+
+/// The last row of each matrix if the second input is true, and otherwise no rows.
+fn last_row(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let x = call.input(0);
+    let Some(axis) = x.rank().checked_sub(2) else { return Ok(vec![x.clone()]) };
+    let rows = &x.shape()[axis];
+    Ok(vec![if b.equal(b.read_dim(call.input(1))?, 0) {
+        // Nothing reads the input then, so it is not computed.
+        b.full(x.dtype, &[&x.shape()[..axis], &[Dim::ZERO], &x.shape()[axis + 1..]].concat(), 0)?
+    } else if b.equal(rows, 1) {
+        x.clone()
+    } else {
+        b.slice(x, axis, &(rows - 1), &Dim::ONE, 1)?
+    }])
+}
+
+fn sample_types(site: &Site) -> Result<Vec<DType>> {
+    site.expect([0], SHORT_FLOAT).and(site.expect([3], INTEGER))?;
+    ensure!((site.dtype(1), site.dtype(2)) == (DType::U32, DType::F32), "it needs uint32 marks and float32 settings");
+    Ok(vec![DType::I32])
+}
+
+/// [`Routine::Sample`] along the last axis of the logits. The last input says whether it is greedy.
+fn sample(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (logits, marks, settings) = (call.input_of_rank(0, 1)?, call.input(1), call.input(2));
+    let (size, outer) = logits.shape().split_last().expect("it has an axis");
+    let rows = product(outer);
+    ensure!(b.below(0, size) && b.at_most(size, 1 << 20), "it takes 1 to 2^20 logits, but has {}", b.hint(size));
+    let has_words = |words: Dim| b.equal_shapes(marks.shape(), &[rows.clone(), words]);
+    let fits = has_words(Dim::ZERO) || has_words((size + 15).floor_div(&16.into()));
+    ensure!(
+        fits && b.equal_shapes(settings.shape(), &[rows.clone(), 6.into()]),
+        "its marks and settings do not fit logits of shape {:?}",
+        b.hints(logits.shape())
+    );
+    let readable = if logits.dtype == DType::BF16 { b.widen(logits) } else { logits.clone() };
+    let matrix = b.reshape(&readable, &[rows.clone(), size.clone()])?;
+    let is_greedy = !b.equal(b.read_dim(call.input(3))?, 0);
+    Ok(vec![b.routine(Routine::Sample { is_greedy }, &[&matrix, marks, settings], DType::I32, &[rows])])
+}
