@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
-use crate::host::Copier;
+use crate::copier::Copier;
 use crate::memory::Memory;
 use crate::pipeline::PipelineCache;
 use crate::registry::Membership;

@@ -1,17 +1,7 @@
 //! The host's reads and writes of mapped memory.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
-
-use crate::Device;
 use crate::vulkan::Span;
-
-/// One core moves about 10 GB/s, a fifth of what the bus carries. Below this, waking others takes longer than it saves.
-const PARALLEL_FROM: usize = 1 << 20;
-const PIECE: usize = 128 << 10;
-const MAX_HELPERS: usize = 5;
+use crate::{Device, Result};
 
 impl Device {
     /// Lets `fill` write a mapped span.
@@ -40,83 +30,27 @@ impl Device {
         // SAFETY: the mapping covers the span, and the caller vouches that nothing writes it.
         self.copier.copy(unsafe { std::slice::from_raw_parts(start.as_ptr(), span.len as usize) }, out);
     }
-}
 
-/// A copy that threads take a piece at a time, so a helper that wakes late holds no one up.
-struct Job {
-    from: *const u8,
-    to: *mut u8,
-    len: usize,
-    claimed: AtomicUsize,
-    copied: AtomicUsize,
-}
-
-// SAFETY: each piece is claimed by one thread, and the pointers are not used once all are claimed.
-unsafe impl Send for Job {}
-// SAFETY: as above.
-unsafe impl Sync for Job {}
-
-impl Job {
-    fn work(&self) {
-        loop {
-            let start = self.claimed.fetch_add(PIECE, Ordering::Relaxed);
-            if start >= self.len {
-                return;
-            }
-            let len = PIECE.min(self.len - start);
-            // SAFETY: `Copier::copy` keeps both slices borrowed until this piece is counted as copied.
-            unsafe { std::ptr::copy_nonoverlapping(self.from.add(start), self.to.add(start), len) };
-            drain_write_buffers();
-            self.copied.fetch_add(len, Ordering::Release);
+    /// Reads a span while the device is still filling it. Each item of `arrivals` is how many more bytes are there.
+    ///
+    /// # Safety
+    /// The span's memory must be leased, and the device must be done with the bytes that have arrived.
+    pub(crate) unsafe fn read_arriving(
+        &self,
+        span: &Span,
+        out: &mut [u8],
+        arrivals: impl Iterator<Item = Result<u64>>,
+    ) -> Result<()> {
+        assert_eq!(span.len, out.len() as u64, "the ends of a copy must be equally long");
+        // SAFETY: the mapping covers the span, and the copy reads only what the caller says has arrived.
+        let copy = unsafe { self.copier.start(span.host.expect("the span is mapped").as_ptr(), out) };
+        let mut arrived = 0;
+        for len in arrivals {
+            let part = span.slice(arrived, len?);
+            self.driver.audit(|auditor| auditor.host_read(part.addresses()));
+            arrived += part.len;
+            copy.allow(arrived as usize);
         }
-    }
-}
-
-/// Stores to write-combined memory can linger in the core that made them, where the device cannot see them.
-fn drain_write_buffers() {
-    std::sync::atomic::fence(Ordering::SeqCst);
-}
-
-type Helper = (Sender<Arc<Job>>, JoinHandle<()>);
-
-/// Threads for large copies. They start with the first such copy and end with the device.
-#[derive(Default)]
-pub(crate) struct Copier(OnceLock<Vec<Helper>>);
-
-impl Copier {
-    pub fn copy(&self, from: &[u8], to: &mut [u8]) {
-        if from.len() < PARALLEL_FROM {
-            return to.copy_from_slice(from);
-        }
-        assert_eq!(from.len(), to.len(), "the ends of a copy must be equally long");
-        let (claimed, copied) = Default::default();
-        let job = Arc::new(Job { from: from.as_ptr(), to: to.as_mut_ptr(), len: from.len(), claimed, copied });
-        for (helper, _) in self.0.get_or_init(start_helpers).iter().take(2 * job.len / PARALLEL_FROM) {
-            // Whatever a helper does not copy, this thread does.
-            let _ = helper.send(job.clone());
-        }
-        job.work();
-        while job.copied.load(Ordering::Acquire) < job.len {
-            thread::yield_now();
-        }
-    }
-}
-
-fn start_helpers() -> Vec<Helper> {
-    let start = |_| {
-        let (sender, jobs) = channel::<Arc<Job>>();
-        let helper = thread::Builder::new().name("vonnx-copy".into());
-        Some((sender, helper.spawn(move || jobs.iter().for_each(|job| job.work())).ok()?))
-    };
-    let cores = thread::available_parallelism().map_or(1, |cores| cores.get());
-    (0..(cores / 2).min(MAX_HELPERS)).filter_map(start).collect()
-}
-
-impl Drop for Copier {
-    fn drop(&mut self) {
-        for (sender, helper) in self.0.take().unwrap_or_default() {
-            drop(sender);
-            let _ = helper.join();
-        }
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ mod args;
 mod audit;
 mod buffer;
 mod capabilities;
+mod copier;
 mod device;
 mod disk;
 mod error;

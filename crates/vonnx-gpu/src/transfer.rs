@@ -11,8 +11,12 @@ use crate::memory::{Lease, Source};
 use crate::vulkan::{Commands, Placement, Point, Span, Transfer};
 use crate::{Buffer, Error, Result, Stream, StreamOptions};
 
-/// The host fills or drains one chunk of staging while the device moves another.
+/// The host fills one chunk of staging while the device moves another.
 const CHUNK: u64 = 4 << 20;
+/// A download fills this much staging at a time, in slices that the host drains as they arrive.
+const WINDOW: u64 = 16 << 20;
+const SLICE: u64 = 1 << 20;
+const SLICES_IN_FLIGHT: usize = 3;
 
 impl Stream {
     /// Writes `data` to the front of `buffer`. It may return before the device has the data; later uses wait for it.
@@ -133,20 +137,28 @@ impl Stream {
     }
 
     fn download_staged(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
-        let mut chunks = out.chunks_mut(CHUNK as usize).enumerate();
-        let mut in_flight = VecDeque::new();
-        loop {
-            for (index, out) in chunks.by_ref().take(2 - in_flight.len()) {
-                let from = buffer.span.slice(index as u64 * CHUNK, out.len() as u64);
-                let (staging, to) = self.staging(from.len)?;
-                let copy = self.submit_copy(Transfer { from, to }, &[(buffer, Access::Read)], Some(staging.clone()))?;
-                in_flight.push_back((copy, staging, to, out));
-            }
-            let Some((copy, _staging, span, out)) = in_flight.pop_front() else { return Ok(()) };
-            self.device().driver.wait(&copy)?;
-            // SAFETY: `_staging` holds the memory, and the copy into it is done.
-            unsafe { self.device().read_mapped(&span, out) };
+        // The threads that drain the staging would otherwise spin for as long as the writer takes.
+        if buffer.len() > SLICE {
+            buffer.wait_for(Access::Read)?;
         }
+        let driver = &self.device().driver;
+        for (index, out) in out.chunks_mut(WINDOW as usize).enumerate() {
+            let (staging, window) = self.staging(out.len() as u64)?;
+            let submit = |offset: u64| {
+                let to = window.slice(offset, SLICE.min(window.len - offset));
+                let transfer = Transfer { from: buffer.span.slice(index as u64 * WINDOW + offset, to.len), to };
+                Ok((self.submit_copy(transfer, &[(buffer, Access::Read)], Some(staging.clone()))?, to.len))
+            };
+            let mut copies = (0..window.len).step_by(SLICE as usize).map(submit);
+            let mut in_flight = VecDeque::new();
+            let arrivals = std::iter::from_fn(|| {
+                in_flight.extend(copies.by_ref().take(SLICES_IN_FLIGHT - in_flight.len()));
+                Some(in_flight.pop_front()?.and_then(|(copy, len)| driver.wait(&copy).map(|()| len)))
+            });
+            // SAFETY: `staging` holds the memory, and a slice arrives when its copy is done.
+            unsafe { self.device().read_arriving(&window, out, arrivals) }?;
+        }
+        Ok(())
     }
 
     fn staging(&self, len: u64) -> Result<(Arc<Lease>, Span)> {

@@ -10,14 +10,6 @@ use crate::{Result, convert};
 
 /// The groups of nodes that are each to become one partition.
 pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Vec<Vec<&'a OrtNode>>> {
-    // ORT offers a body before its If, Loop or Scan, which cannot be taken whole once parts of the body are fused.
-    if let Some(parent) = offered.parent()? {
-        let outline = convert::outline(&[parent])?;
-        if check(&outline, &outline.nodes[0], features).is_ok() {
-            return Ok(Vec::new());
-        }
-    }
-
     let nodes = offered.nodes()?;
     let graph = convert::outline(&nodes)?;
     let mut supported = Vec::with_capacity(nodes.len());
@@ -35,6 +27,12 @@ pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Vec<Vec<&
         groups.len()
     );
     Ok(groups.iter().map(|group| group.iter().map(|&index| nodes[index]).collect()).collect())
+}
+
+/// Whether the provider would take a node, with its subgraphs.
+pub fn takes(node: &OrtNode, features: &Features) -> Result<bool> {
+    let outline = convert::outline(&[node])?;
+    Ok(check(&outline, &outline.nodes[0], features).is_ok())
 }
 
 fn check(graph: &Graph, node: &Node, features: &Features) -> Result<(), String> {

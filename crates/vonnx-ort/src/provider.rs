@@ -24,7 +24,7 @@ pub struct Provider {
     base: OrtEp,
     kernels: KernelRegistry,
     registration: Registration,
-    /// ORT then also copies the inputs of an If, Loop or Scan, which need not last until the run ends.
+    /// ORT runs an If, Loop or Scan itself, and so also copies their inputs, which need not last until the run ends.
     has_subgraphs: AtomicBool,
     /// Without one, nothing marks the end of the inputs, and ORT's next copies are of outputs.
     has_partitions: AtomicBool,
@@ -100,7 +100,13 @@ unsafe extern "C" fn get_capability(
     guard(|| {
         // SAFETY: ORT passes our provider and a graph that outlives the call.
         let (provider, graph) = unsafe { (&*ep.cast::<Provider>(), &*graph) };
-        provider.has_subgraphs.fetch_or(graph.parent()?.is_some(), Ordering::Relaxed);
+        if let Some(parent) = graph.parent()? {
+            // ORT offers a body before its If, Loop or Scan, which cannot be taken whole once parts of it are fused.
+            if capability::takes(parent, &provider.context.features())? {
+                return Ok(());
+            }
+            provider.has_subgraphs.store(true, Ordering::Relaxed);
+        }
         let options = OrtNodeFusionOptions { ort_version_supported: ORT_API_VERSION, drop_constant_initializers: true };
         for group in provider.logger.scope(|| capability::claim(graph, &provider.context.features()))? {
             // SAFETY: the nodes belong to the graph, and references have the layout of pointers.

@@ -7,7 +7,8 @@ use crate::vulkan::{Placement, Span, Transfer};
 use crate::{Allocator, Buffer, Error, Result, Stream};
 
 /// Larger host data moves in chunks outside the run's submission, which bounds staging and overlaps the two copies.
-const MAX_STAGED: u64 = 8 << 20;
+const MAX_STAGED_IN: u64 = 8 << 20;
+const MAX_STAGED_OUT: u64 = 2 << 20;
 /// The most that is placed where both the host and kernels reach it.
 const MAX_DIRECT: u64 = 64 << 20;
 /// The most mapped memory that one run takes for all its host data.
@@ -200,20 +201,21 @@ impl Recording {
         let window = heaps.choose(Placement::Window, u32::MAX).filter(|kind| kind.mapped);
         let is_large = |heap| heaps.size(heap) >= 16 * MAX_DIRECT;
         let most = window.map(|kind| if is_large(kind.heap) { MAX_DIRECT } else { MAX_DIRECT_IN_SMALL_WINDOW });
-        self.route(stream, len, most)
+        self.route(stream, len, most, MAX_STAGED_IN)
     }
 
     fn route_out(&self, stream: &Stream, len: u64, usage: SlotUse) -> Route {
         let over_bus = (!usage.read).then_some(MAX_DIRECT_OUT_OVER_BUS);
-        self.route(stream, len, if self.device.capabilities().unified_memory { Some(MAX_DIRECT) } else { over_bus })
+        let most = if self.device.capabilities().unified_memory { Some(MAX_DIRECT) } else { over_bus };
+        self.route(stream, len, most, MAX_STAGED_OUT)
     }
 
-    fn route(&self, stream: &Stream, len: u64, max_direct: Option<u64>) -> Route {
+    fn route(&self, stream: &Stream, len: u64, max_direct: Option<u64>, max_staged: u64) -> Route {
         // Custom steps are promised buffers from the allocator.
         let may_be_direct = !stream.options().force_staging && !self.has_custom_steps;
         if may_be_direct && max_direct.is_some_and(|most| len <= most) {
             Route::Direct
-        } else if len <= MAX_STAGED {
+        } else if len <= max_staged {
             Route::Staged
         } else {
             Route::Chunked
