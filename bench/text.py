@@ -1,0 +1,170 @@
+"""Time text generation beside llama.cpp, and print a Markdown table. See bench/README.md."""
+
+import argparse
+import importlib
+import json
+import os
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from llama_cpp import LlamaCpp, write_gguf
+from llamas import LLAMAS, Array, write_folder
+from measure import nvidia_bytes_used
+from run import HERE, run_script, say
+
+Result = dict[str, Any]
+RUNNERS = ["vonnx", "llama.cpp"]
+# Longer prompts are timed once after the first run, and shorter ones three times.
+LONG_PROMPT = 2048
+
+
+class Runner(Protocol):
+    def reset(self, max_length: int) -> None:
+        """Starts a new sequence."""
+
+    def prefill(self, tokens: Array) -> None:
+        """Reads a prompt, and brings the first token to the host."""
+
+    def decode(self) -> None:
+        """Brings one more token to the host."""
+
+    def logits(self) -> Array: ...
+
+
+class Vonnx:
+    def __init__(self, folder: Path) -> None:
+        self.genai = importlib.import_module("onnxruntime_ep_vulkan.genai")
+        self.model = self.genai.Model(str(folder))
+        self.generator: Any = None
+
+    def reset(self, max_length: int) -> None:
+        parameters = self.genai.GeneratorParams(self.model)
+        parameters.set_search_options(do_sample=False, min_length=max_length, max_length=max_length)
+        self.generator = self.genai.Generator(self.model, parameters)
+
+    def prefill(self, tokens: Array) -> None:
+        self.generator.append_tokens(tokens)
+        self.decode()
+
+    def decode(self) -> None:
+        self.generator.generate_next_token()
+        self.generator.get_next_tokens()
+
+    def logits(self) -> Array:
+        return np.asarray(self.generator.get_logits())
+
+
+def rates(runner: Runner, prompt: Array, new: int) -> tuple[float, float]:
+    runner.reset(len(prompt) + new + 2)
+    start = time.perf_counter()
+    runner.prefill(prompt)
+    middle = time.perf_counter()
+    for _ in range(new):
+        runner.decode()
+    end = time.perf_counter()
+    if not np.isfinite(runner.logits()).all():
+        raise RuntimeError("the logits are not finite")
+    return len(prompt) / (middle - start), new / (end - middle)
+
+
+def measure(arguments: argparse.Namespace) -> None:
+    """One runner on one model, in a process of its own. Each prompt gives a line of JSON."""
+    (name,), before = arguments.models, nvidia_bytes_used()
+    path, shapes = arguments.folder / name, LLAMAS[name]
+    runner: Runner
+    if arguments.measure == "vonnx":
+        runner = Vonnx(path)
+    else:
+        runner = LlamaCpp(arguments.llama_cpp, path.with_suffix(".gguf"), shapes)
+    for length in arguments.prompts:
+        prompt = np.random.default_rng(0).integers(3, shapes.vocabulary, length, dtype=np.int32)
+        runs = [rates(runner, prompt, arguments.new) for _ in range(2 if length > LONG_PROMPT else 4)]
+        prefill, decode = (statistics.median(column) for column in zip(*runs[1:], strict=True))
+        after = nvidia_bytes_used()
+        memory = None if before is None or after is None else (after - before) >> 20
+        result = {"model": name, "prompt": length, "runner": arguments.measure}
+        print("RESULT", json.dumps(result | {"prefill": prefill, "decode": decode, "mebibytes": memory}), flush=True)
+
+
+def write_models(arguments: argparse.Namespace) -> None:
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor() as pool:
+        jobs = []
+        for name in arguments.models:
+            path = arguments.folder / name
+            if "vonnx" in arguments.runners and not (path / "genai_config.json").exists():
+                jobs.append(pool.submit(write_folder, path, LLAMAS[name]))
+            if "llama.cpp" in arguments.runners and not path.with_suffix(".gguf").exists():
+                jobs.append(pool.submit(write_gguf, path.with_suffix(".gguf"), LLAMAS[name]))
+        for job in jobs:
+            job.result()
+
+
+def table(results: list[Result]) -> str:
+    lines = [
+        "| Model | Prompt | Runner | Prefill, tokens/s | Decode, tokens/s | GPU memory, MiB |",
+        "|---|--:|---|--:|--:|--:|",
+    ]
+    for model, prompt in dict.fromkeys((result["model"], result["prompt"]) for result in results):
+        pair = {r["runner"]: r for r in results if (r["model"], r["prompt"]) == (model, prompt)}
+        columns = ["prefill", "decode", "mebibytes"]
+        rows = {runner: [f"{r[key]:,.0f}" if r[key] else "" for key in columns] for runner, r in pair.items()}
+        if len(pair) == len(RUNNERS):
+            ours, theirs = (pair[runner] for runner in RUNNERS)
+            rows["ratio"] = [f"{ours[key] / theirs[key]:.2f}" if ours[key] and theirs[key] else "" for key in columns]
+        lines += [f"| {model} | {prompt:,} | {runner} | {' | '.join(cells)} |" for runner, cells in rows.items()]
+    return "\n".join(lines)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=["llama1b", "llama8b"], help=f"of {', '.join(LLAMAS)}")
+    parser.add_argument("-r", "--runner", dest="runners", action="append", choices=RUNNERS, help="may be repeated")
+    parser.add_argument("--prompts", type=int, nargs="+", default=[512, 819, 8192], help="their lengths")
+    parser.add_argument("--new", type=int, default=128, help="tokens to decode after each (default: 128)")
+    parser.add_argument(
+        "--llama-cpp", type=Path, default=os.environ.get("LLAMA_CPP"), help="the folder of its libraries"
+    )
+    parser.add_argument("--folder", type=Path, default=HERE.parent / "target/bench", help="where models are kept")
+    parser.add_argument("--write-only", action="store_true", help="write the models and stop")
+    parser.add_argument("--timeout", type=float, default=300, help="seconds for one runner on one model")
+    parser.add_argument("--measure", choices=RUNNERS, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.models) - set(LLAMAS):
+        parser.error(f"there is no model {unknown.pop()!r}: expected {', '.join(LLAMAS)}")
+    arguments.runners = arguments.runners or RUNNERS[: 2 if arguments.llama_cpp else 1]
+    if "llama.cpp" in arguments.runners and not arguments.llama_cpp:
+        parser.error("llama.cpp needs --llama-cpp or LLAMA_CPP")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if arguments.measure:
+        measure(arguments)
+        return 0
+    write_models(arguments)
+    if arguments.write_only:
+        return 0
+    shared = ["--folder", arguments.folder, "--new", arguments.new, "--prompts", *arguments.prompts]
+    shared += ["--llama-cpp", arguments.llama_cpp] if arguments.llama_cpp else []
+    results: list[Result] = []
+    failed = False
+    for name in arguments.models:
+        for runner in arguments.runners:
+            output, failure = run_script("text.py", [name, "--measure", runner, *shared], arguments.timeout)
+            lines = [line.removeprefix("RESULT ") for line in output.splitlines() if line.startswith("RESULT ")]
+            results += map(json.loads, lines)
+            say("\n".join([f"{name} {runner}: {failure or 'done'}", *lines]))
+            failed |= failure is not None
+    print(table(results))
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+//! Prints where a prefill and a decoded token spend their time: `profile_text FOLDER [PROMPT_LENGTH...]`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use vonnx_engine::{Options, Report, Result};
+use vonnx_genai::text::{Generator, Model, Search};
+
+const DECODED: usize = 32;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let mut arguments = std::env::args().skip(1);
+    let folder = arguments.next().ok_or("usage: profile_text FOLDER [PROMPT_LENGTH...]")?;
+    let lengths: Vec<usize> = arguments.map(|length| length.parse()).collect::<Result<_, _>>()?;
+    let model = Arc::new(Model::open(Path::new(&folder), &Options::default())?);
+    let lengths = if lengths.is_empty() { vec![512] } else { lengths };
+    for &length in &lengths {
+        profile(&model, length, false)?;
+    }
+    Ok(profile(&model, lengths[0], true)?)
+}
+
+/// With `do_sample`, only the choice of the token is shown, by top-k and top-p.
+fn profile(model: &Arc<Model>, length: usize, do_sample: bool) -> Result<()> {
+    let max_length = length + DECODED + 4;
+    let search = Search { max_length, min_length: max_length, do_sample, top_k: 50, top_p: 0.9, ..model.search() };
+    let (mut generator, mut random) = (Generator::new(model, search)?, fastrand::Rng::with_seed(0));
+    let prompt: Vec<i32> = (0..length).map(|_| random.i32(0..model.config().vocab_size as i32)).collect();
+    let prefill = |generator: &mut Generator| generator.rewind_to(0).and(generator.append_tokens(&prompt));
+
+    prefill(&mut generator)?;
+    let micros = time(1, || prefill(&mut generator))?;
+    let reports = generator.profile(prefill)?;
+    if !do_sample {
+        print(&format!("Prefill of {length} tokens"), micros, &reports, "");
+    }
+
+    time(2, || generator.generate_next_token())?;
+    let micros = time(DECODED, || generator.generate_next_token())?;
+    let reports = generator.profile(Generator::generate_next_token)?;
+    let (title, only) = if do_sample { ("A sampled", "sample") } else { ("A greedy", "") };
+    print(&format!("{title} token after {length}"), micros, &reports, only);
+    Ok(())
+}
+
+/// The mean in microseconds.
+fn time(count: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    (0..count).try_for_each(|_| work())?;
+    Ok(start.elapsed().as_secs_f64() * 1e6 / count as f64)
+}
+
+/// One row for the like kernels of all layers. Timing keeps kernels apart, so their sum can exceed the whole.
+fn print(title: &str, micros: f64, reports: &[Report], only: &str) {
+    let mut rows: BTreeMap<(String, &str), (usize, usize, f64)> = BTreeMap::new();
+    for step in reports.iter().flat_map(|report| &report.segments).flat_map(|segment| &segment.steps) {
+        if step.dispatches > 0 {
+            let name = step.name.replace(|letter: char| letter.is_ascii_digit(), "").replace("/model/layers./", "");
+            let row = rows.entry((name, &step.kernel)).or_default();
+            *row = (row.0 + 1, row.1 + step.dispatches, row.2 + step.gpu_nanos as f64 / 1e3);
+        }
+    }
+    let (dispatches, sum) = rows.values().fold((0, 0.0), |total, row| (total.0 + row.1, total.1 + row.2));
+    println!("\n{title}: {micros:.0} us; {dispatches} dispatches take {sum:.0} us when timed one by one");
+    println!("{:>10} {:>8} {:>6} {:>10}  node: kernel", "us", "us each", "times", "dispatches");
+    let mut rows: Vec<_> = rows.into_iter().filter(|((_, kernel), _)| kernel.contains(only)).collect();
+    rows.sort_by(|(_, a), (_, b)| b.2.total_cmp(&a.2));
+    for ((name, kernel), (times, dispatches, micros)) in rows {
+        println!("{micros:10.1} {:8.1} {times:6} {dispatches:10}  {name}: {kernel}", micros / times as f64);
+    }
+}
