@@ -42,7 +42,11 @@ impl Context {
             custom_operators: options.custom_operators.as_slice().into(),
             allocator: Allocator::new(&device, kind, options.gpu_mem_limit),
             stream: Stream::new(&device, StreamOptions { force_staging: options.force_staging, lanes })?,
-            features: Features { f64: device.capabilities().f64, largest_head: largest_head as i64 },
+            features: Features {
+                f64: device.capabilities().f64,
+                largest_head: largest_head as i64,
+                decodes: device.capabilities().subgroup_shuffle,
+            },
             fuses: !options.no_fusion,
             target: Arc::new(target.with_winners(winners)),
             device,

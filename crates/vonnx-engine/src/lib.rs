@@ -3,6 +3,7 @@
 //! An [`Executable`] holds a model's weights on the device. Its first run traces the model into a *variant*, which
 //! serves every run that passes its guards. Each set of sizes then gets a *program*: planned, recorded and replayed.
 
+mod aliases;
 mod cache;
 mod context;
 mod custom;

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use vonnx_gpu::Binding;
+use vonnx_gpu::{Binding, Buffer};
 use vonnx_ir::builder::Slots;
 use vonnx_ir::symbolic::Dim;
 use vonnx_ir::trace::{self, Argument, Export, Invocation, Start};
 use vonnx_ir::{DType, HostTensor};
 
+use crate::aliases::Route;
 use crate::host_memory::HostBlock;
 use crate::program::Outline;
 use crate::tensor::Placer;
@@ -31,6 +32,12 @@ pub(crate) struct Run<'a> {
 enum Destination {
     Host(DType, Vec<usize>, HostBlock),
     Device(DeviceTensor),
+}
+
+impl Destination {
+    fn buffer(&self) -> Option<&Buffer> {
+        if let Destination::Device(tensor) = self { Some(tensor.buffer()) } else { None }
+    }
 }
 
 impl<'a> Run<'a> {
@@ -96,13 +103,26 @@ impl<'a> Run<'a> {
         if stage.exports.is_empty() {
             return Ok(Vec::new());
         }
-        let program = variant.program(executable, symbols)?;
+        let mut chosen = Vec::new();
         let prepare = |(index, export): (usize, &Export)| {
             let shape = sizes(&export.shape, symbols);
-            self.destination(place(index, export.dtype, &shape)?, export.dtype, shape)
+            let place = place(index, export.dtype, &shape)?;
+            chosen.extend(matches!(place, Place::Into(_)).then_some(index));
+            self.destination(place, export.dtype, shape)
         };
         let mut destinations: Vec<Destination> =
             stage.exports.iter().enumerate().map(prepare).collect::<Result<_>>()?;
+        let buffers = chosen.iter().filter_map(|&index| Some((index, destinations[index].buffer()?)));
+        let routes = variant.aliases.routes(&self.slots, buffers);
+        let taking = |route: Route| chosen.iter().copied().filter(|&index| routes[index] == route).collect::<Vec<_>>();
+        let (in_place, mut detours) = (taking(Route::InPlace), Vec::new());
+        for index in taking(Route::Detour) {
+            let export = &stage.exports[index];
+            let elsewhere = self.destination(Place::Device, export.dtype, sizes(&export.shape, symbols))?;
+            detours.push((index, std::mem::replace(&mut destinations[index], elsewhere)));
+        }
+
+        let program = variant.program(executable, symbols, &in_place)?;
         let bindings = destinations.iter_mut().map(|destination| match destination {
             Destination::Host(_, _, block) => Binding::HostOut(block.as_mut_slice()),
             Destination::Device(tensor) => Binding::Device(tensor.buffer()),
@@ -114,8 +134,16 @@ impl<'a> Run<'a> {
             let failure = stage.failures.get((!outcome.error_flag as usize).wrapping_sub(1));
             return Err(failure.cloned().map_or(Error::internal("a kernel raised an unknown error"), Error::Invalid));
         }
+        for (index, destination) in detours {
+            if let (Some(from), Some(to)) = (destinations[index].buffer(), destination.buffer()) {
+                executable.context.stream.copy(from, to)?;
+                // A caller's own buffer must be whole when the run returns.
+                to.wait()?;
+            }
+            destinations[index] = destination;
+        }
         if let Some(reports) = &mut self.reports {
-            let outline = Outline::new(executable, variant, symbols)?;
+            let outline = Outline::new(executable, variant, symbols, &in_place)?;
             reports.push(SegmentReport::new(executable, variant, &outline, &outcome.step_nanos));
         }
         let finish = |destination| match destination {

@@ -24,7 +24,9 @@ pub struct DeviceTensor {
 pub enum Place {
     Host,
     Device,
-    /// The front of this buffer, which no input or other output may overlap.
+    /// The front of this buffer. It may overlap inputs and other outputs, and is then written after all reads.
+    ///
+    /// A key/value cache that lies exactly on its past is not copied: only its new rows are written.
     Into(Buffer),
 }
 

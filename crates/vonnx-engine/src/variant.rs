@@ -9,6 +9,7 @@ use vonnx_ir::schedule::Schedule;
 use vonnx_ir::trace::{Stage, Start};
 use vonnx_kernels::generated::{Generator, Source};
 
+use crate::aliases::Aliases;
 use crate::cache::Recent;
 use crate::program::{Outline, Program};
 use crate::{Context, Error, Executable, Result};
@@ -32,6 +33,7 @@ pub(crate) struct Variant {
     pub generators: Vec<Generator>,
     /// For each kernel, the first whose dispatches it shares.
     pub twins: Vec<usize>,
+    pub aliases: Aliases,
     pub programs: Recent<Program>,
     /// The stages that have followed this one.
     pub next: Variants,
@@ -84,9 +86,11 @@ impl Variant {
         let schedule = Schedule::new(&stage, context.fuses);
         let (programs, next) = (Recent::new(MAX_PROGRAMS), Variants::default());
         let twins = schedule.twins(&stage.primitives);
-        let mut variant = Variant { stage, schedule, generators: Vec::new(), twins, programs, next };
+        let mut variant =
+            Variant { stage, schedule, generators: Vec::new(), twins, aliases: Aliases::default(), programs, next };
         let kernels = 0..variant.schedule.kernels.len();
         variant.generators = kernels.map(|kernel| Generator::new(variant.source(kernel, context))).collect();
+        variant.aliases = Aliases::new(&variant.stage, &variant.generators);
         tracing::debug!(
             "traced {} primitives into {} kernels",
             variant.stage.primitives.len(),
@@ -100,8 +104,9 @@ impl Variant {
         Source { primitives: &self.stage.primitives, stored, kernel: &kernels[kernel], target: &context.target }
     }
 
-    pub fn program(&self, executable: &Executable, symbols: &[i64]) -> Result<Arc<Program>> {
-        let make = || Program::new(Outline::new(executable, self, symbols)?, executable);
-        self.programs.get(|program| Ok(program.symbols == symbols), make)
+    /// `in_place` lists the exports that lie on their sources.
+    pub fn program(&self, executable: &Executable, symbols: &[i64], in_place: &[usize]) -> Result<Arc<Program>> {
+        let make = || Program::new(Outline::new(executable, self, symbols, in_place)?, executable);
+        self.programs.get(|program| Ok(program.symbols == symbols && program.in_place == in_place), make)
     }
 }

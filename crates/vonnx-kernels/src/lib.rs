@@ -1,6 +1,7 @@
 //! GPU kernels of vonnx and the choice between them.
 
 mod attention;
+mod cache;
 mod epilogue;
 pub mod generated;
 mod group_norm;
@@ -13,6 +14,7 @@ mod target;
 pub mod tuning;
 
 pub use attention::{Attention, AttentionTile};
+pub use cache::{Append, Decode, DecodeTile, Rotation};
 pub use epilogue::Epilogue;
 pub use group_norm::{GroupBlocks, GroupNorm};
 pub use launch::{Launch, Launches, OUTPUT, ShaderCache, WORKSPACE, operand};

@@ -64,6 +64,8 @@ fn attention(dtype: DType, length: u64, size: u64) -> Attention {
         mask: Some((F16, rows(length, length))),
         scale: 1.0,
         causal_offset: None,
+        window: None,
+        bounded: false,
         mask_fills: false,
         softcap: None,
         zero_when_all_masked: false,

@@ -12,16 +12,15 @@ use crate::{Error, Result, counters};
 const KERNEL_ALIGNMENT: usize = 16;
 
 pub fn run(executable: &Executable, adapter: usize, kernel: &OrtKernelContext) -> Result<()> {
-    let mut exchange = Exchange { adapter, in_use: Vec::new() };
     let inputs = executable.inputs().iter().enumerate().map(|(index, declared)| {
-        exchange.input(kernel.input(index)?).map_err(|cause| error!("input {:?}: {cause}", declared.name))
+        input(kernel.input(index)?, adapter).map_err(|cause| error!("input {:?}: {cause}", declared.name))
     });
     let inputs = inputs.collect::<Result<_>>()?;
 
     let failed = |index: usize, cause: Error| error!("output {:?}: {cause}", executable.outputs()[index].name);
     let mut to_deliver = Vec::new();
     let outputs = executable.run(inputs, &mut |index, dtype, shape| {
-        let placed = output_storage(kernel, index, dtype, shape).and_then(|storage| exchange.place(storage));
+        let placed = output_storage(kernel, index, dtype, shape).and_then(|storage| place(storage, adapter));
         let (place, later) = placed.map_err(|cause| failed(index, cause))?;
         to_deliver.extend(later.map(|storage| (index, storage)));
         Ok(place)
@@ -31,53 +30,39 @@ pub fn run(executable: &Executable, adapter: usize, kernel: &OrtKernelContext) -
         .try_for_each(|(index, to)| deliver(&outputs[index], to).map_err(|cause| failed(index, cause)))
 }
 
-struct Exchange {
-    adapter: usize,
-    /// The GPU memory that the engine reads or writes in place.
-    in_use: Vec<Span>,
+fn input(value: &OrtValue, adapter: usize) -> Result<Tensor> {
+    let (dtype, shape) = value.dtype_and_shape()?;
+    Ok(match contents(Storage::of(value)?, adapter)? {
+        Contents::Host(bytes) => {
+            counters::HOST_BYTES.add(bytes.len());
+            Tensor::Host(HostTensor::new(dtype, shape, bytes).map_err(Error::Other)?)
+        }
+        Contents::Device(buffer) => Tensor::Device(DeviceTensor::new(dtype, shape, buffer)?),
+    })
 }
 
-impl Exchange {
-    fn input(&mut self, value: &OrtValue) -> Result<Tensor> {
-        let (dtype, shape) = value.dtype_and_shape()?;
-        Ok(match self.contents(Storage::of(value)?)? {
-            Contents::Host(bytes) => {
-                counters::HOST_BYTES.add(bytes.len());
-                Tensor::Host(HostTensor::new(dtype, shape, bytes).map_err(Error::Other)?)
-            }
-            Contents::Device(buffer) => Tensor::Device(DeviceTensor::new(dtype, shape, buffer)?),
-        })
-    }
+fn contents(storage: Storage, adapter: usize) -> Result<Contents> {
+    Ok(match storage {
+        Storage::Host(host) => Contents::Host(Bytes::copy_from_slice(host.bytes())),
+        Storage::Device(span) if span.adapter() != adapter => Contents::Host(span.to_bytes()?),
+        Storage::Device(span) => match span.contents()? {
+            Contents::Device(buffer) if !is_aligned(&span) => Contents::Device(span.duplicate(&buffer)?),
+            contents => contents,
+        },
+    })
+}
 
-    fn contents(&mut self, storage: Storage) -> Result<Contents> {
-        Ok(match storage {
-            Storage::Host(host) => Contents::Host(Bytes::copy_from_slice(host.bytes())),
-            Storage::Device(span) if span.adapter() != self.adapter => Contents::Host(span.to_bytes()?),
-            Storage::Device(span) => match span.contents()? {
-                Contents::Device(buffer) if !is_aligned(&span) => Contents::Device(span.duplicate(&buffer)?),
-                contents => {
-                    self.in_use.push(span);
-                    contents
-                }
-            },
-        })
-    }
-
-    /// Says where the engine is to write an output, and gives `storage` back if the result must then be copied there.
-    fn place<'a>(&mut self, storage: Storage<'a>) -> Result<(Place, Option<Storage<'a>>)> {
-        match storage {
-            Storage::Device(span) if span.adapter() == self.adapter && !current_run::prefers_host(&span) => {
-                // A kernel may read an input after another has written an output, so shared memory is written last.
-                if !is_aligned(&span) || self.in_use.iter().any(|other| other.overlaps(&span)) {
-                    return Ok((Place::Device, Some(Storage::Device(span))));
-                }
-                let buffer = span.overwrite()?;
-                self.in_use.push(span);
-                Ok((Place::Into(buffer), None))
+/// Says where the engine is to write an output, and gives `storage` back if the result must then be copied there.
+fn place(storage: Storage, adapter: usize) -> Result<(Place, Option<Storage>)> {
+    Ok(match storage {
+        Storage::Device(span) if span.adapter() == adapter && !current_run::prefers_host(&span) => {
+            match is_aligned(&span) {
+                true => (Place::Into(span.overwrite()?), None),
+                false => (Place::Device, Some(Storage::Device(span))),
             }
-            storage => Ok((Place::Host, Some(storage))),
         }
-    }
+        storage => (Place::Host, Some(storage)),
+    })
 }
 
 fn is_aligned(span: &Span) -> bool {

@@ -12,6 +12,7 @@ use outline::{Origin, Work};
 /// Its slots are the weights that it reads, the scratch, the literals, the exports, and the run's slots that it reads.
 pub(crate) struct Program {
     pub symbols: Vec<i64>,
+    pub in_place: Vec<usize>,
     recording: Recording,
     scratch_bytes: u64,
     literals: Vec<u8>,
@@ -74,6 +75,7 @@ impl Program {
             recording: Recording::new(device, weights, order.into_iter().map(step).collect())?,
             scratch_bytes: outline.plan.scratch_bytes,
             symbols: outline.symbols,
+            in_place: outline.in_place,
             literals: outline.literals,
             inputs,
         })

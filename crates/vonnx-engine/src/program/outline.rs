@@ -39,6 +39,8 @@ pub(crate) struct Work {
 
 pub(crate) struct Outline {
     pub symbols: Vec<i64>,
+    /// The exports that lie on the inputs that they start as copies of.
+    pub in_place: Vec<usize>,
     pub buffers: Vec<Buffer>,
     pub origins: Vec<Origin>,
     /// The primitive that each buffer holds, or whose workspace it is.
@@ -54,11 +56,12 @@ pub(crate) struct Outline {
 }
 
 impl Outline {
-    pub fn new(executable: &Executable, variant: &Variant, symbols: &[i64]) -> Result<Outline> {
+    pub fn new(executable: &Executable, variant: &Variant, symbols: &[i64], in_place: &[usize]) -> Result<Outline> {
         let (stage, context) = (&variant.stage, &executable.context);
         let kernels = variant.generators.len();
         let mut outline = Outline {
             symbols: symbols.to_vec(),
+            in_place: in_place.to_vec(),
             buffers: Vec::with_capacity(3 * kernels),
             origins: Vec::with_capacity(3 * kernels),
             owners: Vec::with_capacity(3 * kernels),
@@ -72,8 +75,11 @@ impl Outline {
         };
         let mut known = vec![None; stage.primitives.len()];
         for (index, export) in stage.exports.iter().enumerate() {
-            known[export.id.0] = Some(outline.add_primitive(variant, export.id, Some(Origin::Export(index)), None));
+            let home = stage.home(export.id);
+            known[home.0] = Some(outline.add_primitive(variant, home, Some(Origin::Export(index)), None));
         }
+        // The exports are the first buffers.
+        in_place.iter().for_each(|&index| outline.buffers[index].home = Home::State);
         let mut firsts: Vec<Work> = Vec::with_capacity(kernels);
         for (kernel, generator) in variant.generators.iter().enumerate() {
             let (root, twin) = (variant.schedule.kernels[kernel].root, variant.twins[kernel]);
@@ -88,17 +94,23 @@ impl Outline {
             }
             let work = Work { kernel, source, stage: 0, slots: outline.slots.len() };
             for (slot, id) in [Some(&root), None].into_iter().chain(generator.operands.iter().map(Some)).enumerate() {
-                let buffer = match id {
+                let buffer = match id.map(|id| stage.home(*id)) {
                     Some(id) => *known[id.0].get_or_insert_with(|| {
                         let size = earlier.map(|earlier| outline.buffers[outline.slots[earlier.slots + slot]].size);
-                        outline.add_primitive(variant, *id, None, size)
+                        outline.add_primitive(variant, id, None, size)
                     }),
                     None => outline.add_buffer(root, outline.launches[source].workspace_bytes, Origin::Scratch),
                 };
                 outline.slots.push(buffer);
             }
             firsts.push(work);
-            outline.add_steps(work, variant.source(twin, context).works_in_result());
+            if outline.buffers[outline.slots[work.slots]].home == Home::State {
+                // This is the copy, whose result is in place already.
+                continue;
+            }
+            let written = stage.primitives[root.0].op.written_operands();
+            let written: Vec<usize> = written.iter().filter_map(|view| known[view.id().0]).collect();
+            outline.add_steps(work, variant.source(twin, context).works_in_result(), &written);
         }
         let streams = context.stream.options().lanes;
         outline.plan = vonnx_plan::plan(&outline.buffers, &outline.steps, streams).map_err(Error::internal)?;
@@ -157,7 +169,8 @@ impl Outline {
 
     /// Each stage but the last writes the workspace, and each but the first reads it.
     /// With `works_in_result`, each writes both the workspace and the result, and each but the first reads both.
-    fn add_steps(&mut self, first: Work, works_in_result: bool) {
+    /// Each writes the operands in `written`.
+    fn add_steps(&mut self, first: Work, works_in_result: bool, written: &[usize]) {
         let count = self.launches[first.source].stages.len();
         let [result, workspace, ref operands @ ..] = self.slots[first.slots..] else { unreachable!("it has both") };
         let carriers: &[usize] = if works_in_result { &[result, workspace] } else { &[workspace] };
@@ -165,6 +178,7 @@ impl Outline {
             let mut reads: Vec<usize> =
                 operands.iter().chain(if index > 0 { carriers } else { &[] }).copied().collect();
             let mut writes = if index + 1 == count && !works_in_result { vec![result] } else { carriers.to_vec() };
+            writes.extend(written);
             reads.retain(|&buffer| self.buffers[buffer].size > 0);
             writes.retain(|&buffer| self.buffers[buffer].size > 0);
             let traffic = reads.iter().chain(&writes).map(|&buffer| self.buffers[buffer].size / BYTES_PER_NANO);

@@ -26,6 +26,11 @@ pub struct AttentionOptions {
     pub mask_fills: bool,
     /// A query sees the keys up to its own position plus this.
     pub causal_offset: Option<Dim>,
+    /// Of the keys up to there, it sees only this many.
+    pub window: Option<i64>,
+    /// Int32, `[batch, 2]`: what each entry adds to the causal offset, and how many keys it has. Later keys and
+    /// values may hold anything.
+    pub bounds: Option<View>,
     /// For each head, one more score that takes part in the softmax but has no value.
     pub sinks: Option<View>,
     /// A query that sees no key gives zeros rather than NaN.
@@ -44,7 +49,12 @@ impl Builder<'_> {
         let is_plain = options.sinks.is_none() && value.dtype == query.dtype;
         if !is_plain || !self.can_fuse_attention(query.dtype, &keys, size, value_size) {
             let [.., weights] = self.attention_scores(query, key, options)?;
-            return Ok(self.narrow(&self.grouped_product(&weights, &self.narrow(value, weights.dtype))?, query.dtype));
+            let mut value = self.narrow(value, weights.dtype);
+            if let Some(bounds) = &options.bounds {
+                // A weight of zero would not clear a NaN.
+                value = self.select(&self.lt(self.position(value.shape(), 2), self.bound(bounds, 1)?)?, &value, 0)?;
+            }
+            return Ok(self.narrow(&self.grouped_product(&weights, &value)?, query.dtype));
         }
         let stored = |mask: &View| {
             let mask = if mask.dtype == DType::F16 { mask.clone() } else { self.narrow(mask, DType::F32) };
@@ -59,6 +69,8 @@ impl Builder<'_> {
             scale: (options.scale as f32).to_bits(),
             softcap: options.softcap.map(|cap| (cap as f32).to_bits()),
             causal_offset: options.causal_offset.clone(),
+            window: options.window,
+            bounds: options.bounds.as_ref().map(|bounds| self.dense(bounds)),
             zero_when_all_masked: options.zero_when_all_masked,
             zero_when_nan: options.zero_when_nan,
         };
@@ -83,9 +95,8 @@ impl Builder<'_> {
                 masked = self.select(&self.lt(&mask, -1e30)?, &mask, masked)?;
             }
         }
-        if let Some(offset) = &options.causal_offset {
-            let [queries, keys] = [2, 3].map(|axis| self.cast(&self.coordinate(&shape, axis), DType::I64));
-            masked = self.select(&self.le(keys, self.add(queries, offset)?)?, &masked, f64::NEG_INFINITY)?;
+        for condition in self.conditions(&shape, options)? {
+            masked = self.select(&condition, &masked, f64::NEG_INFINITY)?;
         }
         let peak = self.reduce(Reduction::Max, &masked, &[3])?;
         let sinks = options.sinks.as_ref().map(|sinks| self.expand(&self.narrow(sinks, masked.dtype), &shape[1..2]));
@@ -102,6 +113,30 @@ impl Builder<'_> {
             weights = self.select(&self.eq(peak, f64::NEG_INFINITY)?, 0.0, weights)?;
         }
         Ok([scaled, capped, masked, weights])
+    }
+
+    /// What must hold for a query to see a key.
+    fn conditions(&self, shape: &[Dim], options: &AttentionOptions) -> Result<Vec<View>> {
+        let (mut query, key, mut conditions) = (self.position(shape, 2), self.position(shape, 3), Vec::new());
+        if let Some(bounds) = &options.bounds {
+            query = self.add(query, self.bound(bounds, 0)?)?;
+            conditions.push(self.lt(&key, self.bound(bounds, 1)?)?);
+        }
+        if let Some(offset) = &options.causal_offset {
+            let last = self.add(query, offset)?;
+            conditions.push(self.le(&key, &last)?);
+            conditions.extend(options.window.map(|size| self.lt(self.sub(&last, &key)?, size)).transpose()?);
+        }
+        Ok(conditions)
+    }
+
+    fn position(&self, shape: &[Dim], axis: usize) -> View {
+        self.cast(&self.coordinate(shape, axis), DType::I64)
+    }
+
+    /// One column of [`AttentionOptions::bounds`], as int64 along the first axis of four.
+    pub(crate) fn bound(&self, bounds: &View, column: i64) -> Result<View> {
+        Ok(self.along(&self.cast(&self.slice(bounds, 1, &column.into(), &Dim::ONE, 1)?, DType::I64), 0, 4))
     }
 
     /// `[batch, heads, queries, keys]`, if the query and the key fit each other.

@@ -99,8 +99,11 @@ impl Builder<'_> {
             ensure!(elements.iter().all(|element| element.as_dim().is_some_and(|dim| self.equal(dim, 1))), "{message}");
             return Ok(x.clone());
         }
-        self.checks.borrow_mut().push((self.origin.get(), message.to_owned()));
-        let code = self.checks.borrow().len() as u32;
+        // Layers that check the same thing share the work, and the first of them gets the blame.
+        let code = *self.check_codes.borrow_mut().entry((valid.clone(), message.to_owned())).or_insert_with(|| {
+            self.checks.borrow_mut().push((self.origin.get(), message.to_owned()));
+            self.checks.borrow().len() as u32
+        });
         self.map(Function::Check(code), x.dtype, vec![x.clone(), valid.clone()])
     }
 

@@ -12,6 +12,7 @@ macro_rules! ensure {
 
 mod attention;
 mod bit_fields;
+mod cache;
 mod elementwise;
 mod exact;
 mod fold;
@@ -33,6 +34,7 @@ use std::collections::HashMap;
 use std::ops::Deref;
 
 pub use attention::AttentionOptions;
+pub use cache::Tokens;
 pub use elementwise::Operand;
 pub use exact::Centred;
 pub use gather::Coordinate;
@@ -42,7 +44,7 @@ pub use random::SEED_SLOT;
 pub use window::Window;
 
 use crate::ops::Features;
-use crate::primitive::{Element, Layout, Op, Primitive, PrimitiveId, View};
+use crate::primitive::{Element, Layout, Op, Primitive, PrimitiveId, Rotation, View};
 use crate::symbolic::{Dim, Shapes};
 use crate::{DType, HostTensor};
 
@@ -86,6 +88,10 @@ pub struct Builder<'a> {
     provenance: RefCell<HashMap<View, attention::Provenance>>,
     /// The source and the result of each nearest upsampling.
     upsamplings: RefCell<HashMap<PrimitiveId, [View; 2]>>,
+    /// What each rotary embedding was given.
+    rotations: RefCell<HashMap<View, (View, Rotation)>>,
+    /// The code of each condition and message that has been checked.
+    check_codes: RefCell<HashMap<(View, String), u32>>,
     values_read: RefCell<HashMap<(usize, usize), Element>>,
     /// How many random tensors there are so far.
     draws: Cell<i64>,
@@ -114,6 +120,8 @@ impl<'a> Builder<'a> {
             known: RefCell::default(),
             provenance: RefCell::default(),
             upsamplings: RefCell::default(),
+            rotations: RefCell::default(),
+            check_codes: RefCell::default(),
             values_read: RefCell::default(),
             draws: Cell::new(0),
             origin: Cell::new(0),

@@ -86,11 +86,9 @@ fn attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
         scale: call.optional_float("scale")?.map_or_else(|| scale_or_default(b, call, &query), |&x| Ok(x.into()))?,
         softcap: softcap(call)?,
         mask: additive_mask(b, &conditions, bias)?,
-        mask_fills: false,
         causal_offset,
-        sinks: None,
         zero_when_all_masked: true,
-        zero_when_nan: false,
+        ..AttentionOptions::default()
     };
     let result = b.attention(&query, &key, &value, &options)?;
     let mut outputs = vec![if is_flat { merge_heads(b, &result)? } else { result }, key.clone(), value];

@@ -2,8 +2,9 @@
 
 use super::heads::*;
 use super::prelude::*;
-use super::rotary::{Angles, checked_positions};
-use crate::builder::{AttentionOptions, Coordinate};
+use super::rotary::{checked_positions, look_up, rotation};
+use crate::builder::{AttentionOptions, Tokens};
+use crate::primitive::Rotation;
 
 pub(super) const OPERATORS: &[Operator] = &[operator("GroupQueryAttention", 1..=17, types, group_query_attention)
     .domain(MICROSOFT)
@@ -45,115 +46,111 @@ fn window(node: &Node) -> Result<Option<i64>> {
     Ok((size > 0).then_some(size))
 }
 
-/// Counts of tokens. The tensors have one for each entry of the batch, along the first axis of four.
-struct Lengths {
-    /// No entry has more after this step.
-    most: Dim,
-    /// The size of the present cache.
-    capacity: Dim,
-    /// Every entry starts with this step.
-    is_prompt: bool,
-    /// The position of the first query.
-    before: View,
-    after: View,
-}
-
-impl Lengths {
-    fn new(b: &Builder, call: &Call, batch: &Dim, queries: &Dim, past: &Dim) -> Result<Lengths> {
-        let most = b.read_dim(call.input(TOTAL_LENGTH))?;
-        let [total, given] = [&most, queries].map(|dim| b.hint(dim));
-        ensure!(b.at_most(queries, &most), "its total_sequence_length is {total}, but it has {given} new tokens");
-        let after = b.add(per_entry(b, call.input(LAST_POSITIONS), batch, "seqlens_k")?, 1)?;
-        let is_prompt = call.optional(QUERY_LENGTHS).is_none() && b.equal(queries, &most);
-        let before = match call.optional(QUERY_LENGTHS) {
-            Some(lengths) => b.sub(&after, per_entry(b, lengths, batch, "query_seqlens")?)?,
-            None if is_prompt => b.full(DType::I64, &[Dim::ONE; 4], 0)?,
-            None => b.max(b.sub(&after, queries)?, 0)?,
-        };
-        Ok(Lengths { capacity: b.larger(&most, past), most, is_prompt, before, after })
-    }
-
-    /// `after`, on the condition that the lengths fit each other, the past cache and the tables of angles.
-    fn checked_after(&self, b: &Builder, call: &Call, queries: &Dim, past: &Dim) -> Result<View> {
-        let (before, after) = (&self.before, &self.after);
-        let within = |x: &View, low: i64, high: &Dim| b.and(b.le(low, x)?, b.le(x, high)?);
-        let mut checks = vec![
-            (within(after, 1, &self.most)?, "seqlens_k is negative, or not below total_sequence_length"),
-            (within(&b.sub(after, before)?, 0, queries)?, "query_seqlens is negative or beyond the query"),
-            (within(before, 0, past)?, "seqlens_k counts tokens that the past cache does not hold"),
-        ];
-        if call.flag("do_rotary", false)? && call.optional(POSITIONS).is_none() {
-            let rows = &call.input(COSINES).shape()[0];
-            checks.push((b.le(after, rows)?, "a position is out of range for cos_cache and sin_cache"));
-        }
-        checks.iter().try_fold(after.clone(), |after, (valid, message)| b.check(&after, valid, message))
-    }
-
-    /// The present cache: `past` up to each entry's new tokens, then those up to `end`, and zeros after them.
-    fn cache(&self, b: &Builder, past: Option<&View>, new: &View, end: &View) -> Result<View> {
-        let mut shape = new.shape().to_vec();
-        shape[2] = self.capacity.clone();
-        b.check_shape(&shape)?;
-        let position = counting(b, &self.capacity, 2);
-        let rows = |x: &View, row: View| {
-            b.take(x, &shape, &[Coordinate::Axis(0), Coordinate::Axis(1), Coordinate::Index(row), Coordinate::Axis(3)])
-        };
-        let mut cache = rows(new, b.sub(&position, &self.before)?)?;
-        if let Some(past) = past {
-            let past = shaped(b, past, &[&shape[..2], &past.shape()[2..3], &shape[3..]].concat(), "past state")?;
-            let kept = rows(&past, position.clone())?;
-            // A layer that shares another's cache adds no tokens.
-            cache = match b.equal(&new.shape()[2], 0) {
-                true => kept,
-                false if self.is_prompt => cache,
-                false => b.select(&b.lt(&position, &self.before)?, kept, cache)?,
-            };
-        }
-        // Whatever the caller left in unused rows must not reach a product, even with a weight of zero.
-        b.select(&b.lt(position, end)?, cache, 0)
-    }
-}
-
 fn group_query_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let [mut query, mut key, value] = projections(b, call)?;
-    let (batch, queries) = (query.shape()[0].clone(), query.shape()[2].clone());
-    let past_size =
-        |index: usize| call.optional(index).map_or(Ok(&Dim::ZERO), |x| Ok(&shape_of::<4>(b, x, "past state")?[2]));
-    let past = past_size(PAST_KEY)?;
-    ensure!(b.equal(past, past_size(PAST_VALUE)?), "its past_key and past_value differ in length");
-    let lengths = Lengths::new(b, call, &batch, &queries, past)?;
-    let has_new_keys = b.equal(&key.shape()[2], &queries);
-    let fits = b.equal_shapes(key.shape(), value.shape()) && b.equal(&key.shape()[0], &batch);
-    ensure!(fits && (has_new_keys || b.equal(&key.shape()[2], 0)), "its query, key and value differ in shape");
+    let mut new = projections(b, call)?;
+    let [batch, _, queries, size] = shape_of::<4>(b, &new[0], "query")?.clone();
+    // A layer that shares another's cache adds no tokens.
+    let has_new_keys = b.equal(&new[1].shape()[2], &queries);
+    let shape = |rows: &Dim| [&batch, &new[1].shape()[1], rows, &size].map(Dim::clone);
+    let (empty, added) = (shape(&Dim::ZERO), shape(if has_new_keys { &queries } else { &Dim::ZERO }));
+    let fits = new[1..].iter().all(|x| b.equal_shapes(x.shape(), &added));
+    ensure!(fits, "its query, key and value differ in shape");
 
-    let position = b.add(&lengths.before, counting(b, &queries, 2))?;
-    if let (Some(query_weights), Some(key_weights)) = (call.optional(QUERY_NORM), call.optional(KEY_NORM)) {
-        query = normalized(b, call, &query, query_weights, "q_norm_epsilon")?;
-        key = normalized(b, call, &key, key_weights, "k_norm_epsilon")?;
+    let mut past = [b.full(new[0].dtype(), &empty, 0)?, b.full(new[0].dtype(), &empty, 0)?];
+    if let (Some(keys), Some(values)) = (call.optional(PAST_KEY), call.optional(PAST_VALUE)) {
+        let expected = shape(&shape_of::<4>(b, keys, "past_key")?[2]);
+        shaped(b, keys, &expected, "past_key").and(shaped(b, values, &expected, "past_value"))?;
+        // In their own sizes, which shows a copy of them to be whole.
+        past = [keys.clone(), values.clone()];
     }
-    if call.flag("do_rotary", false)? {
-        let tables = [call.input(COSINES), call.input(SINES)];
-        let positions = match call.optional(POSITIONS) {
-            Some(ids) if lengths.is_prompt => {
-                let first = b.slice(&b.flatten(ids)?, 0, &Dim::ZERO, &Dim::ONE, 1)?;
-                checked_positions(b, &first, &queries, tables[0])?
-            }
-            Some(ids) => checked_positions(b, ids, &queries, tables[0])?,
-            None => b.squeeze(&position, &[1, 3])?,
-        };
-        let (angles, interleaved) = (Angles::look_up(b, tables, &positions)?, call.flag("rotary_interleaved", false)?);
-        query = angles.turn(b, &query, angles.pairs(), interleaved)?;
-        key = if has_new_keys { angles.turn(b, &key, angles.pairs(), interleaved)? } else { key };
+    for x in &mut new[1..] {
+        *x = b.expand(x, &added)?;
     }
-    // One reader is enough for the checks, and keeps them inside its kernel.
-    let checked = lengths.checked_after(b, call, &queries, if has_new_keys { past } else { &lengths.capacity })?;
-    let present_key = lengths.cache(b, call.optional(PAST_KEY), &key, &checked)?;
-    let present_value = lengths.cache(b, call.optional(PAST_VALUE), &value, &lengths.after)?;
+    let (most, past_length) = (b.read_dim(call.input(TOTAL_LENGTH))?, past[0].shape()[2].clone());
+    let [total, given] = [&most, &queries].map(|dim| b.hint(dim));
+    ensure!(b.at_most(&queries, &most), "its total_sequence_length is {total}, but it has {given} new tokens");
+    ensure!(b.below(&most, 1 << 30), "its total_sequence_length is {total}, which is too large");
+    let capacity = if b.at_most(&most, &past_length) { past_length.clone() } else { most.clone() };
+    let bounds = bounds(b, call, &new[0], &most, if has_new_keys { &past_length } else { &capacity })?;
 
-    let options = options(b, call, &query, &lengths, &position)?;
-    let used = |cache: &View| b.slice(cache, 2, &Dim::ZERO, &lengths.most, 1);
-    let result = b.attention(&query, &used(&present_key)?, &used(&present_value)?, &options)?;
+    let norms = norms(b, call, &size)?;
+    let rotation = match call.flag("do_rotary", false)? {
+        true => Some(own_rotation(b, call, &new[0], &bounds, &most)?),
+        false if norms.is_none() => absorb_rotation(b, call, &mut new),
+        false => None,
+    };
+    let options = options(b, call, &new[0], &bounds, &most)?;
+    let tokens = Tokens { new, past, capacity, bounds, norms, rotation };
+    let [result, present_key, present_value] = b.cached_attention(tokens, &most, &options)?;
     Ok(vec![merge_heads(b, &result)?, present_key, present_value])
+}
+
+/// Int32, `[batch, 2]`: how many tokens each entry has before and after this step.
+///
+/// Both are 0 where the lengths do not fit each other, the `past` rows of the cache and the tables of angles.
+fn bounds(b: &Builder, call: &Call, query: &View, most: &Dim, past: &Dim) -> Result<View> {
+    let (batch, queries) = (&query.shape()[0], &query.shape()[2]);
+    let shape = [batch.clone(), 2.into()];
+    let counts = |x: &View, what: &str| {
+        let counts = shaped(b, &b.flatten(x)?, std::slice::from_ref(batch), what)?;
+        b.expand(&b.unsqueeze(&b.cast(&counts, DType::I64), 1), &shape)
+    };
+    let after = b.add(counts(call.input(LAST_POSITIONS), "seqlens_k")?, 1)?;
+    let before = match call.optional(QUERY_LENGTHS) {
+        Some(lengths) => b.sub(&after, counts(lengths, "query_seqlens")?)?,
+        None => b.max(b.sub(&after, queries)?, 0)?,
+    };
+    let within = |x: &View, low: i64, high: &Dim| b.and(b.le(low, x)?, b.le(x, high)?);
+    let mut checks = vec![
+        (within(&after, 1, most)?, "seqlens_k is negative, or not below total_sequence_length"),
+        (within(&b.sub(&after, &before)?, 0, queries)?, "query_seqlens is negative or beyond the query"),
+        (within(&before, 0, past)?, "seqlens_k counts tokens that the past cache does not hold"),
+    ];
+    if call.flag("do_rotary", false)? && call.optional(POSITIONS).is_none() {
+        let rows = &shape_of::<2>(b, call.input(COSINES), "cos_cache")?[0];
+        checks.push((b.le(&after, rows)?, "a position is out of range for cos_cache and sin_cache"));
+    }
+    let mut bounds = b.select(&b.eq(b.coordinate(&shape, 1), 0)?, &before, &after)?;
+    for (valid, message) in checks {
+        let valid = b.expand(&valid, &shape)?;
+        bounds = b.select(&valid, b.check(&bounds, &valid, message)?, 0)?;
+    }
+    Ok(b.cast(&bounds, DType::I32))
+}
+
+fn norms(b: &Builder, call: &Call, size: &Dim) -> Result<Option<[(View, f64); 2]>> {
+    let norm = |index: usize, epsilon: &str| {
+        let weights = shaped(b, call.input(index), std::slice::from_ref(size), "norm's weight")?;
+        Ok((weights, call.float(epsilon, call.float("qk_norm_epsilon", 1e-6)? as f32)?))
+    };
+    let both = |_| Ok([norm(QUERY_NORM, "q_norm_epsilon")?, norm(KEY_NORM, "k_norm_epsilon")?]);
+    call.optional(QUERY_NORM).map(both).transpose()
+}
+
+fn own_rotation(b: &Builder, call: &Call, query: &View, bounds: &View, most: &Dim) -> Result<Rotation> {
+    let (tables, queries) = ([call.input(COSINES), call.input(SINES)], &query.shape()[2]);
+    let positions = match call.optional(POSITIONS) {
+        // In a prompt, ONNX Runtime counts on from the first.
+        Some(ids) if call.optional(QUERY_LENGTHS).is_none() && b.equal(queries, most) => {
+            let first = b.slice(&b.flatten(ids)?, 0, &Dim::ZERO, &Dim::ONE, 1)?;
+            checked_positions(b, &first, queries, tables[0])?
+        }
+        Some(ids) => checked_positions(b, ids, queries, tables[0])?,
+        None => b.squeeze(&b.add(b.bound(bounds, 0)?, counting(b, queries, 2))?, &[1, 3])?,
+    };
+    let angles = look_up(b, tables, &positions)?;
+    rotation(b, query, &angles, &angles.shape()[3], call.flag("rotary_interleaved", false)?)
+}
+
+/// Takes over the work of two RotaryEmbedding nodes that turn the query and the key alike.
+fn absorb_rotation(b: &Builder, call: &Call, [query, key, _]: &mut [View; 3]) -> Option<Rotation> {
+    let (plain_query, rotation) = b.before_rotation(call.input(0))?;
+    let (plain_key, key_rotation) = b.before_rotation(call.optional(1)?)?;
+    let fits = b.equal_shapes(plain_query.shape(), query.shape()) && b.equal_shapes(plain_key.shape(), key.shape());
+    (fits && rotation == key_rotation).then(|| {
+        (*query, *key) = (plain_query, plain_key);
+        rotation
+    })
 }
 
 /// The query, key and value by head.
@@ -168,36 +165,21 @@ fn projections(b: &Builder, call: &Call) -> Result<[View; 3]> {
     Ok([part(0, heads)?, part(heads, kv_heads)?, part(heads + kv_heads, kv_heads)?])
 }
 
-fn normalized(b: &Builder, call: &Call, x: &View, weights: &View, epsilon: &str) -> Result<View> {
-    let (wide, epsilon) = (b.widen(x), call.float(epsilon, call.float("qk_norm_epsilon", 1e-6)? as f32)?);
-    let weights = shaped(b, &b.widen(weights), &x.shape()[3..], "norm's weight")?;
-    Ok(b.narrow(&b.mul(b.mul(&wide, b.inverse_rms(&wide, &[3], epsilon)?)?, weights)?, x.dtype()))
-}
-
-fn options(b: &Builder, call: &Call, query: &View, lengths: &Lengths, position: &View) -> Result<AttentionOptions> {
-    let (key_position, is_causal) = (counting(b, &lengths.most, 3), call.flag("causal", true)?);
-    let mut conditions = vec![b.lt(&key_position, &lengths.after)?];
-    // In a prompt the causal offset is exact, which spares a mask with a row for each query.
-    if is_causal && !lengths.is_prompt {
-        conditions.push(b.le(&key_position, position)?);
-    }
-    if let Some(size) = window(call)? {
-        conditions.push(b.lt(b.sub(position, &key_position)?, size)?);
-    }
+fn options(b: &Builder, call: &Call, query: &View, bounds: &View, most: &Dim) -> Result<AttentionOptions> {
     let bias = call.optional(BIAS).map(|bias| {
         shape_of::<4>(b, bias, "attention_bias")?;
-        b.slice(bias, 3, &Dim::ZERO, &lengths.most, 1)
+        b.slice(bias, 3, &Dim::ZERO, most, 1)
     });
     let is_smooth = call.int("smooth_softmax", 0)? == 1;
-    let is_bounded = is_causal && call.optional(QUERY_LENGTHS).is_none();
     Ok(AttentionOptions {
         scale: scale_or_default(b, call, query)?,
         softcap: softcap(call)?,
-        mask: additive_mask(b, &conditions, bias.transpose()?)?,
-        mask_fills: false,
-        causal_offset: is_bounded.then(|| &lengths.most - &query.shape()[2]),
+        mask: bias.transpose()?,
+        causal_offset: call.flag("causal", true)?.then_some(Dim::ZERO),
+        window: window(call)?,
+        bounds: Some(bounds.clone()),
         sinks: call.optional(SINKS).cloned().or(is_smooth.then_some(b.full(DType::F32, &[], 0)?)),
         zero_when_all_masked: true,
-        zero_when_nan: false,
+        ..AttentionOptions::default()
     })
 }

@@ -133,6 +133,8 @@ pub struct Features {
     pub f64: bool,
     /// The largest head that the attention kernel takes. With 0, attention stays in pieces.
     pub largest_head: i64,
+    /// There is a kernel that appends one token to a cache and attends with it.
+    pub decodes: bool,
 }
 
 /// The axes of a weight that a product sums over and those that it keeps, each outermost first.

@@ -2,48 +2,55 @@
 
 use super::heads::*;
 use super::prelude::*;
+use crate::primitive::Rotation;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("RotaryEmbedding", 3..=4, standard_types, standard).since(23),
     operator("RotaryEmbedding", 4..=4, microsoft_types, microsoft).domain(MICROSOFT).limits("no packed batches"),
 ];
 
-/// The cosines and sines by which each pair of a head turns, as `[batch or 1, 1, positions, pairs]`.
-pub(super) struct Angles([View; 2]);
+/// The rows of both tables at `positions` of `[batch or 1, tokens]`, as `[batch or 1, 2, tokens, pairs]`.
+///
+/// All layers look up the same rows, so this is one small kernel for the whole model.
+pub(super) fn look_up(b: &Builder, [cosines, sines]: [&View; 2], positions: &View) -> Result<View> {
+    let sines = shaped(b, sines, shape_of::<2>(b, cosines, "cos_cache")?, "sin_cache")?;
+    let positions = b.expand(
+        &b.unsqueeze(positions, 1),
+        &[&positions.shape()[0], &2.into(), &positions.shape()[1]].map(Dim::clone),
+    )?;
+    side_by_side(b, &b.take_along(cosines, 0, &positions)?, &b.take_along(&sines, 0, &positions)?)
+}
 
-impl Angles {
-    /// `positions` are `[batch or 1, positions]`, and are clamped to the tables.
-    pub fn look_up(b: &Builder, [cosines, sines]: [&View; 2], positions: &View) -> Result<Angles> {
-        let sines = shaped(b, sines, shape_of::<2>(b, cosines, "cos_cache")?, "sin_cache")?;
-        let rows = |table: &View| b.take_along(table, 0, &b.unsqueeze(positions, 1));
-        Ok(Angles([rows(cosines)?, rows(&sines)?]))
-    }
+fn side_by_side(b: &Builder, cosines: &View, sines: &View) -> Result<View> {
+    b.select(&b.eq(counting(b, &2.into(), 1), 0)?, cosines, sines)
+}
 
-    pub fn pairs(&self) -> &Dim {
-        &self.0[0].shape()[3]
-    }
+/// The rotation of the first `pairs` pairs of each head of `x`, which is `[batch, heads, tokens, size]`.
+pub(super) fn rotation(b: &Builder, x: &View, angles: &View, pairs: &Dim, interleaved: bool) -> Result<Rotation> {
+    let (size, width, given) = (&x.shape()[3], pairs * 2, &angles.shape()[3]);
+    let fits = b.at_most(&width, size) && b.at_most(pairs, given);
+    let [turned, head, given] = [&width, size, given].map(|dim| b.hint(dim));
+    ensure!(fits, "it cannot turn {turned} elements of a head of {head} by {given} angles");
+    let shape = [&x.shape()[0], &2.into(), &x.shape()[2], pairs].map(Dim::clone);
+    Ok(Rotation { angles: b.expand(&b.slice(angles, 3, &Dim::ZERO, pairs, 1)?, &shape)?, interleaved })
+}
 
-    /// Turns the first `pairs` pairs of each head of `[batch, heads, positions, size]`.
-    pub fn turn(&self, b: &Builder, x: &View, pairs: &Dim, interleaved: bool) -> Result<View> {
-        let (size, width) = (&x.shape()[3], pairs * 2);
-        let fits = b.at_most(&width, size) && b.at_most(pairs, self.pairs());
-        let [turned, head, given] = [&width, size, self.pairs()].map(|dim| b.hint(dim));
-        ensure!(fits, "it cannot turn {turned} elements of a head of {head} by {given} angles");
-        let (member_axis, sizes) =
-            if interleaved { (4, [pairs.clone(), 2.into()]) } else { (3, [2.into(), pairs.clone()]) };
-        let paired = b.unflatten(&b.slice(x, 3, &Dim::ZERO, &width, 1)?, 3, &sizes)?;
-        let partners = b.slice(&paired, member_axis, &Dim::ONE, &2.into(), -1)?;
-        let term = |values: &View, table: &View| {
-            let table = b.unsqueeze(&b.widen(&b.slice(table, 3, &Dim::ZERO, pairs, 1)?), member_axis);
-            b.mul(b.widen(values), b.expand(&table, paired.shape())?)
-        };
-        let (along, across) = (term(&paired, &self.0[0])?, term(&partners, &self.0[1])?);
-        let is_first = b.eq(b.coordinate(paired.shape(), member_axis), 0)?;
-        let turned = b.add(along, b.select(&is_first, b.unary(Function::Neg, &across), &across)?)?;
-        let turned =
-            b.reshape(&b.narrow(&turned, x.dtype()), &[&x.shape()[..3], std::slice::from_ref(&width)].concat())?;
-        b.concat(&[turned, b.slice(x, 3, &width, &(size - &width), 1)?], 3)
-    }
+fn turn(b: &Builder, x: &View, Rotation { angles, interleaved }: &Rotation) -> Result<View> {
+    let (size, pairs) = (&x.shape()[3], &angles.shape()[3]);
+    let width = pairs * 2;
+    let (member_axis, sizes) =
+        if *interleaved { (4, [pairs.clone(), 2.into()]) } else { (3, [2.into(), pairs.clone()]) };
+    let paired = b.unflatten(&b.slice(x, 3, &Dim::ZERO, &width, 1)?, 3, &sizes)?;
+    let partners = b.slice(&paired, member_axis, &Dim::ONE, &2.into(), -1)?;
+    let term = |values: &View, table: i64| {
+        let table = b.unsqueeze(&b.widen(&b.slice(angles, 1, &table.into(), &Dim::ONE, 1)?), member_axis);
+        b.mul(b.widen(values), b.expand(&table, paired.shape())?)
+    };
+    let (along, across) = (term(&paired, 0)?, term(&partners, 1)?);
+    let is_first = b.eq(b.coordinate(paired.shape(), member_axis), 0)?;
+    let turned = b.add(along, b.select(&is_first, b.unary(Function::Neg, &across), &across)?)?;
+    let turned = b.reshape(&b.narrow(&turned, x.dtype()), &[&x.shape()[..3], std::slice::from_ref(&width)].concat())?;
+    b.concat(&[turned, b.slice(x, 3, &width, &(size - &width), 1)?], 3)
 }
 
 /// Positions of shape `[batch or 1, count]` that are rows of `table`. A single one is that of the first token.
@@ -82,11 +89,11 @@ fn standard(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let angles = match call.optional(3) {
         Some(ids) => {
             shape_of::<2>(b, ids, "position_ids")?;
-            Angles::look_up(b, tables, &checked_positions(b, ids, &x.shape()[2], tables[0])?)?
+            look_up(b, tables, &checked_positions(b, ids, &x.shape()[2], tables[0])?)?
         }
         None => {
             let sines = shaped(b, tables[1], shape_of::<3>(b, tables[0], "cos_cache")?, "sin_cache")?;
-            Angles([b.unsqueeze(tables[0], 1), b.unsqueeze(&sines, 1)])
+            side_by_side(b, &b.unsqueeze(tables[0], 1), &b.unsqueeze(&sines, 1))?
         }
     };
     turn_input(b, call, &x, &angles)
@@ -103,11 +110,14 @@ fn microsoft(b: &Builder, call: &Call) -> Result<Vec<View>> {
         _ => by_head(b, input, "input")?,
     };
     let positions = checked_positions(b, call.input(1), &x.shape()[2], tables[0])?;
-    turn_input(b, call, &x, &Angles::look_up(b, tables, &positions)?)
+    turn_input(b, call, &x, &look_up(b, tables, &positions)?)
 }
 
-fn turn_input(b: &Builder, call: &Call, x: &View, angles: &Angles) -> Result<Vec<View>> {
+fn turn_input(b: &Builder, call: &Call, x: &View, angles: &View) -> Result<Vec<View>> {
     let pairs = pairs_asked(call)?.unwrap_or(x.shape()[3].floor_div(&2.into()));
-    let turned = angles.turn(b, x, &pairs, call.flag("interleaved", false)?)?;
-    Ok(vec![if call.input(0).rank() == 3 { merge_heads(b, &turned)? } else { turned }])
+    let rotation = rotation(b, x, angles, &pairs, call.flag("interleaved", false)?)?;
+    let turned = turn(b, x, &rotation)?;
+    let result = if call.input(0).rank() == 3 { merge_heads(b, &turned)? } else { turned };
+    b.note_rotation(&result, x, &rotation);
+    Ok(vec![result])
 }

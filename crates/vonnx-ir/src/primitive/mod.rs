@@ -3,6 +3,7 @@
 //! A primitive's result is a flat run of elements, and its operands are [`View`]s of earlier results. Elements of
 //! the 4-bit types take a byte each here.
 
+mod cache;
 mod element;
 mod function;
 mod routine;
@@ -10,6 +11,7 @@ mod view;
 
 use std::sync::Arc;
 
+pub use cache::{Append, Decode, Rotation};
 pub use element::Element;
 pub use function::{Function, Reduction};
 pub use routine::{Activation, Cell, Curve, Recurrence, Routine};
@@ -67,6 +69,14 @@ pub enum Op {
         epsilon: u32,
     },
     Routine(Routine, Vec<View>),
+    Append(Box<Append>),
+    /// What `draft` holds once the kernel of `by` has written parts of it. The two share their memory.
+    ///
+    /// A draft is a copy that only that kernel reads. The copy is not made if the draft lies on its source.
+    Updated {
+        draft: View,
+        by: View,
+    },
 }
 
 /// A step along one axis of a source by an amount that data decides.
@@ -113,6 +123,10 @@ pub struct Attention {
     pub softcap: Option<u32>,
     /// A query sees the keys up to its own position plus this.
     pub causal_offset: Option<Dim>,
+    /// Of the keys up to there, it sees only this many.
+    pub window: Option<i64>,
+    /// Dense int32, `[batch, 2]`: what each entry adds to the causal offset, and how many keys it has.
+    pub bounds: Option<View>,
     /// A query that sees no key gives zeros rather than NaN.
     pub zero_when_all_masked: bool,
     /// So does a query whose scores make its softmax NaN.
@@ -129,7 +143,9 @@ impl Op {
             Op::Assemble(parts) => parts.iter().map(|(source, _)| source).collect(),
             Op::MatMul(a, b) => vec![a, b],
             Op::Conv(conv) => vec![&conv.input, &conv.weights],
-            Op::Attention(a) => [&a.query, &a.key, &a.value].into_iter().chain(&a.mask).collect(),
+            Op::Attention(a) => [&a.query, &a.key, &a.value].into_iter().chain(&a.mask).chain(&a.bounds).collect(),
+            Op::Append(append) => append.operands(),
+            Op::Updated { draft, by } => vec![draft, by],
         }
     }
 
@@ -144,8 +160,17 @@ impl Op {
             Op::Assemble(parts) => parts.iter_mut().map(|(source, _)| source).collect(),
             Op::MatMul(a, b) => vec![a, b],
             Op::Conv(conv) => vec![&mut conv.input, &mut conv.weights],
-            Op::Attention(a) => [&mut a.query, &mut a.key, &mut a.value].into_iter().chain(&mut a.mask).collect(),
+            Op::Attention(a) => {
+                [&mut a.query, &mut a.key, &mut a.value].into_iter().chain(&mut a.mask).chain(&mut a.bounds).collect()
+            }
+            Op::Append(append) => append.operands_mut(),
+            Op::Updated { draft, by } => vec![draft, by],
         }
+    }
+
+    /// The operands that its kernel also writes.
+    pub fn written_operands(&self) -> Vec<&View> {
+        if let Op::Append(append) = self { append.written_operands() } else { Vec::new() }
     }
 
     /// Whether its elements exist before any kernel runs.

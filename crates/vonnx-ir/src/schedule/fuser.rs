@@ -51,6 +51,9 @@ impl<'a> Fuser<'a> {
             let (id, uses) = (PrimitiveId(index), std::mem::take(&mut self.uses[index]));
             if primitive.op.is_given() {
                 self.stored[index] = true;
+            } else if let Op::Updated { by, .. } = &primitive.op {
+                self.stored[index] |= !uses.is_empty();
+                self.stored[by.id.0] |= self.stored[index];
             } else if self.stored[index] || (!uses.is_empty() && !self.inline(id, &uses)) {
                 self.store(id);
             }

@@ -13,8 +13,9 @@ impl Kernel {
         let sums = if scales_rows { reductions(Reduction::Sum) } else { 0 };
         let products = maps(Function::Mul);
         let has_gate = (has(Function::Erf) && products >= 2) || (has(Function::Tanh) && products >= 5);
+        let decodes = count(&|op| matches!(op, Op::Append(append) if append.decode.is_some()));
         let found = [
-            ("Attention", count(&|op| matches!(op, Op::Attention(_))) > 0),
+            ("Attention", count(&|op| matches!(op, Op::Attention(_))) + decodes > 0),
             ("GroupNorm", count(&|op| matches!(op, Op::GroupNorm { .. })) > 0),
             ("LayerNorm", sums >= 2 && has(Function::Sqrt)),
             ("RmsNorm", sums == 1 && has(Function::Sqrt) && has(Function::Add)),

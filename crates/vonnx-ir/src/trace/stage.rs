@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::builder::{Slots, Symbol};
-use crate::primitive::{Element, Primitive, PrimitiveId, View};
+use crate::primitive::{Element, Function, Op, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, Guard};
 use crate::{DType, ValueId};
 
@@ -74,6 +74,20 @@ pub enum Place {
 }
 
 impl Stage {
+    /// The primitive whose memory holds this one's elements.
+    pub fn home(&self, id: PrimitiveId) -> PrimitiveId {
+        if let Op::Updated { draft, .. } = &self.primitives[id.0].op { draft.id } else { id }
+    }
+
+    /// The slot that an export's memory starts as an exact copy of.
+    pub fn copied_input(&self, export: &Export) -> Option<usize> {
+        let copy = &self.primitives[self.home(export.id).0];
+        let Op::Map(Function::Copy, sources) = &copy.op else { return None };
+        let (view, source) = (&sources[0], &self.primitives[sources[0].id.0]);
+        let is_exact = view.layout.is_dense() && (source.dtype, &source.count) == (copy.dtype, &copy.count);
+        if let (Op::Input(slot), true) = (&source.op, is_exact) { Some(*slot) } else { None }
+    }
+
     /// Whether it is right for this run. If so, its symbols' values are appended to those of earlier stages.
     pub fn accepts(&self, symbols: &mut Vec<i64>, slots: &dyn Slots) -> Result<bool, String> {
         let earlier = symbols.len();

@@ -107,6 +107,8 @@ fn attention(count: u32, dtype: DType, [batch, heads, q_len, kv_len, size]: [u64
         mask: masked.then_some((dtype, padding)),
         scale: 1.0 / (size as f32).sqrt(),
         causal_offset: None,
+        window: None,
+        bounded: false,
         mask_fills: false,
         softcap: None,
         zero_when_all_masked: false,

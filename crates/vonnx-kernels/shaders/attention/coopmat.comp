@@ -44,9 +44,10 @@ void softmax_step(uint first_key) {
     if (hides_keys(first_key)) {
         // The barrier keeps this a branch. As selections it would cost every step two instructions a score.
         subgroupBarrier();
-        int visible = visible_keys(query) - int(first_key + part * OWN_CHUNKS * CHUNK);
+        int own = int(first_key + part * OWN_CHUNKS * CHUNK);
+        int start = first_visible_key(query) - own, end = visible_keys(query) - own;
         [[unroll]] for (int i = 0; i < 8 * OWN_CHUNKS; i++) {
-            if (i >= visible) scores[i / 4][i % 4] = MINUS_INFINITY;
+            if (i >= end || (WINDOWED == 1 && i < start)) scores[i / 4][i % 4] = MINUS_INFINITY;
         }
     }
     float new_peak = peak;

@@ -26,7 +26,7 @@ float score_at(const in uint row, const in uint col, const in float product, con
 }
 
 float hide_at(const in uint row, const in uint col, const in float score, const in uint first_key) {
-    return int(first_key + col) < visible_keys(first_own_query() + row) ? score : MINUS_INFINITY;
+    return sees(first_own_query() + row, first_key + col) ? score : MINUS_INFINITY;
 }
 
 float greater_at(const in uint row, const in uint col, const in float a, const in float b) { return max(a, b); }

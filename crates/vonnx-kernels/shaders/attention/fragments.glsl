@@ -130,13 +130,13 @@ void main() {
     pad = PADS_START + gl_SubgroupID * FRAGMENT_M * PAD_PITCH;
     [[unroll]] for (uint j = 0; j < VALUE_FRAGMENTS; j++) sums[j] = Sum(0);
     start_softmax();
-    Fetched first = fetch(0);
+    Fetched first = fetch(head.key_start);
     load_queries();
     barrier();
     stash(first);
 
     // A tile that sees no key still takes a step, with every score hidden.
-    [[dont_unroll]] for (uint first_key = 0;; first_key += KEYS) {
+    [[dont_unroll]] for (uint first_key = head.key_start;; first_key += KEYS) {
         prepare_step(first_key);
         barrier();
         Fetched next = fetch(first_key + KEYS);

@@ -1,4 +1,5 @@
 // The arguments of every attention kernel, the head that a workgroup works on, and the rules of online softmax.
+#include "attention/softmax.glsl"
 
 layout(set = 0, binding = 0) uniform Args {
     uint64_t result;
@@ -15,6 +16,7 @@ layout(set = 0, binding = 0) uniform Args {
     uint64_t mask;
     uint64_t mask_batch_stride;
     uint64_t mask_head_stride;
+    uint64_t bounds;
     // In elements.
     uint q_row_stride;
     uint q_col_stride;
@@ -32,6 +34,8 @@ layout(set = 0, binding = 0) uniform Args {
     float softcap;
     // A query sees the keys up to its own position plus this. Without a causal mask it is `kv_len`.
     int causal_offset;
+    // Of those keys it sees this many.
+    int window;
     // The result for a query that sees no key: zero or NaN.
     float unseeing;
     // The same for a query with a score that is NaN or +inf.
@@ -49,19 +53,36 @@ struct Head {
     uint first_query;
     // The workgroup takes VALUE_SIZE columns of the values, from this one on.
     uint first_value;
-    // No query of the tile sees this key or a later one.
+    // No query of the tile sees a key before the first of these, or from the second on.
+    uint key_start;
     uint key_end;
     uint64_t q;
     uint64_t k;
     uint64_t v;
     uint64_t mask;
+    // What the entry adds to the causal offset, and its number of keys.
+    ivec2 bounds;
 } head;
 
-// How many keys a query sees.
-int visible_keys(uint query) { return clamp(int(query) + args.causal_offset + 1, 0, int(args.kv_len)); }
+layout(buffer_reference, buffer_reference_align = 8) readonly buffer Bounds { uvec2 value; };
+
+int causal_end(uint query) { return int(query) + args.causal_offset + head.bounds.x + 1; }
+
+// A query sees no key from this one on.
+int visible_keys(uint query) { return clamp(causal_end(query), 0, head.bounds.y); }
+
+// Nor one before this.
+int first_visible_key(uint query) { return WINDOWED == 1 ? causal_end(query) - args.window : 0; }
+
+bool sees(uint query, uint key) {
+    return int(key) < visible_keys(query) && (WINDOWED == 0 || int(key) >= first_visible_key(query));
+}
 
 // Whether the step from `first_key` on holds a key that some query of the tile does not see.
-bool hides_keys(uint first_key) { return first_key + KEYS > visible_keys(head.first_query); }
+bool hides_keys(uint first_key) {
+    return first_key + KEYS > visible_keys(head.first_query)
+        || (WINDOWED == 1 && int(first_key) < first_visible_key(head.first_query + QUERIES - 1));
+}
 
 // False for the workgroups that only fill up a folded grid.
 bool select_head() {
@@ -73,6 +94,9 @@ bool select_head() {
     head.index = heads_before - head.batch * args.heads;
     // Under a causal mask the last queries have the most work, so they start first.
     head.first_query = (args.query_tiles - 1 - (index - heads_before * args.query_tiles)) * QUERIES;
+    head.bounds = ivec2(0, args.kv_len);
+    if (BOUNDED == 1) head.bounds = ivec2(min(Bounds(args.bounds + uint64_t(head.batch) * 8).value, args.kv_len));
+    head.key_start = max(first_visible_key(head.first_query), 0) / KEYS * KEYS;
     head.key_end = visible_keys(min(head.first_query + QUERIES, args.q_len) - 1);
     uint kv_head = DIVIDE(head.index, heads_per_kv_head);
     head.q = args.q + head.batch * args.q_batch_stride + head.index * args.q_head_stride;
@@ -127,16 +151,6 @@ vec4 load_mask_quad(uint query, uint key) {
     return vec4(load_mask(query, key), load_mask(query, key + 1), load_mask(query, key + 2), load_mask(query, key + 3));
 }
 
-#define MINUS_INFINITY uintBitsToFloat(0xff800000u)
-
-#define LOG2_E 1.44269504
-
-// The built-in one may overflow, and loses small arguments, whose error the cap then multiplies.
-float precise_tanh(float x) {
-    float t = x * x, far = 1.0 - 2.0 / (exp(2.0 * min(abs(x), 20.0)) + 1.0);
-    return abs(x) >= 0.2 ? sign(x) * far : x + x * t * (-1.0 / 3 + t * (2.0 / 15 - t * (17.0 / 315)));
-}
-
 // Without a mask, scores are scaled to base 2 at once, which saves a multiplication for each.
 // `precise` keeps the compiler from moving the mask past the subtraction of the peak: a mask of the lowest finite
 // value must swallow the product, as it does in plain softmax.
@@ -149,9 +163,6 @@ float score(float product, float mask) {
     precise float masked = MASKED == 1 ? fma(value, scale, mask) : value * (scale * LOG2_E);
     return MASK_FILLS == 1 && mask < -1e30 ? mask : masked;
 }
-
-// What to subtract from scores whose greatest is `peak`. Subtracting -inf from itself would give NaN.
-float reference_for(float peak) { return floatBitsToUint(peak) == 0xff800000u ? 0.0 : peak; }
 
 // The difference comes first, because a score of the lowest finite value overflows when scaled.
 float weight(float score, float reference) {

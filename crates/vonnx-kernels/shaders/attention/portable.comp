@@ -44,7 +44,9 @@ void multiply_queries_by_keys(uint first_key) {
     [[unroll]] for (uint i = 0; i < OWN_QUERIES * OWN_KEYS; i++) scores[i / OWN_KEYS][i % OWN_KEYS] = 0;
     [[dont_unroll]] for (uint col = 0; col < args.head_size; col += PANEL) {
         barrier();
-        if (first_key == 0 || args.head_size > PANEL) FILL_PANEL(query_panel, QUERIES, load_q, head.first_query, col)
+        if (first_key == head.key_start || args.head_size > PANEL) {
+            FILL_PANEL(query_panel, QUERIES, load_q, head.first_query, col)
+        }
         FILL_PANEL(key_panel, KEYS, load_k, first_key, col)
         barrier();
         HOT_LOOP for (uint quad = 0; quad < PANEL / 4; quad++) {
@@ -67,7 +69,7 @@ void mask_and_share_peaks(uint first_key) {
         [[unroll]] for (uint j = 0; j < OWN_KEYS; j++) {
             uint key = first_key + lane + 8 * j;
             float masked = score(scores[i][j], load_mask(query, key));
-            scores[i][j] = int(key) < visible_keys(query) ? masked : MINUS_INFINITY;
+            scores[i][j] = sees(query, key) ? masked : MINUS_INFINITY;
             peak = max(peak, scores[i][j]);
         }
         exchange[own_row(i) * 2 + lane / 4][lane % 4] = peak;
@@ -128,7 +130,7 @@ void main() {
         [[unroll]] for (uint panel = 0; panel < VALUE_PANELS; panel++) sums[i][panel] = vec4(0);
     }
 
-    [[dont_unroll]] for (uint first_key = 0; first_key < head.key_end; first_key += KEYS) {
+    [[dont_unroll]] for (uint first_key = head.key_start; first_key < head.key_end; first_key += KEYS) {
         multiply_queries_by_keys(first_key);
         mask_and_share_peaks(first_key);
         barrier();

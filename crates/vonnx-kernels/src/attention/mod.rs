@@ -45,6 +45,11 @@ pub struct Attention {
     pub softcap: Option<f32>,
     /// Query `i` sees the keys up to `i + causal_offset`.
     pub causal_offset: Option<i64>,
+    /// Of the keys up to there, it sees only this many.
+    pub window: Option<u64>,
+    /// The last operand is int32 `[batch, 2]`: what each entry adds to the causal offset, and how many keys it has.
+    /// Later keys and values are not read.
+    pub bounded: bool,
     /// A query whose scores are all minus infinity gives zeros rather than NaN.
     pub zero_when_all_masked: bool,
     /// So does a query whose scores make its softmax NaN.
@@ -94,7 +99,11 @@ impl Attention {
         check_float("attention's input", self.dtype)?;
         count("the number of attention's queries", &[self.batch, heads, q_len])?;
         count("the number of attention's queries and keys", &[q_len.saturating_add(kv_len)])?;
-        count("the number of attention's keys", &[kv_len])?;
+        // Positions are sums of up to three lengths.
+        count("the number of attention's keys", &[kv_len, if self.bounded || self.window.is_some() { 3 } else { 1 }])?;
+        if self.window.is_some() && self.causal_offset.is_none_or(|offset| !(0..=kv_len as i64).contains(&offset)) {
+            return Err("a window needs a causal offset within the keys".to_owned());
+        }
         if kv_heads == 0 || heads % kv_heads != 0 {
             return Err(format!("{kv_heads} key and value heads do not divide {heads} query heads"));
         }
@@ -125,6 +134,11 @@ impl Attention {
                 None => args.u64(0).u64(0).u64(0),
             };
         }
+        if self.bounded {
+            args.pointer(operand(3 + usize::from(self.mask.is_some())), 0)
+        } else {
+            args.u64(0)
+        };
         for matrix in tensors.map(|tensor| tensor.map_or(Matrix::default(), |(_, matrix)| matrix)) {
             args.u32(matrix.row_stride as u32).u32(matrix.col_stride as u32);
         }
@@ -134,7 +148,8 @@ impl Attention {
         let causal_offset = self.causal_offset.unwrap_or(i64::MAX).clamp(-(self.q_len as i64), self.kv_len as i64);
         args.f32(self.scale).f32(self.softcap.unwrap_or(0.0));
         let zero_or_nan = |is_zero: bool| if is_zero { 0.0 } else { f32::NAN };
-        args.i32(causal_offset as i32).f32(zero_or_nan(self.zero_when_all_masked)).f32(zero_or_nan(self.zero_when_nan));
+        args.i32(causal_offset as i32).i32(self.window.unwrap_or(0).min(self.q_len + 2 * self.kv_len) as i32);
+        args.f32(zero_or_nan(self.zero_when_all_masked)).f32(zero_or_nan(self.zero_when_nan));
         args.u32(tile.workgroups(self) as u32);
         let query_tiles = self.q_len.div_ceil(tile.queries.into());
         for divisor in [tile.value_tiles(self.value_size), query_tiles, self.heads, self.heads / self.kv_heads] {

@@ -18,6 +18,8 @@ pub(super) struct Variant {
     mask: Option<(DType, Access)>,
     mask_fills: bool,
     capped: bool,
+    windowed: bool,
+    bounded: bool,
     /// Padded, and 0 in the portable kernel, which loops over it.
     head_size: u32,
     values: u32,
@@ -59,6 +61,8 @@ impl Variant {
             mask,
             mask_fills: attention.mask_fills,
             capped: attention.softcap.is_some(),
+            windowed: attention.window.is_some(),
+            bounded: attention.bounded,
             head_size: if portable { 0 } else { tile.padded(head_size) },
             values: tile.values(value_size),
             shared_chunks: tile.shared_chunks(head_size, value_size),
@@ -85,6 +89,8 @@ impl Variant {
             .define("SHARED_CHUNKS", self.shared_chunks)
             .define("ACCESS", self.access as u32)
             .define("CAPPED", self.capped)
+            .define("WINDOWED", self.windowed)
+            .define("BOUNDED", self.bounded)
             .define("MASKED", self.mask.is_some())
             .define("MASK_FILLS", self.mask_fills)
             .define("MASK_F16", mask_dtype == DType::F16)

@@ -5,7 +5,7 @@ use vonnx_ir::primitive::{self, Op, PrimitiveId, View};
 use super::Request;
 use super::epilogue::Epilogues;
 use crate::routine::Problem;
-use crate::{Attention, Conv, Gemm, GroupNorm, Launches, Matrix};
+use crate::{Append, Attention, Conv, Decode, Gemm, GroupNorm, Launches, Matrix, Rotation};
 
 pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilogues) -> Result<Launches, String> {
     let target = request.source.target;
@@ -29,6 +29,7 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
                 .launches(target, epilogue, &args)
         }
         Op::Attention(attention) => request.attention(attention).launches(target),
+        Op::Append(append) => request.append(append).launches(target),
         Op::Routine(routine, operands) => {
             let sized = |view: &View| (view.dtype(), view.shape().iter().map(|size| request.size(size)).collect());
             let result_count = request.size(&request.source.primitive(anchor).count);
@@ -76,6 +77,33 @@ impl Request<'_> {
         }
     }
 
+    fn append(&self, append: &primitive::Append) -> Append {
+        let ([batch, heads, tokens, head_size], [_, kv_heads, capacity, _]) =
+            (self.shape(&append.new[0]), self.shape(&append.caches[0]));
+        Append {
+            dtype: append.new[0].dtype(),
+            batch,
+            heads,
+            kv_heads,
+            tokens,
+            head_size,
+            capacity,
+            new: append.new.each_ref().map(|view| self.matrix(view)),
+            has_new_keys: append.has_new_keys(),
+            epsilons: append.norms.as_ref().map(|norms| norms.each_ref().map(|(_, bits)| f32::from_bits(*bits))),
+            rotation: append.rotation.as_ref().map(|rotation| Rotation {
+                angles: self.matrix(&rotation.angles),
+                pairs: self.size(&rotation.angles.shape()[3]),
+                interleaved: rotation.interleaved,
+            }),
+            decode: append.decode.as_ref().map(|decode| Decode {
+                scale: f32::from_bits(decode.scale),
+                softcap: decode.softcap.map(f32::from_bits),
+                window: decode.window.map(|size| size as u64),
+            }),
+        }
+    }
+
     fn attention(&self, attention: &primitive::Attention) -> Attention {
         let [batch, heads, q_len, head_size] = self.shape(&attention.query);
         let [_, kv_heads, kv_len, value_size] = self.shape(&attention.value);
@@ -96,6 +124,8 @@ impl Request<'_> {
             scale: f32::from_bits(attention.scale),
             softcap: attention.softcap.map(f32::from_bits),
             causal_offset: attention.causal_offset.as_ref().map(|offset| offset.eval(self.symbols)),
+            window: attention.window.map(|size| size as u64),
+            bounded: attention.bounds.is_some(),
             zero_when_all_masked: attention.zero_when_all_masked,
             zero_when_nan: attention.zero_when_nan,
         }

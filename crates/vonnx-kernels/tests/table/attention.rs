@@ -4,6 +4,7 @@ use fastrand::Rng;
 use vonnx_ir::DType;
 use vonnx_kernels::{Attention, AttentionTile, Matrix, Target};
 
+use crate::cache::bounds_tensor;
 use crate::runner::{Case, Expected, Targets, holds_every_tile, tiles};
 use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick, place};
 
@@ -50,6 +51,13 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
                 cases.extend(case(rng, target, &attention, Some(tile)));
             }
         }
+        // On a cache: with each entry's own lengths, and in every other tile with a window.
+        for (q_len, window) in [(tile.queries + 1, 1), (129, 45), (3, tile.keys + 1), (9, 1000)] {
+            let window = (index % 2 == 0 || !target.capabilities.software && q_len != 3).then_some(window.into());
+            let attention = attention(rng, dtype, FORMS[1], q_len.into(), 300);
+            let attention = Attention { causal_offset: Some(0), window, bounded: true, ..attention };
+            cases.extend(case(rng, target, &attention, Some(tile)));
+        }
         assert!(cases.len() > first || !holds_every_tile(target), "no case reaches {tile:?}");
     }
     for target in targets {
@@ -91,6 +99,8 @@ fn attention(rng: &mut Rng, dtype: DType, form: Form, q_len: u64, kv_len: u64) -
         // Scores some units apart, so that the running peak matters.
         scale: pick(rng, &[6.0, 6.0, -3.0]) / (head_size as f32).sqrt(),
         causal_offset: pick(rng, &[None, None, None, Some(0), Some(past), Some(-2), Some(i64::MAX)]),
+        window: None,
+        bounded: false,
         mask_fills: false,
         softcap: None,
         zero_when_all_masked: rng.bool(),
@@ -128,17 +138,37 @@ fn case(rng: &mut Rng, target: &Target, attention: &Attention, tile: Option<Atte
         Tensor::of_matrix(rng, dtype, &attention.v, [batch, kv_heads, kv_len, value_size]),
     ];
     operands.extend(attention.mask.map(|(dtype, matrix)| random_mask(rng, attention, dtype, &matrix)));
-    let rows = indices([batch, q_len, heads, 1]);
-    let expected =
-        rows.flat_map(|[image, query, head, _]| reference(attention, &operands, image, head, query)).collect();
+    let mut bounds = vec![[0, kv_len]; batch as usize];
+    if attention.bounded {
+        for (image, [before, after]) in (0..).zip(&mut bounds) {
+            *before = pick(rng, &[0, 1, 100, kv_len - q_len]);
+            *after = *before + pick(rng, &[q_len, q_len, q_len / 2, 0]);
+            for [_, head, key, col] in indices([1, kv_heads, kv_len, head_size]).filter(|index| index[2] >= *after) {
+                operands[1].values[place(&attention.k, [image, head, key, col])] = f64::NAN;
+                operands[2].values[place(&attention.v, [image, head, key, col])] = f64::NAN;
+            }
+        }
+        operands.push(bounds_tensor(&bounds));
+    }
+    let row = |[image, query, head, _]: [u64; 4]| {
+        reference(attention, &operands, bounds[image as usize], [image, head, query])
+    };
+    let expected = indices([batch, q_len, heads, 1]).flat_map(row).collect();
     Some(Case { name: format!("{attention:?}"), launches: launches.unwrap(), operands, output: dtype, expected })
 }
 
 /// One query's result, by plain softmax.
-fn reference(attention: &Attention, operands: &[Tensor], image: u64, head: u64, query: u64) -> Vec<Expected> {
+fn reference(
+    attention: &Attention,
+    operands: &[Tensor],
+    [before, after]: [u64; 2],
+    [image, head, query]: [u64; 3],
+) -> Vec<Expected> {
     let kv_head = head / (attention.heads / attention.kv_heads);
     let score = |key: u64| {
-        if attention.causal_offset.is_some_and(|offset| key as i64 - query as i64 > offset) {
+        let ahead = key as i64 - (before + query) as i64;
+        let hides = |offset: i64| ahead > offset || attention.window.is_some_and(|size| offset - ahead >= size as i64);
+        if attention.causal_offset.is_some_and(hides) {
             return f64::NEG_INFINITY;
         }
         let q = |col| operands[0].at(&attention.q, [image, head, query, col]);
@@ -146,10 +176,11 @@ fn reference(attention: &Attention, operands: &[Tensor], image: u64, head: u64, 
         let mask = attention.mask.map_or(0.0, |(_, mask)| operands[3].at(&mask, [image, head, query, key]));
         (0..attention.head_size).map(|col| q(col) * k(col)).sum::<f64>() * f64::from(attention.scale) + mask
     };
-    let scores: Vec<_> = (0..attention.kv_len).map(score).collect();
+    let scores: Vec<_> = (0..after).map(score).collect();
     let peak = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    if peak == f64::NEG_INFINITY && attention.zero_when_all_masked {
-        return vec![Expected { value: 0.0, slack: 0.0 }; attention.value_size as usize];
+    if peak == f64::NEG_INFINITY {
+        let value = if attention.zero_when_all_masked { 0.0 } else { f64::NAN };
+        return vec![Expected { value, slack: 0.0 }; attention.value_size as usize];
     }
     let weights: Vec<_> = scores.iter().map(|score| (score - peak).exp()).collect();
     let total: f64 = weights.iter().sum();

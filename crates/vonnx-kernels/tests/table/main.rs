@@ -4,6 +4,7 @@
 //! and the two results must be the same bits.
 
 mod attention;
+mod cache;
 mod convolution;
 mod epilogue;
 mod gemm;
@@ -54,4 +55,14 @@ fn group_norm_f32() {
 #[test]
 fn group_norm_f16() {
     Runner::new().check(group_norm::cases, DType::F16);
+}
+
+#[test]
+fn cache_f32() {
+    Runner::new().check(cache::cases, DType::F32);
+}
+
+#[test]
+fn cache_f16() {
+    Runner::new().check(cache::cases, DType::F16);
 }

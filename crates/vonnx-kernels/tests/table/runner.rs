@@ -25,6 +25,19 @@ pub struct Case {
     pub expected: Vec<Expected>,
 }
 
+/// A case whose kernel also writes operands.
+pub struct Updating {
+    pub case: Case,
+    /// The index of each, and what it must hold afterwards.
+    pub updates: Vec<(usize, Vec<Expected>)>,
+}
+
+impl From<Case> for Updating {
+    fn from(case: Case) -> Updating {
+        Updating { case, updates: Vec::new() }
+    }
+}
+
 /// An element of the result, and how far the arithmetic before its last rounding may stray from it.
 #[derive(Clone, Copy)]
 pub struct Expected {
@@ -70,28 +83,31 @@ impl Runner {
         Runner { allocator: Allocator::new(&device, AllocatorKind::Pooled, None), routes, device }
     }
 
-    pub fn check(&self, cases: fn(&mut Rng, &Targets, DType) -> Vec<Case>, dtype: DType) {
+    pub fn check<C: Into<Updating>>(&self, cases: fn(&mut Rng, &Targets, DType) -> Vec<C>, dtype: DType) {
         // So narrow that most grids fold, and end in workgroups that must do nothing.
         let capabilities = &Capabilities { max_workgroups: [7, 65535, 1], ..self.device.capabilities().clone() };
         let tiers = Tier::ALL.into_iter().filter(|tier| *tier <= capabilities.tier);
         let targets: Vec<_> = tiers.map(|tier| Target::new(capabilities, Some(tier))).collect();
-        let cases = cases(&mut Rng::with_seed(1), &targets, dtype);
+        let cases: Vec<Updating> = cases(&mut Rng::with_seed(1), &targets, dtype).into_iter().map(C::into).collect();
 
-        let launches = cases.iter().flat_map(|case| case.launches.stages.iter().flatten());
+        let launches = cases.iter().flat_map(|each| each.case.launches.stages.iter().flatten());
         let mut shaders: Vec<_> = launches.map(|launch| launch.shader.clone()).collect();
         shaders.sort_by_key(|shader| shader.key());
         shaders.dedup_by_key(|shader| shader.key());
         let _compiled_together = self.device.pipelines(&shaders).unwrap_or_else(|error| panic!("{error}"));
 
-        let failure =
-            |case: &Case| self.judge(case).err().map(|why| format!("{}: {why}\n  {}", case.launches.label, case.name));
+        let failure = |Updating { case, updates }: &Updating| {
+            self.judge(case, updates).err().map(|why| format!("{}: {why}\n  {}", case.launches.label, case.name))
+        };
         let failures: Vec<_> = cases.iter().filter_map(failure).collect();
         println!("{} cases, {} shaders, up to the {} tier", cases.len(), shaders.len(), capabilities.tier);
         assert!(failures.is_empty(), "{}\n{} of {} cases failed", failures.join("\n"), failures.len(), cases.len());
     }
 
-    fn judge(&self, case: &Case) -> Result<(), String> {
-        let [unstaged, staged] = self.routes.each_ref().map(|stream| self.run(case, stream).map_err(|e| e.to_string()));
+    fn judge(&self, case: &Case, updates: &[(usize, Vec<Expected>)]) -> Result<(), String> {
+        let updated: Vec<usize> = updates.iter().map(|(operand, _)| *operand).collect();
+        let [unstaged, staged] =
+            self.routes.each_ref().map(|stream| self.run(case, &updated, stream).map_err(|e| e.to_string()));
         let (unstaged, staged) = (unstaged?, staged?);
         if unstaged != staged {
             return Err("two runs differ".to_owned());
@@ -101,26 +117,17 @@ impl Runner {
                 return Err(format!("a write fell outside the {name}"));
             }
         }
-        // Vulkan lets a conversion to f16 round towards zero, which is off by up to one unit in the last place.
-        let (relative, least) = if case.output == DType::F16 { (2f64.powi(-10), 2f64.powi(-24)) } else { (1e-7, 0.0) };
-        let results = staged[0][GUARD_BYTES..].chunks(width(case.output));
-        for (index, (bytes, expected)) in results.zip(&case.expected).enumerate() {
-            let (got, want) = (decode(case.output, bytes), expected.value);
-            let right = match want.is_nan() {
-                true => got.is_nan() && bytes.iter().any(|byte| *byte != POISON),
-                false => (got - want).abs() <= expected.slack + relative * want.abs() + least,
-            };
-            if !right {
-                return Err(format!("element {index} is {got}, not {want}"));
-            }
+        for ((operand, expected), bytes) in updates.iter().zip(&staged[2..]) {
+            compare(case.operands[*operand].dtype, bytes, expected)
+                .map_err(|why| format!("operand {operand}: {why}"))?;
         }
-        Ok(())
+        compare(case.output, &staged[0][GUARD_BYTES..], &case.expected)
     }
 
-    /// The bytes of the result and of the workspace, each between its guards.
-    fn run(&self, case: &Case, stream: &Stream) -> vonnx_gpu::Result<[Vec<u8>; 2]> {
+    /// The bytes of the result and of the workspace, each between its guards, and then those of the `updated` operands.
+    fn run(&self, case: &Case, updated: &[usize], stream: &Stream) -> vonnx_gpu::Result<Vec<Vec<u8>>> {
         let written = [case.expected.len() * width(case.output), case.launches.workspace_bytes as usize];
-        let mut guarded = written.map(|len| vec![POISON; len + 2 * GUARD_BYTES]);
+        let guarded = written.map(|len| vec![POISON; len + 2 * GUARD_BYTES]);
         let operands: Vec<_> = case.operands.iter().map(Tensor::bytes).collect();
         let upload = |bytes: &Vec<u8>| {
             let buffer = self.allocator.alloc(bytes.len() as u64)?;
@@ -129,6 +136,8 @@ impl Runner {
         let buffers = guarded.iter().chain(&operands).map(upload).collect::<vonnx_gpu::Result<Vec<Buffer>>>()?;
         let regions: Vec<_> =
             (0..).zip(&buffers).map(|(slot, buffer)| Region { slot, offset: 0, len: buffer.len() }).collect();
+
+        let outcomes: Vec<usize> = [0, 1].into_iter().chain(updated.iter().map(|operand| 2 + operand)).collect();
 
         let mut steps = Vec::new();
         for stage in &case.launches.stages {
@@ -139,14 +148,31 @@ impl Runner {
                 args.relocate(|slot| (slot, if [OUTPUT, WORKSPACE].contains(&slot) { GUARD_BYTES as u64 } else { 0 }));
                 dispatches.push(Dispatch { pipeline, grid: launch.grid, args });
             }
-            let (reads, writes) = (regions[1..].to_vec(), regions[..2].to_vec());
+            let (reads, writes) = (regions[1..].to_vec(), outcomes.iter().map(|&slot| regions[slot]).collect());
             steps.push(Step { dispatches, reads, writes, barrier_before: !steps.is_empty(), ..Step::default() });
         }
         let mut bindings: Vec<_> = buffers.iter().map(Binding::Device).collect();
         Recording::new(&self.device, vec![], steps)?.run(stream, &self.allocator, &mut bindings, false)?;
-        for (buffer, bytes) in buffers.iter().zip(&mut guarded) {
-            stream.download(buffer, bytes)?;
-        }
-        Ok(guarded)
+        let download = |&slot: &usize| {
+            let mut bytes = vec![0; buffers[slot].len() as usize];
+            stream.download(&buffers[slot], &mut bytes).map(|()| bytes)
+        };
+        outcomes.iter().map(download).collect()
     }
+}
+
+fn compare(dtype: DType, bytes: &[u8], expected: &[Expected]) -> Result<(), String> {
+    // Vulkan lets a conversion to f16 round towards zero, which is off by up to one unit in the last place.
+    let (relative, least) = if dtype == DType::F16 { (2f64.powi(-10), 2f64.powi(-24)) } else { (1e-7, 0.0) };
+    for (index, (bytes, expected)) in bytes.chunks(width(dtype)).zip(expected).enumerate() {
+        let (got, want) = (decode(dtype, bytes), expected.value);
+        let right = match want.is_nan() {
+            true => got.is_nan() && bytes.iter().any(|byte| *byte != POISON),
+            false => (got - want).abs() <= expected.slack + relative * want.abs() + least,
+        };
+        if !right {
+            return Err(format!("element {index} is {got}, not {want}"));
+        }
+    }
+    Ok(())
 }

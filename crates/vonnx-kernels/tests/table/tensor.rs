@@ -17,6 +17,7 @@ pub fn chunk(dtype: DType) -> u64 {
 pub fn decode(dtype: DType, bytes: &[u8]) -> f64 {
     match dtype {
         DType::F16 => f16::from_ne_bytes(bytes.try_into().unwrap()).to_f64(),
+        DType::I32 => i32::from_ne_bytes(bytes.try_into().unwrap()).into(),
         _ => f32::from_ne_bytes(bytes.try_into().unwrap()).into(),
     }
 }
@@ -67,6 +68,7 @@ impl Tensor {
     pub fn bytes(&self) -> Vec<u8> {
         match self.dtype {
             DType::F16 => self.values.iter().flat_map(|value| f16::from_f64(*value).to_ne_bytes()).collect(),
+            DType::I32 => self.values.iter().flat_map(|value| (*value as i32).to_ne_bytes()).collect(),
             _ => self.values.iter().flat_map(|value| (*value as f32).to_ne_bytes()).collect(),
         }
     }

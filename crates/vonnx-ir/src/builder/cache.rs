@@ -1,0 +1,103 @@
+//! Key/value caches, which a kernel updates in part.
+
+use super::{AttentionOptions, Builder, Result};
+use crate::DType;
+use crate::primitive::{Append, Decode, Element, Function, Layout, Op, Rotation, View};
+use crate::symbolic::Dim;
+
+/// The largest head that the appending kernel holds in its registers.
+const MAX_HEAD_SIZE: i64 = 8192;
+
+/// The tokens that one step adds to a cache. See [`Append`] for the shapes, which must fit each other.
+pub struct Tokens {
+    pub new: [View; 3],
+    /// The caches before the step, of one length, which may be below `capacity`.
+    pub past: [View; 2],
+    pub capacity: Dim,
+    pub bounds: View,
+    pub norms: Option<[(View, f64); 2]>,
+    pub rotation: Option<Rotation>,
+}
+
+impl Builder<'_> {
+    /// Attention over the first `length` rows of the caches once `tokens` are in them, and those caches.
+    ///
+    /// `options` have the bounds of `tokens`. Rows that get no token keep what they held, and added rows are zero.
+    pub fn cached_attention(&self, tokens: Tokens, length: &Dim, options: &AttentionOptions) -> Result<[View; 3]> {
+        let Tokens { new, past, capacity, bounds, norms, rotation } = tokens;
+        let [batch, heads, queries, size] = std::array::from_fn(|axis| new[0].shape()[axis].clone());
+        let width = self.specialize(&size);
+        ensure!(width <= MAX_HEAD_SIZE, "its heads have {width} elements, but the most is {MAX_HEAD_SIZE}");
+        let (dtype, has_new_keys) = (new[0].dtype, new[1].shape()[2] != 0);
+        let decodes = self.features.decodes
+            && options.mask.is_none()
+            && options.sinks.is_none()
+            && width % 8 == 0
+            && self.can_fuse_attention(dtype, length, &size, &size)
+            && self.equal(&queries, 1);
+        let [keys, values] = past.each_ref().map(|past| {
+            let padded = self.with_capacity(past, &capacity)?;
+            Ok(if has_new_keys { self.draft(&padded) } else { self.dense(&padded) })
+        });
+        let caches = [keys?, values?];
+        let decode = decodes.then(|| Decode {
+            scale: (options.scale as f32).to_bits(),
+            softcap: options.softcap.map(|cap| (cap as f32).to_bits()),
+            window: options.window,
+            counters: self.counters(&(&batch * &heads)),
+        });
+        let append = Append {
+            new: new.each_ref().map(|x| self.forward_strided(x)),
+            caches: caches.clone(),
+            bounds: self.dense(&bounds),
+            norms: norms
+                .map(|norms| norms.map(|(weights, epsilon)| (self.dense(&weights), (epsilon as f32).to_bits()))),
+            rotation: rotation.map(|rotation| Rotation { angles: self.forward_strided(&rotation.angles), ..rotation }),
+            decode,
+        };
+        let result = self.push_dense(Op::Append(Box::new(append)), dtype, &[batch, queries, heads, size]);
+        let [keys, values] = caches.map(|cache| if has_new_keys { self.updated(&cache, &result) } else { cache });
+        let mut result = self.move_axis(&result, 2, 1);
+        if !decodes {
+            let shape = [&new[1].shape()[..2], &[capacity, width.into()]].concat();
+            let used = |cache: &View| self.slice(&self.expand(cache, &shape)?, 2, &Dim::ZERO, length, 1);
+            result = self.attention(&result, &used(&keys)?, &used(&values)?, options)?;
+        }
+        Ok([result, keys, values])
+    }
+
+    /// Notes that `result` is `source`, `[batch, heads, tokens, size]`, after a rotation.
+    pub(crate) fn note_rotation(&self, result: &View, source: &View, rotation: &Rotation) {
+        self.rotations.borrow_mut().insert(result.clone(), (source.clone(), rotation.clone()));
+    }
+
+    /// What was rotated to give `x`, and how, so that a kernel can do that itself.
+    pub(crate) fn before_rotation(&self, x: &View) -> Option<(View, Rotation)> {
+        self.rotations.borrow().get(x).cloned()
+    }
+
+    fn with_capacity(&self, past: &View, capacity: &Dim) -> Result<View> {
+        let mut amounts = vec![[Dim::ZERO; 2]; 4];
+        if !self.equal(capacity, &past.shape()[2]) {
+            amounts[2][1] = capacity - &past.shape()[2];
+        }
+        self.pad(past, &amounts, 0)
+    }
+
+    /// A copy that nothing else reads.
+    fn draft(&self, x: &View) -> View {
+        let id = self.push_distinct(Op::Map(Function::Copy, vec![x.clone()]), x.dtype, x.count());
+        View { id, dtype: x.dtype, layout: Layout::row_major(x.shape()) }
+    }
+
+    fn updated(&self, draft: &View, by: &View) -> View {
+        self.push_dense(Op::Updated { draft: draft.clone(), by: by.clone() }, draft.dtype, draft.shape())
+    }
+
+    /// Zeros in memory that kernels may write. All layers share them.
+    fn counters(&self, count: &Dim) -> View {
+        let shape = std::slice::from_ref(count);
+        let zeros = self.literal(DType::I32, shape, vec![Element::Int(Dim::ZERO)]);
+        self.push_dense(Op::Map(Function::Store, vec![zeros]), DType::I32, shape)
+    }
+}

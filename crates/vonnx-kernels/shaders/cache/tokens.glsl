@@ -1,0 +1,135 @@
+// The arguments of the cache's kernels, and the work on a new token: one head is a row, which ROW_THREADS threads
+// normalise and rotate. Each takes whole pairs, and the elements that do not turn count as pairs of neighbours.
+
+layout(set = 0, binding = 0) uniform Args {
+    uint64_t result;
+    uint64_t key_cache;
+    uint64_t value_cache;
+    uint64_t bounds;
+    uint64_t query_norm;
+    uint64_t key_norm;
+    uint64_t partials;
+    uint64_t counters;
+    // Each tensor has an address, then its batch, head and token strides in bytes.
+    u64vec4 q;
+    u64vec4 k;
+    u64vec4 v;
+    u64vec4 angles;
+    // For the same four, in elements.
+    uvec4 col_strides;
+    float query_epsilon;
+    float key_epsilon;
+    uint pairs;
+    uint capacity;
+    uint heads;
+    uint appends;
+    // Of rows when appending, and of workgroups when decoding.
+    uint count;
+    float scale;
+    float softcap;
+    uint window;
+    uint least_keys;
+    DIVISOR(kv_heads);
+    DIVISOR(tokens);
+    DIVISOR(token_rows);
+    DIVISOR(row_tiles);
+    DIVISOR(splits);
+    uint group;
+} args;
+
+#define QUERY 0
+#define KEY 1
+#define VALUE 2
+#define OWN_PAIRS (((HEAD_SIZE + 1) / 2 + ROW_THREADS - 1) / ROW_THREADS)
+
+layout(local_size_x = THREADS) in;
+
+layout(buffer_reference, buffer_reference_align = 8) readonly buffer Bounds { uvec2 value; };
+layout(buffer_reference, buffer_reference_align = INPUT_BYTES) writeonly buffer StoredElement { InputBits bits; };
+
+#if BF16
+float from_bits(uint bits) { return uintBitsToFloat(bits << 16); }
+uint to_bits(float x) {
+    uint bits = floatBitsToUint(x);
+    return isnan(x) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+#elif INPUT_F16
+float from_bits(uint bits) { return unpackHalf2x16(bits).x; }
+uint to_bits(float x) { return packHalf2x16(vec2(x, 0)); }
+#else
+float from_bits(uint bits) { return uintBitsToFloat(bits); }
+uint to_bits(float x) { return floatBitsToUint(x); }
+#endif
+
+float load(uint64_t base, uint index) { return from_bits(uint(InputElement(input_address(base, index)).bits)); }
+
+// The rows that an entry has before and after the step.
+uvec2 load_bounds(uint entry) { return min(Bounds(args.bounds + uint64_t(entry) * 8).value, args.capacity); }
+
+uint64_t cache_address(uint kind, uint entry, uint kv_head, uint position) {
+    uint64_t row = uint64_t(entry * args.kv_heads + kv_head) * args.capacity + position;
+    return (kind == KEY ? args.key_cache : args.value_cache) + row * (HEAD_SIZE * INPUT_BYTES);
+}
+
+struct Row {
+    // A column may be past the head.
+    uvec2 cols[OWN_PAIRS];
+    vec2 values[OWN_PAIRS];
+};
+
+#if NORMED
+shared float squares[THREADS];
+#endif
+
+// The whole workgroup calls it.
+Row prepare_row(uint kind, uint entry, uint head, uint token) {
+    u64vec4 source = kind == QUERY ? args.q : kind == KEY ? args.k : args.v;
+    uint stride = kind == QUERY ? args.col_strides.x : kind == KEY ? args.col_strides.y : args.col_strides.z;
+    uint64_t base = source.x + entry * source.y + head * source.z + token * source.w;
+    uint64_t angles = args.angles.x + entry * args.angles.y + token * args.angles.w;
+    uint lane = gl_LocalInvocationIndex % ROW_THREADS, pairs = kind == VALUE ? 0 : args.pairs;
+
+    Row row;
+    vec2 turns[OWN_PAIRS], weights[OWN_PAIRS];
+    float total = 0;
+    [[unroll]] for (uint i = 0; i < OWN_PAIRS; i++) {
+        uint pair = lane + i * ROW_THREADS;
+        row.cols[i] = INTERLEAVED == 0 && pair < pairs ? uvec2(pair, pair + pairs) : uvec2(2 * pair, 2 * pair + 1);
+        uvec2 cols = min(row.cols[i], HEAD_SIZE - 1);
+        row.values[i] = vec2(load(base, cols.x * stride), load(base, cols.y * stride));
+#if ROTARY
+        uint at = min(pair, args.pairs - 1) * args.col_strides.w;
+        turns[i] = vec2(load(angles, at), load(angles + args.angles.z, at));
+#endif
+#if NORMED
+        uint64_t norm = kind == QUERY ? args.query_norm : args.key_norm;
+        weights[i] = vec2(load(norm, cols.x), load(norm, cols.y));
+        vec2 inside = mix(vec2(0), row.values[i], equal(cols, row.cols[i]));
+        total += dot(inside, inside);
+#endif
+    }
+#if NORMED
+    squares[gl_LocalInvocationIndex] = total;
+    barrier();
+    total = 0;
+    HOT_LOOP for (uint i = 0; i < ROW_THREADS; i++) total += squares[gl_LocalInvocationIndex - lane + i];
+    float factor = inversesqrt(total / HEAD_SIZE + (kind == QUERY ? args.query_epsilon : args.key_epsilon));
+    [[unroll]] for (uint i = 0; i < OWN_PAIRS; i++) {
+        if (kind != VALUE) row.values[i] *= factor * weights[i];
+    }
+#endif
+#if ROTARY
+    [[unroll]] for (uint i = 0; i < OWN_PAIRS; i++) {
+        vec2 x = row.values[i];
+        if (lane + i * ROW_THREADS < pairs) row.values[i] = x * turns[i].x + vec2(-x.y, x.x) * turns[i].y;
+    }
+#endif
+    return row;
+}
+
+void store_row(uint64_t base, Row row) {
+    [[unroll]] for (uint i = 0; i < 2 * OWN_PAIRS; i++) {
+        uint col = row.cols[i / 2][i % 2];
+        if (col < HEAD_SIZE) StoredElement(input_address(base, col)).bits = InputBits(to_bits(row.values[i / 2][i % 2]));
+    }
+}

@@ -1,0 +1,165 @@
+//! The kernels of a key/value cache: appending tokens to it, and attending with a single token as it is appended.
+
+mod tile;
+mod variant;
+
+use vonnx_gpu::Args;
+use vonnx_ir::DType;
+
+pub use tile::DecodeTile;
+
+use crate::matrix::{check_span, chunk_length, count, push_divisor};
+use crate::{Launch, Launches, Matrix, OUTPUT, Target, WORKSPACE, operand};
+use variant::Variant;
+
+/// Normalises and rotates new queries and keys, and writes the keys and values into their caches.
+///
+/// In each matrix the batch strides are those of the batch and the head, and rows are tokens. The operands are `new`,
+/// the two dense caches `[batch, kv_heads, capacity, head_size]`, and int32 bounds `[batch, 2]`: the rows that each
+/// entry has before and after. Then come, where they are used, two norms' weights, the angles and the counters.
+/// The result is dense, `[batch, tokens, heads, head_size]`: the queries, or with `decode` what they attend to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Append {
+    /// F16 or F32, or without `decode` BF16.
+    pub dtype: DType,
+    pub batch: u64,
+    pub heads: u64,
+    pub kv_heads: u64,
+    pub tokens: u64,
+    pub head_size: u64,
+    pub capacity: u64,
+    /// The queries, keys and values.
+    pub new: [Matrix; 3],
+    /// Without them, the caches are only read.
+    pub has_new_keys: bool,
+    /// Of RMSNorm, for the queries and for the keys.
+    pub epsilons: Option<[f32; 2]>,
+    pub rotation: Option<Rotation>,
+    pub decode: Option<Decode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rotation {
+    /// The cosines and the sines are its two heads.
+    pub angles: Matrix,
+    pub pairs: u64,
+    pub interleaved: bool,
+}
+
+/// Attention of a single token. It needs an int32 zero for each head of each entry, which it leaves zero.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Decode {
+    pub scale: f32,
+    pub softcap: Option<f32>,
+    /// How many keys the token sees, its own included.
+    pub window: Option<u64>,
+}
+
+impl Append {
+    pub fn launches(&self, target: &Target) -> Result<Launches, String> {
+        self.check()?;
+        if self.decode.is_some() {
+            return self.decode_with(target, DecodeTile::choose(self, target));
+        }
+        let variant = Variant::appending(self, target);
+        let rows = self.batch * self.tokens * self.token_rows();
+        let grid = target.fold_grid(rows.div_ceil(variant.rows_at_once()))?;
+        Ok(single(Launch { shader: variant.shader(), grid, args: self.arguments(rows, None) }, 0))
+    }
+
+    /// The dispatch for any tile that [fits](DecodeTile::fits).
+    pub fn decode_with(&self, target: &Target, tile: DecodeTile) -> Result<Launches, String> {
+        self.check()?;
+        if self.decode.is_none() || !tile.fits(self, target) {
+            return Err(format!("{tile} cannot decode heads of {} on this device", self.head_size));
+        }
+        let workgroups = tile.tiles(self) * u64::from(tile.splits);
+        let (shader, grid) = (Variant::decoding(self, target, tile).shader(), target.fold_grid(workgroups)?);
+        let partial_bytes = if tile.splits > 1 { workgroups * tile.partial_bytes(self) } else { 0 };
+        Ok(single(Launch { shader, grid, args: self.arguments(workgroups, Some(tile)) }, partial_bytes))
+    }
+
+    fn token_rows(&self) -> u64 {
+        self.heads + if self.has_new_keys { 2 * self.kv_heads } else { 0 }
+    }
+
+    fn group(&self) -> u64 {
+        self.heads / self.kv_heads
+    }
+
+    fn turning(&self) -> Option<Rotation> {
+        self.rotation.filter(|rotation| rotation.pairs > 0)
+    }
+
+    /// The pieces of 16 bytes in a head.
+    fn chunks(&self) -> u64 {
+        self.head_size / chunk_length(self.dtype)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let Append { heads, kv_heads, head_size, .. } = *self;
+        if kv_heads == 0 || heads % kv_heads != 0 {
+            return Err(format!("{kv_heads} key and value heads do not divide {heads} query heads"));
+        }
+        count("the number of new tokens' heads", &[self.batch, self.tokens, self.token_rows()])?;
+        count("twice the cache's capacity", &[2, self.capacity])?;
+        check_span("a head of the cache", &[(self.capacity, head_size)])?;
+        let angles = self.rotation.iter().map(|rotation| &rotation.angles);
+        self.new.iter().chain(angles).try_for_each(|matrix| matrix.check_span("a new token's head", 1, head_size))
+    }
+
+    /// Fills the uniform block of `shaders/cache/tokens.glsl`.
+    fn arguments(&self, count: u64, tile: Option<DecodeTile>) -> Args {
+        let angles_index = if self.epsilons.is_some() { 8 } else { 6 };
+        let counters_index = angles_index + usize::from(self.rotation.is_some());
+        let mut args = Args::default();
+        for slot in [OUTPUT, operand(3), operand(4), operand(5)] {
+            args.pointer(slot, 0);
+        }
+        for (slots, is_used) in [
+            ([operand(6), operand(7)], self.epsilons.is_some()),
+            ([WORKSPACE, operand(counters_index)], tile.is_some_and(|tile| tile.splits > 1)),
+        ] {
+            if is_used {
+                args.pointer(slots[0], 0).pointer(slots[1], 0)
+            } else {
+                args.u64(0).u64(0)
+            };
+        }
+        let [q, k, v] = self.new.map(Some);
+        let (matrices, bytes) =
+            ([q, k, v, self.turning().map(|rotation| rotation.angles)], self.dtype.bits() as u64 / 8);
+        for (matrix, index) in matrices.iter().zip([0, 1, 2, angles_index]) {
+            let Matrix { offset, batch_strides: [batch, head], row_stride, .. } = matrix.unwrap_or_default();
+            if matrix.is_some() {
+                args.pointer(operand(index), offset * bytes)
+            } else {
+                args.u64(0)
+            };
+            args.u64(batch * bytes).u64(head * bytes).u64(row_stride * bytes);
+        }
+        for matrix in matrices {
+            args.u32(matrix.map_or(0, |matrix| matrix.col_stride as u32));
+        }
+        let [query_epsilon, key_epsilon] = self.epsilons.unwrap_or_default();
+        args.f32(query_epsilon).f32(key_epsilon);
+        let pairs = self.rotation.map_or(0, |rotation| rotation.pairs);
+        for size in [pairs, self.capacity, self.heads, self.has_new_keys.into(), count] {
+            args.u32(size as u32);
+        }
+        let Decode { scale, softcap, window } =
+            self.decode.unwrap_or(Decode { scale: 0.0, softcap: None, window: None });
+        args.f32(scale).f32(softcap.unwrap_or(0.0)).u32(window.unwrap_or(u64::MAX).min(self.capacity + 1) as u32);
+        args.u32(tile.map_or(0, |tile| tile.least_keys));
+        let [row_tiles, splits] = tile.map_or([1, 1], |tile| [tile.row_tiles(self), tile.splits.into()]);
+        for divisor in [self.kv_heads, self.tokens, self.token_rows(), row_tiles, splits] {
+            push_divisor(&mut args, divisor);
+        }
+        args.u32(self.group() as u32);
+        args
+    }
+}
+
+fn single(launch: Launch, workspace_bytes: u64) -> Launches {
+    Launches { label: launch.shader.name().to_owned(), stages: vec![vec![launch]], workspace_bytes }
+}

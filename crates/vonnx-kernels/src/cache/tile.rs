@@ -1,0 +1,90 @@
+//! How decoding is shared out among workgroups.
+
+use std::fmt;
+
+use vonnx_ir::DType;
+
+use super::Append;
+use crate::Target;
+use crate::matrix::chunk_length;
+
+/// A workgroup takes `rows` query heads of one key head through one of `splits` parts of the keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct DecodeTile {
+    pub rows: u32,
+    pub threads: u32,
+    /// How many keys and values a lane loads before it uses any.
+    pub keys: u32,
+    /// The most parts. The kernel uses fewer where they would have less than `least_keys` each.
+    pub splits: u32,
+    pub least_keys: u32,
+}
+
+/// A lane holds this many sums, and as many elements of queries.
+const LANE_SUMS: u64 = 32;
+/// More parts take longer to merge than they save.
+const MAX_SPLITS: u64 = 64;
+
+impl DecodeTile {
+    pub fn choose(append: &Append, target: &Target) -> DecodeTile {
+        let limits = &target.capabilities;
+        let own_chunks = append.chunks().div_ceil(lanes(append, target).into());
+        let most_rows = (LANE_SUMS / (own_chunks * chunk_length(append.dtype))).clamp(1, 4);
+        let rows = append.group().div_ceil(append.group().div_ceil(most_rows)) as u32;
+        let (threads, keys) = if limits.software { (4 * limits.subgroup_size, 2) } else { (256, 4) };
+        let keys = (keys / own_chunks).max(1) as u32;
+        let mut tile = DecodeTile { rows, threads, keys, splits: 1, least_keys: 64 };
+        while tile.shared_bytes(append, target) > limits.shared_bytes.into() && tile.threads > limits.subgroup_size {
+            tile.threads /= 2;
+        }
+        let visible = append.decode.and_then(|decode| decode.window).unwrap_or(u64::MAX).min(append.capacity);
+        let filling = (2 * u64::from(limits.compute_units) / tile.tiles(append)).min(MAX_SPLITS);
+        let splits = filling.min(visible.div_ceil(tile.least_keys.into()));
+        tile.splits = splits.max(visible.div_ceil(target.max_iterations())).max(1) as u32;
+        tile
+    }
+
+    pub fn fits(&self, append: &Append, target: &Target) -> bool {
+        let limits = &target.capabilities;
+        limits.subgroup_shuffle
+            && matches!(append.dtype, DType::F16 | DType::F32)
+            && append.tokens == 1
+            && append.head_size.is_multiple_of(chunk_length(append.dtype))
+            && [self.rows, self.keys, self.splits, self.least_keys].iter().all(|&size| size > 0)
+            && (self.rows + 2..=limits.max_workgroup_threads).contains(&self.threads)
+            && self.threads.is_multiple_of(limits.subgroup_size)
+            && self.shared_bytes(append, target) <= limits.shared_bytes.into()
+    }
+
+    pub(super) fn row_tiles(&self, append: &Append) -> u64 {
+        append.group().div_ceil(self.rows.into())
+    }
+
+    pub(super) fn tiles(&self, append: &Append) -> u64 {
+        append.batch * append.kv_heads * self.row_tiles(append)
+    }
+
+    /// Of what a subgroup or a split has found.
+    pub(super) fn partial_bytes(&self, append: &Append) -> u64 {
+        u64::from(self.rows) * (4 * append.head_size + 16)
+    }
+
+    /// Mirrors the declarations in the shader.
+    fn shared_bytes(&self, append: &Append, target: &Target) -> u64 {
+        let subgroups = u64::from(self.threads / target.capabilities.subgroup_size);
+        let fresh = u64::from(self.rows + 2) * 4 * append.head_size;
+        fresh + subgroups * self.partial_bytes(append) + 4 * u64::from(self.threads) + 16
+    }
+}
+
+/// How many lanes share a key.
+pub(super) fn lanes(append: &Append, target: &Target) -> u32 {
+    (append.chunks() as u32).next_power_of_two().min(target.capabilities.subgroup_size)
+}
+
+impl fmt::Display for DecodeTile {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let DecodeTile { rows, threads, keys, splits, least_keys } = self;
+        write!(f, "{rows} rows, {threads} threads, {keys} keys, {splits} splits of {least_keys}")
+    }
+}

@@ -1,0 +1,99 @@
+//! The parameters that are compiled into a cache's shader. Lengths are not among them.
+
+use std::sync::{Arc, LazyLock};
+
+use vonnx_gpu::Shader;
+use vonnx_ir::DType;
+
+use super::tile::lanes;
+use super::{Append, DecodeTile};
+use crate::source::Source;
+use crate::{ShaderCache, Target};
+
+const APPENDING_THREADS: u32 = 256;
+/// Several loads in flight for each thread hide their latency.
+const PAIRS_PER_THREAD: u32 = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Variant {
+    dtype: DType,
+    head_size: u32,
+    threads: u32,
+    /// How many threads prepare one head of a token.
+    row_threads: u32,
+    normed: bool,
+    /// Whether pairs are interleaved.
+    rotation: Option<bool>,
+    decoding: Option<Decoding>,
+    software: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Decoding {
+    rows: u32,
+    keys: u32,
+    lanes: u32,
+    subgroup_size: u32,
+    capped: bool,
+}
+
+impl Variant {
+    pub fn appending(append: &Append, target: &Target) -> Variant {
+        let head_size = append.head_size as u32;
+        Variant {
+            dtype: append.dtype,
+            head_size,
+            threads: APPENDING_THREADS,
+            row_threads: head_size.div_ceil(2 * PAIRS_PER_THREAD).next_power_of_two().min(APPENDING_THREADS),
+            normed: append.epsilons.is_some(),
+            rotation: append.turning().map(|rotation| rotation.interleaved),
+            decoding: None,
+            software: target.capabilities.software,
+        }
+    }
+
+    pub fn decoding(append: &Append, target: &Target, DecodeTile { rows, threads, keys, .. }: DecodeTile) -> Variant {
+        let (lanes, subgroup_size) = (lanes(append, target), target.capabilities.subgroup_size);
+        let capped = append.decode.is_some_and(|decode| decode.softcap.is_some());
+        Variant {
+            threads,
+            row_threads: (1 << (threads / (rows + 2)).ilog2()).min(subgroup_size),
+            decoding: Some(Decoding { rows, keys, lanes, subgroup_size, capped }),
+            ..Variant::appending(append, target)
+        }
+    }
+
+    pub fn rows_at_once(&self) -> u64 {
+        (self.threads / self.row_threads).into()
+    }
+
+    pub fn shader(self) -> Arc<Shader> {
+        static SHADERS: LazyLock<ShaderCache<Variant>> = LazyLock::new(ShaderCache::default);
+        SHADERS.get(self, || self.build())
+    }
+
+    fn build(&self) -> Arc<Shader> {
+        let width = if self.dtype == DType::F32 { DType::F32 } else { DType::F16 };
+        let mut source = Source::new(width, width, self.software);
+        source
+            .define("BF16", self.dtype == DType::BF16)
+            .define("HEAD_SIZE", self.head_size)
+            .define("THREADS", self.threads)
+            .define("ROW_THREADS", self.row_threads)
+            .define("NORMED", self.normed)
+            .define("ROTARY", self.rotation.is_some())
+            .define("INTERLEAVED", self.rotation == Some(true));
+        let Some(Decoding { rows, keys, lanes, subgroup_size, capped }) = self.decoding else {
+            return Shader::new("append", source.finish("cache/append.comp", &[]), None);
+        };
+        source
+            .define("ROWS", rows)
+            .define("KEYS", keys)
+            .define("LANES", lanes)
+            .define("SUBGROUP_SIZE", subgroup_size)
+            .define("CAPPED", capped)
+            .define("MERGED", if self.software { 2u32 } else { 12 });
+        let name = format!("decode {rows}x{}", self.head_size);
+        Shader::new(&name, source.finish("cache/decode.comp", &[]), Some(subgroup_size))
+    }
+}
