@@ -1,0 +1,151 @@
+//! From a prompt to a picture.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use vonnx_engine::{Context, Error, Place, Result, Tensor};
+use vonnx_ir::{Attribute, DType, HostTensor};
+
+use super::folder::{FAMILIES, Folder, MODELS};
+use super::graphs::{Extend, floats, numbers};
+use super::noise::Noise;
+use super::part::{Draft, Part};
+use super::scheduler::{Mix, STATE_ROWS, Schedule, State};
+use super::tokenizer::Tokenizer;
+use super::update::{Factors, Terms, Update};
+use super::{Image, Request};
+
+const CHANNELS: usize = 4;
+
+/// The models share one context. Each borrows scratch memory only while it runs, so they share that too.
+pub struct Pipeline {
+    folder: Folder,
+    tokenizer: Tokenizer,
+    text_encoder: Part<1>,
+    unet: Part<3>,
+    decoder: Part<1>,
+    update: Update,
+}
+
+/// Takes the steps that are done and their total.
+pub type Progress<'a> = dyn FnMut(usize, usize) -> ControlFlow<()> + 'a;
+
+impl Pipeline {
+    pub fn open(path: &Path, context: &Context) -> Result<Pipeline> {
+        let folder = Folder::open(path)?;
+        let tokenizer = Tokenizer::open(&path.join("tokenizer"))?;
+        let [text_encoder, unet, decoder] = MODELS.map(|name| path.join(name));
+        let unet = Draft::read(&unet, ["sample", "timestep", "encoder_hidden_states"])?;
+        let text_encoder = Draft::read(&text_encoder, ["input_ids"])?;
+        let decoder = Draft::read(&decoder, ["latent_sample"])?;
+        let [sample, _, text] = unet.inputs.clone();
+        if let Some(channels) = sample.fixed(1).filter(|&channels| channels != CHANNELS) {
+            let problem = format!("the UNet takes latents of {channels} channels, not {CHANNELS}");
+            return Err(Error::Model(format!("{}: {problem}; {FAMILIES}", path.display())));
+        }
+        Ok(Pipeline {
+            update: Update::new(sample.dtype, decoder.inputs[0].dtype, context)?,
+            text_encoder: text_encoder.load(context, |graph, states| graph.cast(states, text.dtype))?,
+            unet: unet.load(context, |graph, prediction| graph.cast(prediction, sample.dtype))?,
+            decoder: decoder.load(context, |graph, picture| {
+                let channels_last = Some(("perm", Attribute::Ints(vec![0, 2, 3, 1])));
+                let picture = graph.node_with("Transpose", &[picture], channels_last);
+                graph.cast(picture, DType::F32)
+            })?,
+            folder,
+            tokenizer,
+        })
+    }
+
+    /// The picture, unless `progress` breaks off. It is called before the first step and after each.
+    pub fn generate(&self, request: &Request, progress: &mut Progress) -> Result<Option<Image>> {
+        request.check()?;
+        let sample = &self.unet.inputs[0];
+        let [height, width] = request.latent_sides(&self.folder, [2, 3].map(|axis| sample.fixed(axis)))?;
+        let shape = [1, CHANNELS, height, width];
+        let schedule = self.folder.schedule(request.scheduler, request.steps)?;
+        let Some(latents) = self.denoise(request, &schedule, shape, progress)? else { return Ok(None) };
+        let Tensor::Host(decoded) = self.decoder.run([latents], || Place::Host)? else {
+            unreachable!("the output is placed on the host")
+        };
+        Image::from_decoded(&decoded).map(Some).map_err(|cause| self.decoder.fault(cause))
+    }
+
+    /// The decoder's input.
+    fn denoise(
+        &self,
+        request: &Request,
+        schedule: &Schedule,
+        shape: [usize; 4],
+        progress: &mut Progress,
+    ) -> Result<Option<Tensor>> {
+        let (mut generator, count) = (Noise::new(request.seed), shape.iter().product());
+        let start = request.given_latents(shape)?.unwrap_or_else(|| generator.draw(count));
+        let prompts = self.prompts(request)?;
+        let total = schedule.steps.len();
+        if progress(0, total).is_break() {
+            return Ok(None);
+        }
+        let text = self.encode(&prompts)?;
+
+        let zeros = |dtype, rows| zeros(dtype, vec![rows, shape[1], shape[2], shape[3]]);
+        let factors = |next_step: usize| Factors {
+            guidance: request.guidance,
+            unet_scale: schedule.steps.get(next_step).map_or(1.0, |step| step.input_scale),
+            decoder_scale: self.folder.latent_scale.recip(),
+        };
+        // The starting noise enters as any later noise does.
+        let mut noise = Tensor::Host(floats(shape.into(), &start));
+        let (state, prediction) = (zeros(DType::F32, STATE_ROWS), zeros(self.unet.inputs[0].dtype, prompts.len()));
+        let first = State::with_latents(Mix::NOISE * schedule.initial_scale);
+        let mut latents = self.update.run(Terms { state, prediction, noise: noise.clone() }, &first, factors(0))?;
+
+        for (step, done) in schedule.steps.iter().zip(1..) {
+            let prediction = self.unet.run([latents.for_unet, self.timestep(step.timestep), text.clone()], || Place::Device)?;
+            if prediction.shape() != [prompts.len(), shape[1], shape[2], shape[3]] {
+                return Err(self.unet.fault(format!("its output has the shape {:?}, unlike its input", prediction.shape())));
+            }
+            if schedule.is_stochastic {
+                noise = Tensor::Host(floats(shape.into(), &generator.draw(count)));
+            }
+            let terms = Terms { state: latents.state, prediction, noise: noise.clone() };
+            latents = self.update.run(terms, &step.next, factors(done))?;
+            if progress(done, total).is_break() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(latents.for_decoder))
+    }
+
+    /// One for each row of the batch.
+    fn prompts<'a>(&self, request: &'a Request) -> Result<Vec<&'a str>> {
+        match (request.is_guided(), self.unet.inputs[0].fixed(0)) {
+            (true, None | Some(2)) => Ok(vec![&request.negative_prompt, &request.prompt]),
+            (false, None | Some(1)) => Ok(vec![&request.prompt]),
+            (false, Some(2)) => Ok(vec![&request.prompt; 2]),
+            (_, Some(batch)) => Err(Error::Invalid(format!(
+                "this export's UNet has a fixed batch of {batch}, but a picture needs 2 with guidance above 1, and else 1"
+            ))),
+        }
+    }
+
+    fn encode(&self, prompts: &[&str]) -> Result<Tensor> {
+        let ids = prompts.iter().map(|prompt| self.tokenizer.encode(prompt)).collect::<Result<Vec<_>>>()?;
+        let shape = vec![ids.len(), ids[0].len()];
+        let ids = numbers(self.text_encoder.inputs[0].dtype, shape, ids.into_iter().flatten().map(f64::from));
+        self.text_encoder.run([Tensor::Host(ids)], || Place::Device)
+    }
+
+    /// Exports take a scalar, or a vector that they broadcast over the batch.
+    fn timestep(&self, timestep: f64) -> Tensor {
+        let input = &self.unet.inputs[1];
+        let count = input.fixed(0).map_or(1, |count| count.min(2));
+        let shape = if input.rank() == Some(0) { vec![] } else { vec![count] };
+        Tensor::Host(numbers(input.dtype, shape, vec![timestep; count]))
+    }
+}
+
+fn zeros(dtype: DType, shape: Vec<usize>) -> Tensor {
+    let bytes = vec![0; dtype.bytes_for(&shape).expect("a picture's sides are bounded")];
+    Tensor::Host(HostTensor::new(dtype, shape, bytes.into()).expect("the bytes fill the shape"))
+}
