@@ -6,6 +6,7 @@ mod bench;
 mod check;
 mod devices;
 mod explain;
+mod imagine;
 mod inputs;
 mod model;
 mod npy;
@@ -48,6 +49,8 @@ enum Command {
     Explain(explain::Arguments),
     /// Compare a model with ONNX Runtime's CPU provider, whole and node by node
     Check(check::Arguments),
+    /// Make a picture from a prompt with Stable Diffusion
+    Imagine(imagine::Arguments),
 }
 
 /// Takes a request for the Python half of `vonnx check`: a line of JSON, and then each input's bytes.
@@ -73,6 +76,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>, checker
         Command::Tune(arguments) => tune::main(arguments, out),
         Command::Explain(arguments) => explain::main(arguments, out),
         Command::Check(arguments) => check::main(arguments, checker),
+        Command::Imagine(arguments) => imagine::main(arguments, out),
     };
     match result.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => 0,

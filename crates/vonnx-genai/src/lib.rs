@@ -1,4 +1,5 @@
 //! Text and image generation: what surrounds the models that the engine runs.
 
+pub mod diffusion;
 pub mod json;
 pub mod text;

@@ -25,6 +25,7 @@
 #![warn(missing_docs)]
 
 mod device;
+pub mod diffusion;
 mod dtype;
 mod error;
 mod folders;

@@ -144,6 +144,13 @@ impl Tensor {
         Tensor(Storage::Host(tensor))
     }
 
+    pub(crate) fn to_host_tensor(&self) -> Result<HostTensor> {
+        match &self.0 {
+            Storage::Host(tensor) => Ok(tensor.clone()),
+            Storage::Device(tensor, context) => tensor.download(&context.stream).map_err(Error::from_engine),
+        }
+    }
+
     pub(crate) fn device_buffer(&self) -> Option<&vonnx_gpu::Buffer> {
         match &self.0 {
             Storage::Host(_) => None,

@@ -12,7 +12,7 @@ use crate::json;
 
 pub const MODELS: [&str; 3] = ["text_encoder", "unet", "vae_decoder"];
 pub const FAMILIES: &str = "vonnx runs text-to-image exports of Stable Diffusion 1.x, 2.x and Turbo";
-const INDEX: &str = "model_index.json";
+pub const INDEX: &str = "model_index.json";
 const SCHEDULER: &str = "scheduler/scheduler_config.json";
 
 /// Whether a pipeline reads this file of a repository. The models' external data is not counted.
@@ -22,6 +22,13 @@ pub fn is_needed(file: &str) -> bool {
         Some((part, "config.json" | "model.onnx")) => MODELS.contains(&part),
         _ => [INDEX, SCHEDULER].contains(&file),
     }
+}
+
+/// Refuses pipelines of other kinds by their index alone, which spares a download of gigabytes.
+pub fn check_family(folder: &Path) -> Result<()> {
+    let index: Value = json::read(&folder.join(INDEX))?;
+    let refuse = |part| Err(Error::Model(format!("{}: this pipeline has a {part}; {FAMILIES}", folder.display())));
+    ["text_encoder_2", "transformer"].into_iter().find(|part| index[part][0].is_string()).map_or(Ok(()), refuse)
 }
 
 pub fn read_if_present<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
@@ -65,17 +72,16 @@ pub struct Folder {
 impl Folder {
     pub fn open(path: &Path) -> Result<Folder> {
         let refuse = |problem: String| Error::Model(format!("{}: {problem}", path.display()));
-        let index: Value = read_if_present(&path.join(INDEX))?;
-        let has = |part: &str| index[part][0].is_string() || path.join(part).is_dir();
-        if let Some(part) = ["text_encoder_2", "transformer"].into_iter().find(|part| has(part)) {
-            return Err(refuse(format!("this pipeline has a {part}, and {FAMILIES}")));
-        }
+        let index: Value = json::read(&path.join(INDEX))?;
         if let Some(part) = MODELS.into_iter().find(|part| !path.join(part).join("model.onnx").exists()) {
             let export = "optimum-cli export onnx -m MODEL --task text-to-image FOLDER";
             return Err(refuse(format!("there is no {part}/model.onnx; make an ONNX pipeline with `{export}`")));
         }
-        if has("safety_checker") {
-            tracing::warn!("{} has a safety checker, which vonnx does not run: pictures are not filtered", path.display());
+        if index["safety_checker"][0].is_string() || path.join("safety_checker").is_dir() {
+            tracing::warn!(
+                "{} has a safety checker, which vonnx does not run: pictures are not filtered",
+                path.display()
+            );
         }
 
         let config = |part: &str| read_if_present::<ModelConfig>(&path.join(part).join("config.json"));

@@ -11,7 +11,7 @@ mod scheduler;
 mod tokenizer;
 mod update;
 
-pub use folder::is_needed;
+pub use folder::{INDEX, check_family, is_needed};
 pub use image::Image;
 pub use pipeline::Pipeline;
 pub use request::Request;

@@ -68,7 +68,11 @@ impl<const INPUTS: usize> Draft<INPUTS> {
     }
 
     /// Uploads the model. Its only output is what `finish` makes of its first.
-    pub fn load(mut self, context: &Context, finish: impl FnOnce(&mut Graph, ValueId) -> ValueId) -> Result<Part<INPUTS>> {
+    pub fn load(
+        mut self,
+        context: &Context,
+        finish: impl FnOnce(&mut Graph, ValueId) -> ValueId,
+    ) -> Result<Part<INPUTS>> {
         let first = self.graph.outputs[0];
         self.graph.outputs = vec![finish(&mut self.graph, first)];
         let executable = Executable::new(self.graph, context).map_err(|error| blame(&self.path, error))?;

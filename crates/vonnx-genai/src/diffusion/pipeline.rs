@@ -101,9 +101,12 @@ impl Pipeline {
         let mut latents = self.update.run(Terms { state, prediction, noise: noise.clone() }, &first, factors(0))?;
 
         for (step, done) in schedule.steps.iter().zip(1..) {
-            let prediction = self.unet.run([latents.for_unet, self.timestep(step.timestep), text.clone()], || Place::Device)?;
+            let prediction =
+                self.unet.run([latents.for_unet, self.timestep(step.timestep), text.clone()], || Place::Device)?;
             if prediction.shape() != [prompts.len(), shape[1], shape[2], shape[3]] {
-                return Err(self.unet.fault(format!("its output has the shape {:?}, unlike its input", prediction.shape())));
+                return Err(self
+                    .unet
+                    .fault(format!("its output has the shape {:?}, unlike its input", prediction.shape())));
             }
             if schedule.is_stochastic {
                 noise = Tensor::Host(floats(shape.into(), &generator.draw(count)));

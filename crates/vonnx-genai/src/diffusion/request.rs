@@ -62,7 +62,8 @@ impl Request {
         let multiple = scale * folder.latent_multiple;
         let side = |axis: usize, name: &str, asked: Option<usize>| {
             let given = self.latents.as_ref().and_then(|latents| latents.shape().get(2 + axis).copied());
-            let pixels = asked.unwrap_or(given.or(fixed[axis]).unwrap_or(folder.usual_sides[axis]).saturating_mul(scale));
+            let pixels =
+                asked.unwrap_or(given.or(fixed[axis]).unwrap_or(folder.usual_sides[axis]).saturating_mul(scale));
             let rule = match fixed[axis].map(|side| side.saturating_mul(scale)) {
                 _ if !(1..=LONGEST_SIDE).contains(&pixels) => format!("from {multiple} to {LONGEST_SIDE}"),
                 Some(only) if pixels != only => format!("{only}, the only one that this export takes"),
@@ -86,7 +87,9 @@ impl Request {
             dtype => {
                 let found = latents.shape();
                 let expected = format!("float32 or float16 of shape {shape:?}");
-                return Err(Error::Invalid(format!("the latents are {dtype} of shape {found:?}, but must be {expected}")));
+                return Err(Error::Invalid(format!(
+                    "the latents are {dtype} of shape {found:?}, but must be {expected}"
+                )));
             }
         };
         match values.iter().find(|value| !value.is_finite()) {

@@ -80,7 +80,9 @@ impl Config {
 
     pub(super) fn spacing(&self, default: Spacing) -> Result<Spacing, String> {
         let choices = [("leading", Spacing::Leading), ("trailing", Spacing::Trailing), ("linspace", Spacing::Linspace)];
-        self.timestep_spacing.as_ref().map_or(Ok(default), |_| choose("timestep_spacing", &self.timestep_spacing, &choices))
+        self.timestep_spacing
+            .as_ref()
+            .map_or(Ok(default), |_| choose("timestep_spacing", &self.timestep_spacing, &choices))
     }
 
     pub(super) fn signal(&self) -> Result<Signal, String> {

@@ -12,7 +12,11 @@ pub(super) fn schedule(config: &Config, steps: usize) -> Result<Schedule, String
     let share = |timestep| signal.at(timestep, config.set_alpha_to_one.unwrap_or(true));
     let step = |timestep: f64| {
         let shares = [timestep, timestep - signal.stride(steps)].map(share);
-        Step { timestep, input_scale: 1.0, next: State::with_latents(denoise(Mix::LATENTS, Mix::PREDICTION, kind, shares)) }
+        Step {
+            timestep,
+            input_scale: 1.0,
+            next: State::with_latents(denoise(Mix::LATENTS, Mix::PREDICTION, kind, shares)),
+        }
     };
     let timesteps = signal.whole_timesteps(config.spacing(Spacing::Leading)?, steps)?;
     Ok(Schedule { initial_scale: 1.0, steps: timesteps.into_iter().map(step).collect(), is_stochastic: false })

@@ -27,7 +27,8 @@ pub(super) fn plain(config: &Config, steps: usize) -> Result<Schedule, String> {
         (false, true) => levels.respace(ends.map(f64::ln), f64::exp),
         (false, false) => {}
     }
-    let last = choose("final_sigmas_type", &config.final_sigmas_type, &[("zero", 0.0), ("sigma_min", levels.trained[0])])?;
+    let last =
+        choose("final_sigmas_type", &config.final_sigmas_type, &[("zero", 0.0), ("sigma_min", levels.trained[0])])?;
     Ok(levels.schedule(config.prediction()?, last, false))
 }
 

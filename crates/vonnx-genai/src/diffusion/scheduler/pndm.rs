@@ -30,7 +30,8 @@ pub(super) fn schedule(config: &Config, steps: usize) -> Result<Schedule, String
         (false, Some(first)) => (first.windows(2).flat_map(|ends| pndm.runge_kutta(ends[0], ends[1])).collect(), 3),
         (false, None) => return Err("PNDM needs at least 4 steps, as skip_prk_steps is not set".into()),
     };
-    start.extend(timesteps.iter().enumerate().skip(moves).map(|(earlier, &timestep)| pndm.multistep(timestep, earlier)));
+    start
+        .extend(timesteps.iter().enumerate().skip(moves).map(|(earlier, &timestep)| pndm.multistep(timestep, earlier)));
     Ok(Schedule { initial_scale: 1.0, steps: start, is_stochastic: false })
 }
 

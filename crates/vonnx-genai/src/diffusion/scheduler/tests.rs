@@ -19,7 +19,8 @@ fn predict(input: f64, timestep: f64) -> f64 {
 
 fn denoise(schedule: &Schedule, count: usize) -> Vec<f64> {
     let mut noise = Noise::new(5);
-    let start = |value: f32| std::array::from_fn(|row| if row == 0 { f64::from(value) * schedule.initial_scale } else { 0.0 });
+    let start =
+        |value: f32| std::array::from_fn(|row| if row == 0 { f64::from(value) * schedule.initial_scale } else { 0.0 });
     let mut states: Vec<[f64; STATE_ROWS]> = noise.draw(count).into_iter().map(start).collect();
     for step in &schedule.steps {
         let weights: Vec<f32> = step.next.weights().collect();
