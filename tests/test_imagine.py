@@ -1,0 +1,212 @@
+"""`vonnx imagine`, against the pictures that diffusers made from the same seeded weights."""
+
+import json
+import os
+import pty
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from command import COMMAND, call, fails, succeeds
+from pictures import assert_same_picture, cases, read, unpack
+
+# Each new precision or form compiles shaders of its own, which is most of these tests' time.
+FOLDERS = {"sd1-f32": False, "sd2-f32": False, "turbo-f16": False, "sd1-olive-cuda": False, "sd2-olive-directml": True}
+CASES = [
+    pytest.param(name, index, marks=[pytest.mark.long] * is_long)
+    for name, is_long in FOLDERS.items()
+    for index in range(len(cases(name)))
+]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return unpack("sd1-f32", tmp_path)
+
+
+def flags(case, folder):
+    given = [f"--{key.replace('_', '-')}={case[key]}" for key in case.keys() - {"prompt", "latents", "width", "height"}]
+    given += [f"--size={case['width']}x{case['height']}"] if "width" in case else []
+    given += [f"--latents={folder / 'expected/latents.npy'}"] if "latents" in case else []
+    return [case["prompt"], *given]
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_graph(path, change):
+    model = onnx.load(path)
+    change(model.graph)
+    onnx.save(model, path)
+
+
+def refusal(folder, *arguments, code=1):
+    before = sorted(folder.parent.iterdir())
+    message = fails("imagine", folder, "a horse", "-o", "out.png", *arguments, code=code)
+    assert sorted(folder.parent.iterdir()) == before
+    return message
+
+
+def check_case(folder, index, *arguments):
+    succeeds("imagine", folder, *flags(cases(folder.name)[index], folder), "-o", folder / "out.png", *arguments)
+    precision = "f32" if folder.name.endswith("f32") else "f16"
+    assert_same_picture(read(folder / "out.png"), read(folder / f"expected/{index}.png"), precision)
+
+
+@pytest.mark.parametrize(("name", "index"), CASES)
+def test_the_picture_is_that_of_diffusers(name, index, tmp_path):
+    check_case(unpack(name, tmp_path), index)
+
+
+def test_older_exports_take_the_timestep_as_a_vector_of_integers(folder):
+    def take_integers(graph):
+        for node in graph.node:
+            node.input[:] = ["scalar" if name == "timestep" else name for name in node.input]
+        graph.node.insert(0, helper.make_node("Squeeze", ["vector"], ["scalar"]))
+        graph.node.insert(0, helper.make_node("Cast", ["timestep"], ["vector"], to=TensorProto.FLOAT))
+        graph.input[1].CopyFrom(helper.make_tensor_value_info("timestep", TensorProto.INT64, ["steps"]))
+
+    edit_graph(folder / "unet/model.onnx", take_integers)
+    check_case(folder, 0)
+
+
+def test_an_export_with_fixed_shapes_sets_the_size(folder):
+    def fix(graph):
+        graph.input[0].CopyFrom(helper.make_tensor_value_info("sample", TensorProto.FLOAT, [2, 4, 6, 12]))
+
+    edit_graph(folder / "unet/model.onnx", fix)
+    assert "the height is 64, but must be 48, the only one" in refusal(folder, "--size=64")
+    # It is not guided, so the prompt fills both rows of the batch.
+    succeeds("imagine", folder, cases(folder.name)[4]["prompt"], "--steps=4", "--seed=1", "--guidance=0", "-o", "a.png")
+    assert_same_picture(read("a.png"), read(folder / "expected/4.png"), "f32")
+
+
+def test_several_pictures_take_consecutive_seeds_and_share_their_scratch(folder):
+    prompt, *arguments = flags(cases(folder.name)[0] | {"seed": 0}, folder)
+    printed = succeeds("imagine", folder, prompt, *arguments, "--count=2", "--json", "-o", "horse.png")
+    first, second = map(json.loads, printed.splitlines())
+    assert [(each["file"], each["seed"]) for each in (first, second)] == [("horse-0.png", 0), ("horse-1.png", 1)]
+    assert_same_picture(read("horse-1.png"), read(folder / "expected/0.png"), "f32")
+    assert not np.array_equal(read("horse-0.png"), read("horse-1.png"))
+
+    decoder = json.loads(
+        succeeds("bench", folder / "vae_decoder", "--shape=latent_sample=1,4,8,8", "--runs=1", "--json")
+    )
+    assert first["peak_bytes"] == second["peak_bytes"]
+    assert second["peak_bytes"] - second["weight_bytes"] < 1.25 * decoder["scratch_bytes"]
+
+
+def test_a_terminal_gets_a_progress_bar_and_the_random_seed_repeats_the_picture(folder):
+    ours, theirs = pty.openpty()
+    command = [*COMMAND, "imagine", folder, "a horse", "--steps=2", "-o", "a.png"]
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True
+    )
+    os.write(theirs, b"\n")
+    assert re.search(rb"[0-3]/3", os.read(ours, 1 << 16))
+    for end in (ours, theirs):
+        os.close(end)
+    seed = re.fullmatch(r"a.png: 64x64, seed (\d+), .*\n", done.stdout.decode())[1]
+    succeeds("imagine", folder, "a horse", "--steps=2", "--seed", seed, "-o", "b.png")
+    np.testing.assert_array_equal(read("a.png"), read("b.png"))
+
+
+def test_what_is_left_out_is_said(folder):
+    edit(folder / "model_index.json", safety_checker=["stable_diffusion", "StableDiffusionSafetyChecker"])
+    arguments = ["--steps=1", "--guidance=1", "--negative-prompt=blurry", "-o", "a.png"]
+    done = call("imagine", folder, "a " * 75 + "red horse", *arguments)
+    assert done.returncode == 0
+    assert "has a safety checker, which vonnx does not run" in done.stderr
+    assert 'this is left out: "red horse"' in done.stderr
+    assert "the negative prompt has no effect" in done.stderr
+
+
+def test_another_scheduler_can_stand_in_for_an_unsupported_one(folder):
+    edit(folder / "model_index.json", scheduler=["diffusers", "DPMSolverMultistepScheduler"])
+    edit(folder / "scheduler/scheduler_config.json", solver_order=2, thresholding=True)
+    assert "vonnx does not have DPMSolverMultistepScheduler; choose the scheduler" in refusal(folder)
+    assert "scheduler_config.json: thresholding is set" in refusal(folder, "--scheduler=ddim")
+    check_case(folder, 2)
+
+
+@pytest.mark.parametrize(
+    ("argument", "expected"),
+    [
+        ("--size=100x64", "the width is 100, but must be a multiple of 16, such as 112"),
+        ("--size=64x0", "the height is 0, but must be from 16 to 4096"),
+        ("--size=18446744073709551615", "but must be from 16 to 4096"),
+        ("--steps=0", "at least 1 step"),
+        ("--steps=18446744073709551615", "fewer steps than 1000"),
+        ("--guidance=nan", "the guidance is NaN"),
+        ("--guidance=-1", "the guidance is -1"),
+        ("--latents=missing.npy", "cannot read missing.npy"),
+        ("--gpu-mem-limit=1KiB", "gpu_mem_limit"),
+    ],
+)
+def test_bad_options_are_refused(folder, argument, expected):
+    assert expected in refusal(folder, argument)
+
+
+def test_bad_latents_are_refused(folder):
+    arrays = {
+        "are float64 of shape [1, 4, 8, 8], but must be float32 or float16": np.zeros((1, 4, 8, 8)),
+        "of shape [2, 4, 8, 8], but must be float32 or float16 of shape [1, 4, 8, 8]": np.zeros((2, 4, 8, 8), "f4"),
+        "the latents hold inf": np.full((1, 4, 8, 8), np.inf, "f2"),
+    }
+    for expected, array in arrays.items():
+        np.save("latents.npy", array)
+        assert expected in refusal(folder, "--latents=latents.npy")
+
+
+def test_the_destination_is_checked_first(tmp_path):
+    assert "end the name in .png" in fails("imagine", tmp_path, "a", "-o", tmp_path / "a.jpg")
+    assert "there is no folder" in fails("imagine", tmp_path, "a", "-o", tmp_path / "missing/a.png")
+    assert "such as 768x512" in fails("imagine", tmp_path, "a", "-o", tmp_path / "a.png", "--size=3x", code=2)
+
+
+def add_input(graph):
+    graph.input.append(helper.make_tensor_value_info("timestep_cond", TensorProto.FLOAT, ["batch", 256]))
+
+
+def inpaint(graph):
+    graph.input[0].type.tensor_type.shape.dim[1].dim_value = 9
+
+
+DAMAGE = {
+    "has no model_index.json": lambda folder: (folder / "model_index.json").unlink(),
+    "there is no unet/model.onnx; make an ONNX pipeline": lambda folder: shutil.rmtree(folder / "unet"),
+    "has a text_encoder_2; vonnx runs": lambda folder: edit(folder / "model_index.json", text_encoder_2=["a", "b"]),
+    "scheduler_config.json: it is damaged": lambda folder: (folder / "scheduler/scheduler_config.json").write_text("{"),
+    "sample_size must be": lambda folder: edit(folder / "unet/config.json", sample_size="large"),
+    "the scaling_factor 0": lambda folder: edit(folder / "vae_decoder/config.json", scaling_factor=0),
+    "tokenizer/merges.txt": lambda folder: (folder / "tokenizer/merges.txt").unlink(),
+    "cannot read the tokenizer": lambda folder: (folder / "tokenizer/merges.txt").write_text("one two three"),
+    'it has no token "<pad>"': lambda folder: edit(folder / "tokenizer/tokenizer_config.json", pad_token="<pad>"),
+    "vae_decoder/model.onnx": lambda folder: os.truncate(folder / "vae_decoder/model.onnx", 1000),
+    'takes the input "timestep_cond"': lambda folder: edit_graph(folder / "unet/model.onnx", add_input),
+    "latents of 9 channels": lambda folder: edit_graph(folder / "unet/model.onnx", inpaint),
+}
+
+
+@pytest.mark.parametrize("expected", DAMAGE)
+def test_bad_folders_are_refused(folder, expected):
+    DAMAGE[expected](folder)
+    assert expected in refusal(folder)
+
+
+def test_an_overflow_is_an_error_and_leaves_the_old_picture(folder):
+    def overflow(graph):
+        bias = next(tensor for tensor in graph.initializer if tensor.name.endswith("conv_out.bias"))
+        bias.CopyFrom(numpy_helper.from_array(np.float32([0, np.inf, 0]), bias.name))
+
+    edit_graph(folder / "vae_decoder/model.onnx", overflow)
+    (old := folder.parent / "out.png").write_bytes(b"old")
+    assert "the picture holds infinities or NaNs" in refusal(folder, "--steps=1")
+    assert old.read_bytes() == b"old"
