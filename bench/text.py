@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import statistics
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +16,7 @@ import numpy as np
 from llama_cpp import LlamaCpp, write_gguf
 from llamas import LLAMAS, Array, write_folder
 from measure import nvidia_bytes_used
-from run import HERE, run_script, say
+from run import say
 
 Result = dict[str, Any]
 RUNNERS = ["vonnx", "llama.cpp"]
@@ -73,7 +74,7 @@ def rates(runner: Runner, prompt: Array, new: int) -> tuple[float, float]:
 
 
 def measure(arguments: argparse.Namespace) -> None:
-    """One runner on one model, in a process of its own. Each prompt gives a line of JSON."""
+    """One runner on one model. Each prompt gives a line of JSON."""
     (name,), before = arguments.models, nvidia_bytes_used()
     path, shapes = arguments.folder / name, LLAMAS[name]
     runner: Runner
@@ -89,6 +90,26 @@ def measure(arguments: argparse.Namespace) -> None:
         memory = None if before is None or after is None else (after - before) >> 20
         result = {"model": name, "prompt": length, "runner": arguments.measure}
         print("RESULT", json.dumps(result | {"prefill": prefill, "decode": decode, "mebibytes": memory}), flush=True)
+
+
+def measure_apart(arguments: argparse.Namespace, name: str, runner: str) -> list[Result]:
+    """A crash or a hang in one runner must not end the benchmark, and its memory must not count for the next."""
+    options = ["--folder", arguments.folder, "--new", arguments.new, "--prompts", *arguments.prompts]
+    options += ["--llama-cpp", arguments.llama_cpp] if arguments.llama_cpp else []
+    command = [sys.executable, __file__, name, "--measure", runner, *map(str, options)]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=arguments.timeout, check=False)
+        output = done.stdout
+        outcome = (
+            f"{done.stderr.decode(errors='replace')[-2000:]} (exit code {done.returncode})"
+            if done.returncode
+            else "done"
+        )
+    except subprocess.TimeoutExpired as timeout:
+        output, outcome = timeout.stdout or b"", f"no end in {arguments.timeout:.0f} s"
+    lines = [line.removeprefix("RESULT ") for line in output.decode().splitlines() if line.startswith("RESULT ")]
+    say("\n".join([f"{name} {runner}: {outcome}", *lines]))
+    return [json.loads(line) for line in lines]
 
 
 def write_models(arguments: argparse.Namespace) -> None:
@@ -130,7 +151,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--llama-cpp", type=Path, default=os.environ.get("LLAMA_CPP"), help="the folder of its libraries"
     )
-    parser.add_argument("--folder", type=Path, default=HERE.parent / "target/bench", help="where models are kept")
+    parser.add_argument(
+        "--folder", type=Path, default=Path(__file__).parents[1] / "target/bench", help="where models are kept"
+    )
     parser.add_argument("--write-only", action="store_true", help="write the models and stop")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one runner on one model")
     parser.add_argument("--measure", choices=RUNNERS, help=argparse.SUPPRESS)
@@ -151,19 +174,12 @@ def main() -> int:
     write_models(arguments)
     if arguments.write_only:
         return 0
-    shared = ["--folder", arguments.folder, "--new", arguments.new, "--prompts", *arguments.prompts]
-    shared += ["--llama-cpp", arguments.llama_cpp] if arguments.llama_cpp else []
     results: list[Result] = []
-    failed = False
     for name in arguments.models:
         for runner in arguments.runners:
-            output, failure = run_script("text.py", [name, "--measure", runner, *shared], arguments.timeout)
-            lines = [line.removeprefix("RESULT ") for line in output.splitlines() if line.startswith("RESULT ")]
-            results += map(json.loads, lines)
-            say("\n".join([f"{name} {runner}: {failure or 'done'}", *lines]))
-            failed |= failure is not None
+            results += measure_apart(arguments, name, runner)
     print(table(results))
-    return int(failed)
+    return int(len(results) < len(arguments.models) * len(arguments.runners) * len(arguments.prompts))
 
 
 if __name__ == "__main__":
