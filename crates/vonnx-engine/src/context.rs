@@ -46,6 +46,7 @@ impl Context {
                 f64: device.capabilities().f64,
                 largest_head: largest_head as i64,
                 decodes: device.capabilities().subgroup_shuffle,
+                fuses: !options.no_fusion,
             },
             fuses: !options.no_fusion,
             target: Arc::new(target.with_winners(winners)),

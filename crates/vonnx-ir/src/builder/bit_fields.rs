@@ -8,7 +8,7 @@ use crate::symbolic::Dim;
 impl Builder<'_> {
     /// The bytes along the last axis as uint32 words of four each, if they are a whole weight, and else of one each.
     /// Also gives the bits in a word.
-    pub fn words(&self, bytes: &View) -> (View, i64) {
+    fn words(&self, bytes: &View) -> (View, i64) {
         let primitive = self.primitives.borrow()[bytes.id.0].clone();
         let is_whole = matches!(primitive.op, Op::Weight(_)) && bytes.layout.is_dense();
         let mut shape = bytes.shape().to_vec();
@@ -22,7 +22,7 @@ impl Builder<'_> {
     }
 
     /// The `bits` bits of each uint32 word that start at the bit `shift`.
-    pub fn bit_field(&self, words: &View, shift: impl Operand, bits: i64) -> Result<View> {
+    fn bit_field(&self, words: &View, shift: impl Operand, bits: i64) -> Result<View> {
         self.and(self.binary(Function::ShiftRight, words, shift)?, (1i64 << bits) - 1)
     }
 

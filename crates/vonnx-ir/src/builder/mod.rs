@@ -22,6 +22,7 @@ mod host;
 mod movement;
 mod nibbles;
 mod products;
+mod projection;
 mod random;
 mod recognition;
 mod reduce;

@@ -32,7 +32,7 @@ impl Builder<'_> {
         }
         let result = match a.dtype {
             _ if self.equal(&a_matrix[1], 0) => return self.full(a.dtype, &shape, 0),
-            DType::F16 | DType::F32 => self.push_dense(self.tiled_product(&a, &b)?, a.dtype, &shape),
+            DType::F16 | DType::F32 => self.push_dense(self.with_norm(self.tiled_product(&a, &b)?), a.dtype, &shape),
             DType::BF16 => return Ok(self.narrow(&self.matmul(&self.widen(&a), &self.widen(&b))?, a.dtype)),
             _ => {
                 let inner = a.rank() - 1;

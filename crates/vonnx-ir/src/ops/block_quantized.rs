@@ -4,14 +4,12 @@ use super::call::{axis, required};
 use super::heads::{shaped, without_flags, without_inputs};
 use super::prelude::*;
 use super::quantize::{dequantize, repeat_blocks};
+use crate::primitive::Quantized;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("GatherBlockQuantized", 3..=4, gather_types, gather).domain(MICROSOFT).limits("integer data only"),
     operator("MatMulNBits", 3..=6, matmul_types, matmul).domain(MICROSOFT).limits("no g_idx, and no prepacked weights"),
 ];
-
-/// Up to this many rows, reading the packed weights once for each costs less than unpacking them into memory.
-const MOST_DIRECT_ROWS: i64 = 4;
 
 const LARGEST_ATTRIBUTE: i64 = 1 << 24;
 
@@ -62,61 +60,29 @@ fn matmul_types(site: &Site) -> Result<Vec<DType>> {
     Ok(vec![site.same([0, 2, 5], SHORT_FLOAT)?])
 }
 
-/// A matrix's transpose. Each tensor is `[columns, blocks, ..]`, or broadcasts to that.
-struct Weights {
-    format: Format,
-    bytes: View,
-    scales: View,
-    zero_points: View,
-}
-
-impl Weights {
-    fn new(b: &Builder, call: &Call, columns: &Dim, depth: &Dim) -> Result<Weights> {
-        let format = Format::parse(call)?;
-        let blocks = format.blocks(depth);
-        // Older models have these as vectors.
-        let fitted = |x: &View, inner: &[Dim], what: &str| {
-            let shape = [std::slice::from_ref(columns), inner].concat();
-            let (given, wanted) = (b.hints(x.shape()), b.hints(&shape));
-            ensure!(b.equal(x.count(), product(&shape)), "its {what} are {given:?}, but must be {wanted:?}");
-            b.reshape(x, &shape)
-        };
-        let zero_points = match call.optional(3) {
-            None => format.default_zero_point(b)?,
-            Some(floats) if floats.dtype().is_float() => fitted(floats, &[blocks.clone(), Dim::ONE], "zero points")?,
-            Some(bytes) => {
-                b.unsqueeze(&format.unpack(b, &fitted(bytes, &[format.bytes(&blocks)], "zero points")?, &blocks)?, 2)
-            }
-        };
-        Ok(Weights {
-            bytes: fitted(call.input(1), &[blocks.clone(), format.bytes(&format.block.into())], "weights")?,
-            scales: b.widen(&fitted(call.input(2), &[blocks, Dim::ONE], "scales")?),
-            zero_points: b.cast(&zero_points, DType::F32),
-            format,
-        })
-    }
-
-    /// The product with `[rows, depth]` in one kernel, which sums along each column's packed words.
-    fn direct_product(&self, b: &Builder, x: &View) -> Result<View> {
-        let ((words, word_bits), bits) = (b.words(&self.bytes), self.format.bits);
-        let ([rows, depth], [_, blocks, per_block]) = (x.shape(), words.shape()) else { unreachable!("checked ranks") };
-        let padded = b.pad(x, &[[Dim::ZERO, Dim::ZERO], [Dim::ZERO, blocks * self.format.block - depth]], 0)?;
-        let shape = [rows.clone(), Dim::ONE, blocks.clone(), per_block.clone(), (word_bits / bits).into()];
-        let x = b.reshape(&b.row_major(&padded), &shape)?;
-        let term = |field: i64| {
-            let steps = b.sub(b.cast(&b.bit_field(&words, field * bits, bits)?, DType::F32), &self.zero_points)?;
-            b.mul(b.widen(&b.squeeze(&b.slice(&x, 4, &field.into(), &Dim::ONE, 1)?, &[4])?), steps)
-        };
-        let per_word = (1..word_bits / bits).try_fold(term(0)?, |sum, field| b.add(sum, term(field)?))?;
-        b.sum(&b.mul(per_word, &self.scales)?, &[2, 3])
-    }
-
-    fn unpacked_product(&self, b: &Builder, x: &View) -> Result<View> {
-        let steps = b.unpack_bits(&self.bytes, self.format.bits)?;
-        let values = b.narrow(&dequantize(b, &steps, &self.scales, Some(&self.zero_points))?, x.dtype());
-        let columns = b.reshape(&values, &[values.shape()[0].clone(), product(&values.shape()[1..])])?;
-        b.matmul(x, &b.move_axis(&b.slice(&columns, 1, &Dim::ZERO, &x.shape()[1], 1)?, 0, 1))
-    }
+/// The weights, with scales of `dtype`.
+fn weights(b: &Builder, call: &Call, dtype: DType, columns: &Dim, depth: &Dim) -> Result<Quantized> {
+    let format = Format::parse(call)?;
+    let blocks = format.blocks(depth);
+    // Older models have these as vectors.
+    let fitted = |x: &View, inner: &[Dim], what: &str| {
+        let shape = [std::slice::from_ref(columns), inner].concat();
+        let (given, wanted) = (b.hints(x.shape()), b.hints(&shape));
+        ensure!(b.equal(x.count(), product(&shape)), "its {what} are {given:?}, but must be {wanted:?}");
+        b.reshape(x, &shape)
+    };
+    let zero_points = call.optional(3).map(|given| match given.dtype() {
+        DType::U8 => fitted(given, &[format.bytes(&blocks)], "zero points"),
+        DType::F16 => fitted(given, std::slice::from_ref(&blocks), "zero points"),
+        _ => fitted(&b.cast(given, DType::F32), std::slice::from_ref(&blocks), "zero points"),
+    });
+    Ok(Quantized {
+        bits: format.bits as u32,
+        block: format.block as u32,
+        zero_points: zero_points.transpose()?,
+        steps: fitted(call.input(1), &[blocks.clone(), format.bytes(&format.block.into())], "weights")?,
+        scales: fitted(&b.narrow(call.input(2), dtype), &[blocks], "scales")?,
+    })
 }
 
 fn matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {
@@ -124,14 +90,15 @@ fn matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (outer, width) = x.shape().split_at(x.rank() - 1);
     ensure!(b.equal(&width[0], &depth), "its input is {:?}, but its K is {depth:?}", b.hints(x.shape()));
     let shape = [outer, std::slice::from_ref(&columns)].concat();
+    b.check_shape(&shape)?;
     // Empty weights stand for a projection that is left out.
     let mut result = if b.equal(call.input(1).count(), 0) {
         b.full(DType::F32, &shape, 0)?
     } else {
-        let (weights, rows) = (Weights::new(b, call, &columns, &depth)?, b.reshape(x, &[product(outer), depth])?);
-        let is_direct = b.at_most(product(outer), MOST_DIRECT_ROWS);
-        let product = if is_direct { weights.direct_product(b, &rows)? } else { weights.unpacked_product(b, &rows)? };
-        b.reshape(&product, &shape)?
+        let dtype = if x.dtype() == DType::F16 { DType::F16 } else { DType::F32 };
+        let weights = weights(b, call, dtype, &columns, &depth)?;
+        let rows = b.reshape(&b.narrow(x, dtype), &[product(outer), depth])?;
+        b.reshape(&b.quantized_matmul(&rows, weights), &shape)?
     };
     if let Some(bias) = call.optional(5) {
         result = b.add(b.widen(&result), shaped(b, &b.widen(bias), &[columns], "bias")?)?;

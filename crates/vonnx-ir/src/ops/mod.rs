@@ -135,6 +135,8 @@ pub struct Features {
     pub largest_head: i64,
     /// There is a kernel that appends one token to a cache and attends with it.
     pub decodes: bool,
+    /// A product may take in the norm before it.
+    pub fuses: bool,
 }
 
 /// The axes of a weight that a product sums over and those that it keeps, each outermost first.

@@ -6,6 +6,7 @@
 mod cache;
 mod element;
 mod function;
+mod projection;
 mod routine;
 mod view;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub use cache::{Append, Decode, Rotation};
 pub use element::Element;
 pub use function::{Function, Reduction};
+pub use projection::{FEW_ROWS, Projection, Quantized, RmsNorm, Weights};
 pub use routine::{Activation, Cell, Curve, Recurrence, Routine};
 pub use view::{Layout, View};
 
@@ -59,6 +61,7 @@ pub enum Op {
     Assemble(Vec<(View, Layout)>),
     /// `[b0, b1, m, k]` times `[b0, b1, k, n]`.
     MatMul(View, View),
+    Projection(Box<Projection>),
     Conv(Box<Conv>),
     Attention(Box<Attention>),
     /// `[batch, pixels, channels]` with mean 0 and variance 1 in each image's groups of `each` channels.
@@ -142,6 +145,7 @@ impl Op {
             Op::Reduce { source, .. } | Op::GroupNorm { source, .. } => vec![source],
             Op::Assemble(parts) => parts.iter().map(|(source, _)| source).collect(),
             Op::MatMul(a, b) => vec![a, b],
+            Op::Projection(projection) => projection.operands(),
             Op::Conv(conv) => vec![&conv.input, &conv.weights],
             Op::Attention(a) => [&a.query, &a.key, &a.value].into_iter().chain(&a.mask).chain(&a.bounds).collect(),
             Op::Append(append) => append.operands(),
@@ -159,6 +163,7 @@ impl Op {
             Op::Reduce { source, .. } | Op::GroupNorm { source, .. } => vec![source],
             Op::Assemble(parts) => parts.iter_mut().map(|(source, _)| source).collect(),
             Op::MatMul(a, b) => vec![a, b],
+            Op::Projection(projection) => projection.operands_mut(),
             Op::Conv(conv) => vec![&mut conv.input, &mut conv.weights],
             Op::Attention(a) => {
                 [&mut a.query, &mut a.key, &mut a.value].into_iter().chain(&mut a.mask).chain(&mut a.bounds).collect()

@@ -12,6 +12,8 @@ pub(super) enum Access {
     Row(Dim),
     /// Each in the row that the root's position is reduced from.
     Element,
+    /// The one at the root's row and column in the first or second half of rows that are twice `columns` long.
+    Half { second: bool, columns: i64 },
     /// Some other, known by its number.
     Other(usize),
 }
@@ -32,4 +34,14 @@ pub(super) fn repeats_rows(layout: &Layout, count: &Dim) -> Option<Dim> {
         [(rows, step), (length, still)] if *still == 0 && *step == 1 && rows == count => Some(length.clone()),
         _ => None,
     }
+}
+
+/// The access, if a layout takes one half of each row of a matrix of `count` elements.
+pub(super) fn halves_rows(layout: &Layout, count: &Dim) -> Option<Access> {
+    let runs = layout.runs();
+    let ((length, step), outer) = runs.split_last()?;
+    let skips_halves = outer.len() <= 1 && outer.iter().all(|(_, pitch)| *pitch == length * 2);
+    let second = layout.offset == *length;
+    let is_half = *step == 1 && skips_halves && layout.count() * 2 == *count && (second || layout.offset == 0);
+    is_half.then_some(Access::Half { second, columns: length.fixed()? })
 }

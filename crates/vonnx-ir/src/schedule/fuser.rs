@@ -1,6 +1,6 @@
 //! Decides for each primitive whether it is stored or inlined.
 
-use super::access::{Access, Use, repeats_rows};
+use super::access::{Access, Use, halves_rows, repeats_rows};
 use super::{Group, Kernel, Rows, Schedule};
 use crate::DType;
 use crate::primitive::{Function, Op, Primitive, PrimitiveId, View};
@@ -11,6 +11,9 @@ const MAX_INLINED: usize = 200;
 const MAX_USES: usize = 4;
 const MAX_REPEATED: u32 = 8;
 const MAX_FREE_COST: u32 = 48;
+
+/// Kernels take the columns of paired products in turn, this many at a time.
+const PAIRED_COLUMNS: i64 = 8;
 
 /// What follows from a primitive's operands.
 #[derive(Clone, Copy, Default)]
@@ -75,7 +78,7 @@ impl<'a> Fuser<'a> {
             Op::Iota => Traits { free_cost: Some(1), ..Traits::default() },
             Op::Literal(elements) if elements.len() == 1 => Traits { free_cost: Some(0), ..Traits::default() },
             Op::Reduce { .. } => Traits { follows_reduction: true, ..Traits::default() },
-            Op::MatMul(..) | Op::Conv(_) | Op::GroupNorm { .. } => {
+            Op::MatMul(..) | Op::Projection(_) | Op::Conv(_) | Op::GroupNorm { .. } => {
                 Traits { follows_product: true, ..Traits::default() }
             }
             Op::Map(function, operands) => {
@@ -149,11 +152,10 @@ impl<'a> Fuser<'a> {
                 let is_aligned = uses.iter().all(|each| each.access == access);
                 is_aligned && group.anchor.is_none() && *rows.get_or_insert(own.clone()) == own
             }
-            Op::MatMul(..) | Op::Conv(_) | Op::GroupNorm { .. } => {
+            Op::MatMul(..) | Op::Projection(_) | Op::Conv(_) | Op::GroupNorm { .. } => {
                 let root = self.primitive(*root);
                 let is_elementwise = matches!(root.op, Op::Map(..)) && matches!(root.dtype, DType::F16 | DType::F32);
-                let is_aligned = uses.iter().all(|each| each.access == Access::Root);
-                is_elementwise && is_aligned && group.anchor.is_none() && group.rows.is_none()
+                is_elementwise && group.rows.is_none() && self.can_anchor(&primitive.op, group, uses)
             }
             _ => false,
         };
@@ -168,6 +170,24 @@ impl<'a> Fuser<'a> {
             }
         }
         pays
+    }
+
+    /// Whether a product's kernel can run the group as its epilogue, alone or as one of a pair.
+    fn can_anchor(&self, product: &Op, group: &Group, uses: &[Use]) -> bool {
+        let columns = product.columns().and_then(|columns| columns.fixed());
+        let is_aligned = uses.iter().all(|each| each.access == Access::Root);
+        match (group.anchor, columns) {
+            (None, _) if is_aligned => true,
+            (None, Some(all)) => {
+                let is_half = |each: &Use| matches!(each.access, Access::Half { columns, .. } if 2 * columns == all);
+                all % (2 * PAIRED_COLUMNS) == 0 && uses.len() == 2 && uses.iter().all(is_half)
+            }
+            (Some(anchor), Some(columns)) => {
+                let is_free = group.partner.is_none() && columns % PAIRED_COLUMNS == 0;
+                is_aligned && is_free && self.primitive(anchor).op.has_same_left(product)
+            }
+            (_, None) => false,
+        }
     }
 
     /// Notes what a group reads to compute a primitive.
@@ -191,7 +211,9 @@ impl<'a> Fuser<'a> {
             }
             Op::Iota => {}
             tuned => {
-                self.groups[at.group].1.anchor = Some(id);
+                // A product that is read by halves comes here once for each.
+                let group = &mut self.groups[at.group].1;
+                *if group.anchor.is_none() { &mut group.anchor } else { &mut group.partner } = Some(id);
                 tuned.operands().iter().for_each(|view| self.stored[view.id.0] = true);
             }
         }
@@ -202,8 +224,10 @@ impl<'a> Fuser<'a> {
             return self.add_use(view.id, reader.clone());
         }
         let row_length = self.groups[reader.group].1.rows.as_ref().map(|rows| &rows.length);
-        let access = match (&reader.access, repeats_rows(&view.layout, &self.primitive(view.id).count)) {
-            _ if !self.traits[view.id.0].follows_reduction => None,
+        let (count, traits) = (&self.primitive(view.id).count, self.traits[view.id.0]);
+        let access = match (&reader.access, repeats_rows(&view.layout, count)) {
+            (Access::Root, None) if traits.follows_product => halves_rows(&view.layout, count),
+            _ if !traits.follows_reduction => None,
             (Access::Root, Some(length)) => Some(Access::Row(length)),
             (Access::Element, Some(length)) if row_length == Some(&length) => Some(Access::Root),
             _ => None,

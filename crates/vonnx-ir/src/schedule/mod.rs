@@ -35,6 +35,9 @@ pub struct Group {
     pub inlined: Vec<PrimitiveId>,
     /// The product whose tuned kernel runs the rest as its epilogue. It may be the root.
     pub anchor: Option<PrimitiveId>,
+    /// A second product that the anchor's kernel computes for the epilogue: one with the same left matrix, or the
+    /// anchor itself if the epilogue joins the two halves of its columns.
+    pub partner: Option<PrimitiveId>,
     /// Present if the root or an inlined primitive is a reduction.
     pub rows: Option<Rows>,
 }

@@ -14,11 +14,13 @@ impl Kernel {
         let products = maps(Function::Mul);
         let has_gate = (has(Function::Erf) && products >= 2) || (has(Function::Tanh) && products >= 5);
         let decodes = count(&|op| matches!(op, Op::Append(append) if append.decode.is_some()));
+        let takes_norm = count(&|op| matches!(op, Op::Projection(projection) if projection.norm.is_some())) > 0;
         let found = [
             ("Attention", count(&|op| matches!(op, Op::Attention(_))) + decodes > 0),
             ("GroupNorm", count(&|op| matches!(op, Op::GroupNorm { .. })) > 0),
             ("LayerNorm", sums >= 2 && has(Function::Sqrt)),
-            ("RmsNorm", sums == 1 && has(Function::Sqrt) && has(Function::Add)),
+            ("RmsNorm", takes_norm || (sums == 1 && has(Function::Sqrt) && has(Function::Add))),
+            ("PairedProducts", self.groups[0].partner.is_some()),
             ("Softmax", sums >= 1 && reductions(Reduction::Max) >= 1 && has(Function::Exp)),
             ("Gelu", has_gate && has(Function::Add)),
         ];

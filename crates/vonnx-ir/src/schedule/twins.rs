@@ -13,7 +13,7 @@ struct Signature {
     members: Vec<(PrimitiveId, Op)>,
     /// For each number: the type, the count, whether it is stored, and its value if it is a single literal.
     primitives: Vec<(DType, Dim, bool, Option<Op>)>,
-    groups: Vec<(usize, Option<PrimitiveId>, Option<super::Rows>)>,
+    groups: Vec<(usize, [Option<PrimitiveId>; 2], Option<super::Rows>)>,
 }
 
 impl Signature {
@@ -33,7 +33,8 @@ impl Signature {
             signature.members.push((number(id), op));
         }
         for group in &kernel.groups {
-            signature.groups.push((group.inlined.len(), group.anchor.map(&mut number), group.rows.clone()));
+            let products = [group.anchor, group.partner].map(|id| id.map(&mut number));
+            signature.groups.push((group.inlined.len(), products, group.rows.clone()));
         }
         signature
     }

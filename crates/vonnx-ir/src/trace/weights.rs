@@ -1,5 +1,7 @@
 //! Decides which constants go to the GPU, and in what layout.
 
+use std::collections::HashMap;
+
 use super::script::{Action, Script};
 use crate::ops::MatrixAxes;
 use crate::primitive::Layout;
@@ -61,7 +63,7 @@ impl Script {
                 matrices[id.0] = rule(&instruction.node, tensor.shape().len());
             }
         }
-        let mut weights = Vec::new();
+        let (mut weights, mut known) = (Vec::new(), HashMap::new());
         for ((tensor, matrix), &lifetime) in contents.into_iter().zip(matrices).zip(&self.lifetimes) {
             self.constants.push(tensor.filter(|_| lifetime > 0).map(|tensor| {
                 let dtype = tensor.dtype();
@@ -77,12 +79,26 @@ impl Script {
                     Some(packing) => (packing.lines * packing.pitch, packing.layout(&shape)),
                     None => (tensor.count(), Layout::row_major(&shape)),
                 };
-                weights.push(Weight { tensor, packing });
-                Constant::Weight { index: weights.len() - 1, dtype, count, layout }
+                let index = add_weight(&mut weights, &mut known, Weight { tensor, packing });
+                Constant::Weight { index, dtype, count, layout }
             }));
         }
         weights
     }
+}
+
+/// Its index, which is an earlier weight's if both are the same quantised bytes. ONNX Runtime folds the Reshape that
+/// ties a table of embeddings to the head, and so hands over two copies. `known` goes by length and first bytes.
+fn add_weight(weights: &mut Vec<Weight>, known: &mut HashMap<(usize, Vec<u8>), usize>, weight: Weight) -> usize {
+    if weight.tensor.dtype() == DType::U8 && weight.packing.is_none() {
+        let bytes = weight.tensor.data();
+        let first = *known.entry((bytes.len(), bytes[..MOST_HOST_INTEGERS].to_vec())).or_insert(weights.len());
+        if weights.get(first).is_some_and(|earlier| earlier.tensor.data() == bytes) {
+            return first;
+        }
+    }
+    weights.push(weight);
+    weights.len() - 1
 }
 
 impl Packing {

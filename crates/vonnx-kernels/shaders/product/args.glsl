@@ -55,7 +55,28 @@ layout(set = 0, binding = 0) uniform Args {
     // The epilogue's fields start at a multiple of 8 bytes.
     uint padding;
 #endif
+#if STEP_BITS || PAIRED
+    uint64_t scales;
+    uint64_t zero_points;
+    uint64_t second_b;
+    uint64_t second_scales;
+    uint64_t second_zero_points;
+    // Of a quantised column.
+    uint blocks;
+    uint padding;
+#endif
 #include "epilogue_fields"
 } args;
 
 #include "epilogue_code"
+
+// A pair of matrices is multiplied as one of twice the width, which takes eight columns from each in turn.
+#if PAIRED
+#define Sums mat2x4
+#else
+#define Sums vec4
+#endif
+#define RESULT_N (args.n >> PAIRED)
+
+bool is_second(uint col) { return PAIRED == 1 && (col & 8) != 0; }
+uint own_col(uint col) { return PAIRED == 1 ? col / 16 * 8 + col % 8 : col; }

@@ -17,13 +17,13 @@ void main() {
     tile.batch = DIVIDE(line, slow_tiles);
     uint row = line - tile.batch * args.m;
 
-    vec4 sum = vec4(0);
+    Sums sum = Sums(0);
     [[dont_unroll]] for (uint first = 0; first < args.splits; first += AT_ONCE) {
-        vec4 parts[AT_ONCE];
+        Sums parts[AT_ONCE];
         [[unroll]] for (uint i = 0; i < AT_ONCE; i++) {
             parts[i] = partial_quad(min(first + i, args.splits - 1), row, col).value;
         }
-        [[unroll]] for (uint i = 0; i < AT_ONCE; i++) sum += first + i < args.splits ? parts[i] : vec4(0);
+        [[unroll]] for (uint i = 0; i < AT_ONCE; i++) sum += first + i < args.splits ? parts[i] : Sums(0);
     }
     finish_quad(row, col, sum);
 }

@@ -46,7 +46,11 @@ uvec4 load_matrix(const uint access, const bool along_k, uint64_t base, uint lin
 }
 
 uvec4 load_b(uint col, uint k) {
-    return load_matrix(B_ACCESS, B_ALONG_K == 1, tile.b, args.n, args.b_col_stride, args.b_k_stride, col, k);
+    uint64_t b = tile.b;
+#if PAIRED
+    if (is_second(col)) b = args.second_b;
+#endif
+    return load_matrix(B_ACCESS, B_ALONG_K == 1, b, RESULT_N, args.b_col_stride, args.b_k_stride, own_col(col), k);
 }
 
 #if PATCHES

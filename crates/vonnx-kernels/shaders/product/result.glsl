@@ -1,6 +1,6 @@
 // Applies the epilogue and stores sums. Rows and columns count within the batch `tile.batch`.
 
-layout(buffer_reference, buffer_reference_align = 16) buffer PartialQuad { vec4 value; };
+layout(buffer_reference, buffer_reference_align = 16) buffer PartialQuad { Sums value; };
 
 uint result_row(uint row) { return tile.batch * args.rows_per_batch + row; }
 uint result_col(uint col) { return tile.batch * args.cols_per_batch + col; }
@@ -14,15 +14,17 @@ uint partial_pitch() { return (args.n + 3) & ~3u; }
 
 PartialQuad partial_quad(uint split, uint row, uint col) {
     uint line = (split * args.batches + tile.batch) * args.m + row;
-    return PartialQuad(args.workspace + uint64_t(line * partial_pitch() + col) * 4);
+    return PartialQuad(args.workspace + uint64_t(line * partial_pitch() + (col << PAIRED)) * 4);
 }
 
+#if !PAIRED
 void finish_element(uint row, uint col, float sum) {
     OutputElement(result_address(row, col)).value = OutputScalar(epilogue(result_row(row), result_col(col), sum));
 }
+#endif
 
 // The first of the four sums is in bounds.
-void finish_quad(uint row, uint col, vec4 sums) {
+void finish_quad(uint row, uint col, Sums sums) {
 #if RESULT_ALIGNMENT >= 4
     OutputQuad(result_address(row, col)).value = OutputVector(epilogue4(result_row(row), result_col(col), sums));
 #else

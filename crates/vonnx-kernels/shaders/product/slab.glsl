@@ -2,7 +2,7 @@
 // This makes stores contiguous whatever the layout of the sums was, and keeps the epilogue's code short.
 // The kernel defines slab_quad.
 
-#define ROW_QUADS (TILE_N / 4)
+#define ROW_QUADS (TILE_N / 4 >> PAIRED)
 #define SWEEP_ROWS (THREADS / ROW_QUADS)
 #define SWEEPS ((SLAB_ROWS + SWEEP_ROWS - 1) / SWEEP_ROWS)
 // Sweeps whose epilogue loads are in flight together. SWEEPS is a power of two.
@@ -15,14 +15,22 @@ vec4 slab_sum(uint row, uint quad) {
     return sum;
 }
 
+#if PAIRED
+Sums slab_sums(uint row, uint quad) {
+    return Sums(slab_sum(row, quad + (quad & ~1u)), slab_sum(row, quad + (quad & ~1u) + 2));
+}
+#else
+#define slab_sums slab_sum
+#endif
+
 // Without a test of each row, the loads and stores of several sweeps overlap.
 void store_whole_sweeps(uint first_row, uint own_row, uint quad) {
-    uint col = tile.col + 4 * quad;
+    uint col = (tile.col >> PAIRED) + 4 * quad;
     [[dont_unroll]] for (uint sweep = 0; sweep < SWEEPS; sweep += TOGETHER) {
         uint row = own_row + sweep * SWEEP_ROWS;
         vec4 results[TOGETHER];
         [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
-            vec4 sum = slab_sum(row + i * SWEEP_ROWS, quad);
+            Sums sum = slab_sums(row + i * SWEEP_ROWS, quad);
             results[i] = epilogue4(result_row(first_row + row) + i * SWEEP_ROWS, result_col(col), sum);
         }
         uint64_t address = result_address(first_row + row, col);
@@ -35,14 +43,14 @@ void store_whole_sweeps(uint first_row, uint own_row, uint quad) {
 
 void store_slab(uint first_row) {
     uint quad = gl_LocalInvocationIndex % ROW_QUADS, own_row = gl_LocalInvocationIndex / ROW_QUADS;
-    uint col = tile.col + 4 * quad, rows = min(SLAB_ROWS, args.m - first_row);
-    if (col >= args.n) return;
+    uint col = (tile.col >> PAIRED) + 4 * quad, rows = min(SLAB_ROWS, args.m - first_row);
+    if (col >= RESULT_N) return;
     if (TOGETHER > 1 && RESULT_ALIGNMENT >= 4 && rows == SLAB_ROWS && args.splits == 1) {
         store_whole_sweeps(first_row, own_row, quad);
         return;
     }
     [[dont_unroll]] for (uint row = own_row; row < rows; row += SWEEP_ROWS) {
-        vec4 sum = slab_sum(row, quad);
+        Sums sum = slab_sums(row, quad);
         if (args.splits > 1) partial_quad(tile.split, first_row + row, col).value = sum;
         else finish_quad(first_row + row, col, sum);
     }

@@ -7,7 +7,6 @@
 #define A_HEIGHT (A_ALONG_K == 1 ? TILE_M : TILE_K)
 #define B_HEIGHT (B_ALONG_K == 1 ? TILE_N : TILE_K)
 #define A_CHUNKS ((A_WIDTH * A_HEIGHT + THREADS - 1) / THREADS)
-#define B_CHUNKS ((B_WIDTH * B_HEIGHT + THREADS - 1) / THREADS)
 
 struct Place {
     uint line;
@@ -28,11 +27,20 @@ Place chunk_place(const bool along_k, const uint width, const uint height, uint 
 }
 
 Place a_place(uint i) { return chunk_place(A_ALONG_K == 1, A_WIDTH, A_HEIGHT, i); }
+
+#if STEP_BITS
+#include "product/dequantize.glsl"
+#else
+#define B_CHUNKS ((B_WIDTH * B_HEIGHT + THREADS - 1) / THREADS)
+#define FetchedB uvec4
+#define fetch_b load_b
+#define stash_fetched_b stash_b
 Place b_place(uint i) { return chunk_place(B_ALONG_K == 1, B_WIDTH, B_HEIGHT, i); }
+#endif
 
 struct Fetched {
     uvec4 a[A_CHUNKS];
-    uvec4 b[B_CHUNKS];
+    FetchedB b[B_CHUNKS];
 };
 
 #if PATCHES
@@ -51,7 +59,7 @@ Fetched fetch(uint k) {
     }
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
-        if (place.exists) fetched.b[i] = load_b(tile.col + place.line, k + place.k);
+        if (place.exists) fetched.b[i] = fetch_b(tile.col + place.line, k + place.k);
     }
     return fetched;
 }
@@ -63,7 +71,7 @@ void stash(Fetched fetched, uint stage) {
     }
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
-        if (place.exists) stash_b(stage, place.line, place.k, fetched.b[i]);
+        if (place.exists) stash_fetched_b(stage, place.line, place.k, fetched.b[i]);
     }
 }
 

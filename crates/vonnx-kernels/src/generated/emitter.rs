@@ -35,6 +35,8 @@ pub(super) struct Emitter<'a> {
     pub scope: Scope,
     /// For a reduction or a product, whose code is elsewhere: the variable that holds each lane's result.
     pub results: HashMap<PrimitiveId, Vec<String>>,
+    /// The same for the second half of the columns of a product that is read by halves.
+    pub second_half: Option<(PrimitiveId, Vec<String>)>,
     pub lane: usize,
     declarations: BTreeSet<String>,
     variables: usize,
@@ -49,6 +51,7 @@ impl<'a> Emitter<'a> {
             body: String::new(),
             scope: Scope::default(),
             results: HashMap::new(),
+            second_half: None,
             lane: 0,
             declarations: BTreeSet::new(),
             variables: 0,
@@ -97,7 +100,8 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn element(&mut self, id: PrimitiveId, index: &Index) -> String {
-        if let Some(lanes) = self.results.get(&id) {
+        let second_half = self.second_half.as_ref().filter(|(product, _)| *product == id && index.has_offset());
+        if let Some(lanes) = second_half.map(|(_, lanes)| lanes).or(self.results.get(&id)) {
             return lanes[self.lane % lanes.len()].clone();
         }
         let key = (id, index.clone());

@@ -34,34 +34,39 @@ impl Epilogues {
 fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -> Variant {
     let root = request.source.kernel.root;
     let (output, software) = (request.source.primitive(root).dtype, request.source.target.capabilities.software);
-    let mut emitter = Emitter::new(request, false);
-    let mut function = |sums: &[&str]| {
+    let (mut emitter, partner) = (Emitter::new(request, false), request.source.group(0).partner);
+    let mut function = |lanes: &[&str]| {
         let index_type = emitter.index_type();
         emitter.scope = Scope::default();
-        emitter.results.insert(anchor, sums.iter().map(|sum| sum.to_string()).collect());
+        let sums = |matrix: &str| lanes.iter().map(|lane| format!("acc{matrix}{lane}")).collect();
+        emitter.results.insert(anchor, sums(if partner.is_some() { "[0]" } else { "" }));
+        emitter.results.extend(partner.filter(|&id| id != anchor).map(|id| (id, sums("[1]"))));
+        emitter.second_half = partner.filter(|&id| id == anchor).map(|id| (id, sums("[1]")));
         let [row, column] = ["row", "col"].map(|name| emitter.variable(index_type, &format!("{index_type}({name})")));
         let row = Index::variable(&row, None, &request.source.primitive(root).count);
         let lane = |lane: usize| {
             emitter.lane = lane;
             let position =
-                Index::variable(&column, (sums.len() > 1).then_some(lane), columns).plus(row.clone(), columns);
+                Index::variable(&column, (lanes.len() > 1).then_some(lane), columns).plus(row.clone(), columns);
             encode(output, &emitter.element(root, &position), software)
         };
-        let results: Vec<String> = (0..sums.len()).map(lane).collect();
-        let result_type = if sums.len() > 1 { "vec4" } else { "float" };
+        let results: Vec<String> = (0..lanes.len()).map(lane).collect();
+        let result_type = if lanes.len() > 1 { "vec4" } else { "float" };
         format!("{}    return {result_type}({});", std::mem::take(&mut emitter.body), results.join(", "))
     };
-    let one = function(&["acc"]);
+    let one = function(&[""]);
     let four = match quads {
-        true => function(&["acc.x", "acc.y", "acc.z", "acc.w"]),
+        true => function(&[".x", ".y", ".z", ".w"]),
         false => {
-            let calls = [0, 1, 2, 3].map(|lane| format!("epilogue(row, col + {lane}, acc[{lane}])"));
+            let sums = if partner.is_some() { "transpose(acc)" } else { "acc" };
+            let calls = [0, 1, 2, 3].map(|lane| format!("epilogue(row, col + {lane}, {sums}[{lane}])"));
             format!("    return vec4({});", calls.join(", "))
         }
     };
+    let [sum, sums] = if partner.is_some() { ["vec2", "mat2x4"] } else { ["float", "vec4"] };
     let code = format!(
-        "{}float epilogue(uint row, uint col, float acc) {{\n{one}\n}}\n\
-         vec4 epilogue4(uint row, uint col, vec4 acc) {{\n{four}\n}}\n",
+        "{}float epilogue(uint row, uint col, {sum} acc) {{\n{one}\n}}\n\
+         vec4 epilogue4(uint row, uint col, {sums} acc) {{\n{four}\n}}\n",
         emitter.preamble()
     );
     // The template itself sees to it that the columns come in fours.

@@ -30,6 +30,10 @@ impl Index {
         Index { terms: vec![term], offset: Dim::ZERO }
     }
 
+    pub fn has_offset(&self) -> bool {
+        self.offset != 0
+    }
+
     /// `self + other * stride`.
     pub fn plus(mut self, other: Index, stride: &Dim) -> Index {
         if *stride != 0 {

@@ -5,6 +5,7 @@ mod epilogue;
 mod fields;
 mod functions;
 mod index;
+mod products;
 mod standalone;
 mod tuned;
 mod types;
@@ -59,10 +60,11 @@ struct Request<'a> {
 impl Generator {
     pub fn new(source: Source) -> Generator {
         let Source { primitives, stored, kernel, .. } = source;
-        let anchor = kernel.groups[0].anchor;
+        let Group { anchor, partner, .. } = kernel.groups[0];
         let views = |id: PrimitiveId| primitives[id.0].op.operands();
         // A tuned kernel's operands come first, in its own order.
-        let mut operands: Vec<PrimitiveId> = anchor.into_iter().flat_map(views).map(|view| view.id()).collect();
+        let products = anchor.into_iter().chain(partner.filter(|&partner| Some(partner) != anchor));
+        let mut operands: Vec<PrimitiveId> = products.flat_map(views).map(|view| view.id()).collect();
         let mut counts = vec![primitives[kernel.root.0].count.clone()];
         let mut seen: std::collections::HashSet<PrimitiveId> = operands.iter().copied().collect();
         for view in kernel.members().flat_map(views) {

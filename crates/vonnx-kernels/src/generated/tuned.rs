@@ -5,18 +5,12 @@ use vonnx_ir::primitive::{self, Op, PrimitiveId, View};
 use super::Request;
 use super::epilogue::Epilogues;
 use crate::routine::Problem;
-use crate::{Append, Attention, Conv, Decode, Gemm, GroupNorm, Launches, Matrix, Rotation};
+use crate::{Append, Attention, Conv, Decode, GroupNorm, Launches, Matrix, Rotation};
 
 pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilogues) -> Result<Launches, String> {
     let target = request.source.target;
     match &request.source.primitive(anchor).op {
-        Op::MatMul(a, b) => {
-            let (epilogue, args) = epilogues.select(request, anchor, &b.shape()[3]);
-            let ([outer, inner, m, k], n) = (request.shape(a), request.size(&b.shape()[3]));
-            let gemm =
-                Gemm { dtype: a.dtype(), batch: [outer, inner], m, n, k, a: request.matrix(a), b: request.matrix(b) };
-            gemm.launches(target, epilogue, &args)
-        }
+        Op::MatMul(..) | Op::Projection(_) => super::products::launches(request, anchor, epilogues),
         Op::Conv(conv) => {
             let (epilogue, args) = epilogues.select(request, anchor, &conv.weights.shape()[1]);
             request.conv(conv).launches(target, epilogue, &args)
@@ -40,8 +34,9 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
 }
 
 impl Request<'_> {
-    fn shape(&self, view: &View) -> [u64; 4] {
-        std::array::from_fn(|axis| self.size(&view.shape()[axis]))
+    /// The shape of a view of at most rank 4, aligned to the right.
+    pub(super) fn shape(&self, view: &View) -> [u64; 4] {
+        std::array::from_fn(|axis| (axis + view.rank()).checked_sub(4).map_or(1, |axis| self.size(&view.shape()[axis])))
     }
 
     /// The strides of a view of at most rank 4, aligned to the right.
@@ -51,7 +46,7 @@ impl Request<'_> {
         strides
     }
 
-    fn matrix(&self, view: &View) -> Matrix {
+    pub(super) fn matrix(&self, view: &View) -> Matrix {
         let [outer, inner, row_stride, col_stride] = self.strides(view);
         Matrix { offset: self.size(&view.layout().offset), batch_strides: [outer, inner], row_stride, col_stride }
     }

@@ -5,7 +5,7 @@ use vonnx_gpu::Args;
 use super::tile::FLAT_THREADS;
 use super::{Choice, Conv, Family, Product};
 use crate::matrix::{element_bytes, push_divisor};
-use crate::{OUTPUT, WORKSPACE, operand};
+use crate::{Gemm, OUTPUT, WORKSPACE, operand};
 
 /// How a dispatch numbers its tiles, or its threads' results: `fast` varies fastest, then `slow`, split and batch.
 pub(super) struct Numbering {
@@ -37,10 +37,11 @@ impl Numbering {
     }
 
     pub fn merging(product: &Product, splits: u64) -> Numbering {
+        let each = 4 * product.matrices();
         Numbering {
             splits,
             merges: true,
-            ..Numbering::flat(product.partial_sums() / 4, product.n.div_ceil(4), product.m)
+            ..Numbering::flat(product.partial_sums() / each, product.n.div_ceil(each), product.m)
         }
     }
 
@@ -70,7 +71,7 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering) -> Args {
         args.u64(stride * bytes);
     }
     let [rows_per_batch, cols_per_batch, pitch] =
-        if product.patches.is_some() { [0, n, batches * n] } else { [m, 0, n] };
+        if product.patches.is_some() { [0, n, batches * n] } else { [m, 0, n / product.matrices()] };
     for value in [m, n, k, batches, a.row_stride, a.col_stride, b.col_stride, b.row_stride] {
         args.u32(value as u32);
     }
@@ -83,6 +84,12 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering) -> Args {
     }
     if let Some(conv) = product.patches.as_ref().filter(|_| !numbering.merges) {
         push_patches(&mut args, conv);
+    }
+    let right = product.right;
+    if right.second.is_some() || (right.blocks.is_some() && !numbering.merges) {
+        let gemm = Gemm { dtype: product.dtype, batch: product.batch, m, n: pitch, k, a, b };
+        right.push_other_pointers(&gemm, &mut args);
+        args.u32(right.blocks.map_or(0, |blocks| blocks.count(k) as u32));
     }
     args
 }

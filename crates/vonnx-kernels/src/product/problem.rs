@@ -3,8 +3,8 @@
 use vonnx_ir::DType;
 
 use super::{Family, Tile};
-use crate::Matrix;
 use crate::matrix::{Access, check_float, check_span, chunk_length, count};
+use crate::{Matrix, Right};
 
 /// A batch of matrix products. The result is dense: `[batch[0], batch[1], m, n]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,8 @@ pub struct Product {
     pub(super) patches: Option<Conv>,
     pub(super) a_loads: Loads,
     pub(super) b_loads: Loads,
+    /// With a pair, `n` counts the columns of both matrices.
+    pub(super) right: Right,
 }
 
 /// How an operand is loaded.
@@ -82,6 +84,19 @@ impl Loads {
 }
 
 impl Gemm {
+    pub fn product_with(&self, right: Right) -> Result<Product, String> {
+        if right != Right::default() && (self.batch != [1, 1] || (right.second.is_some() && self.n % 8 != 0)) {
+            return Err("a quantised or paired product has no batches, and a pair's columns come in eights".to_owned());
+        }
+        let mut product = Product { right, ..self.product()? };
+        product.n = count("the number of columns of a pair of products", &[self.n, product.matrices()])?;
+        if let Some(blocks) = right.blocks {
+            count("the number of a quantised matrix's blocks", &[self.n, blocks.count(self.k)])?;
+            product.b_loads = Loads { along_k: true, access: Access::Whole };
+        }
+        Ok(product)
+    }
+
     pub fn product(&self) -> Result<Product, String> {
         let Gemm { dtype, mut batch, mut m, n, k, mut a, b } = *self;
         check_float("a matrix product's input", dtype)?;
@@ -102,7 +117,7 @@ impl Gemm {
             }
         }
         let (a_loads, b_loads) = (Loads::of(a, dtype, batch, m, k), Loads::of(b.transposed(), dtype, batch, n, k));
-        Ok(Product { dtype, batch, m, n, k, a, b, patches: None, a_loads, b_loads })
+        Ok(Product { dtype, batch, m, n, k, a, b, patches: None, a_loads, b_loads, right: Right::default() })
     }
 }
 
@@ -141,7 +156,7 @@ impl Conv {
             _ => Loads::GATHER,
         };
         let b_loads = Loads::of(b.transposed(), dtype, batch, n, k);
-        Ok(Product { dtype, batch, m, n, k, a, b, patches: Some(*self), a_loads, b_loads })
+        Ok(Product { dtype, batch, m, n, k, a, b, patches: Some(*self), a_loads, b_loads, right: Right::default() })
     }
 
     /// Coordinates in the padding wrap around, so they must stay well inside 32 bits.
@@ -205,6 +220,10 @@ impl Product {
 
     pub(super) fn batches(&self) -> u64 {
         self.batch[0] * self.batch[1]
+    }
+
+    pub(super) fn matrices(&self) -> u64 {
+        1 + u64::from(self.right.second.is_some())
     }
 
     /// The floats that one split leaves in the workspace.

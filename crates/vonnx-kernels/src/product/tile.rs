@@ -6,8 +6,8 @@ use vonnx_gpu::Tier;
 use vonnx_ir::DType;
 
 use super::Product;
-use crate::Target;
 use crate::matrix::{Access, MAX_COUNT, chunk_length};
+use crate::{Right, Target};
 
 /// A kernel template.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -191,6 +191,7 @@ impl Product {
         let chunk = chunk_length(self.dtype) as u32;
         let on_matrix_units = target.fragment(self.dtype).is_some();
         let suits = match tile.family {
+            _ if !self.right_suits(tile) => false,
             Family::Direct => {
                 return self.batches() * self.m * self.n <= MAX_COUNT && self.k <= target.max_iterations();
             }
@@ -212,6 +213,17 @@ impl Product {
         suits
             && tile.threads(target) <= limits.max_workgroup_threads
             && 16 * tile.shared_chunks(self, target) + reserved <= limits.shared_bytes
+    }
+
+    /// Dequantising needs a kernel that stages B, and a pair one whose sums pass through shared memory.
+    fn right_suits(&self, tile: &Tile) -> bool {
+        let is_whole = tile.n.is_multiple_of(16) && tile.k.is_power_of_two() && tile.k >= 16;
+        match tile.family {
+            _ if self.right == Right::default() => true,
+            Family::Portable | Family::Coopmat => is_whole,
+            Family::Matvec => is_whole && self.right.blocks.is_none(),
+            _ => false,
+        }
     }
 
     /// The threads must cover whole runs of each operand's tile, and whole rows of the result's. All are powers of two.

@@ -8,7 +8,7 @@ use vonnx_ir::DType;
 use super::problem::Loads;
 use super::{Family, Product, Tile};
 use crate::source::Source;
-use crate::{Epilogue, ShaderCache, Target};
+use crate::{Blocks, Epilogue, ShaderCache, Target};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
@@ -20,6 +20,10 @@ pub(super) struct Variant {
     upsamples: bool,
     a: Loads,
     b: Loads,
+    blocks: Option<Blocks>,
+    paired: bool,
+    /// Weights are dequantised two at a time.
+    half_arithmetic: bool,
     /// A power of two that divides N.
     result_alignment: u32,
     threads: u32,
@@ -42,6 +46,9 @@ impl Variant {
             upsamples: product.patches.is_some_and(|conv| conv.upsampled_size.is_some()),
             a: product.a_loads,
             b: product.b_loads,
+            blocks: product.right.blocks,
+            paired: product.right.second.is_some(),
+            half_arithmetic: product.dtype == DType::F16 && target.capabilities.f16_arithmetic,
             result_alignment: if product.n.is_multiple_of(widest_store) { widest_store as u32 } else { 1 },
             threads: tile.threads(target),
             shared_chunks: tile.shared_chunks(product, target),
@@ -54,15 +61,8 @@ impl Variant {
     /// Merging reads no operand, so one shader serves every kind of them.
     pub fn merging(product: &Product, target: &Target) -> Variant {
         let (a, b) = (Loads::GATHER, Loads::GATHER);
-        Variant {
-            merges: true,
-            dtype: DType::F32,
-            patches: false,
-            upsamples: false,
-            a,
-            b,
-            ..Variant::of(product, target, Tile::DIRECT)
-        }
+        let plain = Variant { blocks: None, half_arithmetic: false, ..Variant::of(product, target, Tile::DIRECT) };
+        Variant { merges: true, dtype: DType::F32, patches: false, upsamples: false, a, b, ..plain }
     }
 
     pub fn shader(self, epilogue: &Arc<Epilogue>) -> Arc<Shader> {
@@ -90,7 +90,12 @@ impl Variant {
             .define("B_ALONG_K", self.b.along_k)
             .define("A_ACCESS", self.a.access as u32)
             .define("B_ACCESS", self.b.access as u32)
+            .define("PAIRED", self.paired)
             .define("RESULT_ALIGNMENT", self.result_alignment);
+        Blocks::define(self.blocks, &mut source);
+        if let Some(blocks) = self.blocks {
+            source.define("UNIT", blocks.unit(tile.k.min(32))).define("HALF_ARITHMETIC", self.half_arithmetic);
+        }
         if let Some(rows) = self.slab_rows {
             source.define("SLAB_ROWS", rows);
         }
@@ -101,7 +106,7 @@ impl Variant {
             (true, _) => ("merge splits".to_owned(), "merge"),
             (false, true) if self.upsamples => (format!("upsampling conv {tile}"), tile.family.name()),
             (false, true) => (format!("conv {tile}"), tile.family.name()),
-            (false, false) => (format!("gemm {tile}"), tile.family.name()),
+            (false, false) => (format!("gemm{} {tile}", Blocks::label(self.blocks)), tile.family.name()),
         };
         let generated = [("epilogue_fields", epilogue.fields.as_str()), ("epilogue_code", epilogue.code.as_str())];
         let text = source.finish(&format!("product/{template}.comp"), &generated);

@@ -12,6 +12,7 @@ mod group_norm;
 mod products;
 mod runner;
 mod tensor;
+mod weights;
 
 use vonnx_ir::DType;
 
@@ -25,6 +26,26 @@ fn gemm_f32() {
 #[test]
 fn gemm_f16() {
     Runner::new().check(gemm::cases, DType::F16);
+}
+
+#[test]
+fn weights_tiled_f32() {
+    Runner::new().check(weights::tiled, DType::F32);
+}
+
+#[test]
+fn weights_tiled_f16() {
+    Runner::new().check(weights::tiled, DType::F16);
+}
+
+#[test]
+fn weights_few_rows_f32() {
+    Runner::new().check(weights::few_rows, DType::F32);
+}
+
+#[test]
+fn weights_few_rows_f16() {
+    Runner::new().check(weights::few_rows, DType::F16);
 }
 
 #[test]

@@ -1,0 +1,164 @@
+//! Times every way to run the products of a language model, and compares the engine's choice with the best.
+
+mod timer;
+
+use std::error::Error;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use vonnx_gpu::{Args, Device};
+use vonnx_ir::DType;
+use vonnx_kernels::{
+    Blocks, Choice, Epilogue, Gemm, Launches, Matrix, Norm, Projection, Right, Second, Spread, Target, WeightOrder,
+    ZeroPoints, operand, weight_order,
+};
+
+use timer::Timer;
+
+const USAGE: &str = "usage: projections [--chosen] [--only PART_OF_MODEL/LAYER] (int4|int8|f16|f32):ROWS...";
+
+/// The hidden size, that of keys and values together, the feed-forward size, and the vocabulary.
+const MODELS: [(&str, [u64; 4]); 3] = [
+    ("smollm2-135m", [576, 384, 1536, 49152]),
+    ("llama3-1b", [2048, 1024, 8192, 128256]),
+    ("llama3-8b", [4096, 2048, 14336, 128256]),
+];
+
+const EPILOGUE: &str = "
+#if PAIRED
+#define e_DEFINE(name, Type, Pair) Type name(uint row, uint col, Pair x) { return x[0] * x[1] / (1.0 + exp(-x[0])); }
+#else
+layout(buffer_reference, buffer_reference_align = OUTPUT_BYTES) readonly buffer e_Values { OutputScalar at[]; };
+#define e_DEFINE(name, Type, Pair) Type name(uint row, uint col, Type x) { \\
+    return e_RESIDUAL ? x + float(e_Values(args.e_residual).at[col]) : x; \\
+}
+#endif
+e_DEFINE(epilogue, float, vec2)
+e_DEFINE(epilogue4, vec4, mat2x4)
+";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Normed,
+    Gated,
+    Residual,
+}
+
+fn main() -> ExitCode {
+    match sweep() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("projections: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn sweep() -> Result<(), Box<dyn Error>> {
+    let (mut most, mut filter, mut kinds) = (usize::MAX, String::new(), Vec::new());
+    let mut words = std::env::args().skip(1);
+    while let Some(word) = words.next() {
+        match (word.as_str(), word.split_once(':')) {
+            ("--chosen", _) => most = 1,
+            ("--only", _) => filter = words.next().ok_or(USAGE)?,
+            (_, Some((format, rows))) => kinds.push((format.to_owned(), rows.parse::<u64>().or(Err(USAGE))?)),
+            _ => return Err(USAGE.into()),
+        }
+    }
+    let device = Device::open(None)?;
+    let target = Target::new(device.capabilities(), None);
+    println!("{}, {} tier", device.info().name, target.tier);
+    let mut timer = Timer::new(&device)?;
+    for (format, rows) in kinds {
+        let mut trials = Vec::new();
+        for (name, sizes, role) in layers().filter(|(name, ..)| name.contains(&filter)) {
+            let problem = problem(&target, &format, [rows, sizes[0], sizes[1]], role)?;
+            let mut ways = ways(&problem, &target, role)?;
+            ways.retain(|way| Timer::fits(&problem, way));
+            ways.truncate(most);
+            trials.extend((!ways.is_empty()).then_some((name, problem, ways)));
+        }
+        let launches = trials.iter().flat_map(|trial| &trial.2).flat_map(|way| way.stages.iter().flatten());
+        let _compiled_together = device.pipelines(&launches.map(|launch| launch.shader.clone()).collect::<Vec<_>>())?;
+        for (name, problem, ways) in &trials {
+            let times = ways.iter().map(|way| timer.time(problem, way)).collect::<Result<Vec<_>, _>>()?;
+            let Gemm { m, n, k, .. } = problem.gemm;
+            let products = m * n * k * if problem.right.second.is_some() { 2 } else { 1 };
+            let rates = [timer::weight_bytes(problem) as f64 / 1e3, 2e-6 * products as f64].map(|work| work / times[0]);
+            let [gigabytes, teraflops] = rates;
+            println!(
+                "{format}:{rows} {name:22} {:7.1} µs {gigabytes:5.0} GB/s {teraflops:5.1} TFLOP/s  {}",
+                times[0], ways[0].label
+            );
+            let mut others: Vec<_> = times.iter().zip(ways).skip(1).collect();
+            others.sort_by(|a, b| a.0.total_cmp(b.0));
+            others.iter().for_each(|(time, way)| println!("    {time:7.1} µs  {}", way.label));
+        }
+    }
+    Ok(())
+}
+
+/// Each has a name, N and K.
+fn layers() -> impl Iterator<Item = (String, [u64; 2], Role)> {
+    MODELS.into_iter().flat_map(|(model, [hidden, cached, inner, vocabulary])| {
+        let layers = [
+            ("qkv", [hidden + cached, hidden], Role::Normed),
+            ("out", [hidden, hidden], Role::Residual),
+            ("gate_up", [inner, hidden], Role::Gated),
+            ("down", [hidden, inner], Role::Residual),
+            ("head", [vocabulary, hidden], Role::Normed),
+        ];
+        layers.map(|(layer, sizes, role)| (format!("{model}/{layer}"), sizes, role))
+    })
+}
+
+fn problem(target: &Target, format: &str, [m, n, k]: [u64; 3], role: Role) -> Result<Projection, String> {
+    let blocks = |bits| Some(Blocks { bits, length: 32, zero_points: ZeroPoints::Middle });
+    let (dtype, blocks) = match format {
+        "int4" => (DType::F16, blocks(4)),
+        "int8" => (DType::F16, blocks(8)),
+        "f16" => (DType::F16, None),
+        "f32" => (DType::F32, None),
+        _ => return Err(USAGE.to_owned()),
+    };
+    let rows = |row_stride| Matrix { row_stride, col_stride: 1, ..Matrix::default() };
+    let along_k = blocks.is_some() || weight_order(target, dtype) == WeightOrder::KContiguous;
+    let b = if along_k { rows(k).transposed() } else { rows(n) };
+    Ok(Projection {
+        gemm: Gemm { dtype, batch: [1, 1], m, n, k, a: rows(k), b },
+        right: Right { blocks, second: (role == Role::Gated).then_some(Second::Operands(timer::SECOND)) },
+        norm: (role != Role::Residual).then_some(Norm { input: dtype, gain: dtype, epsilon: 1e-5 }),
+    })
+}
+
+/// The first is the engine's. The tiled kernels leave the norm to another dispatch, which is not timed.
+fn ways(problem: &Projection, target: &Target, role: Role) -> Result<Vec<Launches>, String> {
+    let code = format!("#define e_RESIDUAL {}{EPILOGUE}", role == Role::Residual);
+    let epilogue = Arc::new(Epilogue { fields: "uint64_t e_residual;".to_owned(), code, output: problem.gemm.dtype });
+    let mut args = Args::default();
+    args.pointer(operand(0), 0);
+    let mut ways = Vec::new();
+    if problem.is_possible() {
+        let chosen = problem.choose(target)?;
+        let sized = |columns| [64, 128, 256, 512].map(|threads| problem.spread(chosen.rows, columns, threads));
+        let mut spreads = vec![chosen, Spread { folds: false, ..chosen }];
+        spreads.extend([2, 4, 8, 16].into_iter().filter(|columns| columns * chosen.rows <= 32).flat_map(sized));
+        for (index, spread) in spreads.iter().enumerate() {
+            if problem.accepts(target, spread) && !spreads[..index].contains(spread) {
+                let mut way = problem.launches(target, *spread, &epilogue, &args)?;
+                way.label += if spread.folds { " folded" } else { "" };
+                ways.push(way);
+            }
+        }
+    }
+    let product = problem.gemm.product_with(problem.right)?;
+    let mut choices = vec![product.choose(target)?];
+    for tile in product.candidates(target).filter(|_| problem.gemm.m > 1 && problem.right.blocks.is_some()) {
+        let splits = [1, 2, 4, 8].into_iter().filter(|&splits| splits <= product.max_splits(&tile));
+        choices.extend(splits.map(|splits| Choice { tile, splits }));
+    }
+    for choice in choices {
+        ways.push(product.launches(target, choice, &epilogue, &args)?);
+    }
+    Ok(ways)
+}

@@ -1,0 +1,74 @@
+//! The parameters that are compiled into a projection's shader.
+
+use std::sync::{Arc, LazyLock};
+
+use vonnx_gpu::Shader;
+use vonnx_ir::DType;
+
+use super::{Projection, Spread};
+use crate::source::Source;
+use crate::{Blocks, Epilogue, ShaderCache, Target};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Variant {
+    spread: Spread,
+    dtype: DType,
+    input: DType,
+    /// Present with a norm.
+    gain: Option<DType>,
+    blocks: Option<Blocks>,
+    paired: bool,
+    along_k: bool,
+    k: u32,
+    unit: u32,
+    /// The elements from one line of plain weights to the next.
+    pitch: u32,
+    software: bool,
+}
+
+impl Variant {
+    pub fn of(projection: &Projection, target: &Target, spread: Spread) -> Variant {
+        let Projection { gemm, right, norm } = *projection;
+        Variant {
+            spread,
+            dtype: gemm.dtype,
+            input: projection.input(),
+            gain: norm.map(|norm| norm.gain),
+            blocks: right.blocks,
+            paired: right.second.is_some(),
+            along_k: projection.along_k(),
+            k: gemm.k as u32,
+            unit: projection.unit(),
+            pitch: if projection.along_k() { gemm.b.col_stride } else { gemm.b.row_stride } as u32,
+            software: target.capabilities.software,
+        }
+    }
+
+    pub fn shader(self, epilogue: &Arc<Epilogue>) -> Arc<Shader> {
+        static SHADERS: LazyLock<ShaderCache<(Variant, Arc<Epilogue>)>> = LazyLock::new(ShaderCache::default);
+        SHADERS.get((self, epilogue.clone()), || self.build(epilogue))
+    }
+
+    fn build(&self, epilogue: &Epilogue) -> Arc<Shader> {
+        let Spread { rows, columns, slices, parts, folds } = self.spread;
+        let mut source = Source::new(self.dtype, epilogue.output, self.software);
+        source
+            .define("ROWS", rows)
+            .define("COLUMNS", columns)
+            .define("SLICES", slices)
+            .define("PARTS", parts)
+            .define("FOLDS", folds)
+            .define("A_F16", self.input == DType::F16)
+            .define("NORM", self.gain.is_some())
+            .define("GAIN_F16", self.gain == Some(DType::F16))
+            .define("PAIRED", self.paired)
+            .define("ALONG_K", self.along_k)
+            .define("K", self.k)
+            .define("UNIT", self.unit)
+            .define("PITCH", self.pitch);
+        Blocks::define(self.blocks, &mut source);
+        let generated = [("epilogue_fields", epilogue.fields.as_str()), ("epilogue_code", epilogue.code.as_str())];
+        let text = source.finish("projection/rows.comp", &generated);
+        Shader::new(&format!("projection{} {}", Blocks::label(self.blocks), self.spread), text, None)
+    }
+}

@@ -1,0 +1,180 @@
+//! Quantised, paired and normalised products, on the tiled kernels and on that for few rows.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use vonnx_gpu::Args;
+use vonnx_ir::DType;
+use vonnx_kernels::{
+    Blocks, Choice, Epilogue, Gemm, Launches, Matrix, Norm, Projection, Right, Second, Target, Tile, ZeroPoints,
+};
+
+use crate::products;
+use crate::runner::{Case, Expected, Targets};
+use crate::tensor::{Order, Tensor, indices, pick};
+
+#[derive(Clone, Copy, Debug)]
+enum Format {
+    Plain(Order),
+    Quantized(u32, u32, ZeroPoints),
+}
+
+const FORMATS: [Format; 9] = [
+    Format::Quantized(4, 32, ZeroPoints::Middle),
+    Format::Plain(Order::Columns),
+    Format::Quantized(4, 16, ZeroPoints::Packed),
+    Format::Quantized(8, 32, ZeroPoints::Packed),
+    Format::Plain(Order::Rows),
+    Format::Quantized(4, 128, ZeroPoints::F16),
+    Format::Quantized(2, 64, ZeroPoints::Packed),
+    Format::Quantized(8, 16, ZeroPoints::Middle),
+    Format::Quantized(2, 16, ZeroPoints::F32),
+];
+
+/// A result depends on where it is and, in a pair, on which sum is which.
+const CODE: &str = "
+#if PAIRED
+float epilogue(uint row, uint col, vec2 acc) { return acc[0] - 0.5 * acc[1] + float((row + col) % 3); }
+vec4 epilogue4(uint row, uint col, mat2x4 acc) { return acc[0] - 0.5 * acc[1] + vec4((row + col + uvec4(0, 1, 2, 3)) % 3); }
+#else
+float epilogue(uint row, uint col, float acc) { return acc + float((row + col) % 3); }
+vec4 epilogue4(uint row, uint col, vec4 acc) { return acc + vec4((row + col + uvec4(0, 1, 2, 3)) % 3); }
+#endif
+";
+
+pub fn tiled(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
+    let mut cases = Vec::new();
+    let mut tiles = products::tiles(targets, dtype);
+    // A software device compiles slowly, so it runs each format on only one of its own tiles.
+    let software = targets[0].capabilities.software;
+    tiles.retain(|(target, tile)| !software || Tile::all(target, dtype).any(|own| own == *tile));
+    for (turn, format) in FORMATS.into_iter().enumerate() {
+        let pairing = if matches!(format, Format::Plain(_)) { 1 + turn % 2 } else { turn / 2 % 3 };
+        let sized = |&(target, tile): &(_, Tile)| {
+            let sizes = [tile.m + 1, (tile.n / 8 + 1) * 8, 2 * tile.k + [8, 43][turn / 3 % 2]].map(u64::from);
+            let problem = problem(dtype, sizes, format, pairing, None);
+            let product = problem.gemm.product_with(problem.right).unwrap();
+            product.accepts(target, &tile).then_some((target, tile, problem, product))
+        };
+        let mut ways: Vec<_> = tiles.iter().filter_map(sized).collect();
+        assert!(!ways.is_empty(), "no tile takes {format:?}");
+        if software {
+            ways = vec![ways[turn % ways.len()]];
+        }
+        for (target, tile, problem, product) in ways {
+            for splits in [1, 2] {
+                let launches = product.launches(target, Choice { tile, splits }, &epilogue(dtype), &Args::default());
+                cases.push(case(rng, &problem, launches.unwrap(), 1.0));
+            }
+        }
+    }
+    cases
+}
+
+pub fn few_rows(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
+    let target = &targets[0];
+    let mut hardware = Target::new(&target.capabilities, None);
+    hardware.capabilities.software = false;
+    let mut cases = Vec::new();
+    for (index, format) in FORMATS.into_iter().enumerate() {
+        for (turn, m) in (index..).zip([1, pick(rng, &[2, 3, 8])]) {
+            let types = [DType::F16, DType::F32];
+            let norm = Norm { input: pick(rng, &types), gain: pick(rng, &types), epsilon: 0.25 };
+            let is_any_width = turn % 3 == 0 && !matches!(format, Format::Plain(Order::Rows));
+            let sizes = [m, if is_any_width { 37 } else { 40 }, pick(rng, &[8, 328, 1024, 8200])];
+            let problem = problem(dtype, sizes, format, turn % 3, (turn % 2 == 0).then_some(norm));
+            let spread = problem.choose(if turn % 4 < 2 { &hardware } else { target }).unwrap();
+            let launches = problem.launches(target, spread, &epilogue(dtype), &Args::default());
+            cases.push(case(rng, &problem, launches.unwrap(), if spread.folds { 16.0 } else { 1.0 }));
+        }
+    }
+    cases
+}
+
+fn epilogue(output: DType) -> Arc<Epilogue> {
+    Arc::new(Epilogue { fields: String::new(), code: CODE.to_owned(), output })
+}
+
+/// `pairing` is 0 for one matrix, 1 for two halves of one, and 2 for two apart.
+fn problem(dtype: DType, [m, n, k]: [u64; 3], format: Format, pairing: usize, norm: Option<Norm>) -> Projection {
+    let (b, blocks) = match format {
+        Format::Plain(order) => (order.matrix([1, 1, k, 2 * n]), None),
+        Format::Quantized(bits, length, zero_points) => {
+            (Matrix { row_stride: 1, col_stride: k, ..Matrix::default() }, Some(Blocks { bits, length, zero_points }))
+        }
+    };
+    let next = 1 + Right { blocks, second: None }.operands() + usize::from(norm.is_some());
+    let second = [None, Some(Second::NextColumns), Some(Second::Operands(next))][pairing];
+    let gemm = Gemm { dtype, batch: [1, 1], m, n, k, a: Order::Rows.matrix([1, 1, m, k]), b };
+    Projection { gemm, right: Right { blocks, second }, norm }
+}
+
+/// The operands of a matrix, and its values column after column.
+fn matrix(rng: &mut Rng, Projection { gemm, right, .. }: &Projection, columns: u64) -> (Vec<Tensor>, Vec<f64>) {
+    let Some(blocks) = right.blocks else {
+        let b = Tensor::of_matrix(rng, gemm.dtype, &gemm.b, [1, 1, gemm.k, columns]);
+        let values = indices([1, 1, columns, gemm.k]).map(|[.., col, k]| b.at(&gemm.b, [0, 0, k, col])).collect();
+        return (vec![b], values);
+    };
+    let [bytes, _, zero_bytes] = right.column_bytes(gemm);
+    let (bits, count) = (u64::from(blocks.bits), gemm.k.div_ceil(blocks.length.into()));
+    let mut draw = |dtype, count: u64, value: fn(&mut Rng) -> f64| Tensor {
+        dtype,
+        values: (0..count * columns).map(|_| value(rng)).collect(),
+    };
+    // So few bits that f16 holds every weight exactly.
+    let steps = draw(DType::U8, bytes, |rng| rng.u8(..).into());
+    let scales = draw(gemm.dtype, count, |rng| f64::from(rng.i32(-3..=3)) / f64::from(32 << rng.u32(..3)));
+    let zero_points = match blocks.zero_points {
+        ZeroPoints::Middle => None,
+        ZeroPoints::Packed => Some(draw(DType::U8, zero_bytes, |rng| rng.u8(..).into())),
+        ZeroPoints::F16 => Some(draw(DType::F16, count, |rng| f64::from(rng.i32(-4..32)) / 2.0)),
+        ZeroPoints::F32 => Some(draw(DType::F32, count, |rng| f64::from(rng.i32(-4..32)) / 2.0)),
+    };
+    let field = |packed: &Tensor, start: u64, index: u64| {
+        ((packed.values[(start + index * bits / 8) as usize] as u64 >> (index * bits % 8)) % (1 << bits)) as f64
+    };
+    let value = |[.., col, k]: [u64; 4]| {
+        let block = k / u64::from(blocks.length);
+        let zero = match &zero_points {
+            None => f64::from(1 << (bits - 1)),
+            Some(packed) if packed.dtype == DType::U8 => field(packed, col * zero_bytes, block),
+            Some(floats) => floats.values[(col * count + block) as usize],
+        };
+        (field(&steps, col * bytes, k) - zero) * scales.values[(col * count + block) as usize]
+    };
+    let values = indices([1, 1, columns, gemm.k]).map(value).collect();
+    ([steps, scales].into_iter().chain(zero_points).collect(), values)
+}
+
+/// `looseness` scales the slack of plain f32 sums.
+fn case(rng: &mut Rng, problem: &Projection, launches: Launches, looseness: f64) -> Case {
+    let Projection { gemm: Gemm { dtype, m, n, k, a: layout, .. }, right, norm } = *problem;
+    let a = Tensor::of_matrix(rng, norm.map_or(dtype, |norm| norm.input), &layout, [1, 1, m, k]);
+    let mut rows: Vec<f64> = indices([1, 1, m, k]).map(|index| a.at(&layout, index)).collect();
+    let (first, mut weights) = matrix(rng, problem, if right.second == Some(Second::NextColumns) { 2 * n } else { n });
+    let mut operands: Vec<Tensor> = [a].into_iter().chain(first).collect();
+    if let Some(norm) = norm {
+        let gain = Tensor::random(rng, norm.gain, 0, &[(k, 1)]);
+        for row in rows.chunks_mut(k as usize) {
+            let root = (row.iter().map(|x| x * x).sum::<f64>() / k as f64 + f64::from(norm.epsilon)).sqrt();
+            row.iter_mut().zip(&gain.values).for_each(|(x, gain)| *x *= gain / root);
+        }
+        operands.push(gain);
+    }
+    if let Some(Second::Operands(_)) = right.second {
+        let (second, values) = matrix(rng, problem, n);
+        operands.extend(second);
+        weights.extend(values);
+    }
+    let result = |[.., row, col]: [u64; 4]| {
+        let terms = |col: u64, factor: f64| {
+            let column = weights.iter().skip((col * k) as usize).take(k as usize);
+            column.zip(&rows[(row * k) as usize..]).map(move |(weight, x)| factor * weight * x)
+        };
+        let sum = products::sum(terms(col, 1.0).chain(terms(n + col, -0.5)).chain([((row + col) % 3) as f64]));
+        Expected { slack: sum.slack * looseness, ..sum }
+    };
+    let expected = indices([1, 1, m, n]).map(result).collect();
+    Case { name: format!("{problem:?}"), launches, operands, output: dtype, expected }
+}

@@ -1,0 +1,125 @@
+"""The products of a decoder layer take in its norms, activation and residuals."""
+
+import gc
+
+import numpy as np
+import onnx
+import onnxruntime_ep_vulkan as vk
+import pytest
+
+import command
+from harness import check, parse, random
+
+HIDDEN, INNER = 64, 96
+TYPES = {np.float32: "float", np.float16: "float16"}
+
+NORMS = {
+    "fused": "{y} = SimplifiedLayerNormalization<epsilon = 0.01>({x}, gain)",
+    "casts": """{y}_x = Cast<to = 1>({x})  {y}_n = SimplifiedLayerNormalization<epsilon = 0.01>({y}_x, wide_gain)
+        {y} = CastLike({y}_n, {x})""",
+    "pieces": """{y}_x = Cast<to = 1>({x})  {y}_2 = Pow({y}_x, two)  {y}_m = ReduceMean({y}_2, last)
+        {y}_e = Add({y}_m, epsilon)  {y}_r = Sqrt({y}_e)  {y}_i = Reciprocal({y}_r)  {y}_n = Mul({y}_x, {y}_i)
+        {y}_c = CastLike({y}_n, {x})  {y} = Mul(gain, {y}_c)""",
+}
+
+
+class Graph:
+    def __init__(self, dtype, quantized):
+        self.dtype, self.quantized = dtype, quantized
+        gain = random(HIDDEN, low=0.5, high=1.5)
+        self.weights = {"gain": gain.astype(dtype), "wide_gain": gain, "two": np.float32(2)}
+        self.weights |= {"last": np.int64([-1]), "epsilon": np.float32(0.01)}
+
+    def product(self, y, x, depth, columns):
+        seed = len(self.weights)
+        if not self.quantized:
+            self.weights[f"{y}_w"] = random(depth, columns, dtype=self.dtype, low=-0.2, high=0.2, seed=seed)
+            return f"{y} = MatMul({x}, {y}_w)"
+        self.weights[f"{y}_w"] = random(columns, depth // 32, 16, dtype=np.uint8, low=0, high=256, seed=seed)
+        self.weights[f"{y}_s"] = random(columns, depth // 32, dtype=self.dtype, low=-0.03, high=0.03, seed=seed)
+        attributes = f"K = {depth}, N = {columns}, bits = 4, block_size = 32"
+        return f"{y} = com.microsoft.MatMulNBits<{attributes}>({x}, {y}_w, {y}_s)"
+
+    def model(self, *lines):
+        tensor = f"{TYPES[self.dtype]}[1, N, {HIDDEN}]"
+        return parse(f"({tensor} x) => ({tensor} y) {{ {' '.join(lines)} }}", **self.weights)
+
+
+def layer(graph, norm, is_packed):
+    """A decoder layer without its attention."""
+    if is_packed:
+        graph.weights["bias"] = random(2 * INNER, dtype=graph.dtype)
+        both = graph.product("both", "second", HIDDEN, 2 * INNER)
+        gate_and_up = f"{both}  biased = Add(both, bias)  gate, up = Split<axis = -1, num_outputs = 2>(biased)"
+    else:
+        gate_and_up = " ".join(graph.product(name, "second", HIDDEN, INNER) for name in ("gate", "up"))
+    return graph.model(
+        NORMS[norm].format(x="x", y="first"),
+        graph.product("heads", "first", HIDDEN, HIDDEN),
+        graph.product("out", "heads", HIDDEN, HIDDEN),
+        """second, "", "", sum = com.microsoft.SkipSimplifiedLayerNormalization<epsilon = 0.01>(x, out, gain)""",
+        gate_and_up,
+        "open = Sigmoid(gate)  active = Mul(gate, open)  inner = Mul(active, up)",
+        graph.product("down", "inner", INNER, HIDDEN),
+        "y = Add(sum, down)",
+    )
+
+
+def explain(model, folder, rows, *flags):
+    onnx.save(model, folder / "model.onnx")
+    return command.succeeds("explain", folder / "model.onnx", f"--shape=x=1,{rows},{HIDDEN}", *flags)
+
+
+def dispatches(report):
+    return int(command.field(report, "Dispatches").split()[0])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "quantized", "norm", "is_packed"),
+    [
+        (np.float16, True, "casts", False),
+        (np.float32, True, "pieces", True),
+        (np.float16, False, "pieces", True),
+        (np.float32, False, "fused", False),
+    ],
+)
+def test_a_layer_takes_a_dispatch_for_each_product(dtype, quantized, norm, is_packed, tmp_path):
+    model = layer(Graph(dtype, quantized), norm, is_packed)
+    feeds = [{"x": random(1, rows, HIDDEN, dtype=dtype)} for rows in (1, 35, 0)]
+    # The CPU rounds after each of the layer's twelve steps.
+    check(model, *feeds, tolerance=1e-2 if dtype == np.float16 else None)
+    assert dispatches(explain(model, tmp_path, 1)) == 4
+    assert dispatches(explain(model, tmp_path, 35)) == 6, "many rows are normalised apart"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("Pow(n_x, two)", "Abs(n_x)"),
+        ("Mul(n_x, n_i)", "Mul(other, n_i)"),
+        ("Reciprocal(n_r)", "Div(two, n_r)"),
+        ("ReduceMean", "ReduceSum"),
+        ("(n_2, last)", "(n_2, rows)"),
+        ("Mul(gain,", "Mul(other,"),
+    ],
+)
+def test_what_only_resembles_a_norm_stays_as_it_is(change):
+    graph = Graph(np.float32, quantized=False)
+    graph.weights["rows"] = np.int64([1])
+    norm = NORMS["pieces"].format(x="x", y="n").replace(*change)
+    model = graph.model("other = Sin(x)", norm, graph.product("y", "n", HIDDEN, HIDDEN))
+    check(model, {"x": random(1, 3, HIDDEN)})
+
+
+def test_tied_embeddings_share_the_heads_weights():
+    words, table = 16384, random(16384, 8, 16, dtype=np.uint8, low=0, high=256)
+    text = f"""(int64[N] ids) => (float[N, {words}] logits) {{
+        rows = Reshape(table, shape)
+        x = com.microsoft.GatherBlockQuantized<block_size = 32>(rows, ids, scales)
+        logits = com.microsoft.MatMulNBits<K = 256, N = {words}, block_size = 32>(x, table, scales) }}"""
+    model = parse(text, table=table, shape=np.int64([words, 128]), scales=random(words, 8, low=0.01, high=0.02))
+    gc.collect()
+    before = vk.memory_stats()["in_use"]
+    session = check(model, {"ids": np.int64([words - 1])})
+    assert table.nbytes < vk.memory_stats()["in_use"] - before < 2 * table.nbytes
+    del session
