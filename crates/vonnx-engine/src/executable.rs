@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use vonnx_gpu::Buffer;
-use vonnx_ir::trace::{Script, Start};
+use vonnx_ir::trace::{Script, Start, Weight};
 use vonnx_ir::{Graph, Value, ops};
-use vonnx_kernels::{WeightOrder, weight_order};
 
 use crate::host_memory::HostMemory;
 use crate::run::Run;
@@ -32,8 +31,11 @@ impl Executable {
         if let Some((node, reason)) = ops::infer_types(&mut graph, &context.features()).first() {
             return Err(Error::Model(format!("vonnx cannot run {node}: {reason}")));
         }
-        let sums_innermost = |dtype| weight_order(&context.target, dtype) == WeightOrder::KContiguous;
-        let (script, weights) = Script::new(graph, &sums_innermost).map_err(Error::Model)?;
+        let (script, weights) = Script::new(graph, context).map_err(Error::Model)?;
+        Executable::from_script(script, weights, context)
+    }
+
+    pub(crate) fn from_script(script: Script, weights: Vec<Weight>, context: &Context) -> Result<Executable> {
         let weights = weights.into_iter().map(|weight| weights::upload(weight, context)).collect::<Result<_>>()?;
         let body_variants = script.bodies.keys().map(|&instruction| (instruction, Variants::default())).collect();
         Ok(Executable {

@@ -1,16 +1,36 @@
 //! Streams weights to the device, packing them on the way.
 
 use vonnx_gpu::Buffer;
-use vonnx_ir::HostTensor;
-use vonnx_ir::trace::{Packing, Weight};
+use vonnx_ir::ops::Features;
+use vonnx_ir::trace::{Loader, Packing, Script, Weight};
+use vonnx_ir::{DType, HostTensor};
+use vonnx_kernels::{WeightOrder, weight_order};
 
-use crate::{Context, Result};
+use crate::{Context, Executable, Place, Result, Tensor};
 
 /// Lines that are gathered together. In a transposition they share cache lines of the source.
 const LINES_AT_ONCE: usize = 32;
 
-pub(crate) fn upload(Weight { tensor, packing }: Weight, context: &Context) -> Result<Buffer> {
-    let Some(packing) = packing.filter(|packing| !is_packed(&tensor, packing)) else {
+impl Loader for Context {
+    fn features(&self) -> Features {
+        self.features()
+    }
+
+    fn sums_innermost(&self, dtype: DType) -> bool {
+        weight_order(&self.target, dtype) == WeightOrder::KContiguous
+    }
+
+    fn evaluate(&self, script: Script, weights: Vec<Weight>) -> Option<Vec<HostTensor>> {
+        let run = |executable: Executable| executable.run(Vec::new(), &mut |_, _, _| Ok(Place::Host));
+        let results = Executable::from_script(script, weights, self).and_then(run);
+        let results = results.inspect_err(|error| tracing::debug!("constants are left to each run: {error}")).ok()?;
+        results.into_iter().map(|result| if let Tensor::Host(tensor) = result { Some(tensor) } else { None }).collect()
+    }
+}
+
+pub(crate) fn upload(weight: Weight, context: &Context) -> Result<Buffer> {
+    let tensor = weight.elements();
+    let Some(packing) = weight.packing.filter(|packing| !packing.changes_nothing()) else {
         let buffer = context.allocator.alloc(tensor.data().len() as u64)?;
         context.stream.upload(&buffer, tensor.data())?;
         return Ok(buffer);
@@ -23,14 +43,9 @@ pub(crate) fn upload(Weight { tensor, packing }: Weight, context: &Context) -> R
     }
 }
 
-fn is_packed(tensor: &HostTensor, packing: &Packing) -> bool {
-    let axes = packing.across.iter().chain(&packing.along).filter(|&&axis| tensor.shape()[axis] > 1);
-    axes.is_sorted() && packing.lines * packing.pitch == tensor.count()
-}
-
 fn upload_packed<const BYTES: usize>(tensor: &HostTensor, packing: &Packing, context: &Context) -> Result<Buffer> {
     let (elements, _) = tensor.data().as_chunks::<BYTES>();
-    let (starts, steps) = (positions(tensor.shape(), &packing.across), positions(tensor.shape(), &packing.along));
+    let [starts, steps] = packing.positions();
     let line_bytes = packing.pitch * BYTES;
     let buffer = context.allocator.alloc((packing.lines * line_bytes) as u64)?;
     // Staging memory may be write-combined, so lines are put together here and then copied in order.
@@ -48,12 +63,4 @@ fn upload_packed<const BYTES: usize>(tensor: &HostTensor, packing: &Packing, con
         }
     })?;
     Ok(buffer)
-}
-
-/// The row-major position of each combination of indices along some axes, with 0 along the others.
-fn positions(shape: &[usize], axes: &[usize]) -> Vec<usize> {
-    axes.iter().fold(vec![0], |positions, &axis| {
-        let stride: usize = shape[axis + 1..].iter().product();
-        positions.iter().flat_map(|start| (0..shape[axis]).map(move |index| start + index * stride)).collect()
-    })
 }

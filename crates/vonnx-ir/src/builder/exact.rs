@@ -33,7 +33,18 @@ impl Builder<'_> {
             values = if known == Some(0) { values } else { self.sub(values, zero_point)? };
         }
         let bound = known.map_or(high - low, |zero| (high - zero).max(zero - low));
-        Ok(Centred { values: self.narrow(&values, DType::F16), bound })
+        let values = match self.centred.borrow().get(&x.id) {
+            Some((zero, stored)) if known == Some(*zero) => stored.with_layout(x.layout.clone()),
+            _ => self.narrow(&values, DType::F16),
+        };
+        Ok(Centred { values, bound })
+    }
+
+    /// The integers of a whole primitive that holds them less `zero`. Centring them again costs nothing.
+    pub(crate) fn uncentre(&self, stored: &View, zero: i64, dtype: DType) -> Result<View> {
+        let integers = self.cast(&self.add(self.widen(stored), zero)?, dtype);
+        self.centred.borrow_mut().insert(integers.id, (zero, stored.clone()));
+        Ok(integers)
     }
 
     /// The matrix product as int32, as in NumPy.

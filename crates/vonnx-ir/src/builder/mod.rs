@@ -93,6 +93,8 @@ pub struct Builder<'a> {
     rotations: RefCell<HashMap<View, (View, Rotation)>>,
     /// The code of each condition and message that has been checked.
     check_codes: RefCell<HashMap<(View, String), u32>>,
+    /// For integers that are stored less a zero point: that, and what is stored.
+    centred: RefCell<HashMap<PrimitiveId, (i64, View)>>,
     values_read: RefCell<HashMap<(usize, usize), Element>>,
     /// How many random tensors there are so far.
     draws: Cell<i64>,
@@ -123,6 +125,7 @@ impl<'a> Builder<'a> {
             upsamplings: RefCell::default(),
             rotations: RefCell::default(),
             check_codes: RefCell::default(),
+            centred: RefCell::default(),
             values_read: RefCell::default(),
             draws: Cell::new(0),
             origin: Cell::new(0),

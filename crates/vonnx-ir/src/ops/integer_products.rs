@@ -10,13 +10,20 @@ use super::sliding::Sliding;
 pub(super) const OPERATORS: &[Operator] = &[
     operator("ConvInteger", 2..=4, |site| Sliding::parse(site).and(integer_types(site)), conv_integer)
         .since(10)
-        .matrix(1, filters),
-    operator("DynamicQuantizeMatMul", 3..=5, dynamic_types, dynamic_matmul).domain(MICROSOFT).matrix(1, right_matrix),
-    operator("MatMulInteger", 2..=4, integer_types, matmul_integer).since(10).matrix(1, right_matrix),
-    operator("MatMulIntegerToFloat", 4..=7, to_float_types, matmul_to_float).domain(MICROSOFT).matrix(1, right_matrix),
-    operator("QGemm", 6..=9, gemm_types, quantized_gemm).domain(MICROSOFT).matrix(3, right_matrix),
-    operator("QLinearConv", 8..=9, quantized_conv_types, quantized_conv).since(10).matrix(3, filters),
-    operator("QLinearMatMul", 8..=8, quantized_types, quantized_matmul).since(10).matrix(3, right_matrix),
+        .matrix(1, filters)
+        .zero_point(3),
+    operator("DynamicQuantizeMatMul", 3..=5, dynamic_types, dynamic_matmul)
+        .domain(MICROSOFT)
+        .matrix(1, right_matrix)
+        .zero_point(3),
+    operator("MatMulInteger", 2..=4, integer_types, matmul_integer).since(10).matrix(1, right_matrix).zero_point(3),
+    operator("MatMulIntegerToFloat", 4..=7, to_float_types, matmul_to_float)
+        .domain(MICROSOFT)
+        .matrix(1, right_matrix)
+        .zero_point(5),
+    operator("QGemm", 6..=9, gemm_types, quantized_gemm).domain(MICROSOFT).matrix(3, right_matrix).zero_point(5),
+    operator("QLinearConv", 8..=9, quantized_conv_types, quantized_conv).since(10).matrix(3, filters).zero_point(5),
+    operator("QLinearMatMul", 8..=8, quantized_types, quantized_matmul).since(10).matrix(3, right_matrix).zero_point(5),
 ];
 
 pub(super) const BYTE: Class = Class("an 8-bit integer", |dtype| matches!(dtype, DType::U8 | DType::I8));

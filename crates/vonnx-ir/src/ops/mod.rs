@@ -146,9 +146,18 @@ pub struct MatrixAxes {
     pub kept: Vec<usize>,
 }
 
+/// A weight as a matrix, once some of its axes are split and some reversed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Arrangement {
+    pub shape: Vec<usize>,
+    pub reversed: Vec<usize>,
+    pub axes: MatrixAxes,
+}
+
 type TypeRule = fn(&types::Site) -> Result<Vec<DType>>;
 type Lowering = fn(&Builder, &Call) -> Result<Vec<View>>;
 type MatrixRule = fn(&Node, usize) -> Option<MatrixAxes>;
+type ArrangementRule = fn(&Node, &[usize]) -> Option<Arrangement>;
 
 #[derive(Debug)]
 pub struct Operator {
@@ -164,11 +173,26 @@ pub struct Operator {
     pub(crate) lower: Lowering,
     /// For the input with this index, how a weight of a given rank is read as a matrix.
     pub(crate) matrix: Option<(usize, MatrixRule)>,
+    /// Goes before that rule, for the shapes that it knows better.
+    arranged: Option<ArrangementRule>,
+    /// If the matrix has 8 bits, the input that is its zero point.
+    pub(crate) zero_point: Option<usize>,
 }
 
 /// `types` gives a type, and `lower` a tensor, for each output up to the last that the node asks for.
 const fn operator(name: &'static str, inputs: RangeInclusive<usize>, types: TypeRule, lower: Lowering) -> Operator {
-    Operator { domain: "", name, since: 1, limits: "", inputs, types, lower, matrix: None }
+    Operator {
+        domain: "",
+        name,
+        since: 1,
+        limits: "",
+        inputs,
+        types,
+        lower,
+        matrix: None,
+        arranged: None,
+        zero_point: None,
+    }
 }
 
 impl Operator {
@@ -186,6 +210,21 @@ impl Operator {
 
     const fn matrix(self, input: usize, rule: MatrixRule) -> Operator {
         Operator { matrix: Some((input, rule)), ..self }
+    }
+
+    const fn arranged(self, rule: ArrangementRule) -> Operator {
+        Operator { arranged: Some(rule), ..self }
+    }
+
+    const fn zero_point(self, input: usize) -> Operator {
+        Operator { zero_point: Some(input), ..self }
+    }
+
+    /// How it reads a weight of this shape as its matrix.
+    pub(crate) fn arrangement(&self, node: &Node, shape: &[usize]) -> Option<Arrangement> {
+        self.arranged.and_then(|rule| rule(node, shape)).or_else(|| {
+            Some(Arrangement { axes: self.matrix?.1(node, shape.len())?, shape: shape.to_vec(), reversed: Vec::new() })
+        })
     }
 }
 

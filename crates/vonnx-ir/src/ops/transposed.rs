@@ -1,20 +1,38 @@
 //! The transposes of sliding windows: each input element spreads over a window of the result.
 
-use super::MatrixAxes;
 use super::convolution::per_channel;
 use super::prelude::*;
 use super::sliding::Sliding;
 use super::taps::is_inside;
+use super::{Arrangement, MatrixAxes};
 use crate::builder::{Coordinate, Window};
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Col2Im", 3..=3, col2im_types, col2im).since(18).limits("no bool"),
-    operator("ConvTranspose", 2..=3, |site| Sliding::parse(site).and(floats(site)), conv_transpose).matrix(1, filters),
+    operator("ConvTranspose", 2..=3, |site| Sliding::parse(site).and(floats(site)), conv_transpose)
+        .matrix(1, filters)
+        .arranged(phased_filters),
 ];
 
 fn filters(node: &Node, rank: usize) -> Option<MatrixAxes> {
     let is_matrix = rank >= 3 && matches!(node.int("group", 1), Ok(1));
     is_matrix.then(|| MatrixAxes { summed: vec![0], kept: (2..rank).chain([1]).collect() })
+}
+
+/// The filters as [`convolve_phases`] reads them: each axis split into taps, which are reversed, and phases.
+fn phased_filters(node: &Node, shape: &[usize]) -> Option<Arrangement> {
+    let [inputs, outputs, ref kernel @ ..] = *shape else { return None };
+    let sliding = Sliding::parse(node).ok().filter(|_| matches!(node.int("group", 1), Ok(1)) && kernel.len() <= 2)?;
+    let mut shape = vec![1, inputs, outputs];
+    let [strides, dilations] = ["strides", "dilations"].map(|name| sliding.list(name, kernel.len(), 1).ok());
+    for ((&size, stride), dilation) in kernel.iter().zip(strides?).zip(dilations?) {
+        let stride = stride as usize;
+        (stride == 1 || (dilation == 1 && size.is_multiple_of(stride)))
+            .then(|| shape.extend([size / stride, stride]))?;
+    }
+    let every_other = |first: usize| (first..shape.len()).step_by(2);
+    let axes = MatrixAxes { summed: every_other(3).chain([1]).collect(), kept: every_other(4).chain([2]).collect() };
+    Some(Arrangement { reversed: every_other(3).collect(), axes, shape })
 }
 
 fn conv_transpose(b: &Builder, call: &Call) -> Result<Vec<View>> {
@@ -35,14 +53,15 @@ fn conv_transpose(b: &Builder, call: &Call) -> Result<Vec<View>> {
     if [x.count(), weights.count(), product(&shape)].iter().any(|count| b.equal(count, 0)) {
         return Ok(vec![add_bias(b.full(x.dtype(), &shape, 0)?)?]);
     }
-    let weights = b.reshape(weights, &[&[groups.into(), per_group], &weights.shape()[1..]].concat())?;
+    let grouped = [groups.into(), per_group, weights.shape()[1].clone()];
     let has_even_phases = |window: &Window| {
         let taps = window.size.floor_div(&window.stride.into());
         window.stride == 1 || (groups == 1 && window.dilation == 1 && b.equal(taps * window.stride, &window.size))
     };
     Ok(vec![if windows.len() <= 2 && windows.iter().all(has_even_phases) {
-        interleave(b, &add_bias(convolve_phases(b, x, &weights, &windows, &sizes)?)?, &windows, &sizes)?
+        interleave(b, &add_bias(convolve_phases(b, x, weights, grouped, &windows, &sizes)?)?, &windows, &sizes)?
     } else {
+        let weights = b.reshape(weights, &[&grouped, &weights.shape()[2..]].concat())?;
         b.narrow(&add_bias(overlap_add(b, &spread(b, x, &weights)?, &windows, &sizes)?)?, x.dtype())
     }])
 }
@@ -57,9 +76,16 @@ fn lead(b: &Builder, window: &Window) -> (Dim, Dim) {
 
 /// Results that are a stride apart use the same taps, so each such phase is a plain convolution with fewer taps.
 ///
-/// `weights` are `[groups, inputs, outputs, ..]`, and the result is `[batch, channels, positions.., phases..]`.
-fn convolve_phases(b: &Builder, x: &View, weights: &View, windows: &[Window], sizes: &[Dim]) -> Result<View> {
-    let (rank, [groups, inputs, outputs]) = (windows.len(), std::array::from_fn(|axis| weights.shape()[axis].clone()));
+/// `grouped` is `[groups, inputs, outputs]`, and the result is `[batch, channels, positions.., phases..]`.
+fn convolve_phases(
+    b: &Builder,
+    x: &View,
+    weights: &View,
+    grouped: [Dim; 3],
+    windows: &[Window],
+    sizes: &[Dim],
+) -> Result<View> {
+    let (rank, [groups, inputs, outputs]) = (windows.len(), grouped.clone());
     let phases: Vec<Dim> = windows.iter().map(|window| window.stride.into()).collect();
     let plain = |(window, size): (&Window, &Dim)| {
         let ((before, early), stride) = (lead(b, window), window.stride.into());
@@ -67,7 +93,7 @@ fn convolve_phases(b: &Builder, x: &View, weights: &View, windows: &[Window], si
         Window { size: window.size.floor_div(&stride), stride: 1, dilation: window.dilation, before, count }
     };
     let plain: Vec<Window> = windows.iter().zip(sizes).map(plain).collect();
-    let mut cut = weights.shape()[..3].to_vec();
+    let mut cut = grouped.to_vec();
     cut.extend(plain.iter().zip(&phases).flat_map(|(window, phases)| [window.size.clone(), phases.clone()]));
     let mut filters = b.reshape(weights, &cut)?;
     for (axis, window) in plain.iter().enumerate() {

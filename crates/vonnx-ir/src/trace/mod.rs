@@ -4,7 +4,9 @@
 //! guard, so a trace serves every run that passes its guards. Where it needs the contents of a computed tensor, the
 //! [`Stage`] ends, and tracing resumes when that stage has run.
 
+mod folding;
 mod loops;
+mod packing;
 mod script;
 mod stage;
 mod tracer;
@@ -13,14 +15,27 @@ mod weights;
 use std::collections::HashMap;
 
 pub use loops::Body;
+pub use packing::Packing;
 pub use script::{Instruction, Script};
 pub use stage::{Argument, Export, Invocation, Place, Resume, Stage};
-pub use weights::{Packing, Weight};
+pub use weights::Weight;
 
 use crate::builder::{Builder, Slots, Symbol};
 use crate::ops::Features;
 use crate::symbolic::{Dim, Guard};
+use crate::{DType, HostTensor};
 use tracer::Tracer;
+
+/// What making a script needs from the engine.
+pub trait Loader {
+    fn features(&self) -> Features;
+
+    /// Whether products of a type are fastest with the summed axes of a weight innermost.
+    fn sums_innermost(&self, dtype: DType) -> bool;
+
+    /// The outputs of a script that has no inputs, if it runs.
+    fn evaluate(&self, script: Script, weights: Vec<Weight>) -> Option<Vec<HostTensor>>;
+}
 
 /// Where a trace begins.
 #[derive(Clone, Copy, Debug)]

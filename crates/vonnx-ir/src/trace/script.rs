@@ -2,26 +2,29 @@
 
 use std::collections::BTreeMap;
 
+use super::Loader;
 use super::loops::Body;
 use super::weights::{Constant, Weight};
 use crate::ops::{self, Operator};
-use crate::{Attribute, DType, Graph, HostTensor, Node, Value, ValueId};
+use crate::{Attribute, Graph, HostTensor, Node, Value, ValueId};
 
 /// For each value, its contents if it is a constant.
 pub(super) type Contents = Vec<Option<HostTensor>>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Instruction {
     /// Its values are the script's, and it has no subgraphs.
     pub node: Node,
     pub(super) action: Action,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Action {
     Lower(&'static Operator),
     /// Ends the stage, so that the engine can run the node by itself, on whole tensors. It is custom, or a loop.
     Invoke,
+    /// Its outputs were computed at load.
+    Skip,
     /// Goes on if the input is true, and jumps otherwise.
     Branch {
         otherwise: usize,
@@ -50,9 +53,7 @@ pub struct Script {
 
 impl Script {
     /// The script of a graph whose nodes are all supported, and the weights that it refers to by index.
-    ///
-    /// `sums_innermost` says whether products of a type are fastest with the summed axes of a weight innermost.
-    pub fn new(graph: Graph, sums_innermost: &dyn Fn(DType) -> bool) -> Result<(Script, Vec<Weight>), String> {
+    pub fn new(graph: Graph, loader: &dyn Loader) -> Result<(Script, Vec<Weight>), String> {
         let describe = |id: &ValueId| {
             let value = graph.value(*id);
             Value { constant: value.constant.as_ref().map(HostTensor::detached), ..value.clone() }
@@ -66,18 +67,24 @@ impl Script {
 
         let mut contents = Vec::new();
         (script.input_ids, script.output_ids) = script.inline(graph, &[], &mut contents)?;
-        script.lifetimes = vec![0; contents.len()];
-        for (index, instruction) in script.instructions.iter().enumerate() {
-            instruction.node.inputs.iter().flatten().for_each(|id| script.lifetimes[id.0] = index + 1);
+        script.fold(&mut contents, loader);
+        let weights = script.finish(contents, loader);
+        Ok((script, weights))
+    }
+
+    /// Works out how long each value lives, and takes the constants that something reads.
+    pub(super) fn finish(&mut self, contents: Contents, loader: &dyn Loader) -> Vec<Weight> {
+        self.lifetimes = vec![0; contents.len()];
+        for (index, instruction) in self.instructions.iter().enumerate() {
+            instruction.node.inputs.iter().flatten().for_each(|id| self.lifetimes[id.0] = index + 1);
         }
-        for body in script.bodies.values() {
+        for body in self.bodies.values() {
             for id in &body.output_ids {
-                script.lifetimes[id.0] = script.lifetimes[id.0].max(body.instructions.end + 1);
+                self.lifetimes[id.0] = self.lifetimes[id.0].max(body.instructions.end + 1);
             }
         }
-        script.output_ids.iter().for_each(|id| script.lifetimes[id.0] = usize::MAX);
-        let weights = script.take_constants(contents, sums_innermost);
-        Ok((script, weights))
+        self.output_ids.iter().for_each(|id| self.lifetimes[id.0] = usize::MAX);
+        self.take_constants(contents, loader)
     }
 
     /// Appends a graph's nodes, and returns its inputs and outputs. `outer` has the ids of the graph around it.

@@ -161,6 +161,7 @@ impl<'a> Tracer<'a> {
         let (results, next) = match instruction.action {
             Action::Lower(operator) => ((operator.lower)(&self.builder, &call)?, self.instruction + 1),
             Action::Invoke => unreachable!("it has ended the stage"),
+            Action::Skip => (Vec::new(), self.instruction + 1),
             Action::Yield { resume } => (call.all_inputs(), resume),
             Action::Branch { otherwise } => {
                 let is_false = self.builder.equal(self.builder.read_dim(call.input(0))?, 0);
@@ -179,8 +180,13 @@ impl<'a> Tracer<'a> {
             (None, Some(Constant::Weight { index, dtype, layout, .. })) if dtype.bits() == 4 => {
                 given(b, Op::Weight(*index), *dtype, &layout.shape)
             }
-            (None, Some(Constant::Weight { index, dtype, count, layout })) => {
-                Ok(b.push(Op::Weight(*index), *dtype, (*count as i64).into(), layout.clone()))
+            (None, Some(Constant::Weight { index, dtype, shape, count, layout, centred_on })) => {
+                let flat = |dtype| b.push_dense(Op::Weight(*index), dtype, &[(*count as i64).into()]);
+                let flat = match *centred_on {
+                    Some(zero) => b.uncentre(&flat(DType::F16), zero, *dtype)?,
+                    None => flat(*dtype),
+                };
+                b.reshape(&flat.with_layout(layout.clone()), shape)
             }
             (None, None) => bail!("it reads a value that nothing produces"),
         }

@@ -1,10 +1,12 @@
-//! Decides which constants go to the GPU, and in what layout.
+//! Decides which constants go to the GPU, and in what form.
 
 use std::collections::HashMap;
 
-use super::script::{Action, Script};
-use crate::ops::MatrixAxes;
-use crate::primitive::Layout;
+use super::Loader;
+use super::packing::{Packing, dims};
+use super::script::{Action, Contents, Script};
+use crate::ops::Arrangement;
+use crate::primitive::{Element, Layout};
 use crate::symbolic::Dim;
 use crate::{DType, HostTensor};
 
@@ -12,8 +14,8 @@ use crate::{DType, HostTensor};
 const MOST_HOST_INTEGERS: usize = 64;
 const MOST_HOST_FLOATS: usize = 16;
 
-/// Lines of a packed matrix start at multiples of this many elements, so that kernels can load 16 bytes at once.
-const PITCH_ALIGNMENT: usize = 8;
+/// The most memory that a model's weights may gain by being unpacked at load rather than in each run.
+pub(super) const MOST_GROWTH: usize = 96 << 20;
 
 #[derive(Debug)]
 pub(super) enum Constant {
@@ -22,75 +24,98 @@ pub(super) enum Constant {
     Weight {
         index: usize,
         dtype: DType,
+        shape: Vec<Dim>,
         count: usize,
+        /// It may have some axes of the shape split.
         layout: Layout,
+        centred_on: Option<i64>,
     },
 }
 
 /// A constant that is to be on the GPU before the first run.
 #[derive(Debug)]
 pub struct Weight {
-    pub tensor: HostTensor,
-    /// `None` leaves its bytes as they are.
+    tensor: HostTensor,
+    /// `None` leaves its elements where they are.
     pub packing: Option<Packing>,
+    /// If present, it has 8 bits, and is stored less this zero point in f16, as its product reads it.
+    centred_on: Option<i64>,
 }
 
-/// A layout as lines of a matrix, each padded with zeros.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Packing {
-    /// The axes that number the lines, and those that run along one, each outermost first.
-    pub across: Vec<usize>,
-    pub along: Vec<usize>,
-    pub lines: usize,
-    /// Elements from one line to the next.
-    pub pitch: usize,
+impl Weight {
+    /// Its elements in the type that they are stored in, before packing.
+    pub fn elements(&self) -> HostTensor {
+        let (tensor, Some(zero)) = (&self.tensor, self.centred_on) else { return self.tensor.clone() };
+        let centred: [[u8; 2]; 256] = std::array::from_fn(|byte| {
+            let value = Element::from_i64(DType::F16, integer(tensor.dtype(), byte as u8) - zero);
+            (value.to_bits(DType::F16, &[]) as u16).to_le_bytes()
+        });
+        let halves: Vec<[u8; 2]> = tensor.data().iter().map(|&byte| centred[usize::from(byte)]).collect();
+        HostTensor::new(DType::F16, tensor.shape().to_vec(), halves.into_flattened().into()).expect("the count is kept")
+    }
+}
+
+/// How a constant's readers want it.
+#[derive(Clone, Default)]
+struct Wishes {
+    arrangement: Option<Arrangement>,
+    centred_on: Option<i64>,
+    /// It is a zero point with one value throughout, which lets a product bound its sums.
+    stays_on_host: bool,
 }
 
 impl Script {
-    pub(super) fn take_constants(
-        &mut self,
-        contents: Vec<Option<HostTensor>>,
-        sums_innermost: &dyn Fn(DType) -> bool,
-    ) -> Vec<Weight> {
-        // The first product to read a weight chooses its layout. Any other reader follows the strides.
-        let mut matrices: Vec<Option<MatrixAxes>> = vec![None; contents.len()];
-        for instruction in self.instructions.iter().rev() {
-            if let Action::Lower(operator) = instruction.action
-                && let Some((input, rule)) = operator.matrix
-                && let Some(Some(id)) = instruction.node.inputs.get(input)
-                && let Some(tensor) = &contents[id.0]
-            {
-                matrices[id.0] = rule(&instruction.node, tensor.shape().len());
-            }
-        }
+    pub(super) fn take_constants(&mut self, contents: Contents, loader: &dyn Loader) -> Vec<Weight> {
+        let wishes = self.wishes(&contents);
+        let centred = contents.iter().zip(&wishes).filter(|(_, wishes)| wishes.centred_on.is_some());
+        let may_centre = centred.flat_map(|(tensor, _)| tensor).map(HostTensor::count).sum::<usize>() <= MOST_GROWTH;
         let (mut weights, mut known) = (Vec::new(), HashMap::new());
-        for ((tensor, matrix), &lifetime) in contents.into_iter().zip(matrices).zip(&self.lifetimes) {
+        for ((tensor, wishes), &lifetime) in contents.into_iter().zip(wishes).zip(&self.lifetimes) {
             self.constants.push(tensor.filter(|_| lifetime > 0).map(|tensor| {
-                let dtype = tensor.dtype();
-                if tensor.count() <= if dtype.is_float() { MOST_HOST_FLOATS } else { MOST_HOST_INTEGERS } {
+                if wishes.stays_on_host || !is_weight(&tensor) {
                     return Constant::Host(tensor.detached());
                 }
-                let matrix = matrix.filter(|_| dtype.bits() >= 8);
+                let (dtype, shape) = (tensor.dtype(), dims(tensor.shape()));
                 // Products of 8-bit integers run in f16.
-                let is_innermost = sums_innermost(if dtype.bits() == 8 { DType::F16 } else { dtype });
-                let packing = matrix.map(|axes| Packing::new(tensor.shape(), axes, is_innermost));
-                let shape: Vec<Dim> = tensor.shape().iter().map(|&size| Dim::from(size as i64)).collect();
+                let is_innermost = loader.sums_innermost(if dtype.bits() == 8 { DType::F16 } else { dtype });
+                let packing = wishes.arrangement.map(|arrangement| Packing::new(arrangement, is_innermost));
                 let (count, layout) = match &packing {
-                    Some(packing) => (packing.lines * packing.pitch, packing.layout(&shape)),
+                    Some(packing) => (packing.lines * packing.pitch, packing.layout()),
                     None => (tensor.count(), Layout::row_major(&shape)),
                 };
-                let index = add_weight(&mut weights, &mut known, Weight { tensor, packing });
-                Constant::Weight { index, dtype, count, layout }
+                let centred_on = wishes.centred_on.filter(|_| may_centre);
+                let index = add_weight(&mut weights, &mut known, Weight { tensor, packing, centred_on });
+                Constant::Weight { index, dtype, shape, count, layout, centred_on }
             }));
         }
         weights
+    }
+
+    /// The first product to read a weight chooses its form. Any other reader follows the strides, and converts back.
+    fn wishes(&self, contents: &Contents) -> Vec<Wishes> {
+        let mut wishes = vec![Wishes::default(); contents.len()];
+        for instruction in self.instructions.iter().rev() {
+            let (Action::Lower(operator), node) = (&instruction.action, &instruction.node) else { continue };
+            let input = |index: usize| node.inputs.get(index).copied().flatten();
+            let Some(id) = operator.matrix.and_then(|(index, _)| input(index)) else { continue };
+            let Some(tensor) = contents[id.0].as_ref().filter(|tensor| tensor.dtype().bits() >= 8) else { continue };
+            wishes[id.0].arrangement = operator.arrangement(node, tensor.shape());
+            wishes[id.0].centred_on = match operator.zero_point.map(input) {
+                Some(Some(zero)) => contents[zero.0].as_ref().and_then(uniform_byte).inspect(|_| {
+                    wishes[zero.0].stays_on_host = true;
+                }),
+                Some(None) => Some(0),
+                None => None,
+            };
+        }
+        wishes
     }
 }
 
 /// Its index, which is an earlier weight's if both are the same quantised bytes. ONNX Runtime folds the Reshape that
 /// ties a table of embeddings to the head, and so hands over two copies. `known` goes by length and first bytes.
 fn add_weight(weights: &mut Vec<Weight>, known: &mut HashMap<(usize, Vec<u8>), usize>, weight: Weight) -> usize {
-    if weight.tensor.dtype() == DType::U8 && weight.packing.is_none() {
+    if weight.tensor.dtype() == DType::U8 && weight.packing.is_none() && weight.centred_on.is_none() {
         let bytes = weight.tensor.data();
         let first = *known.entry((bytes.len(), bytes[..MOST_HOST_INTEGERS].to_vec())).or_insert(weights.len());
         if weights.get(first).is_some_and(|earlier| earlier.tensor.data() == bytes) {
@@ -101,16 +126,15 @@ fn add_weight(weights: &mut Vec<Weight>, known: &mut HashMap<(usize, Vec<u8>), u
     weights.len() - 1
 }
 
-impl Packing {
-    fn new(shape: &[usize], MatrixAxes { summed, kept }: MatrixAxes, sums_innermost: bool) -> Packing {
-        let (across, along) = if sums_innermost { (kept, summed) } else { (summed, kept) };
-        let count = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product::<usize>();
-        Packing { lines: count(&across), pitch: count(&along).next_multiple_of(PITCH_ALIGNMENT), across, along }
-    }
+pub(super) fn is_weight(tensor: &HostTensor) -> bool {
+    tensor.count() > if tensor.dtype().is_float() { MOST_HOST_FLOATS } else { MOST_HOST_INTEGERS }
+}
 
-    fn layout(&self, shape: &[Dim]) -> Layout {
-        let (lines, within) = (Layout::ordered(shape, &self.across), Layout::ordered(shape, &self.along));
-        let strides = lines.strides.iter().zip(within.strides).map(|(line, step)| line * self.pitch as i64 + step);
-        Layout::new(shape.to_vec(), strides.collect(), Dim::ZERO)
-    }
+fn uniform_byte(tensor: &HostTensor) -> Option<i64> {
+    let (first, rest) = tensor.data().split_first()?;
+    rest.iter().all(|byte| byte == first).then(|| integer(tensor.dtype(), *first))
+}
+
+fn integer(dtype: DType, byte: u8) -> i64 {
+    if dtype == DType::I8 { i64::from(byte as i8) } else { i64::from(byte) }
 }

@@ -1,0 +1,65 @@
+//! A weight's layout on the GPU.
+
+use crate::ops::{Arrangement, MatrixAxes};
+use crate::primitive::Layout;
+use crate::symbolic::Dim;
+
+/// Lines of a packed matrix start at multiples of this many elements, so that kernels can load 16 bytes at once.
+const PITCH_ALIGNMENT: usize = 8;
+
+/// A layout as lines of a matrix, each padded with zeros.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Packing {
+    /// The weight's own, or that with some axes split.
+    shape: Vec<usize>,
+    /// The axes that number the lines, and those that run along one, each outermost first.
+    across: Vec<usize>,
+    along: Vec<usize>,
+    reversed: Vec<usize>,
+    pub lines: usize,
+    /// Elements from one line to the next.
+    pub pitch: usize,
+}
+
+impl Packing {
+    pub(super) fn new(arrangement: Arrangement, sums_innermost: bool) -> Packing {
+        let Arrangement { shape, reversed, axes: MatrixAxes { summed, kept } } = arrangement;
+        let (across, along) = if sums_innermost { (kept, summed) } else { (summed, kept) };
+        let count = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product::<usize>();
+        let (lines, pitch) = (count(&across), count(&along).next_multiple_of(PITCH_ALIGNMENT));
+        Packing { shape, across, along, reversed, lines, pitch }
+    }
+
+    /// Whether the weight's bytes are packed as they are.
+    pub fn changes_nothing(&self) -> bool {
+        let axes = self.across.iter().chain(&self.along).filter(|&&axis| self.shape[axis] > 1);
+        axes.is_sorted() && self.reversed.is_empty() && self.lines * self.pitch == self.shape.iter().product()
+    }
+
+    /// The row-major position of each line's first element, and how far from there each of a line's elements is.
+    pub fn positions(&self) -> [Vec<usize>; 2] {
+        let extend = |positions: Vec<usize>, &axis: &usize| {
+            let (size, stride) = (self.shape[axis], self.shape[axis + 1..].iter().product::<usize>());
+            let is_reversed = self.reversed.contains(&axis);
+            let steps = (0..size).map(move |index| stride * if is_reversed { size - 1 - index } else { index });
+            positions.iter().flat_map(|start| steps.clone().map(move |step| start + step)).collect()
+        };
+        [&self.across, &self.along].map(|axes| axes.iter().fold(vec![0], extend))
+    }
+
+    pub(super) fn layout(&self) -> Layout {
+        let shape = dims(&self.shape);
+        let (lines, within) = (Layout::ordered(&shape, &self.across), Layout::ordered(&shape, &self.along));
+        let strides = lines.strides.iter().zip(within.strides).map(|(line, step)| line * self.pitch as i64 + step);
+        let (mut strides, mut offset): (Vec<Dim>, _) = (strides.collect(), Dim::ZERO);
+        for &axis in &self.reversed {
+            offset = offset + (&shape[axis] - 1) * &strides[axis];
+            strides[axis] = -&strides[axis];
+        }
+        Layout::new(shape, strides, offset)
+    }
+}
+
+pub(super) fn dims(shape: &[usize]) -> Vec<Dim> {
+    shape.iter().map(|&size| Dim::from(size as i64)).collect()
+}
