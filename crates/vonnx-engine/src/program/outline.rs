@@ -167,7 +167,7 @@ impl Outline {
         self.buffers.len() - 1
     }
 
-    /// Each stage but the last writes the workspace, and each but the first reads it.
+    /// Each stage but the last writes the workspace, and each but the first reads it. A lone stage has it to itself.
     /// With `works_in_result`, each writes both the workspace and the result, and each but the first reads both.
     /// Each writes the operands in `written`.
     fn add_steps(&mut self, first: Work, works_in_result: bool, written: &[usize]) {
@@ -179,6 +179,7 @@ impl Outline {
                 operands.iter().chain(if index > 0 { carriers } else { &[] }).copied().collect();
             let mut writes = if index + 1 == count && !works_in_result { vec![result] } else { carriers.to_vec() };
             writes.extend(written);
+            writes.extend((count == 1 && !works_in_result).then_some(workspace));
             reads.retain(|&buffer| self.buffers[buffer].size > 0);
             writes.retain(|&buffer| self.buffers[buffer].size > 0);
             let traffic = reads.iter().chain(&writes).map(|&buffer| self.buffers[buffer].size / BYTES_PER_NANO);
