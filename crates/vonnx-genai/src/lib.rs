@@ -3,3 +3,4 @@
 pub mod diffusion;
 pub mod json;
 pub mod text;
+pub mod tokenizer;
