@@ -81,7 +81,8 @@ def test_the_header_declares_what_the_library_exports_and_the_program_calls_it_a
 
 def test_a_c_program_runs_models_on_its_own_device_with_its_own_operator(tmp_path):
     program = build(tmp_path, *SOURCES.glob("*.c"))
-    assert re.fullmatch(r"vonnx [\d.]+ passed\n", run(program, save(tmp_path, PLAIN), save(tmp_path, CUSTOM)))
+    models = save(tmp_path, PLAIN), save(tmp_path, CUSTOM), ROOT / "tests/exports/genai/llama-cpu-fp32"
+    assert re.fullmatch(r"vonnx [\d.]+ passed\n", run(program, *models))
 
 
 def test_the_manuals_c_program_runs(tmp_path):

@@ -58,3 +58,4 @@ void close_application(Application *application);
 void test_sessions(const char *plain_model);
 void test_buffers(const Application *application, const char *plain_model);
 void test_operators(const Application *application, const char *custom_model);
+void test_generation(const Application *application, const char *folder);

@@ -1,13 +1,14 @@
-/* Exercises every function of the C API. Its arguments are the two models that test_c_api.py writes. */
+/* Exercises every function of the C API. Its arguments are two models that test_c_api.py writes, and a folder. */
 
 #include "check.h"
 
 int main(int count, char **arguments) {
-    CHECK(count == 3);
+    CHECK(count == 4);
     test_sessions(arguments[1]);
     Application application = open_application();
     test_buffers(&application, arguments[1]);
     test_operators(&application, arguments[2]);
+    test_generation(&application, arguments[3]);
     close_application(&application);
 
     SIZED(vonnx_memory_stats, stats);

@@ -29,6 +29,7 @@ pub mod diffusion;
 mod dtype;
 mod error;
 mod folders;
+pub mod genai;
 #[cfg(feature = "hub")]
 mod hub;
 #[allow(unsafe_code)]
@@ -57,4 +58,5 @@ pub use tensor::Tensor;
 /// Compiles the manual's examples.
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]
+#[doc = include_str!("../../../docs/text.md")]
 struct Manual;

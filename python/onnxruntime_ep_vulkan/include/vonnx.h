@@ -260,6 +260,103 @@ vonnx_error *vonnx_call_get_output(vonnx_call *call, size_t index, vonnx_tensor_
 /* In `record`. Calls `release` when the commands are done or have failed, to free what they use. */
 vonnx_error *vonnx_call_keep(vonnx_call *call, void (*release)(void *resource), void *resource);
 
+/* ---- Text generation, from the model folders that onnxruntime-genai's builder makes ---- */
+
+typedef struct vonnx_config vonnx_config;
+typedef struct vonnx_model vonnx_model;
+typedef struct vonnx_tokenizer vonnx_tokenizer;
+typedef struct vonnx_tokenizer_stream vonnx_tokenizer_stream;
+typedef struct vonnx_generator_params vonnx_generator_params;
+typedef struct vonnx_generator vonnx_generator;
+
+/* The pointers last until the config is changed or freed. */
+typedef struct vonnx_config_info {
+    size_t struct_size;
+    const char *model_type;
+    size_t vocab_size;
+    size_t context_length;
+    int32_t bos_token_id; /* -1 if the folder names none. */
+    int32_t pad_token_id;
+    const int32_t *eos_token_ids;
+    size_t eos_token_count;
+} vonnx_config_info;
+
+/* Reads genai_config.json. `model` is a folder or a Hugging Face name. */
+vonnx_error *vonnx_config_new(const char *model, vonnx_config **config);
+/* Overrides settings with JSON in the file's form. */
+vonnx_error *vonnx_config_overlay(vonnx_config *config, const char *json);
+vonnx_error *vonnx_config_get_info(const vonnx_config *config, vonnx_config_info *info);
+void vonnx_config_free(vonnx_config *config);
+
+/* `options` may be NULL. The device is held until the model and its generators are freed. */
+vonnx_error *vonnx_model_new(const vonnx_config *config, const vonnx_options *options, vonnx_model **model);
+/* A copy of the config that it was made with. */
+vonnx_error *vonnx_model_get_config(const vonnx_model *model, vonnx_config **config);
+void vonnx_model_free(vonnx_model *model);
+
+/* Only the library makes these. A NUL follows the text, which may hold others. */
+typedef struct vonnx_text {
+    const char *data;
+    size_t length;
+} vonnx_text;
+
+void vonnx_text_free(vonnx_text *text);
+
+typedef struct vonnx_chat {
+    size_t struct_size;
+    const char *messages;              /* A JSON array, such as [{"role": "user", "content": "Hi"}]. */
+    const char *tools;                 /* NULL, or a JSON array. */
+    const char *variables;             /* NULL, or a JSON object with more for the template to read. */
+    const char *template_text;         /* NULL, or a Jinja template to use instead of the folder's. */
+    int32_t without_generation_prompt; /* Nonzero to leave out the start of the assistant's turn. */
+} vonnx_chat;
+
+vonnx_error *vonnx_tokenizer_new(const vonnx_config *config, vonnx_tokenizer **tokenizer);
+/* The options are add_special_tokens, off at first, and skip_special_tokens, on at first. */
+vonnx_error *vonnx_tokenizer_set_option(vonnx_tokenizer *tokenizer, const char *name, int32_t enabled);
+/* A VONNX_INT32 tensor with a row for each text, padded at its end. `lengths` may be NULL if NULs end the texts. */
+vonnx_error *vonnx_tokenizer_encode(const vonnx_tokenizer *tokenizer, const char *const *texts, const size_t *lengths,
+                                    size_t count, vonnx_tensor **tokens);
+vonnx_error *vonnx_tokenizer_decode(const vonnx_tokenizer *tokenizer, const int32_t *tokens, size_t count,
+                                    vonnx_text **text);
+/* -1 if the vocabulary has no token that is spelled so. */
+vonnx_error *vonnx_tokenizer_to_token_id(const vonnx_tokenizer *tokenizer, const char *spelling, int32_t *token);
+vonnx_error *vonnx_tokenizer_apply_chat_template(const vonnx_tokenizer *tokenizer, const vonnx_chat *chat,
+                                                 vonnx_text **prompt);
+void vonnx_tokenizer_free(vonnx_tokenizer *tokenizer);
+
+vonnx_error *vonnx_tokenizer_stream_new(const vonnx_tokenizer *tokenizer, vonnx_tokenizer_stream **stream);
+/* The text that this token completes. It is empty while a character is split between tokens. */
+vonnx_error *vonnx_tokenizer_stream_decode(vonnx_tokenizer_stream *stream, int32_t token, vonnx_text **text);
+void vonnx_tokenizer_stream_free(vonnx_tokenizer_stream *stream);
+
+/* The folder's search options. Their names are those of genai_config.json, and a flag is 0 or 1. */
+vonnx_error *vonnx_generator_params_new(const vonnx_model *model, vonnx_generator_params **params);
+vonnx_error *vonnx_generator_params_set(vonnx_generator_params *params, const char *name, double value);
+vonnx_error *vonnx_generator_params_get(const vonnx_generator_params *params, const char *name, double *value);
+void vonnx_generator_params_free(vonnx_generator_params *params);
+
+/* `params` may be NULL. */
+vonnx_error *vonnx_generator_new(const vonnx_model *model, const vonnx_generator_params *params,
+                                 vonnx_generator **generator);
+/* Equally many tokens for each sequence of the batch, one sequence after another. */
+vonnx_error *vonnx_generator_append_tokens(vonnx_generator *generator, const int32_t *tokens, size_t count);
+vonnx_error *vonnx_generator_generate_next_token(vonnx_generator *generator);
+/* Nonzero if every sequence has ended or has max_length tokens, and for NULL. */
+int32_t vonnx_generator_is_done(const vonnx_generator *generator);
+/* The length of the sequences. 0 for NULL. */
+size_t vonnx_generator_token_count(const vonnx_generator *generator);
+/* Each sequence's latest token, and one whole sequence. The tokens last until the generator is changed or freed. */
+vonnx_error *vonnx_generator_get_next_tokens(const vonnx_generator *generator, const int32_t **tokens, size_t *count);
+vonnx_error *vonnx_generator_get_sequence(const vonnx_generator *generator, size_t index, const int32_t **tokens,
+                                          size_t *count);
+/* The logits that the next token is chosen from. `count` must be batch_size times vocab_size. */
+vonnx_error *vonnx_generator_get_logits(vonnx_generator *generator, float *logits, size_t count);
+vonnx_error *vonnx_generator_set_logits(vonnx_generator *generator, const float *logits, size_t count);
+/* Forgets the tokens from `length` on, and keeps the cache of those before. */
+vonnx_error *vonnx_generator_rewind_to(vonnx_generator *generator, size_t length);
+void vonnx_generator_free(vonnx_generator *generator);
+
 #ifdef __cplusplus
 }
 #endif

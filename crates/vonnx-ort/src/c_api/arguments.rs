@@ -1,6 +1,7 @@
 //! Checks on what C passes.
 
 use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
 
 use super::error::{Error, Result};
 
@@ -11,6 +12,9 @@ pub struct Growing<T> {
     struct_size: usize,
     fields: T,
 }
+
+/// A `T *` that receives a value.
+pub type Place<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
 /// Far above any real size, so that an uninitialised one is unlikely to pass.
 const MAX_STRUCT_SIZE: usize = 4096;

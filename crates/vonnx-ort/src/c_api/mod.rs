@@ -6,10 +6,12 @@ mod arguments;
 mod call;
 mod device;
 mod error;
+mod generator;
 mod operator;
 mod options;
 mod session;
 mod tensor;
+mod tokenizer;
 
 use std::ffi::c_char;
 

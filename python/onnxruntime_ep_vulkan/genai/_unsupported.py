@@ -1,0 +1,36 @@
+"""Refuses by name what `onnxruntime_genai` has and this module lacks."""
+
+from typing import TYPE_CHECKING
+
+_ADVICE = {
+    "get_output": "get_logits() gives the logits for the next token",
+    "input_ids": "pass the prompt to Generator.append_tokens()",
+    "compute_logits": "generate_next_token() computes them",
+    "set_current_gpu_device_id": 'use Config.set_provider_option("vulkan", "device_id", ID)',
+}
+
+
+class UnsupportedError(AttributeError, NotImplementedError):
+    """An `AttributeError`, so that scripts can test with `hasattr`, and a `RuntimeError`, as all other failures are."""
+
+
+def refusal(owner: str, name: str) -> UnsupportedError:
+    advice = f"; {_ADVICE[name]}" if name in _ADVICE else ""
+    return UnsupportedError(f"vonnx does not support {owner}.{name}{advice}")
+
+
+class Partial:
+    """A class that has only a part of its namesake's members. Its subclasses list theirs in `__slots__`."""
+
+    __slots__ = ("__weakref__",)
+
+    # Type checkers would accept any name if they saw these.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise refusal(type(self).__name__, name)
+
+        def __setattr__(self, name, value):
+            if not hasattr(type(self), name):
+                raise refusal(type(self).__name__, name)
+            super().__setattr__(name, value)
