@@ -1,11 +1,14 @@
 """Models by their Hugging Face name, from a stand-in for the hub on this machine."""
 
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime_ep_vulkan.genai as og
 import pytest
 from huggingface_hub import try_to_load_from_cache
 from onnx import numpy_helper, parser
@@ -102,3 +105,49 @@ def test_a_mistyped_path_asks_nothing_of_the_hub(hub, tmp_path):
     for path in ["models/adder", "acme/adder.onnx", "./acme/adder"]:
         assert "no such file" in fails("run", path)
     assert hub.requests == []
+
+
+def serve_folders(hub, *folders):
+    source = Path(__file__).parent / "exports/genai/llama-cpu-fp32"
+    hub.files = {f"{folder}{file.name}": file.read_bytes() for folder in folders for file in source.iterdir()}
+
+
+def fetched(hub):
+    return {path.partition(f"{COMMIT}/")[2] for path in hub.requests} - {""}
+
+
+def test_only_what_generation_needs_of_one_folder_is_downloaded_and_only_once(hub):
+    serve_folders(hub, "cpu/int4/", "directml/int4/")
+    small = {"genai_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}
+    og.Tokenizer("acme/adder/directml/int4")
+    assert fetched(hub) == {f"directml/int4/{file}" for file in small}
+
+    hub.cut_off = ".data"
+    assert "model.onnx.data broke off" in fails("chat", "acme/adder/directml")
+    hub.cut_off = None
+    assert succeeds("chat", "acme/adder/directml", "-p", "Hello", "-n", "2").strip()
+    assert fetched(hub) == {f"directml/int4/{file}" for file in {*small, "model.onnx", "model.onnx.data"}}
+
+    hub.requests.clear()
+    for name in ["acme/adder:directml/int4/", "acme/adder/directml@main", f"acme/adder@{COMMIT}:directml"]:
+        assert og.Model(name).type == "llama"
+    assert hub.requests == []
+
+
+def test_a_choice_of_folders_is_listed(hub, tmp_path):
+    assert "has no genai_config.json" in fails("chat", "acme/adder")
+    shutil.rmtree(tmp_path / "hub")
+    serve_folders(hub, "cpu/int4/", "directml/int4/")
+    for name in ["acme/adder", "acme/adder/cuda"]:
+        assert "name one of:\n  acme/adder:cpu/int4\n  acme/adder:directml/int4" in fails("chat", name)
+    assert not fetched(hub)
+    (tmp_path / "acme").mkdir()
+    assert "write acme/adder@main:cpu" in fails("chat", "acme/adder/cpu")
+
+
+def test_a_folder_that_another_client_downloaded_serves_offline(hub, tmp_path, monkeypatch):
+    serve_folders(hub, "")
+    og.Config("acme/adder")
+    shutil.rmtree(tmp_path / "hub/models--acme--adder/vonnx-listings")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert og.Tokenizer("acme/adder").pad_token_id == 0

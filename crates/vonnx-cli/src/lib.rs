@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod chat;
 mod check;
 mod devices;
 mod explain;
@@ -51,6 +52,8 @@ enum Command {
     Check(check::Arguments),
     /// Make a picture from a prompt with Stable Diffusion
     Imagine(imagine::Arguments),
+    /// Talk with a language model from an onnxruntime-genai folder
+    Chat(chat::Arguments),
 }
 
 /// Takes a request for the Python half of `vonnx check`: a line of JSON, and then each input's bytes.
@@ -58,7 +61,7 @@ pub type Checker<'a> = &'a dyn Fn(&[u8]);
 
 /// Runs the command. `args` starts with the program's name.
 ///
-/// Returns the exit code: 0 for success, 1 for a failure and 2 for a wrong command line.
+/// Returns the exit code: 0 for success, 1 for a failure, 2 for a wrong command line and 130 after Ctrl-C.
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>, checker: Option<Checker>) -> u8 {
     let arguments = match Arguments::try_parse_from(args) {
         Ok(arguments) => arguments,
@@ -77,18 +80,39 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>, checker
         Command::Explain(arguments) => explain::main(arguments, out),
         Command::Check(arguments) => check::main(arguments, checker),
         Command::Imagine(arguments) => imagine::main(arguments, out),
+        Command::Chat(arguments) => chat::main(arguments, out),
     };
     match result.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => 0,
         // The reader has had enough, as in `vonnx explain model.onnx | head`.
         Err(error) if error.downcast_ref().is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::BrokenPipe) => 0,
+        Err(error) if error.is::<Interrupted>() => INTERRUPTED,
         Err(error) => {
-            let lines: Vec<_> = format!("{error:#}").lines().map(text::printable).collect();
-            let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+            report(&error);
             1
         }
     }
 }
+
+fn report(error: &anyhow::Error) {
+    let lines: Vec<_> = format!("{error:#}").lines().map(text::printable).collect();
+    let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+}
+
+/// The exit code that shells give a command that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+/// Ends a command that has answered Ctrl-C.
+#[derive(Debug)]
+struct Interrupted;
+
+impl std::fmt::Display for Interrupted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("interrupted")
+    }
+}
+
+impl std::error::Error for Interrupted {}
 
 fn start_logging(verbosity: u8) {
     let level = [Level::WARN, Level::INFO, Level::DEBUG].get(usize::from(verbosity)).unwrap_or(&Level::TRACE);

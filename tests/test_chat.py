@@ -1,0 +1,142 @@
+"""`vonnx chat`, from a script, on pipes and on a terminal."""
+
+import json
+import os
+import re
+import select
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import onnxruntime_ep_vulkan.genai as og
+import pytest
+
+from command import COMMAND, fails
+
+FOLDER = Path(__file__).parent / "exports/genai/llama-cpu-fp32"
+FIGURES = r"\[prompt: (\d+) tokens, (\d+) cached, .*; reply: (\d+) tokens, [\d.]+ tokens/s"
+ENDLESS = ["--min-length", "512"]
+needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and pseudo-terminals")
+
+
+def chat(*arguments, typed=""):
+    done = subprocess.run(
+        [*COMMAND, "chat", FOLDER, *arguments], input=typed.encode(), capture_output=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode(), done.stderr.decode()
+
+
+def launch(*arguments, **streams):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    # A shell starts its background jobs, as these tests may be, with Ctrl-C ignored.
+    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    return subprocess.Popen([*COMMAND, "chat", FOLDER, *arguments], **pipes | streams, preexec_fn=heed)
+
+
+def read_until(descriptor, pattern):
+    seen = b""
+    while not re.search(pattern, seen, re.DOTALL):
+        assert select.select([descriptor], [], [], 300)[0], seen
+        more = os.read(descriptor, 4096)
+        assert more, seen
+        seen += more
+    return seen
+
+
+def notes_of(process):
+    """What is left of standard error, without the warning about a software device."""
+    return re.sub(rb" WARN no usable GPU.*\n", b"", process.stderr.read())
+
+
+def answer_afresh(model, messages, count):
+    tokenizer, generator = og.Tokenizer(model), og.Generator(model, og.GeneratorParams(model))
+    prompt = tokenizer.encode(tokenizer.apply_chat_template(json.dumps(messages)))
+    generator.append_tokens(prompt)
+    for _ in range(count):
+        generator.generate_next_token()
+    return tokenizer.decode(generator.get_sequence(0)[len(prompt) :])
+
+
+def test_each_turn_reuses_the_cache_and_answers_as_if_it_had_not():
+    questions, model = ["Hello there!", "What is the capital of France?"], og.Model(FOLDER)
+    messages = [{"role": "system", "content": "You are helpful."}]
+    for question in questions:
+        messages.append({"role": "user", "content": question})
+        messages.append({"role": "assistant", "content": answer_afresh(model, messages, 6)})
+
+    flags = ["--system", "You are helpful.", "--max-tokens", "6"]
+    replies, notes = chat(*flags, typed="\r\n\n".join(questions))
+    assert replies == "".join(message["content"] + "\n" for message in messages[2::2])
+    first, second = ([int(figure) for figure in turn] for turn in re.findall(FIGURES, notes))
+    assert first[1:] == [0, 6]
+    assert first[0] <= second[1] < second[0]
+    assert chat(*flags, "--prompt", questions[0], "--prompt", "-", typed=questions[1])[0] == replies
+
+
+def test_a_raw_prompt_is_continued_as_by_onnxruntime_genai_unless_sampled():
+    expected = json.loads((FOLDER / "expected.json").read_text())
+    flags = ["--raw", "-n", "8", "-p", expected["text"]]
+    greedy = chat(*flags)[0]
+    assert greedy == og.Tokenizer(FOLDER).decode(expected["tokens"][:8]) + "\n"
+    assert chat(*flags, "--seed", "1")[0] == chat(*flags, "--seed", "1")[0] != greedy
+
+
+def test_a_full_context_ends_a_reply_and_forgets_the_oldest_turns():
+    _, notes = chat("--max-length", "32", "--min-length", "32", typed="Hello\nThe dog\n")
+    assert notes.count("; the context is full]") == 2
+    assert "forgetting the first 1 of 1 turns" in notes
+    assert "the context holds 32" in fails("chat", FOLDER, "--max-length", "32", "-p", "dog " * 32)
+
+
+def test_errors_say_what_to_do(tmp_path):
+    assert "has no genai_config.json" in fails("chat", tmp_path)
+    assert "no such folder" in fails("chat", tmp_path / "absent")
+    assert "name the folder" in fails("chat", FOLDER / "model.onnx")
+    assert "name one of" in fails("chat", FOLDER.parent)
+    assert "top_p" in fails("chat", FOLDER, "--top-p", "7", "-p", "Hello")
+    assert "System role not supported" in fails("chat", FOLDER.parent / "gemma3-cpu-int4", "--system", "Be brief.")
+    shutil.copytree(FOLDER, tmp_path / "base", ignore=shutil.ignore_patterns("*.jinja"))
+    assert "--raw" in fails("chat", tmp_path)
+
+
+@needs_posix
+def test_a_reader_that_has_had_enough_ends_it_quietly():
+    with launch("-p", "Hello", *ENDLESS) as process:
+        process.stdout.close()
+        assert notes_of(process) == b""
+        assert process.wait() == 0
+
+
+@needs_posix
+@pytest.mark.parametrize("is_replying", [True, False])
+def test_ctrl_c_ends_a_script_cleanly(is_replying):
+    with launch(*ENDLESS if is_replying else ["-n", "2"]) as process:
+        os.write(process.stdin.fileno(), b"Hello\n")
+        read_until((process.stdout if is_replying else process.stderr).fileno(), b"." if is_replying else b"]\n")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(300) == 130
+        assert re.fullmatch(rb"\[.*; interrupted]\n" if is_replying else b"", notes_of(process))
+
+
+@needs_posix
+def test_on_a_terminal_ctrl_c_ends_only_the_reply():
+    ours, theirs = os.openpty()
+    with launch(*ENDLESS, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        try:
+            read_until(ours, b"> $")
+            os.write(ours, b"dog " * 600 + b"\n")
+            read_until(ours, b"error: the prompt has .*> $")
+            for line in [b"Hello", b"/clear\nHello"]:
+                os.write(ours, line + b"\n")
+                read_until(ours, b"Hello\r\n(\r\n> )?[^\r\n>]")
+                process.send_signal(signal.SIGINT)
+                assert b"[prompt: 12 tokens" in read_until(ours, b"; interrupted].*> $")
+            os.write(ours, b"\x04")
+            assert process.wait(300) == 0
+        finally:
+            process.kill()
+            os.close(ours)
