@@ -90,6 +90,11 @@ pub fn submissions(device: &Device) -> u64 {
     device.driver.counters.submissions.load(Ordering::Relaxed)
 }
 
+/// How often the steps of a recording have been written to command buffers.
+pub fn recordings(device: &Device) -> u64 {
+    device.driver.counters.recordings.load(Ordering::Relaxed)
+}
+
 /// How many shaders the device has compiled from GLSL, having found them in no cache.
 pub fn compiled_shaders(device: &Device) -> u64 {
     device.driver.switches.compiled_shaders.load(Ordering::Relaxed)

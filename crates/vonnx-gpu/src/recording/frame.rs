@@ -1,5 +1,6 @@
 //! The command buffers and the argument table that one run at a time uses.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ash::vk::PipelineStageFlags as Stages;
@@ -58,6 +59,7 @@ impl Frame {
             self.commands.record(FIRST_BATCH + index, |encoder| recorder.batch(encoder, batch))?;
         }
         self.is_recorded = true;
+        recording.device.driver.counters.recordings.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 

@@ -22,6 +22,7 @@ pub struct Counters {
     pub live_allocations: AtomicU64,
     pub allocations: AtomicU64,
     pub submissions: AtomicU64,
+    pub recordings: AtomicU64,
 }
 
 /// Every Vulkan object holds this, so the device is destroyed after the last of them.

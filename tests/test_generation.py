@@ -1,0 +1,221 @@
+"""Generation from the builder's folders, against ONNX Runtime's CPU provider and onnxruntime-genai's own tokens."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxruntime_ep_vulkan import genai
+from real_models import TOLERANCES, Reference
+
+EXPORTS = Path(__file__).with_name("exports")
+FOLDERS = EXPORTS / "genai"
+# One of each form of graph. The others differ from these in their operators' attributes, which other tests cover.
+FORMS = ["llama-cpu-fp32", "llama-dml-int4", "qwen2-cpu-int4", "phi3long-dml-int4", "gemma3-cpu-int4"]
+ALL = [
+    pytest.param(path.parent, id=path.parent.name, marks=[] if path.parent.name in FORMS else [pytest.mark.long])
+    for path in sorted(FOLDERS.glob("*/expected.json"))
+]
+
+
+class Cpu:
+    """The folder's graph as it is, in f32, on a whole sequence at once."""
+
+    def __init__(self, folder):
+        model = onnx.load(folder / "model.onnx")
+        self.is_f16 = model.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+        for node in model.graph.node:
+            # These let the CPU round activations to 8 bits, and ask for a cache of a window's size.
+            kept = [each for each in node.attribute if each.name not in {"accuracy_level", "sliding_window_cache"}]
+            del node.attribute[:]
+            node.attribute.extend(kept)
+        self.session = Reference(model).session
+        self.decoder = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
+
+    def logits(self, tokens):
+        ids = np.array([tokens], np.int64)
+        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(ids.size)[None]}
+        empty = np.zeros((1, self.decoder["num_key_value_heads"], 0, self.decoder["head_size"]), np.float32)
+        return self.session.run(
+            ["logits"], {each.name: given.get(each.name, empty) for each in self.session.get_inputs()}
+        )[0][0]
+
+    def check(self, logits, tokens):
+        assert error(logits, self.logits(tokens)[-1]) <= TOLERANCES["f16" if self.is_f16 else "f32"], len(tokens)
+
+
+def error(got, expected):
+    return np.linalg.norm(got.reshape(-1).astype(np.float64) - expected) / np.linalg.norm(expected)
+
+
+def start(model, prompt, **options):
+    parameters = genai.GeneratorParams(model)
+    parameters.set_search_options(do_sample=False, **options)
+    generator = genai.Generator(model, parameters)
+    generator.append_tokens(prompt)
+    return generator
+
+
+def finish(generator):
+    while not generator.is_done():
+        generator.generate_next_token()
+    return generator.get_sequence(0).tolist()
+
+
+def tokens(count, vocabulary=384):
+    return np.random.default_rng(count).integers(3, vocabulary, count).tolist()
+
+
+def check_conversation(folder, cpu, vocabulary=384):
+    """It passes 32 tokens, where Phi's rotary tables change, by decoding, by a rewind and within a chunked prompt."""
+    generator = start(genai.Model(str(folder)), tokens(27, vocabulary), min_length=64, max_length=64, chunk_size=16)
+
+    def check():
+        cpu.check(generator.get_logits(), generator.get_sequence(0))
+
+    for _ in range(8):
+        check()
+        generator.generate_next_token()
+    for length, count in [(20, 11), (0, 43), (35, 1)]:
+        generator.rewind_to(length)
+        generator.append_tokens(tokens(count, vocabulary))
+        check()
+
+
+def check_batch(folder, vocabulary=384):
+    cpu, pad = Cpu(folder), json.loads((folder / "genai_config.json").read_text())["model"]["pad_token_id"]
+    contexts = [[token for token in tokens(count, vocabulary) if token != pad] for count in [23, 1, 9]]
+    paddings = [[pad] * (len(contexts[0]) - len(context)) for context in contexts]
+    padded = [contexts[0], contexts[1] + paddings[1], paddings[2] + contexts[2]]
+    generator = start(genai.Model(str(folder)), padded, batch_size=3, min_length=32, max_length=32, chunk_size=11)
+    for _ in range(3):
+        logits = generator.get_logits()
+        generator.generate_next_token()
+        for context, row, token in zip(contexts, logits, generator.get_next_tokens(), strict=True):
+            cpu.check(row, context)
+            context.append(token)
+
+
+@pytest.mark.parametrize("folder", ALL)
+def test_tokens_are_onnxruntime_genais(folder):
+    expected = json.loads((folder / "expected.json").read_text())
+    is_exact = folder.name.endswith("fp32")
+    generator = start(genai.Model(str(folder)), expected["prompt"])
+    # Both sides round in f16.
+    assert error(generator.get_logits(), expected["logits"]) <= (1e-5 if is_exact else 2 * TOLERANCES["f16"])
+    for token, margin in zip(expected["tokens"], expected["margins"], strict=True):
+        generator.generate_next_token()
+        if generator.get_next_tokens()[0] != token:
+            assert not is_exact and margin < 0.02
+            return
+
+
+# The CPU provider has no norm of queries and keys within its attention.
+@pytest.mark.parametrize("folder", [each for each in ALL if each.id != "qwen3-webgpu-int4"])
+def test_logits_are_the_cpu_providers(folder):
+    check_conversation(folder, Cpu(folder))
+
+
+@pytest.mark.parametrize("folder", [each for each in ALL if each.id.startswith(("llama-cpu", "gemma2", "qwen3-dml"))])
+def test_each_prompt_of_a_padded_batch_gets_its_own_logits(folder):
+    check_batch(folder)
+
+
+def test_rotary_tables_switch_by_an_if_or_by_a_provider_option(tmp_path):
+    """The second is the form for WebGPU with graph capture: the tables joined, and their seam in the config."""
+    source, folder = FOLDERS / "phi3long-cpu-int4", tmp_path / "joined"
+    check_conversation(source, Cpu(source))
+
+    shutil.copytree(source, folder)
+    model = onnx.load(source / "model.onnx")
+    (choice,) = [node for node in model.graph.node if node.op_type == "If"]
+    branches = {branch.name: [node.attribute[0].t for node in branch.g.node] for branch in choice.attribute}
+    for name, *parts in zip(choice.output, branches["else_branch"], branches["then_branch"], strict=True):
+        joined = np.concatenate([onnx.numpy_helper.to_array(part) for part in parts])
+        model.graph.initializer.append(onnx.numpy_helper.from_array(joined, name))
+    model.graph.node.remove(choice)
+    onnx.save(model, folder / "model.onnx")
+    config = json.loads((folder / "genai_config.json").read_text())
+    options = [{"webgpu": {"enableGraphCapture": "1", "multiRotaryCacheConcatOffset": "32"}}]
+    config["model"]["decoder"]["session_options"]["provider_options"] = options
+    (folder / "genai_config.json").write_text(json.dumps(config))
+    check_conversation(folder, Cpu(source))
+
+
+def test_a_graph_of_another_form_runs_with_its_mask_and_a_growing_cache(tmp_path):
+    shutil.copy(EXPORTS / "llama" / "model.onnx", tmp_path)
+    decoder = {"filename": "model.onnx", "head_size": 8, "num_key_value_heads": 2, "num_hidden_layers": 2}
+    model = {"type": "llama", "vocab_size": 50, "context_length": 64, "eos_token_id": 2, "pad_token_id": 0}
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": model | {"decoder": decoder}}))
+    check_conversation(tmp_path, Cpu(tmp_path), vocabulary=50)
+    check_batch(tmp_path, vocabulary=50)
+
+
+def test_two_models_work_at_once():
+    def generate(name):
+        model = genai.Model(str(FOLDERS / name))
+        return [finish(start(model, tokens(27), min_length=48, max_length=48)) for _ in range(2)]
+
+    names = ["llama-cpu-fp32", "llama-dml-int4"]
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(generate, names))
+    assert together == [generate(name) for name in names]
+
+
+def test_a_model_may_lose_its_folder(tmp_path):
+    source, folder = FOLDERS / "llama-dml-int4", tmp_path / "copy"
+    shutil.copytree(source, folder)
+    model = genai.Model(str(folder))
+    (folder / "model.onnx.data").write_bytes(b"")
+    Cpu(source).check(start(model, tokens(27)).get_logits(), tokens(27))
+
+
+LIFETIME = """
+import os, sys, time
+import numpy
+from onnxruntime_ep_vulkan import genai, memory_stats
+
+def threads():
+    return len(os.listdir("/proc/self/task"))
+
+def generate(model):
+    parameters = genai.GeneratorParams(model)
+    parameters.set_search_options(min_length=8, max_length=8)
+    generator = genai.Generator(model, parameters)
+    generator.append_tokens([5, 6, 7, 8, 9])
+    while not generator.is_done():
+        generator.generate_next_token()
+    return generator
+
+before, sequences = threads(), set()
+for count in [100, 1]:
+    model = genai.Model(sys.argv[1])
+    generate(model)
+    first, running = memory_stats(), threads()
+    assert first["in_use"] > 0
+    sequences |= {tuple(generate(model).get_sequence(0)) for _ in range(count)}
+    assert (memory_stats(), threads()) == (first, running), (memory_stats(), first)
+
+    generator = generate(model)
+    del model
+    generator.rewind_to(5)
+    generator.generate_next_token()
+    del generator
+    assert not any(memory_stats().values()), memory_stats()
+    # A joined thread stays listed for a moment.
+    assert any(threads() == before or time.sleep(0.01) for _ in range(500)), (threads(), before)
+assert len(sequences) == 1
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_generators_grow_nothing_and_the_device_ends_with_the_model():
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", LIFETIME, FOLDERS / "llama-cpu-fp32"], env=environment, check=True)
