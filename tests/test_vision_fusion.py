@@ -135,6 +135,55 @@ def test_upsampling_is_found_past_casts_and_transposes_but_not_past_slices(kerne
     )
 
 
+@pytest.mark.parametrize(
+    ("parts", "filters", "groups", "size", "is_fused"),
+    [
+        ("new, t", 24, 1, 3, True),
+        ("t, new, t", 16, 16, 3, True),
+        ("t, new", 8, 2, 1, True),
+        # Rows that start off 16 bytes, and a result that is wanted twice.
+        ("t, new", 12, 1, 3, False),
+        ("new, t, new", 24, 1, 3, False),
+    ],
+)
+def test_a_convolution_writes_straight_into_a_concat(kernels, parts, filters, groups, size, is_fused):
+    body = f"""c = Conv<group = {groups}, auto_pad = "SAME_UPPER">(t, w, bias)  new = Relu(c)
+        r = Concat<axis = 1>({parts})"""
+    model = channels_last(body, channels=16, w=random(filters, 16 // groups, size, size), bias=random(filters))
+    assert ("concat" not in kernels(model, {"x": random(2, 5, 7, 16)})) == is_fused
+    check(model, *({"x": random(n, h, w, 16)} for n, h, w in [(1, 1, 1), (3, 9, 2)]))
+
+
+@pytest.mark.parametrize(("axis", "is_fused"), [(2, True), (1, False)])
+def test_a_split_product_writes_straight_into_a_concat_along_its_rows(kernels, axis, is_fused):
+    model = parse(
+        f"""(float16[N, 9, 2048] x, float16[N, 9, 8] skip) => (float16[N, ?, ?] y) {{
+            p = MatMul(x, w)  new = Add(p, skip)  y = Concat<axis = {axis}>(skip, new) }}""",
+        w=random(2048, 8, dtype=np.float16) / 32,
+    )
+    feed = {"x": random(2, 9, 2048, dtype=np.float16), "skip": random(2, 9, 8, dtype=np.float16)}
+    assert ("concat" not in kernels(model, feed)) == is_fused
+
+
+GATES = {
+    "split": "s = Add(p, bias)  value, gate = Split<axis = -1, num_outputs = 2>(s)  g = Gelu(gate)  y = Mul(value, g)",
+    "slices": """s = Add(p, bias)  value = Slice(s, zero, half, last)  gate = Slice(s, half, whole, last)
+        t = Div(gate, root)  e = Erf(t)  u = Add(e, one)  v = Mul(gate, u)  g = Mul(v, point_five)
+        y = Mul(value, g)""",
+    "fused": "y = com.microsoft.BiasSplitGelu(p, bias)",
+}
+
+
+@pytest.mark.parametrize("form", GATES)
+def test_geglu_runs_in_its_product(kernels, form):
+    constants = {"w": random(24, 80), "bias": random(80), "root": np.float32(2**0.5), "one": np.float32(1)}
+    constants |= {"point_five": np.float32(0.5), "zero": ints(0), "half": ints(40), "whole": ints(80), "last": ints(-1)}
+    text = "(float[N, S, 24] x) => (float[N, S, 40] y) {{ p = MatMul(x, w)  {} }}"
+    model, plain = (parse(text.format(GATES[name]), **constants) for name in (form, "split"))
+    feed = {"x": random(2, 35, 24) / 4}
+    assert kernels(model, feed, cpu_session(plain).run(None, feed)) == ["gemm"]
+
+
 def attention_reference(q, k, v, heads):
     q, k, v = (x.astype(np.float64).reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (q, k, v))
     weights = np.exp(q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3]))

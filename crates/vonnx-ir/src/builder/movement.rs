@@ -212,7 +212,9 @@ impl Builder<'_> {
             start = &start + &part.shape()[axis];
             (part.select(&order), place.select(&order))
         };
-        let placed: Vec<(View, Layout)> = parts.iter().map(place).collect();
+        let mut placed: Vec<(View, Layout)> = parts.iter().map(place).collect();
+        let newest = (0..placed.len()).max_by_key(|&index| placed[index].0.id).unwrap_or(0);
+        placed.swap(0, newest);
         let op = self.fold_assembly(&placed, &whole).unwrap_or(Op::Assemble(placed));
         Ok(self.push(op, first.dtype, whole.count(), whole))
     }

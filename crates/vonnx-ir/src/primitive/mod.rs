@@ -58,6 +58,7 @@ pub enum Op {
         length: Dim,
     },
     /// Each source, written to its place. The places cover the result once.
+    /// The first source is the newest, and if a product makes it, that may write straight to its place.
     Assemble(Vec<(View, Layout)>),
     /// `[b0, b1, m, k]` times `[b0, b1, k, n]`.
     MatMul(View, View),

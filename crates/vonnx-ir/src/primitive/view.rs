@@ -61,6 +61,13 @@ impl Layout {
         self.offset == 0 && self.runs().iter().enumerate().all(|(index, (_, stride))| index == 0 && *stride == 1)
     }
 
+    /// Its offset, its columns and its pitch, if it is some columns of a matrix and starts each row on 8 elements.
+    pub fn as_columns(&self) -> Option<[i64; 3]> {
+        let [(_, pitch), (columns, step)] = &self.runs()[..] else { return None };
+        let [offset, columns, pitch] = [self.offset.fixed()?, columns.fixed()?, pitch.fixed()?];
+        (*step == 1 && columns > 0 && pitch < 1 << 30 && (offset | pitch) % 8 == 0).then_some([offset, columns, pitch])
+    }
+
     /// The given axes in the given order. Those left out are held at their first index.
     pub(crate) fn select(&self, axes: &[usize]) -> Layout {
         let pick = |dims: &[Dim]| axes.iter().map(|&axis| dims[axis].clone()).collect();

@@ -154,8 +154,9 @@ impl<'a> Fuser<'a> {
             }
             Op::MatMul(..) | Op::Projection(_) | Op::Conv(_) | Op::GroupNorm { .. } => {
                 let root = self.primitive(*root);
-                let is_elementwise = matches!(root.op, Op::Map(..)) && matches!(root.dtype, DType::F16 | DType::F32);
-                is_elementwise && group.rows.is_none() && self.can_anchor(&primitive.op, group, uses)
+                let takes_epilogue = matches!(root.op, Op::Map(..)) || self.fills_first_part(&primitive.op, uses);
+                let is_float = matches!(root.dtype, DType::F16 | DType::F32);
+                takes_epilogue && is_float && group.rows.is_none() && self.can_anchor(&primitive.op, group, uses)
             }
             _ => false,
         };
@@ -188,6 +189,19 @@ impl<'a> Fuser<'a> {
             }
             (_, None) => false,
         }
+    }
+
+    /// Whether a product's rows are those of an assembly's first part, so that it can write them in their place.
+    fn fills_first_part(&self, product: &Op, uses: &[Use]) -> bool {
+        let (index, (root, group)) = (uses[0].group, &self.groups[uses[0].group]);
+        let (columns, parts) = match (product, &self.primitive(*root).op) {
+            (Op::MatMul(_, right), Op::Assemble(parts)) => (&right.shape()[3], parts),
+            (Op::Conv(conv), Op::Assemble(parts)) => (&conv.weights.shape()[1], parts),
+            _ => return false,
+        };
+        let is_first = index == 0 || self.groups[index - 1].0 != *root;
+        let is_alone = group.anchor.is_none() && uses.iter().all(|each| each.access == Access::Root);
+        is_first && is_alone && parts[0].1.as_columns().is_some_and(|[_, width, _]| *columns == width)
     }
 
     /// Notes what a group reads to compute a primitive.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use vonnx_gpu::Args;
-use vonnx_ir::primitive::PrimitiveId;
+use vonnx_ir::primitive::{Op, PrimitiveId};
 use vonnx_ir::symbolic::Dim;
 
 use super::Request;
@@ -48,7 +48,11 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
             emitter.lane = lane;
             let position =
                 Index::variable(&column, (lanes.len() > 1).then_some(lane), columns).plus(row.clone(), columns);
-            encode(output, &emitter.element(root, &position), software)
+            let result = match &request.source.primitive(root).op {
+                Op::Assemble(parts) => emitter.read(&parts[0].0, &position),
+                _ => emitter.element(root, &position),
+            };
+            encode(output, &result, software)
         };
         let results: Vec<String> = (0..lanes.len()).map(lane).collect();
         let result_type = if lanes.len() > 1 { "vec4" } else { "float" };

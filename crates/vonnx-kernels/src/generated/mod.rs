@@ -39,13 +39,10 @@ pub struct Generator {
     pub operands: Vec<PrimitiveId>,
     /// Every count of elements that its indices run over.
     counts: Vec<Dim>,
-    form: Form,
-}
-
-#[derive(Debug)]
-enum Form {
-    Tuned(PrimitiveId, Epilogues),
-    Standalone(Vec<Standalone>),
+    /// What a tuned kernel computes: the first group, or nothing.
+    anchor: Option<(PrimitiveId, Epilogues)>,
+    /// The other groups.
+    parts: Vec<Standalone>,
 }
 
 /// What a generator's parts need to make launches for one set of sizes.
@@ -76,11 +73,9 @@ impl Generator {
         }
         counts.sort();
         counts.dedup();
-        let form = match anchor {
-            Some(anchor) => Form::Tuned(anchor, Epilogues::default()),
-            None => Form::Standalone((0..kernel.groups.len()).map(|part| Standalone::new(source, part)).collect()),
-        };
-        Generator { operands, counts, form }
+        let parts = (usize::from(anchor.is_some())..kernel.groups.len()).map(|part| Standalone::new(source, part));
+        let anchor = anchor.map(|anchor| (anchor, Epilogues::default()));
+        Generator { operands, counts, anchor, parts: parts.collect() }
     }
 
     /// The dispatches for these values of the symbols. There are none if the result is empty.
@@ -93,14 +88,18 @@ impl Generator {
             return Err(format!("a tensor of {largest} elements or more is too large"));
         }
         let request = Request { source, operands: &self.operands, symbols, wide: largest >= WIDE_FROM };
-        let parts = match &self.form {
-            Form::Tuned(anchor, epilogues) => return tuned::launches(request, *anchor, epilogues),
-            Form::Standalone(parts) => parts,
-        };
         let launches: Vec<_> =
-            parts.iter().filter_map(|part| part.launch(request).transpose()).collect::<Result<_, _>>()?;
-        let label = if parts.len() > 1 { "concat" } else { launches[0].shader.name() }.to_owned();
-        Ok(Launches { stages: vec![launches], workspace_bytes: 0, label })
+            self.parts.iter().filter_map(|part| part.launch(request).transpose()).collect::<Result<_, _>>()?;
+        let Some((anchor, epilogues)) = &self.anchor else {
+            let label = if self.parts.len() > 1 { "concat" } else { launches[0].shader.name() }.to_owned();
+            return Ok(Launches { stages: vec![launches], workspace_bytes: 0, label });
+        };
+        let mut tuned = tuned::launches(request, *anchor, epilogues)?;
+        if let Some(last) = tuned.stages.last_mut().filter(|_| !launches.is_empty()) {
+            last.extend(launches);
+            tuned.label += " into concat";
+        }
+        Ok(tuned)
     }
 }
 

@@ -5,7 +5,7 @@ use vonnx_ir::primitive::{Op, PrimitiveId, Quantized, View, Weights};
 
 use super::Request;
 use super::epilogue::Epilogues;
-use crate::{Blocks, Gemm, Launches, Matrix, Norm, Projection, Right, Second, ZeroPoints};
+use crate::{Blocks, Gemm, Launches, Matrix, Norm, Product, Projection, Right, Second, ZeroPoints};
 
 pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilogues) -> Result<Launches, String> {
     let (op, target) = (&request.source.primitive(anchor).op, request.source.target);
@@ -39,11 +39,18 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
     if norm.is_some() || (blocks.is_some() && projection.is_possible()) {
         return projection.launches(target, projection.choose(target)?, epilogue, &args);
     }
-    let product = gemm.product_with(right)?;
+    let product = request.placed(gemm.product_with(right)?);
     product.launches(target, product.choose(target)?, epilogue, &args)
 }
 
 impl Request<'_> {
+    /// The product, writing to its place if it is the first part of an assembly.
+    pub(super) fn placed(&self, product: Product) -> Product {
+        let Op::Assemble(parts) = &self.source.primitive(self.source.kernel.root).op else { return product };
+        let [offset, _, pitch] = parts[0].1.as_columns().expect("the schedule has checked the place");
+        product.within(offset as u64, pitch as u64)
+    }
+
     fn gemm(&self, a: &View, b: &View) -> Gemm {
         let ([outer, inner, m, k], [.., n]) = (self.shape(a), self.shape(b));
         Gemm { dtype: b.dtype(), batch: [outer, inner], m, n, k, a: self.matrix(a), b: self.matrix(b) }

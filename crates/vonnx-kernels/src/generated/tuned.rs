@@ -13,7 +13,8 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
         Op::MatMul(..) | Op::Projection(_) => super::products::launches(request, anchor, epilogues),
         Op::Conv(conv) => {
             let (epilogue, args) = epilogues.select(request, anchor, &conv.weights.shape()[1]);
-            request.conv(conv).launches(target, epilogue, &args)
+            let product = request.placed(request.conv(conv).product()?);
+            product.launches(target, product.choose(target)?, epilogue, &args)
         }
         Op::GroupNorm { source, each, epsilon } => {
             let (epilogue, args) = epilogues.select(request, anchor, &source.shape()[2]);

@@ -1,6 +1,7 @@
 //! Fills the uniform block of `shaders/product/args.glsl`.
 
 use vonnx_gpu::Args;
+use vonnx_ir::DType;
 
 use super::tile::FLAT_THREADS;
 use super::{Choice, Conv, Family, Product};
@@ -52,11 +53,11 @@ impl Numbering {
 }
 
 /// Sizes were checked when the product was made. A stride past 32 bits belongs to an axis of size 1, and is not used.
-pub(super) fn arguments(product: &Product, numbering: &Numbering) -> Args {
+pub(super) fn arguments(product: &Product, numbering: &Numbering, output: DType) -> Args {
     let Product { m, n, k, a, b, .. } = *product;
     let (bytes, batches) = (element_bytes(product.dtype), product.batches());
     let mut args = Args::default();
-    args.pointer(OUTPUT, 0);
+    args.pointer(OUTPUT, product.place.map_or(0, |[offset, _]| offset * element_bytes(output)));
     if numbering.splits > 1 {
         args.pointer(WORKSPACE, 0)
     } else {
@@ -75,7 +76,8 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering) -> Args {
     for value in [m, n, k, batches, a.row_stride, a.col_stride, b.col_stride, b.row_stride] {
         args.u32(value as u32);
     }
-    for value in [rows_per_batch, cols_per_batch, pitch, numbering.work_items, numbering.split_length] {
+    let result_pitch = product.place.map_or(pitch, |[_, pitch]| pitch);
+    for value in [rows_per_batch, cols_per_batch, result_pitch, numbering.work_items, numbering.split_length] {
         args.u32(value as u32);
     }
     args.u32(numbering.rows_first.into());

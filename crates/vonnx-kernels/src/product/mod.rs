@@ -89,7 +89,7 @@ impl Product {
         }
         let product = self.seen_by(&tile);
         let launch = |variant: Variant, numbering: &Numbering| {
-            let mut args = arguments::arguments(&product, numbering);
+            let mut args = arguments::arguments(&product, numbering, epilogue.output);
             args.extend(epilogue_args);
             Ok::<_, String>(Launch {
                 shader: variant.shader(epilogue),

@@ -62,6 +62,8 @@ pub struct Product {
     pub(super) b_loads: Loads,
     /// With a pair, `n` counts the columns of both matrices.
     pub(super) right: Right,
+    /// The offset and the pitch of a result that is some columns of a wider matrix.
+    pub(super) place: Option<[u64; 2]>,
 }
 
 /// How an operand is loaded.
@@ -117,7 +119,20 @@ impl Gemm {
             }
         }
         let (a_loads, b_loads) = (Loads::of(a, dtype, batch, m, k), Loads::of(b.transposed(), dtype, batch, n, k));
-        Ok(Product { dtype, batch, m, n, k, a, b, patches: None, a_loads, b_loads, right: Right::default() })
+        Ok(Product {
+            dtype,
+            batch,
+            m,
+            n,
+            k,
+            a,
+            b,
+            patches: None,
+            a_loads,
+            b_loads,
+            right: Right::default(),
+            place: None,
+        })
     }
 }
 
@@ -156,7 +171,20 @@ impl Conv {
             _ => Loads::GATHER,
         };
         let b_loads = Loads::of(b.transposed(), dtype, batch, n, k);
-        Ok(Product { dtype, batch, m, n, k, a, b, patches: Some(*self), a_loads, b_loads, right: Right::default() })
+        Ok(Product {
+            dtype,
+            batch,
+            m,
+            n,
+            k,
+            a,
+            b,
+            patches: Some(*self),
+            a_loads,
+            b_loads,
+            right: Right::default(),
+            place: None,
+        })
     }
 
     /// Coordinates in the padding wrap around, so they must stay well inside 32 bits.
@@ -213,6 +241,11 @@ impl Conv {
 }
 
 impl Product {
+    /// The same, writing its rows `pitch` elements apart from `offset` on. Both are multiples of 8.
+    pub fn within(self, offset: u64, pitch: u64) -> Product {
+        Product { place: Some([offset, pitch]), ..self }
+    }
+
     /// The number of products, and M, N and K.
     pub fn sizes(&self) -> [u64; 4] {
         [self.batches(), self.m, self.n, self.k]

@@ -205,7 +205,8 @@ impl Product {
             Family::Coopmat2 => {
                 let loads =
                     if tile.stages == 0 { self.has_tensor_layouts() } else { self.shares_out_loads(target, tile) };
-                on_matrix_units && target.tier == Tier::Coopmat2 && loads && self.partial_sums() < 1 << 29
+                let span = self.place.map_or(self.partial_sums(), |[_, pitch]| self.batches() * self.m * pitch);
+                on_matrix_units && target.tier == Tier::Coopmat2 && loads && span < 1 << 29
             }
         };
         let limits = &target.capabilities;
