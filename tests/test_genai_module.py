@@ -1,7 +1,6 @@
 """`onnxruntime_ep_vulkan.genai` as a stand-in for `onnxruntime_genai`."""
 
 import copy
-import itertools
 import json
 import re
 import shutil
@@ -129,12 +128,11 @@ def test_threads_may_share_a_model_or_a_generator(model):
 
 
 def test_objects_may_be_dropped_in_any_order_and_then_hold_nothing():
-    orders = list(itertools.permutations(["model", "generator"]))
     run_python(f"""
-import os, onnxruntime_ep_vulkan as vk, onnxruntime_ep_vulkan.genai as og
+import os, time, onnxruntime_ep_vulkan as vk, onnxruntime_ep_vulkan.genai as og
 threads = lambda: len(os.listdir("/proc/self/task")) if sys.platform == "linux" else 0
-counts = []
-for order in {orders}:
+before = threads()
+for order in [("model", "generator"), ("generator", "model")]:
     model = og.Model(sys.argv[1])
     params, tokenizer = og.GeneratorParams(model), og.Tokenizer(model)
     generator, stream = og.Generator(model, params), tokenizer.create_stream()
@@ -148,6 +146,6 @@ for order in {orders}:
     del globals()[order[1]], tokenizer
     assert vk.memory_stats()["reserved"] == 0
     assert stream.decode(sequence[0]) == "The"
-    counts.append(threads())
-assert counts[0] == counts[1], counts
+    # The kernel lists a thread for a moment after it has been joined.
+    assert any(threads() == before or time.sleep(0.01) for _ in range(3000))
 """)

@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append(self.path)
         listing = {"sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]}
         pages = {f"/acme/adder/resolve/{COMMIT}/{name}": body for name, body in hub.files.items()}
-        pages["/api/models/acme/adder/revision/main"] = json.dumps(listing).encode()
+        pages |= {f"/api/models/acme/adder/revision/{name}": json.dumps(listing).encode() for name in ["main", COMMIT]}
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             return self.send_error(401)
         if self.path not in pages:
@@ -136,7 +136,6 @@ def test_only_what_generation_needs_of_one_folder_is_downloaded_and_only_once(hu
 
 def test_a_choice_of_folders_is_listed(hub, tmp_path):
     assert "has no genai_config.json" in fails("chat", "acme/adder")
-    shutil.rmtree(tmp_path / "hub")
     serve_folders(hub, "cpu/int4/", "directml/int4/")
     for name in ["acme/adder", "acme/adder/cuda"]:
         assert "name one of:\n  acme/adder:cpu/int4\n  acme/adder:directml/int4" in fails("chat", name)
@@ -145,9 +144,16 @@ def test_a_choice_of_folders_is_listed(hub, tmp_path):
     assert "write acme/adder@main:cpu" in fails("chat", "acme/adder/cpu")
 
 
-def test_a_folder_that_another_client_downloaded_serves_offline(hub, tmp_path, monkeypatch):
+def test_a_folder_that_another_client_downloaded_serves_offline_and_is_completed_at_its_commit(
+    hub, tmp_path, monkeypatch
+):
     serve_folders(hub, "")
     og.Config("acme/adder")
     shutil.rmtree(tmp_path / "hub/models--acme--adder/vonnx-listings")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert og.Tokenizer("acme/adder").pad_token_id == 0
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    hub.requests.clear()
+    assert og.Model("acme/adder").type == "llama"
+    assert fetched(hub) == {"model.onnx", "model.onnx.data"}
+    assert all(COMMIT in path for path in hub.requests)

@@ -31,6 +31,7 @@ class Partial:
             raise refusal(type(self).__name__, name)
 
         def __setattr__(self, name, value):
-            if not hasattr(type(self), name):
-                raise refusal(type(self).__name__, name)
-            super().__setattr__(name, value)
+            try:
+                super().__setattr__(name, value)
+            except AttributeError:
+                raise refusal(type(self).__name__, name) from None

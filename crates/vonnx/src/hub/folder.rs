@@ -13,9 +13,10 @@ use crate::locate::HubName;
 pub(crate) fn fetch_folder(name: &HubName, marker: &str, wanted: &dyn Fn(&str) -> bool) -> Result<PathBuf> {
     let fail = |problem| failure(name, problem);
     let repository = Repository::open(name)?;
-    let (commit, files) = repository.listing().map_err(fail)?;
-
     let within = name.file.map_or(String::new(), |folder| format!("{}/", folder.trim_end_matches('/')));
+    let is_marker = |file: &String| file.starts_with(&within) && file.rsplit('/').next() == Some(marker);
+    let (commit, files) = repository.listing(|files| files.iter().any(is_marker)).map_err(fail)?;
+
     let spell = |folder: &str| HubName { file: Some(folder).filter(|folder| !folder.is_empty()), ..*name }.to_string();
     let folder = choose(&files, &within, marker, spell).map_err(|problem| fail(format!("the repository {problem}")))?;
     for file in &files {
@@ -33,28 +34,33 @@ pub(crate) fn fetch_folder(name: &HubName, marker: &str, wanted: &dyn Fn(&str) -
 }
 
 impl Repository<'_> {
-    /// The commit and its files. The list is kept, since only it tells whether the cache has the whole of a folder.
-    fn listing(&self) -> Result<(String, Vec<String>), String> {
-        let kept = |commit: &str| self.folder.join("vonnx-listings").join(commit);
-        let cached = self.cached_commit();
-        if let Some(commit) = &cached
-            && let Ok(text) = fs::read_to_string(kept(commit))
-        {
-            return Ok((commit.clone(), text.lines().map(String::from).collect()));
-        }
-        match self.list() {
-            Ok((commit, files)) => {
-                let (path, text) = (kept(&commit), files.join("\n"));
-                // A read-only cache that holds the files still serves.
-                let _ = write_whole(&path, |file| file.write_all(text.as_bytes()).map_err(|e| unwritable(&path, e)));
-                Ok((commit, files))
+    /// A commit and its files: the cached commit if it has the model, and otherwise the hub's.
+    fn listing(&self, has_model: impl Fn(&[String]) -> bool) -> Result<(String, Vec<String>), String> {
+        if let Some(commit) = self.cached_commit() {
+            let kept = fs::read_to_string(self.kept_listing(&commit)).unwrap_or_default();
+            let kept: Vec<_> = kept.lines().map(String::from).collect();
+            if has_model(&kept) {
+                return Ok((commit, kept));
             }
-            // Without the hub, what another client has downloaded must do.
-            Err(problem) => {
-                let commit = cached.filter(|commit| self.snapshot(commit).is_dir()).ok_or(problem)?;
-                let files = files_below(&self.snapshot(&commit));
-                Ok((commit, files))
+            // Another client has downloaded it, perhaps in part. Without the hub, that must do.
+            let present = files_below(&self.snapshot(&commit));
+            if has_model(&present) {
+                return Ok(self.list_and_keep(&commit).unwrap_or((commit, present)));
             }
         }
+        self.list_and_keep(self.revision())
+    }
+
+    /// Only the list of files tells whether the cache has the whole of a folder.
+    fn kept_listing(&self, commit: &str) -> PathBuf {
+        self.folder.join("vonnx-listings").join(commit)
+    }
+
+    fn list_and_keep(&self, revision: &str) -> Result<(String, Vec<String>), String> {
+        let (commit, files) = self.list(revision)?;
+        let (path, text) = (self.kept_listing(&commit), files.join("\n"));
+        // A read-only cache that holds the files still serves.
+        let _ = write_whole(&path, |file| file.write_all(text.as_bytes()).map_err(|error| unwritable(&path, error)));
+        Ok((commit, files))
     }
 }

@@ -71,15 +71,15 @@ impl<'a> Repository<'a> {
 
     /// The commit and the model's file, according to the hub.
     fn look_up(&self) -> Result<(String, String), String> {
-        let (commit, files) = self.list()?;
+        let (commit, files) = self.list(self.revision())?;
         let file = choose(self.name, &files)?;
         self.ensure(&commit, file)?;
         self.refer_to(&commit)?;
         Ok((commit, file.to_owned()))
     }
 
-    fn list(&self) -> Result<(String, Vec<String>), String> {
-        let (commit, files) = self.client.list(self.revision())?;
+    fn list(&self, revision: &str) -> Result<(String, Vec<String>), String> {
+        let (commit, files) = self.client.list(revision)?;
         if !is_commit(&commit) {
             return Err(format!("the hub answered with {commit:?} in place of a commit"));
         }

@@ -1,5 +1,6 @@
 //! The public API, as a program uses it.
 
+mod genai;
 mod model;
 
 use vonnx::{AllocatorKind, DType, ErrorKind, Session, SessionOptions, Tensor};
