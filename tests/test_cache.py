@@ -1,13 +1,16 @@
 """Key/value caches that stay on the GPU, with past and present bound to one tensor, against the CPU provider."""
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
 
-from harness import assert_close, cpu_session, parse, random, vulkan_session
+import command
+from harness import assert_close, check, cpu_session, parse, random, vulkan_session
 from plugin_support import KIB, counting, to_gpu
 
 HEADS, KV_HEADS = 6, 2
+HEAD_COUNTS = {"q": HEADS, "k": KV_HEADS, "v": KV_HEADS}
 GQA = f"com.microsoft.GroupQueryAttention<num_heads = {HEADS}, kv_num_heads = {KV_HEADS}"
 ROTARY = "com.microsoft.RotaryEmbedding"
 
@@ -18,10 +21,13 @@ def layer(body, size=32, dtype=np.float32, pairs=None, inputs="", outputs=""):
     query, key = (f"{name}[B, S, {heads * size}]" for heads in (HEADS, KV_HEADS))
     past, present = (f"{name}[B, {KV_HEADS}, {rows}, {size}]" for rows in "PT")
     angles = random(400, pairs or size // 2, low=-3, high=3)
+    constants = {"cos": np.cos(angles).astype(dtype), "sin": np.sin(angles).astype(dtype)}
+    constants |= {f"{name}_gain": random(size, seed=ord(name)) / 2 for name in "qk"}
+    constants |= {"by_head": [0, -1, size], "q_shape": [0, -1, HEADS * size], "k_shape": [0, -1, KV_HEADS * size]}
     return parse(
         f"""({query} q, {key} k, {key} v, {past} past_keys, {past} past_values, int32[B] last, int32 total {inputs})
         => ({query} y, {present} keys, {present} values {outputs}) {{ {body} }}""",
-        **{name: f(angles).astype(dtype) for name, f in [("cos", np.cos), ("sin", np.sin)] if name in body},
+        **{name: value for name, value in constants.items() if name in body},
     )
 
 
@@ -36,6 +42,17 @@ def rotating(attributes=""):
 def after_rotary_nodes(query="", key=""):
     turned = f"rq = {ROTARY}{query}(q, ids, cos, sin)  rk = {ROTARY}{key}(k, ids, cos, sin)"
     return f"{turned}  {attention().replace('(q, k,', '(rq, rk,')}"
+
+
+def after_norm_nodes(body, to):
+    """As the builder writes them for Gemma, with f32 between casts."""
+    norms = (
+        f"""{x}1 = Reshape({x}, by_head)  {x}2 = Cast<to = 1>({x}1)
+        {x}3 = SimplifiedLayerNormalization<epsilon = {epsilon}>({x}2, {x}_gain)
+        {x}4 = Cast<to = {to}>({x}3)  {x}5 = Reshape({x}4, {x}_shape)  """
+        for x, epsilon in [("q", 0.5), ("k", 1e-6)]
+    )
+    return "".join(norms) + body.replace("(q, k,", "(q5, k5,").replace("(q,", "(q5,").replace("(k,", "(k5,")
 
 
 def download(value, dtype):
@@ -56,10 +73,9 @@ class Conversation:
         self.caches = [to_gpu(cache) for cache in self.host]
 
     def feeds(self, lengths, width):
-        heads = {"q": HEADS, "k": KV_HEADS, "v": KV_HEADS}
         feeds = {
             name: random(len(lengths), width, count * self.size, dtype=self.dtype, seed=abs(sum(lengths)) + ord(name))
-            for name, count in heads.items()
+            for name, count in HEAD_COUNTS.items()
         }
         if any(value.name == "ids" for value in self.session.get_inputs()):
             feeds["ids"] = self.lengths[:, None].astype(np.int64) + np.arange(width) + 3
@@ -107,20 +123,41 @@ IDS = {"inputs": ", int64[B, S] ids"}
     [
         layer(rotating(), size=64, dtype=np.float16),
         layer(rotating(", rotary_interleaved = 1, local_window_size = 45, softcap = 2.0"), size=80, pairs=16),
-        layer(after_rotary_nodes(), **IDS),
+        layer(after_norm_nodes(after_rotary_nodes(), to=1), **IDS),
         layer(after_rotary_nodes(key="<interleaved = 1>"), **IDS),
     ],
-    ids=["f16", "window", "rotary nodes", "unlike rotary nodes"],
+    ids=["f16", "window", "norm and rotary nodes", "unlike rotary nodes"],
 )
 def test_a_ragged_batch_is_prefilled_in_chunks_and_decoded(model):
     conversation = Conversation(model, batch=2, capacity=320)
     for counts in (70, 3), (1, 1), (130, 130):
         conversation.step(*counts)
     with counting() as later:
-        for counts in (1, 1), (1, 1), (130, 130):
-            if max(conversation.lengths + counts) <= conversation.capacity:
-                conversation.step(*counts)
+        for count in 1, 1, 116, 1:
+            conversation.step(count, count)
     assert (later["traces"], later["pipelines"]) == (0, 0)
+
+
+def test_layers_keep_their_splits_apart():
+    """Each layer's splits pass through scratch memory, beside the queries, and count in the same counters."""
+    earlier = attention().replace("y, keys, values", "h, keys1, values1").replace("(q,", "(q1,")
+    model = layer(f"q1 = Neg(q)  {earlier}  q2 = Add(h, q1)  {attention().replace('(q,', '(q2,')}")
+    feeds = {name: random(1, 1, heads * 32, seed=ord(name)) for name, heads in HEAD_COUNTS.items()}
+    feeds |= {name: random(1, KV_HEADS, 299, 32, seed=len(name)) for name in ("past_keys", "past_values")}
+    check(model, feeds | {"last": np.array([299], np.int32), "total": np.array(300, np.int32)})
+
+
+@pytest.mark.parametrize(("tokens", "each"), [(1, 1), (9, 2)])
+def test_norm_and_rotary_nodes_take_no_dispatch_of_their_own(tokens, each, tmp_path):
+    """Besides the layer, there are two copies of an unshared cache, the bounds, the angles, and a token's counters."""
+    model = layer(after_norm_nodes(after_rotary_nodes(), to=10), dtype=np.float16, **IDS)
+    onnx.save(model, tmp_path / "model.onnx")
+    feeds = {name: random(1, tokens, heads * 32, dtype=np.float16) for name, heads in HEAD_COUNTS.items()}
+    feeds |= {name: random(1, KV_HEADS, 20, 32, dtype=np.float16) for name in ("past_keys", "past_values")}
+    feeds |= {"last": np.array([15], np.int32), "total": np.int32(20), "ids": np.arange(tokens)[None]}
+    np.savez(tmp_path / "inputs.npz", **feeds)
+    report = command.succeeds("explain", tmp_path / "model.onnx", "-i", tmp_path / "inputs.npz")
+    assert int(command.field(report, "Dispatches").split()[0]) == each + 4 + (tokens == 1), report
 
 
 @pytest.mark.parametrize("options", [{"fusion": "0"}, {"streams": "2"}])
@@ -168,8 +205,7 @@ def test_a_bad_length_is_named_and_spoils_nothing(capacity, length, message, wid
 def test_sharing_that_forbids_writing_in_place_changes_no_result(body, outputs, bound):
     model = layer(body, outputs=outputs)
     session = vulkan_session(model)
-    widths = {"q": HEADS * 32, "k": KV_HEADS * 32, "v": KV_HEADS * 32}
-    feeds = {name: random(1, 1, width, seed=ord(name)) for name, width in widths.items()}
+    feeds = {name: random(1, 1, heads * 32, seed=ord(name)) for name, heads in HEAD_COUNTS.items()}
     feeds |= {"last": np.array([7], np.int32), "total": np.array(8, np.int32)}
     pasts = {name: random(1, KV_HEADS, 8, 32, seed=len(name)) for name in ("past_keys", "past_values")}
     binding = session.io_binding()

@@ -137,8 +137,6 @@ impl<'a> Run<'a> {
         for (index, destination) in detours {
             if let (Some(from), Some(to)) = (destinations[index].buffer(), destination.buffer()) {
                 executable.context.stream.copy(from, to)?;
-                // A caller's own buffer must be whole when the run returns.
-                to.wait()?;
             }
             destinations[index] = destination;
         }

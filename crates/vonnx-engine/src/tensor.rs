@@ -37,6 +37,7 @@ impl DeviceTensor {
     /// A tensor at the front of `buffer`.
     pub fn new(dtype: DType, shape: Vec<usize>, buffer: Buffer) -> Result<DeviceTensor> {
         match dtype.bytes_for(&shape).map(|bytes| bytes as u64).filter(|&bytes| bytes <= buffer.len()) {
+            Some(bytes) if bytes == buffer.len() => Ok(DeviceTensor { dtype, shape, buffer }),
             Some(bytes) => Ok(DeviceTensor { dtype, shape, buffer: buffer.slice(0, bytes)? }),
             None => Err(Error::Invalid(format!("{dtype} of shape {shape:?} does not fit in {} bytes", buffer.len()))),
         }

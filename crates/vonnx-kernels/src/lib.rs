@@ -16,7 +16,7 @@ mod target;
 pub mod tuning;
 
 pub use attention::{Attention, AttentionTile};
-pub use cache::{Append, Decode, DecodeTile, Rotation};
+pub use cache::{Append, Decode, DecodeTile, Norms, Rotation};
 pub use epilogue::Epilogue;
 pub use group_norm::{GroupBlocks, GroupNorm};
 pub use launch::{Launch, Launches, OUTPUT, ShaderCache, WORKSPACE, operand};

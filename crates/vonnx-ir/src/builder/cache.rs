@@ -1,8 +1,8 @@
 //! Key/value caches, which a kernel updates in part.
 
-use super::{AttentionOptions, Builder, Result};
+use super::{AttentionOptions, Builder, MAX_COUNT, Result};
 use crate::DType;
-use crate::primitive::{Append, Decode, Element, Function, Layout, Op, Rotation, View};
+use crate::primitive::{Append, Decode, Element, Function, Layout, Op, RmsNorm, Rotation, View};
 use crate::symbolic::Dim;
 
 /// The largest head that the appending kernel holds in its registers.
@@ -15,7 +15,7 @@ pub struct Tokens {
     pub past: [View; 2],
     pub capacity: Dim,
     pub bounds: View,
-    pub norms: Option<[(View, f64); 2]>,
+    pub norms: Option<[RmsNorm; 2]>,
     pub rotation: Option<Rotation>,
 }
 
@@ -24,7 +24,8 @@ impl Builder<'_> {
     ///
     /// `options` have the bounds of `tokens`. Rows that get no token keep what they held, and added rows are zero.
     pub fn cached_attention(&self, tokens: Tokens, length: &Dim, options: &AttentionOptions) -> Result<[View; 3]> {
-        let Tokens { new, past, capacity, bounds, norms, rotation } = tokens;
+        let Tokens { mut new, past, capacity, bounds, mut norms, rotation } = tokens;
+        norms = norms.or_else(|| self.absorb_norms(&mut new));
         let [batch, heads, queries, size] = std::array::from_fn(|axis| new[0].shape()[axis].clone());
         let width = self.specialize(&size);
         ensure!(width <= MAX_HEAD_SIZE, "its heads have {width} elements, but the most is {MAX_HEAD_SIZE}");
@@ -50,8 +51,7 @@ impl Builder<'_> {
             new: new.each_ref().map(|x| self.forward_strided(x)),
             caches: caches.clone(),
             bounds: self.dense(&bounds),
-            norms: norms
-                .map(|norms| norms.map(|(weights, epsilon)| (self.dense(&weights), (epsilon as f32).to_bits()))),
+            norms: norms.map(|norms| norms.map(|norm| RmsNorm { gain: self.dense(&norm.gain), ..norm })),
             rotation: rotation.map(|rotation| Rotation { angles: self.forward_strided(&rotation.angles), ..rotation }),
             decode,
         };
@@ -74,6 +74,25 @@ impl Builder<'_> {
     /// What was rotated to give `x`, and how, so that a kernel can do that itself.
     pub(crate) fn before_rotation(&self, x: &View) -> Option<(View, Rotation)> {
         self.rotations.borrow().get(x).cloned()
+    }
+
+    /// Takes over the work of two norms over the heads of the queries and the keys.
+    fn absorb_norms(&self, [query, key, _]: &mut [View; 3]) -> Option<[RmsNorm; 2]> {
+        let before_norm = |x: &View| {
+            let (by_token, size) = (self.move_axis(x, 1, 2), &x.shape()[3]);
+            let rows = [x.count().exact_div(size)?, size.clone()];
+            let (source, norm) = self.match_rms_norm(&x.with_layout(by_token.layout.reshape(&rows)?), MAX_COUNT)?;
+            let fits = source.dtype == x.dtype && [x.dtype, DType::F32].contains(&norm.gain.dtype);
+            // Reshaping a part of packed projections takes a copy, which the kernel does not need.
+            let uncopied =
+                self.copied_from(&source).and_then(|from| Some(from.with_layout(x.layout.through(&from.layout)?)));
+            fits.then(|| (uncopied.unwrap_or(source.with_layout(x.layout.clone())), norm))
+        };
+        let ((plain_query, query_norm), (plain_key, key_norm)) = (before_norm(query)?, before_norm(key)?);
+        (query_norm.gain.dtype == key_norm.gain.dtype).then(|| {
+            (*query, *key) = (plain_query, plain_key);
+            [query_norm, key_norm]
+        })
     }
 
     fn with_capacity(&self, past: &View, capacity: &Dim) -> Result<View> {

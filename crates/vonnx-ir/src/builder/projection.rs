@@ -19,7 +19,8 @@ impl Builder<'_> {
             ..weights
         };
         let shape = [x.shape()[0].clone(), weights.scales.shape()[0].clone()];
-        let normed = shape[1].fixed().filter(|&columns| columns >= ALIGNMENT).and_then(|_| self.match_rms_norm(x));
+        let normed =
+            shape[1].fixed().filter(|&columns| columns >= ALIGNMENT).and_then(|_| self.match_rms_norm(x, FEW_ROWS));
         let (input, norm) = normed.map_or_else(|| (self.forward_strided(x), None), |(input, norm)| (input, Some(norm)));
         let projection = Projection { input, norm, weights: Weights::Quantized(weights) };
         self.push_dense(Op::Projection(Box::new(projection)), x.dtype, &shape)
@@ -38,7 +39,7 @@ impl Builder<'_> {
             };
             let is_weight = matches!(self.op(&matrix), Op::Weight(_)) && is_aligned(&matrix.layout.offset);
             (is_packed && is_weight && columns.fixed()? >= ALIGNMENT).then_some(())?;
-            let (input, norm) = self.match_rms_norm(&left.select(&[2, 3]))?;
+            let (input, norm) = self.match_rms_norm(&left.select(&[2, 3]), FEW_ROWS)?;
             Some(Op::Projection(Box::new(Projection { input, norm: Some(norm), weights: Weights::Dense(matrix) })))
         };
         projection().unwrap_or(product)
@@ -52,8 +53,8 @@ impl Builder<'_> {
         }
     }
 
-    /// What `[rows, depth]` is the RMS norm of, if it is one and the rows are few.
-    fn match_rms_norm(&self, normed: &View) -> Option<(View, RmsNorm)> {
+    /// What `[rows, depth]` is the RMS norm of, if it is one of up to `most_rows`.
+    pub(super) fn match_rms_norm(&self, normed: &View, most_rows: i64) -> Option<(View, RmsNorm)> {
         let (shape, depth) = (normed.shape(), normed.shape()[1].fixed()?);
         (self.features.fuses && depth % ALIGNMENT == 0 && depth <= LONGEST_NORM).then_some(())?;
         let factors = self.operands_of(normed, Function::Mul)?;
@@ -63,7 +64,7 @@ impl Builder<'_> {
             Some((input, gain, epsilon))
         })?;
         let is_loadable = |view: &View| matches!(view.dtype, DType::F16 | DType::F32);
-        let suits = is_loadable(&input) && is_loadable(&gain) && self.at_most(&shape[0], FEW_ROWS);
+        let suits = is_loadable(&input) && is_loadable(&gain) && self.at_most(&shape[0], most_rows);
         let norm = RmsNorm { gain, epsilon: (epsilon as f32).to_bits() };
         suits.then(|| (input.with_layout(Layout::row_major(shape)), norm))
     }

@@ -4,7 +4,7 @@ use super::heads::*;
 use super::prelude::*;
 use super::rotary::{checked_positions, look_up, rotation};
 use crate::builder::{AttentionOptions, Tokens};
-use crate::primitive::Rotation;
+use crate::primitive::{RmsNorm, Rotation};
 
 pub(super) const OPERATORS: &[Operator] = &[operator("GroupQueryAttention", 1..=17, types, group_query_attention)
     .domain(MICROSOFT)
@@ -93,7 +93,8 @@ fn bounds(b: &Builder, call: &Call, query: &View, most: &Dim, past: &Dim) -> Res
     let shape = [batch.clone(), 2.into()];
     let counts = |x: &View, what: &str| {
         let counts = shaped(b, &b.flatten(x)?, std::slice::from_ref(batch), what)?;
-        b.expand(&b.unsqueeze(&b.cast(&counts, DType::I64), 1), &shape)
+        // With every step in the result's shape, they all make one kernel.
+        Ok(b.cast(&b.row_major(&b.expand(&b.unsqueeze(&counts, 1), &shape)?), DType::I64))
     };
     let after = b.add(counts(call.input(LAST_POSITIONS), "seqlens_k")?, 1)?;
     let before = match call.optional(QUERY_LENGTHS) {
@@ -112,16 +113,16 @@ fn bounds(b: &Builder, call: &Call, query: &View, most: &Dim, past: &Dim) -> Res
     }
     let mut bounds = b.select(&b.eq(b.coordinate(&shape, 1), 0)?, &before, &after)?;
     for (valid, message) in checks {
-        let valid = b.expand(&valid, &shape)?;
         bounds = b.select(&valid, b.check(&bounds, &valid, message)?, 0)?;
     }
     Ok(b.cast(&bounds, DType::I32))
 }
 
-fn norms(b: &Builder, call: &Call, size: &Dim) -> Result<Option<[(View, f64); 2]>> {
+fn norms(b: &Builder, call: &Call, size: &Dim) -> Result<Option<[RmsNorm; 2]>> {
     let norm = |index: usize, epsilon: &str| {
-        let weights = shaped(b, call.input(index), std::slice::from_ref(size), "norm's weight")?;
-        Ok((weights, call.float(epsilon, call.float("qk_norm_epsilon", 1e-6)? as f32)?))
+        let gain = shaped(b, call.input(index), std::slice::from_ref(size), "norm's weight")?;
+        let epsilon = call.float(epsilon, call.float("qk_norm_epsilon", 1e-6)? as f32)?;
+        Ok(RmsNorm { gain, epsilon: (epsilon as f32).to_bits() })
     };
     let both = |_| Ok([norm(QUERY_NORM, "q_norm_epsilon")?, norm(KEY_NORM, "k_norm_epsilon")?]);
     call.optional(QUERY_NORM).map(both).transpose()

@@ -1,6 +1,6 @@
 //! The primitive that adds tokens to a key/value cache.
 
-use super::View;
+use super::{RmsNorm, View};
 
 /// Normalises and rotates queries and keys, and writes the keys and values into their caches.
 ///
@@ -13,8 +13,8 @@ pub struct Append {
     pub caches: [View; 2],
     /// Dense int32, `[batch, 2]`: the position of each entry's first token, and how many rows it has after its last.
     pub bounds: View,
-    /// RMSNorm's dense weights and the bits of its `f32` epsilon, for the queries and for the keys.
-    pub norms: Option<[(View, u32); 2]>,
+    /// Of the queries and of the keys. Both gains are dense, and have the tokens' type or else f32.
+    pub norms: Option<[RmsNorm; 2]>,
     pub rotation: Option<Rotation>,
     pub decode: Option<Decode>,
 }
@@ -46,7 +46,7 @@ impl Append {
 
     pub(super) fn operands(&self) -> Vec<&View> {
         let mut operands = Vec::from_iter(self.new.iter().chain(&self.caches).chain([&self.bounds]));
-        operands.extend(self.norms.iter().flatten().map(|(weights, _)| weights));
+        operands.extend(self.norms.iter().flatten().map(|norm| &norm.gain));
         operands.extend(self.rotation.iter().map(|rotation| &rotation.angles));
         operands.extend(self.decode.iter().map(|decode| &decode.counters));
         operands
@@ -54,7 +54,7 @@ impl Append {
 
     pub(super) fn operands_mut(&mut self) -> Vec<&mut View> {
         let mut operands = Vec::from_iter(self.new.iter_mut().chain(&mut self.caches).chain([&mut self.bounds]));
-        operands.extend(self.norms.iter_mut().flatten().map(|(weights, _)| weights));
+        operands.extend(self.norms.iter_mut().flatten().map(|norm| &mut norm.gain));
         operands.extend(self.rotation.iter_mut().map(|rotation| &mut rotation.angles));
         operands.extend(self.decode.iter_mut().map(|decode| &mut decode.counters));
         operands

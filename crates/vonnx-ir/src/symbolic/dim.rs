@@ -65,6 +65,10 @@ impl Dim {
 
     /// The value, given each symbol's.
     pub fn eval(&self, symbols: &[i64]) -> i64 {
+        // Each run checks and sizes hundreds of these.
+        if let Some(index) = self.as_symbol() {
+            return symbols[index];
+        }
         let terms = match &self.0 {
             Form::Fixed(value) => return *value,
             Form::Sum(terms) => terms,

@@ -40,7 +40,7 @@ void prepare_token(uvec2 bounds, bool stores) {
     uint head = kind == QUERY ? kv_head * args.group + min(first_row + index, args.group - 1) : kv_head;
     Row row = prepare_row(kind, entry, head, 0);
     if (wanted != index) return;
-    [[unroll]] for (uint i = 0; i < 2 * OWN_PAIRS; i++) {
+    HOT_LOOP for (uint i = 0; i < 2 * OWN_PAIRS; i++) {
         uint col = row.cols[i / 2][i % 2];
         float value = row.values[i / 2][i % 2];
         // The key counts as later tokens will find it.

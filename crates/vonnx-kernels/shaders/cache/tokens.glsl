@@ -45,6 +45,7 @@ layout(set = 0, binding = 0) uniform Args {
 layout(local_size_x = THREADS) in;
 
 layout(buffer_reference, buffer_reference_align = 8) readonly buffer Bounds { uvec2 value; };
+layout(buffer_reference, buffer_reference_align = 4) readonly buffer WideGain { float value; };
 layout(buffer_reference, buffer_reference_align = INPUT_BYTES) writeonly buffer StoredElement { InputBits bits; };
 
 #if BF16
@@ -62,6 +63,8 @@ uint to_bits(float x) { return floatBitsToUint(x); }
 #endif
 
 float load(uint64_t base, uint index) { return from_bits(uint(InputElement(input_address(base, index)).bits)); }
+
+float load_gain(uint64_t base, uint col) { return WIDE_GAINS == 1 ? WideGain(base + col * 4).value : load(base, col); }
 
 // The rows that an entry has before and after the step.
 uvec2 load_bounds(uint entry) { return min(Bounds(args.bounds + uint64_t(entry) * 8).value, args.capacity); }
@@ -90,9 +93,9 @@ Row prepare_row(uint kind, uint entry, uint head, uint token) {
     uint lane = gl_LocalInvocationIndex % ROW_THREADS, pairs = kind == VALUE ? 0 : args.pairs;
 
     Row row;
-    vec2 turns[OWN_PAIRS], weights[OWN_PAIRS];
+    vec2 turns[OWN_PAIRS], gains[OWN_PAIRS];
     float total = 0;
-    [[unroll]] for (uint i = 0; i < OWN_PAIRS; i++) {
+    HOT_LOOP for (uint i = 0; i < OWN_PAIRS; i++) {
         uint pair = lane + i * ROW_THREADS;
         row.cols[i] = INTERLEAVED == 0 && pair < pairs ? uvec2(pair, pair + pairs) : uvec2(2 * pair, 2 * pair + 1);
         uvec2 cols = min(row.cols[i], HEAD_SIZE - 1);
@@ -103,7 +106,7 @@ Row prepare_row(uint kind, uint entry, uint head, uint token) {
 #endif
 #if NORMED
         uint64_t norm = kind == QUERY ? args.query_norm : args.key_norm;
-        weights[i] = vec2(load(norm, cols.x), load(norm, cols.y));
+        gains[i] = vec2(load_gain(norm, cols.x), load_gain(norm, cols.y));
         vec2 inside = mix(vec2(0), row.values[i], equal(cols, row.cols[i]));
         total += dot(inside, inside);
 #endif
@@ -114,12 +117,12 @@ Row prepare_row(uint kind, uint entry, uint head, uint token) {
     total = 0;
     HOT_LOOP for (uint i = 0; i < ROW_THREADS; i++) total += squares[gl_LocalInvocationIndex - lane + i];
     float factor = inversesqrt(total / HEAD_SIZE + (kind == QUERY ? args.query_epsilon : args.key_epsilon));
-    [[unroll]] for (uint i = 0; i < OWN_PAIRS; i++) {
-        if (kind != VALUE) row.values[i] *= factor * weights[i];
+    HOT_LOOP for (uint i = 0; i < OWN_PAIRS; i++) {
+        if (kind != VALUE) row.values[i] *= factor * gains[i];
     }
 #endif
 #if ROTARY
-    [[unroll]] for (uint i = 0; i < OWN_PAIRS; i++) {
+    HOT_LOOP for (uint i = 0; i < OWN_PAIRS; i++) {
         vec2 x = row.values[i];
         if (lane + i * ROW_THREADS < pairs) row.values[i] = x * turns[i].x + vec2(-x.y, x.x) * turns[i].y;
     }
@@ -128,7 +131,7 @@ Row prepare_row(uint kind, uint entry, uint head, uint token) {
 }
 
 void store_row(uint64_t base, Row row) {
-    [[unroll]] for (uint i = 0; i < 2 * OWN_PAIRS; i++) {
+    HOT_LOOP for (uint i = 0; i < 2 * OWN_PAIRS; i++) {
         uint col = row.cols[i / 2][i % 2];
         if (col < HEAD_SIZE) StoredElement(input_address(base, col)).bits = InputBits(to_bits(row.values[i / 2][i % 2]));
     }

@@ -16,7 +16,7 @@ use variant::Variant;
 ///
 /// In each matrix the batch strides are those of the batch and the head, and rows are tokens. The operands are `new`,
 /// the two dense caches `[batch, kv_heads, capacity, head_size]`, and int32 bounds `[batch, 2]`: the rows that each
-/// entry has before and after. Then come, where they are used, two norms' weights, the angles and the counters.
+/// entry has before and after. Then come, where they are used, two norms' gains, the angles and the counters.
 /// The result is dense, `[batch, tokens, heads, head_size]`: the queries, or with `decode` what they attend to.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Append {
@@ -32,10 +32,17 @@ pub struct Append {
     pub new: [Matrix; 3],
     /// Without them, the caches are only read.
     pub has_new_keys: bool,
-    /// Of RMSNorm, for the queries and for the keys.
-    pub epsilons: Option<[f32; 2]>,
+    pub norms: Option<Norms>,
     pub rotation: Option<Rotation>,
     pub decode: Option<Decode>,
+}
+
+/// RMSNorm over each head of the queries and of the keys.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Norms {
+    pub epsilons: [f32; 2],
+    /// The gains are f32, whatever the tokens' type.
+    pub has_wide_gains: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,14 +117,14 @@ impl Append {
 
     /// Fills the uniform block of `shaders/cache/tokens.glsl`.
     fn arguments(&self, count: u64, tile: Option<DecodeTile>) -> Args {
-        let angles_index = if self.epsilons.is_some() { 8 } else { 6 };
+        let angles_index = if self.norms.is_some() { 8 } else { 6 };
         let counters_index = angles_index + usize::from(self.rotation.is_some());
         let mut args = Args::default();
         for slot in [OUTPUT, operand(3), operand(4), operand(5)] {
             args.pointer(slot, 0);
         }
         for (slots, is_used) in [
-            ([operand(6), operand(7)], self.epsilons.is_some()),
+            ([operand(6), operand(7)], self.norms.is_some()),
             ([WORKSPACE, operand(counters_index)], tile.is_some_and(|tile| tile.splits > 1)),
         ] {
             if is_used {
@@ -141,7 +148,7 @@ impl Append {
         for matrix in matrices {
             args.u32(matrix.map_or(0, |matrix| matrix.col_stride as u32));
         }
-        let [query_epsilon, key_epsilon] = self.epsilons.unwrap_or_default();
+        let [query_epsilon, key_epsilon] = self.norms.map_or([0.0; 2], |norms| norms.epsilons);
         args.f32(query_epsilon).f32(key_epsilon);
         let pairs = self.rotation.map_or(0, |rotation| rotation.pairs);
         for size in [pairs, self.capacity, self.heads, self.has_new_keys.into(), count] {

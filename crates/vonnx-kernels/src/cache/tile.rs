@@ -24,16 +24,20 @@ pub struct DecodeTile {
 const LANE_SUMS: u64 = 32;
 /// More parts take longer to merge than they save.
 const MAX_SPLITS: u64 = 64;
+const LEAST_KEYS: u32 = 96;
 
 impl DecodeTile {
+    /// Follows the timings of the `decoding` example on an NVIDIA H200.
     pub fn choose(append: &Append, target: &Target) -> DecodeTile {
         let limits = &target.capabilities;
         let own_chunks = append.chunks().div_ceil(lanes(append, target).into());
-        let most_rows = (LANE_SUMS / (own_chunks * chunk_length(append.dtype))).clamp(1, 4);
+        // While the GPU has room, more workgroups finish sooner, although they read the same keys.
+        let wanted_rows = if append.batch * append.heads <= 2 * u64::from(limits.compute_units) { 2 } else { 4 };
+        let most_rows = (LANE_SUMS / (own_chunks * chunk_length(append.dtype))).clamp(1, wanted_rows);
         let rows = append.group().div_ceil(append.group().div_ceil(most_rows)) as u32;
-        let (threads, keys) = if limits.software { (4 * limits.subgroup_size, 2) } else { (256, 4) };
+        let (threads, keys) = if limits.software { (4 * limits.subgroup_size, 2) } else { (256, 16 / wanted_rows) };
         let keys = (keys / own_chunks).max(1) as u32;
-        let mut tile = DecodeTile { rows, threads, keys, splits: 1, least_keys: 64 };
+        let mut tile = DecodeTile { rows, threads, keys, splits: 1, least_keys: LEAST_KEYS };
         while tile.shared_bytes(append, target) > limits.shared_bytes.into() && tile.threads > limits.subgroup_size {
             tile.threads /= 2;
         }

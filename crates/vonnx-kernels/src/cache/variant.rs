@@ -21,7 +21,8 @@ pub(super) struct Variant {
     threads: u32,
     /// How many threads prepare one head of a token.
     row_threads: u32,
-    normed: bool,
+    /// Whether gains are f32.
+    norms: Option<bool>,
     /// Whether pairs are interleaved.
     rotation: Option<bool>,
     decoding: Option<Decoding>,
@@ -45,7 +46,7 @@ impl Variant {
             head_size,
             threads: APPENDING_THREADS,
             row_threads: head_size.div_ceil(2 * PAIRS_PER_THREAD).next_power_of_two().min(APPENDING_THREADS),
-            normed: append.epsilons.is_some(),
+            norms: append.norms.map(|norms| norms.has_wide_gains),
             rotation: append.turning().map(|rotation| rotation.interleaved),
             decoding: None,
             software: target.capabilities.software,
@@ -80,7 +81,8 @@ impl Variant {
             .define("HEAD_SIZE", self.head_size)
             .define("THREADS", self.threads)
             .define("ROW_THREADS", self.row_threads)
-            .define("NORMED", self.normed)
+            .define("NORMED", self.norms.is_some())
+            .define("WIDE_GAINS", self.norms == Some(true))
             .define("ROTARY", self.rotation.is_some())
             .define("INTERLEAVED", self.rotation == Some(true));
         let Some(Decoding { rows, keys, lanes, subgroup_size, capped }) = self.decoding else {

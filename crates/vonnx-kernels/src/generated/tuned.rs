@@ -1,11 +1,12 @@
 //! Describes products, attention and routines to their tuned kernels.
 
+use vonnx_ir::DType;
 use vonnx_ir::primitive::{self, Op, PrimitiveId, View};
 
 use super::Request;
 use super::epilogue::Epilogues;
 use crate::routine::Problem;
-use crate::{Append, Attention, Conv, Decode, GroupNorm, Launches, Matrix, Rotation};
+use crate::{Append, Attention, Conv, Decode, GroupNorm, Launches, Matrix, Norms, Rotation};
 
 pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilogues) -> Result<Launches, String> {
     let target = request.source.target;
@@ -86,7 +87,10 @@ impl Request<'_> {
             capacity,
             new: append.new.each_ref().map(|view| self.matrix(view)),
             has_new_keys: append.has_new_keys(),
-            epsilons: append.norms.as_ref().map(|norms| norms.each_ref().map(|(_, bits)| f32::from_bits(*bits))),
+            norms: append.norms.as_ref().map(|norms| Norms {
+                epsilons: norms.each_ref().map(|norm| f32::from_bits(norm.epsilon)),
+                has_wide_gains: norms[0].gain.dtype() == DType::F32,
+            }),
             rotation: append.rotation.as_ref().map(|rotation| Rotation {
                 angles: self.matrix(&rotation.angles),
                 pairs: self.size(&rotation.angles.shape()[3]),

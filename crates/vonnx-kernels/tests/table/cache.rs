@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use vonnx_ir::DType;
-use vonnx_kernels::{Append, Decode, DecodeTile, Matrix, Rotation, Target};
+use vonnx_kernels::{Append, Decode, DecodeTile, Matrix, Norms, Rotation, Target};
 
 use crate::runner::{Case, Expected, Targets, Updating};
 use crate::tensor::{Order, Tensor, indices, pick, place};
@@ -76,7 +76,7 @@ fn append(rng: &mut Rng, dtype: DType, form: Form, tokens: u64) -> Append {
         capacity: CAPACITY,
         new: [heads, kv_heads, kv_heads].map(|heads| order.matrix([batch, heads, tokens, head_size])),
         has_new_keys: rng.u8(..6) > 0,
-        epsilons: form.normed.then_some([0.5, 1.0]),
+        norms: form.normed.then_some(Norms { epsilons: [0.5, 1.0], has_wide_gains: form.group % 2 == 1 }),
         rotation: form.rotation.map(rotation),
         decode: None,
     }
@@ -108,7 +108,10 @@ fn case(rng: &mut Rng, target: &Target, append: &Append, tile: Option<DecodeTile
         operands.push(past);
     }
     operands.push(bounds_tensor(&bounds));
-    operands.extend(append.epsilons.iter().flatten().map(|_| Tensor::random(rng, dtype, 0, &[(head_size, 1)])));
+    if let Some(norms) = append.norms {
+        let gain_type = if norms.has_wide_gains { DType::F32 } else { dtype };
+        operands.extend([(); 2].map(|()| Tensor::random(rng, gain_type, 0, &[(head_size, 1)])));
+    }
     let angles = |Rotation { angles, pairs, .. }| Tensor::of_matrix(rng, dtype, &angles, [batch, 2, tokens, pairs]);
     operands.extend(append.rotation.map(angles));
 
@@ -150,7 +153,7 @@ fn case(rng: &mut Rng, target: &Target, append: &Append, tile: Option<DecodeTile
 fn prepared(append: &Append, operands: &[Tensor], kind: usize, [entry, head, token]: [u64; 3]) -> Vec<f64> {
     let element = |col| operands[kind].at(&append.new[kind], [entry, head, token, col]);
     let mut row: Vec<f64> = (0..append.head_size).map(element).collect();
-    if let Some(&epsilon) = append.epsilons.as_ref().and_then(|epsilons| epsilons.get(kind)) {
+    if let Some(&epsilon) = append.norms.as_ref().and_then(|norms| norms.epsilons.get(kind)) {
         let rms = (row.iter().map(|x| x * x).sum::<f64>() / row.len() as f64 + f64::from(epsilon)).sqrt();
         row.iter_mut().zip(&operands[6 + kind].values).for_each(|(x, weight)| *x *= weight / rms);
     }
