@@ -170,7 +170,8 @@ def main() -> int:
     arguments = parse_arguments()
     if arguments.measure:
         measure(arguments)
-        return 0
+        # A process that has used llama.cpp crashes in its exit handlers.
+        os._exit(0)
     write_models(arguments)
     if arguments.write_only:
         return 0

@@ -10,7 +10,7 @@ import pytest
 os.environ.setdefault("VONNX_VALIDATE", "1")
 if importlib.util.find_spec("onnxruntime_ep_vulkan") is None:
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
-pytest.register_assert_rewrite("harness", "plugin_support")
+pytest.register_assert_rewrite("generation", "harness", "plugin_support")
 
 
 def pytest_addoption(parser):

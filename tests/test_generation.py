@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-
 from onnxruntime_ep_vulkan import genai
-from real_models import TOLERANCES, Reference
+
+from generation import Cpu, error, finish, start
+from real_models import TOLERANCES
 
 EXPORTS = Path(__file__).with_name("exports")
 FOLDERS = EXPORTS / "genai"
@@ -23,50 +24,6 @@ ALL = [
     pytest.param(path.parent, id=path.parent.name, marks=[] if path.parent.name in FORMS else [pytest.mark.long])
     for path in sorted(FOLDERS.glob("*/expected.json"))
 ]
-
-
-class Cpu:
-    """The folder's graph as it is, in f32, on a whole sequence at once."""
-
-    def __init__(self, folder):
-        model = onnx.load(folder / "model.onnx")
-        self.is_f16 = model.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
-        for node in model.graph.node:
-            # These let the CPU round activations to 8 bits, and ask for a cache of a window's size.
-            kept = [each for each in node.attribute if each.name not in {"accuracy_level", "sliding_window_cache"}]
-            del node.attribute[:]
-            node.attribute.extend(kept)
-        self.session = Reference(model).session
-        self.decoder = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
-
-    def logits(self, tokens):
-        ids = np.array([tokens], np.int64)
-        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(ids.size)[None]}
-        empty = np.zeros((1, self.decoder["num_key_value_heads"], 0, self.decoder["head_size"]), np.float32)
-        return self.session.run(
-            ["logits"], {each.name: given.get(each.name, empty) for each in self.session.get_inputs()}
-        )[0][0]
-
-    def check(self, logits, tokens):
-        assert error(logits, self.logits(tokens)[-1]) <= TOLERANCES["f16" if self.is_f16 else "f32"], len(tokens)
-
-
-def error(got, expected):
-    return np.linalg.norm(got.reshape(-1).astype(np.float64) - expected) / np.linalg.norm(expected)
-
-
-def start(model, prompt, **options):
-    parameters = genai.GeneratorParams(model)
-    parameters.set_search_options(do_sample=False, **options)
-    generator = genai.Generator(model, parameters)
-    generator.append_tokens(prompt)
-    return generator
-
-
-def finish(generator):
-    while not generator.is_done():
-        generator.generate_next_token()
-    return generator.get_sequence(0).tolist()
 
 
 def tokens(count, vocabulary=384):
@@ -99,7 +56,7 @@ def check_batch(folder, vocabulary=384):
         logits = generator.get_logits()
         generator.generate_next_token()
         for context, row, token in zip(contexts, logits, generator.get_next_tokens(), strict=True):
-            cpu.check(row, context)
+            cpu.check([row], context)
             context.append(token)
 
 
@@ -110,10 +67,13 @@ def test_tokens_are_onnxruntime_genais(folder):
     generator = start(genai.Model(str(folder)), expected["prompt"])
     # Both sides round in f16.
     assert error(generator.get_logits(), expected["logits"]) <= (1e-5 if is_exact else 2 * TOLERANCES["f16"])
-    for token, margin in zip(expected["tokens"], expected["margins"], strict=True):
+    # There is one more margin if the last token was an end token.
+    steps = list(zip(expected["tokens"], expected["margins"], strict=False))
+    # onnxruntime-genai renews its cache for Phi's long tables only at 4,097 tokens, and these switch at 33.
+    for token, margin in steps[: 33 - len(expected["prompt"]) if "phi3long" in folder.name else None]:
         generator.generate_next_token()
         if generator.get_next_tokens()[0] != token:
-            assert not is_exact and margin < 0.02
+            assert margin < (0 if is_exact else 0.02)
             return
 
 

@@ -43,6 +43,7 @@ const FILES: &[(&str, &str)] = files![
     "quantized.glsl",
     "routine/best_token.comp",
     "routine/determinant.comp",
+    "routine/draw_among_few.comp",
     "routine/draw_token.comp",
     "routine/head.glsl",
     "routine/last_writer.comp",

@@ -17,8 +17,8 @@ pub(super) fn add_to(graph: &mut Graph, logits: ValueId) -> ValueId {
     let rows = |width| vec![DeclaredDim::Named("sampled_rows".into()), width];
     let marks = graph.add_input("marks", DType::U32, rows(DeclaredDim::Unknown));
     let settings = graph.add_input("settings", DType::F32, rows(DeclaredDim::Fixed(6)));
-    let is_greedy = graph.add_input("is_greedy", DType::I32, Vec::new());
-    let (node, [tokens]) = graph.new_node(VONNX, "SampleToken", &[logits, marks, settings, is_greedy]);
+    let top_k = graph.add_input("top_k", DType::I32, Vec::new());
+    let (node, [tokens]) = graph.new_node(VONNX, "SampleToken", &[logits, marks, settings, top_k]);
     graph.nodes.push(node);
     tokens
 }
@@ -68,7 +68,7 @@ impl Sampler {
         [
             host_tensor(DType::U32, &[sequences.len(), words], &marks),
             host_tensor(DType::F32, &[sequences.len(), 6], &settings),
-            host_tensor(DType::I32, &[], &[i32::from(search.is_greedy())]),
+            host_tensor(DType::I32, &[], &[if search.is_greedy() { 1 } else { top_k as i32 }]),
         ]
     }
 }

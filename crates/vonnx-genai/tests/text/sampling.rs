@@ -8,6 +8,7 @@ use super::*;
 /// Llama 3's.
 const LARGE: usize = 128_256;
 const ALMOST_ONE: f32 = 1.0 - f32::EPSILON / 2.0;
+const EXTREMES: [[f32; 2]; 2] = [[0.0; 2], [ALMOST_ONE; 2]];
 
 #[derive(Clone, Copy, Debug)]
 struct Filter {
@@ -63,7 +64,7 @@ fn choose(logits: &[f32], filter: Option<Filter>, draws: &[[f32; 2]]) -> Vec<i32
         tensor(DType::F32, &[rows, logits.len()], bytemuck::cast_slice(&logits.repeat(rows))),
         tensor(DType::U32, &[rows, 0], &[]),
         tensor(DType::F32, &[rows, 6], bytemuck::cast_slice(&settings)),
-        tensor(DType::I32, &[], &i32::from(filter.is_none()).to_le_bytes()),
+        tensor(DType::I32, &[], &filter.map_or(1, |_| top_k as i32).to_le_bytes()),
     ];
     match &SAMPLE.run(inputs, &mut |_, _, _| Ok(Place::Host)).unwrap()[0] {
         Tensor::Host(tokens) => bytemuck::pod_collect_to_vec(tokens.data()),
@@ -92,23 +93,25 @@ fn extreme_logits_give_a_token_or_none() {
     let (nan, infinity) = (f32::NAN, f32::INFINITY);
     let cases =
         [([nan, -infinity, nan], -1), ([nan, -3e38, -infinity], 1), ([-3e38, 3e38, 0.0], 1), ([5.0, nan, infinity], 2)];
-    let filters = [1e-30, 1.0, 1e30].map(|temperature| Some(Filter { temperature, top_k: 2, top_p: 0.4 }));
+    let filters = [1e-30, 1.0, 1e30].map(|temperature| [2, 100].map(|top_k| Filter { temperature, top_k, top_p: 0.3 }));
     for (logits, expected) in cases {
-        for filter in [None, Some(PLAIN)].into_iter().chain(filters) {
-            let chosen = choose(&logits, filter, &[[0.0; 2], [ALMOST_ONE; 2]]);
+        for filter in [None, Some(PLAIN)].into_iter().chain(filters.into_iter().flatten().map(Some)) {
+            let chosen = choose(&logits, filter, &EXTREMES);
             assert_eq!(chosen, [expected; 2], "{logits:?} {filter:?}");
         }
     }
 }
 
-/// Tokens are drawn in their order, so with ascending logits the lowest draw gives the last token that is kept.
+/// Kept tokens are lined up by score or by number. Here both are alike, so the extreme draws give the two ends.
 #[test]
 fn the_cut_is_where_sorting_puts_it() {
     let mut logits = noise(LARGE, 6.0);
     logits.sort_by(f32::total_cmp);
     logits[..2000].fill(-1e9);
     let filters = [
-        Filter { top_k: 50, ..PLAIN },
+        Filter { top_k: 64, ..PLAIN },
+        Filter { top_k: 65, ..PLAIN },
+        Filter { temperature: 1e4, top_k: 100, top_p: 0.333 },
         Filter { temperature: 0.7, top_k: 40, top_p: 0.8 },
         Filter { temperature: 0.3, top_k: 0, top_p: 0.5 },
         Filter { temperature: 1e4, top_k: 3, top_p: 1.0 },
@@ -116,10 +119,19 @@ fn the_cut_is_where_sorting_puts_it() {
     ];
     for filter in filters {
         let kept = reference(&logits, filter).iter().filter(|&&probability| probability > 0.0).count();
-        let found = LARGE - choose(&logits, Some(filter), &[[0.0; 2]])[0] as usize;
+        let found = LARGE - choose(&logits, Some(filter), &EXTREMES).into_iter().min().unwrap() as usize;
         // Among thousands, neighbours are as close as the rounding of a sum in f32.
         assert!(found.abs_diff(kept) <= kept / 2000, "{filter:?} keeps {found} tokens, not {kept}");
     }
+}
+
+#[test]
+fn the_best_few_are_found_wherever_they_lie() {
+    let (logits, filter) = (noise(70_001, 6.0), Filter { temperature: 1e6, top_k: 7, top_p: 1.0 });
+    let draws: Vec<[f32; 2]> = (0..7).map(|place| [(place as f32 + 0.5) / 7.0; 2]).collect();
+    let (mut chosen, shares) = (choose(&logits, Some(filter), &draws), reference(&logits, filter));
+    chosen.sort();
+    assert_eq!(chosen, (0..70_001).filter(|&token| shares[token as usize] > 0.0).collect::<Vec<_>>());
 }
 
 #[test]
@@ -128,8 +140,9 @@ fn of_equal_tokens_the_first_are_kept() {
     for (filter, last) in
         [(Filter { top_k: 2500, ..PLAIN }, 2499), (Filter { top_k: 2001, top_p: 0.75, ..PLAIN }, 1500)]
     {
-        assert_eq!(choose(&logits, Some(filter), &[[0.0; 2], [ALMOST_ONE; 2]]), [0, last]);
+        assert_eq!(choose(&logits, Some(filter), &EXTREMES), [0, last]);
     }
+    assert_eq!(choose(&logits, Some(Filter { top_k: 64, top_p: 0.7, ..PLAIN }), &EXTREMES), [0, 44]);
     logits[7] = 2.0;
     assert_eq!(choose(&logits, Some(Filter { top_k: 1100, ..PLAIN }), &[[ALMOST_ONE; 2]]), [1099]);
 }
@@ -144,7 +157,7 @@ fn tokens_are_drawn_as_often_as_they_should_be() {
         logits[token] = logit;
     }
     for filter in
-        [PLAIN, Filter { temperature: 2.0, top_k: 5, top_p: 1.0 }, Filter { temperature: 0.7, top_k: 20, top_p: 0.8 }]
+        [PLAIN, Filter { temperature: 2.0, top_k: 5, top_p: 1.0 }, Filter { temperature: 0.7, top_k: 200, top_p: 0.8 }]
     {
         let (expected, mut shares) = (reference(&logits, filter), vec![0.0; logits.len()]);
         choose(&logits, Some(filter), &draws).iter().for_each(|&token| shares[token as usize] += 1.0 / 233.0);

@@ -2,7 +2,7 @@
 
 use super::VONNX;
 use super::prelude::*;
-use crate::primitive::Routine;
+use crate::primitive::{Candidates, Routine};
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("LastRow", 2..=2, |site| site.expect([1], BOOL).map(|()| vec![site.dtype(0)]), last_row)
@@ -32,7 +32,7 @@ fn sample_types(site: &Site) -> Result<Vec<DType>> {
     Ok(vec![DType::I32])
 }
 
-/// [`Routine::Sample`] along the last axis of the logits. The last input says whether it is greedy.
+/// [`Routine::Sample`] along the last axis of the logits. The last input is the greatest top-k, where 0 is no limit.
 fn sample(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (logits, marks, settings) = (call.input_of_rank(0, 1)?, call.input(1), call.input(2));
     let (size, outer) = logits.shape().split_last().expect("it has an axis");
@@ -47,6 +47,13 @@ fn sample(b: &Builder, call: &Call) -> Result<Vec<View>> {
     );
     let readable = if logits.dtype == DType::BF16 { b.widen(logits) } else { logits.clone() };
     let matrix = b.reshape(&readable, &[rows.clone(), size.clone()])?;
-    let is_greedy = !b.equal(b.read_dim(call.input(3))?, 0);
-    Ok(vec![b.routine(Routine::Sample { is_greedy }, &[&matrix, marks, settings], DType::I32, &[rows])])
+    let top_k = b.read_dim(call.input(3))?;
+    let candidates = if b.equal(&top_k, 1) {
+        Candidates::Best
+    } else if b.below(0, &top_k) && b.at_most(&top_k, i64::from(Candidates::FEW)) {
+        Candidates::Few
+    } else {
+        Candidates::Any
+    };
+    Ok(vec![b.routine(Routine::Sample(candidates), &[&matrix, marks, settings], DType::I32, &[rows])])
 }

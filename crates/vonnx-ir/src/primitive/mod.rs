@@ -16,7 +16,7 @@ pub use cache::{Append, Decode, Rotation};
 pub use element::Element;
 pub use function::{Function, Reduction};
 pub use projection::{FEW_ROWS, Projection, Quantized, RmsNorm, Weights};
-pub use routine::{Activation, Cell, Curve, Recurrence, Routine};
+pub use routine::{Activation, Candidates, Cell, Curve, Recurrence, Routine};
 pub use view::{Layout, View};
 
 use crate::DType;

@@ -33,7 +33,20 @@ pub enum Routine {
     ///
     /// It also takes uint32 marks `[rows, words or 0]`, with two bits a token for "penalised" and "banned", and settings
     /// `[rows, 6]`: the penalty, the temperature, top-k or 0, top-p, and two random numbers in [0, 1).
-    Sample { is_greedy: bool },
+    Sample(Candidates),
+}
+
+/// How many tokens of a row may be chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Candidates {
+    Best,
+    /// Top-k keeps at most [`Candidates::FEW`].
+    Few,
+    Any,
+}
+
+impl Candidates {
+    pub const FEW: u32 = 64;
 }
 
 /// Its floats are held as the bits of an `f32`.

@@ -13,6 +13,9 @@ void main() {
     } else {
         INTEGER_AT(args.result, row) = best.x < -LARGEST ? -1 : int(ENTRY(BEST_TOKEN, uint(best.y)));
     }
+#elif FEW
+    if (thread == 0) ENTRY(HIGHEST, tile) = floatBitsToUint(best.x);
+    if (thread < THREADS / TEAM) ENTRY(TEAM_HIGHEST, tile * (THREADS / TEAM) + thread) = floatBitsToUint(by_team[thread].x);
 #else
     float lowest = least_of(scores, is_within_reach(scores, max(best.x, -LARGEST)));
     if (thread == 0) {

@@ -21,6 +21,8 @@ const uint HIGHEST = 0, BEST_TOKEN = 1, LOWEST = 1;
 const uint COUNTS = 2, DIGIT_SUMS = 3, TOP_K_COUNTS = 4, TOP_P_COUNTS = 5;
 // By tile: the weight of its tokens before the cut, and how many are right at it.
 const uint WEIGHTS = 6, TIES = 7;
+// In place of all but the first, when drawing among few: the highest score of each team of threads.
+const uint TEAM_HIGHEST = 1;
 
 // A token this far below the best, at a temperature of 1, is 4e-11 times as likely, and is never drawn.
 const float REACH = 24.0;
@@ -43,9 +45,9 @@ bool start() {
 
 float temperature() { return clamp(settings.temperature, 1e-20, 1e20); }
 
-// The logits after penalties. They are finite, or minus infinity for a token that cannot be chosen.
-vec4 scores_in(uint tile) {
-    uint first = tile * TILE + thread * 4, marks = 0;
+// Four logits after penalties. They are finite, or minus infinity for a token that cannot be chosen.
+vec4 scores_of(uint quad) {
+    uint first = quad * 4, marks = 0;
     if (first < args.size && args.mark_words > 0) {
         marks = Word(args.marks + (uint64_t(row) * args.mark_words + first / 16) * 4).value >> first % 16 * 2;
     }
@@ -59,6 +61,8 @@ vec4 scores_in(uint tile) {
     }
     return scores;
 }
+
+vec4 scores_in(uint tile) { return scores_of(tile * THREADS + thread); }
 
 // Four of an array by tile.
 vec4 floats_by_tile(uint array, float beyond) {

@@ -55,7 +55,7 @@ impl Problem<'_> {
             Routine::ReduceRuns(reduction) => ("reduce runs", self.reduce_runs(*reduction)?),
             Routine::Suppress => ("suppress", self.suppress()?),
             Routine::Determinant => ("determinant", self.determinant()?),
-            Routine::Sample { is_greedy } => ("sample", self.sample(*is_greedy)?),
+            Routine::Sample(candidates) => ("sample", self.sample(*candidates)?),
             Routine::Recur(recurrence) => ("recurrence", self.recur(recurrence)?),
         };
         Ok(Launches { stages, workspace_bytes, label: label.to_owned() })

@@ -1,37 +1,38 @@
 //! Chooses a token from each row of logits.
 
+use vonnx_ir::primitive::Candidates;
+
 use super::{Problem, Stages, THREADS, arguments};
 use crate::{OUTPUT, WORKSPACE, operand};
 
 /// A workgroup takes this many tokens, and a histogram has this many bins.
 const TILE: u64 = THREADS * 4;
 
-/// What a row's workspace holds, in arrays of `TILE` words: see `tokens.glsl`.
-const ARRAYS: u64 = 8;
-
-/// The passes of `draw_token.comp`.
-const DRAWING_PASSES: u64 = 5;
-
 impl Problem<'_> {
-    /// Surveys the tiles, and then takes the best of them or draws.
-    pub(super) fn sample(&self, is_greedy: bool) -> Result<(Stages, u64), String> {
+    /// Surveys the tiles, and then chooses. In the last pass a row has one workgroup.
+    pub(super) fn sample(&self, candidates: Candidates) -> Result<(Stages, u64), String> {
         let ([rows, size], [_, mark_words]) = (self.shape(0), self.shape(1));
         let tiles = size.div_ceil(TILE);
-        let stage = |name, pass: u64, is_last: bool| {
-            let pointers = [(OUTPUT, 0), (WORKSPACE, 0), (operand(0), 0), (operand(1), 0), (operand(2), 0)];
-            let workgroups = if is_last { 1 } else { tiles };
-            let args = arguments(&pointers, &[rows, size, tiles, workgroups, mark_words, pass]);
-            let shader = self.shader(name, self.dtype(0), &[("GREEDY", is_greedy.into()), ("ARRAYS", ARRAYS as u32)]);
-            self.stage(&shader, rows * workgroups * THREADS, args)
+        // `tokens.glsl` says what the arrays of a row's workspace hold.
+        let (name, passes, arrays) = match candidates {
+            Candidates::Best => ("best_token", 1..=1, 2),
+            Candidates::Few => ("draw_among_few", 0..=0, 17),
+            Candidates::Any => ("draw_token", 0..=4, 8),
         };
-        let mut stages = vec![stage("best_token", 0, false)?];
-        if is_greedy {
-            stages.push(stage("best_token", 1, true)?);
-        } else {
-            for pass in 0..DRAWING_PASSES {
-                stages.push(stage("draw_token", pass, pass + 1 == DRAWING_PASSES)?);
-            }
+        let macros = [
+            ("GREEDY", (candidates == Candidates::Best).into()),
+            ("FEW", if candidates == Candidates::Few { Candidates::FEW } else { 0 }),
+            ("ARRAYS", arrays),
+        ];
+        let stage = |name, pass: u64, workgroups: u64| {
+            let pointers = [(OUTPUT, 0), (WORKSPACE, 0), (operand(0), 0), (operand(1), 0), (operand(2), 0)];
+            let args = arguments(&pointers, &[rows, size, tiles, workgroups, mark_words, pass]);
+            self.stage(&self.shader(name, self.dtype(0), &macros), rows * workgroups * THREADS, args)
+        };
+        let mut stages = vec![stage("best_token", 0, tiles)?];
+        for pass in passes.clone() {
+            stages.push(stage(name, pass, if pass == *passes.end() { 1 } else { tiles })?);
         }
-        Ok((stages, rows * ARRAYS * TILE * 4))
+        Ok((stages, rows * u64::from(arrays) * TILE * 4))
     }
 }
