@@ -1,9 +1,11 @@
 """Scans, sorting, scattering and selection, at sizes on both sides of each kernel's tiles."""
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 from harness import assert_close, check, check_op, const, op_model, parse, random, vulkan_session
+from plugin_support import counting
 
 I64 = np.int64
 
@@ -114,6 +116,23 @@ def test_sizes_follow_the_data_from_run_to_run():
     )
     inputs = [random(3, 4), -random(3, 4), -abs(random(3, 4)), abs(random(3, 4)), random(1, 1), random(301, 257)]
     check(model, *({"x": x} for x in inputs))
+
+
+def test_flags_are_counted_once_however_many_nodes_read_them():
+    model = parse(
+        """(float[N] x) => (int64[1, A] first, float[B] others, float[A] kept, int64[1, A] again) {
+            up = Greater(x, zero)  first = NonZero(up)  down = Not(up)  others = Compress(x, down)
+            kept = Compress(x, up)  size = Shape(x)  same = Expand(up, size)  again = NonZero(same) }""",
+        zero=np.float32(0),
+    )
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    with counting() as rise:
+        session = check(model, {"x": random(12)}, session_options=options)
+    assert rise["traces"] == 3
+    for x in [random(12, seed=1), -abs(random(12)), abs(random(5))]:
+        _, _, kept, again = session.run(None, {"x": x})
+        assert (kept.tolist(), again.tolist()) == (x[x > 0].tolist(), [np.flatnonzero(x > 0).tolist()])
 
 
 def test_non_zero_of_special_values_and_shapes():

@@ -84,6 +84,8 @@ pub struct Builder<'a> {
     pub(crate) checks: RefCell<Vec<(usize, String)>>,
     /// The answers to the current instruction's earlier [`Stop::Needs`].
     pub(crate) settled: RefCell<Vec<(usize, Vec<View>)>>,
+    /// The true positions of each tensor of flags whose count the host has read, in this stage or an earlier one.
+    pub(crate) counted: RefCell<Vec<[View; 2]>>,
     slots: &'a dyn Slots,
     known: RefCell<HashMap<(Op, DType, Dim), PrimitiveId>>,
     provenance: RefCell<HashMap<View, attention::Provenance>>,
@@ -119,6 +121,7 @@ impl<'a> Builder<'a> {
             symbols: RefCell::default(),
             checks: RefCell::default(),
             settled: RefCell::default(),
+            counted: RefCell::default(),
             slots,
             known: RefCell::default(),
             provenance: RefCell::default(),

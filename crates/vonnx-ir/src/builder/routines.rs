@@ -79,6 +79,16 @@ impl Builder<'_> {
         Ok((self.search(&settled[0], &ordinals)?, std::array::from_fn(|index| settled[2 + index].clone())))
     }
 
+    /// The same, but flags that were counted before end no stage. The node must ask the host for nothing afterwards.
+    pub fn shared_true_positions(&self, flags: &View) -> Result<View> {
+        if let Some([_, positions]) = self.counted.borrow().iter().find(|[known, _]| known == flags) {
+            return Ok(positions.clone());
+        }
+        let (positions, []) = self.true_positions(flags, [])?;
+        self.counted.borrow_mut().push([flags.clone(), positions.clone()]);
+        Ok(positions)
+    }
+
     /// `data` of `[rows, ..]` with each of `updates` of `[count, ..]` put in the row that `targets` of `[count]` names.
     ///
     /// Updates take effect in order: each replaces the row, or is combined with it. One whose target is no row is

@@ -25,12 +25,12 @@ fn compress(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let ((x, axis), condition) = (along_optional_axis(b, call)?, call.input(1));
     ensure!(condition.rank() == 1, "its condition has rank {}, but must be a vector", condition.rank());
     let condition = b.slice(condition, 0, &Dim::ZERO, &b.smaller(condition.count(), &x.shape()[axis]), 1)?;
-    Ok(vec![b.take_along(&x, axis, &b.true_positions(&condition, [])?.0)?])
+    Ok(vec![b.take_along(&x, axis, &b.shared_true_positions(&condition)?)?])
 }
 
 fn non_zero(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let x = call.input(0);
-    let (positions, []) = b.true_positions(&b.cast(x, DType::Bool), [])?;
+    let positions = b.shared_true_positions(&b.cast(x, DType::Bool))?;
     if x.rank() == 0 {
         return Ok(vec![b.full(DType::I64, &[Dim::ZERO, positions.count()], 0)?]);
     }

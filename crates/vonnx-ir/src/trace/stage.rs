@@ -44,6 +44,7 @@ pub struct Resume {
     pub(super) primitives: Vec<Primitive>,
     pub(super) values: Vec<(ValueId, View)>,
     pub(super) settled: Vec<(usize, Vec<View>)>,
+    pub(super) counted: Vec<[View; 2]>,
     /// The slots that later stages may read.
     pub live_slots: Vec<usize>,
     /// What the engine is to run before the next stage. Its results, one for each output, take the next slots.

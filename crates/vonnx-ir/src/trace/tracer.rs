@@ -78,6 +78,7 @@ impl<'a> Tracer<'a> {
     ) -> Result<Tracer<'a>, String> {
         builder.primitives.replace(from.primitives.clone());
         builder.settled.replace(from.settled.clone());
+        builder.counted.replace(from.counted.clone());
         let (values, body, instruction) = (from.values.iter().cloned().collect(), from.body, from.instruction);
         let mut tracer =
             Tracer { script, body, builder, values, instruction, slots: from.slots, named_twins: Vec::new() };
@@ -224,7 +225,8 @@ impl<'a> Tracer<'a> {
         let mut values: Vec<(ValueId, View)> = self.values.iter().map(|(id, view)| (*id, view.clone())).collect();
         values.retain(|(id, _)| self.script.lifetimes[id.0] > self.instruction);
         values.sort_by_key(|(id, _)| *id);
-        let mut settled = self.builder.settled.take();
+        let (mut settled, mut counted) = (self.builder.settled.take(), self.builder.counted.take());
+        counted.retain(|[flags, _]| values.iter().any(|(_, view)| view.id == flags.id));
 
         let (mut primitives, mut exports, mut renamed) = (Vec::new(), Vec::new(), HashMap::new());
         let mut carry = |view: &mut View| {
@@ -242,12 +244,12 @@ impl<'a> Tracer<'a> {
             if let Op::Input(slot) = primitives[view.id.0].op { Some(slot) } else { None }
         };
         let live = values.iter_mut().map(|(_, view)| view).chain(settled.iter_mut().flat_map(|(_, views)| views));
-        let live_slots = live.filter_map(&mut carry).collect();
+        let live_slots = live.chain(counted.as_flattened_mut()).filter_map(&mut carry).collect();
         for view in also {
             carry(view);
         }
         let (body, instruction, slots) = (self.body, self.instruction, self.slots + exports.len());
-        (exports, Resume { body, instruction, slots, primitives, values, settled, live_slots, invocation: None })
+        (exports, Resume { body, instruction, slots, primitives, values, settled, counted, live_slots, invocation: None })
     }
 
     fn into_stage(self, exports: Vec<Export>, next: Option<Resume>) -> Stage {
