@@ -1,6 +1,7 @@
 """Write a published model with seeded weights, with its inputs and reference: `published.py FOLDER ROW`."""
 
 import importlib
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -69,12 +70,27 @@ def inputs(row: Row) -> Feed:
             return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
+def ignore_phases(model: onnx.ModelProto) -> None:
+    """Kokoro feeds on the phases of a spectrum. Those of empty bins are rounding noise, on which no two runtimes agree.
+
+    Zeroing the filters that read them leaves the work as it is, and makes the waveforms comparable.
+    """
+    for tensor in model.graph.initializer:
+        if re.search(r"noise_convs\.\d\.weight$", tensor.name):
+            filters = onnx.numpy_helper.to_array(tensor).copy()
+            filters[:, filters.shape[1] // 2 :] = 0
+            tensor.raw_data = filters.tobytes()
+
+
 def write(folder: Path, row: Row) -> None:
     outline = row.outline(folder)
     if not outline.exists():
         write_outline(original(row), outline)
     row.model(folder).parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(filled(outline), row.model(folder))
+    model = filled(outline)
+    if row.name == "kokoro":
+        ignore_phases(model)
+    onnx.save(model, row.model(folder))
     feed: dict[str, Any] = inputs(row)
     np.savez(row.inputs(folder), **feed)
 

@@ -132,7 +132,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    # NumPy's threads would spin on after checking one cell, and take the cores from the next.
+    os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
     rows = write_models(arguments.folder, arguments.rows)
     cells = [(row, runner) for row in rows for runner in arguments.runners if takes(runner, row)]
     if arguments.write_only or not cells:

@@ -19,6 +19,12 @@ def test_reductions_of_integers(name):
     check_op(f"Reduce{name}", [random(4, 37, dtype=np.int32, low=-9, high=9), const([1])])
 
 
+@pytest.mark.parametrize("name", ["ReduceMean", "ReduceMax"])
+def test_long_columns_and_then_short_ones(name):
+    model = parse(f"(float[A, B, C, D] x) => (float[A, 1, 1, D] y) {{ y = {name}(x, axes) }}", axes=[1, 2])
+    check(model, *({"x": random(*shape) - 5} for shape in [(2, 7, 301, 20), (1, 1, 3, 1), (3, 32, 64, 17)]))
+
+
 def test_log_sum_exp_of_integers_truncates_only_its_result():
     assert run_op("ReduceLogSumExp", [np.array([8, 7, 7, 7, 7, 7], np.int32)]) == [9]
 

@@ -9,6 +9,11 @@ use crate::symbolic::{Dim, product};
 /// A row longer than this is reduced in two steps, as one workgroup would be slow and its sum inexact.
 const LONGEST_ROW: i64 = 1 << 17;
 const PART_LENGTH: i64 = 1 << 13;
+/// Threads that go down a column together would each read another line of memory. From this length on, a first step
+/// gives each thread a short run of its own column, so that neighbours read neighbouring columns.
+const LONG_COLUMN: i64 = 2048;
+const RUN_LENGTH: i64 = 16;
+const FEWEST_COLUMNS: i64 = 16;
 
 impl Builder<'_> {
     /// Reduces along `axes`, which stay with size 1. Widen 16-bit floats first, lest a stored sum overflow.
@@ -31,9 +36,18 @@ impl Builder<'_> {
         if let Some(elements) = self.fold_reduce(reduction, &source, &length) {
             return Ok(self.push(Op::Literal(elements.into()), x.dtype, rows, layout));
         }
-        let (source, length) = match self.at_most(&length, LONGEST_ROW) {
-            true => (source, length),
-            false => {
+        let (source, length) = match self.columns(&source, &rows, &length) {
+            Some(columns) => {
+                let runs = (&length - 1).floor_div(&RUN_LENGTH.into()) + 1;
+                let mut padding = vec![[Dim::ZERO, Dim::ZERO]; 3];
+                padding[1][1] = &runs * RUN_LENGTH - &length;
+                let padded = self.pad(&columns, &padding, self.literal(x.dtype, &[], vec![identity]))?;
+                let cut = self.unflatten(&padded, 1, &[runs, RUN_LENGTH.into()])?;
+                let totals = self.reduce(reduction, &self.reduce(reduction, &cut, &[2])?, &[1])?;
+                return Ok(self.dense(&totals).with_layout(layout));
+            }
+            None if self.at_most(&length, LONGEST_ROW) => (source, length),
+            None => {
                 let parts = (&length - 1).floor_div(&PART_LENGTH.into()) + 1;
                 let padding = [[Dim::ZERO, Dim::ZERO], [Dim::ZERO, &parts * PART_LENGTH - &length]];
                 let matrix = self.reshape(&source, &[rows.clone(), length])?;
@@ -85,6 +99,16 @@ impl Builder<'_> {
     /// One over the root of the mean square plus `epsilon`.
     pub fn inverse_rms(&self, x: &View, axes: &[usize], epsilon: f64) -> Result<View> {
         self.div(1.0, self.unary(Function::Sqrt, &self.add(self.mean(&self.mul(x, x)?, axes)?, epsilon)?))
+    }
+
+    /// The rows as the columns of `[blocks, length, columns]`, if they are long and lie that way in memory.
+    fn columns(&self, source: &View, rows: &Dim, length: &Dim) -> Option<View> {
+        let [outer @ .., (columns, one), (own_length, step)] = &source.layout.runs()[..] else { return None };
+        let (blocks, spacing) = outer.first().cloned().unwrap_or((Dim::ONE, Dim::ZERO));
+        let is_laid_out = *one == 1 && own_length == length && &blocks * columns == *rows && outer.len() <= 1;
+        let is_large = self.typical(length) >= LONG_COLUMN && self.typical(columns) >= FEWEST_COLUMNS;
+        let (shape, strides) = (vec![blocks, length.clone(), columns.clone()], vec![spacing, step.clone(), Dim::ONE]);
+        (is_laid_out && is_large).then(|| source.with_layout(Layout::new(shape, strides, source.layout.offset.clone())))
     }
 
     fn fold_reduce(&self, reduction: Reduction, source: &View, length: &Dim) -> Option<Vec<Element>> {

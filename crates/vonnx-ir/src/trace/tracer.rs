@@ -249,7 +249,10 @@ impl<'a> Tracer<'a> {
             carry(view);
         }
         let (body, instruction, slots) = (self.body, self.instruction, self.slots + exports.len());
-        (exports, Resume { body, instruction, slots, primitives, values, settled, counted, live_slots, invocation: None })
+        (
+            exports,
+            Resume { body, instruction, slots, primitives, values, settled, counted, live_slots, invocation: None },
+        )
     }
 
     fn into_stage(self, exports: Vec<Export>, next: Option<Resume>) -> Stage {

@@ -9,6 +9,7 @@
 #define GRU_UPDATE 4
 
 #define GATES (FORM == PLAIN ? 1 : FORM == LSTM ? 4 : 3)
+#define LOADS_AT_ONCE 8
 #define ACTIVATION(name) uint name; float name##_alpha, name##_beta
 
 layout(set = 0, binding = 0) uniform Args {
@@ -48,36 +49,53 @@ float h(uint direction, float x) { return ACTIVATE(h0, h1, x); }
 
 bool is_needed(uint gate) { return FORM == GRU_RESET ? gate == 1 : FORM != GRU_UPDATE || gate != 1; }
 
-// Updates one unit of one sequence, given each gate's product with the state.
-void finish(uint direction, uint sequence, uint unit, float products[4]) {
+// What the update of one unit of one sequence reads, apart from its products.
+struct Unit {
+    bool is_active;
+    uint at, time;
+    float given[GATES], extras[3], previous, cell;
+};
+
+Unit fetch(uint direction, uint sequence, uint index) {
+    Unit unit;
     uint steps = min(uint(INTEGER_AT(args.lengths, sequence)), args.steps);
-    bool is_active = args.step < steps;
-    uint time = is_active && direction >= args.first_reversed ? steps - 1 - args.step : args.step;
-    uint at = (direction * args.batch + sequence) * args.size + unit;
-    uint origin = ((time * args.batch + sequence) * args.directions + direction) * GATES * args.size + unit;
-    float given[4], previous = ELEMENT_AT(args.hidden, at);
-    [[unroll]] for (uint gate = 0; gate < GATES; gate++) given[gate] = ELEMENT_AT(args.projections, origin + gate * args.size);
+    unit.at = (direction * args.batch + sequence) * args.size + index;
+    unit.previous = ELEMENT_AT(args.hidden, unit.at);
+#if FORM == LSTM
+    unit.cell = ELEMENT_AT(args.cell, unit.at);
+    [[unroll]] for (uint i = 0; i < 3; i++) unit.extras[i] = ELEMENT_AT(args.extras, (direction * 3 + i) * args.size + index);
+#elif FORM != PLAIN
+    unit.extras[0] = ELEMENT_AT(args.extras, direction * args.size + index);
+#endif
+    unit.is_active = args.step < steps;
+    unit.time = unit.is_active && direction >= args.first_reversed ? steps - 1 - args.step : args.step;
+    uint origin = ((unit.time * args.batch + sequence) * args.directions + direction) * GATES * args.size + index;
+    [[unroll]] for (uint gate = 0; gate < GATES; gate++) unit.given[gate] = ELEMENT_AT(args.projections, origin + gate * args.size);
+    return unit;
+}
+
+// Updates a unit, given each gate's product with the state.
+void finish(uint direction, Unit unit, float products[GATES]) {
+    float given[GATES] = unit.given;
 #if FORM == GRU_RESET
-    ELEMENT_AT(args.next_cell, at) = f(direction, given[1] + products[1]) * previous;
+    ELEMENT_AT(args.next_cell, unit.at) = f(direction, given[1] + products[1]) * unit.previous;
 #else
 #if FORM == PLAIN
     float hidden = f(direction, given[0] + products[0]);
 #elif FORM == LSTM
-#define PEEPHOLE(gate) ELEMENT_AT(args.extras, (direction * 3 + gate) * args.size + unit)
-    float old_cell = ELEMENT_AT(args.cell, at);
-    float admit = f(direction, given[0] + products[0] + PEEPHOLE(0) * old_cell);
-    float retain = args.couples_gates == 1 ? 1.0 - admit : f(direction, given[2] + products[2] + PEEPHOLE(2) * old_cell);
-    float cell = retain * old_cell + admit * g(direction, given[3] + products[3]);
-    float hidden = f(direction, given[1] + products[1] + PEEPHOLE(1) * cell) * h(direction, cell);
-    ELEMENT_AT(args.next_cell, at) = is_active ? cell : old_cell;
+    float admit = f(direction, given[0] + products[0] + unit.extras[0] * unit.cell);
+    float retain = args.couples_gates == 1 ? 1.0 - admit : f(direction, given[2] + products[2] + unit.extras[2] * unit.cell);
+    float cell = retain * unit.cell + admit * g(direction, given[3] + products[3]);
+    float hidden = f(direction, given[1] + products[1] + unit.extras[1] * cell) * h(direction, cell);
+    ELEMENT_AT(args.next_cell, unit.at) = unit.is_active ? cell : unit.cell;
 #else
-    float recalled = products[2] + ELEMENT_AT(args.extras, direction * args.size + unit);
+    float recalled = products[2] + unit.extras[0];
     if (FORM == GRU_LINEAR) recalled *= f(direction, given[1] + products[1]);
     float retain = f(direction, given[0] + products[0]);
-    float hidden = (1.0 - retain) * g(direction, given[2] + recalled) + retain * previous;
+    float hidden = (1.0 - retain) * g(direction, given[2] + recalled) + retain * unit.previous;
 #endif
-    ELEMENT_AT(args.next_hidden, at) = is_active ? hidden : previous;
-    ELEMENT_AT(args.outputs, time * args.directions * args.batch * args.size + at) = is_active ? hidden : 0.0;
+    ELEMENT_AT(args.next_hidden, unit.at) = unit.is_active ? hidden : unit.previous;
+    ELEMENT_AT(args.outputs, unit.time * args.directions * args.batch * args.size + unit.at) = unit.is_active ? hidden : 0.0;
 #endif
 }
 
@@ -87,16 +105,23 @@ void main() {
     uint first = team / args.size % groups * ROWS, direction = team / args.size / groups;
     bool exists = direction < args.directions;
 
+    // A step's time is that of its loads that wait for each other, so as many as possible start together.
+    direction = min(direction, args.directions - 1);
+    Unit own = fetch(direction, min(first + member % ROWS, args.batch - 1), unit);
     float sums[GATES * ROWS];
     [[unroll]] for (uint i = 0; i < GATES * ROWS; i++) sums[i] = 0.0;
-    for (uint k = member; k < args.size && exists; k += TEAM) {
-        [[unroll]] for (uint gate = 0; gate < GATES; gate++) {
-            if (!is_needed(gate)) continue;
-            float weight = load_element(args.weights, ((direction * GATES + gate) * args.size + unit) * args.size + k);
-            uint64_t state = FORM == GRU_UPDATE && gate == 2 ? args.cell : args.hidden;
-            [[unroll]] for (uint row = 0; row < ROWS; row++) {
-                uint sequence = min(first + row, args.batch - 1);
-                sums[gate * ROWS + row] += weight * ELEMENT_AT(state, (direction * args.batch + sequence) * args.size + k);
+    for (uint start = member; start < args.size; start += LOADS_AT_ONCE * TEAM) {
+        HOT_LOOP for (uint load = 0; load < LOADS_AT_ONCE; load++) {
+            uint wanted = start + load * TEAM, k = min(wanted, args.size - 1);
+            [[unroll]] for (uint gate = 0; gate < GATES; gate++) {
+                if (!is_needed(gate)) continue;
+                float weight = load_element(args.weights, ((direction * GATES + gate) * args.size + unit) * args.size + k);
+                uint64_t state = FORM == GRU_UPDATE && gate == 2 ? args.cell : args.hidden;
+                [[unroll]] for (uint row = 0; row < ROWS; row++) {
+                    uint sequence = min(first + row, args.batch - 1);
+                    float term = weight * ELEMENT_AT(state, (direction * args.batch + sequence) * args.size + k);
+                    sums[gate * ROWS + row] += wanted == k ? term : 0.0;
+                }
             }
         }
     }
@@ -110,7 +135,7 @@ void main() {
     }
     barrier();
     if (!exists || member >= ROWS || first + member >= args.batch) return;
-    float products[4];
+    float products[GATES];
     [[unroll]] for (uint gate = 0; gate < GATES; gate++) products[gate] = partial[gate * ROWS + member][leader];
-    finish(direction, first + member, unit, products);
+    finish(direction, own, products);
 }

@@ -180,7 +180,7 @@ impl<'a> Emitter<'a> {
 
     fn load(&mut self, id: PrimitiveId, index: &Index) -> String {
         let dtype = self.request.source.primitive(id).dtype;
-        let slot = self.request.operands.iter().position(|&known| known == id).expect("stored operands have slots");
+        let slot = *self.request.slots.get(&id).expect("stored operands have slots");
         let (base, lane) =
             self.split_lane(index, &Dim::ZERO).map_or((index.clone(), None), |(base, lane)| (base, Some(lane)));
         let wide = storage(dtype, lane.is_some()).wide;

@@ -81,7 +81,11 @@ impl Emitter<'_> {
 
     /// A size in the index type. Negative strides wrap, and so do the sums that they are in.
     pub fn size(&mut self, dim: &Dim) -> String {
-        match (dim.fixed().filter(|&value| self.options.bakes_sizes || value == 0), self.options.wide) {
+        self.number(dim, self.options.bakes_sizes)
+    }
+
+    fn number(&mut self, dim: &Dim, may_bake: bool) -> String {
+        match (dim.fixed().filter(|&value| may_bake || value == 0), self.options.wide) {
             (Some(value), false) => format!("{}u", value as u32),
             (Some(value), true) => format!("{}ul", value as u64),
             (None, false) => self.interface.field(Field::Uint(dim.clone())),
@@ -97,7 +101,8 @@ impl Emitter<'_> {
             addends.push(if *stride == 1 { variable } else { format!("{variable} * {}", self.size(stride)) });
         }
         if index.offset != 0 || addends.is_empty() {
-            addends.push(self.size(&index.offset));
+            // As an argument it lets the parts of a concatenation, or of a split, share a shader.
+            addends.push(self.number(&index.offset, false));
         }
         self.bind(self.index_type(), addends.join(" + "))
     }

@@ -10,6 +10,8 @@ mod standalone;
 mod tuned;
 mod types;
 
+use std::collections::HashMap;
+
 use vonnx_ir::builder::MAX_COUNT;
 use vonnx_ir::primitive::{Op, Primitive, PrimitiveId};
 use vonnx_ir::schedule::{Group, Kernel};
@@ -37,6 +39,8 @@ pub struct Source<'a> {
 pub struct Generator {
     /// The primitive behind each [`operand`](crate::operand) slot.
     pub operands: Vec<PrimitiveId>,
+    /// The first slot of each.
+    slots: HashMap<PrimitiveId, usize>,
     /// Every count of elements that its indices run over.
     counts: Vec<Dim>,
     /// What a tuned kernel computes: the first group, or nothing.
@@ -49,7 +53,7 @@ pub struct Generator {
 #[derive(Clone, Copy)]
 struct Request<'a> {
     source: Source<'a>,
-    operands: &'a [PrimitiveId],
+    slots: &'a HashMap<PrimitiveId, usize>,
     symbols: &'a [i64],
     wide: bool,
 }
@@ -63,11 +67,12 @@ impl Generator {
         let products = anchor.into_iter().chain(partner.filter(|&partner| Some(partner) != anchor));
         let mut operands: Vec<PrimitiveId> = products.flat_map(views).map(|view| view.id()).collect();
         let mut counts = vec![primitives[kernel.root.0].count.clone()];
-        let mut seen: std::collections::HashSet<PrimitiveId> = operands.iter().copied().collect();
+        let mut slots: HashMap<_, _> = operands.iter().enumerate().rev().map(|(slot, &id)| (id, slot)).collect();
         for view in kernel.members().flat_map(views) {
             let primitive = &primitives[view.id().0];
             counts.extend([view.count(), primitive.count.clone()]);
-            if stored[view.id().0] && !is_immediate(primitive) && seen.insert(view.id()) {
+            if stored[view.id().0] && !is_immediate(primitive) && !slots.contains_key(&view.id()) {
+                slots.insert(view.id(), operands.len());
                 operands.push(view.id());
             }
         }
@@ -75,7 +80,7 @@ impl Generator {
         counts.dedup();
         let parts = (usize::from(anchor.is_some())..kernel.groups.len()).map(|part| Standalone::new(source, part));
         let anchor = anchor.map(|anchor| (anchor, Epilogues::default()));
-        Generator { operands, counts, anchor, parts: parts.collect() }
+        Generator { operands, slots, counts, anchor, parts: parts.collect() }
     }
 
     /// The dispatches for these values of the symbols. There are none if the result is empty.
@@ -87,7 +92,7 @@ impl Generator {
         if largest >= MAX_COUNT {
             return Err(format!("a tensor of {largest} elements or more is too large"));
         }
-        let request = Request { source, operands: &self.operands, symbols, wide: largest >= WIDE_FROM };
+        let request = Request { source, slots: &self.slots, symbols, wide: largest >= WIDE_FROM };
         let launches: Vec<_> =
             self.parts.iter().filter_map(|part| part.launch(request).transpose()).collect::<Result<_, _>>()?;
         let Some((anchor, epilogues)) = &self.anchor else {
