@@ -62,10 +62,10 @@ class Graph:
 
 
 def figures(*arguments: str) -> dict[str, float]:
-    result = vonnx_bench(*arguments, "--seconds=0.2")
+    result = vonnx_bench(*arguments, "--seconds=0.1")
     return {
         "Load, ms": result["load_ms"],
-        "First run, ms": result["first_run_ms"],
+        "First result, ms": result["first_ms"],
         "Later runs, ms": result["median_ms"],
         "Scratch, MiB": result["scratch_bytes"] / MIB,
     }
@@ -81,16 +81,19 @@ def by_nodes(form: Callable[[Graph, int], Array], nodes: int, in_ort: bool) -> d
         found, outputs = figures(str(model), f"--input={x}", f"--output={y}"), [np.load(y)]
         if in_ort:
             start = time.perf_counter()
-            outputs += ort_session("vonnx", {}, model).run(None, {"x": graph.input})
+            session = ort_session("vonnx", {}, model)
+            found["Load in ORT, ms"] = (time.perf_counter() - start) * 1e3
+            outputs += session.run(None, {"x": graph.input})
             found["First result in ORT, ms"] = (time.perf_counter() - start) * 1e3
     if not (error := relative_error(outputs, [reference] * len(outputs))) <= TOLERANCE:
         raise SystemExit(f"the {form.__name__} graph of {nodes} nodes is off by {error:.1e}")
     return found
 
 
-def growth(heading: str, sizes: list[int], measure: Callable[[int], dict[str, float]]) -> str:
-    # The first call compiles the kernels, which would flatter the growth from the smallest size.
-    measure(sizes[0])
+def growth(heading: str, sizes: list[int], warm_ups: list[int], measure: Callable[[int], dict[str, float]]) -> str:
+    # Compiling kernels would hide the growth, so they are put in the cache first.
+    for size in warm_ups:
+        measure(size)
     results = [measure(size) for size in sizes]
 
     def cells(index: int) -> Iterator[str]:
@@ -116,11 +119,11 @@ def main() -> None:
 
     if arguments.command == "batch":
         flags = [arguments.model, *(f"-d{dimension}" for dimension in arguments.d)]
-        print(growth("Batch", arguments.sizes, lambda size: figures(*flags, f"-dbatch={size}")))
+        print(growth("Batch", arguments.sizes, arguments.sizes, lambda size: figures(*flags, f"-dbatch={size}")))
         return
     for form in (Graph.deep, Graph.wide):
         measure = functools.partial(by_nodes, form, in_ort=arguments.ort)
-        print(growth(f"Nodes, {form.__name__}", arguments.sizes, measure), flush=True)
+        print(growth(f"Nodes, {form.__name__}", arguments.sizes, arguments.sizes[:1], measure), flush=True)
 
 
 if __name__ == "__main__":
