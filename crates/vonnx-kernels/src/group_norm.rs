@@ -10,6 +10,7 @@ use crate::matrix::{Access, check_float, count, element_bytes, push_divisor};
 use crate::source::Source;
 use crate::{Epilogue, Launch, Launches, Matrix, OUTPUT, ShaderCache, Target, WORKSPACE, operand};
 
+const THREADS: u64 = 256;
 /// The least that memory delivers, and the run from which it delivers at full speed.
 const SECTOR_BYTES: u64 = 32;
 const LINE_BYTES: u64 = 128;
@@ -18,8 +19,6 @@ const MOST_ELEMENTS_ALONE: u64 = 24 << 10;
 const WORKGROUPS_PER_UNIT: u64 = 2;
 /// Keeps a thread's loops within what lavapipe allows.
 const MOST_SWEEPS: u64 = 4096;
-/// The bytes of shared memory for each thread.
-const SHARED_BYTES: u32 = 48;
 
 /// The result is dense, `[batch, pixels, groups * each]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,20 +38,15 @@ pub struct GroupNorm {
 /// How the work is shared out. A workgroup takes some groups over one part of an image's pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupBlocks {
-    /// A power of two, from 256 on.
-    pub threads: u32,
     pub groups: u64,
     /// With more than one, a first dispatch measures each part, and a second merges what it found.
     pub parts: u64,
-    pub together: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Variant {
     dtype: DType,
-    threads: u32,
     width: u32,
-    together: u32,
     measures: bool,
     software: bool,
 }
@@ -65,15 +59,8 @@ impl GroupNorm {
     /// Narrow slabs over whole images where those are small, and otherwise enough wide ones to fill the device.
     pub fn choose(&self, target: &Target) -> Result<GroupBlocks, String> {
         self.check()?;
-        let limits = &target.capabilities;
-        let is_roomy =
-            !limits.software && limits.max_workgroup_threads >= 512 && limits.shared_bytes >= 512 * SHARED_BYTES;
-        let threads = if is_roomy { 512 } else { 256 };
-        let together = if limits.software { 2 } else { 4 };
         let group_bytes = self.each * element_bytes(self.dtype);
-        // Any slab of more than a line's groups would do as well with half as many.
-        let slabs =
-            || (1..=self.groups.min(LINE_BYTES)).map(|groups| GroupBlocks { threads, groups, parts: 1, together });
+        let slabs = || (1..=self.groups.min(LINE_BYTES)).map(|groups| GroupBlocks { groups, parts: 1 });
         let first = |suits: &dyn Fn(u64) -> bool| {
             slabs().find(|slab| self.accepts(slab) && (slab.groups == self.groups || suits(slab.groups * group_bytes)))
         };
@@ -84,15 +71,15 @@ impl GroupNorm {
         let wide = first(&|bytes| bytes >= LINE_BYTES && bytes % SECTOR_BYTES == 0).unwrap_or(narrow);
         let columns = self.batch * self.groups.div_ceil(wide.groups);
         let sweeps = self.pixels.div_ceil(self.sweep(&wide));
-        let filling = (WORKGROUPS_PER_UNIT * u64::from(limits.compute_units) / columns).min(sweeps);
+        let filling = (WORKGROUPS_PER_UNIT * u64::from(target.capabilities.compute_units) / columns).min(sweeps);
         Ok(GroupBlocks { parts: filling.max(sweeps.div_ceil(MOST_SWEEPS)), ..wide })
     }
 
-    /// Whether a slab is whole loads, of which a workgroup's threads can cover a pixel's, and has a thread for each group.
+    /// Whether a slab's channels are whole loads, with a thread for each load and for each group.
     pub fn accepts(&self, blocks: &GroupBlocks) -> bool {
-        let (channels, threads) = (blocks.groups * self.each, u64::from(blocks.threads));
-        let fits = channels.is_multiple_of(self.width()) && channels <= threads * self.width();
-        fits && (1..=threads).contains(&blocks.groups) && blocks.parts > 0
+        let channels = blocks.groups * self.each;
+        let fits = channels.is_multiple_of(self.width()) && channels <= THREADS * self.width();
+        fits && (1..=THREADS).contains(&blocks.groups) && blocks.parts > 0
     }
 
     /// The dispatches for any blocks that this norm [accepts](GroupNorm::accepts).
@@ -121,7 +108,7 @@ impl GroupNorm {
             }
             args.pointer(operand(0), self.x.offset * bytes);
             args.u64(self.x.batch_strides[1] * bytes).u64(self.x.row_stride * bytes);
-            let team_shift = (u64::from(blocks.threads) / blocks.groups).ilog2().into();
+            let team_shift = (THREADS / blocks.groups).ilog2().into();
             for size in [self.pixels, self.groups, blocks.groups, part_pixels, self.sweep(&blocks), team_shift] {
                 args.u32(size as u32);
             }
@@ -133,8 +120,7 @@ impl GroupNorm {
                 args.extend(epilogue_args);
             }
             let (dtype, width, software) = (self.dtype, self.width() as u32, target.capabilities.software);
-            let variant =
-                Variant { dtype, threads: blocks.threads, width, together: blocks.together, measures, software };
+            let variant = Variant { dtype, width, measures, software };
             Ok::<_, String>(vec![Launch {
                 shader: variant.shader(epilogue),
                 grid: target.fold_grid(workgroups)?,
@@ -175,7 +161,7 @@ impl GroupNorm {
 
     /// The pixels that a workgroup covers at once.
     fn sweep(&self, blocks: &GroupBlocks) -> u64 {
-        u64::from(blocks.threads) / self.lanes(blocks)
+        THREADS / self.lanes(blocks)
     }
 }
 
@@ -188,7 +174,7 @@ impl Variant {
             let identity = Epilogue::identity(DType::F32);
             let Epilogue { fields, code, output } = epilogue.map_or(&identity, Arc::as_ref);
             let mut source = Source::new(self.dtype, *output, self.software);
-            source.define("THREADS", self.threads).define("WIDTH", self.width).define("TOGETHER", self.together);
+            source.define("THREADS", THREADS as u32).define("WIDTH", self.width);
             source.define("MEASURES", self.measures).define("APPLIES", epilogue.is_some());
             let text = source.finish("norm/groups.comp", &[("epilogue_fields", fields), ("epilogue_code", code)]);
             Shader::new(if epilogue.is_some() { "group norm" } else { "group moments" }, text, None)

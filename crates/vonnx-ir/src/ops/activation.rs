@@ -54,8 +54,7 @@ pub(super) fn gelu(b: &Builder, x: &View, by_tanh: bool) -> Result<View> {
 }
 
 pub(super) fn sigmoid(b: &Builder, x: &View) -> Result<View> {
-    let decay = b.unary(Function::Exp, &b.unary(Function::Neg, &b.widen(x)));
-    Ok(b.narrow(&b.div(1, b.add(decay, 1)?)?, x.dtype()))
+    Ok(b.narrow(&b.unary(Function::Sigmoid, &b.widen(x)), x.dtype()))
 }
 
 // The functions below take widened tensors.

@@ -25,6 +25,8 @@ pub enum Function {
     Cos,
     Atan,
     Tanh,
+    /// `1 / (1 + exp(-x))`, which needs no exact division.
+    Sigmoid,
     Erf,
     Floor,
     Ceil,
@@ -72,7 +74,7 @@ impl Function {
     /// Whether computing it again costs more than loading it.
     pub fn is_costly(self) -> bool {
         use Function::*;
-        matches!(self, Exp | Expm1 | Log | Log1p | Sin | Cos | Atan | Tanh | Erf | Pow)
+        matches!(self, Exp | Expm1 | Log | Log1p | Sin | Cos | Atan | Tanh | Sigmoid | Erf | Pow)
     }
 }
 

@@ -50,6 +50,8 @@ float e_sqrt(float x) {
 
 float e_exp(float x) { return x > 88.7228394 ? e_INFINITY : isnan(x) ? x : exp(x); }
 
+float e_sigmoid(float x) { return 1.0 / (1.0 + e_exp(-x)); }
+
 float e_log(float x) {
     // Offsetting by the bits of sqrt(1/2) centres the significand on 1.
     int exponent = (floatBitsToInt(x) - 0x3f3504f3) >> 23;

@@ -28,6 +28,8 @@ double e_exp(double x) {
     return isnan(x) ? x : power;
 }
 
+double e_sigmoid(double x) { return e_div(1.0lf, 1.0lf + e_exp(-x)); }
+
 double e_expm1(double x) { return abs(x) < 0.4lf ? e_expm1_near_zero(x) : e_exp(x) - 1.0lf; }
 
 // The sum of t^n / (2n + 1), which is atanh(s) / s for t = s^2 and atan(s) / s for t = -s^2.

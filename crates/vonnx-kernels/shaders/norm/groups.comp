@@ -71,6 +71,9 @@ StoredMoments stored(uint group, uint of_part) {
     return StoredMoments(args.workspace + (uint64_t(image * args.groups + group) * args.parts + of_part) * 16);
 }
 
+// Pixels whose loads are in flight together.
+#define TOGETHER (SOFTWARE == 1 ? 2 : 8)
+
 struct Pixels {
     Values at[TOGETHER];
 };

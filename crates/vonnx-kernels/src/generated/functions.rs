@@ -34,6 +34,7 @@ pub(super) fn expression(function: Function, source: DType, dtype: DType, x: &[S
         Cos => call("e_cos"),
         Atan => call("e_atan"),
         Tanh => call("e_tanh"),
+        Sigmoid => call("e_sigmoid"),
         Erf => call("e_erf"),
         Floor => call("floor"),
         Ceil => call("ceil"),
