@@ -63,6 +63,8 @@ pub struct Capabilities {
     /// Streaming multiprocessors or their like; an estimate where the driver does not say.
     pub compute_units: u32,
     pub f16_arithmetic: bool,
+    /// A dot product of four signed bytes is one instruction, or the device is the CPU and has them at all.
+    pub byte_dot_products: bool,
     pub f64: bool,
     /// The device is the CPU.
     pub software: bool,
@@ -89,6 +91,7 @@ impl Default for Capabilities {
             max_workgroups: [65535; 3],
             compute_units: 1,
             f16_arithmetic: false,
+            byte_dot_products: false,
             f64: false,
             software: false,
             queues: 1,

@@ -93,10 +93,10 @@ uint opaque(uint bits) { return bits * gl_NumWorkGroups.z; }
 // The float 2^(23 - bit) + step, for the step at that bit of `word`. Converting an integer takes eight times as long.
 float raised_step(uint word, uint bit) { return uintBitsToFloat(word & STEP_MASK << bit | opaque(150 - bit << 23)); }
 
-// The step with this index in its word, less the zero point.
-float centred_step(Unit unit, uint word, uint index) {
-    uint bit = index * STEP_BITS % 16;
-    precise float centred = raised_step(index * STEP_BITS < 16 ? word : word >> 16, bit) -
+// The unit's step with this index, less the zero point.
+float centred_step(Unit unit, uint index) {
+    uint word = unit_word(unit, index / WORD_STEPS), bit = index * STEP_BITS % 16;
+    precise float centred = raised_step(index * STEP_BITS % 32 < 16 ? word : word >> 16, bit) -
                             uintBitsToFloat(zero_step(unit) << bit | 150 - bit << 23);
     if (HAS_FLOAT_ZERO) centred -= zero_fraction(unit);
     return centred;

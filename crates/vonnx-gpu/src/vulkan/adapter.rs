@@ -35,6 +35,7 @@ pub struct Extras {
     subgroup_operations: vk::SubgroupFeatureFlags,
     coopmat2_reserved_shared_bytes: u32,
     compute_units: u32,
+    has_fast_byte_dot_products: bool,
 }
 
 #[derive(Clone)]
@@ -131,6 +132,8 @@ impl Adapter {
                 (reported, _) => reported,
             },
             f16_arithmetic,
+            byte_dot_products: features.dot_product.shader_integer_dot_product == vk::TRUE
+                && (extras.has_fast_byte_dot_products || kind == AdapterKind::Software),
             f64: features.core.shader_float64 == vk::TRUE,
             software: kind == AdapterKind::Software,
             queues: queues.count as usize,
@@ -168,6 +171,7 @@ impl Extras {
         let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
         let mut sizes = vk::PhysicalDeviceSubgroupSizeControlProperties::default();
         let mut maintenance4 = vk::PhysicalDeviceMaintenance4Properties::default();
+        let mut dot_products = vk::PhysicalDeviceShaderIntegerDotProductProperties::default();
         let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
         let mut amd = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
         let mut coopmat2 = Coopmat2Properties {
@@ -182,7 +186,7 @@ impl Extras {
             chain = chain.push_next(&mut sizes);
         }
         if supported.api_version >= vk::API_VERSION_1_3 {
-            chain = chain.push_next(&mut maintenance4);
+            chain = chain.push_next(&mut maintenance4).push_next(&mut dot_products);
         }
         if supported.has(ash::nv::shader_sm_builtins::NAME) {
             chain = chain.push_next(&mut nvidia);
@@ -209,6 +213,7 @@ impl Extras {
             subgroup_operations: if in_compute { v11.subgroup_supported_operations } else { Default::default() },
             coopmat2_reserved_shared_bytes: coopmat2.reserved_shared_bytes,
             compute_units: nvidia.shader_sm_count.max(amd.active_compute_unit_count),
+            has_fast_byte_dot_products: dot_products.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE,
         }
     }
 }

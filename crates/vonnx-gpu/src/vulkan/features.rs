@@ -42,7 +42,7 @@ pub struct Features {
     pub v12: vk::PhysicalDeviceVulkan12Features<'static>,
     pub size_control: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     pub maintenance4: vk::PhysicalDeviceMaintenance4Features<'static>,
-    dot_product: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
+    pub dot_product: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
     pub coopmat: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     coopmat2: Coopmat2Features,
 }
@@ -131,6 +131,7 @@ impl Features {
             PhysicalDeviceVulkan13Features => |to, from| {
                 copy_fields!(from => to.size_control; subgroup_size_control, compute_full_subgroups);
                 copy_fields!(from => to.maintenance4; maintenance4);
+                copy_fields!(from => to.dot_product; shader_integer_dot_product);
             },
             PhysicalDeviceSubgroupSizeControlFeatures => |to, from| to.size_control = from,
             PhysicalDeviceMaintenance4Features => |to, from| to.maintenance4 = from,

@@ -140,20 +140,37 @@ fn ways(problem: &Projection, target: &Target, role: Role) -> Result<Vec<Launche
     let mut ways = Vec::new();
     if problem.is_possible() {
         let chosen = problem.choose(target)?;
-        let sized = |columns| [64, 128, 256, 512].map(|threads| problem.spread(chosen.rows, columns, threads));
-        let mut spreads = vec![chosen, Spread { folds: false, ..chosen }];
-        spreads.extend([2, 4, 8, 16].into_iter().filter(|columns| columns * chosen.rows <= 32).flat_map(sized));
+        let mut spreads = vec![chosen];
+        let rows = chosen.rows;
+        let mut add = |columns: &[u32], slices: &[u32], parts: &[u32], digits| {
+            for (&columns, &slices) in
+                columns.iter().flat_map(|columns| slices.iter().map(move |slices| (columns, slices)))
+            {
+                spreads
+                    .extend(parts.iter().map(|&parts| problem.spread(target, [rows, columns, slices, parts], digits)));
+            }
+        };
+        let is_small = problem.gemm.n <= 6144;
+        if problem.right.blocks.is_none() {
+            add(&[2, 8], &[32, 64, 128], &[4, 8, 16], 0);
+        } else if rows == 1 {
+            add(if is_small { &[2, 4, 8] } else { &[4, 8, 16] }, &[512, 256], &[1, 2, 4, 8], 3);
+            add(&[4, 8], &[64], &[4], 3);
+            add(&[chosen.columns], &[256], &[4], 2);
+            add(&[4, 16], &[256], &[1], 0);
+            spreads.push(Spread { warms: true, ..chosen });
+        } else {
+            add(&[4, 8], &[32, 64], &[4, 8], 3);
+        }
         for (index, spread) in spreads.iter().enumerate() {
             if problem.accepts(target, spread) && !spreads[..index].contains(spread) {
-                let mut way = problem.launches(target, *spread, &epilogue, &args)?;
-                way.label += if spread.folds { " folded" } else { "" };
-                ways.push(way);
+                ways.push(problem.launches(target, *spread, &epilogue, &args)?);
             }
         }
     }
     let product = problem.gemm.product_with(problem.right)?;
     let mut choices = vec![product.choose(target)?];
-    for tile in product.candidates(target).filter(|_| problem.gemm.m > 1 && problem.right.blocks.is_some()) {
+    for tile in product.candidates(target).filter(|_| problem.gemm.m > 8 && problem.right.blocks.is_some()) {
         let splits = [1, 2, 4, 8].into_iter().filter(|&splits| splits <= product.max_splits(&tile));
         choices.extend(splits.map(|splits| Choice { tile, splits }));
     }

@@ -40,10 +40,7 @@ uvec4 weight_chunk(Unit unit, uint first) {
 #else
 uvec4 weight_chunk(Unit unit, uint first) {
     float weights[CHUNK];
-    [[unroll]] for (uint i = 0; i < CHUNK; i++) {
-        uint index = first + i;
-        weights[i] = centred_step(unit, unit_word(unit, index / WORD_STEPS), index % WORD_STEPS) * unit_scale(unit);
-    }
+    [[unroll]] for (uint i = 0; i < CHUNK; i++) weights[i] = centred_step(unit, first + i) * unit_scale(unit);
     uvec4 chunk;
     [[unroll]] for (uint i = 0; i < 4; i++) {
 #if INPUT_F16

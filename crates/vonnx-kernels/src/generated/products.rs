@@ -36,7 +36,9 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
 
     let (epilogue, args) = epilogues.select(request, anchor, columns);
     let projection = Projection { gemm, right, norm };
-    if norm.is_some() || (blocks.is_some() && projection.is_possible()) {
+    // Only a weight has sizes that may be compiled into a shader.
+    let is_weight = matches!(request.source.primitive(op.operands()[1].id()).op, Op::Weight(_));
+    if norm.is_some() || (projection.is_possible() && (blocks.is_some() || (is_weight && projection.along_k()))) {
         return projection.launches(target, projection.choose(target)?, epilogue, &args);
     }
     let product = request.placed(gemm.product_with(right)?);

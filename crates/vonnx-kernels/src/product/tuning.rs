@@ -10,7 +10,8 @@ impl Tunable for Product {
     fn key(&self) -> String {
         let sizes = [coarse(self.batches()), coarse(self.m), fine(self.n), fine(self.k)];
         let window = self.patches.map(|conv| [conv.kernel, conv.strides]);
-        format!("product {} {sizes:?} {window:?} {:?} {:?}", self.dtype, self.a_loads, self.b_loads)
+        let right = (self.right.blocks, self.matrices());
+        format!("product {} {sizes:?} {window:?} {:?} {:?} {right:?}", self.dtype, self.a_loads, self.b_loads)
     }
 
     fn describe(&self) -> String {

@@ -23,6 +23,7 @@ pub(super) struct Variant {
     unit: u32,
     /// The elements from one line of plain weights to the next.
     pitch: u32,
+    subgroup_size: u32,
     software: bool,
 }
 
@@ -40,6 +41,7 @@ impl Variant {
             k: gemm.k as u32,
             unit: projection.unit(),
             pitch: if projection.along_k() { gemm.b.col_stride } else { gemm.b.row_stride } as u32,
+            subgroup_size: target.capabilities.subgroup_size,
             software: target.capabilities.software,
         }
     }
@@ -50,14 +52,16 @@ impl Variant {
     }
 
     fn build(&self, epilogue: &Epilogue) -> Arc<Shader> {
-        let Spread { rows, columns, slices, parts, folds } = self.spread;
+        let Spread { rows, columns, slices, parts, digits, warms } = self.spread;
         let mut source = Source::new(self.dtype, epilogue.output, self.software);
         source
             .define("ROWS", rows)
             .define("COLUMNS", columns)
             .define("SLICES", slices)
             .define("PARTS", parts)
-            .define("FOLDS", folds)
+            .define("DIGITS", digits)
+            .define("WARMS", warms)
+            .define("SUBGROUP", self.subgroup_size)
             .define("A_F16", self.input == DType::F16)
             .define("NORM", self.gain.is_some())
             .define("GAIN_F16", self.gain == Some(DType::F16))
@@ -68,7 +72,12 @@ impl Variant {
             .define("PITCH", self.pitch);
         Blocks::define(self.blocks, &mut source);
         let generated = [("epilogue_fields", epilogue.fields.as_str()), ("epilogue_code", epilogue.code.as_str())];
-        let text = source.finish("projection/rows.comp", &generated);
-        Shader::new(&format!("projection{} {}", Blocks::label(self.blocks), self.spread), text, None)
+        let text =
+            source.finish(if digits > 0 { "projection/digits.comp" } else { "projection/floats.comp" }, &generated);
+        Shader::new(
+            &format!("projection{} {}", Blocks::label(self.blocks), self.spread),
+            text,
+            (digits > 0).then_some(self.subgroup_size),
+        )
     }
 }

@@ -10,7 +10,7 @@ use vonnx_kernels::{
 };
 
 use crate::products;
-use crate::runner::{Case, Expected, Targets};
+use crate::runner::{Case, Targets};
 use crate::tensor::{Order, Tensor, indices, pick};
 
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +64,7 @@ pub fn tiled(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         for (target, tile, problem, product) in ways {
             for splits in [1, 2] {
                 let launches = product.launches(target, Choice { tile, splits }, &epilogue(dtype), &Args::default());
-                cases.push(case(rng, &problem, launches.unwrap(), 1.0));
+                cases.push(case(rng, &problem, launches.unwrap()));
             }
         }
     }
@@ -85,7 +85,7 @@ pub fn few_rows(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let problem = problem(dtype, sizes, format, turn % 3, (turn % 2 == 0).then_some(norm));
             let spread = problem.choose(if turn % 4 < 2 { &hardware } else { target }).unwrap();
             let launches = problem.launches(target, spread, &epilogue(dtype), &Args::default());
-            cases.push(case(rng, &problem, launches.unwrap(), if spread.folds { 16.0 } else { 1.0 }));
+            cases.push(case(rng, &problem, launches.unwrap()));
         }
     }
     cases
@@ -147,8 +147,7 @@ fn matrix(rng: &mut Rng, Projection { gemm, right, .. }: &Projection, columns: u
     ([steps, scales].into_iter().chain(zero_points).collect(), values)
 }
 
-/// `looseness` scales the slack of plain f32 sums.
-fn case(rng: &mut Rng, problem: &Projection, launches: Launches, looseness: f64) -> Case {
+fn case(rng: &mut Rng, problem: &Projection, launches: Launches) -> Case {
     let Projection { gemm: Gemm { dtype, m, n, k, a: layout, .. }, right, norm } = *problem;
     let a = Tensor::of_matrix(rng, norm.map_or(dtype, |norm| norm.input), &layout, [1, 1, m, k]);
     let mut rows: Vec<f64> = indices([1, 1, m, k]).map(|index| a.at(&layout, index)).collect();
@@ -172,8 +171,7 @@ fn case(rng: &mut Rng, problem: &Projection, launches: Launches, looseness: f64)
             let column = weights.iter().skip((col * k) as usize).take(k as usize);
             column.zip(&rows[(row * k) as usize..]).map(move |(weight, x)| factor * weight * x)
         };
-        let sum = products::sum(terms(col, 1.0).chain(terms(n + col, -0.5)).chain([((row + col) % 3) as f64]));
-        Expected { slack: sum.slack * looseness, ..sum }
+        products::sum(terms(col, 1.0).chain(terms(n + col, -0.5)).chain([((row + col) % 3) as f64]))
     };
     let expected = indices([1, 1, m, n]).map(result).collect();
     Case { name: format!("{problem:?}"), launches, operands, output: dtype, expected }

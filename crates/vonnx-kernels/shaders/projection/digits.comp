@@ -1,0 +1,169 @@
+// A product of a few rows with quantised weights, on dot products of four bytes, which halve the work for a weight.
+// The workgroup turns each unit of inputs into integers of 22 bits with one scale, and shares them as three signed digits.
+// That keeps at least 16 bits of the unit's largest input, and the products with steps are exact.
+#extension GL_EXT_integer_dot_product : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#define ADDENDS (SLICES / SUBGROUP)
+#define SUM_PITCH ADDENDS
+#include "projection/head.glsl"
+
+#define OCTETS (UNIT / 8)
+#define ITEMS (ROWS * SLICES * OCTETS)
+#define TURNS ((ITEMS + THREADS - 1) / THREADS)
+#define DIGIT_PITCH (SLICES + 4)
+#define FIXED_BITS (DIGITS == 3 ? 21 : 14)
+// Added to an integer, this leaves it in a float's low bytes, each raised so that none borrows from the next.
+#define RAISE 0x4b408080u
+
+// One digit of each of an octet's inputs, in the order of `step_bytes`.
+shared uvec2 digits[ROWS * DIGITS * OCTETS * DIGIT_PITCH];
+shared float input_scales[ROWS * SLICES];
+shared int input_sums[ROWS * SLICES];
+#if NORM
+shared float input_squares[ROWS * SLICES];
+#endif
+
+uint digit_index(uint row, uint digit, uint octet, uint slice) {
+    return ((row * DIGITS + digit) * OCTETS + octet) * DIGIT_PITCH + slice;
+}
+
+// An octet's steps as signed bytes: even and odd ones if they have 4 bits, and else in order, less 128.
+ivec2 step_bytes(Unit unit, uint octet) {
+    if (STEP_BITS == 4) return ivec2(uvec2(unit_word(unit, octet), unit_word(unit, octet) >> 4) & 0x0f0f0f0fu);
+    return ivec2(uvec2(unit_word(unit, 2 * octet), unit_word(unit, 2 * octet + 1)) ^ 0x80808080u);
+}
+
+uvec3 split_digits(uint a, uint b, uint c, uint d) {
+    uint even = bitfieldInsert(a, c, 16, 16), odd = bitfieldInsert(b, d, 16, 16);
+    uint top = pack32(u8vec4(unpack8(a).z, unpack8(b).z, unpack8(c).z, unpack8(d).z));
+    uvec3 raised = uvec3(even & 0x00ff00ffu | odd << 8 & 0xff00ff00u, even >> 8 & 0x00ff00ffu | odd & 0xff00ff00u, top + 0x40404040u);
+    return raised ^ 0x80808080u;
+}
+
+// Neighbouring threads take the octets of one unit.
+void share_inputs(uint item, Inputs inputs, bool exist) {
+    float squares = 0.0, bound = 0.0;
+    Octet x = with_gain(inputs, exist, squares);
+    [[unroll]] for (uint i = 0; i < 8; i++) bound = DIGITS == 3 ? bound + abs(x.values[i]) : max(bound, abs(x.values[i]));
+    [[unroll]] for (uint lane = 1; lane < OCTETS; lane *= 2) {
+        float other = subgroupShuffleXor(bound, lane);
+        bound = DIGITS == 3 ? bound + other : max(bound, other);
+    }
+    uint exponent = max(floatBitsToUint(bound) >> 23 & 255, 32), raised[8], sum = 0;
+    [[unroll]] for (uint i = 0; i < 8; i++) {
+        precise float fixed_point = fma(x.values[i], uintBitsToFloat(253 + FIXED_BITS - exponent << 23), uintBitsToFloat(RAISE));
+        raised[i] = floatBitsToUint(fixed_point);
+        sum += raised[i] - RAISE;
+    }
+    [[unroll]] for (uint lane = 1; lane < OCTETS; lane *= 2) {
+        sum += subgroupShuffleXor(sum, lane);
+        if (NORM == 1) squares += subgroupShuffleXor(squares, lane);
+    }
+
+    const uint next = STEP_BITS == 4 ? 2 : 1, other = STEP_BITS == 4 ? 1 : 4;
+    uvec3 first = split_digits(raised[0], raised[next], raised[2 * next], raised[3 * next]);
+    uvec3 second = split_digits(raised[other], raised[other + next], raised[other + 2 * next], raised[other + 3 * next]);
+    uint unit = item / OCTETS;
+    [[unroll]] for (uint digit = 0; digit < DIGITS; digit++) {
+        digits[digit_index(unit / SLICES, digit, item % OCTETS, unit % SLICES)] = uvec2(first[digit], second[digit]);
+    }
+    if (item % OCTETS != 0) return;
+    // An infinity or a NaN makes every sum of the row NaN.
+    input_scales[unit] = uintBitsToFloat(exponent == 255 ? 0x7fc00000u : exponent + 1 - FIXED_BITS << 23);
+    input_sums[unit] = int(sum);
+#if NORM
+    input_squares[unit] = squares;
+#endif
+}
+
+void multiply(Unit units[COLUMNS], uint row, uint slice) {
+    ivec2 x[OCTETS][DIGITS];
+    [[unroll]] for (uint i = 0; i < OCTETS * DIGITS; i++) {
+        x[i / DIGITS][i % DIGITS] = ivec2(digits[digit_index(row, i % DIGITS, i / DIGITS, slice)]);
+    }
+    int input_sum = input_sums[row * SLICES + slice];
+    [[unroll]] for (uint j = 0; j < COLUMNS; j++) {
+        // The inputs' sizes add up to 2^21 at most, so the whole sum fits.
+        ivec3 dots = ivec3(((STEP_BITS == 8 ? 128 : 0) - int(zero_step(units[j]))) * input_sum, 0, 0);
+        [[unroll]] for (uint octet = 0; octet < OCTETS; octet++) {
+            ivec2 steps = step_bytes(units[j], octet);
+            [[unroll]] for (uint digit = 0; digit < DIGITS; digit++) {
+                dots[digit] += dotPacked4x8EXT(steps.x, x[octet][digit].x);
+                dots[digit] += dotPacked4x8EXT(steps.y, x[octet][digit].y);
+            }
+        }
+        float sum = float(dots.x + (dots.y << 8) + (dots.z << 16));
+        if (HAS_FLOAT_ZERO) sum -= zero_fraction(units[j]) * float(input_sum);
+        sums[row][j] = fma(sum * input_scales[row * SLICES + slice], unit_scale(units[j]), sums[row][j]);
+    }
+#if NORM
+    sums[row][COLUMNS] += input_squares[row * SLICES + slice];
+#endif
+}
+
+// The inputs load first, so that they are shared while the weights are on their way.
+void accumulate(uint thread, uint first_unit) {
+    Inputs inputs[TURNS];
+    uint k[TURNS];
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+        uint item = (thread + turn * THREADS) % ITEMS;
+        k[turn] = first_unit * UNIT + item % (SLICES * OCTETS) * 8;
+        inputs[turn] = load_inputs(item / (SLICES * OCTETS), min(k[turn], K - 8));
+    }
+#if WARMS
+    uint own = thread % (PARTS * RESULTS);
+#if PAIRED
+    float early = epilogue(first_row, first_col(own / RESULTS) + own % RESULTS, vec2(inputs[0].x.values[0]));
+#else
+    float early = epilogue(first_row, first_col(own / RESULTS) + own % RESULTS, inputs[0].x.values[0]);
+#endif
+#endif
+    Unit units[COLUMNS];
+    load_units(first_col(thread / SLICES), min(first_unit + thread % SLICES, UNITS - 1) * UNIT, units);
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+        uint item = thread + turn * THREADS;
+        if (ITEMS % THREADS == 0 || item < ITEMS) share_inputs(item, inputs[turn], K % (SLICES * UNIT) == 0 || k[turn] < K);
+    }
+#if WARMS
+    partial[own] = early;
+#endif
+    barrier();
+    [[unroll]] for (uint row = 0; row < ROWS; row++) multiply(units, row, thread % SLICES);
+}
+
+float add_lanes(float sum, const uint first) {
+    [[unroll]] for (uint lane = first; lane < SUBGROUP; lane *= 2) sum += subgroupShuffleXor(sum, lane);
+    return sum;
+}
+
+// Adds up a row's sums over the subgroup. At each exchange a thread gives half of its columns away.
+void share_sums(uint part, uint row, uint addend) {
+    uint lane = gl_SubgroupInvocationID;
+    [[unroll]] for (uint width = COLUMNS / 2; width > 0; width /= 2) {
+        [[unroll]] for (uint j = 0; j < COLUMNS / 2; j++) {
+            if (j >= width) continue;
+            float low = sums[row][j], high = sums[row][j + width];
+            bool keeps_high = (lane & width) != 0;
+            sums[row][j] = (keeps_high ? high : low) + subgroupShuffleXor(keeps_high ? low : high, width);
+        }
+    }
+    float sum = add_lanes(sums[row][0], COLUMNS), squares = NORM == 1 ? add_lanes(sums[row][SUMS - 1], 1) : 0.0;
+    if (lane < COLUMNS) partial[sum_start(part, row, lane) + addend] = sum;
+    if (NORM == 1 && lane == 0) partial[sum_start(part, row, COLUMNS) + addend] = squares;
+}
+
+void main() {
+    if (!start()) return;
+    uint thread = gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID;
+#if UNITS <= SLICES
+    accumulate(thread, 0);
+#else
+    [[dont_unroll]] for (uint unit = 0; unit < UNITS; unit += SLICES) {
+        accumulate(thread, unit);
+        barrier();
+    }
+#endif
+    [[unroll]] for (uint row = 0; row < ROWS; row++) share_sums(thread / SLICES, row, gl_SubgroupID % ADDENDS);
+    barrier();
+    finish(thread);
+}
