@@ -55,6 +55,7 @@ def check_against_reference(model, feeds):
         ([*qkv(), random(37, 70)], {"softcap": 1.5, "outputs": 4, "qk_matmul_output_mode": 3}),
         (flat(3, 19, 60, 20, 14), {"q_num_heads": 6, "kv_num_heads": 2, "is_causal": 1}),
         (qkv(batch=1, heads=2, queries=3, keys=5, size=600), {}),
+        (qkv(queries=1, keys=601), {}),
         (qkv(batch=0), {}),
     ],
 )

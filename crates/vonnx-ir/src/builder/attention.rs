@@ -5,6 +5,10 @@ use crate::DType;
 use crate::primitive::{Attention, Function, Op, Reduction, View};
 use crate::symbolic::Dim;
 
+// The kernel gives all of a query's keys to one workgroup, which leaves the GPU idle in a decoder's step.
+const MANY_KEYS: i64 = 512;
+const FEW_QUERIES: i64 = 32;
+
 /// How a tensor came about, in the model's own shapes.
 #[derive(Clone)]
 pub(super) enum Provenance {
@@ -47,7 +51,12 @@ impl Builder<'_> {
         ensure!(fits, "the key {:?} and value {:?} differ", self.hints(key.shape()), self.hints(value.shape()));
         let (size, value_size) = (&query.shape()[3], &value.shape()[3]);
         let is_plain = options.sinks.is_none() && value.dtype == query.dtype;
-        if !is_plain || !self.can_fuse_attention(query.dtype, &keys, size, value_size) {
+        // In f16 the pieces would store widened keys, and with bounds they would read the whole of a cache.
+        let is_faster_in_pieces = query.dtype == DType::F32
+            && options.bounds.is_none()
+            && self.typical(&keys) >= MANY_KEYS
+            && self.at_most(&batch * &heads * &queries, FEW_QUERIES);
+        if !is_plain || is_faster_in_pieces || !self.can_fuse_attention(query.dtype, &keys, size, value_size) {
             let [.., weights] = self.attention_scores(query, key, options)?;
             let mut value = self.narrow(value, weights.dtype);
             if let Some(bounds) = &options.bounds {
