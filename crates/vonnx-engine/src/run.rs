@@ -130,10 +130,7 @@ impl<'a> Run<'a> {
         let seed = executable.seeds.next();
         let outcome =
             program.run(&executable.context, &self.slots, seed.as_flattened(), bindings, self.reports.is_some())?;
-        if outcome.error_flag != 0 {
-            let failure = stage.failures.get((!outcome.error_flag as usize).wrapping_sub(1));
-            return Err(failure.cloned().map_or(Error::internal("a kernel raised an unknown error"), Error::Invalid));
-        }
+        variant.check_flag(outcome.error_flag)?;
         for (index, destination) in detours {
             if let (Some(from), Some(to)) = (destinations[index].buffer(), destination.buffer()) {
                 executable.context.stream.copy(from, to)?;

@@ -34,6 +34,10 @@ impl Cache {
         self.tensors.iter().map(rows).min().unwrap_or(0)
     }
 
+    pub fn has_capacity(&self, capacity: usize) -> bool {
+        self.tensors.iter().all(|tensor| rows(tensor) == capacity)
+    }
+
     /// Keeps the first `kept` tokens. One tensor moves at a time, so the cache is never held twice.
     pub fn resize(&mut self, capacity: usize, kept: usize, resizer: &Resizer) -> Result<()> {
         for tensor in self.tensors.iter_mut().filter(|tensor| rows(tensor) != capacity) {

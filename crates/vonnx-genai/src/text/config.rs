@@ -62,6 +62,11 @@ impl Config {
         Fields(&root).config().map_err(|cause| Error::Model(format!("cannot use {}: {cause}", path.display())))
     }
 
+    /// `None` for a number outside the vocabulary, as a pad token or an end token may be.
+    pub(super) fn token_index(&self, token: i32) -> Option<usize> {
+        usize::try_from(token).ok().filter(|&index| index < self.vocab_size)
+    }
+
     /// The graph's name for what has this role. In a name that each layer has, `%d` stands for the layer.
     pub(super) fn name<'a>(&'a self, role: &'a str) -> &'a str {
         self.names.get(role).map(String::as_str).unwrap_or(match role {

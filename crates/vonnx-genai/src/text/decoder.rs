@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use vonnx_engine::{DeviceTensor, Error, Place, Report, Result, Tensor};
+use vonnx_engine::{DeviceTensor, Error, Place, Replay, Report, Result, Tensor};
 use vonnx_ir::{DType, HostTensor};
 
 use super::cache::{Cache, capacity_for};
@@ -27,6 +27,8 @@ pub(super) struct Decoder {
     chunk: usize,
     /// Those of the last step that computed any.
     logits: Option<DeviceTensor>,
+    /// The last step of one token a sequence, if the cache has stayed where it was.
+    replay: Option<Replay>,
     /// If present, each step is timed by kernel and added.
     pub reports: Option<Vec<Report>>,
 }
@@ -50,6 +52,7 @@ impl Decoder {
             is_long: false,
             chunk: if search.chunk_size > 0 { search.chunk_size } else { CHUNK_TOKENS.div_ceil(batch) },
             logits: None,
+            replay: None,
             reports: None,
         })
     }
@@ -76,7 +79,11 @@ impl Decoder {
         loop {
             let step = self.next_step(sequences);
             self.make_room(longest, &step)?;
-            let tokens = self.run(&step, sampling(step.needs_logits))?;
+            let tokens = match self.repeat(&step, sampling)? {
+                Some(tokens) => tokens,
+                None => self.run(&step, sampling)?,
+            };
+            self.cached.iter_mut().zip(&step.tokens).for_each(|(cached, tokens)| *cached += tokens.len());
             if step.needs_logits {
                 return Ok(tokens);
             }
@@ -117,16 +124,32 @@ impl Decoder {
             enough if enough >= needed => enough,
             _ => capacity_for(needed).min(model.config().context_length).max(needed),
         };
-        self.cache.resize(capacity, held, &model.resizer)
+        if !self.cache.has_capacity(capacity) {
+            // It would keep the old cache alive.
+            self.replay = None;
+            self.cache.resize(capacity, held, &model.resizer)?;
+        }
+        Ok(())
     }
 
-    fn run(&mut self, step: &Step, sampling: [Tensor; 3]) -> Result<Vec<i32>> {
-        let (model, interface) = (&self.model, &self.model.interface);
-        let mut inputs = Vec::with_capacity(interface.feeds.len() + sampling.len());
-        for &(feed, dtype) in &interface.feeds {
-            inputs.push(self.input(feed, dtype, step)?);
+    fn decodes_in_place(&self, step: &Step) -> bool {
+        step.width == 1 && step.needs_logits && self.model.interface.writes_in_place && self.reports.is_none()
+    }
+
+    /// Takes the step as a replay of the last one like it, if there is one.
+    fn repeat(&mut self, step: &Step, sampling: Sampling) -> Result<Option<Vec<i32>>> {
+        if self.replay.is_none() || !self.decodes_in_place(step) {
+            return Ok(None);
         }
-        inputs.extend(sampling);
+        let changes = self.inputs(step, sampling, |feed| !matches!(feed, Feed::Past(_)))?;
+        let Some(replay) = &mut self.replay else { return Ok(None) };
+        Ok(self.model.step.replay(replay, changes)?.map(|outputs| bytemuck::pod_collect_to_vec(&outputs[TOKENS])))
+    }
+
+    fn run(&mut self, step: &Step, sampling: Sampling) -> Result<Vec<i32>> {
+        let (model, interface) = (&self.model, &self.model.interface);
+        let inputs: Vec<Tensor> = self.inputs(step, sampling, |_| true)?.into_iter().map(|(_, input)| input).collect();
+        let repeatable = self.decodes_in_place(step).then(|| inputs.clone());
         let count = if step.needs_logits { self.cached.len() * model.config().vocab_size } else { 0 };
         let mut place = |output: usize, _: DType, shape: &[usize]| match (output, &self.logits) {
             (TOKENS, _) => Ok(Place::Host),
@@ -147,6 +170,9 @@ impl Decoder {
             })?,
             None => model.step.run(inputs, &mut place)?,
         };
+        if let Some(inputs) = repeatable {
+            self.replay = model.step.replayable(inputs, outputs.clone())?;
+        }
         self.keep(step, outputs)
     }
 
@@ -173,8 +199,15 @@ impl Decoder {
                 mask.extend((0..step.width).map(|column| column < tokens.len()));
             }
         }
-        self.cached.iter_mut().zip(&step.tokens).for_each(|(cached, tokens)| *cached += tokens.len());
         Ok(tokens)
+    }
+
+    /// The sampler's and those that are `wanted`, with their indices.
+    fn inputs(&self, step: &Step, sampling: Sampling, wanted: fn(Feed) -> bool) -> Result<Vec<(usize, Tensor)>> {
+        let feeds = &self.model.interface.feeds;
+        let fed = feeds.iter().enumerate().filter(|(_, (feed, _))| wanted(*feed));
+        let fed = fed.map(|(index, &(feed, dtype))| Ok((index, self.input(feed, dtype, step)?)));
+        fed.chain((feeds.len()..).zip(sampling(step.needs_logits)).map(Ok)).collect()
     }
 
     fn input(&self, feed: Feed, dtype: DType, step: &Step) -> Result<Tensor> {

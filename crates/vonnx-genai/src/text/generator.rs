@@ -201,7 +201,7 @@ impl Generator {
     }
 
     fn is_token(&self, token: i32) -> bool {
-        usize::try_from(token).is_ok_and(|token| token < self.model.config().vocab_size)
+        self.model.config().token_index(token).is_some()
     }
 
     /// Pad tokens within a prompt stay: many models pad with the token that ends a turn.

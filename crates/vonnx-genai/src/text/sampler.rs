@@ -1,5 +1,7 @@
 //! The host's part in choosing tokens: what the `SampleToken` operator is given besides the logits.
 
+use std::ops::Range;
+
 use vonnx_engine::Tensor;
 use vonnx_ir::ops::VONNX;
 use vonnx_ir::{DType, DeclaredDim, Graph, ValueId};
@@ -12,11 +14,13 @@ const PENALISED: u32 = 1;
 const BANNED: u32 = 2;
 const MARKS_PER_WORD: usize = 16;
 
+const SETTINGS: usize = 7;
+
 /// Adds the choice of tokens to a graph, with the inputs that [`Sampler::inputs`] gives, and returns the tokens.
 pub(super) fn add_to(graph: &mut Graph, logits: ValueId) -> ValueId {
     let rows = |width| vec![DeclaredDim::Named("sampled_rows".into()), width];
     let marks = graph.add_input("marks", DType::U32, rows(DeclaredDim::Unknown));
-    let settings = graph.add_input("settings", DType::F32, rows(DeclaredDim::Fixed(6)));
+    let settings = graph.add_input("settings", DType::F32, rows(DeclaredDim::Fixed(SETTINGS)));
     let top_k = graph.add_input("top_k", DType::I32, Vec::new());
     let (node, [tokens]) = graph.new_node(VONNX, "SampleToken", &[logits, marks, settings, top_k]);
     graph.nodes.push(node);
@@ -52,31 +56,40 @@ impl Sampler {
 
     /// For the tokens that follow `sequences`, of which there are none or all.
     pub fn inputs(&self, sequences: &[Vec<i32>], search: &Search, config: &Config) -> [Tensor; 3] {
-        // It must not change with the length, or a generator would need a second recording.
-        let has_marks = search.repetition_penalty != 1.0 || search.min_length > 0 || search.no_repeat_ngram_size > 0;
-        let words = if has_marks { config.vocab_size.div_ceil(MARKS_PER_WORD) } else { 0 };
-        let mut marks = vec![0; sequences.len() * words];
-        for (row, sequence) in marks.chunks_mut(words.max(1)).zip(sequences) {
-            mark(row, sequence, search, config);
+        let words = marked_words(search, config);
+        let mut marks = vec![0; sequences.len() * words.len()];
+        for (row, sequence) in marks.chunks_mut(words.len().max(1)).zip(sequences) {
+            mark(row, words.start, sequence, search, config);
         }
         // As in onnxruntime-genai, a top_p of 0 beside a top_k is none.
         let top_p = if search.top_p == 0.0 { 1.0 } else { search.top_p };
         let top_k = if search.top_k < config.vocab_size { search.top_k as f32 } else { 0.0 };
-        let row =
-            |&[first, second]: &[f32; 2]| [search.repetition_penalty, search.temperature, top_k, top_p, first, second];
-        let settings: Vec<[f32; 6]> = self.draws[..sequences.len()].iter().map(row).collect();
+        let row = |&[first, second]: &[f32; 2]| {
+            [search.repetition_penalty, search.temperature, top_k, top_p, first, second, words.start as f32]
+        };
+        let settings: Vec<[f32; SETTINGS]> = self.draws[..sequences.len()].iter().map(row).collect();
         [
-            host_tensor(DType::U32, &[sequences.len(), words], &marks),
-            host_tensor(DType::F32, &[sequences.len(), 6], &settings),
+            host_tensor(DType::U32, &[sequences.len(), words.len()], &marks),
+            host_tensor(DType::F32, &[sequences.len(), SETTINGS], &settings),
             host_tensor(DType::I32, &[], &[if search.is_greedy() { 1 } else { top_k as i32 }]),
         ]
     }
 }
 
-fn mark(words: &mut [u32], sequence: &[i32], search: &Search, config: &Config) {
+/// Those that may hold a mark. They must not change with the length, or a generator would need a second recording.
+fn marked_words(search: &Search, config: &Config) -> Range<usize> {
+    if search.repetition_penalty != 1.0 || search.no_repeat_ngram_size > 0 {
+        return 0..config.vocab_size.div_ceil(MARKS_PER_WORD);
+    }
+    let banned = config.eos_token_ids.iter().filter(|_| search.min_length > 0);
+    let words = banned.filter_map(|&token| config.token_index(token)).map(|token| token / MARKS_PER_WORD);
+    words.clone().min().unwrap_or(0)..words.max().map_or(0, |last| last + 1)
+}
+
+fn mark(words: &mut [u32], first_word: usize, sequence: &[i32], search: &Search, config: &Config) {
     let mut set = |token: i32, mark: u32| {
-        if let Some(token) = usize::try_from(token).ok().filter(|&token| token < config.vocab_size) {
-            words[token / MARKS_PER_WORD] |= mark << (token % MARKS_PER_WORD * 2);
+        if let Some(token) = config.token_index(token) {
+            words[token / MARKS_PER_WORD - first_word] |= mark << (token % MARKS_PER_WORD * 2);
         }
     };
     if search.repetition_penalty != 1.0 {

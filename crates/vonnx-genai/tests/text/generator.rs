@@ -30,10 +30,10 @@ fn generation_ends_at_max_length() {
 
 #[test]
 fn any_end_token_ends_a_turn_and_is_left_out() {
-    let config = Config::read_with_overlays(&folder(), &[r#"{"model": {"eos_token_id": [2, 7]}}"#]).unwrap();
+    let config = Config::read_with_overlays(&folder(), &[r#"{"model": {"eos_token_id": [100, 370, 9999]}}"#]).unwrap();
     let model = Arc::new(Model::with_config(&folder(), config, LLAMA.context().clone()).unwrap());
     let mut generator = Generator::new(&model, model.search()).unwrap();
-    for end in [EOS, 7] {
+    for end in [100, 370] {
         generator.append_tokens(&[5, end]).unwrap();
         assert!(!generator.is_done());
         force(&mut generator, &[8]);
@@ -42,8 +42,12 @@ fn any_end_token_ends_a_turn_and_is_left_out() {
         generator.generate_next_token().unwrap();
         assert_eq!((generator.is_done(), generator.next_tokens()), (true, &[PAD][..]));
     }
-    assert_eq!(generator.sequence(0).unwrap(), [5, EOS, 8, 5, 7, 8]);
-    assert_close(&generator.logits().unwrap(), &logits_after(&[5, EOS, 8, 5, 7, 8]));
+    assert_eq!(generator.sequence(0).unwrap(), [5, 100, 8, 5, 370, 8]);
+    assert_close(&generator.logits().unwrap(), &logits_after(&[5, 100, 8, 5, 370, 8]));
+
+    let mut generator = Generator::new(&model, Search { min_length: 3, ..model.search() }).unwrap();
+    [100, 370, 371, 370].iter().for_each(|&token| force(&mut generator, &[token]));
+    assert_eq!((generator.sequence(0).unwrap(), generator.is_done()), (&[0, 0, 371][..], true));
 }
 
 #[test]

@@ -59,11 +59,12 @@ fn choose(logits: &[f32], filter: Option<Filter>, draws: &[[f32; 2]]) -> Vec<i32
         Tensor::Host(HostTensor::new(dtype, shape.to_vec(), data.to_vec().into()).unwrap())
     };
     let (rows, Filter { temperature, top_k, top_p }) = (draws.len(), filter.unwrap_or(PLAIN));
-    let settings: Vec<[f32; 6]> = draws.iter().map(|&[a, b]| [1.0, temperature, top_k as f32, top_p, a, b]).collect();
+    let settings: Vec<[f32; 7]> =
+        draws.iter().map(|&[a, b]| [1.0, temperature, top_k as f32, top_p, a, b, 0.0]).collect();
     let inputs = vec![
         tensor(DType::F32, &[rows, logits.len()], bytemuck::cast_slice(&logits.repeat(rows))),
         tensor(DType::U32, &[rows, 0], &[]),
-        tensor(DType::F32, &[rows, 6], bytemuck::cast_slice(&settings)),
+        tensor(DType::F32, &[rows, 7], bytemuck::cast_slice(&settings)),
         tensor(DType::I32, &[], &filter.map_or(1, |_| top_k as i32).to_le_bytes()),
     ];
     match &SAMPLE.run(inputs, &mut |_, _, _| Ok(Place::Host)).unwrap()[0] {

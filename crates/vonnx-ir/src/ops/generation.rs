@@ -38,10 +38,9 @@ fn sample(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (size, outer) = logits.shape().split_last().expect("it has an axis");
     let rows = product(outer);
     ensure!(b.below(0, size) && b.at_most(size, 1 << 20), "it takes 1 to 2^20 logits, but has {}", b.hint(size));
-    let has_words = |words: Dim| b.equal_shapes(marks.shape(), &[rows.clone(), words]);
-    let fits = has_words(Dim::ZERO) || has_words((size + 15).floor_div(&16.into()));
+    let fits = marks.rank() == 2 && b.equal(&marks.shape()[0], &rows);
     ensure!(
-        fits && b.equal_shapes(settings.shape(), &[rows.clone(), 6.into()]),
+        fits && b.equal_shapes(settings.shape(), &[rows.clone(), 7.into()]),
         "its marks and settings do not fit logits of shape {:?}",
         b.hints(logits.shape())
     );

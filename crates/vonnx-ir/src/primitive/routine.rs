@@ -31,8 +31,9 @@ pub enum Routine {
     Recur(Box<Recurrence>),
     /// A token for each row of f16 or f32 logits `[rows, size]`, or -1 if all are NaN or minus infinity.
     ///
-    /// It also takes uint32 marks `[rows, words or 0]`, with two bits a token for "penalised" and "banned", and settings
-    /// `[rows, 6]`: the penalty, the temperature, top-k or 0, top-p, and two random numbers in [0, 1).
+    /// It also takes uint32 marks `[rows, words]`, with two bits a token for "penalised" and "banned", and settings
+    /// `[rows, 7]`: the penalty, the temperature, top-k or 0, top-p, two random numbers in [0, 1), and how many words
+    /// of unmarked tokens come before the marks.
     Sample(Candidates),
 }
 

@@ -8,7 +8,7 @@ layout(set = 0, binding = 0) uniform Args {
 
 layout(buffer_reference, buffer_reference_align = 4) buffer Word { uint value; };
 layout(buffer_reference, buffer_reference_align = 4) readonly buffer Settings {
-    float penalty, temperature, top_k, top_p, tile_draw, token_draw;
+    float penalty, temperature, top_k, top_p, tile_draw, token_draw, first_mark_word;
 };
 
 const uint TILE = THREADS * 4;
@@ -39,7 +39,7 @@ bool start() {
     row = workgroup_index() / args.workgroups_per_row;
     tile = workgroup_index() % args.workgroups_per_row;
     thread = gl_LocalInvocationIndex;
-    settings = Settings(args.settings + uint64_t(row) * 24);
+    settings = Settings(args.settings + uint64_t(row) * 28);
     return row < args.rows;
 }
 
@@ -47,10 +47,8 @@ float temperature() { return clamp(settings.temperature, 1e-20, 1e20); }
 
 // Four logits after penalties. They are finite, or minus infinity for a token that cannot be chosen.
 vec4 scores_of(uint quad) {
-    uint first = quad * 4, marks = 0;
-    if (first < args.size && args.mark_words > 0) {
-        marks = Word(args.marks + (uint64_t(row) * args.mark_words + first / 16) * 4).value >> first % 16 * 2;
-    }
+    uint first = quad * 4, word = first / 16 - uint(settings.first_mark_word), marks = 0;
+    if (word < args.mark_words) marks = Word(args.marks + (uint64_t(row) * args.mark_words + word) * 4).value >> first % 16 * 2;
     vec4 scores;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         float logit = load_element(args.logits, row * args.size + min(first + i, args.size - 1)), score = logit;
