@@ -36,9 +36,8 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
 
     let (epilogue, args) = epilogues.select(request, anchor, columns);
     let projection = Projection { gemm, right, norm };
-    // Only a weight has sizes that may be compiled into a shader.
-    let is_weight = matches!(request.source.primitive(op.operands()[1].id()).op, Op::Weight(_));
-    if norm.is_some() || (projection.is_possible() && (blocks.is_some() || (is_weight && projection.along_k()))) {
+    let prefers_projection = blocks.is_some() || (projection.along_k() && request.is_plain_layer(op));
+    if norm.is_some() || (prefers_projection && projection.is_possible()) {
         return projection.launches(target, projection.choose(target)?, epilogue, &args);
     }
     let product = request.placed(gemm.product_with(right)?);
@@ -51,6 +50,14 @@ impl Request<'_> {
         let Op::Assemble(parts) = &self.source.primitive(self.source.kernel.root).op else { return product };
         let [offset, _, pitch] = parts[0].1.as_columns().expect("the schedule has checked the place");
         product.within(offset as u64, pitch as u64)
+    }
+
+    /// Whether it multiplies by a weight, whose depth may be compiled into a shader, and fills a result of its own.
+    fn is_plain_layer(&self, product: &Op) -> bool {
+        let Op::MatMul(_, right) = product else { return false };
+        let is_weight = matches!(self.source.primitive(right.id()).op, Op::Weight(_));
+        let is_assembled = matches!(self.source.primitive(self.source.kernel.root).op, Op::Assemble(_));
+        is_weight && right.shape()[2].fixed().is_some() && !is_assembled
     }
 
     fn gemm(&self, a: &View, b: &View) -> Gemm {
