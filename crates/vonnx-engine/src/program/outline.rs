@@ -114,6 +114,11 @@ impl Outline {
         }
         let streams = context.stream.options().lanes;
         outline.plan = vonnx_plan::plan(&outline.buffers, &outline.steps, streams).map_err(Error::internal)?;
+        // The plan has no room for what no step declares, so a kernel that used it would write over other scratch.
+        let mut places = outline.buffers.iter().zip(&outline.plan.offsets);
+        if places.any(|(buffer, offset)| buffer.home == Home::Scratch && offset.is_none()) {
+            return Err(Error::internal("a kernel has scratch memory that none of its steps declares"));
+        }
         if cfg!(debug_assertions) || context.device.is_audited() {
             vonnx_plan::verify(&outline.buffers, &outline.steps, &outline.plan).map_err(Error::internal)?;
         }
