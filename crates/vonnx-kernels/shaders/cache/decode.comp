@@ -1,6 +1,7 @@
 // Appends one token to the caches and attends with it. A workgroup takes ROWS query heads of one key head through a
 // split of the keys. LANES lanes share a key, which goes from memory straight to their registers.
 // The split that finishes last merges them all, in their own order, so the result does not depend on which that is.
+#extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #include "common.glsl"
@@ -52,7 +53,9 @@ void prepare_token(uvec2 bounds, bool stores) {
 // In base 2. Every lane of the key gets it.
 float score(uint row, vec4 key[OWN_QUADS]) {
     float product = 0;
-    [[unroll]] for (uint i = 0; i < 4 * OWN_QUADS; i++) product = fma(queries[row][i / 4][i % 4], key[i / 4][i % 4], product);
+    [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) {
+        [[unroll]] for (uint c = 0; c < 4; c++) product = fma(queries[row][i][c], key[i][c], product);
+    }
     [[unroll]] for (uint lanes = 1; lanes < LANES; lanes *= 2) product += subgroupShuffleXor(product, lanes);
     return CAPPED == 1 ? precise_tanh(product * (args.scale / args.softcap)) * (args.softcap * LOG2_E)
                        : product * (args.scale * LOG2_E);
@@ -75,7 +78,9 @@ void start_softmax(bool with_new_key) {
         if (slot != 0) continue;
         peaks[row] = own;
         totals[row] = exp2(own - reference_for(own));
-        [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) sums[row][i] = totals[row] * fresh[(ROWS + 1) * QUADS + own_quad(i)];
+        [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) {
+            sums[row][i] = totals[row] * fresh[(ROWS + 1) * QUADS + own_quad(i)];
+        }
     }
 }
 
@@ -144,36 +149,50 @@ struct Part {
     float total;
 };
 
-#define NO_PART Part(vec4(0), MINUS_INFINITY, 0)
-
-// Adds `count` parts to `whole`. Their loads do not wait for each other.
-#define MERGE(whole, count, load_part) { \
-    Part parts[count]; \
-    float peak = whole.peak; \
-    HOT_LOOP for (uint i = 0; i < count; i++) parts[i] = load_part; \
-    HOT_LOOP for (uint i = 0; i < count; i++) peak = max(peak, parts[i].peak); \
-    float reference = reference_for(peak), factor = exp2(whole.peak - reference); \
-    whole = Part(whole.sums * factor, peak, whole.total * factor); \
-    HOT_LOOP for (uint i = 0; i < count; i++) { \
-        factor = exp2(parts[i].peak - reference); \
-        whole.sums += parts[i].sums * factor; \
-        whole.total += parts[i].total * factor; \
-    } \
+Part merge(Part a, Part b) {
+    float peak = max(a.peak, b.peak);
+    vec2 factors = exp2(vec2(a.peak, b.peak) - reference_for(peak));
+    return Part(a.sums * factors.x + b.sums * factors.y, peak, a.total * factors.x + b.total * factors.y);
 }
 
-Part subgroup_part(uint subgroup, uint row, uint quad) {
-    uint start = (subgroup * ROWS + row) * (QUADS + 1);
-    return Part(found[start + quad], found[start + QUADS].x, found[start + QUADS].y);
+Part merge_subgroups(uint row, uint quad) {
+    const uint pitch = ROWS * (QUADS + 1);
+    uint start = row * (QUADS + 1);
+    Part whole = Part(vec4(0), MINUS_INFINITY, 0);
+    HOT_LOOP for (uint i = 0; i < SUBGROUPS; i++) whole.peak = max(whole.peak, found[start + i * pitch + QUADS].x);
+    HOT_LOOP for (uint i = 0; i < SUBGROUPS; i++) {
+        vec2 scales = found[start + i * pitch + QUADS].xy;
+        float factor = exp2(scales.x - reference_for(whole.peak));
+        whole.sums += found[start + i * pitch + quad] * factor;
+        whole.total += scales.y * factor;
+    }
+    return whole;
 }
 
 Partial partial(uint split, uint row, uint quad) {
     return Partial(args.partials + ((uint64_t(tile * args.splits + split) * ROWS + row) * (QUADS + 1) + quad) * 16);
 }
 
-Part split_part(uint split, uint splits, uint row, uint quad) {
+// Past the last split, a part has no weight.
+Part load_part(uint split, uint splits, uint row, uint quad) {
     uint read = min(split, splits - 1);
     vec2 scales = partial(read, row, QUADS).value.xy;
     return Part(partial(read, row, quad).value, split == read ? scales.x : MINUS_INFINITY, scales.y);
+}
+
+// Each subgroup takes some splits as its findings, so that their loads do not wait for each other.
+void share_splits(uint splits) {
+    HOT_LOOP for (uint first = 0; first < ROWS * QUADS; first += SUBGROUP_SIZE) {
+        uint at = min(first + gl_SubgroupInvocationID, ROWS * QUADS - 1), row = at / QUADS, quad = at % QUADS;
+        Part whole = load_part(gl_SubgroupID, splits, row, quad);
+        whole = merge(whole, load_part(gl_SubgroupID + SUBGROUPS, splits, row, quad));
+        [[dont_unroll]] for (uint split = gl_SubgroupID + 2 * SUBGROUPS; split < splits; split += SUBGROUPS) {
+            whole = merge(whole, load_part(split, splits, row, quad));
+        }
+        uint start = (gl_SubgroupID * ROWS + row) * (QUADS + 1);
+        found[start + quad] = whole.sums;
+        if (quad == 0) found[start + QUADS] = vec4(whole.peak, whole.total, 0, 0);
+    }
 }
 
 void store_result(uint row, uint quad, Part whole) {
@@ -183,15 +202,21 @@ void store_result(uint row, uint quad, Part whole) {
     OutputQuad(args.result + (uint64_t(head) * QUADS + quad) * (4 * OUTPUT_BYTES)).value = OutputVector(values);
 }
 
-// Whether all other splits of the tile have stored their parts.
+void barrier_for_buffers() {
+    const int storage = gl_StorageSemanticsBuffer | gl_StorageSemanticsShared;
+    controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, storage, gl_SemanticsAcquireRelease);
+}
+
+// Whether all other splits of the tile have stored their parts. If so, this workgroup sees them.
 bool finishes_last(uint splits) {
-    barrier();
+    barrier_for_buffers();
     if (gl_LocalInvocationIndex == 0) {
         Counter counter = Counter(args.counters + uint64_t(tile) * 4);
-        finished = atomicAdd(counter.value, 1) + 1;
+        const int storage = gl_StorageSemanticsBuffer;
+        finished = atomicAdd(counter.value, 1, gl_ScopeDevice, storage, gl_SemanticsAcquireRelease) + 1;
         if (finished == splits) counter.value = 0;
     }
-    barrier();
+    barrier_for_buffers();
     return finished == splits;
 }
 
@@ -223,29 +248,21 @@ void main() {
         attend(key_rows, value_rows, first + slot, end);
     }
     share_findings();
-    barrier();
 
-    [[dont_unroll]] for (uint at = gl_LocalInvocationIndex; at < ROWS * QUADS; at += THREADS) {
-        uint row = at / QUADS, quad = at % QUADS;
-        Part whole = NO_PART;
-        MERGE(whole, SUBGROUPS, subgroup_part(i, row, quad))
-        if (splits == 1) {
-            store_result(row, quad, whole);
-            continue;
+    // The first turn merges the subgroups. The second merges the splits in their place.
+    [[dont_unroll]] for (bool is_whole = splits == 1;; is_whole = true) {
+        barrier();
+        [[dont_unroll]] for (uint at = gl_LocalInvocationIndex; at < ROWS * QUADS; at += THREADS) {
+            uint row = at / QUADS, quad = at % QUADS;
+            Part part = merge_subgroups(row, quad);
+            if (is_whole) {
+                store_result(row, quad, part);
+            } else {
+                partial(split, row, quad).value = part.sums;
+                if (quad == 0) partial(split, row, QUADS).value = vec4(part.peak, part.total, 0, 0);
+            }
         }
-        partial(split, row, quad).value = whole.sums;
-        if (quad == 0) partial(split, row, QUADS).value = vec4(whole.peak, whole.total, 0, 0);
-        memoryBarrierBuffer();
-    }
-    if (splits == 1 || !finishes_last(splits)) return;
-
-    [[dont_unroll]] for (uint at = gl_LocalInvocationIndex; at < ROWS * QUADS; at += THREADS) {
-        uint row = at / QUADS, quad = at % QUADS;
-        memoryBarrierBuffer();
-        Part whole = NO_PART;
-        [[dont_unroll]] for (uint first = 0; first < splits; first += MERGED) {
-            MERGE(whole, MERGED, split_part(first + i, splits, row, quad))
-        }
-        store_result(row, quad, whole);
+        if (is_whole || !finishes_last(splits)) break;
+        share_splits(splits);
     }
 }

@@ -133,6 +133,7 @@ Row prepare_row(uint kind, uint entry, uint head, uint token) {
 void store_row(uint64_t base, Row row) {
     HOT_LOOP for (uint i = 0; i < 2 * OWN_PAIRS; i++) {
         uint col = row.cols[i / 2][i % 2];
-        if (col < HEAD_SIZE) StoredElement(input_address(base, col)).bits = InputBits(to_bits(row.values[i / 2][i % 2]));
+        InputBits bits = InputBits(to_bits(row.values[i / 2][i % 2]));
+        if (col < HEAD_SIZE) StoredElement(input_address(base, col)).bits = bits;
     }
 }

@@ -93,8 +93,7 @@ impl Variant {
             .define("KEYS", keys)
             .define("LANES", lanes)
             .define("SUBGROUP_SIZE", subgroup_size)
-            .define("CAPPED", capped)
-            .define("MERGED", if self.software { 2u32 } else { 12 });
+            .define("CAPPED", capped);
         let name = format!("decode {rows}x{}", self.head_size);
         Shader::new(&name, source.finish("cache/decode.comp", &[]), Some(subgroup_size))
     }

@@ -51,12 +51,13 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
                 cases.extend(case(rng, target, &attention, Some(tile)));
             }
         }
-        // On a cache: with each entry's own lengths, and in every other tile with a window.
-        for (q_len, window) in [(tile.queries + 1, 1), (129, 45), (3, tile.keys + 1), (9, 1000)] {
-            let window = (index % 2 == 0 || !target.capabilities.software && q_len != 3).then_some(window.into());
+        // On a cache, where each entry has its own lengths. A software device takes only the tiles that it uses.
+        let is_used = AttentionTile::all(target, dtype).any(|own| own == tile);
+        for (q_len, window) in [(tile.queries + 1, 1), (129, 45), (3, tile.keys + 1), (9, 1000), (129, 1000)] {
             let attention = attention(rng, dtype, FORMS[1], q_len.into(), 300);
-            let attention = Attention { causal_offset: Some(0), window, bounded: true, ..attention };
-            cases.extend(case(rng, target, &attention, Some(tile)));
+            let attention =
+                Attention { causal_offset: Some(0), window: Some(window.into()), bounded: true, ..attention };
+            cases.extend(is_used.then(|| case(rng, target, &attention, Some(tile))).flatten());
         }
         assert!(cases.len() > first || !holds_every_tile(target), "no case reaches {tile:?}");
     }

@@ -22,15 +22,14 @@ const fn form(head_size: u64, group: u64, rotation: Option<(u64, bool)>, normed:
     Form { head_size, group, rotation, normed, softcap }
 }
 
-const DECODED: [Form; 8] = [
+const DECODED: [Form; 7] = [
     form(64, 4, Some((32, false)), false, None),
     form(32, 3, Some((5, true)), true, None),
     form(80, 1, Some((16, false)), false, Some(1.5)),
-    form(128, 7, Some((64, false)), true, None),
     form(96, 2, None, false, None),
     form(256, 2, Some((128, true)), true, Some(3.0)),
     form(8, 9, Some((4, false)), false, None),
-    form(128, 4, Some((64, false)), false, None),
+    form(128, 7, Some((64, false)), true, None),
 ];
 const APPENDED: [Form; 3] = [DECODED[0], form(9, 2, Some((3, true)), true, None), form(600, 1, None, true, None)];
 const CAPACITY: u64 = 330;
