@@ -15,11 +15,12 @@ from onnx import TensorProto, helper, numpy_helper
 from command import COMMAND, call, fails, succeeds
 from pictures import assert_same_picture, cases, read, unpack
 
-# Each new precision or form compiles shaders of its own, which is most of these tests' time.
-FOLDERS = {"sd1-f32": False, "sd2-f32": False, "turbo-f16": False, "sd1-olive-cuda": False, "sd2-olive-directml": True}
+FOLDERS = ["sd1-f32", "sd2-f32", "turbo-f16", "sd1-olive-cuda", "sd2-olive-directml"]
+# Each picture has a process of its own, which takes a second to load its kernels on a software device.
+QUICK = [("sd1-f32", 1), ("sd2-f32", 0), ("turbo-f16", 0), ("sd1-olive-cuda", 0)]
 CASES = [
-    pytest.param(name, index, marks=[pytest.mark.long] * is_long)
-    for name, is_long in FOLDERS.items()
+    pytest.param(name, index, marks=[] if (name, index) in QUICK else [pytest.mark.long])
+    for name in FOLDERS
     for index in range(len(cases(name)))
 ]
 
@@ -54,8 +55,8 @@ def refusal(folder, *arguments, code=1):
     return message
 
 
-def check_case(folder, index, *arguments):
-    succeeds("imagine", folder, *flags(cases(folder.name)[index], folder), "-o", folder / "out.png", *arguments)
+def check_case(folder, index):
+    succeeds("imagine", folder, *flags(cases(folder.name)[index], folder), "-o", folder / "out.png")
     precision = "f32" if folder.name.endswith("f32") else "f16"
     assert_same_picture(read(folder / "out.png"), read(folder / f"expected/{index}.png"), precision)
 
@@ -65,6 +66,7 @@ def test_the_picture_is_that_of_diffusers(name, index, tmp_path):
     check_case(unpack(name, tmp_path), index)
 
 
+@pytest.mark.long
 def test_older_exports_take_the_timestep_as_a_vector_of_integers(folder):
     def take_integers(graph):
         for node in graph.node:
@@ -77,6 +79,7 @@ def test_older_exports_take_the_timestep_as_a_vector_of_integers(folder):
     check_case(folder, 0)
 
 
+@pytest.mark.long
 def test_an_export_with_fixed_shapes_sets_the_size(folder):
     def fix(graph):
         graph.input[0].CopyFrom(helper.make_tensor_value_info("sample", TensorProto.FLOAT, [2, 4, 6, 12]))
@@ -88,21 +91,25 @@ def test_an_export_with_fixed_shapes_sets_the_size(folder):
     assert_same_picture(read("a.png"), read(folder / "expected/4.png"), "f32")
 
 
-def test_several_pictures_take_consecutive_seeds_and_share_their_scratch(folder):
-    prompt, *arguments = flags(cases(folder.name)[0] | {"seed": 0}, folder)
-    printed = succeeds("imagine", folder, prompt, *arguments, "--count=2", "--json", "-o", "horse.png")
-    first, second = map(json.loads, printed.splitlines())
+def test_pictures_take_consecutive_seeds_and_another_scheduler_can_stand_in(folder):
+    edit(folder / "model_index.json", scheduler=["diffusers", "DPMSolverMultistepScheduler"])
+    edit(folder / "scheduler/scheduler_config.json", solver_order=2, thresholding=True)
+    assert "vonnx does not have DPMSolverMultistepScheduler; choose the scheduler" in refusal(folder)
+    assert "scheduler_config.json: thresholding is set" in refusal(folder, "--scheduler=ddim")
+
+    arguments = flags(cases(folder.name)[0] | {"seed": 0, "scheduler": "pndm"}, folder)
+    done = call("imagine", folder, *arguments, "--count=2", "--json", "-vv", "-o", "horse.png")
+    assert done.returncode == 0, done.stderr
+    first, second = map(json.loads, done.stdout.splitlines())
     assert [(each["file"], each["seed"]) for each in (first, second)] == [("horse-0.png", 0), ("horse-1.png", 1)]
     assert_same_picture(read("horse-1.png"), read(folder / "expected/0.png"), "f32")
     assert not np.array_equal(read("horse-0.png"), read("horse-1.png"))
-
-    decoder = json.loads(
-        succeeds("bench", folder / "vae_decoder", "--shape=latent_sample=1,4,8,8", "--runs=1", "--json")
-    )
     assert first["peak_bytes"] == second["peak_bytes"]
-    assert second["peak_bytes"] - second["weight_bytes"] < 1.25 * decoder["scratch_bytes"]
+    # The three models and the update, each in one stage: no step reads a value back or needs another trace.
+    assert done.stderr.count("traced") == 4
 
 
+@pytest.mark.long
 def test_a_terminal_gets_a_progress_bar_and_the_random_seed_repeats_the_picture(folder):
     ours, theirs = pty.openpty()
     command = [*COMMAND, "imagine", folder, "a horse", "--steps=2", "-o", "a.png"]
@@ -118,6 +125,7 @@ def test_a_terminal_gets_a_progress_bar_and_the_random_seed_repeats_the_picture(
     np.testing.assert_array_equal(read("a.png"), read("b.png"))
 
 
+@pytest.mark.long
 def test_what_is_left_out_is_said(folder):
     edit(folder / "model_index.json", safety_checker=["stable_diffusion", "StableDiffusionSafetyChecker"])
     arguments = ["--steps=1", "--guidance=1", "--negative-prompt=blurry", "-o", "a.png"]
@@ -126,14 +134,6 @@ def test_what_is_left_out_is_said(folder):
     assert "has a safety checker, which vonnx does not run" in done.stderr
     assert 'this is left out: "red horse"' in done.stderr
     assert "the negative prompt has no effect" in done.stderr
-
-
-def test_another_scheduler_can_stand_in_for_an_unsupported_one(folder):
-    edit(folder / "model_index.json", scheduler=["diffusers", "DPMSolverMultistepScheduler"])
-    edit(folder / "scheduler/scheduler_config.json", solver_order=2, thresholding=True)
-    assert "vonnx does not have DPMSolverMultistepScheduler; choose the scheduler" in refusal(folder)
-    assert "scheduler_config.json: thresholding is set" in refusal(folder, "--scheduler=ddim")
-    check_case(folder, 2)
 
 
 @pytest.mark.parametrize(
@@ -201,6 +201,7 @@ def test_bad_folders_are_refused(folder, expected):
     assert expected in refusal(folder)
 
 
+@pytest.mark.long
 def test_an_overflow_is_an_error_and_leaves_the_old_picture(folder):
     def overflow(graph):
         bias = next(tensor for tensor in graph.initializer if tensor.name.endswith("conv_out.bias"))

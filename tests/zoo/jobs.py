@@ -1,6 +1,6 @@
 """Each job takes a `Zoo`, raises if anything is wrong, and returns what its model made of the input."""
 
-from . import speech, text, vision
+from . import diffusion, speech, text, vision
 
 JOBS = {
     "minilm": text.minilm,
@@ -13,6 +13,7 @@ JOBS = {
     "silero": speech.silero,
     "whisper": speech.whisper,
     "smollm2": text.smollm2,
+    "diffusion": diffusion.optimum_pipeline,
 }
 # These need small downloads and no export.
 QUICK = ["minilm", "minilm-int8", "piper", "silero"]

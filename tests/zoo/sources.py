@@ -35,7 +35,13 @@ EXPORTS = {
     "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past"),
 }
-EXPORTER_PACKAGES = ["optimum-onnx[onnxruntime]==0.1.0", "transformers==4.57.*", "onnxscript", "timm"]
+EXPORTER_PACKAGES = [
+    "optimum-onnx[onnxruntime]==0.1.0",
+    "transformers==4.57.*",
+    "diffusers==0.39.*",
+    "onnxscript",
+    "timm",
+]
 
 
 def default_folder():
@@ -68,13 +74,13 @@ class Cache:
                 partial.write_bytes(zipfile.Path(next(partial.parent.glob("*.whl")), member).read_bytes())
         else:
             model, task = EXPORTS[name]
-            command = [self._exporter(), "-m", "optimum.commands.optimum_cli", "export", "onnx"]
+            command = [self.exporter(), "-m", "optimum.commands.optimum_cli", "export", "onnx"]
             say(f"Exporting {model} with Optimum")
             with _arriving(path) as partial:
                 subprocess.run([*command, "-m", model, "--task", task, partial], stdout=sys.stderr, check=True)
         return path
 
-    def _exporter(self):
+    def exporter(self):
         """Optimum needs PyTorch and older libraries than the tests do, so it has an environment of its own."""
         home = self.folder / "exporter"
         python, installed, wanted = home / "bin/python", home / "installed", " ".join(EXPORTER_PACKAGES)

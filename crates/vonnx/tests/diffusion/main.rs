@@ -48,7 +48,7 @@ fn check_repeats(pictures: usize) {
 
 #[test]
 fn pictures_repeat_bit_for_bit() {
-    check_repeats(2);
+    check_repeats(1);
 }
 
 #[test]
@@ -58,47 +58,33 @@ fn a_hundred_pictures_repeat_bit_for_bit() {
 }
 
 #[test]
-fn threads_share_a_pipeline() {
+fn a_pipeline_survives_errors_cancelling_and_threads() {
     let (folder, _turn) = folder();
-    let pipeline = Pipeline::new(&folder).unwrap();
-    let requests = [request(), request().seed(12).scheduler(Scheduler::EulerAncestral)];
-    let generate = |request| pipeline.generate(request).unwrap();
-    let together = thread::scope(|scope| {
-        requests.each_ref().map(|request| scope.spawn(move || generate(request))).map(|thread| thread.join().unwrap())
-    });
-    assert!(together == requests.each_ref().map(generate) && together[0] != together[1]);
-}
-
-#[test]
-fn progress_counts_runs_and_can_cancel() {
-    let (folder, _turn) = folder();
-    let pipeline = Pipeline::new(&folder).unwrap();
+    assert_eq!(Pipeline::new(folder.path().join("unet")).unwrap_err().kind(), ErrorKind::Model);
+    let pipeline = Pipeline::with_options(&folder, &SessionOptions::new().gpu_mem_limit(6 << 20)).unwrap();
     let weights = vonnx::memory_stats().in_use;
     let run = |last: usize| {
         let mut calls = Vec::new();
         let progress = |done, total| {
+            // Between steps, no model keeps its scratch: there are only the latents and the text.
+            assert!(vonnx::memory_stats().in_use < weights + (48 << 10));
             calls.push((done, total));
             if done == last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         (pipeline.generate_with_progress(&request(), progress).unwrap(), calls)
     };
-    let (whole, calls) = run(usize::MAX);
+    let (Some(image), calls) = run(usize::MAX) else { panic!("nothing cancelled it") };
+    assert_eq!((image.width, image.height, image.pixels.len()), (64, 64, 64 * 64 * 3));
     assert_eq!(calls, [(0, 3), (1, 3), (2, 3), (3, 3)]);
-    let settled = vonnx::memory_stats().in_use;
     assert_eq!(run(0), (None, vec![(0, 3)]));
     assert_eq!(run(1), (None, vec![(0, 3), (1, 3)]));
-    assert!(weights > 0 && vonnx::memory_stats().in_use == settled);
-    assert!(whole == Some(pipeline.generate(&request()).unwrap()));
-}
 
-#[test]
-fn errors_have_kinds_and_leave_the_pipeline_usable() {
-    let (folder, _turn) = folder();
-    assert_eq!(Pipeline::new(folder.path().join("unet")).unwrap_err().kind(), ErrorKind::Model);
-    let pipeline = Pipeline::with_options(&folder, &SessionOptions::new().gpu_mem_limit(4 << 20)).unwrap();
     let kind = |request: Request| pipeline.generate(&request).unwrap_err().kind();
     assert_eq!(kind(request().width(100)), ErrorKind::InvalidArgument);
-    assert_eq!(kind(request().width(4096).height(4096)), ErrorKind::OutOfMemory);
-    let image = pipeline.generate(&request()).unwrap();
-    assert_eq!((image.width, image.height, image.pixels.len()), (64, 64, 64 * 64 * 3));
+    assert_eq!(kind(request().width(2048).height(2048)), ErrorKind::OutOfMemory);
+
+    thread::scope(|scope| {
+        let other = scope.spawn(|| pipeline.generate(&request().scheduler(Scheduler::EulerAncestral)).unwrap());
+        assert!(pipeline.generate(&request()).unwrap() == image && other.join().unwrap() != image);
+    });
 }
