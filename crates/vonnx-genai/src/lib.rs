@@ -1,6 +1,7 @@
 //! Text and image generation: what surrounds the models that the engine runs.
 
 pub mod diffusion;
+mod edit;
 pub mod json;
 pub mod text;
 pub mod tokenizer;

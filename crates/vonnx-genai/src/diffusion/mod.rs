@@ -1,13 +1,13 @@
 //! Stable Diffusion: a text encoder, a UNet and a decoder, run in turn on one device.
 
 mod folder;
-mod graphs;
 mod image;
 mod noise;
 mod part;
 mod pipeline;
 mod request;
 mod scheduler;
+mod tensors;
 mod tokenizer;
 mod update;
 

@@ -4,16 +4,17 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use vonnx_engine::{Context, Error, Place, Result, Tensor};
-use vonnx_ir::{Attribute, DType, HostTensor};
+use vonnx_ir::{Attribute, DType};
 
 use super::folder::{FAMILIES, Folder, MODELS};
-use super::graphs::{Extend, floats, numbers};
 use super::noise::Noise;
 use super::part::{Draft, Part};
 use super::scheduler::{Mix, STATE_ROWS, Schedule, State};
+use super::tensors::{floats, numbers, zeros};
 use super::tokenizer::Tokenizer;
 use super::update::{Factors, Terms, Update};
 use super::{Image, Request};
+use crate::edit::Edit;
 
 const CHANNELS: usize = 4;
 
@@ -45,12 +46,12 @@ impl Pipeline {
         }
         Ok(Pipeline {
             update: Update::new(sample.dtype, decoder.inputs[0].dtype, context)?,
-            text_encoder: text_encoder.load(context, |graph, states| graph.cast(states, text.dtype))?,
-            unet: unet.load(context, |graph, prediction| graph.cast(prediction, sample.dtype))?,
+            text_encoder: text_encoder.load(context, |graph, states| graph.append_cast(states, text.dtype))?,
+            unet: unet.load(context, |graph, prediction| graph.append_cast(prediction, sample.dtype))?,
             decoder: decoder.load(context, |graph, picture| {
                 let channels_last = Some(("perm", Attribute::Ints(vec![0, 2, 3, 1])));
-                let picture = graph.node_with("Transpose", &[picture], channels_last);
-                graph.cast(picture, DType::F32)
+                let picture = graph.append_with("Transpose", &[picture], channels_last);
+                graph.append_cast(picture, DType::F32)
             })?,
             folder,
             tokenizer,
@@ -88,7 +89,7 @@ impl Pipeline {
         }
         let text = self.encode(&prompts)?;
 
-        let zeros = |dtype, rows| zeros(dtype, vec![rows, shape[1], shape[2], shape[3]]);
+        let zeros = |dtype, rows| Tensor::Host(zeros(dtype, vec![rows, shape[1], shape[2], shape[3]]));
         let factors = |next_step: usize| Factors {
             guidance: request.guidance,
             unet_scale: schedule.steps.get(next_step).map_or(1.0, |step| step.input_scale),
@@ -146,9 +147,4 @@ impl Pipeline {
         let shape = if input.rank() == Some(0) { vec![] } else { vec![count] };
         Tensor::Host(numbers(input.dtype, shape, vec![timestep; count]))
     }
-}
-
-fn zeros(dtype: DType, shape: Vec<usize>) -> Tensor {
-    let bytes = vec![0; dtype.bytes_for(&shape).expect("a picture's sides are bounded")];
-    Tensor::Host(HostTensor::new(dtype, shape, bytes.into()).expect("the bytes fill the shape"))
 }

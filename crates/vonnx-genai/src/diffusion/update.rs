@@ -3,10 +3,11 @@
 //! All that differs between steps is in the inputs, so one recording serves them all.
 
 use vonnx_engine::{Context, Executable, Place, Result, Tensor};
-use vonnx_ir::{DType, Graph};
+use vonnx_ir::{DType, DeclaredDim, Graph, ValueId};
 
-use super::graphs::{Extend, floats};
 use super::scheduler::{STATE_ROWS, State, TERMS};
+use super::tensors::{floats, numbers};
+use crate::edit::Edit;
 
 pub struct Update(Executable);
 
@@ -35,31 +36,32 @@ pub struct Factors {
 impl Update {
     pub fn new(unet: DType, decoder: DType, context: &Context) -> Result<Update> {
         let mut graph = Graph::default();
-        let prediction = graph.input("prediction", unet);
-        let [state, noise, weights, factors] =
-            ["state", "noise", "weights", "factors"].map(|name| graph.input(name, DType::F32));
-        let [guidance, unet_scale, decoder_scale] = [0, 1, 2].map(|index| graph.row(factors, index));
+        let mut input = |name, dtype, rank| graph.add_input(name, dtype, vec![DeclaredDim::Unknown; rank]);
+        let prediction = input("prediction", unet, 4);
+        let [state, noise, weights, factors] = [("state", 4), ("noise", 4), ("weights", 5), ("factors", 1)]
+            .map(|(name, rank)| input(name, DType::F32, rank));
+        let [guidance, unet_scale, decoder_scale] = [0, 1, 2].map(|index| row(&mut graph, factors, index));
 
         // Without a negative prompt these are one row, and guidance adds nothing.
-        let wide = graph.cast(prediction, DType::F32);
-        let [negative, positive] = [0, -1].map(|index| graph.row(wide, index));
-        let difference = graph.node("Sub", &[positive, negative]);
-        let push = graph.node("Mul", &[difference, guidance]);
-        let guided = graph.node("Add", &[negative, push]);
+        let wide = graph.append_cast(prediction, DType::F32);
+        let [negative, positive] = [0, -1].map(|index| row(&mut graph, wide, index));
+        let difference = graph.append("Sub", &[positive, negative]);
+        let push = graph.append("Mul", &[difference, guidance]);
+        let guided = graph.append("Add", &[negative, push]);
 
-        let mut terms: Vec<_> = (0..STATE_ROWS as i64).map(|index| graph.row(state, index)).collect();
+        let mut terms: Vec<_> = (0..STATE_ROWS as i64).map(|index| row(&mut graph, state, index)).collect();
         terms.extend([guided, noise]);
         for (term, index) in terms.iter_mut().zip(0..) {
-            let weight = graph.row(weights, index);
-            *term = graph.node("Mul", &[*term, weight]);
+            let weight = row(&mut graph, weights, index);
+            *term = graph.append("Mul", &[*term, weight]);
         }
-        let next = graph.node("Sum", &terms);
+        let next = graph.append("Sum", &terms);
 
-        let latents = graph.row(next, 0);
+        let latents = row(&mut graph, next, 0);
         let mut output = |scale, dtype, like| {
-            let scaled = graph.node("Mul", &[latents, scale]);
-            let (narrow, shape) = (graph.cast(scaled, dtype), graph.node("Shape", &[like]));
-            graph.node("Expand", &[narrow, shape])
+            let scaled = graph.append("Mul", &[latents, scale]);
+            let (narrow, shape) = (graph.append_cast(scaled, dtype), graph.append("Shape", &[like]));
+            graph.append("Expand", &[narrow, shape])
         };
         graph.outputs = vec![next, output(unet_scale, unet, prediction), output(decoder_scale, decoder, noise)];
         Executable::new(graph, context).map(Update)
@@ -73,4 +75,10 @@ impl Update {
         let [state, for_unet, for_decoder] = outputs.try_into().expect("the graph has three outputs");
         Ok(Latents { state, for_unet, for_decoder })
     }
+}
+
+/// `input[index]`.
+fn row(graph: &mut Graph, input: ValueId, index: i64) -> ValueId {
+    let index = graph.add_constant(numbers(DType::I64, vec![], [index as f64]));
+    graph.append("Gather", &[input, index])
 }

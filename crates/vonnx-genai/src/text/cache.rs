@@ -6,7 +6,8 @@ use vonnx_engine::{Context, DeviceTensor, Executable, Place, Result, Tensor};
 use vonnx_ir::{DType, DeclaredDim, Graph};
 
 use super::host_tensor;
-use super::rewrite::{Edit, State};
+use super::rewrite::State;
+use crate::edit::Edit;
 
 /// A capacity is a multiple of this many tokens, and of a sixteenth of the power of two below it.
 const LEAST_STEP: usize = 256;

@@ -6,8 +6,8 @@ use vonnx_engine::Tensor;
 use vonnx_ir::ops::VONNX;
 use vonnx_ir::{DType, DeclaredDim, Graph, ValueId};
 
-use super::rewrite::Edit;
 use super::{Config, Search, host_tensor};
+use crate::edit::Edit;
 
 // The two bits that mark a token.
 const PENALISED: u32 = 1;

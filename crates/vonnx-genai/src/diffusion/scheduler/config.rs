@@ -97,9 +97,10 @@ impl Config {
         if let Some(beta) = betas.iter().find(|&&beta| !(beta > 0.0 && beta <= 1.0)) {
             return Err(format!("one of its betas is {beta}, but all must be above 0 and at most 1"));
         }
-        let keep = |share: &mut f64, beta: &f64| {
-            *share *= 1.0 - beta;
-            Some(*share)
+        // Each factor and each result is rounded as in diffusers, where that moves the lowest noise levels by 1e-5.
+        let keep = |share: &mut f64, &beta: &f64| {
+            *share *= f64::from(1.0 - beta as f32);
+            Some(f64::from(*share as f32))
         };
         Ok(Signal(betas.iter().scan(1.0, keep).collect()))
     }

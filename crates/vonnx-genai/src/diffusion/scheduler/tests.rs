@@ -47,7 +47,6 @@ fn every_option_gives_what_diffusers_gives() {
         let schedule = Schedule::new(scheduler, &case.config, case.steps).unwrap();
         let timesteps: Vec<f64> = schedule.steps.iter().map(|step| step.timestep).collect();
         assert!(distance(&timesteps, &case.timesteps) < 1e-6, "{line}\n{timesteps:?}");
-        // diffusers works out its noise levels in f32, from a product of a thousand factors.
         let error = distance(&denoise(&schedule, case.latents.len()), &case.latents);
         assert!(error < 5e-5, "{line}\nis off by {error:e}");
     }

@@ -2,8 +2,9 @@
 
 use vonnx_ir::{Attribute, DType, Graph, Node, ValueId};
 
-use super::edit::{Edit, Links, input, output};
+use super::edit::{Links, input, output};
 use super::{Draft, Feed, batch_axis};
+use crate::edit::Edit;
 
 pub(super) const ATTENTION: &str = "GroupQueryAttention";
 

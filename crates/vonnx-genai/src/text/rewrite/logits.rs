@@ -8,8 +8,9 @@ use std::collections::HashMap;
 use vonnx_ir::ops::VONNX;
 use vonnx_ir::{DType, Graph, Node, ValueId};
 
-use super::edit::{Edit, Links, constant, constant_int, input, int, output};
+use super::edit::{Links, constant, constant_int, input, int, output};
 use super::{Draft, Feed};
+use crate::edit::Edit;
 
 const PRODUCTS: &[&str] = &["MatMul", "MatMulNBits"];
 const NORMS: &[&str] = &["LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"];

@@ -14,7 +14,7 @@ use vonnx_ir::{DType, DeclaredDim, Graph, ValueId};
 
 use super::embedding::Embedding;
 use super::{Config, sampler};
-pub(super) use edit::Edit;
+use crate::edit::Edit;
 use edit::Links;
 use signature::Signature;
 pub(super) use signature::State;

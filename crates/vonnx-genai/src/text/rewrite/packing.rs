@@ -2,8 +2,9 @@
 
 use vonnx_ir::{Attribute, Graph, HostTensor, Node, ValueId};
 
-use super::edit::{Edit, Links, constant, input, int};
+use super::edit::{Links, constant, input, int};
 use super::lengths::ATTENTION;
+use crate::edit::Edit;
 
 /// The input of MatMulNBits that reorders its blocks, which is not by column.
 const GROUP_INDICES: usize = 4;

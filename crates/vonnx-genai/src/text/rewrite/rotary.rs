@@ -8,9 +8,10 @@ use std::collections::HashMap;
 
 use vonnx_ir::{Attribute, DType, Graph, HostTensor, Node, ValueId};
 
-use super::edit::{Edit, Links, constant, constant_int, input, int};
+use super::edit::{Links, constant, constant_int, input, int};
 use super::lengths::ATTENTION;
 use super::{Draft, Feed};
+use crate::edit::Edit;
 
 const ROTARY: &str = "RotaryEmbedding";
 

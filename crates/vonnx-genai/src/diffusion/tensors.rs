@@ -1,0 +1,26 @@
+//! The tensors that the host makes.
+
+use half::{bf16, f16};
+use vonnx_ir::{DType, HostTensor};
+
+pub fn floats(shape: Vec<usize>, values: &[f32]) -> HostTensor {
+    HostTensor::new(DType::F32, shape, bytemuck::cast_slice(values).to_vec().into()).expect("the values fill the shape")
+}
+
+/// A tensor of any float type, or of an integer type of 8 bits or more, which takes the nearest whole numbers.
+pub fn numbers(dtype: DType, shape: Vec<usize>, values: impl IntoIterator<Item = f64>) -> HostTensor {
+    let bits = |value: f64| match dtype {
+        DType::F16 => f16::from_f64(value).to_bits().into(),
+        DType::BF16 => bf16::from_f64(value).to_bits().into(),
+        DType::F32 => (value as f32).to_bits().into(),
+        DType::F64 => value.to_bits(),
+        _ => value.round() as i64 as u64,
+    };
+    let bytes = values.into_iter().flat_map(|value| bits(value).to_le_bytes().into_iter().take(dtype.bits() / 8));
+    HostTensor::new(dtype, shape, bytes.collect()).expect("the values fill the shape")
+}
+
+pub fn zeros(dtype: DType, shape: Vec<usize>) -> HostTensor {
+    let bytes = vec![0; dtype.bytes_for(&shape).expect("a picture's sides are bounded")];
+    HostTensor::new(dtype, shape, bytes.into()).expect("the bytes fill the shape")
+}
