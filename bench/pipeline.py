@@ -19,7 +19,7 @@ LATENTS, REFERENCE = "latents.npy", "reference.npz"
 MIB = 1 << 20
 MOST_BESIDE_WEIGHTS = 600 * MIB
 # The mean difference from diffusers' f32 picture, in levels of 255.
-MOST_LEVELS = 0.5
+MOST_LEVELS = 0.25
 COLUMNS = "Options|Pictures|Load, s|First, s|Later, ms|Weights, MiB|Peak, MiB|Reserved, MiB|Mean error|Worst"
 
 Picture = npt.NDArray[np.uint8]

@@ -1,6 +1,7 @@
 """Models by their Hugging Face name, from a stand-in for the hub on this machine."""
 
 import json
+import re
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -14,6 +15,7 @@ from huggingface_hub import try_to_load_from_cache
 from onnx import numpy_helper, parser
 
 from command import fails, succeeds
+from pictures import unpack
 
 COMMIT = "0123456789" * 4
 
@@ -157,3 +159,22 @@ def test_a_folder_that_another_client_downloaded_serves_offline_and_is_completed
     assert og.Model("acme/adder").type == "llama"
     assert fetched(hub) == {"model.onnx", "model.onnx.data"}
     assert all(COMMIT in path for path in hub.requests)
+
+
+def test_only_what_a_picture_needs_is_downloaded_and_nothing_of_another_family(hub, tmp_path):
+    folder = unpack("sd1-f32", tmp_path)
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files["unet/diffusion_pytorch_model.safetensors"] = files["safety_checker/model.onnx"] = b""
+    hub.files = files | {f"xl/{name}": body for name, body in files.items()}
+    hub.files["xl/model_index.json"] = b'{"text_encoder_2": ["transformers", "CLIPTextModelWithProjection"]}'
+    assert "has a text_encoder_2" in fails("imagine", "acme/adder/xl", "a horse", "-o", "a.png")
+    assert fetched(hub) == {"xl/model_index.json"}
+
+    # The size is checked once the models are loaded.
+    for requested in [
+        {name for name in files if not re.match("expected|safety|vae_encoder|.*safetensors", name)},
+        set(),
+    ]:
+        hub.requests.clear()
+        assert "the height is 1," in fails("imagine", "acme/adder", "a horse", "--size=1", "-o", "a.png")
+        assert fetched(hub) == requested

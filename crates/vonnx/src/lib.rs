@@ -57,6 +57,7 @@ pub use tensor::Tensor;
 
 /// Compiles the manual's examples.
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/images.md")]
 #[doc = include_str!("../../../docs/rust.md")]
 #[doc = include_str!("../../../docs/text.md")]
 struct Manual;
