@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 from harness import assert_close, cpu_session, random, vulkan_session
@@ -41,12 +42,20 @@ def draw(sessions, encode):
 
 
 @pytest.mark.parametrize(
-    ("streams", "pictures"),
-    [(4, 2), pytest.param(1, 100, marks=pytest.mark.long), pytest.param(4, 100, marks=pytest.mark.long)],
+    ("streams", "pictures", "optimised"),
+    # Without the optimiser, the sessions need few shaders that `vonnx imagine` has not compiled.
+    [(4, 2, False), *(pytest.param(streams, 100, True, marks=pytest.mark.long) for streams in (1, 4))],
 )
-def test_pictures_repeat_bit_for_bit_alone_and_beside_another_model(streams, pictures, tmp_path):
+def test_pictures_repeat_bit_for_bit_alone_and_beside_another_model(streams, pictures, optimised, tmp_path):
+    def open_on_gpu(path):
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        if not optimised:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return vulkan_session(path, {"streams": streams}, session_options=options)
+
     folder = unpack("sd1-f32", tmp_path)
-    sessions = open_sessions(folder, lambda path: vulkan_session(path, {"streams": streams}))
+    sessions = open_sessions(folder, open_on_gpu)
     first = draw(sessions, encode_on_host)
     assert_close(first, draw(open_sessions(folder, cpu_session), encode_on_host), 1e-4)
 

@@ -171,10 +171,8 @@ def test_only_what_a_picture_needs_is_downloaded_and_nothing_of_another_family(h
     assert fetched(hub) == {"xl/model_index.json"}
 
     # The size is checked once the models are loaded.
-    for requested in [
-        {name for name in files if not re.match("expected|safety|vae_encoder|.*safetensors", name)},
-        set(),
-    ]:
+    needed = {name for name in files if not re.match("expected|safety|vae_encoder|.*safetensors", name)}
+    for requested in [needed, set()]:
         hub.requests.clear()
         assert "the height is 1," in fails("imagine", "acme/adder", "a horse", "--size=1", "-o", "a.png")
         assert fetched(hub) == requested

@@ -16,8 +16,8 @@ from command import COMMAND, call, fails, succeeds
 from pictures import assert_same_picture, cases, read, unpack
 
 FOLDERS = ["sd1-f32", "sd2-f32", "turbo-f16", "sd1-olive-cuda", "sd2-olive-directml"]
-# Each picture has a process of its own, which takes a second to load its kernels on a software device.
-QUICK = [("sd1-f32", 1), ("sd2-f32", 0), ("turbo-f16", 0), ("sd1-olive-cuda", 0)]
+# These share their shaders. On a software device, each other folder's take 20 seconds to compile.
+QUICK = [("sd1-f32", 1), ("sd2-f32", 0)]
 CASES = [
     pytest.param(name, index, marks=[] if (name, index) in QUICK else [pytest.mark.long])
     for name in FOLDERS
@@ -55,28 +55,41 @@ def refusal(folder, *arguments, code=1):
     return message
 
 
-def check_case(folder, index):
-    succeeds("imagine", folder, *flags(cases(folder.name)[index], folder), "-o", folder / "out.png")
-    precision = "f32" if folder.name.endswith("f32") else "f16"
+def check_case(folder, index, precision, *arguments):
+    succeeds("imagine", folder, *flags(cases(folder.name)[index], folder), "-o", folder / "out.png", *arguments)
     assert_same_picture(read(folder / "out.png"), read(folder / f"expected/{index}.png"), precision)
 
 
 @pytest.mark.parametrize(("name", "index"), CASES)
 def test_the_picture_is_that_of_diffusers(name, index, tmp_path):
-    check_case(unpack(name, tmp_path), index)
+    check_case(unpack(name, tmp_path), index, "f32" if name.endswith("f32") else "f16")
 
 
-@pytest.mark.long
-def test_older_exports_take_the_timestep_as_a_vector_of_integers(folder):
-    def take_integers(graph):
+def retype_input(path, name, dtype, shape):
+    """The model takes another type, and a scalar as a vector, but computes as before."""
+
+    def change(graph):
+        declared = next(value for value in graph.input if value.name == name)
+        old = declared.type.tensor_type
         for node in graph.node:
-            node.input[:] = ["scalar" if name == "timestep" else name for name in node.input]
-        graph.node.insert(0, helper.make_node("Squeeze", ["vector"], ["scalar"]))
-        graph.node.insert(0, helper.make_node("Cast", ["timestep"], ["vector"], to=TensorProto.FLOAT))
-        graph.input[1].CopyFrom(helper.make_tensor_value_info("timestep", TensorProto.INT64, ["steps"]))
+            node.input[:] = [f"old {name}" if each == name else each for each in node.input]
+        graph.node.insert(
+            0, helper.make_node("Identity" if old.shape.dim else "Squeeze", [f"cast {name}"], [f"old {name}"])
+        )
+        graph.node.insert(0, helper.make_node("Cast", [name], [f"cast {name}"], to=old.elem_type))
+        declared.CopyFrom(helper.make_tensor_value_info(name, dtype, shape))
 
-    edit_graph(folder / "unet/model.onnx", take_integers)
-    check_case(folder, 0)
+    edit_graph(path, change)
+
+
+def test_each_input_gets_the_type_that_it_declares_and_configs_may_be_absent(folder):
+    retype_input(folder / "text_encoder/model.onnx", "input_ids", TensorProto.INT32, ["batch", 77])
+    retype_input(folder / "unet/model.onnx", "timestep", TensorProto.INT64, ["steps"])
+    retype_input(folder / "unet/model.onnx", "sample", TensorProto.FLOAT16, ["batch", 4, "height", "width"])
+    retype_input(folder / "unet/model.onnx", "encoder_hidden_states", TensorProto.FLOAT16, ["batch", 77, 32])
+    for config in folder.glob("*/config.json"):
+        config.unlink()
+    check_case(folder, 0, "f16", "--size=64")
 
 
 @pytest.mark.long
