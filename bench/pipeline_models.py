@@ -4,6 +4,7 @@ The jobs, which may run at once, are `unet`, and `rest` for the other models and
 """
 
 import json
+import string
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ import numpy as np
 import torch
 import transformers
 from pipeline import GUIDANCE, LATENTS, PROMPT, REFERENCE, STEPS
-from tokenizers import pre_tokenizers
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LATENT_AXES = {0: "batch", 2: "height", 3: "width"}
@@ -78,9 +78,9 @@ def write_unet(folder: Path, size: str) -> None:
 
 
 def write_tokenizer(folder: Path) -> Any:
-    """One token for each byte. The length is always 77, so the vocabulary costs no time."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokens = [*alphabet, *(f"{byte}</w>" for byte in alphabet), "<|startoftext|>", "<|endoftext|>"]
+    """One token for each letter. The length is always 77, so the vocabulary costs no time."""
+    alphabet = string.ascii_lowercase
+    tokens = [*alphabet, *(f"{letter}</w>" for letter in alphabet), "<|startoftext|>", "<|endoftext|>"]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "vocab.json").write_text(json.dumps({token: index for index, token in enumerate(tokens)}))
     (folder / "merges.txt").write_text("#version: 0.2\n")

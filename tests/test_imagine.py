@@ -82,8 +82,8 @@ def retype_input(path, name, dtype, shape):
     edit_graph(path, change)
 
 
-def test_each_input_gets_the_type_that_it_declares_and_configs_may_be_absent(folder):
-    retype_input(folder / "text_encoder/model.onnx", "input_ids", TensorProto.INT32, ["batch", 77])
+def test_each_input_gets_the_type_and_batch_that_it_declares_and_configs_may_be_absent(folder):
+    retype_input(folder / "text_encoder/model.onnx", "input_ids", TensorProto.INT32, [1, 77])
     retype_input(folder / "unet/model.onnx", "timestep", TensorProto.INT64, ["steps"])
     retype_input(folder / "unet/model.onnx", "sample", TensorProto.FLOAT16, ["batch", 4, "height", "width"])
     retype_input(folder / "unet/model.onnx", "encoder_hidden_states", TensorProto.FLOAT16, ["batch", 77, 32])

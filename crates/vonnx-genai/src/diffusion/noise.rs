@@ -18,7 +18,7 @@ impl Noise {
         let mut words = [seed as u32; WORDS];
         for index in 1..WORDS {
             let previous = words[index - 1];
-            words[index] = (previous ^ previous >> 30).wrapping_mul(1_812_433_253).wrapping_add(index as u32);
+            words[index] = (previous ^ (previous >> 30)).wrapping_mul(1_812_433_253).wrapping_add(index as u32);
         }
         Noise { words, position: 0 }
     }
@@ -39,7 +39,7 @@ impl Noise {
 
     fn uniform(&mut self) -> f32 {
         let at = |offset: usize| self.words[(self.position + offset) % WORDS];
-        let joined = at(0) & 0x8000_0000 | at(1) & 0x7fff_ffff;
+        let joined = (at(0) & 0x8000_0000) | (at(1) & 0x7fff_ffff);
         let mut word = at(397) ^ (joined >> 1) ^ ((joined & 1) * 0x9908_b0df);
         self.words[self.position] = word;
         self.position = (self.position + 1) % WORDS;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use vonnx_engine::{Context, Error, Executable, Place, Result, Tensor};
-use vonnx_ir::{DType, DeclaredDim, Graph, Value, ValueId};
+use vonnx_ir::{DType, DeclaredDim, Graph, HostTensor, Value, ValueId};
 
 use super::folder::FAMILIES;
 
@@ -81,7 +81,18 @@ impl<const INPUTS: usize> Draft<INPUTS> {
 }
 
 impl<const INPUTS: usize> Part<INPUTS> {
-    pub fn run(&self, inputs: [Tensor; INPUTS], place: fn() -> Place) -> Result<Tensor> {
+    pub fn run(&self, inputs: [Tensor; INPUTS]) -> Result<Tensor> {
+        self.run_placed(inputs, || Place::Device)
+    }
+
+    pub fn run_to_host(&self, inputs: [Tensor; INPUTS]) -> Result<HostTensor> {
+        match self.run_placed(inputs, || Place::Host)? {
+            Tensor::Host(output) => Ok(output),
+            Tensor::Device(_) => unreachable!("the output is placed on the host"),
+        }
+    }
+
+    fn run_placed(&self, inputs: [Tensor; INPUTS], place: fn() -> Place) -> Result<Tensor> {
         let outputs = self.executable.run(inputs.into(), &mut |_, _, _| Ok(place()));
         Ok(outputs.map_err(|error| blame(&self.path, error))?.remove(0))
     }

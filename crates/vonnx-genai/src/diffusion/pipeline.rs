@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use vonnx_engine::{Context, Error, Place, Result, Tensor};
-use vonnx_ir::{Attribute, DType};
+use vonnx_engine::{Context, Error, Result, Tensor};
+use vonnx_ir::{Attribute, DType, HostTensor};
 
 use super::folder::{FAMILIES, Folder, MODELS};
 use super::noise::Noise;
@@ -66,9 +66,7 @@ impl Pipeline {
         let shape = [1, CHANNELS, height, width];
         let schedule = self.folder.schedule(request.scheduler, request.steps)?;
         let Some(latents) = self.denoise(request, &schedule, shape, progress)? else { return Ok(None) };
-        let Tensor::Host(decoded) = self.decoder.run([latents], || Place::Host)? else {
-            unreachable!("the output is placed on the host")
-        };
+        let decoded = self.decoder.run_to_host([latents])?;
         Image::from_decoded(&decoded).map(Some).map_err(|cause| self.decoder.fault(cause))
     }
 
@@ -102,8 +100,7 @@ impl Pipeline {
         let mut latents = self.update.run(Terms { state, prediction, noise: noise.clone() }, &first, factors(0))?;
 
         for (step, done) in schedule.steps.iter().zip(1..) {
-            let prediction =
-                self.unet.run([latents.for_unet, self.timestep(step.timestep), text.clone()], || Place::Device)?;
+            let prediction = self.unet.run([latents.for_unet, self.timestep(step.timestep), text.clone()])?;
             if prediction.shape() != [prompts.len(), shape[1], shape[2], shape[3]] {
                 return Err(self
                     .unet
@@ -135,9 +132,19 @@ impl Pipeline {
 
     fn encode(&self, prompts: &[&str]) -> Result<Tensor> {
         let ids = prompts.iter().map(|prompt| self.tokenizer.encode(prompt)).collect::<Result<Vec<_>>>()?;
-        let shape = vec![ids.len(), ids[0].len()];
-        let ids = numbers(self.text_encoder.inputs[0].dtype, shape, ids.into_iter().flatten().map(f64::from));
-        self.text_encoder.run([Tensor::Host(ids)], || Place::Device)
+        let (encoder, input) = (&self.text_encoder, &self.text_encoder.inputs[0]);
+        let batch = |rows: &[Vec<u32>]| {
+            let values = rows.iter().flatten().copied().map(f64::from);
+            [Tensor::Host(numbers(input.dtype, vec![rows.len(), rows[0].len()], values))]
+        };
+        if ids.len() == 1 || input.fixed(0) != Some(1) {
+            return encoder.run(batch(&ids));
+        }
+        // An export with fixed shapes takes one prompt at a time, as diffusers gives them.
+        let rows = ids.chunks(1).map(|row| encoder.run_to_host(batch(row))).collect::<Result<Vec<_>>>()?;
+        let shape = [rows.len()].into_iter().chain(rows[0].shape().iter().skip(1).copied()).collect();
+        let bytes = rows.iter().flat_map(|row| row.data().iter().copied()).collect();
+        HostTensor::new(rows[0].dtype(), shape, bytes).map(Tensor::Host).map_err(|cause| encoder.fault(cause))
     }
 
     /// Exports take a scalar, or a vector that they broadcast over the batch.

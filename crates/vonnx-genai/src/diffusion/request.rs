@@ -67,7 +67,7 @@ impl Request {
             let rule = match fixed[axis].map(|side| side.saturating_mul(scale)) {
                 _ if !(1..=LONGEST_SIDE).contains(&pixels) => format!("from {multiple} to {LONGEST_SIDE}"),
                 Some(only) if pixels != only => format!("{only}, the only one that this export takes"),
-                None if pixels % multiple != 0 => {
+                None if !pixels.is_multiple_of(multiple) => {
                     format!("a multiple of {multiple}, such as {}", pixels.next_multiple_of(multiple))
                 }
                 _ => return Ok(pixels / scale),
