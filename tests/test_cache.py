@@ -61,6 +61,18 @@ def download(value, dtype):
     return array
 
 
+def run_shared(session, feeds, total, caches):
+    binding = session.io_binding()
+    for name, value in {**feeds, "total": np.array(total, np.int32)}.items():
+        binding.bind_cpu_input(name, value)
+    binding.bind_output("y")
+    for name, cache in zip(["keys", "values"], caches, strict=True):
+        binding.bind_ortvalue_input(f"past_{name}", cache)
+        binding.bind_ortvalue_output(name, cache)
+    session.run_with_iobinding(binding)
+    return binding.get_outputs()[0].numpy()
+
+
 class Conversation:
     """Steps through a model on a shared cache, and checks each entry of the batch against the CPU provider alone."""
 
@@ -82,15 +94,7 @@ class Conversation:
         return {**feeds, "last": np.array(lengths, np.int32) - 1}
 
     def run(self, feeds):
-        binding = self.session.io_binding()
-        for name, value in {**feeds, "total": np.array(self.capacity, np.int32)}.items():
-            binding.bind_cpu_input(name, value)
-        binding.bind_output("y")
-        for name, cache in zip(["keys", "values"], self.caches, strict=True):
-            binding.bind_ortvalue_input(f"past_{name}", cache)
-            binding.bind_ortvalue_output(name, cache)
-        self.session.run_with_iobinding(binding)
-        return binding.get_outputs()[0].numpy()
+        return run_shared(self.session, feeds, self.capacity, self.caches)
 
     def step(self, *counts):
         """Only a first step may add different numbers of tokens to the entries."""
@@ -223,3 +227,47 @@ def test_sharing_that_forbids_writing_in_place_changes_no_result(body, outputs, 
     session.run_with_iobinding(binding)
     for actual, expected in zip(binding.get_outputs(), cpu_session(model).run(None, feeds | pasts), strict=True):
         assert_close(download(actual, np.float32), expected)
+
+
+@pytest.mark.parametrize("capacity", [8, 11])
+def test_a_windowed_cache_keeps_the_rows_that_the_cpu_keeps(capacity):
+    model = layer(rotating(", local_window_size = 8, sliding_window_cache = 1"))
+    shape = 1, KV_HEADS, capacity, 32
+    vulkan, cpu = vulkan_session(model), cpu_session(model)
+    on_gpu = [to_gpu(np.full(shape, np.nan, np.float32)) for _ in range(2)]
+    on_cpu = [ort.OrtValue.ortvalue_from_numpy(np.zeros(shape, np.float32)) for _ in range(2)]
+    total, gap = 0, capacity - 8 + 1
+    for count in 5, 1, 4, 1, 1, 1, 23, 1:
+        total += count
+        feeds = {name: random(1, count, heads * 32, seed=total + ord(name)) for name, heads in HEAD_COUNTS.items()}
+        feeds["last"] = np.array([total - 1], np.int32)
+        assert_close(run_shared(vulkan, feeds, total, on_gpu), run_shared(cpu, feeds, total, on_cpu))
+        held = total - gap * -(-max(total - capacity, 0) // gap)
+        for actual, expected in zip(on_gpu, on_cpu, strict=True):
+            assert_close(download(actual, np.float32)[:, :, :held], expected.numpy()[:, :, :held])
+
+
+@pytest.mark.parametrize("tokens", [1, 5])
+def test_a_layer_without_keys_reads_the_cache_of_another(tokens):
+    model = layer(rotating())
+    for value in model.graph.input[1:3]:
+        value.type.tensor_type.shape.dim[1].dim_param = "N"
+    feeds = {name: random(1, tokens if name == "q" else 0, heads * 32) for name, heads in HEAD_COUNTS.items()}
+    feeds |= {name: random(1, KV_HEADS, 9, 32, seed=len(name)) for name in ("past_keys", "past_values")}
+    check(model, feeds | {"last": np.array([8], np.int32), "total": np.array(9, np.int32)})
+
+
+def test_a_cache_in_bf16():
+    """The CPU provider lacks the type, so it gets the same values as f32."""
+    given, results = ["q", "k", "v", "past_keys", "past_values"], ["y", "keys", "values"]
+    narrow = "  ".join(f"{name}16 = Cast<to = 16>({name})" for name in given)
+    node = f"y16, keys16, values16 = {GQA}>({', '.join(f'{name}16' for name in given)}, last, total)"
+    widen = "  ".join(f"{name} = Cast<to = 1>({name}16)" for name in results)
+    feeds = {name: random(1, 3, heads * 32, seed=ord(name)) for name, heads in HEAD_COUNTS.items()}
+    feeds |= {name: random(1, KV_HEADS, 6, 32, seed=len(name)) for name in given[3:]}
+    feeds = {name: np.round(x * 16) / 16 for name, x in feeds.items()}
+    feeds |= {"last": np.array([8], np.int32), "total": np.array(9, np.int32)}
+    actual = vulkan_session(layer(f"{narrow}  {node}  {widen}")).run(None, feeds)
+    expected = cpu_session(layer(attention())).run(None, feeds)
+    assert_close(actual[0], expected[0], tolerance=2**-8)
+    np.testing.assert_array_equal(actual[1:], expected[1:])

@@ -3,12 +3,13 @@
 use super::heads::*;
 use super::prelude::*;
 use super::rotary::{checked_positions, look_up, rotation};
+use super::windowed_cache;
 use crate::builder::{AttentionOptions, Tokens};
 use crate::primitive::{RmsNorm, Rotation};
 
 pub(super) const OPERATORS: &[Operator] = &[operator("GroupQueryAttention", 1..=17, types, group_query_attention)
     .domain(MICROSOFT)
-    .limits("no quantised or windowed cache, and no output of scores")];
+    .limits("no quantised cache, and no output of scores")];
 
 const PAST_KEY: usize = 3;
 const PAST_VALUE: usize = 4;
@@ -26,7 +27,7 @@ const QUERY_LENGTHS: usize = 16;
 fn types(site: &Site) -> Result<Vec<DType>> {
     let (heads, kv_heads) = (head_count(site, "num_heads")?, head_count(site, "kv_num_heads")?);
     ensure!(heads % kv_heads == 0, "its {kv_heads} key and value heads do not divide its {heads} query heads");
-    without_flags(site, &["sliding_window_cache", "qk_output"])?;
+    without_flags(site, &["qk_output"])?;
     without_inputs(site, &[(12, "k_scale"), (13, "v_scale")])?;
     for pair in [[1, 2], [PAST_KEY, PAST_VALUE], [COSINES, SINES], [QUERY_NORM, KEY_NORM]] {
         site.all_or_none(&pair)?;
@@ -34,6 +35,10 @@ fn types(site: &Site) -> Result<Vec<DType>> {
     ensure!(site.has_input(LAST_POSITIONS) && site.has_input(TOTAL_LENGTH), "it lacks its sequence lengths");
     ensure!(site.has_input(COSINES) || !site.flag("do_rotary", false)?, "it lacks cos_cache and sin_cache");
     ensure!(site.flag("causal", true)? || window(site)?.is_none(), "it has a local window, but is not causal");
+    if site.flag("sliding_window_cache", false)? {
+        ensure!(window(site)?.is_some() && site.has_input(PAST_KEY), "its windowed cache lacks a window or a past");
+        without_inputs(site, &[(BIAS, "attention_bias with a windowed cache")])?;
+    }
     site.expect([LAST_POSITIONS, TOTAL_LENGTH, POSITIONS, QUERY_LENGTHS], INTEGER)?;
     let floats = [0, 1, 2, PAST_KEY, PAST_VALUE, COSINES, SINES, BIAS, SINKS, QUERY_NORM, KEY_NORM];
     Ok(vec![site.same(floats, SHORT_FLOAT)?; 3])
@@ -68,10 +73,12 @@ fn group_query_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
     }
     let (most, past_length) = (b.read_dim(call.input(TOTAL_LENGTH))?, past[0].shape()[2].clone());
     let [total, given] = [&most, &queries].map(|dim| b.hint(dim));
-    ensure!(b.at_most(&queries, &most), "its total_sequence_length is {total}, but it has {given} new tokens");
+    let is_windowed = call.flag("sliding_window_cache", false)?;
+    let holds_step = is_windowed || b.at_most(&queries, &most);
+    ensure!(holds_step, "its total_sequence_length is {total}, but it has {given} new tokens");
     ensure!(b.below(&most, 1 << 30), "its total_sequence_length is {total}, which is too large");
-    let capacity = if b.at_most(&most, &past_length) { past_length.clone() } else { most.clone() };
-    let bounds = bounds(b, call, &new[0], &most, if has_new_keys { &past_length } else { &capacity })?;
+    let capacity = if is_windowed || !b.at_most(&most, &past_length) { most.clone() } else { past_length.clone() };
+    let bounds = bounds(b, call, &new[0], &most, if has_new_keys && !is_windowed { &past_length } else { &capacity })?;
 
     let norms = norms(b, call, &size)?;
     let rotation = match call.flag("do_rotary", false)? {
@@ -81,7 +88,13 @@ fn group_query_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
     };
     let options = options(b, call, &new[0], &bounds, &most)?;
     let tokens = Tokens { new, past, capacity, bounds, norms, rotation };
-    let [result, present_key, present_value] = b.cached_attention(tokens, &most, &options)?;
+    let [result, present_key, present_value] = match options.window.filter(|_| is_windowed) {
+        Some(size) => {
+            ensure!(has_new_keys, "it has a windowed cache, but no new keys");
+            windowed_cache::attention(b, tokens, options, size)?
+        }
+        None => b.cached_attention(tokens, &most, &options)?,
+    };
     Ok(vec![merge_heads(b, &result)?, present_key, present_value])
 }
 

@@ -49,6 +49,7 @@ mod taps;
 mod transcendental;
 mod transposed;
 mod types;
+mod windowed_cache;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
