@@ -19,7 +19,7 @@ from real_models import TOLERANCES
 EXPORTS = Path(__file__).with_name("exports")
 FOLDERS = EXPORTS / "genai"
 # One of each form of graph. The others differ from these in their operators' attributes, which other tests cover.
-FORMS = ["llama-cpu-fp32", "llama-dml-int4", "qwen2-cpu-int4", "phi3long-dml-int4", "gemma3-cpu-int4"]
+FORMS = ["llama-cpu-fp32", "llamauntied-dml-int4", "qwen2-cpu-int4", "phi3long-dml-int4", "gemma3-cpu-int4"]
 ALL = [
     pytest.param(path.parent, id=path.parent.name, marks=[] if path.parent.name in FORMS else [pytest.mark.long])
     for path in sorted(FOLDERS.glob("*/expected.json"))
@@ -123,14 +123,14 @@ def test_two_models_work_at_once():
         model = genai.Model(str(FOLDERS / name))
         return [finish(start(model, tokens(27), min_length=48, max_length=48)) for _ in range(2)]
 
-    names = ["llama-cpu-fp32", "llama-dml-int4"]
+    names = ["llama-cpu-fp32", "llamauntied-dml-int4"]
     with ThreadPoolExecutor(2) as pool:
         together = list(pool.map(generate, names))
     assert together == [generate(name) for name in names]
 
 
 def test_a_model_may_lose_its_folder(tmp_path):
-    source, folder = FOLDERS / "llama-dml-int4", tmp_path / "copy"
+    source, folder = FOLDERS / "llamauntied-dml-int4", tmp_path / "copy"
     shutil.copytree(source, folder)
     model = genai.Model(str(folder))
     (folder / "model.onnx.data").write_bytes(b"")
@@ -179,3 +179,21 @@ assert len(sequences) == 1
 def test_generators_grow_nothing_and_the_device_ends_with_the_model():
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", LIFETIME, FOLDERS / "llama-cpu-fp32"], env=environment, check=True)
+
+
+def test_the_benchmarks_graph_is_the_builders(tmp_path):
+    subprocess.run(
+        [sys.executable, Path(__file__).parents[1] / "bench" / "llamas.py", tmp_path, "llamatiny"], check=True
+    )
+
+    def settings(node):
+        return {each.name: (each.i, each.f) for each in node.attribute if each.name != "epsilon"}
+
+    def form(folder):
+        graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
+        nodes = [(node.domain, node.op_type, node.name, node.input, node.output, settings(node)) for node in graph.node]
+        # The rotary tables have a row for each position of the context.
+        weights = {each.name: (each.data_type, each.dims[each.name.endswith("_cache") :]) for each in graph.initializer}
+        return nodes, weights, [(value.name, value.type) for value in [*graph.input, *graph.output]]
+
+    assert form(tmp_path / "llamatiny") == form(FOLDERS / "llamauntied-dml-int4")

@@ -65,6 +65,9 @@ FOLDERS = {
     "llama-dml-fp16": ("llama", {}, []),
     "llama-dml-int4": ("llama", {}, []),
     "llama-cuda-int4": ("llama", UNTIED, ["is_symmetric=false", "block_size=16"]),
+    "llamauntied-dml-int4": ("llama", UNTIED, []),
+    # For the CPU in f16, the builder writes MultiHeadAttention.
+    "llama-cpu-fp16": ("llama", ONE_LAYER, ["prune_lm_head=true"]),
     "qwen2-cpu-int4": ("qwen2", {}, []),
     "qwen2-webgpu-int8": ("qwen2", UNTIED | ONE_LAYER, ["is_symmetric=false"]),
     "qwen3-webgpu-int4": ("qwen3", QWEN3, [*ZERO_POINTS, "enable_webgpu_graph=true"]),

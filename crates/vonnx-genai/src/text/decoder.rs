@@ -76,6 +76,10 @@ impl Decoder {
         if sequences.iter().zip(&self.cached).any(|(sequence, &cached)| cached >= sequence.len()) {
             self.rewind(longest - 1);
         }
+        // The builder's subgraph for a causal mask takes several tokens only when none come before them.
+        if !self.model.interface.writes_in_place && sequences[0].len() > self.cached[0] + 1 {
+            self.rewind(0);
+        }
         loop {
             let step = self.next_step(sequences);
             self.make_room(longest, &step)?;
@@ -108,8 +112,7 @@ impl Decoder {
         let is_even = tokens.iter().all(|rest| rest.len() == tokens[0].len());
         let kept_back = usize::from(!is_even);
         let left = tokens.iter().map(|rest| rest.len() - kept_back).max().unwrap_or(0);
-        // A graph that counts its mask to find a sequence's end allows padding only in its first step.
-        let width = if is_even || self.model.interface.writes_in_place { left.min(self.chunk) } else { left };
+        let width = if self.model.interface.writes_in_place { left.min(self.chunk) } else { left };
         tokens.iter_mut().for_each(|rest| *rest = &rest[..width.min(rest.len() - kept_back)]);
         Step { tokens, width, needs_logits: is_even && width == left }
     }

@@ -1,6 +1,8 @@
 //! Joins the products that give attention its queries, keys and values into one.
 
-use vonnx_ir::{Attribute, Graph, HostTensor, Node, ValueId};
+use std::collections::BTreeMap;
+
+use vonnx_ir::{Attribute, DType, Graph, HostTensor, Node, ValueId};
 
 use super::edit::{Links, constant, input, int};
 use super::lengths::ATTENTION;
@@ -9,25 +11,39 @@ use crate::edit::Edit;
 /// The input of MatMulNBits that reorders its blocks, which is not by column.
 const GROUP_INDICES: usize = 4;
 
+/// What may come between a product and attention.
+const BETWEEN: &[&str] = &["Cast", "Reshape", "RotaryEmbedding", "SimplifiedLayerNormalization"];
+
 pub(super) fn pack_projections(graph: &mut Graph) {
-    let links = Links::new(graph);
+    let (links, mut splits) = (Links::new(graph), BTreeMap::new());
     for index in 0..graph.nodes.len() {
         let node = &graph.nodes[index];
-        let (Some(query), Some(key), Some(value)) = (input(node, 0), input(node, 1), input(node, 2)) else { continue };
-        if node.op_type != ATTENTION {
+        let Some(attended) = each([0, 1, 2], |place| input(node, place)).filter(|_| node.op_type == ATTENTION) else {
+            continue;
+        };
+        let results = attended.map(|id| projection(graph, &links, id));
+        let Some(changes) = widen(graph, &links, results) else { continue };
+        let Some(&Widening { node: last, columns, .. }) = changes.last() else { continue };
+        changes.into_iter().for_each(|change| change.apply(graph));
+        if results == attended {
+            graph.nodes[index].inputs[1..3].fill(None);
             continue;
         }
-        let Some(changes) = widen(graph, &links, [query, key, value]) else { continue };
-        graph.nodes[index].inputs[1..3].fill(None);
-        for Widening { node, operands, columns } in changes {
-            for (place, tensor) in operands {
-                graph.nodes[node].inputs[place] = Some(graph.add_constant(tensor));
-            }
-            if let Some(attribute) = graph.nodes[node].attributes.get_mut("N") {
-                *attribute = Attribute::Int(columns as i64);
-            }
-        }
+        let sizes = bytemuck::cast_slice(&columns.map(|count| count as i64)).to_vec();
+        let sizes = graph.add_constant(HostTensor::new(DType::I64, vec![3], sizes.into()).expect("there are three"));
+        let (mut split, parts) = graph.new_node::<3>("", "Split", &[results[0], sizes]);
+        split.attributes.insert("axis".into(), Attribute::Int(-1));
+        results.into_iter().zip(parts).for_each(|(result, part)| graph.redirect(result, part));
+        splits.insert(last, split);
     }
+    splits.into_iter().rev().for_each(|(after, split)| graph.nodes.insert(after + 1, split));
+}
+
+fn projection(graph: &Graph, links: &Links, mut id: ValueId) -> ValueId {
+    while let Some(source) = BETWEEN.iter().find_map(|op_type| input(links.made_by(graph, id, op_type)?, 0)) {
+        id = source;
+    }
+    id
 }
 
 /// What makes a node of the query compute the key's and the value's columns too.
@@ -35,20 +51,34 @@ struct Widening {
     node: usize,
     /// New constants, each with its place among the inputs.
     operands: Vec<(usize, HostTensor)>,
-    columns: usize,
+    columns: [usize; 3],
+}
+
+impl Widening {
+    fn apply(self, graph: &mut Graph) {
+        for (place, tensor) in self.operands {
+            graph.nodes[self.node].inputs[place] = Some(graph.add_constant(tensor));
+        }
+        if let Some(attribute) = graph.nodes[self.node].attributes.get_mut("N") {
+            *attribute = Attribute::Int(self.columns.iter().sum::<usize>() as i64);
+        }
+    }
 }
 
 /// `None` unless the three are like products of one input, with or without biases.
 fn widen(graph: &Graph, links: &Links, results: [ValueId; 3]) -> Option<Vec<Widening>> {
     let indices = each(results, |id| links.producer(id).filter(|_| links.has_one_reader(id)))?;
     let nodes = indices.map(|index| &graph.nodes[index]);
-    if nodes.iter().any(|node| node.op_type != nodes[0].op_type) {
+    // The query's node must come first, to be ready for the others' readers.
+    if !indices.is_sorted() || nodes.iter().any(|node| node.op_type != nodes[0].op_type) {
         return None;
     }
     let (lefts, rights) = (each(nodes, |node| input(node, 0))?, each(nodes, |node| constant(graph, input(node, 1)))?);
     let (mut changes, columns, axis) = match nodes[0].op_type.as_str() {
-        "Add" if rights.iter().all(|bias| bias.shape().len() == 1 && bias.count() > 1) => {
-            (widen(graph, links, lefts)?, rights.map(HostTensor::count), 0)
+        "Add" if rights.iter().all(|bias| bias.shape().len() == 1) => {
+            let products = widen(graph, links, lefts)?;
+            let columns = products.last()?.columns;
+            (products, columns, 0)
         }
         _ if lefts != [lefts[0]; 3] => return None,
         "MatMul" if rights[0].shape().len() == 2 => (Vec::new(), each(rights, |b| b.shape().get(1).copied())?, 1),
@@ -63,7 +93,7 @@ fn widen(graph: &Graph, links: &Links, results: [ValueId; 3]) -> Option<Vec<Wide
             operands.push((place, concat(each(nodes, |node| constant(graph, input(node, place)))?, columns, axis)?));
         }
     }
-    changes.push(Widening { node: indices[0], operands, columns: columns.iter().sum() });
+    changes.push(Widening { node: indices[0], operands, columns });
     Some(changes)
 }
 
