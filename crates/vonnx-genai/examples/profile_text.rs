@@ -17,15 +17,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let model = Arc::new(Model::open(Path::new(&folder), &Options::default())?);
     let lengths = if lengths.is_empty() { vec![512] } else { lengths };
     for &length in &lengths {
-        profile(&model, length, false)?;
+        profile(&model, length, 1)?;
     }
-    Ok(profile(&model, lengths[0], true)?)
+    Ok([50, 0].into_iter().try_for_each(|top_k| profile(&model, lengths[0], top_k))?)
 }
 
-/// With `do_sample`, only the choice of the token is shown, by top-k and top-p.
-fn profile(model: &Arc<Model>, length: usize, do_sample: bool) -> Result<()> {
-    let max_length = length + DECODED + 4;
-    let search = Search { max_length, min_length: max_length, do_sample, top_k: 50, top_p: 0.9, ..model.search() };
+/// Unless `top_k` makes it greedy, only the choice of the token is shown.
+fn profile(model: &Arc<Model>, length: usize, top_k: usize) -> Result<()> {
+    let (max_length, do_sample) = (length + DECODED + 4, top_k != 1);
+    let search = Search { max_length, min_length: max_length, do_sample, top_k, top_p: 0.9, ..model.search() };
     let (mut generator, mut random) = (Generator::new(model, search)?, fastrand::Rng::with_seed(0));
     let prompt: Vec<i32> = (0..length).map(|_| random.i32(0..model.config().vocab_size as i32)).collect();
     let prefill = |generator: &mut Generator| generator.rewind_to(0).and(generator.append_tokens(&prompt));
@@ -40,8 +40,8 @@ fn profile(model: &Arc<Model>, length: usize, do_sample: bool) -> Result<()> {
     time(2, || generator.generate_next_token())?;
     let micros = time(DECODED, || generator.generate_next_token())?;
     let reports = generator.profile(Generator::generate_next_token)?;
-    let (title, only) = if do_sample { ("A sampled", "sample") } else { ("A greedy", "") };
-    print(&format!("{title} token after {length}"), micros, &reports, only);
+    let title = if do_sample { format!("A token with top_k {top_k} and top_p 0.9") } else { "A greedy token".into() };
+    print(&format!("{title} after {length}"), micros, &reports, if do_sample { "sample" } else { "" });
     Ok(())
 }
 

@@ -16,9 +16,18 @@ const FILE_NAME: &str = "genai_config.json";
 const MAX_VOCABULARY: i64 = 1 << 20;
 const MAX_WIDTH: i64 = 1 << 16;
 
-/// Sections of models that take more than text, or that are cut into several graphs.
-const UNSUPPORTED_SECTIONS: [&str; 5] =
-    ["model.encoder", "model.vision", "model.speech", "model.embedding", "model.decoder.pipeline"];
+/// Values that only other kinds of model have.
+const UNSUPPORTED: [(&str, &str); 9] = [
+    ("model.encoder", "an encoder"),
+    ("model.vision", "images"),
+    ("model.speech", "sound"),
+    ("model.embedding", "a separate embedding graph"),
+    ("model.decoder.pipeline", "a pipeline of graphs"),
+    ("model.decoder.inputs.block_table", "a paged cache"),
+    ("model.decoder.inputs.past_key_scale_names", "a quantised cache"),
+    ("model.decoder.inputs.past_conv_names", "a recurrent state"),
+    ("model.decoder.inputs.past_recurrent_names", "a recurrent state"),
+];
 
 /// Only beams use these, so a folder that has none may give them any value.
 const BEAM_TUNING: [&str; 2] = ["length_penalty", "diversity_penalty"];
@@ -93,8 +102,8 @@ struct Fields<'a>(&'a Value);
 
 impl Fields<'_> {
     fn config(&self) -> Result<Config, String> {
-        if let Some(section) = UNSUPPORTED_SECTIONS.iter().find(|section| self.get(section).is_some()) {
-            return Err(format!("it has {section}, but only models of one decoder that takes text are supported"));
+        if let Some((path, feature)) = UNSUPPORTED.iter().find(|(path, _)| self.get(path).is_some()) {
+            return Err(format!("it has {path}, but models with {feature} are not supported"));
         }
         let context_length = self.count("model.context_length", MAX_COUNT as i64)?;
         let eos_token_ids = self.tokens("model.eos_token_id")?;

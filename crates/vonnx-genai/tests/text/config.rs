@@ -20,6 +20,7 @@ fn a_wrong_value_is_named() {
         (r#"{"model": {"context_length": 0}}"#, "model.context_length is 0"),
         (r#"{"model": {"eos_token_id": [2, 2.5]}}"#, "model.eos_token_id is 2.5"),
         (r#"{"model": {"vision": {}}}"#, "has model.vision"),
+        (r#"{"model": {"decoder": {"inputs": {"past_conv_names": "past.%d.conv"}}}}"#, "a recurrent state"),
         (r#"{"model": {"decoder": {"filename": "../llama-dml-fp16/model.onnx"}}}"#, "outside the folder"),
         (r#"{"model": {"decoder": {"filename": "absent.onnx"}}}"#, "absent.onnx: there is no such file"),
         (r#"{"model": {"decoder": {"filename": "tokenizer.json"}}}"#, "tokenizer.json"),
