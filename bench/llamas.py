@@ -180,7 +180,7 @@ class Builder:
 def signature(shapes: Shapes) -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
     def caches(prefix: str, length: str) -> list[onnx.ValueInfoProto]:
         names = [f"{prefix}.{layer}.{part}" for part in ["key", "value"] for layer in range(shapes.layers)]
-        shape = ["batch_size", shapes.kv_heads, length, "kv_cache_dim"]
+        shape: list[str | int] = ["batch_size", shapes.kv_heads, length, "kv_cache_dim"]
         return [helper.make_tensor_value_info(name, TensorProto.FLOAT16, shape) for name in names]
 
     lengths = {

@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use vonnx_gpu::Binding;
+use vonnx_gpu::{Binding, Spares};
 use vonnx_ir::builder::Slots;
 use vonnx_ir::trace::Start;
 use vonnx_ir::{DType, HostTensor};
@@ -17,7 +17,7 @@ use crate::run::Run;
 use crate::variant::Variant;
 use crate::{Executable, Result, Tensor};
 
-/// It keeps the run's buffers alive.
+/// It keeps the run's buffers alive, its scratch included.
 pub struct Replay {
     variant: Arc<Variant>,
     program: Arc<Program>,
@@ -25,6 +25,7 @@ pub struct Replay {
     outputs: Vec<Tensor>,
     /// The inputs whose contents chose the program.
     steering: Vec<usize>,
+    spares: Spares,
 }
 
 impl Executable {
@@ -48,7 +49,7 @@ impl Executable {
         }
         let in_place: Vec<usize> = (0..routes.len()).filter(|&index| routes[index] == Route::InPlace).collect();
         let program = variant.program(self, &symbols, &in_place)?;
-        Ok(Some(Replay { variant, program, inputs, outputs, steering }))
+        Ok(Some(Replay { variant, program, inputs, outputs, steering, spares: Spares::default() }))
     }
 
     /// Runs one of its own replays with some inputs replaced, and returns the bytes of the outputs on the host.
@@ -67,7 +68,14 @@ impl Executable {
             Tensor::Device(tensor) => Binding::Device(tensor.buffer()),
         });
         let seed = self.seeds.next();
-        let outcome = replay.program.run(&self.context, &replay.inputs, seed.as_flattened(), bindings, false)?;
+        let outcome = replay.program.run(
+            &self.context,
+            &replay.inputs,
+            seed.as_flattened(),
+            bindings,
+            false,
+            &mut replay.spares,
+        )?;
         replay.variant.check_flag(outcome.error_flag)?;
         Ok(Some(results))
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use vonnx_gpu::{Binding, Buffer};
+use vonnx_gpu::{Binding, Buffer, Spares};
 use vonnx_ir::builder::Slots;
 use vonnx_ir::symbolic::Dim;
 use vonnx_ir::trace::{self, Argument, Export, Invocation, Start};
@@ -128,8 +128,14 @@ impl<'a> Run<'a> {
             Destination::Device(tensor) => Binding::Device(tensor.buffer()),
         });
         let seed = executable.seeds.next();
-        let outcome =
-            program.run(&executable.context, &self.slots, seed.as_flattened(), bindings, self.reports.is_some())?;
+        let outcome = program.run(
+            &executable.context,
+            &self.slots,
+            seed.as_flattened(),
+            bindings,
+            self.reports.is_some(),
+            &mut Spares::default(),
+        )?;
         variant.check_flag(outcome.error_flag)?;
         for (index, destination) in detours {
             if let (Some(from), Some(to)) = (destinations[index].buffer(), destination.buffer()) {

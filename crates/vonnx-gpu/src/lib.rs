@@ -39,7 +39,7 @@ pub use error::{Error, Result};
 pub use external::{RawBuffer, RawDevice};
 pub use memory::{ALIGNMENT, MemoryStats};
 pub use pipeline::Pipeline;
-pub use recording::{Binding, CustomCommands, CustomContext, Dispatch, Recording, RunReport, Step};
+pub use recording::{Binding, CustomCommands, CustomContext, Dispatch, Recording, RunReport, Spares, Step};
 pub use registry::{adapters, default_adapter, memory_stats, trim};
 pub use shader::Shader;
 pub use stream::{Stream, StreamOptions};

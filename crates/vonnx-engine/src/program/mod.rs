@@ -2,7 +2,7 @@
 
 mod outline;
 
-use vonnx_gpu::{Binding, Dispatch, Recording, Region, RunReport, Step};
+use vonnx_gpu::{Binding, Dispatch, Recording, Region, RunReport, Spares, Step};
 use vonnx_ir::builder::SEED_SLOT;
 
 use crate::{Context, Executable, Result, Tensor};
@@ -88,6 +88,7 @@ impl Program {
         seed: &'a [u8],
         exports: impl Iterator<Item = Binding<'a>>,
         profile: bool,
+        spares: &mut Spares,
     ) -> Result<RunReport> {
         let tensor = |slot: usize| match slots[slot].as_ref().expect("a slot is kept while a stage may read it") {
             Tensor::Host(tensor) => Binding::HostIn(tensor.data()),
@@ -96,6 +97,6 @@ impl Program {
         let input = |&slot: &usize| if slot == SEED_SLOT { Binding::HostIn(seed) } else { tensor(slot) };
         let own = [Binding::Scratch(self.scratch_bytes), Binding::HostIn(&self.literals)];
         let mut bindings: Vec<Binding> = own.into_iter().chain(exports).chain(self.inputs.iter().map(input)).collect();
-        Ok(self.recording.run(&context.stream, &context.allocator, &mut bindings, profile)?)
+        Ok(self.recording.run_with(&context.stream, &context.allocator, &mut bindings, profile, spares)?)
     }
 }

@@ -45,10 +45,10 @@ fn the_cache_grows_with_the_context_and_keeps_its_tokens() {
     let weights = model.context().allocator.in_use();
     let held = || (model.context().allocator.in_use() - weights) / CACHE_BYTES;
     generator.append_tokens(&long_prompt(254)).unwrap();
-    // The rest is the logits, and constants that the first run works out.
-    assert!((256..270).contains(&held()), "{}", held());
+    // The rest is the logits and the scratch of one token.
+    assert!((256..288).contains(&held()), "{}", held());
     (0..5).for_each(|_| generator.generate_next_token().unwrap());
-    assert!((512..526).contains(&held()), "{}", held());
+    assert!((512..544).contains(&held()), "{}", held());
     let whole = super::generator(up_to(512), generator.sequence(0).unwrap()).logits().unwrap();
     assert_close(&generator.logits().unwrap(), &whole);
 }

@@ -1,8 +1,8 @@
 //! Gives each binding of a run its memory, and host data its route.
 
-use super::{Binding, Recording, SlotUse, check_buffer};
+use super::{Binding, Recording, SlotUse, Spares, check_buffer};
 use crate::buffer::Access;
-use crate::memory::{Lease, Source};
+use crate::memory::Lease;
 use crate::vulkan::{Placement, Span, Transfer};
 use crate::{Allocator, Buffer, Error, Result, Stream};
 
@@ -44,18 +44,25 @@ pub struct Bound {
     pub error_flag: Span,
     pickups: Vec<(usize, Pickup)>,
     private: Vec<Buffer>,
-    leases: Vec<Lease>,
+    leases: Vec<(Placement, Lease)>,
+    spares: Spares,
     mapped_bytes: u64,
 }
 
 impl Bound {
-    pub fn new(recording: &Recording, stream: &Stream, allocator: &Allocator, bindings: &[Binding]) -> Result<Bound> {
+    pub fn new(
+        recording: &Recording,
+        stream: &Stream,
+        allocator: &Allocator,
+        bindings: &[Binding],
+        mut spares: Spares,
+    ) -> Result<Bound> {
         let first = recording.constants.len();
         if first + bindings.len() < recording.slots.len() {
             let (needed, given) = (recording.slots.len() - first, bindings.len());
             return Err(Error::Invalid(format!("the recording needs {needed} bindings, but got {given}")));
         }
-        let flag = recording.device.memory.lease(Source::Pool(Placement::Host), 4)?;
+        let flag = spares.lease(stream, Placement::Host, 4)?;
         let error_flag = flag.span.slice(0, 4);
         // SAFETY: the memory was just leased.
         unsafe { recording.device.write_mapped(&error_flag, &[0; 4]) };
@@ -68,7 +75,8 @@ impl Bound {
             error_flag,
             pickups,
             private,
-            leases: vec![flag],
+            leases: vec![(Placement::Host, flag)],
+            spares,
             mapped_bytes: 0,
         };
 
@@ -113,6 +121,11 @@ impl Bound {
         // SAFETY: as above.
         unsafe { stream.device().read_mapped(&self.error_flag, &mut flag) };
         Ok(u32::from_ne_bytes(flag))
+    }
+
+    /// The run must be done.
+    pub fn into_spares(self) -> Spares {
+        Spares::new(self.private, self.leases)
     }
 
     /// Has `data` copied to `to` before the steps start.
@@ -173,16 +186,16 @@ impl Bound {
     }
 
     fn allocate(&mut self, allocator: &Allocator, len: u64) -> Result<Span> {
-        let buffer = allocator.alloc(len)?;
+        let buffer = self.spares.allocate(allocator, len)?;
         let span = buffer.span;
         self.private.push(buffer);
         Ok(span)
     }
 
     fn lease(&mut self, stream: &Stream, placement: Placement, len: u64) -> Result<Span> {
-        let lease = stream.device().memory.lease(Source::Pool(placement), len)?;
+        let lease = self.spares.lease(stream, placement, len)?;
         let span = lease.span.slice(0, len);
-        self.leases.push(lease);
+        self.leases.push((placement, lease));
         self.mapped_bytes += len;
         Ok(span)
     }

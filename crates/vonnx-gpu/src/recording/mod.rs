@@ -5,6 +5,7 @@ mod bind;
 mod custom;
 mod frame;
 mod run;
+mod spares;
 mod table;
 
 use std::fmt;
@@ -17,6 +18,7 @@ use crate::{Args, Buffer, Device, ERROR_SLOT, Error, Pipeline, Region, Result};
 use batches::Batch;
 pub use custom::{CustomCommands, CustomContext};
 use frame::Frame;
+pub use spares::Spares;
 use table::Table;
 
 /// Kernels load this many bytes at once, and a misaligned load is a fault that loses the device.

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::bind::Bound;
 use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame};
-use super::{Binding, Recording, RunReport};
+use super::{Binding, Recording, RunReport, Spares};
 use crate::buffer::Access;
 use crate::external::ensure_no_queue_is_held;
 use crate::testing::Fault;
@@ -24,11 +24,29 @@ impl Recording {
         bindings: &mut [Binding],
         profile: bool,
     ) -> Result<RunReport> {
+        self.run_with(stream, allocator, bindings, profile, &mut Spares::default())
+    }
+
+    /// As [`run`](Self::run), but it uses the memory in `spares` where that fits, and leaves its own there.
+    pub fn run_with(
+        &self,
+        stream: &Stream,
+        allocator: &Allocator,
+        bindings: &mut [Binding],
+        profile: bool,
+        spares: &mut Spares,
+    ) -> Result<RunReport> {
         ensure_no_queue_is_held()?;
         if !Arc::ptr_eq(stream.device(), &self.device) || !Arc::ptr_eq(allocator.device(), &self.device) {
             return Err(Error::Invalid("a recording needs a stream and an allocator of its own device".into()));
         }
-        self.device.driver.validated(self.execute(stream, allocator, bindings, profile && !self.steps.is_empty()))
+        self.device.driver.validated(self.execute(
+            stream,
+            allocator,
+            bindings,
+            profile && !self.steps.is_empty(),
+            spares,
+        ))
     }
 
     fn execute(
@@ -37,11 +55,13 @@ impl Recording {
         allocator: &Allocator,
         bindings: &mut [Binding],
         profile: bool,
+        spares: &mut Spares,
     ) -> Result<RunReport> {
         self.settle_constants()?;
         // After a failure the frame is dropped, so a half-updated one is never reused.
         let mut frame = self.take_frame(profile)?;
-        let mut bound = Bound::new(self, stream, allocator, bindings)?;
+        let offered = Some(std::mem::take(spares)).filter(|spares| spares.suit(allocator));
+        let mut bound = Bound::new(self, stream, allocator, bindings, offered.unwrap_or_default())?;
         frame.prepare(self, stream, &mut bound)?;
 
         let mut submitted = Vec::new();
@@ -62,6 +82,7 @@ impl Recording {
             order.zip(timestamps.read()?).for_each(|(&step, nanos)| step_nanos[step] = nanos);
         }
         self.idle.lock().push(frame);
+        *spares = bound.into_spares();
         Ok(RunReport { error_flag, step_nanos })
     }
 
