@@ -25,7 +25,14 @@ SIZES: dict[str, dict[str, dict[str, Any]]] = {
     },
     "tiny": {
         "text": {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1},
-        "unet": {"sample_size": 8, "cross_attention_dim": 64, "block_out_channels": (64,) * 4, "layers_per_block": 1},
+        "unet": {
+            "sample_size": 8,
+            "cross_attention_dim": 64,
+            "block_out_channels": (64,) * 4,
+            "layers_per_block": 1,
+            # The deepest level has one pixel, and a group of only two values there would amplify rounding.
+            "norm_num_groups": 2,
+        },
         "vae": {"block_out_channels": (32,) * 4},
     },
 }
