@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use vonnx_gpu::{Allocator, AllocatorKind, Device, Stream, StreamOptions};
+use vonnx_gpu::{Allocator, AllocatorKind, Device, Stream, StreamOptions, Tier};
 use vonnx_ir::DType;
 use vonnx_ir::ops::Features;
 use vonnx_kernels::tuning::Winners;
@@ -25,13 +25,13 @@ pub struct Context {
 impl Context {
     pub fn new(options: &Options) -> Result<Context> {
         options.stream_count()?;
-        Context::on(Device::open(options.device_id)?, options)
+        Context::on(Device::open(options.adapter()?)?, options)
     }
 
-    /// A context on a device that is open already. The option `device_id` plays no part.
+    /// A context on a device that is open already. The options that choose a device play no part.
     pub fn on(device: Arc<Device>, options: &Options) -> Result<Context> {
         let lanes = options.stream_count()?;
-        let target = Target::new(device.capabilities(), options.tier);
+        let target = Target::new(device.capabilities(), options.highest_tier());
         let fits =
             |head: &u64| [DType::F16, DType::F32].iter().all(|&dtype| Attention::fits(&target, dtype, *head, *head));
         let largest_head = [512, 256, 128, 64].into_iter().find(fits).filter(|_| !options.no_fusion).unwrap_or(0);
@@ -52,6 +52,11 @@ impl Context {
             target: Arc::new(target.with_winners(winners)),
             device,
         })
+    }
+
+    /// The highest tier that its kernels use.
+    pub fn tier(&self) -> Tier {
+        self.target.tier
     }
 
     pub fn features(&self) -> Features {

@@ -1,10 +1,10 @@
 //! Lists adapters and finds open devices. It holds only weak references, so it keeps nothing alive.
 
-use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
 
+use crate::choice::{choose, default_adapter};
 use crate::external::ensure_no_queue_is_held;
 use crate::memory::Memory;
 use crate::testing::Config;
@@ -45,17 +45,6 @@ pub fn adapters() -> Result<Vec<AdapterInfo>> {
     let mut shared = SHARED.lock();
     shared.instance()?;
     Ok(shared.adapters.clone())
-}
-
-/// The index of the adapter that is likely the fastest. It is a software device only if there is no usable GPU.
-pub fn default_adapter(adapters: &[AdapterInfo]) -> Result<usize> {
-    let rank = |adapter: &AdapterInfo| {
-        let able = adapter.capabilities.as_ref().ok()?;
-        Some((Reverse(adapter.kind as u8), able.tier, able.compute_units, adapter.memory, Reverse(adapter.index)))
-    };
-    adapters.iter().filter_map(rank).max().map(|(.., Reverse(index))| index).ok_or_else(|| {
-        Error::NoVulkan(format!("no usable Vulkan device was found ({}): update the GPU's driver", list(adapters)))
-    })
 }
 
 /// The sum over all open devices.
@@ -121,14 +110,6 @@ fn visit_memories<T>(visit: impl Fn(&Memory) -> T) -> Vec<T> {
     entries.iter().filter_map(|entry| entry.read().as_deref().map(&visit)).collect()
 }
 
-fn choose(adapters: &[AdapterInfo], asked: Option<usize>) -> Result<usize> {
-    match asked {
-        None => default_adapter(adapters),
-        Some(index) if index < adapters.len() => Ok(index),
-        Some(index) => Err(Error::Invalid(format!("there is no device {index}; the devices are {}", list(adapters)))),
-    }
-}
-
 fn create(instance: Arc<Instance>, index: usize, config: Config) -> Result<Arc<Device>> {
     let physical = instance.physical_devices()?.get(index).copied();
     let physical = physical.ok_or_else(|| Error::NoVulkan(format!("device {index} has been removed")))?;
@@ -145,54 +126,4 @@ fn create(instance: Arc<Instance>, index: usize, config: Config) -> Result<Arc<D
     let capabilities = info.capabilities.clone().map_err(unusable)?;
     let queues = adapter.queues.expect("a usable adapter has a queue");
     Device::new(Driver::create(instance, adapter, capabilities, queues, config)?, info)
-}
-
-fn list(adapters: &[AdapterInfo]) -> String {
-    let describe = |adapter: &AdapterInfo| match &adapter.capabilities {
-        Ok(_) => format!("{}: {}", adapter.index, adapter.name),
-        Err(reason) => format!("{}: {}, which {reason}", adapter.index, adapter.name),
-    };
-    adapters.iter().map(describe).collect::<Vec<_>>().join("; ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{Capabilities, Tier};
-
-    fn listed(adapters: &[(AdapterKind, Option<Tier>, u64)]) -> Vec<AdapterInfo> {
-        let describe = |(index, &(kind, tier, memory)): (usize, &(_, Option<Tier>, _))| AdapterInfo {
-            index,
-            name: format!("gpu{index}"),
-            kind,
-            vendor_id: 0,
-            device_id: 0,
-            driver: String::new(),
-            memory,
-            capabilities: tier
-                .map(|tier| Capabilities { tier, ..Default::default() })
-                .ok_or("lacks shaderInt64".into()),
-        };
-        adapters.iter().enumerate().map(describe).collect()
-    }
-
-    #[test]
-    fn the_default_is_the_fastest_usable_gpu() {
-        use AdapterKind::*;
-        let (slow, fast) = (Some(Tier::Portable), Some(Tier::Coopmat));
-        let default = |adapters: &[_]| default_adapter(&listed(adapters)).unwrap();
-        assert_eq!(default(&[(Software, fast, 64), (Integrated, slow, 1)]), 1);
-        assert_eq!(default(&[(Integrated, fast, 32), (Discrete, slow, 4), (Discrete, None, 24)]), 1);
-        assert_eq!(default(&[(Discrete, slow, 16), (Discrete, fast, 8), (Discrete, fast, 8)]), 1);
-        assert_eq!(default(&[(Discrete, None, 8), (Software, slow, 2)]), 1);
-    }
-
-    #[test]
-    fn refusals_list_the_devices_and_what_they_lack() {
-        let adapters = listed(&[(AdapterKind::Discrete, None, 8)]);
-        for asked in [None, Some(3)] {
-            let message = choose(&adapters, asked).unwrap_err().to_string();
-            assert!(message.contains("0: gpu0, which lacks shaderInt64"), "{message}");
-        }
-    }
 }

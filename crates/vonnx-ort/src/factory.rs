@@ -146,7 +146,7 @@ unsafe extern "C" fn create_allocator(
     guard(|| unsafe {
         let device = info.as_ref().and_then(|info| function!(ep.MemoryInfo_GetMemoryDevice)(info).as_ref());
         let adapter = device.and_then(OrtMemoryDevice::adapter).ok_or_else(|| error!("this is not Vulkan memory"))?;
-        allocator.write(Allocator::create(Owner::nobody(adapter))?);
+        allocator.write(Allocator::create(Owner::nobody(adapter), adapter)?);
         Ok(())
     })
 }

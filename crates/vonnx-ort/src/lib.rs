@@ -27,6 +27,7 @@ mod memory;
 mod partition;
 mod provider;
 mod python;
+mod settings;
 mod testing;
 mod weights;
 

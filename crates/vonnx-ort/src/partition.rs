@@ -19,6 +19,7 @@ pub struct Partition {
     base: OrtNodeComputeInfo,
     executable: Executable,
     adapter: usize,
+    listed_as: usize,
     logger: Logger,
     first_run: Once,
 }
@@ -36,14 +37,14 @@ impl Partition {
             Compute: Some(compute),
             ReleaseState: Some(release_state),
         };
-        let adapter = provider.context.device.info().index;
-        Ok(Partition { base, executable, adapter, logger: provider.logger.clone(), first_run: Once::new() })
+        let (adapter, listed_as) = (provider.context.device.info().index, provider.listed_as);
+        Ok(Partition { base, executable, adapter, listed_as, logger: provider.logger.clone(), first_run: Once::new() })
     }
 
     /// Before 1.28, ORT releases a session's allocator through a pointer to the session's provider, and so crashes if
     /// a tensor outlives the session. One leaked reference prevents that release. The allocator holds no device.
     fn pin_allocator(&self, kernel: &OrtKernelContext) {
-        if let Some(info) = devices::memory_info(self.adapter).filter(|_| tables().version < (1, 28)) {
+        if let Some(info) = devices::memory_info(self.listed_as).filter(|_| tables().version < (1, 28)) {
             // SAFETY: the context and the memory info are alive, and the result is never used.
             let _ = unsafe { get!(KernelContext_GetAllocator(kernel, info)) };
         }

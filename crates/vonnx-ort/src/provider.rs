@@ -14,10 +14,8 @@ use crate::memory::{Allocator, Registration, current_run};
 use crate::ort::sys::*;
 use crate::ort::{self, guard};
 use crate::partition::Partition;
+use crate::settings::Settings;
 use crate::{EP_NAME, Result, capability};
-
-/// ORT keeps provider options among the session's own, under this prefix.
-const OPTION_PREFIX: &str = "ep.vulkanexecutionprovider.";
 
 #[repr(C)]
 pub struct Provider {
@@ -28,13 +26,17 @@ pub struct Provider {
     has_subgraphs: AtomicBool,
     /// Without one, nothing marks the end of the inputs, and ORT's next copies are of outputs.
     has_partitions: AtomicBool,
+    /// Unused memory goes back to the driver after each run.
+    trims: bool,
+    /// The device that ORT takes the session's memory to be on. A preference may have chosen another.
+    pub listed_as: usize,
     pub context: Arc<Context>,
     pub logger: Logger,
 }
 
 /// Makes a provider, which goes back through [`release`].
 pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger) -> Result<*mut OrtEp> {
-    let options = read_options(selection.adapter, session)?;
+    let Settings { options, trims } = logger.scope(|| Settings::read(selection, session))?;
     let context = Arc::new(logger.scope(|| open(selection, &options))?);
     let base = OrtEp {
         ort_version_supported: ORT_API_VERSION,
@@ -50,31 +52,15 @@ pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger
     };
     let (kernels, registration) = (KernelRegistry::new()?, Registration::new(&context, &options));
     let (has_subgraphs, has_partitions) = Default::default();
-    let provider = Provider { base, kernels, registration, has_subgraphs, has_partitions, context, logger };
+    let listed_as = selection.adapter;
+    let provider =
+        Provider { base, kernels, registration, has_subgraphs, has_partitions, trims, listed_as, context, logger };
     Ok(Box::into_raw(Box::new(provider)).cast())
 }
 
 pub unsafe extern "C" fn release(_: *mut OrtEpFactory, ep: *mut OrtEp) {
     // SAFETY: ORT gives back what `create` made.
     unsafe { ort::release(ep.cast::<Provider>()) }
-}
-
-fn read_options(adapter: usize, session: &OrtSessionOptions) -> Result<Options> {
-    let mut options = Options::default();
-    for (key, value) in session.entries()? {
-        if let Some((prefix, key)) = key.split_at_checked(OPTION_PREFIX.len())
-            && prefix.eq_ignore_ascii_case(OPTION_PREFIX)
-        {
-            options.set(key, &value)?;
-        }
-    }
-    // ORT has already chosen whose memory the session's tensors are in.
-    match options.device_id.replace(adapter) {
-        Some(asked) if asked != adapter => {
-            Err(error!("the option device_id is {asked}, but the session was given device {adapter}"))
-        }
-        _ => Ok(options),
-    }
 }
 
 fn open(selection: &Selection, options: &Options) -> Result<Context> {
@@ -84,7 +70,7 @@ fn open(selection: &Selection, options: &Options) -> Result<Context> {
     if selection.is_default && context.device.capabilities().software {
         SOFTWARE_WARNING.call_once(|| tracing::warn!("no usable GPU was found: running slowly in software on {name}"));
     }
-    tracing::info!("running on device {}, {name}", selection.adapter);
+    tracing::info!("running on device {}, {name}, in the {} tier", context.device.info().index, context.tier());
     Ok(context)
 }
 
@@ -152,7 +138,7 @@ unsafe extern "C" fn create_allocator(
     // SAFETY: ORT passes our provider and a place for the allocator.
     guard(|| unsafe {
         let provider = &*ep.cast::<Provider>();
-        allocator.write(Allocator::create(provider.registration.owner())?);
+        allocator.write(Allocator::create(provider.registration.owner(), provider.listed_as)?);
         Ok(())
     })
 }
@@ -173,6 +159,14 @@ unsafe extern "C" fn run_started(ep: *mut OrtEp, _: *const OrtRunOptions) -> *mu
     })
 }
 
-extern "C" fn run_ended(_: *mut OrtEp, _: *const OrtRunOptions, _sync_stream: bool) -> *mut OrtStatus {
-    guard(current_run::end)
+unsafe extern "C" fn run_ended(ep: *mut OrtEp, _: *const OrtRunOptions, _sync_stream: bool) -> *mut OrtStatus {
+    // SAFETY: ORT passes our provider.
+    let provider = unsafe { &*ep.cast::<Provider>() };
+    guard(|| {
+        let ended = current_run::end();
+        if provider.trims {
+            provider.context.device.trim();
+        }
+        ended
+    })
 }

@@ -17,9 +17,9 @@ pub struct Allocator {
 }
 
 impl Allocator {
-    /// Makes a boxed `Allocator` for ORT to hold.
-    pub fn create(owner: Owner) -> Result<*mut OrtAllocator> {
-        let info = devices::memory_info(owner.adapter).ok_or_else(|| error!("there is no device {}", owner.adapter))?;
+    /// Makes a boxed `Allocator` for ORT to hold, as that of the device `listed_as`.
+    pub fn create(owner: Owner, listed_as: usize) -> Result<*mut OrtAllocator> {
+        let info = devices::memory_info(listed_as).ok_or_else(|| error!("there is no device {listed_as}"))?;
         let base = OrtAllocator {
             version: ORT_API_VERSION,
             Alloc: Some(alloc),

@@ -1,0 +1,65 @@
+//! Reads a session's options: our own, and those that a program written for DirectML still sets.
+
+use vonnx_engine::Options;
+
+use crate::Result;
+use crate::devices::Selection;
+use crate::ort::sys::OrtSessionOptions;
+
+/// ORT keeps provider options among the session's own, under this prefix.
+const PROVIDER_PREFIX: &str = "ep.vulkanexecutionprovider.";
+const DIRECTML_PREFIX: &str = "ep.dml.";
+const DIRECTML_KEYS: &str = "disable_graph_fusion, disable_memory_arena, enable_cpu_sync_spinning, \
+                             enable_graph_capture and enable_graph_serialization";
+
+#[derive(Default)]
+pub struct Settings {
+    pub options: Options,
+    /// Unused memory goes back to the driver after each run.
+    pub trims: bool,
+}
+
+impl Settings {
+    pub fn read(selection: &Selection, session: &OrtSessionOptions) -> Result<Settings> {
+        let (mut settings, entries) = (Settings::default(), session.entries()?);
+        // Our own come last, so that they prevail.
+        for (key, value) in under(DIRECTML_PREFIX, &entries) {
+            settings.set_directml(key, value)?;
+        }
+        for (key, value) in under(PROVIDER_PREFIX, &entries) {
+            settings.options.set(key, value)?;
+        }
+        let (options, given) = (&mut settings.options, selection.adapter);
+        if let Some(asked) = options.device_id.filter(|&asked| asked != given) {
+            return Err(error!("the option device_id is {asked}, but the session was given device {given}"));
+        }
+        // ORT fills in the id of the default device, which therefore yields to a preference.
+        options.device_id = (!selection.is_default || options.preference == Default::default()).then_some(given);
+        Ok(settings)
+    }
+
+    fn set_directml(&mut self, key: &str, value: &str) -> Result<()> {
+        let name = format!("{DIRECTML_PREFIX}{key}");
+        let flag = || Options::flag(&name, value);
+        match key {
+            "disable_graph_fusion" => self.options.no_fusion = flag()?,
+            "disable_memory_arena" => self.trims = flag()?,
+            // Every run is recorded and replayed, and a wait spins when its end is near.
+            "enable_cpu_sync_spinning" | "enable_graph_capture" => _ = flag()?,
+            "enable_graph_serialization" => {
+                if flag()? {
+                    tracing::warn!("{name} has no effect; `vonnx explain` shows what a model is compiled to");
+                }
+            }
+            _ => return Err(error!("there is no option {name:?}; those under {DIRECTML_PREFIX} are {DIRECTML_KEYS}")),
+        }
+        Ok(())
+    }
+}
+
+fn under<'a>(prefix: &'a str, entries: &'a [(String, String)]) -> impl Iterator<Item = (&'a str, &'a str)> {
+    entries.iter().filter_map(move |(key, value)| {
+        let (start, rest) = key.split_at_checked(prefix.len())?;
+        start.eq_ignore_ascii_case(prefix).then_some((rest, value.as_str()))
+    })
+}
