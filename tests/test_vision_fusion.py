@@ -14,6 +14,10 @@ def ints(*values):
     return np.array(values, np.int64)
 
 
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
 @pytest.fixture
 def kernels(tmp_path):
     """Runs a model, compares its results with the CPU's or with `expected`, and gives the kind of each step."""
@@ -46,7 +50,7 @@ GROUP_NORMS = {
 }
 
 
-@pytest.mark.parametrize("form", GROUP_NORMS)
+@pytest.mark.parametrize("form", ["exported", long("standard")])
 def test_group_norm_with_silu_is_one_kernel_or_two(kernels, form):
     scale, bias = random(2, 40)
     constants = {"scale": scale, "bias": bias}
@@ -55,12 +59,12 @@ def test_group_norm_with_silu_is_one_kernel_or_two(kernels, form):
         constants |= {"inner_scale": random(4), "inner_bias": random(4, seed=1)}
     model = channels_last(GROUP_NORMS[form], channels=40, **constants)
     assert kernels(model, {"x": random(2, 7, 9, 40)}) == ["group"]
-    assert kernels(model, {"x": random(1, 61, 67, 40)}) in (["group"], ["group", "group"])
+    assert kernels(model, {"x": random(1, 81, 67, 40)}) == ["group", "group"]
     check(model, *({"x": random(n, h, w, 40)} for n, h, w in [(1, 1, 1), (3, 1, 5)]))
 
 
 @pytest.mark.parametrize(
-    ("dtype", "mean", "first"), [(np.float32, 100, 100), (np.float32, 0, 1e4), (np.float16, 900, 0)]
+    ("dtype", "mean", "first"), [(np.float32, 100, 100), (np.float32, 0, 1e4), long(np.float16, 900, 0)]
 )
 def test_a_group_of_two_million_keeps_its_precision(dtype, mean, first):
     x = (random(1, 512, 512, 8) * 4 + mean).astype(dtype)
@@ -97,12 +101,12 @@ TORCH = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
         ('coordinate_transformation_mode = "asymmetric"', {"scales": np.float32([1, 1, 2, 2])}, True),
         # These round otherwise, blend, shrink, or make images.
         ('coordinate_transformation_mode = "asymmetric"', {"scales": np.float32([1, 1, 3, 3])}, False),
-        ('nearest_mode = "floor"', {"scales": np.float32([1, 1, 2, 2])}, False),
-        ('mode = "nearest"', {"sizes": ints(2, 8, 9, 13)}, False),
+        long('nearest_mode = "floor"', {"scales": np.float32([1, 1, 2, 2])}, False),
+        long('mode = "nearest"', {"sizes": ints(2, 8, 9, 13)}, False),
         (TORCH, {"scales": np.float32([1, 1, 1.5, 1.5])}, False),
-        (TORCH + ', mode = "linear"', {"scales": np.float32([1, 1, 2, 2])}, False),
-        (TORCH, {"scales": np.float32([1, 1, 2, 0.5])}, False),
-        (TORCH, {"scales": np.float32([2, 1, 2, 2])}, False),
+        long(TORCH + ', mode = "linear"', {"scales": np.float32([1, 1, 2, 2])}, False),
+        long(TORCH, {"scales": np.float32([1, 1, 2, 0.5])}, False),
+        long(TORCH, {"scales": np.float32([2, 1, 2, 2])}, False),
     ],
 )
 def test_a_convolution_upsamples_as_it_reads(kernels, attributes, target, is_fused):
@@ -138,12 +142,12 @@ def test_upsampling_is_found_past_casts_and_transposes_but_not_past_slices(kerne
 @pytest.mark.parametrize(
     ("parts", "filters", "groups", "size", "is_fused"),
     [
-        ("new, t", 24, 1, 3, True),
-        ("t, new, t", 16, 16, 3, True),
-        ("t, new", 8, 2, 1, True),
+        ("t, new", 24, 1, 3, True),
+        long("t, new, t", 16, 16, 3, True),
+        long("t, new", 8, 2, 1, True),
         # Rows that start off 16 bytes, and a result that is wanted twice.
         ("t, new", 12, 1, 3, False),
-        ("new, t, new", 24, 1, 3, False),
+        long("new, t, new", 24, 1, 3, False),
     ],
 )
 def test_a_convolution_writes_straight_into_a_concat(kernels, parts, filters, groups, size, is_fused):
@@ -154,7 +158,7 @@ def test_a_convolution_writes_straight_into_a_concat(kernels, parts, filters, gr
     check(model, *({"x": random(n, h, w, 16)} for n, h, w in [(1, 1, 1), (3, 9, 2)]))
 
 
-@pytest.mark.parametrize(("axis", "is_fused"), [(2, True), (1, False)])
+@pytest.mark.parametrize(("axis", "is_fused"), [(2, True), long(1, False)])
 def test_a_split_product_writes_straight_into_a_concat_along_its_rows(kernels, axis, is_fused):
     model = parse(
         f"""(float16[N, 9, 2048] x, float16[N, 9, 8] skip) => (float16[N, ?, ?] y) {{
@@ -174,7 +178,7 @@ GATES = {
 }
 
 
-@pytest.mark.parametrize("form", GATES)
+@pytest.mark.parametrize("form", ["slices", long("split"), long("fused")])
 def test_geglu_runs_in_its_product(kernels, form):
     constants = {"w": random(24, 80), "bias": random(80), "root": np.float32(2**0.5), "one": np.float32(1)}
     constants |= {"point_five": np.float32(0.5), "zero": ints(0), "half": ints(40), "whole": ints(80), "last": ints(-1)}
@@ -223,7 +227,7 @@ def exported_attention(form, heads, size):
 @pytest.mark.parametrize("form", ["eager", "sdpa", "packed qkv", "packed kv"])
 @pytest.mark.parametrize(
     ("heads", "size"),
-    [(3, 40), *(pytest.param(*wide, marks=pytest.mark.long) for wide in [(2, 80), (2, 160), (1, 512)])],
+    [(3, 40), long(2, 80), long(2, 160), long(1, 512)],
 )
 def test_attention_is_one_kernel_in_each_exported_form(kernels, form, heads, size):
     keys = 35 if form in ("sdpa", "packed qkv") else 77

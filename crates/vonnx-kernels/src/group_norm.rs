@@ -15,7 +15,7 @@ const THREADS: u64 = 256;
 const SECTOR_BYTES: u64 = 32;
 const LINE_BYTES: u64 = 128;
 /// Up to here, a workgroup is through its elements before a second dispatch would have paid off.
-const MOST_ELEMENTS_ALONE: u64 = 24 << 10;
+const MOST_ELEMENTS_ALONE: u64 = 48 << 10;
 const WORKGROUPS_PER_UNIT: u64 = 2;
 /// Keeps a thread's loops within what lavapipe allows.
 const MOST_SWEEPS: u64 = 4096;
@@ -39,8 +39,10 @@ pub struct GroupNorm {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupBlocks {
     pub groups: u64,
-    /// With more than one, a first dispatch measures each part, and a second merges what it found.
     pub parts: u64,
+    /// A first dispatch measures each part, and a second merges what it found. Otherwise there is one, in which
+    /// each workgroup measures its groups over the whole image.
+    pub merges: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,19 +62,19 @@ impl GroupNorm {
     pub fn choose(&self, target: &Target) -> Result<GroupBlocks, String> {
         self.check()?;
         let group_bytes = self.each * element_bytes(self.dtype);
-        let slabs = || (1..=self.groups.min(LINE_BYTES)).map(|groups| GroupBlocks { groups, parts: 1 });
+        let slabs = || (1..=self.groups.min(LINE_BYTES)).map(|groups| GroupBlocks { groups, parts: 1, merges: false });
         let first = |suits: &dyn Fn(u64) -> bool| {
             slabs().find(|slab| self.accepts(slab) && (slab.groups == self.groups || suits(slab.groups * group_bytes)))
         };
         let narrow = first(&|bytes| bytes >= SECTOR_BYTES).ok_or("no kernel fits this group norm")?;
-        if self.pixels * narrow.groups * self.each <= MOST_ELEMENTS_ALONE {
-            return Ok(narrow);
-        }
-        let wide = first(&|bytes| bytes >= LINE_BYTES && bytes % SECTOR_BYTES == 0).unwrap_or(narrow);
-        let columns = self.batch * self.groups.div_ceil(wide.groups);
-        let sweeps = self.pixels.div_ceil(self.sweep(&wide));
-        let filling = (WORKGROUPS_PER_UNIT * u64::from(target.capabilities.compute_units) / columns).min(sweeps);
-        Ok(GroupBlocks { parts: filling.max(sweeps.div_ceil(MOST_SWEEPS)), ..wide })
+        let is_small = self.pixels * narrow.groups * self.each <= MOST_ELEMENTS_ALONE;
+        let wide = first(&|bytes| bytes >= LINE_BYTES && bytes % SECTOR_BYTES == 0);
+        let (slab, per_unit) = if is_small { (narrow, 1) } else { (wide.unwrap_or(narrow), WORKGROUPS_PER_UNIT) };
+        let columns = self.batch * self.groups.div_ceil(slab.groups);
+        let sweeps = self.pixels.div_ceil(self.sweep(&slab));
+        let filling = (per_unit * u64::from(target.capabilities.compute_units) / columns).min(sweeps);
+        let parts = filling.max(sweeps.div_ceil(MOST_SWEEPS));
+        Ok(GroupBlocks { parts, merges: !is_small && parts > 1, ..slab })
     }
 
     /// Whether a slab's channels are whole loads, with a thread for each load and for each group.
@@ -99,7 +101,7 @@ impl GroupNorm {
         let workgroups = self.batch * parts * slabs;
         let launch = |measures: bool, epilogue: Option<&Arc<Epilogue>>| {
             let (mut args, bytes) = (Args::default(), element_bytes(self.dtype));
-            for (slot, is_used) in [(OUTPUT, epilogue.is_some()), (WORKSPACE, parts > 1)] {
+            for (slot, is_used) in [(OUTPUT, epilogue.is_some()), (WORKSPACE, blocks.merges)] {
                 if is_used {
                     args.pointer(slot, 0)
                 } else {
@@ -128,9 +130,9 @@ impl GroupNorm {
             }])
         };
         let label = format!("group norm x{}", self.width());
-        Ok(match parts {
-            1 => Launches { stages: vec![launch(true, Some(epilogue))?], workspace_bytes: 0, label },
-            _ => Launches {
+        Ok(match blocks.merges {
+            false => Launches { stages: vec![launch(true, Some(epilogue))?], workspace_bytes: 0, label },
+            true => Launches {
                 stages: vec![launch(true, None)?, launch(false, Some(epilogue))?],
                 workspace_bytes: 16 * self.batch * self.groups * parts,
                 label: format!("{label} in parts"),

@@ -98,9 +98,11 @@ fn every_tile_compiles_for_every_kind_of_matrix_unit() {
             let (choice, epilogue) = (Choice { tile, splits: 1 }, Arc::new(Epilogue::identity(F16)));
             assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
         }
-        let attention = attention(F16, 128, 40);
-        for tile in attention.candidates(&target) {
-            assert_compiles(&attention.launches_with(&target, tile).unwrap());
+        let forms = [40, 200].map(|size| attention(F16, 128, size));
+        let forms = [forms[0], forms[1], Attention { mask: None, ..forms[0] }];
+        for tile in AttentionTile::all(&target, F16) {
+            let attention = forms.iter().find(|attention| attention.accepts(&target, &tile));
+            attention.inspect(|attention| assert_compiles(&attention.launches_with(&target, tile).unwrap()));
         }
     }
 }

@@ -21,12 +21,12 @@ pub fn parse(text: &str) -> Result<Tiles, String> {
             (Some(family), _, &[m, n, k, rows, cols, slices, stages, ahead]) => {
                 tiles.products.push(Tile { family, m, n, k, part: [rows, cols], slices, stages, ahead });
             }
-            (_, Ok(tier), &[queries, keys, threads]) => {
-                tiles.attentions.push(AttentionTile { tier, queries, keys, threads })
+            (_, Ok(tier), &[queries, keys, threads, bands, slices]) => {
+                tiles.attentions.push(AttentionTile { tier, queries, keys, threads, bands, slices })
             }
             _ => {
                 return Err(format!(
-                    "{line:?} is neither FAMILY M N K PART_M PART_N SLICES STAGES AHEAD nor TIER QUERIES KEYS THREADS"
+                    "{line:?} is neither FAMILY M N K PART_M PART_N SLICES STAGES AHEAD nor TIER QUERIES KEYS THREADS BANDS SLICES"
                 ));
             }
         }
@@ -38,6 +38,6 @@ pub fn describe(&Tile { family, m, n, k, part: [rows, cols], slices, stages, ahe
     format!("{} {m} {n} {k} {rows} {cols} {slices} {stages} {ahead}", family.name())
 }
 
-pub fn describe_attention(&AttentionTile { tier, queries, keys, threads }: &AttentionTile) -> String {
-    format!("{tier} {queries} {keys} {threads}")
+pub fn describe_attention(&AttentionTile { tier, queries, keys, threads, bands, slices }: &AttentionTile) -> String {
+    format!("{tier} {queries} {keys} {threads} {bands} {slices}")
 }

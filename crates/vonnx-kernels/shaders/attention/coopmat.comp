@@ -1,4 +1,5 @@
 // Flash attention on KHR cooperative matrices. A fragment's layout is hidden, so softmax goes through the pad.
+// A subgroup has one band.
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
@@ -21,7 +22,7 @@ vec4 masks[2 * OWN_CHUNKS];
 
 void start_softmax() {
     uint row = gl_SubgroupInvocationID % FRAGMENT_M;
-    query = first_own_query() + row;
+    query = first_own_query(0) + row;
     part = gl_SubgroupInvocationID / FRAGMENT_M;
     pad_row = pad + row * PAD_PITCH;
     peak = MINUS_INFINITY;
@@ -38,7 +39,9 @@ void prepare_step(uint first_key) {
 void softmax_step(uint first_key) {
     vec4 scores[2 * OWN_CHUNKS];
     [[unroll]] for (int i = 0; i < 2 * OWN_CHUNKS; i++) {
-        vec4 products = uintBitsToFloat(chunks[pad_row + 2 * part * OWN_CHUNKS + i]);
+        uint at = pad_row - pad + 2 * part * OWN_CHUNKS + i;
+        vec4 products = uintBitsToFloat(chunks[team_pad(0) + at]);
+        [[unroll]] for (uint slice = 1; slice < SLICES; slice++) products += uintBitsToFloat(chunks[team_pad(slice) + at]);
         [[unroll]] for (int c = 0; c < 4; c++) scores[i][c] = score(products[c], masks[i][c]);
     }
     if (hides_keys(first_key)) {
@@ -59,7 +62,7 @@ void softmax_step(uint first_key) {
     peak = new_peak;
     total *= fade;
 
-    subgroupBarrier();
+    team_barrier();
     [[unroll]] for (uint i = 0; i < OWN_CHUNKS; i++) {
         uvec4 halves;
         [[unroll]] for (uint c = 0; c < 4; c++) {
@@ -76,23 +79,20 @@ void softmax_step(uint first_key) {
 }
 
 void attend(uint first_key) {
-    HOT_LOOP for (uint j = 0; j < KEY_FRAGMENTS; j++) {
-        coopMatStore(multiply_queries_by_keys(j), chunks, pad + j * FRAGMENT_N / 4, PAD_PITCH, ROW_MAJOR);
-    }
-    subgroupBarrier();
+    share_products();
     softmax_step(first_key);
     subgroupBarrier();
     Sum fades;
     coopMatLoad(fades, chunks, pad + FADE_START, PAD_PITCH, ROW_MAJOR);
-    fade_sums(fades);
+    fade_sums(0, fades);
     HOT_LOOP for (uint key = 0; key < KEYS; key += FRAGMENT_K) {
-        Left weights;
-        coopMatLoad(weights, chunks, pad + key / CHUNK, PAD_PITCH, ROW_MAJOR);
+        Left weights[BANDS];
+        coopMatLoad(weights[0], chunks, pad + key / CHUNK, PAD_PITCH, ROW_MAJOR);
         add_weighted_values(weights, key);
     }
 }
 
-float total_of_own_row() {
+float total_of_own_row(uint band) {
     [[unroll]] for (uint lanes = FRAGMENT_M; lanes < SUBGROUP_SIZE; lanes *= 2) {
         total += subgroupShuffleXor(total, lanes);
     }

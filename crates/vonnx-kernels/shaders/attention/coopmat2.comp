@@ -1,32 +1,38 @@
 // Flash attention whose softmax stays in registers, through coopmat2's row reductions and conversions.
 // Fragments are square. A value that belongs to a query is repeated along its row.
+// Two bands are for many keys with neither mask nor cap, and change their peaks only when they must.
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_vote : require
 #extension GL_NV_cooperative_matrix2 : require
 #include "common.glsl"
 #include "attention/head.glsl"
 
-// The pads serve only after the last step.
-#define PADS_START 0
+// Without slices, the pads serve only after the last step.
+#define PADS_START (SLICES == 1 ? 0 : V_END)
 #include "attention/fragments.glsl"
 
-Sum peaks, totals, masks[KEY_FRAGMENTS];
+// Well within f16.
+#define GREATEST_WEIGHT 16384.0
+
+Sum peaks[BANDS], totals[BANDS], masks[BANDS][KEY_FRAGMENTS];
+Left weights[KEY_FRAGMENTS][BANDS];
 
 float greater(const in float a, const in float b) { return max(a, b); }
 float plus(const in float a, const in float b) { return a + b; }
 
-float mask_at(const in uint row, const in uint col, const in float unused, const in uint first_key) {
-    return load_mask(first_own_query() + row, first_key + col);
+float mask_at(const in uint row, const in uint col, const in float unused, const in uint query, const in uint key) {
+    return load_mask(query + row, key + col);
 }
 
 float score_at(const in uint row, const in uint col, const in float product, const in float mask) {
     return score(product, mask);
 }
 
-float hide_at(const in uint row, const in uint col, const in float score, const in uint first_key) {
-    return sees(first_own_query() + row, first_key + col) ? score : MINUS_INFINITY;
+float hide_at(const in uint row, const in uint col, const in float score, const in uint query, const in uint key) {
+    return sees(query + row, key + col) ? score : MINUS_INFINITY;
 }
 
 float greater_at(const in uint row, const in uint col, const in float a, const in float b) { return max(a, b); }
@@ -35,47 +41,107 @@ float weight_at(const in uint row, const in uint col, const in float score, cons
     return weight(score, reference_for(peak));
 }
 
-void start_softmax() {
-    peaks = Sum(MINUS_INFINITY);
-    totals = Sum(0);
+// Against a peak of -inf it is infinite or NaN.
+float bold_weight_at(const in uint row, const in uint col, const in float product, const in float peak) {
+    return exp2(fma(product, args.scale * LOG2_E, -peak));
 }
 
-void prepare_step(uint first_key) {
-    [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
-        coopMatPerElementNV(masks[j], Sum(0), mask_at, first_key + j * FRAGMENT_N);
+void start_softmax() {
+    EACH_BAND {
+        peaks[band] = Sum(MINUS_INFINITY);
+        totals[band] = Sum(0);
     }
 }
 
-void attend(uint first_key) {
+void prepare_step(uint first_key) {
+    EACH_BAND [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
+        coopMatPerElementNV(masks[band][j], Sum(0), mask_at, first_own_query(band), first_key + j * FRAGMENT_N);
+    }
+}
+
+// Over the whole head.
+void find_products(uint fragment, out Sum products[BANDS]) {
+#if SLICES == 1
+    multiply_queries_by_keys(fragment, products);
+#else
+    [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
+        Sum part;
+        coopMatLoad(part, chunks, team_pad(slice) + fragment * FRAGMENT_N / 4, PAD_PITCH, ROW_MAJOR);
+        if (slice == 0) products[0] = part;
+        else products[0] = products[0] + part;
+    }
+#endif
+}
+
+// Any earlier peak serves as well as the true one while no weight overflows, and then nothing is compared or faded.
+// False if one would, or if the step must hide keys.
+bool weigh_by_old_peaks(uint first_key) {
+    Sum added[BANDS];
+    [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
+        Sum products[BANDS];
+        find_products(j, products);
+        EACH_BAND {
+            Sum wide;
+            coopMatPerElementNV(wide, products[band], bold_weight_at, peaks[band]);
+            if (j == 0) added[band] = wide;
+            else added[band] = added[band] + wide;
+            weights[j][band] = Left(wide);
+        }
+    }
+    float own = 0;
+    EACH_BAND [[unroll]] for (int i = 0; i < added[band].length(); i++) own += added[band][i];
+    bool holds = subgroupAll(own <= GREATEST_WEIGHT) && !hides_keys(first_key);
+    if (holds) EACH_BAND totals[band] = totals[band] + added[band];
+    return holds;
+}
+
+void weigh_by_new_peaks(uint band, uint first_key) {
     Sum scores[KEY_FRAGMENTS];
     [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
-        coopMatPerElementNV(scores[j], multiply_queries_by_keys(j), score_at, masks[j]);
+        Sum products[BANDS];
+        find_products(j, products);
+        coopMatPerElementNV(scores[j], products[band], score_at, masks[band][j]);
     }
     if (hides_keys(first_key)) {
         // The barrier keeps this a branch. As selections it would cost every step two instructions a score.
         subgroupBarrier();
         [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
-            coopMatPerElementNV(scores[j], scores[j], hide_at, first_key + j * FRAGMENT_N);
+            coopMatPerElementNV(scores[j], scores[j], hide_at, first_own_query(band), first_key + j * FRAGMENT_N);
         }
     }
-    Sum greatest = peaks, new_peaks, fades;
+    Sum greatest = peaks[band], new_peaks, fades;
     [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) coopMatPerElementNV(greatest, greatest, greater_at, scores[j]);
     coopMatReduceNV(new_peaks, greatest, gl_CooperativeMatrixReduceRowNV, greater);
-    coopMatPerElementNV(fades, peaks, weight_at, new_peaks);
-    peaks = new_peaks;
-    totals = totals * fades;
-    fade_sums(fades);
+    coopMatPerElementNV(fades, peaks[band], weight_at, new_peaks);
+    peaks[band] = new_peaks;
+    totals[band] = totals[band] * fades;
+    fade_sums(band, fades);
     [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
-        Sum weights;
-        coopMatPerElementNV(weights, scores[j], weight_at, peaks);
-        totals = totals + weights;
-        add_weighted_values(Left(weights), j * FRAGMENT_N);
+        Sum wide;
+        coopMatPerElementNV(wide, scores[j], weight_at, new_peaks);
+        totals[band] = totals[band] + wide;
+        weights[j][band] = Left(wide);
     }
 }
 
-float total_of_own_row() {
-    coopMatReduceNV(totals, totals, gl_CooperativeMatrixReduceRowNV, plus);
-    coopMatStore(totals, chunks, pad, PAD_PITCH, ROW_MAJOR);
+void attend(uint first_key) {
+    if (SLICES > 1) share_products();
+#if BANDS == 1
+    weigh_by_new_peaks(0, first_key);
+#else
+    if (!weigh_by_old_peaks(first_key)) {
+        weigh_by_new_peaks(0, first_key);
+        weigh_by_new_peaks(1, first_key);
+    }
+#endif
+    [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) add_weighted_values(weights[j], j * FRAGMENT_N);
+}
+
+float total_of_own_row(uint band) {
+    Sum whole;
+    coopMatReduceNV(whole, totals[band], gl_CooperativeMatrixReduceRowNV, plus);
+    subgroupBarrier();
+    coopMatStore(whole, chunks, pad, PAD_PITCH, ROW_MAJOR);
     subgroupBarrier();
     return uintBitsToFloat(chunks[pad + gl_SubgroupInvocationID % FRAGMENT_M * PAD_PITCH].x);
 }

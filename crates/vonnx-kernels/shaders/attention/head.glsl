@@ -74,14 +74,24 @@ int visible_keys(uint query) { return clamp(causal_end(query), 0, head.bounds.y)
 // Nor one before this.
 int first_visible_key(uint query) { return WINDOWED == 1 ? causal_end(query) - args.window : 0; }
 
+// These two are written without && and ||, which are branches.
 bool sees(uint query, uint key) {
-    return int(key) < visible_keys(query) && (WINDOWED == 0 || int(key) >= first_visible_key(query));
+    bool is_early = int(key) < visible_keys(query);
+#if WINDOWED
+    return all(bvec2(is_early, int(key) >= first_visible_key(query)));
+#else
+    return is_early;
+#endif
 }
 
 // Whether the step from `first_key` on holds a key that some query of the tile does not see.
 bool hides_keys(uint first_key) {
-    return first_key + KEYS > visible_keys(head.first_query)
-        || (WINDOWED == 1 && int(first_key) < first_visible_key(head.first_query + QUERIES - 1));
+    bool hides_last = first_key + KEYS > visible_keys(head.first_query);
+#if WINDOWED
+    return any(bvec2(hides_last, int(first_key) < first_visible_key(head.first_query + QUERIES - 1)));
+#else
+    return hides_last;
+#endif
 }
 
 // False for the workgroups that only fill up a folded grid.

@@ -1,5 +1,6 @@
 // Normalises groups of channels that are innermost in memory. A workgroup takes a slab of whole groups over a part of
-// one image's pixels, and a thread keeps to WIDTH channels. It MEASURES its part, APPLIES what all parts found, or both.
+// one image's pixels, and a thread keeps to WIDTH channels. It MEASURES its part, or APPLIES what all parts found.
+// Doing both, it measures the whole image itself.
 #include "common.glsl"
 
 layout(local_size_x = THREADS) in;
@@ -160,6 +161,12 @@ void apply() {
     }
 }
 
+void select_pixels(uint first, uint end, uint row) {
+    first_pixel = first;
+    end_pixel = min(end, args.pixels);
+    own_pixel = row < args.sweep ? first + row : end_pixel;
+}
+
 void main() {
     uint index = workgroup_index(), thread = gl_LocalInvocationIndex;
     if (index >= args.workgroups) return;
@@ -167,13 +174,13 @@ void main() {
     image = DIVIDE(block, parts);
     part = block - image * args.parts;
     first_group = (index - block * args.slabs) * args.slab_groups;
-    first_pixel = part * args.part_pixels;
-    end_pixel = min(first_pixel + args.part_pixels, args.pixels);
     uint own_col = first_group * args.each + (thread - row * args.lanes) * WIDTH;
     col = min(own_col, args.groups * args.each - WIDTH);
-    own_pixel = row < args.sweep && col == own_col ? first_pixel + row : end_pixel;
+    if (col != own_col) row = args.sweep;
+    uint start = part * args.part_pixels;
 
 #if MEASURES
+    select_pixels(APPLIES == 1 ? 0 : start, APPLIES == 1 ? args.pixels : start + args.part_pixels, row);
     measure_own_channels();
     barrier();
 #endif
@@ -187,6 +194,7 @@ void main() {
         barrier();
     }
 #if APPLIES
+    select_pixels(start, start + args.part_pixels, row);
     apply();
 #else
     if (has_group && member == 0) stored(first_group + group, part).value = total;

@@ -15,36 +15,61 @@ pub struct AttentionTile {
     pub queries: u32,
     pub keys: u32,
     pub threads: u32,
+    /// The fragments of queries that a subgroup takes: 1, or 2 in the `coopmat2` tier.
+    pub bands: u32,
+    /// The subgroups that share out the columns of a head, for one band.
+    pub slices: u32,
 }
 
-/// The widest values whose sums stay in registers. Wider ones are shared out among workgroups.
+/// The widest values whose sums stay in a subgroup's registers. Wider ones are shared out among slices, or else
+/// among workgroups.
 const MAX_VALUES: u64 = 160;
+/// The widest head of which a subgroup has the registers for two bands.
+const MAX_BANDED: u64 = 48;
 /// The columns that the portable kernel holds in shared memory at once.
 const PANEL: u32 = 32;
+/// With more registers of data than this, a thread spills some.
+const SPILLS_FROM: f32 = 200.0;
 const RESIDENT_THREADS: f32 = 512.0;
 
 /// Queries and keys.
 const PORTABLE: &[[u32; 2]] = &[[32, 32], [64, 64], [32, 64], [16, 64]];
-/// Queries and keys, for fragments of 16 x 16 x 16. Other fragments scale the queries.
-const COOPMAT: &[[u32; 2]] = &[[64, 32], [64, 64], [32, 16]];
-const COOPMAT2: &[[u32; 2]] = &[[64, 64], [128, 64], [128, 128], [64, 32], [32, 16]];
+/// Queries, keys, bands and slices, for fragments of 16 x 16 x 16. Other fragments scale the queries.
+const COOPMAT: &[[u32; 4]] = &[[64, 32, 1, 1], [64, 64, 1, 1], [32, 16, 1, 1], [32, 16, 1, 2]];
+const COOPMAT2: &[[u32; 4]] = &[
+    [64, 64, 1, 1],
+    [128, 64, 1, 1],
+    [128, 128, 1, 1],
+    [64, 32, 1, 1],
+    [32, 16, 1, 1],
+    [128, 64, 2, 1],
+    [64, 16, 1, 2],
+    [32, 16, 1, 4],
+];
 
 impl AttentionTile {
     /// Every tile that `target` has for inputs of `dtype`.
     pub fn all(target: &Target, dtype: DType) -> impl Iterator<Item = AttentionTile> {
         // A CPU gains nothing from a choice of tiles, and takes seconds to compile each.
         let most = if target.capabilities.software { 1 } else { usize::MAX };
-        let portable = PORTABLE.iter().take(most);
-        let portable =
-            portable.map(|&[queries, keys]| AttentionTile { tier: Tier::Portable, queries, keys, threads: 128 });
+        let portable = PORTABLE.iter().take(most).map(|&[queries, keys]| AttentionTile {
+            tier: Tier::Portable,
+            queries,
+            keys,
+            threads: 128,
+            bands: 1,
+            slices: 1,
+        });
         let on_matrix_units = target.fragment(dtype).into_iter().flat_map(move |[rows, _, _]| {
             let (tier, subgroup_size) = (target.tier, target.capabilities.subgroup_size);
             let tiles = if tier == Tier::Coopmat2 { COOPMAT2 } else { COOPMAT };
-            tiles.iter().take(most).map(move |&[queries, keys]| AttentionTile {
+            tiles.iter().take(most).map(move |&[queries, keys, bands, slices]| AttentionTile {
                 tier,
                 queries: queries / 16 * rows,
                 keys,
-                threads: queries / 16 * subgroup_size,
+                threads: queries / 16 / bands * slices * subgroup_size,
+                bands,
+                slices,
             })
         });
         portable.chain(on_matrix_units)
@@ -52,7 +77,11 @@ impl AttentionTile {
 
     /// The floats in a query's row of the shared memory where its scores, or only its sums, leave the matrix units.
     pub(super) fn pad_columns(&self) -> u32 {
-        if self.tier == Tier::Coopmat2 { 64 } else { self.keys.max(32) }
+        match (self.tier, self.slices) {
+            (Tier::Coopmat2, 1) => 64,
+            (Tier::Coopmat2, _) => self.keys,
+            _ => self.keys.max(32),
+        }
     }
 
     pub(super) fn value_tiles(&self, value_size: u64) -> u64 {
@@ -61,12 +90,15 @@ impl AttentionTile {
 
     /// The columns of the values that one workgroup takes, padded.
     pub(super) fn values(&self, value_size: u64) -> u32 {
-        self.padded(value_size.div_ceil(value_size.div_ceil(MAX_VALUES)))
+        // A thread of the portable kernel has room for more columns where it has fewer queries.
+        let most =
+            MAX_VALUES * u64::from(if self.tier == Tier::Portable { (64 / self.queries).max(1) } else { self.slices });
+        self.padded(value_size.div_ceil(value_size.div_ceil(most)))
     }
 
     /// Rounds up to whole panels or fragments.
     pub(super) fn padded(&self, size: u64) -> u32 {
-        (size as u32).next_multiple_of(if self.tier == Tier::Portable { PANEL } else { 16 })
+        (size as u32).next_multiple_of(if self.tier == Tier::Portable { PANEL } else { 16 * self.slices })
     }
 
     pub(super) fn workgroups(&self, attention: &Attention) -> u64 {
@@ -77,12 +109,14 @@ impl AttentionTile {
     /// The shared memory that the kernel declares, in chunks of 16 bytes. Mirrors the layouts in the shaders.
     pub(super) fn shared_chunks(&self, head_size: u64, value_size: u64) -> u32 {
         let AttentionTile { queries, keys, .. } = *self;
-        let scores = queries * (self.pad_columns() / 4 + 1);
+        let scores = queries / self.bands * self.slices * (self.pad_columns() / 4 + 1);
         let [key_pitch, value_pitch] = [self.padded(head_size), self.values(value_size)].map(|size| (size / 8) | 1);
         match self.tier {
             Tier::Portable => (queries + keys) * (PANEL / 4 + 1) + scores + 2 * queries,
-            Tier::Coopmat => (keys * (key_pitch + value_pitch) + scores).max(queries * key_pitch),
-            Tier::Coopmat2 => (keys * (key_pitch + value_pitch)).max(scores).max(queries * key_pitch),
+            Tier::Coopmat2 if self.slices == 1 => {
+                (self.bands * keys * (key_pitch + value_pitch)).max(scores).max(queries * key_pitch)
+            }
+            _ => (keys * (key_pitch + value_pitch) + scores).max(queries * key_pitch),
         }
     }
 
@@ -108,19 +142,33 @@ impl AttentionTile {
             Tier::Coopmat2 => [4800.0, 5.0, 220.0, 1.5, 6.3],
         };
         let turns = self.workgroups(attention).div_ceil(target.capabilities.compute_units.max(1).into()) as f32;
-        let steps = attention.kv_len.div_ceil(self.keys.into()) as f32;
+        let (mut steps, slices) = (attention.kv_len.div_ceil(self.keys.into()) as f32, self.slices as f32);
+        // Each slice adds up the products of all.
+        let mut scores = scores / (0.45 * slices * slices).max(1.0);
+        if self.bands == 2 {
+            // Steps that keep their peaks are quicker, but the first and the last are done twice.
+            (scores, steps) = (1.5 * scores, steps + 2.0);
+        }
         let (queries, keys, values) = (self.queries as f32, self.keys as f32, self.values(attention.value_size) as f32);
         let width = self.padded(attention.head_size) as f32 + values;
         let step_work = keys * (queries * (width / products + 1.0 / scores) + width / loaded);
         // Workgroups that are resident together wait together.
         let waits = steps * (1.0 + (turns - 1.0) * self.threads as f32 / RESIDENT_THREADS);
-        turns * (steps * step_work + queries * values / results) + waits * width * latency
+        // Those of the next step's operands, the queries, the sums and the scores.
+        let registers = keys * width / 2.0 / self.threads as f32 + (width + values) / 4.0 / slices + keys / 2.0;
+        let slowdown = if self.tier == Tier::Coopmat2 && registers > SPILLS_FROM { 2.0 } else { 1.0 };
+        slowdown * (turns * (steps * step_work + queries * values / results) + waits * width / slices * latency)
     }
 }
 
 impl fmt::Display for AttentionTile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}x{}", self.tier, self.queries, self.keys)
+        write!(f, "{} {}x{}", self.tier, self.queries, self.keys)?;
+        match (self.bands, self.slices) {
+            (1, 1) => Ok(()),
+            (1, slices) => write!(f, " in {slices} slices"),
+            (bands, _) => write!(f, " in {bands} bands"),
+        }
     }
 }
 
@@ -140,6 +188,15 @@ impl Attention {
             }
             _ => false,
         };
-        suits && tile.fits(target, self.head_size, self.value_size)
+        let widest = self.head_size.max(self.value_size);
+        let is_shared_out = match (tile.bands, tile.slices) {
+            (1, 1) => true,
+            (1, _) => tile.tier != Tier::Portable && widest > MAX_VALUES,
+            (2, 1) => {
+                tile.tier == Tier::Coopmat2 && widest <= MAX_BANDED && self.mask.is_none() && self.softcap.is_none()
+            }
+            _ => false,
+        };
+        suits && is_shared_out && tile.fits(target, self.head_size, self.value_size)
     }
 }

@@ -83,6 +83,8 @@ impl Variant {
             .define("QUERIES", self.tile.queries)
             .define("KEYS", self.tile.keys)
             .define("THREADS", self.tile.threads)
+            .define("BANDS", self.tile.bands)
+            .define("SLICES", self.tile.slices)
             .define("PAD_COLUMNS", self.tile.pad_columns())
             .define("HEAD_SIZE", self.head_size)
             .define("VALUE_SIZE", self.values)

@@ -22,7 +22,7 @@ const fn form(head_size: u64, value_size: u64, order: Order, mask: Option<(DType
     Form { head_size, value_size, order, mask }
 }
 
-const FORMS: [Form; 9] = [
+const FORMS: [Form; 10] = [
     form(32, 32, Order::Rows, Some((DType::F32, Order::Rows, 4))),
     form(40, 40, Order::Rows, None),
     form(64, 64, Order::Rows, Some((DType::F16, Order::Rows, 4))),
@@ -32,6 +32,7 @@ const FORMS: [Form; 9] = [
     form(1, 3, Order::Columns, None),
     form(160, 160, Order::Rows, None),
     form(24, 168, Order::Rows, None),
+    form(200, 72, Order::Rows, Some((DType::F16, Order::Rows, 4))),
 ];
 
 pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
@@ -40,8 +41,9 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     for (index, (target, tile)) in all.into_iter().enumerate() {
         let first = cases.len();
         for (number, form) in FORMS.into_iter().enumerate() {
-            // A software device is slow to compile, so there the tiles share out the forms.
-            if target.capabilities.software && number % 3 != index % 3 {
+            // A software device is slow to compile, so there the tiles share out the forms. The last is for slices.
+            let is_own = if tile.slices > 1 { number == 9 } else { number < 9 && number % 3 == index % 3 };
+            if target.capabilities.software && !is_own {
                 continue;
             }
             let key_unit = form.mask.map_or(1, |(_, _, unit)| unit);
@@ -58,6 +60,11 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let attention =
                 Attention { causal_offset: Some(0), window: Some(window.into()), bounded: true, ..attention };
             cases.extend(is_used.then(|| case(rng, target, &attention, Some(tile))).flatten());
+        }
+        if dtype == DType::F16 && !target.capabilities.software {
+            // Peaks that leap by more than a weight can hold in some steps, and stay in others.
+            let leaping = attention(rng, dtype, FORMS[1], 70, 6 * u64::from(tile.keys) + 3);
+            cases.extend(case(rng, target, &Attention { scale: 3.0, causal_offset: None, ..leaping }, Some(tile)));
         }
         assert!(cases.len() > first || !holds_every_tile(target), "no case reaches {tile:?}");
     }
@@ -142,7 +149,7 @@ fn case(rng: &mut Rng, target: &Target, attention: &Attention, tile: Option<Atte
     let mut bounds = vec![[0, kv_len]; batch as usize];
     if attention.bounded {
         for (image, [before, after]) in (0..).zip(&mut bounds) {
-            *before = pick(rng, &[0, 1, 100, kv_len - q_len]);
+            *before = pick(rng, &[0, 1, 100, kv_len]).min(kv_len - q_len);
             *after = *before + pick(rng, &[q_len, q_len, q_len / 2, 0]);
             for [_, head, key, col] in indices([1, kv_heads, kv_len, head_size]).filter(|index| index[2] >= *after) {
                 operands[1].values[place(&attention.k, [image, head, key, col])] = f64::NAN;

@@ -107,6 +107,11 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         let convs = chosen(rng).into_iter().map(|shape| shape.conv(dtype, packed(target, dtype))).collect::<Vec<_>>();
         cases.extend(convs.iter().filter_map(|conv| case(rng, target, conv, None)));
     }
+    let target = targets.last().expect("a device has a tier");
+    let convs = upsampled(rng).map(|shape| shape.conv(dtype, packed(target, dtype)));
+    // A software device is slow to compile, so there one type is enough for the last two.
+    let most = if target.capabilities.software && dtype == DType::F16 { 3 } else { convs.len() };
+    cases.extend(convs.iter().take(most).filter_map(|conv| case(rng, target, conv, None)));
     cases
 }
 
@@ -160,8 +165,14 @@ fn chosen(rng: &mut Rng) -> Vec<Shape> {
         // Depthwise: with two filters for each channel, and with more taps than its own kernel holds.
         Shape { groups: 9, channels: [1, 2], ..plain },
         Shape { groups: 16, channels: [1, 1], kernel: [1, 129], pads: [0, 64], ..plain },
-        // Upsampled by whole factors and by others, in chunks, in single elements, and depthwise.
-        Shape { out_size: [12, 9], upsampling: Some([2, 3]), ..pointwise },
+    ]
+}
+
+/// By whole factors and by others: in chunks, in single elements, and depthwise.
+fn upsampled(rng: &mut Rng) -> [Shape; 5] {
+    let plain = Shape { strides: [1, 1], dilations: [1, 1], ..Shape::random(rng, 108, 1, [16, 24], true) };
+    [
+        Shape { out_size: [12, 9], upsampling: Some([2, 3]), kernel: [1, 1], pads: [0, 0], ..plain },
         Shape { out_size: [11, 14], upsampling: Some([2, 3]), kernel: [3, 3], pads: [1, 1], ..plain },
         Shape { upsampling: Some([1, 2]), ..Shape::random(rng, 130, 2, [16, 24], true) },
         Shape { upsampling: Some([3, 2]), ..Shape::random(rng, 130, 1, [3, 24], false) },

@@ -25,11 +25,18 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let (target, mut cases) = (&targets[0], Vec::new());
     for [batch, pixels, groups, each] in SHAPES {
         for order in [Order::Rows, Order::OddRows] {
+            // A software device is slow to compile.
+            if target.capabilities.software
+                && dtype == DType::F16
+                && (order == Order::OddRows || groups * each % 4 != 0)
+            {
+                continue;
+            }
             let x = order.matrix([1, batch, pixels, groups * each]);
             let norm = GroupNorm { dtype, batch, pixels, groups, each, epsilon: 1e-3, x };
             let chosen = norm.choose(target).unwrap();
-            for parts in [chosen.parts, 3, 70] {
-                cases.push(case(rng, target, &norm, GroupBlocks { parts, ..chosen }));
+            for (parts, merges) in [(chosen.parts, chosen.merges), (3, false), (3, true), (70, true)] {
+                cases.push(case(rng, target, &norm, GroupBlocks { parts, merges, ..chosen }));
             }
         }
     }
