@@ -139,11 +139,16 @@ impl Emitter<'_> {
     pub fn locate(&mut self, layout: &Layout, position: &Index) -> Index {
         let runs = layout.runs();
         let mut located = Index { terms: Vec::new(), offset: layout.offset.clone() };
-        let mut inner = Dim::ONE;
+        let (mut position, mut inner) = (position.clone(), Dim::ONE);
         for (axis, (size, stride)) in runs.iter().enumerate().rev() {
+            // Without the axes that cancel, the lanes of a row kernel may share their divisions.
+            let (high, low) = position.split(&inner);
+            if low.is_always_within(&inner) {
+                (position, inner) = (high, Dim::ONE);
+            }
             if *stride != 0 {
                 let extent = runs[..=axis].iter().fold(Dim::ONE, |extent, (size, _)| extent * size);
-                let quotient = self.divide(position, &inner, &extent);
+                let quotient = self.divide(&position, &inner, &extent);
                 located = located.plus(if axis == 0 { quotient } else { self.remainder(&quotient, size) }, stride);
             }
             inner = inner * size;

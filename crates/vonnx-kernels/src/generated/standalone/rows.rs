@@ -16,6 +16,8 @@ use crate::generated::{Request, Source};
 
 /// How many partial results a thread reads from shared memory in one step.
 const FAN_IN: u64 = 8;
+/// A thread's own row is unrolled, so that its loads overlap, if that makes no more operations than this.
+const MOST_UNROLLED: i64 = 640;
 
 #[derive(Debug)]
 pub(super) struct RowPlan {
@@ -25,6 +27,7 @@ pub(super) struct RowPlan {
     reductions: Vec<PrimitiveId>,
     /// A row's elements lie apart in memory, so it is neighbouring rows that load well together.
     is_strided: bool,
+    is_short: bool,
 }
 
 impl RowPlan {
@@ -35,14 +38,17 @@ impl RowPlan {
         let reductions: Vec<_> = members.filter(|&id| matches!(source.primitive(id).op, Op::Reduce { .. })).collect();
         let first = source.primitive(reductions[0]);
         let is_strided = first.op.operands()[0].layout().runs().last().is_some_and(|(_, stride)| *stride != 1);
-        Some(RowPlan { rows, count: first.count.clone(), reductions, is_strided })
+        let operations = (reductions.len() * (group.inlined.len() + 1)) as i64;
+        let is_short = rows.length.fixed().is_some_and(|length| length <= MOST_UNROLLED / operations);
+        Some(RowPlan { rows, count: first.count.clone(), reductions, is_strided, is_short })
     }
 
     /// One of three sizes, so that changing shapes compile few shaders.
     pub fn threads_per_row(&self, request: Request) -> u64 {
         let rows_per_unit = request.size(&self.count) / u64::from(request.source.target.capabilities.compute_units);
         let length = request.size(&self.rows.length);
-        let suits_one_thread = self.is_strided && (length <= 64 || (length <= 2048 && rows_per_unit >= 512));
+        let suits_one_thread =
+            self.is_strided && length <= 2048 && rows_per_unit >= if length <= 64 { 32 } else { 512 };
         if length <= 16 || suits_one_thread {
             1
         } else if length <= 256 || (length <= 4096 && rows_per_unit >= 16) {
@@ -71,9 +77,13 @@ impl RowPlan {
         let each_column = |emitter: &mut Emitter, body: &dyn Fn(&mut Emitter)| {
             let outer = emitter.scope.clone();
             let stride = team.size * step;
-            emitter.line(&format!("for ({index_type} next = member * {step}u; next < {length}; next += {stride}u) {{"));
-            // lavapipe runs the body once more with no thread active, and still loads from addresses that all share.
             let is_software = emitter.request.source.target.capabilities.software;
+            let (hint, first) = match team.size == 1 && self.is_short && !is_software {
+                true => ("[[unroll]] ", "0u".to_owned()),
+                false => ("", format!("member * {step}u")),
+            };
+            emitter.line(&format!("{hint}for ({index_type} next = {first}; next < {length}; next += {stride}u) {{"));
+            // lavapipe runs the body once more with no thread active, and still loads from addresses that all share.
             let column = if is_software { format!("min(next, {length} - {step}u)") } else { "next".to_owned() };
             emitter.line(&format!("{index_type} column = {column};"));
             body(emitter);
