@@ -17,7 +17,7 @@ const USAGE: &str = "usage: decoding [--chosen] [HEADS,KEY_HEADS,HEAD_SIZE,CONTE
 const DEFAULT_LAYERS: [&str; 6] =
     ["32,8,64,600", "32,8,128,600", "32,8,64,8192", "32,8,128,8192", "32,8,64,512,512", "32,8,128,512,512"];
 /// A run is a chain of this many layers, each with a cache of its own.
-const LAYERS: u64 = 32;
+const LAYERS: u64 = 128;
 const RUNS: u64 = 4;
 const OPERAND_BYTES: u64 = 32 << 20;
 const SHOWN: usize = 5;
@@ -95,10 +95,8 @@ fn decoding(append: &Append, target: &Target) -> Result<Vec<Way>> {
     let chosen = DecodeTile::choose(append, target);
     let mut tiles = vec![chosen];
     for rows in [1, 2, 4].map(|rows: u32| rows.min(chosen.rows.max((append.heads / append.kv_heads) as u32))) {
-        for (threads, keys) in
-            [128, 256, 512, 1024].into_iter().flat_map(|threads| [1, 2, 4, 8].map(|keys| (threads, keys)))
-        {
-            let tile = |splits| DecodeTile { rows, threads, keys, splits, least_keys: 16 };
+        for (threads, keys) in [128, 256, 512].into_iter().flat_map(|threads| [2, 4, 8].map(|keys| (threads, keys))) {
+            let tile = |splits| DecodeTile { rows, threads, keys, splits };
             tiles.extend([1, 2, 3, 4, 6, 8, 12, 16, 24, 33, 49, 66].map(tile));
         }
     }
@@ -106,7 +104,9 @@ fn decoding(append: &Append, target: &Target) -> Result<Vec<Way>> {
     let units = u64::from(target.capabilities.compute_units);
     let sensible = (8 * append.capacity).min(200 * units)..=1024 * units;
     let threads = |tile: &DecodeTile| append.heads / u64::from(tile.rows) * u64::from(tile.splits * tile.threads);
-    tiles.retain(|tile| *tile == chosen || tile.fits(append, target) && sensible.contains(&threads(tile)));
+    let is_used =
+        |tile: &DecodeTile| tile.fits(append, target) && u64::from(tile.splits) <= tile.blocks(append, target);
+    tiles.retain(|tile| *tile == chosen || is_used(tile) && sensible.contains(&threads(tile)));
     let way = |tile: DecodeTile| {
         Ok(Way { name: tile.to_string(), launches: append.decode_with(target, tile)?, key_cache: 3 })
     };

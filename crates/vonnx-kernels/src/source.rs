@@ -20,6 +20,8 @@ const FILES: &[(&str, &str)] = files![
     "attention/softmax.glsl",
     "cache/append.comp",
     "cache/decode.comp",
+    "cache/keys.glsl",
+    "cache/merge.glsl",
     "cache/tokens.glsl",
     "generated/math.glsl",
     "norm/groups.comp",

@@ -82,7 +82,7 @@ fn group_query_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
 
     let norms = norms(b, call, &size)?;
     let rotation = match call.flag("do_rotary", false)? {
-        true => Some(own_rotation(b, call, &new[0], &bounds, &most)?),
+        true => Some(own_rotation(b, call, &new[0], &most)?),
         false if norms.is_none() => absorb_rotation(b, call, &mut new),
         false => None,
     };
@@ -98,22 +98,28 @@ fn group_query_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
     Ok(vec![merge_heads(b, &result)?, present_key, present_value])
 }
 
-/// Int32, `[batch, 2]`: how many tokens each entry has before and after this step.
-///
-/// Both are 0 where the lengths do not fit each other, the `past` rows of the cache and the tables of angles.
-fn bounds(b: &Builder, call: &Call, query: &View, most: &Dim, past: &Dim) -> Result<View> {
-    let (batch, queries) = (&query.shape()[0], &query.shape()[2]);
-    let shape = [batch.clone(), 2.into()];
+/// How many tokens each entry has before and after this step, as int64, repeated to `[batch, columns]`.
+fn lengths(b: &Builder, call: &Call, shape: &[Dim; 2], queries: &Dim) -> Result<[View; 2]> {
     let counts = |x: &View, what: &str| {
-        let counts = shaped(b, &b.flatten(x)?, std::slice::from_ref(batch), what)?;
+        let counts = shaped(b, &b.flatten(x)?, &shape[..1], what)?;
         // With every step in the result's shape, they all make one kernel.
-        Ok(b.cast(&b.row_major(&b.expand(&b.unsqueeze(&counts, 1), &shape)?), DType::I64))
+        Ok(b.cast(&b.row_major(&b.expand(&b.unsqueeze(&counts, 1), shape)?), DType::I64))
     };
     let after = b.add(counts(call.input(LAST_POSITIONS), "seqlens_k")?, 1)?;
     let before = match call.optional(QUERY_LENGTHS) {
         Some(lengths) => b.sub(&after, counts(lengths, "query_seqlens")?)?,
         None => b.max(b.sub(&after, queries)?, 0)?,
     };
+    Ok([before, after])
+}
+
+/// Int32, `[batch, 2]`: the two [`lengths`] of each entry.
+///
+/// Both are 0 where the lengths do not fit each other, the `past` rows of the cache and the tables of angles.
+fn bounds(b: &Builder, call: &Call, query: &View, most: &Dim, past: &Dim) -> Result<View> {
+    let (batch, queries) = (&query.shape()[0], &query.shape()[2]);
+    let shape = [batch.clone(), 2.into()];
+    let [before, after] = lengths(b, call, &shape, queries)?;
     let within = |x: &View, low: i64, high: &Dim| b.and(b.le(low, x)?, b.le(x, high)?);
     let mut checks = vec![
         (within(&after, 1, most)?, "seqlens_k is negative, or not below total_sequence_length"),
@@ -141,7 +147,7 @@ fn norms(b: &Builder, call: &Call, size: &Dim) -> Result<Option<[RmsNorm; 2]>> {
     call.optional(QUERY_NORM).map(both).transpose()
 }
 
-fn own_rotation(b: &Builder, call: &Call, query: &View, bounds: &View, most: &Dim) -> Result<Rotation> {
+fn own_rotation(b: &Builder, call: &Call, query: &View, most: &Dim) -> Result<Rotation> {
     let (tables, queries) = ([call.input(COSINES), call.input(SINES)], &query.shape()[2]);
     let positions = match call.optional(POSITIONS) {
         // In a prompt, ONNX Runtime counts on from the first.
@@ -150,7 +156,11 @@ fn own_rotation(b: &Builder, call: &Call, query: &View, bounds: &View, most: &Di
             checked_positions(b, &first, queries, tables[0])?
         }
         Some(ids) => checked_positions(b, ids, queries, tables[0])?,
-        None => b.squeeze(&b.add(b.bound(bounds, 0)?, counting(b, queries, 2))?, &[1, 3])?,
+        // Not from the checked bounds, whose kernel this one would have to wait for.
+        None => {
+            let [before, _] = lengths(b, call, &[query.shape()[0].clone(), Dim::ONE], queries)?;
+            b.add(before, b.iota(DType::I64, queries))?
+        }
     };
     let angles = look_up(b, tables, &positions)?;
     rotation(b, query, &angles, &angles.shape()[3], call.flag("rotary_interleaved", false)?)

@@ -12,7 +12,8 @@ void main() {
     if (kind != QUERY) head -= args.heads + (kind - KEY) * args.kv_heads;
 
     uvec2 bounds = load_bounds(entry);
-    Row row = prepare_row(kind, entry, head, token);
+    Row row = load_row(kind, entry, head, token);
+    prepare_row(row, kind);
     uint64_t query = args.result + (uint64_t(tokens_before) * args.heads + head) * (HEAD_SIZE * INPUT_BYTES);
     if (wanted == index && (kind == QUERY || bounds.x + token < bounds.y)) {
         store_row(kind == QUERY ? query : cache_address(kind, entry, head, bounds.x + token), row);

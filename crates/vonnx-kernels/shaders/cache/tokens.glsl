@@ -2,39 +2,39 @@
 // normalise and rotate. Each takes whole pairs, and the elements that do not turn count as pairs of neighbours.
 
 layout(set = 0, binding = 0) uniform Args {
-    uint64_t result;
+    // What decoding needs to start its loads comes first, in one line of the constant cache.
     uint64_t key_cache;
     uint64_t value_cache;
+    uint capacity;
+    // Of rows when appending, and of workgroups when decoding.
+    uint count;
+    DIVISOR(splits);
+    DIVISOR(row_tiles);
+    DIVISOR(kv_heads);
+    uint group;
     uint64_t bounds;
-    uint64_t query_norm;
-    uint64_t key_norm;
+    uint64_t result;
     uint64_t partials;
     uint64_t counters;
+    // For the four tensors below, in elements.
+    uvec4 col_strides;
+    uint pairs;
+    uint heads;
+    uint appends;
+    float scale;
     // Each tensor has an address, then its batch, head and token strides in bytes.
     u64vec4 q;
     u64vec4 k;
     u64vec4 v;
     u64vec4 angles;
-    // For the same four, in elements.
-    uvec4 col_strides;
+    uint64_t query_norm;
+    uint64_t key_norm;
     float query_epsilon;
     float key_epsilon;
-    uint pairs;
-    uint capacity;
-    uint heads;
-    uint appends;
-    // Of rows when appending, and of workgroups when decoding.
-    uint count;
-    float scale;
     float softcap;
     uint window;
-    uint least_keys;
-    DIVISOR(kv_heads);
     DIVISOR(tokens);
     DIVISOR(token_rows);
-    DIVISOR(row_tiles);
-    DIVISOR(splits);
-    uint group;
 } args;
 
 #define QUERY 0
@@ -78,56 +78,63 @@ struct Row {
     // A column may be past the head.
     uvec2 cols[OWN_PAIRS];
     vec2 values[OWN_PAIRS];
+    vec2 turns[OWN_PAIRS];
+    vec2 gains[OWN_PAIRS];
 };
+
+uint own_pair(uint i) { return gl_LocalInvocationIndex % ROW_THREADS + i * ROW_THREADS; }
+bool turns(uint kind, uint pair) { return kind != VALUE && pair < args.pairs; }
+
+Row load_row(uint kind, uint entry, uint head, uint token) {
+    u64vec4 source = kind == QUERY ? args.q : kind == KEY ? args.k : args.v;
+    uint stride = kind == QUERY ? args.col_strides.x : kind == KEY ? args.col_strides.y : args.col_strides.z;
+    uint64_t base = source.x + entry * source.y + head * source.z + token * source.w;
+    uint64_t angles = args.angles.x + entry * args.angles.y + token * args.angles.w;
+    Row row;
+    HOT_LOOP for (uint i = 0; i < OWN_PAIRS; i++) {
+        uint pair = own_pair(i);
+        row.cols[i] = INTERLEAVED == 0 && turns(kind, pair) ? pair + uvec2(0, args.pairs) : 2 * pair + uvec2(0, 1);
+        uvec2 cols = min(row.cols[i], HEAD_SIZE - 1);
+        row.values[i] = vec2(load(base, cols.x * stride), load(base, cols.y * stride));
+#if ROTARY
+        uint at = min(pair, args.pairs - 1) * args.col_strides.w;
+        row.turns[i] = vec2(load(angles, at), load(angles + args.angles.z, at));
+#endif
+#if NORMED
+        uint64_t norm = kind == QUERY ? args.query_norm : args.key_norm;
+        row.gains[i] = vec2(load_gain(norm, cols.x), load_gain(norm, cols.y));
+#endif
+    }
+    return row;
+}
 
 #if NORMED
 shared float squares[THREADS];
 #endif
 
-// The whole workgroup calls it.
-Row prepare_row(uint kind, uint entry, uint head, uint token) {
-    u64vec4 source = kind == QUERY ? args.q : kind == KEY ? args.k : args.v;
-    uint stride = kind == QUERY ? args.col_strides.x : kind == KEY ? args.col_strides.y : args.col_strides.z;
-    uint64_t base = source.x + entry * source.y + head * source.z + token * source.w;
-    uint64_t angles = args.angles.x + entry * args.angles.y + token * args.angles.w;
-    uint lane = gl_LocalInvocationIndex % ROW_THREADS, pairs = kind == VALUE ? 0 : args.pairs;
-
-    Row row;
-    vec2 turns[OWN_PAIRS], gains[OWN_PAIRS];
+// Normalises and rotates. The whole workgroup calls it.
+void prepare_row(inout Row row, uint kind) {
+#if NORMED
     float total = 0;
     HOT_LOOP for (uint i = 0; i < OWN_PAIRS; i++) {
-        uint pair = lane + i * ROW_THREADS;
-        row.cols[i] = INTERLEAVED == 0 && pair < pairs ? uvec2(pair, pair + pairs) : uvec2(2 * pair, 2 * pair + 1);
-        uvec2 cols = min(row.cols[i], HEAD_SIZE - 1);
-        row.values[i] = vec2(load(base, cols.x * stride), load(base, cols.y * stride));
-#if ROTARY
-        uint at = min(pair, args.pairs - 1) * args.col_strides.w;
-        turns[i] = vec2(load(angles, at), load(angles + args.angles.z, at));
-#endif
-#if NORMED
-        uint64_t norm = kind == QUERY ? args.query_norm : args.key_norm;
-        gains[i] = vec2(load_gain(norm, cols.x), load_gain(norm, cols.y));
-        vec2 inside = mix(vec2(0), row.values[i], equal(cols, row.cols[i]));
+        vec2 inside = mix(vec2(0), row.values[i], lessThan(row.cols[i], uvec2(HEAD_SIZE)));
         total += dot(inside, inside);
-#endif
     }
-#if NORMED
     squares[gl_LocalInvocationIndex] = total;
     barrier();
     total = 0;
-    HOT_LOOP for (uint i = 0; i < ROW_THREADS; i++) total += squares[gl_LocalInvocationIndex - lane + i];
+    HOT_LOOP for (uint i = 0; i < ROW_THREADS; i++) total += squares[gl_LocalInvocationIndex - own_pair(0) + i];
     float factor = inversesqrt(total / HEAD_SIZE + (kind == QUERY ? args.query_epsilon : args.key_epsilon));
     HOT_LOOP for (uint i = 0; i < OWN_PAIRS; i++) {
-        if (kind != VALUE) row.values[i] *= factor * gains[i];
+        if (kind != VALUE) row.values[i] *= factor * row.gains[i];
     }
 #endif
 #if ROTARY
     HOT_LOOP for (uint i = 0; i < OWN_PAIRS; i++) {
         vec2 x = row.values[i];
-        if (lane + i * ROW_THREADS < pairs) row.values[i] = x * turns[i].x + vec2(-x.y, x.x) * turns[i].y;
+        if (turns(kind, own_pair(i))) row.values[i] = x * row.turns[i].x + vec2(-x.y, x.x) * row.turns[i].y;
     }
 #endif
-    return row;
 }
 
 void store_row(uint64_t base, Row row) {

@@ -94,6 +94,11 @@ impl Append {
         self.heads / self.kv_heads
     }
 
+    /// The most that a token sees.
+    fn visible_keys(&self) -> u64 {
+        self.decode.and_then(|decode| decode.window).unwrap_or(u64::MAX).min(self.capacity)
+    }
+
     fn turning(&self) -> Option<Rotation> {
         self.rotation.filter(|rotation| rotation.pairs > 0)
     }
@@ -119,23 +124,31 @@ impl Append {
     fn arguments(&self, count: u64, tile: Option<DecodeTile>) -> Args {
         let angles_index = if self.norms.is_some() { 8 } else { 6 };
         let counters_index = angles_index + usize::from(self.rotation.is_some());
-        let mut args = Args::default();
-        for slot in [OUTPUT, operand(3), operand(4), operand(5)] {
-            args.pointer(slot, 0);
-        }
-        for (slots, is_used) in [
-            ([operand(6), operand(7)], self.norms.is_some()),
-            ([WORKSPACE, operand(counters_index)], tile.is_some_and(|tile| tile.splits > 1)),
-        ] {
-            if is_used {
+        let [q, k, v] = self.new.map(Some);
+        let matrices = [q, k, v, self.turning().map(|rotation| rotation.angles)];
+        let [splits, row_tiles] = tile.map_or([1, 1], |tile| [tile.splits.into(), tile.row_tiles(self)]);
+        let pointers = |args: &mut Args, slots: [u32; 2], are_used: bool| {
+            if are_used {
                 args.pointer(slots[0], 0).pointer(slots[1], 0)
             } else {
                 args.u64(0).u64(0)
             };
+        };
+        let decode = self.decode.unwrap_or(Decode { scale: 0.0, softcap: None, window: None });
+
+        let mut args = Args::default();
+        args.pointer(operand(3), 0).pointer(operand(4), 0).u32(self.capacity as u32).u32(count as u32);
+        for divisor in [splits, row_tiles, self.kv_heads] {
+            push_divisor(&mut args, divisor);
         }
-        let [q, k, v] = self.new.map(Some);
-        let (matrices, bytes) =
-            ([q, k, v, self.turning().map(|rotation| rotation.angles)], self.dtype.bits() as u64 / 8);
+        args.u32(self.group() as u32).pointer(operand(5), 0).pointer(OUTPUT, 0);
+        pointers(&mut args, [WORKSPACE, operand(counters_index)], splits > 1);
+        for matrix in matrices {
+            args.u32(matrix.map_or(0, |matrix| matrix.col_stride as u32));
+        }
+        args.u32(self.rotation.map_or(0, |rotation| rotation.pairs as u32));
+        args.u32(self.heads as u32).u32(self.has_new_keys.into()).f32(decode.scale);
+        let bytes = self.dtype.bits() as u64 / 8;
         for (matrix, index) in matrices.iter().zip([0, 1, 2, angles_index]) {
             let Matrix { offset, batch_strides: [batch, head], row_stride, .. } = matrix.unwrap_or_default();
             if matrix.is_some() {
@@ -145,24 +158,12 @@ impl Append {
             };
             args.u64(batch * bytes).u64(head * bytes).u64(row_stride * bytes);
         }
-        for matrix in matrices {
-            args.u32(matrix.map_or(0, |matrix| matrix.col_stride as u32));
-        }
+        pointers(&mut args, [operand(6), operand(7)], self.norms.is_some());
         let [query_epsilon, key_epsilon] = self.norms.map_or([0.0; 2], |norms| norms.epsilons);
-        args.f32(query_epsilon).f32(key_epsilon);
-        let pairs = self.rotation.map_or(0, |rotation| rotation.pairs);
-        for size in [pairs, self.capacity, self.heads, self.has_new_keys.into(), count] {
-            args.u32(size as u32);
-        }
-        let Decode { scale, softcap, window } =
-            self.decode.unwrap_or(Decode { scale: 0.0, softcap: None, window: None });
-        args.f32(scale).f32(softcap.unwrap_or(0.0)).u32(window.unwrap_or(u64::MAX).min(self.capacity + 1) as u32);
-        args.u32(tile.map_or(0, |tile| tile.least_keys));
-        let [row_tiles, splits] = tile.map_or([1, 1], |tile| [tile.row_tiles(self), tile.splits.into()]);
-        for divisor in [self.kv_heads, self.tokens, self.token_rows(), row_tiles, splits] {
+        args.f32(query_epsilon).f32(key_epsilon).f32(decode.softcap.unwrap_or(0.0)).u32(self.visible_keys() as u32);
+        for divisor in [self.tokens, self.token_rows()] {
             push_divisor(&mut args, divisor);
         }
-        args.u32(self.group() as u32);
         args
     }
 }

@@ -15,37 +15,47 @@ pub struct DecodeTile {
     pub threads: u32,
     /// How many keys and values a lane loads before it uses any.
     pub keys: u32,
-    /// The most parts. The kernel uses fewer where they would have less than `least_keys` each.
+    /// The most parts. The kernel uses fewer if there is not a step of work for each.
     pub splits: u32,
-    pub least_keys: u32,
 }
 
 /// A lane holds this many sums, and as many elements of queries.
 const LANE_SUMS: u64 = 32;
+/// The workgroups that a compute unit holds at once.
+const RESIDENT: u64 = 2;
 /// More parts take longer to merge than they save.
 const MAX_SPLITS: u64 = 64;
-const LEAST_KEYS: u32 = 96;
+/// Up to this many steps for each workgroup, latency counts for more than reading keys several times.
+const FEW_STEPS: u64 = 2;
 
 impl DecodeTile {
     /// Follows the timings of the `decoding` example on an NVIDIA H200.
     pub fn choose(append: &Append, target: &Target) -> DecodeTile {
+        let narrow = DecodeTile::of_rows(append, target, 2);
+        let fits_at_once = narrow.tiles(append) <= RESIDENT * u64::from(target.capabilities.compute_units);
+        let is_short = fits_at_once && narrow.blocks(append, target) <= FEW_STEPS * u64::from(narrow.splits);
+        if is_short { narrow } else { DecodeTile::of_rows(append, target, 4) }
+    }
+
+    fn of_rows(append: &Append, target: &Target, most_rows: u64) -> DecodeTile {
         let limits = &target.capabilities;
         let own_chunks = append.chunks().div_ceil(lanes(append, target).into());
-        // While the GPU has room, more workgroups finish sooner, although they read the same keys.
-        let wanted_rows = if append.batch * append.heads <= 2 * u64::from(limits.compute_units) { 2 } else { 4 };
-        let most_rows = (LANE_SUMS / (own_chunks * chunk_length(append.dtype))).clamp(1, wanted_rows);
+        let most_rows = (LANE_SUMS / (own_chunks * chunk_length(append.dtype))).clamp(1, most_rows);
         let rows = append.group().div_ceil(append.group().div_ceil(most_rows)) as u32;
-        let (threads, keys) = if limits.software { (4 * limits.subgroup_size, 2) } else { (256, 16 / wanted_rows) };
-        let keys = (keys / own_chunks).max(1) as u32;
-        let mut tile = DecodeTile { rows, threads, keys, splits: 1, least_keys: LEAST_KEYS };
+        let (threads, chunks) = if limits.software { (4 * limits.subgroup_size, 2) } else { (256, 4) };
+        let mut tile = DecodeTile { rows, threads, keys: (chunks / own_chunks).max(1) as u32, splits: 1 };
         while tile.shared_bytes(append, target) > limits.shared_bytes.into() && tile.threads > limits.subgroup_size {
             tile.threads /= 2;
         }
-        let visible = append.decode.and_then(|decode| decode.window).unwrap_or(u64::MAX).min(append.capacity);
-        let filling = (2 * u64::from(limits.compute_units) / tile.tiles(append)).min(MAX_SPLITS);
-        let splits = filling.min(visible.div_ceil(tile.least_keys.into()));
-        tile.splits = splits.max(visible.div_ceil(target.max_iterations())).max(1) as u32;
+        let filling = (RESIDENT * u64::from(limits.compute_units) / tile.tiles(append)).min(MAX_SPLITS);
+        let blocks = tile.blocks(append, target);
+        tile.splits = filling.min(blocks).max(blocks.div_ceil(target.max_iterations())) as u32;
         tile
+    }
+
+    /// How many steps of a workgroup the keys take at most.
+    pub fn blocks(&self, append: &Append, target: &Target) -> u64 {
+        append.visible_keys().div_ceil((self.threads / lanes(append, target) * self.keys).into())
     }
 
     pub fn fits(&self, append: &Append, target: &Target) -> bool {
@@ -54,7 +64,7 @@ impl DecodeTile {
             && matches!(append.dtype, DType::F16 | DType::F32)
             && append.tokens == 1
             && append.head_size.is_multiple_of(chunk_length(append.dtype))
-            && [self.rows, self.keys, self.splits, self.least_keys].iter().all(|&size| size > 0)
+            && [self.rows, self.keys, self.splits].iter().all(|&size| size > 0)
             && (self.rows + 2..=limits.max_workgroup_threads).contains(&self.threads)
             && self.threads.is_multiple_of(limits.subgroup_size)
             && self.shared_bytes(append, target) <= limits.shared_bytes.into()
@@ -88,7 +98,7 @@ pub(super) fn lanes(append: &Append, target: &Target) -> u32 {
 
 impl fmt::Display for DecodeTile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let DecodeTile { rows, threads, keys, splits, least_keys } = self;
-        write!(f, "{rows} rows, {threads} threads, {keys} keys, {splits} splits of {least_keys}")
+        let DecodeTile { rows, threads, keys, splits } = self;
+        write!(f, "{rows} rows, {threads} threads, {keys} keys, {splits} splits")
     }
 }

@@ -47,14 +47,19 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
         if target.capabilities.software && (index % 2 == 0) != (dtype == DType::F16) {
             continue;
         }
-        for (splits, least_keys) in [(None, 0), (Some(1), 1), (Some(3), 1), (Some(17), 1), (Some(5), 100), (None, 0)] {
-            let window = pick(rng, &[None, None, None, Some(1), Some(45), Some(u64::MAX)]);
+        for splits in [None, Some(1), Some(3), Some(17), Some(5), None] {
+            let window = (index % 3 == 1).then(|| pick(rng, &[1, 45, 200, u64::MAX]));
             // Scores some units apart, so that the running peak matters.
             let decode = Decode { scale: 6.0 / (form.head_size as f32).sqrt(), softcap: form.softcap, window };
             let append = Append { decode: Some(decode), ..append(rng, dtype, form, 1) };
             let chosen = DecodeTile::choose(&append, target);
-            let tile = splits.map_or(chosen, |splits| DecodeTile { splits, least_keys, ..chosen });
+            let tile = splits.map_or(chosen, |splits| DecodeTile { splits, ..chosen });
             cases.push(case(rng, target, &append, Some(tile)));
+            // More steps than lavapipe lets a thread's loops take, unless the inner ones are unrolled.
+            if form.head_size == 8 && splits == Some(1) {
+                let long = Append { batch: 1, heads: form.group, kv_heads: 1, capacity: 200_001, ..append };
+                cases.push(case(rng, target, &long, Some(tile)));
+            }
         }
     }
     cases
@@ -90,6 +95,7 @@ fn case(rng: &mut Rng, target: &Target, append: &Append, tile: Option<DecodeTile
     let Append { dtype, batch, heads, kv_heads, tokens, head_size, capacity, has_new_keys, .. } = *append;
     let entry = |_| {
         let before = pick(rng, &[0, 1, 63, 129, 257, capacity - tokens, capacity - tokens]);
+        let before = if capacity > CAPACITY { capacity - tokens } else { before };
         [before, before + pick(rng, &[tokens, tokens, tokens, tokens, tokens / 2])]
     };
     let bounds: Vec<[u64; 2]> = (0..batch).map(entry).collect();
