@@ -81,7 +81,7 @@ fn sweep() -> Result<(), Box<dyn Error>> {
         let launches = trials.iter().flat_map(|trial| &trial.2).flat_map(|way| way.stages.iter().flatten());
         let _compiled_together = device.pipelines(&launches.map(|launch| launch.shader.clone()).collect::<Vec<_>>())?;
         for (name, problem, ways) in &trials {
-            let times = ways.iter().map(|way| timer.time(problem, way)).collect::<Result<Vec<_>, _>>()?;
+            let times = timer.times(problem, ways)?;
             let Gemm { m, n, k, .. } = problem.gemm;
             let products = m * n * k * if problem.right.second.is_some() { 2 } else { 1 };
             let rates = [timer::weight_bytes(problem) as f64 / 1e3, 2e-6 * products as f64].map(|work| work / times[0]);
@@ -154,13 +154,13 @@ fn ways(problem: &Projection, target: &Target, role: Role) -> Result<Vec<Launche
         if problem.right.blocks.is_none() {
             add(&[2, 8], &[32, 64, 128], &[4, 8, 16], 0);
         } else if rows == 1 {
-            add(if is_small { &[2, 4, 8] } else { &[4, 8, 16] }, &[512, 256], &[1, 2, 4, 8], 3);
-            add(&[4, 8], &[64], &[4], 3);
-            add(&[chosen.columns], &[256], &[4], 2);
-            add(&[4, 16], &[256], &[1], 0);
-            spreads.push(Spread { warms: true, ..chosen });
+            add(if is_small { &[2, 4, 8] } else { &[4, 8, 16] }, &[512], &[1, 2, 4], 2);
+            add(&[4, 8], &[if problem.gemm.k > 8192 { 128 } else { 64 }], &[4], 2);
+            spreads.extend([0, 1, 4, 6, 11, 19, 35].map(|warms| Spread { warms, ..chosen }));
         } else {
-            add(&[4, 8], &[32, 64], &[4, 8], 3);
+            add(&[4, 8], &[32, 64], &[4], 2);
+            add(&[4], &[32, 64], &[8], 2);
+            add(&[8], &[64], &[1], 0);
         }
         for (index, spread) in spreads.iter().enumerate() {
             if problem.accepts(target, spread) && !spreads[..index].contains(spread) {

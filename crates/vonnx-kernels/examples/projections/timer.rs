@@ -15,7 +15,7 @@ pub const SECOND: usize = 5;
 const ACTIVATION_BYTES: u64 = 128 << 20;
 /// Many times any GPU's cache.
 const WEIGHT_BYTES: u64 = 1 << 30;
-const RUNS: usize = 3;
+const RUNS: usize = 6;
 
 pub struct Timer {
     device: Arc<Device>,
@@ -24,8 +24,6 @@ pub struct Timer {
     /// The result, the workspace, the left matrix, and two sets of weights.
     buffers: [Buffer; 5],
     next_weights: u64,
-    /// Microseconds that a run takes with nothing in it.
-    overhead: f64,
     is_warm: bool,
 }
 
@@ -61,10 +59,7 @@ impl Timer {
         };
         let activations = || filled(ACTIVATION_BYTES);
         let buffers = [activations()?, activations()?, activations()?, filled(WEIGHT_BYTES)?, filled(WEIGHT_BYTES)?];
-        let device = device.clone();
-        let mut timer = Timer { device, allocator, stream, buffers, next_weights: 0, overhead: 0.0, is_warm: false };
-        timer.overhead = (0..100).try_fold(f64::INFINITY, |least, _| timer.run(vec![]).map(|time| time.min(least)))?;
-        Ok(timer)
+        Ok(Timer { device: device.clone(), allocator, stream, buffers, next_weights: 0, is_warm: false })
     }
 
     pub fn fits(problem: &Projection, launches: &Launches) -> bool {
@@ -72,17 +67,24 @@ impl Timer {
         launches.workspace_bytes.max(4 * elements) <= ACTIVATION_BYTES && weight_bytes(problem) <= WEIGHT_BYTES
     }
 
-    /// Microseconds for each link.
-    pub fn time(&mut self, problem: &Projection, launches: &Launches) -> Result<f64> {
+    /// Microseconds for each link of each way. The ways take turns, so that a disturbance spoils only one run of each.
+    pub fn times(&mut self, problem: &Projection, ways: &[Launches]) -> Result<Vec<f64>> {
         let start = Instant::now();
         // The GPU's clocks take a while to rise from idle.
         while !self.is_warm {
-            self.chain(problem, launches, 1)?;
+            self.chain(problem, &ways[0], 1)?;
             self.is_warm = start.elapsed().as_millis() > 200;
         }
-        // Chains of about half a millisecond make the cost of a submission small.
-        let links = (500.0 / self.chain(problem, launches, 2)?).clamp(2.0, 64.0) as u64;
-        (0..RUNS).try_fold(f64::INFINITY, |least, _| Ok(self.chain(problem, launches, links)?.min(least)))
+        let overhead = (0..20).try_fold(f64::INFINITY, |least, _| self.run(vec![]).map(|time| time.min(least)))?;
+        // Chains of about a millisecond make the cost of a submission small.
+        let links = (2000.0 / (self.chain(problem, &ways[0], 2)? - overhead).max(1.0)).clamp(2.0, 128.0) as u64;
+        let mut times = vec![f64::INFINITY; ways.len()];
+        for _ in 0..RUNS {
+            for (time, way) in times.iter_mut().zip(ways) {
+                *time = time.min((self.chain(problem, way, links)? - overhead) / links as f64);
+            }
+        }
+        Ok(times)
     }
 
     fn chain(&mut self, problem: &Projection, launches: &Launches, links: u64) -> Result<f64> {
@@ -96,6 +98,11 @@ impl Timer {
             for launch in launches.stages.iter().flatten() {
                 let pipeline = self.device.pipelines(std::slice::from_ref(&launch.shader))?.remove(0);
                 let mut args = launch.args.clone();
+                if steps.is_empty() {
+                    (0..64).for_each(|_| {
+                        args.u64(0);
+                    });
+                }
                 args.relocate(|slot| match slot.checked_sub(operand(1)) {
                     Some(index) => (operand(1), start + sizes[..index as usize].iter().sum::<u64>()),
                     None => (slot, 0),
@@ -106,7 +113,7 @@ impl Timer {
                 steps.push(Step { dispatches, reads, writes, barrier_before, ..Step::default() });
             }
         }
-        Ok((self.run(steps)? - self.overhead) / links as f64)
+        self.run(steps)
     }
 
     /// The second run of a recording, as the first also records it. Each has weights of its own.

@@ -1,6 +1,6 @@
 // A product of a few rows with quantised weights, on dot products of four bytes, which halve the work for a weight.
-// The workgroup turns each unit of inputs into integers of 22 bits with one scale, and shares them as three signed digits.
-// That keeps at least 16 bits of the unit's largest input, and the products with steps are exact.
+// The workgroup turns each unit of inputs into 16-bit integers with one scale, and shares them as two signed digits.
+// Their products with steps are exact.
 #extension GL_EXT_integer_dot_product : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #define ADDENDS (SLICES / SUBGROUP)
@@ -11,9 +11,11 @@
 #define ITEMS (ROWS * SLICES * OCTETS)
 #define TURNS ((ITEMS + THREADS - 1) / THREADS)
 #define DIGIT_PITCH (SLICES + 4)
-#define FIXED_BITS (DIGITS == 3 ? 21 : 14)
-// Added to an integer, this leaves it in a float's low bytes, each raised so that none borrows from the next.
-#define RAISE 0x4b408080u
+#define DIGITS 2
+// What the unit's largest input becomes.
+#define LARGEST 32600.0
+// Added to an integer, this leaves it in a float's low bytes, the lower raised so that it borrows nothing.
+#define RAISE 0x4b400080u
 
 // One digit of each of an octet's inputs, in the order of `step_bytes`.
 shared uvec2 digits[ROWS * DIGITS * OCTETS * DIGIT_PITCH];
@@ -33,25 +35,22 @@ ivec2 step_bytes(Unit unit, uint octet) {
     return ivec2(uvec2(unit_word(unit, 2 * octet), unit_word(unit, 2 * octet + 1)) ^ 0x80808080u);
 }
 
-uvec3 split_digits(uint a, uint b, uint c, uint d) {
-    uint even = bitfieldInsert(a, c, 16, 16), odd = bitfieldInsert(b, d, 16, 16);
-    uint top = pack32(u8vec4(unpack8(a).z, unpack8(b).z, unpack8(c).z, unpack8(d).z));
-    uvec3 raised = uvec3(even & 0x00ff00ffu | odd << 8 & 0xff00ff00u, even >> 8 & 0x00ff00ffu | odd & 0xff00ff00u, top + 0x40404040u);
-    return raised ^ 0x80808080u;
+uvec2 split_digits(uint a, uint b, uint c, uint d) {
+    uint even = bitfieldInsert(a, c, 16, 16), odd = bitfieldInsert(b, d, 16, 16), low = 0x00ff00ffu;
+    return uvec2((even & low | odd << 8 & ~low) ^ 0x80808080u, even >> 8 & low | odd & ~low);
 }
 
 // Neighbouring threads take the octets of one unit.
 void share_inputs(uint item, Inputs inputs, bool exist) {
-    float squares = 0.0, bound = 0.0;
+    float squares = 0.0;
     Octet x = with_gain(inputs, exist, squares);
-    [[unroll]] for (uint i = 0; i < 8; i++) bound = DIGITS == 3 ? bound + abs(x.values[i]) : max(bound, abs(x.values[i]));
-    [[unroll]] for (uint lane = 1; lane < OCTETS; lane *= 2) {
-        float other = subgroupShuffleXor(bound, lane);
-        bound = DIGITS == 3 ? bound + other : max(bound, other);
-    }
-    uint exponent = max(floatBitsToUint(bound) >> 23 & 255, 32), raised[8], sum = 0;
+    // As bits, a NaN is the largest. The least keeps the reciprocal finite.
+    uint largest = floatBitsToUint(1e-30), raised[8], sum = 0;
+    [[unroll]] for (uint i = 0; i < 8; i++) largest = max(largest, floatBitsToUint(x.values[i]) & 0x7fffffffu);
+    [[unroll]] for (uint lane = 1; lane < OCTETS; lane *= 2) largest = max(largest, subgroupShuffleXor(largest, lane));
+    float scale = uintBitsToFloat(largest) / LARGEST, factor = 1.0 / scale;
     [[unroll]] for (uint i = 0; i < 8; i++) {
-        precise float fixed_point = fma(x.values[i], uintBitsToFloat(253 + FIXED_BITS - exponent << 23), uintBitsToFloat(RAISE));
+        precise float fixed_point = fma(x.values[i], factor, uintBitsToFloat(RAISE));
         raised[i] = floatBitsToUint(fixed_point);
         sum += raised[i] - RAISE;
     }
@@ -61,15 +60,15 @@ void share_inputs(uint item, Inputs inputs, bool exist) {
     }
 
     const uint next = STEP_BITS == 4 ? 2 : 1, other = STEP_BITS == 4 ? 1 : 4;
-    uvec3 first = split_digits(raised[0], raised[next], raised[2 * next], raised[3 * next]);
-    uvec3 second = split_digits(raised[other], raised[other + next], raised[other + 2 * next], raised[other + 3 * next]);
+    uvec2 first = split_digits(raised[0], raised[next], raised[2 * next], raised[3 * next]);
+    uvec2 second = split_digits(raised[other], raised[other + next], raised[other + 2 * next], raised[other + 3 * next]);
     uint unit = item / OCTETS;
     [[unroll]] for (uint digit = 0; digit < DIGITS; digit++) {
         digits[digit_index(unit / SLICES, digit, item % OCTETS, unit % SLICES)] = uvec2(first[digit], second[digit]);
     }
     if (item % OCTETS != 0) return;
     // An infinity or a NaN makes every sum of the row NaN.
-    input_scales[unit] = uintBitsToFloat(exponent == 255 ? 0x7fc00000u : exponent + 1 - FIXED_BITS << 23);
+    input_scales[unit] = largest < 0x7f800000u ? scale : uintBitsToFloat(0x7fc00000u);
     input_sums[unit] = int(sum);
 #if NORM
     input_squares[unit] = squares;
@@ -83,16 +82,19 @@ void multiply(Unit units[COLUMNS], uint row, uint slice) {
     }
     int input_sum = input_sums[row * SLICES + slice];
     [[unroll]] for (uint j = 0; j < COLUMNS; j++) {
-        // The inputs' sizes add up to 2^21 at most, so the whole sum fits.
-        ivec3 dots = ivec3(((STEP_BITS == 8 ? 128 : 0) - int(zero_step(units[j]))) * input_sum, 0, 0);
+        ivec2 dots = ivec2(((STEP_BITS == 8 ? 128 : 0) - int(zero_step(units[j]))) * input_sum, 0);
         [[unroll]] for (uint octet = 0; octet < OCTETS; octet++) {
             ivec2 steps = step_bytes(units[j], octet);
             [[unroll]] for (uint digit = 0; digit < DIGITS; digit++) {
+#if WARMS & 8
+                dots[digit] = dotPacked4x8AccSatEXT(steps.y, x[octet][digit].y, dotPacked4x8AccSatEXT(steps.x, x[octet][digit].x, dots[digit]));
+#else
                 dots[digit] += dotPacked4x8EXT(steps.x, x[octet][digit].x);
                 dots[digit] += dotPacked4x8EXT(steps.y, x[octet][digit].y);
+#endif
             }
         }
-        float sum = float(dots.x + (dots.y << 8) + (dots.z << 16));
+        float sum = float(dots.x + (dots.y << 8));
         if (HAS_FLOAT_ZERO) sum -= zero_fraction(units[j]) * float(input_sum);
         sums[row][j] = fma(sum * input_scales[row * SLICES + slice], unit_scale(units[j]), sums[row][j]);
     }
@@ -110,22 +112,28 @@ void accumulate(uint thread, uint first_unit) {
         k[turn] = first_unit * UNIT + item % (SLICES * OCTETS) * 8;
         inputs[turn] = load_inputs(item / (SLICES * OCTETS), min(k[turn], K - 8));
     }
-#if WARMS
+#if WARMS & 16
     uint own = thread % (PARTS * RESULTS);
 #if PAIRED
-    float early = epilogue(first_row, first_col(own / RESULTS) + own % RESULTS, vec2(inputs[0].x.values[0]));
+    float early = epilogue(first_row, first_col(own / RESULTS) + own % RESULTS, vec2(args.epsilon));
 #else
-    float early = epilogue(first_row, first_col(own / RESULTS) + own % RESULTS, inputs[0].x.values[0]);
+    float early = epilogue(first_row, first_col(own / RESULTS) + own % RESULTS, args.epsilon);
 #endif
 #endif
     Unit units[COLUMNS];
     load_units(first_col(thread / SLICES), min(first_unit + thread % SLICES, UNITS - 1) * UNIT, units);
+#if WARMS & 2
+    barrier();
+#endif
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         uint item = thread + turn * THREADS;
         if (ITEMS % THREADS == 0 || item < ITEMS) share_inputs(item, inputs[turn], K % (SLICES * UNIT) == 0 || k[turn] < K);
     }
-#if WARMS
+#if WARMS & 16
     partial[own] = early;
+#endif
+#if WARMS & 32
+    partial[PARTS * ROWS * SUMS * SUM_PITCH - 1] = uintBitsToFloat(args.next ^ args.after);
 #endif
     barrier();
     [[unroll]] for (uint row = 0; row < ROWS; row++) multiply(units, row, thread % SLICES);

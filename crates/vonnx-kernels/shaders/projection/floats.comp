@@ -35,7 +35,8 @@ void accumulate(uint col, uint k) {
 #if ALONG_K
     [[unroll]] for (uint j = 0; j < COLUMNS; j++) {
         uint64_t index = uint64_t(col * PITCH + k) + j % RESULTS * PITCH;
-        weights[j] = load_octet(INPUT_F16 == 1, j < RESULTS ? args.b : args.second_b, index).values;
+        StoredOctet octet = load_octet(INPUT_F16 == 1, j < RESULTS ? args.b : args.second_b, index);
+        [[unroll]] for (uint i = 0; i < 8; i++) weights[j][i] = element(INPUT_F16 == 1, octet, i);
     }
 #else
     [[unroll]] for (uint i = 0; i < 8; i++) {

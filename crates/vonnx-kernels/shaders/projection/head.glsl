@@ -4,6 +4,14 @@
 // The kernel defines ADDENDS and SUM_PITCH: it leaves each sum in `partial`, as so many floats that start so far apart.
 #include "common.glsl"
 
+#if WARMS & 4
+#define LOADED volatile
+#elif WARMS & 1
+#define LOADED
+#else
+#define LOADED readonly
+#endif
+
 layout(local_size_x = SLICES * PARTS) in;
 
 layout(set = 0, binding = 0) uniform Args {
@@ -23,6 +31,10 @@ layout(set = 0, binding = 0) uniform Args {
     float epsilon;
     DIVISOR(row_tiles);
 #include "epilogue_fields"
+#if WARMS & 32
+    layout(offset = 256) uint next;
+    layout(offset = 320) uint after;
+#endif
 } args;
 
 #include "epilogue_code"
@@ -39,20 +51,24 @@ shared float partial[PARTS * ROWS * SUMS * SUM_PITCH];
 uint tile, first_row;
 float sums[ROWS][SUMS];
 
+layout(buffer_reference, buffer_reference_align = 16) LOADED buffer EarlyChunk { uvec4 bits; };
+
 struct Octet {
     float values[8];
 };
 
-Octet load_octet(const bool f16, uint64_t base, uint64_t index) {
-    Octet octet;
-    if (f16) {
-        uvec4 bits = InputChunk(base + 2 * index).bits;
-        [[unroll]] for (uint i = 0; i < 8; i++) octet.values[i] = unpackHalf2x16(bits[i / 2])[i % 2];
-    } else {
-        uvec4 bits[2] = {InputChunk(base + 4 * index).bits, InputChunk(base + 4 * index + 16).bits};
-        [[unroll]] for (uint i = 0; i < 8; i++) octet.values[i] = uintBitsToFloat(bits[i / 4][i % 4]);
-    }
-    return octet;
+// Eight elements as they were loaded, so that nothing waits for them before they are used.
+struct StoredOctet {
+    uvec4 bits[2];
+};
+
+StoredOctet load_octet(const bool f16, uint64_t base, uint64_t index) {
+    uint64_t address = base + index * (f16 ? 2 : 4);
+    return StoredOctet(uvec4[](EarlyChunk(address).bits, f16 ? uvec4(0) : EarlyChunk(address + 16).bits));
+}
+
+float element(const bool f16, StoredOctet octet, uint i) {
+    return f16 ? unpackHalf2x16(octet.bits[0][i / 2])[i % 2] : uintBitsToFloat(octet.bits[i / 4][i % 4]);
 }
 
 // False for the workgroups that only fill up a folded grid.
@@ -64,12 +80,12 @@ bool start() {
 }
 
 struct Inputs {
-    Octet x;
-    Octet gain;
+    StoredOctet x;
+    StoredOctet gain;
 };
 
 Inputs load_inputs(uint row, uint64_t k) {
-    Octet x = load_octet(A_F16 == 1, args.a, min(first_row + row, args.m - 1) * args.a_row_stride + k);
+    StoredOctet x = load_octet(A_F16 == 1, args.a, min(first_row + row, args.m - 1) * args.a_row_stride + k);
     return Inputs(x, NORM == 1 ? load_octet(GAIN_F16 == 1, args.gain, k) : x);
 }
 
@@ -77,9 +93,9 @@ Inputs load_inputs(uint row, uint64_t k) {
 Octet with_gain(Inputs inputs, bool exist, inout float squares) {
     Octet scaled;
     [[unroll]] for (uint i = 0; i < 8; i++) {
-        float x = exist ? inputs.x.values[i] : 0.0;
+        float x = exist ? element(A_F16 == 1, inputs.x, i) : 0.0;
         if (NORM == 1) squares = fma(x, x, squares);
-        scaled.values[i] = NORM == 1 ? x * inputs.gain.values[i] : x;
+        scaled.values[i] = NORM == 1 ? x * element(GAIN_F16 == 1, inputs.gain, i) : x;
     }
     return scaled;
 }
@@ -109,8 +125,9 @@ void finish_result(uint part, uint row, uint own) {
 }
 
 void finish(uint thread) {
-    [[dont_unroll]] for (uint result = thread; result < PARTS * ROWS * RESULTS; result += THREADS) {
-        finish_result(result / RESULTS % PARTS, result / (RESULTS * PARTS), result % RESULTS);
+    [[unroll]] for (uint first = 0; first < PARTS * ROWS * RESULTS; first += THREADS) {
+        uint result = first + thread, row = result / (RESULTS * PARTS);
+        if (row < ROWS) finish_result(result / RESULTS % PARTS, row, result % RESULTS);
     }
 }
 

@@ -36,7 +36,7 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
 
     let (epilogue, args) = epilogues.select(request, anchor, columns);
     let projection = Projection { gemm, right, norm };
-    let prefers_projection = blocks.is_some() || (projection.along_k() && request.is_plain_layer(op));
+    let prefers_projection = blocks.is_some() || request.is_plain_layer(op);
     if norm.is_some() || (prefers_projection && projection.is_possible()) {
         return projection.launches(target, projection.choose(target)?, epilogue, &args);
     }

@@ -89,7 +89,7 @@ impl Projection {
         self.norm.map_or(self.gemm.dtype, |norm| norm.input)
     }
 
-    pub(crate) fn along_k(&self) -> bool {
+    fn along_k(&self) -> bool {
         self.right.blocks.is_some() || self.gemm.b.row_stride == 1
     }
 

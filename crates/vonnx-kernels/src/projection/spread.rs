@@ -23,7 +23,7 @@ pub struct Spread {
     pub parts: u32,
     /// Inputs are cut into so many bytes for integer dot products. With none, they stay floats.
     pub digits: u32,
-    pub warms: bool,
+    pub warms: u32,
 }
 
 impl fmt::Display for Spread {
@@ -36,7 +36,7 @@ impl fmt::Display for Spread {
             self.slices,
             self.parts,
             self.digits,
-            if self.warms { "w" } else { "" }
+            if self.warms > 0 { format!("w{}", self.warms) } else { String::new() }
         )
     }
 }
@@ -44,14 +44,17 @@ impl fmt::Display for Spread {
 impl Projection {
     /// The spread that is expected to be fastest.
     pub fn choose(&self, target: &Target) -> Result<Spread, String> {
-        let digits = if self.suits_digits(target) { 3 } else { 0 };
+        let digits = if self.suits_digits(target) { 2 } else { 0 };
         let rows = (self.gemm.m as u32).next_power_of_two().min(4);
         let all_columns = self.gemm.n * u64::from(self.matrices());
         let (columns, slices, parts) = match (self.right.blocks, self.along_k()) {
             _ if target.capabilities.software => (2, 8, 2),
             (None, true) => (2 * rows, 256, 1),
-            (None, false) => (0, 64, 4),
-            (Some(_), _) if digits > 0 => (if all_columns <= 4096 { 4 } else { 8 }, 256 / rows, 4),
+            (None, false) if rows > 1 => (0, 32, 8),
+            (None, false) => (0, if all_columns <= 4096 && self.matrices() == 1 { 128 } else { 64 }, 8),
+            (Some(_), _) if digits > 0 => {
+                (if all_columns <= 4096 { 4 } else { 8 }, 256 / rows, if rows == 1 { 2 } else { 4 })
+            }
             (Some(_), _) if rows == 4 => (8, 64, 1),
             (Some(_), _) => (
                 if all_columns <= 4096 {
@@ -76,7 +79,7 @@ impl Projection {
         let units = (self.gemm.k as u32).div_ceil(self.unit());
         let multiple = if digits > 0 { target.capabilities.subgroup_size } else { ADDENDS };
         let slices = units.div_ceil(units.div_ceil(slices.max(1))).next_multiple_of(multiple);
-        Spread { rows, columns, slices, parts, digits, warms: false }
+        Spread { rows, columns, slices, parts, digits, warms: if digits > 0 { 3 } else { 0 } }
     }
 
     pub fn accepts(&self, target: &Target, spread: &Spread) -> bool {

@@ -59,7 +59,6 @@ impl Variant {
             .define("COLUMNS", columns)
             .define("SLICES", slices)
             .define("PARTS", parts)
-            .define("DIGITS", digits)
             .define("WARMS", warms)
             .define("SUBGROUP", self.subgroup_size)
             .define("A_F16", self.input == DType::F16)

@@ -10,7 +10,7 @@ use vonnx_kernels::{
 };
 
 use crate::products;
-use crate::runner::{Case, Targets};
+use crate::runner::{Case, Expected, Targets};
 use crate::tensor::{Order, Tensor, indices, pick};
 
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +64,7 @@ pub fn tiled(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         for (target, tile, problem, product) in ways {
             for splits in [1, 2] {
                 let launches = product.launches(target, Choice { tile, splits }, &epilogue(dtype), &Args::default());
-                cases.push(case(rng, &problem, launches.unwrap()));
+                cases.push(case(rng, &problem, launches.unwrap(), false));
             }
         }
     }
@@ -85,7 +85,7 @@ pub fn few_rows(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let problem = problem(dtype, sizes, format, turn % 3, (turn % 2 == 0).then_some(norm));
             let spread = problem.choose(if turn % 4 < 2 { &hardware } else { target }).unwrap();
             let launches = problem.launches(target, spread, &epilogue(dtype), &Args::default());
-            cases.push(case(rng, &problem, launches.unwrap()));
+            cases.push(case(rng, &problem, launches.unwrap(), spread.digits > 0));
         }
     }
     cases
@@ -147,7 +147,7 @@ fn matrix(rng: &mut Rng, Projection { gemm, right, .. }: &Projection, columns: u
     ([steps, scales].into_iter().chain(zero_points).collect(), values)
 }
 
-fn case(rng: &mut Rng, problem: &Projection, launches: Launches) -> Case {
+fn case(rng: &mut Rng, problem: &Projection, launches: Launches, has_digits: bool) -> Case {
     let Projection { gemm: Gemm { dtype, m, n, k, a: layout, .. }, right, norm } = *problem;
     let a = Tensor::of_matrix(rng, norm.map_or(dtype, |norm| norm.input), &layout, [1, 1, m, k]);
     let mut rows: Vec<f64> = indices([1, 1, m, k]).map(|index| a.at(&layout, index)).collect();
@@ -171,7 +171,13 @@ fn case(rng: &mut Rng, problem: &Projection, launches: Launches) -> Case {
             let column = weights.iter().skip((col * k) as usize).take(k as usize);
             column.zip(&rows[(row * k) as usize..]).map(move |(weight, x)| factor * weight * x)
         };
-        products::sum(terms(col, 1.0).chain(terms(n + col, -0.5)).chain([((row + col) % 3) as f64]))
+        let sum = products::sum(terms(col, 1.0).chain(terms(n + col, -0.5)).chain([((row + col) % 3) as f64]));
+        // As digits, an input is rounded to a 32,600th of the largest of at most 32 neighbours.
+        let units = rows[(row * k) as usize..][..k as usize].chunks(32);
+        let halves = units.flat_map(|unit| [unit.iter().fold(0.0, |most, x| x.abs().max(most)) / 65200.0; 32]);
+        let size = |col: u64, at: u64| weights.get((col * k + at) as usize).map_or(0.0, |weight| weight.abs());
+        let rounding = (0..k).zip(halves).map(|(at, half)| half * (size(col, at) + 0.5 * size(n + col, at)));
+        Expected { slack: sum.slack + if has_digits { rounding.sum() } else { 0.0 }, ..sum }
     };
     let expected = indices([1, 1, m, n]).map(result).collect();
     Case { name: format!("{problem:?}"), launches, operands, output: dtype, expected }
