@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 # Smaller tensors are kept, as are those of other types, which hold shapes and indices.
-FEWEST_DROPPED = 257
+FEWEST_DROPPED = 512
 WEIGHT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8)
 
 

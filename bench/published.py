@@ -70,13 +70,14 @@ def inputs(row: Row) -> Feed:
             return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
-def ignore_phases(model: onnx.ModelProto) -> None:
-    """Kokoro feeds on the phases of a spectrum. Those of empty bins are rounding noise, on which no two runtimes agree.
-
-    Zeroing the filters that read them leaves the work as it is, and makes the waveforms comparable.
-    """
+def steady_kokoro(model: onnx.ModelProto) -> None:
+    """Changes some weights, and none of the work, so that the waveform is not mostly amplified rounding."""
     for tensor in model.graph.initializer:
-        if re.search(r"noise_convs\.\d\.weight$", tensor.name):
+        if tensor.name.endswith("F0_proj.bias"):
+            # With no pitch the source is constant, and the norms over time divide by almost nothing.
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.full(1, 40, np.float32), tensor.name))
+        elif re.search(r"noise_convs\.\d\.weight$", tensor.name):
+            # These read the phases of the source's spectrum, which are rounding noise wherever a bin is empty.
             filters = onnx.numpy_helper.to_array(tensor).copy()
             filters[:, filters.shape[1] // 2 :] = 0
             tensor.raw_data = filters.tobytes()
@@ -89,7 +90,7 @@ def write(folder: Path, row: Row) -> None:
     row.model(folder).parent.mkdir(parents=True, exist_ok=True)
     model = filled(outline)
     if row.name == "kokoro":
-        ignore_phases(model)
+        steady_kokoro(model)
     onnx.save(model, row.model(folder))
     feed: dict[str, Any] = inputs(row)
     np.savez(row.inputs(folder), **feed)

@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use vonnx_gpu::{Binding, Buffer, Spares};
+use bytes::Bytes;
+use vonnx_gpu::{Binding, Buffer, Readback, Spares};
 use vonnx_ir::builder::Slots;
 use vonnx_ir::symbolic::Dim;
 use vonnx_ir::trace::{self, Argument, Export, Invocation, Start};
@@ -31,6 +32,7 @@ pub(crate) struct Run<'a> {
 /// The memory for an export, before its stage has run.
 enum Destination {
     Host(DType, Vec<usize>, HostBlock),
+    Staging(DType, Vec<usize>, Readback),
     Device(DeviceTensor),
 }
 
@@ -125,6 +127,7 @@ impl<'a> Run<'a> {
         let program = variant.program(executable, symbols, &in_place)?;
         let bindings = destinations.iter_mut().map(|destination| match destination {
             Destination::Host(_, _, block) => Binding::HostOut(block.as_mut_slice()),
+            Destination::Staging(_, _, staging) => Binding::Readback(staging),
             Destination::Device(tensor) => Binding::Device(tensor.buffer()),
         });
         let seed = executable.seeds.next();
@@ -151,6 +154,9 @@ impl<'a> Run<'a> {
             Destination::Host(dtype, shape, block) => {
                 HostTensor::new(dtype, shape, block.into_bytes()).map(Tensor::Host).map_err(Error::internal)
             }
+            Destination::Staging(dtype, shape, staging) => {
+                HostTensor::new(dtype, shape, Bytes::from_owner(staging)).map(Tensor::Host).map_err(Error::internal)
+            }
             Destination::Device(tensor) => Ok(Tensor::Device(tensor)),
         };
         destinations.into_iter().map(finish).collect()
@@ -163,6 +169,10 @@ impl<'a> Run<'a> {
             Place::Host => {
                 let block = self.executable.host_memory.take(bytes).ok_or_else(too_large)?;
                 return Ok(Destination::Host(dtype, shape, block));
+            }
+            Place::Staging => {
+                let staging = Readback::new(&self.executable.context.device, bytes as u64)?;
+                return Ok(Destination::Staging(dtype, shape, staging));
             }
             Place::Device => self.executable.context.allocator.alloc(bytes as u64)?,
             Place::Into(buffer) => buffer,

@@ -23,6 +23,8 @@ pub struct DeviceTensor {
 #[derive(Debug)]
 pub enum Place {
     Host,
+    /// On the host, but still in staging memory. That saves a copy for a small result that is soon copied and dropped.
+    Staging,
     Device,
     /// The front of this buffer. It may overlap inputs and other outputs, and is then written after all reads.
     ///

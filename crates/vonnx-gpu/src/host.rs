@@ -1,7 +1,41 @@
 //! The host's reads and writes of mapped memory.
 
-use crate::vulkan::Span;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::memory::{Lease, Source};
+use crate::vulkan::{Placement, Span};
 use crate::{Device, Result};
+
+/// Staging memory that a run fills and the host then reads in place. Only a run under way lets the device use it.
+pub struct Readback {
+    pub(crate) span: Span,
+    _lease: Lease,
+    pub(crate) device: Arc<Device>,
+}
+
+impl Readback {
+    pub fn new(device: &Arc<Device>, len: u64) -> Result<Readback> {
+        let lease = device.memory.lease(Source::Pool(Placement::Host), len)?;
+        Ok(Readback { span: lease.span.slice(0, len), _lease: lease, device: device.clone() })
+    }
+}
+
+impl AsRef<[u8]> for Readback {
+    fn as_ref(&self) -> &[u8] {
+        self.device.driver.audit(|auditor| auditor.host_read(self.span.addresses()));
+        // SAFETY: the lease covers the span, and a run that writes it borrows it mutably until the device is done.
+        unsafe {
+            std::slice::from_raw_parts(self.span.host.expect("staging is mapped").as_ptr(), self.span.len as usize)
+        }
+    }
+}
+
+impl fmt::Debug for Readback {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Readback({} bytes)", self.span.len)
+    }
+}
 
 impl Device {
     /// Lets `fill` write a mapped span.

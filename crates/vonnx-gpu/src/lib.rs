@@ -39,6 +39,7 @@ pub use device::Device;
 pub use disk::{CacheKind, DiskCache};
 pub use error::{Error, Result};
 pub use external::{RawBuffer, RawDevice};
+pub use host::Readback;
 pub use memory::{ALIGNMENT, MemoryStats};
 pub use pipeline::Pipeline;
 pub use recording::{Binding, CustomCommands, CustomContext, Dispatch, Recording, RunReport, Spares, Step};

@@ -61,6 +61,7 @@ fn place(storage: Storage, adapter: usize) -> Result<(Place, Option<Storage>)> {
                 false => (Place::Device, Some(Storage::Device(span))),
             }
         }
+        Storage::Device(span) if span.adapter() == adapter => (Place::Staging, Some(Storage::Device(span))),
         storage => (Place::Host, Some(storage)),
     })
 }

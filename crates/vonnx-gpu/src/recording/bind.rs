@@ -1,5 +1,7 @@
 //! Gives each binding of a run its memory, and host data its route.
 
+use std::sync::Arc;
+
 use super::{Binding, Recording, SlotUse, Spares, check_buffer};
 use crate::buffer::Access;
 use crate::memory::Lease;
@@ -93,6 +95,13 @@ impl Bound {
                     let route = bound.within_bounds(recording.route_in(stream, data.len() as u64));
                     bound.input(stream, allocator, route, data, usage)?
                 }
+                Binding::Readback(out) if !Arc::ptr_eq(&out.device, &recording.device) => {
+                    return Err(Error::Invalid(format!("the staging in slot {slot} is on another device")));
+                }
+                Binding::Readback(out) => match recording.route_out(stream, out.span.len, usage) {
+                    Route::Direct => out.span,
+                    _ => bound.stage_out(allocator, out.span)?,
+                },
                 Binding::HostOut(out) => {
                     let route = bound.within_bounds(recording.route_out(stream, out.len() as u64, usage));
                     bound.output(stream, allocator, route, out.len() as u64, index)?
@@ -135,6 +144,13 @@ impl Bound {
         Ok(())
     }
 
+    /// Memory on the device that is copied to `to` after the steps.
+    fn stage_out(&mut self, allocator: &Allocator, to: Span) -> Result<Span> {
+        let from = self.allocate(allocator, to.len)?;
+        self.copies_out.extend((to.len > 0).then_some(Transfer { from, to }));
+        Ok(from)
+    }
+
     fn within_bounds(&self, route: Route) -> Route {
         if self.mapped_bytes < MAX_MAPPED { route } else { Route::Chunked }
     }
@@ -166,9 +182,8 @@ impl Bound {
                 (span, Pickup::Mapped(span))
             }
             Route::Staged => {
-                let copy = Transfer { from: self.allocate(from, len)?, to: self.lease(stream, Placement::Host, len)? };
-                self.copies_out.extend((len > 0).then_some(copy));
-                (copy.from, Pickup::Mapped(copy.to))
+                let to = self.lease(stream, Placement::Host, len)?;
+                (self.stage_out(from, to)?, Pickup::Mapped(to))
             }
             Route::Chunked => {
                 let buffer = from.alloc(len)?;

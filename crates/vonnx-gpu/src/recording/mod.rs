@@ -14,7 +14,7 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
-use crate::{Args, Buffer, Device, ERROR_SLOT, Error, Pipeline, Region, Result};
+use crate::{Args, Buffer, Device, ERROR_SLOT, Error, Pipeline, Readback, Region, Result};
 use batches::Batch;
 pub use custom::{CustomCommands, CustomContext};
 use frame::Frame;
@@ -56,6 +56,8 @@ pub enum Binding<'a> {
     HostIn(&'a [u8]),
     /// Steps must write all of it, and may then read it.
     HostOut(&'a mut [u8]),
+    /// The same, with no copy on the host.
+    Readback(&'a mut Readback),
     /// This many bytes, with undefined contents, for the length of the run.
     Scratch(u64),
 }
