@@ -51,7 +51,7 @@ GROUP_NORMS = {
 
 
 @pytest.mark.parametrize("form", ["exported", long("standard")])
-def test_group_norm_with_silu_is_one_kernel_or_two(kernels, form):
+def test_group_norm_with_silu_is_one_step_at_any_size(kernels, form):
     scale, bias = random(2, 40)
     constants = {"scale": scale, "bias": bias}
     if form == "exported":
@@ -59,7 +59,7 @@ def test_group_norm_with_silu_is_one_kernel_or_two(kernels, form):
         constants |= {"inner_scale": random(4), "inner_bias": random(4, seed=1)}
     model = channels_last(GROUP_NORMS[form], channels=40, **constants)
     assert kernels(model, {"x": random(2, 7, 9, 40)}) == ["group"]
-    assert kernels(model, {"x": random(1, 81, 67, 40)}) == ["group", "group"]
+    assert kernels(model, {"x": random(1, 81, 67, 40)}) == ["group"]
     check(model, *({"x": random(n, h, w, 40)} for n, h, w in [(1, 1, 1), (3, 1, 5)]))
 
 
