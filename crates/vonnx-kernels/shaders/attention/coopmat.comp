@@ -41,7 +41,9 @@ void softmax_step(uint first_key) {
     [[unroll]] for (int i = 0; i < 2 * OWN_CHUNKS; i++) {
         uint at = pad_row - pad + 2 * part * OWN_CHUNKS + i;
         vec4 products = uintBitsToFloat(chunks[team_pad(0) + at]);
-        [[unroll]] for (uint slice = 1; slice < SLICES; slice++) products += uintBitsToFloat(chunks[team_pad(slice) + at]);
+        [[unroll]] for (uint slice = 1; slice < SLICES; slice++) {
+            products += uintBitsToFloat(chunks[team_pad(slice) + at]);
+        }
         [[unroll]] for (int c = 0; c < 4; c++) scores[i][c] = score(products[c], masks[i][c]);
     }
     if (hides_keys(first_key)) {

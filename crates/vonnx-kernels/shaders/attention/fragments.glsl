@@ -1,6 +1,6 @@
-// What the attention kernels on matrix units share. A subgroup takes BANDS bands of FRAGMENT_M queries and keeps them in
-// registers; keys and values pass through shared memory. A head too wide for that is cut into SLICES, one for each
-// subgroup of a team, which adds up its products. HEAD_SIZE and VALUE_SIZE are rounded up to whole fragments a slice.
+// What the attention kernels on matrix units share. A subgroup keeps BANDS bands of FRAGMENT_M queries in registers;
+// keys and values pass through shared memory. A head too wide for that is cut into SLICES, one for each subgroup of a
+// team, which adds up its products. HEAD_SIZE and VALUE_SIZE are rounded up to whole fragments a slice.
 // The kernel defines PADS_START, and the four functions declared above `main`.
 
 #define KEY_FRAGMENTS (KEYS / FRAGMENT_N)
