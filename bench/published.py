@@ -73,14 +73,17 @@ def inputs(row: Row) -> Feed:
 def steady_kokoro(model: onnx.ModelProto) -> None:
     """Changes some weights, and none of the work, so that the waveform is not mostly amplified rounding."""
     for tensor in model.graph.initializer:
+        values = onnx.numpy_helper.to_array(tensor).copy()
         if tensor.name.endswith("F0_proj.bias"):
             # With no pitch the source is constant, and the norms over time divide by almost nothing.
-            tensor.CopyFrom(onnx.numpy_helper.from_array(np.full(1, 40, np.float32), tensor.name))
+            values[:] = 40
         elif re.search(r"noise_convs\.\d\.weight$", tensor.name):
             # These read the phases of the source's spectrum, which are rounding noise wherever a bin is empty.
-            filters = onnx.numpy_helper.to_array(tensor).copy()
-            filters[:, filters.shape[1] // 2 :] = 0
-            tensor.raw_data = filters.tobytes()
+            values[:, values.shape[1] // 2 :] = 0
+        elif tensor.name.endswith("window_sum"):
+            # The first samples are divided by it, and would outweigh all the others.
+            values[:] = 1
+        tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
 
 
 def write(folder: Path, row: Row) -> None:
