@@ -44,6 +44,7 @@ pub use host::{Slots, Symbol};
 pub use random::SEED_SLOT;
 pub use window::Window;
 
+use crate::import::limits::MAX_RANK;
 use crate::ops::Features;
 use crate::primitive::{Element, Layout, Op, Primitive, PrimitiveId, Rotation, View};
 use crate::symbolic::{Dim, Shapes};
@@ -164,6 +165,8 @@ impl<'a> Builder<'a> {
 
     /// Refuses negative dimensions and sizes that no device could hold.
     pub fn check_shape(&self, shape: &[Dim]) -> Result<()> {
+        // Lowering may split each axis of a tensor in a few. The tracer holds a node's results to the limit itself.
+        ensure!(shape.len() <= 4 * MAX_RANK, "a shape's rank is {}, and the limit is {MAX_RANK}", shape.len());
         let hints = || self.hints(shape);
         ensure!(shape.iter().all(|size| self.at_most(0, size)), "the shape {:?} has a negative size", hints());
         let count = hints().into_iter().fold(1, |count: i64, size| count.saturating_mul(size.max(1)));

@@ -9,11 +9,14 @@ use super::script::{Action, Contents, Instruction, Script};
 use super::weights::{MOST_GROWTH, is_weight};
 use super::{Loader, Start, Weight};
 use crate::builder::Slots;
-use crate::primitive::{Function, Op, Primitive};
+use crate::primitive::{Function, Op, Primitive, View};
+use crate::symbolic::Dim;
 use crate::{DType, HostTensor, ValueId};
 
 /// Results wait on the host until they are packed. Beyond this, the rest is left to each run.
 const MOST_FOLDED_BYTES: usize = 1 << 30;
+/// A few bytes of a model can ask for any amount of work, and loading must stay quick.
+const MOST_FOLDED_OPERATIONS: u64 = 1 << 32;
 // Groups are computed in batches, whose kernels compile together.
 const BATCH_BYTES: usize = 64 << 20;
 const BATCH_GROUPS: usize = 256;
@@ -111,7 +114,9 @@ impl<'a> Folder<'a> {
     /// Each with the size of its results. Those that take more memory than they free are folded all or none, so that
     /// a large quantised model stays as small as its file.
     fn worthwhile_groups(&self) -> Vec<(Group, usize)> {
-        let sized = self.groups().filter_map(|group| self.result_bytes(&group).map(|bytes| (group, bytes)));
+        let mut operations = MOST_FOLDED_OPERATIONS;
+        let sized =
+            self.groups().filter_map(|group| self.result_bytes(&group, &mut operations).map(|bytes| (group, bytes)));
         let growth = |(group, bytes): &(Group, usize)| bytes.saturating_sub(group.freed_bytes);
         let mut groups: Vec<_> = sized.filter(|sized| sized.0.may_grow || growth(sized) == 0).collect();
         if groups.iter().map(growth).fold(0, usize::saturating_add) > MOST_GROWTH {
@@ -122,8 +127,9 @@ impl<'a> Folder<'a> {
         groups
     }
 
-    /// `None` if the group is random, has sizes that depend on data, or only gives views, which cost a run nothing.
-    fn result_bytes(&self, group: &Group) -> Option<usize> {
+    /// `None` if the group is random, has sizes that depend on data, only gives views, which cost a run nothing,
+    /// or takes more than the `operations` that are left.
+    fn result_bytes(&self, group: &Group, operations: &mut u64) -> Option<usize> {
         let (script, _) = self.extract(std::slice::from_ref(group));
         let trace = || script.trace(Start::Model, &[], self.loader.features(), &NoSlots);
         let stage = catch_unwind(AssertUnwindSafe(trace)).ok()?.ok().filter(|stage| stage.next.is_none())?;
@@ -135,6 +141,7 @@ impl<'a> Folder<'a> {
         if is_random || !stage.primitives.iter().any(computes) {
             return None;
         }
+        *operations = stage.primitives.iter().try_fold(*operations, |left, each| left.checked_sub(cost(each)?))?;
         stage.exports.iter().try_fold(0, |total: usize, export| {
             let shape: Option<Vec<usize>> = export.shape.iter().map(|size| Some(size.fixed()? as usize)).collect();
             total.checked_add(export.dtype.bytes_for(&shape?)?)
@@ -167,6 +174,18 @@ impl<'a> Folder<'a> {
         script.output_ids = groups.iter().flat_map(|group| &group.results).copied().map(renumber).collect();
         let weights = script.finish(contents, self.loader);
         (script, weights)
+    }
+}
+
+/// Roughly how many operations a primitive of fixed size takes.
+fn cost(Primitive { op, count, .. }: &Primitive) -> Option<u64> {
+    let size = |dim: &Dim| u64::try_from(dim.fixed()?).ok();
+    let longest_axis = || op.operands().into_iter().flat_map(View::shape).filter_map(size).max().unwrap_or(1);
+    match op {
+        _ if op.is_given() => Some(0),
+        Op::Iota | Op::Map(..) | Op::Take { .. } | Op::Assemble(_) => size(count),
+        Op::Reduce { source, .. } => size(&source.count()),
+        _ => size(count)?.checked_mul(longest_axis()),
     }
 }
 

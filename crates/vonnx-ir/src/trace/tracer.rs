@@ -6,6 +6,7 @@ use super::script::{Action, Script};
 use super::stage::{Argument, Export, Invocation, Place, Resume, Stage};
 use super::weights::Constant;
 use crate::builder::{Builder, Result, Slots, Stop, Symbol};
+use crate::import::limits::MAX_RANK;
 use crate::ops::Call;
 use crate::primitive::{Function, Layout, Op, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, product};
@@ -169,6 +170,8 @@ impl<'a> Tracer<'a> {
                 (Vec::new(), if is_false { otherwise } else { self.instruction + 1 })
             }
         };
+        let rank = results.iter().map(View::rank).max().unwrap_or(0);
+        ensure!(rank <= MAX_RANK, "its result's rank is {rank}, and the limit is {MAX_RANK}");
         self.values.extend(instruction.node.outputs.iter().zip(results).filter_map(|(id, view)| Some(((*id)?, view))));
         Ok(next)
     }

@@ -1,135 +1,82 @@
-//! Mutated models give an error or a well-formed graph, and never a panic.
-//!
-//! For a longer run: `VONNX_FUZZ_ROUNDS=10000000 cargo test -p vonnx-ir --test import fuzz`.
+//! Mutated models are refused or lowered, and never cause a panic. `scripts/fuzz` is the long run.
 
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 use std::{env, fs, panic};
 
 use fastrand::Rng;
-use prost::encoding::decode_varint;
 use vonnx_ir::import;
 
 use crate::inspect::{assert_well_formed, fixture};
-use crate::write::{Message, message};
+use crate::lower::lower;
+use crate::mutate::Seed;
 
-/// Messages are mutated as trees, since a changed byte mostly just breaks the framing.
-#[derive(Clone)]
-enum Payload {
-    Int(i64),
-    Fixed(Vec<u8>),
-    Bytes(Vec<u8>),
-    Fields(Vec<Field>),
+const FIXTURES: [&str; 4] = ["features.onnx", "features.onnx", "encodings.onnx", "external.onnx"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Refused,
+    Imported,
+    Lowered,
+    Panicked,
 }
 
-type Field = (u64, Payload);
-
-fn parse(mut bytes: &[u8]) -> Option<Vec<Field>> {
-    let mut fields = Vec::new();
-    while !bytes.is_empty() {
-        let key = decode_varint(&mut bytes).ok().filter(|key| key >> 3 != 0)?;
-        let payload = match key & 7 {
-            0 => Payload::Int(decode_varint(&mut bytes).ok()? as i64),
-            1 => Payload::Fixed(bytes.split_off(..8)?.into()),
-            5 => Payload::Fixed(bytes.split_off(..4)?.into()),
-            2 => {
-                let len = decode_varint(&mut bytes).ok()? as usize;
-                let inner = bytes.split_off(..len)?;
-                let nested = parse(inner).filter(|fields| encode(fields).0 == inner);
-                nested.map_or_else(|| Payload::Bytes(inner.into()), Payload::Fields)
-            }
-            _ => return None,
-        };
-        fields.push((key >> 3, payload));
-    }
-    Some(fields)
+/// Leaves the mutant in `folder`, so that it is there after a crash too.
+fn try_mutant(seeds: &[Seed], round: u64, folder: &Path) -> Outcome {
+    let (mut rng, path) = (Rng::with_seed(round), folder.join("mutant.onnx"));
+    // The last mutant's file may still be mapped.
+    _ = fs::remove_file(&path);
+    fs::write(&path, seeds[rng.usize(..seeds.len())].mutant(&mut rng)).unwrap();
+    let attempt = move || {
+        _ = import::external_data_locations(&path);
+        let Ok(graph) = import::load(&path) else { return Outcome::Refused };
+        assert_well_formed(&graph, None);
+        lower(graph, &mut rng).map_or(Outcome::Imported, |_| Outcome::Lowered)
+    };
+    panic::catch_unwind(attempt).unwrap_or(Outcome::Panicked)
 }
 
-fn encode(fields: &[Field]) -> Message {
-    fields.iter().fold(message(), |message, (tag, payload)| match payload {
-        Payload::Int(value) => message.int(*tag, *value),
-        Payload::Fixed(bytes) => message.fixed(*tag, bytes),
-        Payload::Bytes(bytes) => message.bytes(*tag, bytes),
-        Payload::Fields(fields) => message.bytes(*tag, encode(fields)),
-    })
-}
-
-/// Every field at every depth.
-fn flatten(fields: &[Field], all: &mut Vec<Field>) {
-    for field in fields {
-        all.push(field.clone());
-        if let Payload::Fields(inner) = &field.1 {
-            flatten(inner, all);
-        }
-    }
-}
-
-/// Changes the field that is `countdown` places on in the order of `flatten`.
-fn mutate(fields: &mut Vec<Field>, countdown: &mut usize, donors: &[Field], rng: &mut Rng) -> bool {
-    for index in 0..fields.len() {
-        if *countdown == 0 {
-            let (tag, other) = (fields[index].0, rng.usize(..fields.len()));
-            let donor = donors[rng.usize(..donors.len())].clone();
-            match (rng.u8(..8), &mut fields[index].1) {
-                (0, _) => _ = fields.remove(index),
-                (1, _) => fields.push(fields[index].clone()),
-                (2, _) => fields.swap(index, other),
-                (3, _) => fields.push(donor),
-                (4, _) => fields[index].0 = rng.u64(1..26),
-                (_, Payload::Int(value)) => {
-                    *value = [rng.i64(-1..26), rng.i64(0..4), 1 << rng.u32(31..64), i64::MAX][rng.usize(..4)];
-                }
-                (_, payload) => {
-                    let alike: Vec<&Field> = donors.iter().filter(|donor| donor.0 == tag).collect();
-                    *payload = rng.choice(alike).unwrap_or(&donor).1.clone();
-                }
-            }
-            return true;
-        }
-        *countdown -= 1;
-        if let Payload::Fields(inner) = &mut fields[index].1
-            && mutate(inner, countdown, donors, rng)
-        {
-            return true;
-        }
-    }
-    false
+fn read_seeds(files: impl IntoIterator<Item = PathBuf>, folder: &Path) -> Vec<Seed> {
+    fs::copy(fixture("external.onnx.data"), folder.join("external.onnx.data")).unwrap();
+    files.into_iter().map(|file| Seed::new(&fs::read(file).unwrap())).collect()
 }
 
 #[test]
 fn mutated_models_never_panic() {
-    let rounds = env::var("VONNX_FUZZ_ROUNDS").map_or(30_000, |rounds| rounds.parse().unwrap());
-    let seeds = ["features.onnx", "features.onnx", "encodings.onnx", "external.onnx"].map(|name| {
-        let (fields, mut all) = (parse(&fs::read(fixture(name)).unwrap()).unwrap(), Vec::new());
-        flatten(&fields, &mut all);
-        (name, fields, all)
-    });
+    const ROUNDS: u64 = 10_000;
     let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("model.onnx");
-    fs::copy(fixture("external.onnx.data"), folder.path().join("external.onnx.data")).unwrap();
+    let seeds = read_seeds(FIXTURES.map(fixture), folder.path());
+    let outcomes: Vec<Outcome> = (0..ROUNDS).map(|round| try_mutant(&seeds, round, folder.path())).collect();
+    assert_eq!(outcomes.iter().position(|&outcome| outcome == Outcome::Panicked), None, "this round panicked");
+    let refused = outcomes.iter().filter(|&&outcome| outcome == Outcome::Refused).count() as u64;
+    assert!((ROUNDS / 20..ROUNDS * 19 / 20).contains(&refused), "{refused} of {ROUNDS} mutants were refused");
+}
 
-    let mut loaded = 0;
-    for round in 0..rounds {
-        let mut rng = Rng::with_seed(round);
-        let (name, fields, all) = &seeds[rng.usize(..seeds.len())];
-        let mut fields = fields.clone();
-        for _ in 0..rng.usize(1..=4) {
-            mutate(&mut fields, &mut rng.usize(..all.len()), all, &mut rng);
+#[test]
+#[ignore = "scripts/fuzz runs it"]
+fn mutants_of_every_operator_never_panic_or_stall() {
+    const STALL: Duration = Duration::from_secs(10);
+    let setting = |name: &str| env::var(format!("VONNX_FUZZ_{name}")).expect(name);
+    let number = |name: &str| setting(name).parse::<u64>().expect(name);
+    let folder = PathBuf::from(setting("FOLDER"));
+    let mut files: Vec<_> = fs::read_dir(folder.join("seeds")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    // The fixtures have what single nodes lack: functions, nested graphs and every encoding.
+    files.extend(FIXTURES.map(fixture).into_iter().cycle().take(files.len() / 4));
+    let seeds = read_seeds(files, &folder);
+
+    let (end, mut counts, mut faults) = (Instant::now() + Duration::from_secs(number("SECONDS")), [0u64; 4], 0);
+    for round in (number("FIRST_ROUND")..).take_while(|_| Instant::now() < end) {
+        let start = Instant::now();
+        let outcome = try_mutant(&seeds, round, &folder);
+        counts[outcome as usize] += 1;
+        if outcome == Outcome::Panicked || start.elapsed() > STALL {
+            let kept = folder.join(format!("round-{round}.onnx"));
+            fs::rename(folder.join("mutant.onnx"), &kept).unwrap();
+            println!("{} failed after {:.1?}", kept.display(), start.elapsed());
+            faults += 1;
         }
-        let mut bytes = encode(&fields).0;
-        if rng.u8(..8) == 0 && !bytes.is_empty() {
-            let at = rng.usize(..bytes.len());
-            bytes[at] = rng.u8(..);
-        }
-        let outcome = panic::catch_unwind(|| {
-            let graph = if *name == "external.onnx" {
-                fs::write(&path, &bytes).unwrap();
-                _ = import::external_data_locations(&path);
-                import::load(&path)
-            } else {
-                import::from_bytes(bytes.into())
-            };
-            graph.map(|graph| assert_well_formed(&graph, None)).is_ok()
-        });
-        loaded += u64::from(outcome.unwrap_or_else(|_| panic!("round {round} panicked")));
     }
-    assert!((rounds / 20..rounds * 19 / 20).contains(&loaded), "{loaded} of {rounds} mutants loaded");
+    println!("{} mutants were refused, {} only imported, and {} lowered", counts[0], counts[1], counts[2]);
+    assert_eq!(faults, 0);
 }

@@ -7,5 +7,7 @@ mod fuzz;
 mod graphs;
 mod inspect;
 mod limits;
+mod lower;
+mod mutate;
 mod tensors;
 mod write;
