@@ -138,11 +138,19 @@ fn choices_follow_the_size_of_the_problem_and_of_the_device() {
     for dtype in [F16, F32] {
         let choose = |target, sizes| gemm(target, dtype, sizes).product().unwrap().choose(target).unwrap();
         let area = |choice: Choice| choice.tile.m * choice.tile.n;
-        assert_eq!(choose(&large, [1, 4096, 4096]).tile.family, Family::Matvec);
+        assert_eq!(choose(&large, [1, 32000, 512]).tile.family, Family::Matvec);
         assert!(choose(&large, [64, 64, 16384]).splits > 1);
         assert_eq!(choose(&large, [4096, 4096, 4096]).splits, 1);
         assert!(area(choose(&large, [256, 256, 512])) < area(choose(&small, [256, 256, 512])));
     }
+}
+
+#[test]
+fn products_that_run_together_need_fewer_splits() {
+    let target = coopmat2_device();
+    let product = gemm(&target, F32, [64, 512, 4096]).product().unwrap();
+    let splits = |count| product.one_of(count).choose(&target).unwrap().splits;
+    assert!(splits(3) < splits(1));
 }
 
 #[test]

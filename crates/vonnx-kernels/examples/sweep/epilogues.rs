@@ -30,13 +30,13 @@ e_DEFINE(epilogue4, vec4, 4)
 ";
 
 impl Fused {
-    /// The bias and the residual are read from operand 2. A bias alone is added twice, which saves a shader.
-    pub fn epilogue(self, output: DType, columns: u64) -> (Arc<Epilogue>, Args) {
+    /// The bias follows the weights, and the residual is operand 2. Without one, its first row serves: that saves a shader.
+    pub fn epilogue(self, output: DType, columns: u64, bias_offset: u64) -> (Arc<Epilogue>, Args) {
         let (residual, gelu) = (matches!(self, Fused::Residual), matches!(self, Fused::Gelu));
         let code = format!("#define e_GELU {gelu}{CODE}");
         let fields = "uint64_t e_bias; uint64_t e_residual; uint e_columns;".to_owned();
         let mut args = Args::default();
-        args.pointer(operand(2), 0).pointer(operand(2), 0).u32(if residual { columns as u32 } else { 0 });
+        args.pointer(operand(1), bias_offset).pointer(operand(2), 0).u32(if residual { columns as u32 } else { 0 });
         (Arc::new(Epilogue { fields, code, output }), args)
     }
 }

@@ -1,7 +1,9 @@
 //! The layers of well-known models, with how often each occurs.
 
 use vonnx_ir::DType::{self, F16, F32};
-use vonnx_kernels::{Attention, Conv, Matrix, Target, WeightOrder, weight_order};
+use vonnx_kernels::{
+    Attention, Blocks, Conv, Gemm, Matrix, Product, Right, Target, WeightOrder, ZeroPoints, weight_order,
+};
 
 use crate::epilogues::Fused::{self, Bias, Gelu, Residual};
 
@@ -14,6 +16,8 @@ pub struct Layer {
 pub enum Work {
     /// A GEMM is a pointwise convolution. Its weights are laid out by [`packed`].
     Product(Conv, Fused),
+    /// The same, on 4-bit weights.
+    Quantized(Conv, Fused),
     Attention(Attention),
 }
 
@@ -34,6 +38,10 @@ pub fn models() -> Vec<(&'static str, Vec<Layer>)> {
         ("whisper-f32", encoder(F32, [1, 1500], 384, 4)),
         ("llama-f16-512", llama(512)),
         ("llama-f16-48", llama(48)),
+        ("llama-f16-1", llama(1)),
+        ("llama-f16-int4-512", quantized(llama(512))),
+        ("llama-f16-int4-128", quantized(llama(128))),
+        ("llama-f16-int4-24", quantized(llama(24))),
         ("vae-f16", vae()),
         ("vocoder-f32", vocoder()),
         ("assorted-f16", assorted(F16)),
@@ -49,6 +57,13 @@ pub fn packed(conv: &Conv, target: &Target) -> Conv {
         WeightOrder::NContiguous => (conv.out_channels.next_multiple_of(8), 1),
     };
     Conv { weights: Matrix { row_stride, col_stride, ..Matrix::default() }, ..*conv }
+}
+
+/// The GEMM that `conv` stands for, with 4-bit weights.
+pub fn in_blocks(&Conv { dtype, batch: m, in_channels: k, out_channels: n, .. }: &Conv) -> Result<Product, String> {
+    let rows = Matrix { row_stride: k, col_stride: 1, ..Matrix::default() };
+    let blocks = Some(Blocks { bits: 4, length: 32, zero_points: ZeroPoints::Middle });
+    Gemm { dtype, batch: [1, 1], m, n, k, a: rows, b: rows.transposed() }.product_with(Right { blocks, second: None })
 }
 
 /// A square convolution that keeps the image's size, apart from its stride. Few channels come first, as in an image.
@@ -179,9 +194,18 @@ fn llama(tokens: u64) -> Vec<Layer> {
     vec![
         linear(16, F16, tokens, [2048, 3072], Bias),
         linear(16, F16, tokens, [2048, 2048], Residual),
-        linear(32, F16, tokens, [2048, 8192], Bias),
+        linear(16, F16, tokens, [2048, 16384], Bias),
         linear(16, F16, tokens, [8192, 2048], Residual),
     ]
+}
+
+fn quantized(mut layers: Vec<Layer>) -> Vec<Layer> {
+    for Layer { work, .. } in &mut layers {
+        if let Work::Product(conv, fused) = *work {
+            *work = Work::Quantized(conv, fused);
+        }
+    }
+    layers
 }
 
 /// Stable Diffusion's decoder at 512 x 512.
@@ -219,6 +243,9 @@ fn assorted(dtype: DType) -> Vec<Layer> {
     vec![
         linear(1, dtype, 4096, [4096, 4096], Bias),
         linear(1, dtype, 16, [384, 1536], Bias),
+        linear(1, dtype, 1, [384, 384], Bias),
+        linear(1, dtype, 1, [1536, 384], Bias),
+        linear(1, dtype, 4, [768, 3072], Bias),
         linear(1, dtype, 8, [4096, 4096], Bias),
         linear(1, dtype, 1, [4096, 4096], Bias),
         linear(1, dtype, 1, [512, 32000], Bias),

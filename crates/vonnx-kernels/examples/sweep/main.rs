@@ -118,10 +118,14 @@ fn sweep(options: &Options) -> Result<(), Box<dyn Error>> {
 fn trials(layer: &Layer, target: &Target, options: &Options) -> Result<Trials, String> {
     let limit = if options.only_chosen { 1 } else { usize::MAX };
     match &layer.work {
-        Work::Product(conv, fused) => {
-            let product = layers::packed(conv, target).product()?;
-            let (epilogue, args) = fused.epilogue(conv.dtype, conv.out_channels);
+        Work::Product(conv, fused) | Work::Quantized(conv, fused) => {
+            let product = match layer.work {
+                Work::Quantized(..) => layers::in_blocks(conv)?,
+                _ => layers::packed(conv, target).product()?,
+            };
             let sizes @ [batches, _, n, k] = product.sizes();
+            let bytes = |count: u64| (count * conv.dtype.bits() as u64 / 8).next_multiple_of(256);
+            let (epilogue, args) = fused.epilogue(conv.dtype, conv.out_channels, bytes(batches * n * k));
             let mut choices = vec![product.choose(target)?];
             let extra = options.extra.products.iter().copied().filter(|tile| product.accepts(target, tile));
             let tiles = product.candidates(target).chain(extra);
@@ -134,7 +138,7 @@ fn trials(layer: &Layer, target: &Target, options: &Options) -> Result<Trials, S
                 ways.push((name, product.launches(target, choice, &epilogue, &args)?));
             }
             ways.retain(|(_, way)| Timer::fits(way));
-            Ok(Trials { ways, sizes, weight_bytes: batches * n * k * conv.dtype.bits() as u64 / 8 })
+            Ok(Trials { ways, sizes, weight_bytes: bytes(batches * n * k) + bytes(batches * n) })
         }
         Work::Attention(attention) => {
             let extra = options.extra.attentions.iter().copied().filter(|tile| attention.accepts(target, tile));

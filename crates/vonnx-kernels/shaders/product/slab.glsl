@@ -3,11 +3,12 @@
 // The kernel defines slab_quad.
 
 #define ROW_QUADS (TILE_N / 4 >> PAIRED)
-#define SWEEP_ROWS (THREADS / ROW_QUADS)
-#define SWEEPS ((SLAB_ROWS + SWEEP_ROWS - 1) / SWEEP_ROWS)
-// Sweeps whose epilogue loads are in flight together. SWEEPS is a power of two.
-#define MOST_TOGETHER (SOFTWARE == 1 ? 2 : 8)
-#define TOGETHER (SWEEPS < MOST_TOGETHER ? SWEEPS : MOST_TOGETHER)
+// Where rows do not share out the threads evenly, some threads idle, so that sweeps still divide the slab.
+#define EVEN_ROWS (THREADS % ROW_QUADS == 0)
+#define SWEEP_ROWS (EVEN_ROWS ? THREADS / ROW_QUADS : THREADS / ROW_QUADS >= 4 ? 4 : THREADS / ROW_QUADS >= 2 ? 2 : 1)
+#define SWEEPS (SLAB_ROWS % SWEEP_ROWS == 0 ? SLAB_ROWS / SWEEP_ROWS : 1)
+// Sweeps whose epilogue loads are in flight together.
+#define TOGETHER (SWEEPS % 2 != 0 ? 1 : SWEEPS % 4 != 0 || SOFTWARE == 1 ? 2 : SWEEPS % 8 != 0 ? 4 : 8)
 
 vec4 slab_sum(uint row, uint quad) {
     vec4 sum = slab_quad(0, row, quad);
@@ -44,7 +45,7 @@ void store_whole_sweeps(uint first_row, uint own_row, uint quad) {
 void store_slab(uint first_row) {
     uint quad = gl_LocalInvocationIndex % ROW_QUADS, own_row = gl_LocalInvocationIndex / ROW_QUADS;
     uint col = (tile.col >> PAIRED) + 4 * quad, rows = min(SLAB_ROWS, args.m - first_row);
-    if (col >= RESULT_N) return;
+    if (col >= RESULT_N || (!EVEN_ROWS && own_row >= SWEEP_ROWS)) return;
     if (TOGETHER > 1 && RESULT_ALIGNMENT >= 4 && rows == SLAB_ROWS && args.splits == 1) {
         store_whole_sweeps(first_row, own_row, quad);
         return;

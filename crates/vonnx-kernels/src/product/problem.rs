@@ -64,6 +64,8 @@ pub struct Product {
     pub(super) right: Right,
     /// The offset and the pitch of a result that is some columns of a wider matrix.
     pub(super) place: Option<[u64; 2]>,
+    /// How many products like it, itself included, are expected to run at once.
+    pub(super) together: u32,
 }
 
 /// How an operand is loaded.
@@ -132,6 +134,7 @@ impl Gemm {
             b_loads,
             right: Right::default(),
             place: None,
+            together: 1,
         })
     }
 }
@@ -184,6 +187,7 @@ impl Conv {
             b_loads,
             right: Right::default(),
             place: None,
+            together: 1,
         })
     }
 
@@ -244,6 +248,11 @@ impl Product {
     /// The same, writing its rows `pitch` elements apart from `offset` on. Both are multiples of 8.
     pub fn within(self, offset: u64, pitch: u64) -> Product {
         Product { place: Some([offset, pitch]), ..self }
+    }
+
+    /// The same, as one of `count` alike that no barrier parts. Larger tiles and fewer splits then fill the device.
+    pub fn one_of(self, count: u32) -> Product {
+        Product { together: count.max(1), ..self }
     }
 
     /// The number of products, and M, N and K.

@@ -66,16 +66,26 @@ const PORTABLE: &[Tile] = &[
     tile(Family::Portable, [64, 64, 32], [8, 4], 1, 1, 1),
     tile(Family::Portable, [64, 32, 32], [8, 4], 2, 2, 1),
     tile(Family::Portable, [32, 32, 64], [4, 4], 4, 2, 1),
+    tile(Family::Portable, [16, 32, 128], [4, 4], 8, 1, 1),
     tile(Family::Portable, [32, 32, 16], [4, 4], 1, 2, 1),
 ];
 
 /// For fragments of 16 x 16 x 16. Other fragments scale them, which keeps the registers of a thread the same.
 const COOPMAT: &[Tile] = &[
     tile(Family::Coopmat, [128, 128, 64], [64, 64], 1, 1, 1),
-    tile(Family::Coopmat, [128, 64, 32], [64, 32], 1, 2, 1),
+    // Where those would leave the last wave of workgroups half empty, one of these usually fills it.
+    tile(Family::Coopmat, [96, 128, 64], [48, 64], 1, 1, 1),
+    tile(Family::Coopmat, [64, 160, 64], [32, 80], 1, 1, 1),
+    // For few columns.
+    tile(Family::Coopmat, [192, 64, 64], [48, 64], 1, 1, 1),
+    tile(Family::Coopmat, [128, 16, 64], [32, 16], 1, 1, 1),
+    // For short sums, and for patches that are gathered.
+    tile(Family::Coopmat, [64, 64, 32], [32, 32], 1, 2, 1),
+    // Small products wait for memory once a step, so the smaller the tile, the longer its step.
     tile(Family::Coopmat, [64, 64, 64], [32, 32], 1, 1, 1),
-    tile(Family::Coopmat, [32, 32, 128], [32, 32], 4, 2, 1),
+    tile(Family::Coopmat, [64, 32, 128], [32, 32], 2, 1, 1),
     tile(Family::Coopmat, [32, 32, 256], [32, 32], 4, 1, 1),
+    tile(Family::Coopmat, [16, 16, 512], [16, 16], 8, 1, 1),
 ];
 
 /// By tensor loads, and through shared memory for operands that those cannot read.
@@ -107,7 +117,7 @@ impl Tile {
         // A thread takes four columns that run along K, or else a chunk of columns; in f32 those are the same.
         let widths = (4..=chunk).step_by(4);
         let matvec = widths.flat_map(move |width| {
-            [(1, 4), (4, 2)].map(|(m, ahead)| {
+            [(1, chunk / 2), (4, 2)].map(|(m, ahead)| {
                 let ahead = if target.capabilities.software { 1 } else { ahead * 4 / width };
                 tile(Family::Matvec, [m, 4 * width, 32 * chunk], [m, width], 32, 0, ahead)
             })
@@ -168,11 +178,9 @@ impl Tile {
     /// The rows of sums that leave the matrix units together: as many as fit where the operands were.
     pub(super) fn slab_rows(&self, product: &Product, target: &Target) -> u32 {
         let fragment_rows = target.fragment(product.dtype).map_or(self.part[0], |fragment| fragment[0]);
-        let (room, mut rows, mut own_rows) = (self.fragment_chunks(product), self.m, self.part[0]);
-        while rows * self.slab_row_chunks() > room && own_rows > fragment_rows {
-            (rows, own_rows) = (rows / 2, own_rows / 2);
-        }
-        rows
+        let (room, fragments) = (self.fragment_chunks(product), self.part[0] / fragment_rows);
+        let fit = |slabs: &u32| fragments.is_multiple_of(*slabs) && self.m / slabs * self.slab_row_chunks() <= room;
+        self.m / (1..fragments).find(fit).unwrap_or(fragments)
     }
 }
 
@@ -227,11 +235,12 @@ impl Product {
         }
     }
 
-    /// The threads must cover whole runs of each operand's tile, and whole rows of the result's. All are powers of two.
+    /// The threads must cover whole runs of each operand's tile, and a row of the result's.
     fn shares_out_loads(&self, target: &Target, tile: &Tile) -> bool {
         let run = |along_k, lines| if along_k { tile.k } else { lines };
-        let longest = run(self.a_loads.along_k, tile.m).max(run(self.b_loads.along_k, tile.n));
-        tile.threads(target) >= (longest / chunk_length(self.dtype) as u32).max(tile.n / 4)
+        let (runs, threads) =
+            ([run(self.a_loads.along_k, tile.m), run(self.b_loads.along_k, tile.n)], tile.threads(target));
+        runs.iter().all(|run| threads.is_multiple_of(run / chunk_length(self.dtype) as u32)) && threads >= tile.n / 4
     }
 
     fn has_tensor_layouts(&self) -> bool {

@@ -1,15 +1,15 @@
 //! What `vonnx tune` needs to know of a product.
 
 use super::{Choice, Product};
-use crate::Target;
 use crate::tuning::{Tunable, coarse, fine};
+use crate::{Blocks, Target};
 
 impl Tunable for Product {
     type Way = Choice;
 
     fn key(&self) -> String {
-        let sizes = [coarse(self.batches()), coarse(self.m), fine(self.n), fine(self.k)];
-        let window = self.patches.map(|conv| [conv.kernel, conv.strides]);
+        let sizes = [coarse(self.batches()), coarse(self.m), fine(self.n), fine(self.k), self.together.into()];
+        let window = self.patches.map(|conv| (conv.kernel, conv.strides, conv.upsampled_size.is_some()));
         let right = (self.right.blocks, self.matrices());
         format!("product {} {sizes:?} {window:?} {:?} {:?} {right:?}", self.dtype, self.a_loads, self.b_loads)
     }
@@ -18,7 +18,7 @@ impl Tunable for Product {
         let [batches, m, n, k] = self.sizes();
         let kind = match self.patches.map(|conv| conv.kernel) {
             Some([height, width]) => format!("{height}x{width} conv"),
-            None => "gemm".to_owned(),
+            None => format!("gemm{}", Blocks::label(self.right.blocks)),
         };
         let batches = if batches > 1 { format!("{batches} of ") } else { String::new() };
         format!("{} {kind}, {batches}{m}x{n}x{k}", self.dtype)

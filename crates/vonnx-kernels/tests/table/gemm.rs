@@ -26,10 +26,15 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             continue;
         }
         let first = cases.len();
+        // A software device is slow to compile, so there each tile gets the layouts of its weights and one other.
+        let is_own = Tile::all(target, dtype).any(|own| own == tile);
+        let weights = match tile.family {
+            Family::Coopmat if !is_own => [0, 0],
+            Family::Portable if !is_own => [1, 1],
+            _ => [0, 1],
+        };
         for (number, layout) in LAYOUTS.into_iter().enumerate() {
-            // A software device is slow to compile, so there each tile gets the layouts of weights and one other.
-            let skipped = target.capabilities.software && number >= 2 && number != 2 + index % 5;
-            if !skipped {
+            if !target.capabilities.software || weights.contains(&number) || number == 2 + index % 5 {
                 cases.extend(tile_cases(rng, target, dtype, tile, layout));
             }
         }
