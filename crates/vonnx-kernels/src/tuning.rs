@@ -153,6 +153,24 @@ impl Target {
     }
 }
 
+/// The ways of a kernel that has a rule in place of a cost model: the usual one, and then what `make` accepts of its
+/// three sizes halved or doubled, with the fewest changes first.
+pub(crate) fn near<W: Copy + PartialEq>(
+    usual: W,
+    sizes: [u32; 3],
+    make: impl Fn([u32; 3]) -> Option<W>,
+) -> Vec<(W, f32)> {
+    let mut ways = vec![(usual, 1.0)];
+    for combination in 1..27 {
+        let changes = [1, 3, 9].map(|place| combination / place % 3);
+        let sizes: [u32; 3] = std::array::from_fn(|at| [sizes[at], sizes[at] / 2, sizes[at] * 2][changes[at]]);
+        let way = (!sizes.contains(&0)).then(|| make(sizes)).flatten();
+        let cost = 1.0 + 0.5 * changes.iter().filter(|change| **change != 0).count() as f32;
+        ways.extend(way.filter(|way| ways.iter().all(|(known, _)| known != way)).map(|way| (way, cost)));
+    }
+    ways
+}
+
 /// Rounds up a size that runs are likely to vary: to 1, 2, 3, 4, 6, 8, 12, 16 and so on.
 /// A tile's size is then the largest of its bucket, so a winner seldom meets more tiles than it was measured with.
 pub(crate) fn coarse(size: u64) -> u64 {

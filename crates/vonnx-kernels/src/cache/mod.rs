@@ -1,6 +1,7 @@
 //! The kernels of a key/value cache: appending tokens to it, and attending with a single token as it is appended.
 
 mod tile;
+mod tuning;
 mod variant;
 
 use vonnx_gpu::Args;
@@ -66,7 +67,7 @@ impl Append {
     pub fn launches(&self, target: &Target) -> Result<Launches, String> {
         self.check()?;
         if self.decode.is_some() {
-            return self.decode_with(target, DecodeTile::choose(self, target));
+            return self.decode_with(target, target.choose(self).expect("the usual tile is always a way"));
         }
         let variant = Variant::appending(self, target);
         let rows = self.batch * self.tokens * self.token_rows();

@@ -1,6 +1,7 @@
 //! Products of a few rows with a matrix of weights, as a language model has them for each token.
 
 mod spread;
+mod tuning;
 mod variant;
 
 use std::sync::Arc;

@@ -43,7 +43,7 @@ impl fmt::Display for Spread {
 
 impl Projection {
     /// The spread that is expected to be fastest.
-    pub fn choose(&self, target: &Target) -> Result<Spread, String> {
+    pub(super) fn usual_spread(&self, target: &Target) -> Result<Spread, String> {
         let digits = if self.suits_digits(target) { 2 } else { 0 };
         let rows = (self.gemm.m as u32).next_power_of_two().min(4);
         let all_columns = self.gemm.n * u64::from(self.matrices());

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use vonnx_ir::DType;
 use vonnx_kernels::{Append, Decode, DecodeTile, Matrix, Norms, Rotation, Target};
 
-use crate::runner::{Case, Expected, Targets, Updating};
+use crate::runner::{self, Case, Expected, Targets, Updating};
 use crate::tensor::{Order, Tensor, indices, pick, place};
 
 /// What is compiled into a shader, apart from the tile.
@@ -55,6 +55,10 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
             let chosen = DecodeTile::choose(&append, target);
             let tile = splits.map_or(chosen, |splits| DecodeTile { splits, ..chosen });
             cases.push(case(rng, target, &append, Some(tile)));
+            if splits.is_none() && (index == 0 || !target.capabilities.software) {
+                let tuned = runner::tuned(rng, target, |target| append.launches(target));
+                cases.push(case(rng, &tuned, &append, None));
+            }
             // More steps than lavapipe lets a thread's loops take, unless the inner ones are unrolled.
             if form.head_size == 8 && splits == Some(1) {
                 let long = Append { batch: 1, heads: form.group, kv_heads: 1, capacity: 200_001, ..append };
@@ -144,7 +148,7 @@ fn case(rng: &mut Rng, target: &Target, append: &Append, tile: Option<DecodeTile
     };
     let expected = indices([batch, tokens, heads, 1]).flat_map(result).collect();
     let mut updates = Vec::from_iter((3..).zip(caches));
-    if tile.is_some() {
+    if append.decode.is_some() {
         let counters = Tensor { dtype: DType::I32, values: vec![0.0; (batch * heads) as usize] };
         updates.push((operands.len(), exact(&counters)));
         operands.push(counters);

@@ -70,6 +70,12 @@ pub fn tiles<T: PartialEq>(targets: &Targets, list: impl Fn(&Target) -> Vec<T>) 
     found
 }
 
+/// The target as `vonnx tune` might leave it: with a random rival for the choice that `choose` makes.
+pub fn tuned<T>(rng: &mut Rng, target: &Target, choose: impl FnOnce(&Target) -> T) -> Target {
+    let problem = target.survey(|target| drop(choose(target))).expect("it makes a choice");
+    target.trying(rng.choice(problem.rivals).map(|way| (problem.key, way)).into_iter().collect())
+}
+
 /// Whether `target` has the shared memory for every tile. With less, some tiles accept no case.
 pub fn holds_every_tile(target: &Target) -> bool {
     target.capabilities.shared_bytes >= 48 << 10

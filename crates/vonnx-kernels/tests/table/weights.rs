@@ -10,7 +10,7 @@ use vonnx_kernels::{
 };
 
 use crate::products;
-use crate::runner::{Case, Expected, Targets};
+use crate::runner::{self, Case, Expected, Targets};
 use crate::tensor::{Order, Tensor, indices, pick};
 
 #[derive(Clone, Copy, Debug)]
@@ -83,7 +83,8 @@ pub fn few_rows(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let is_any_width = turn % 3 == 0 && !matches!(format, Format::Plain(Order::Rows));
             let sizes = [m, if is_any_width { 37 } else { 40 }, pick(rng, &[8, 328, 1024, 8200])];
             let problem = problem(dtype, sizes, format, turn % 3, (turn % 2 == 0).then_some(norm));
-            let spread = problem.choose(if turn % 4 < 2 { &hardware } else { target }).unwrap();
+            let tuned = runner::tuned(rng, &hardware, |target| problem.choose(target));
+            let spread = problem.choose([&hardware, &hardware, &tuned, target][turn % 4]).unwrap();
             let launches = problem.launches(target, spread, &epilogue(dtype), &Args::default());
             cases.push(case(rng, &problem, launches.unwrap(), spread.digits > 0));
         }
