@@ -36,6 +36,7 @@ pub(crate) fn run(
     let mut stacks: Vec<Option<Stack>> = body.stacked.iter().map(|_| None).collect();
     let mut iteration = 0;
     while goes_on && iteration < most {
+        vonnx_gpu::ensure_not_cancelled()?;
         let counter = HostTensor::new(DType::I64, body.counter_shape.clone(), iteration.to_le_bytes().to_vec().into());
         let counter = Tensor::Host(counter.map_err(Error::internal)?);
         let inputs = [counter].into_iter().chain(carried).chain(captured.iter().cloned()).collect();

@@ -29,6 +29,7 @@ impl Loader for Context {
 }
 
 pub(crate) fn upload(weight: Weight, context: &Context) -> Result<Buffer> {
+    vonnx_gpu::ensure_not_cancelled()?;
     let tensor = weight.elements();
     let Some(packing) = weight.packing.filter(|packing| !packing.changes_nothing()) else {
         let buffer = context.allocator.alloc(tensor.data().len() as u64)?;

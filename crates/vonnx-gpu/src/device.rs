@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use crate::copier::Copier;
 use crate::memory::Memory;
+use crate::pace::Pace;
 use crate::pipeline::PipelineCache;
 use crate::registry::Membership;
 use crate::vulkan::Driver;
@@ -18,6 +19,7 @@ pub struct Device {
     pub(crate) memory: Arc<Memory>,
     pipelines: PipelineCache,
     pub(crate) copier: Copier,
+    pub(crate) pace: Pace,
     /// Held from reading buffers' uses until the submission that waits for them is noted as their next use.
     pub(crate) ordering: Mutex<()>,
     /// How many submissions have written a buffer that a recording holds as a constant.
@@ -34,6 +36,7 @@ impl Device {
     pub(crate) fn new(driver: Arc<Driver>, info: AdapterInfo) -> Result<Arc<Device>> {
         let memory = Arc::new(Memory::new(&driver));
         let device = Arc::new(Device {
+            pace: Pace::new(info.kind),
             info,
             _membership: Membership::new(&memory),
             memory,

@@ -25,6 +25,8 @@ pub enum Error {
     Compile { name: String, log: String },
     #[error("the GPU was lost (a driver reset or a fault); release every session and tensor, then start again")]
     DeviceLost,
+    #[error("the work was cancelled")]
+    Cancelled,
     #[error("{call} failed: {result:?}")]
     Vulkan { call: &'static str, result: vk::Result },
     /// The caller's arguments are wrong.
@@ -51,7 +53,7 @@ impl<T> During<T> for std::result::Result<T, vk::Result> {
 
 impl Error {
     /// The driver refused memory, and might not once some is freed.
-    pub(crate) fn is_exhaustion(&self) -> bool {
+    pub fn is_exhaustion(&self) -> bool {
         use vk::Result as Code;
         let codes = [
             Code::ERROR_OUT_OF_DEVICE_MEMORY,

@@ -85,6 +85,11 @@ pub fn cancel_failure(device: &Device) -> bool {
     device.driver.switches.calls_to_failure.swap(0, Ordering::SeqCst) > 0
 }
 
+/// Gives every submission this much [`Work`](crate::Work), whatever is measured. `None` ends that.
+pub fn fix_budget(device: &Device, budget: Option<u64>) {
+    device.pace.fix(budget);
+}
+
 /// How often the device has submitted to a queue.
 pub fn submissions(device: &Device) -> u64 {
     device.driver.counters.submissions.load(Ordering::Relaxed)

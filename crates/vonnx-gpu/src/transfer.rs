@@ -17,6 +17,8 @@ const CHUNK: u64 = 4 << 20;
 const WINDOW: u64 = 16 << 20;
 const SLICE: u64 = 1 << 20;
 const SLICES_IN_FLIGHT: usize = 3;
+/// The most that one submission copies within the device: about 30 ms of the slowest memory.
+const MAX_COPY: u64 = 128 << 20;
 
 impl Stream {
     /// Writes `data` to the front of `buffer`. It may return before the device has the data; later uses wait for it.
@@ -66,9 +68,12 @@ impl Stream {
         if from.overlaps(to) {
             return Err(Error::Invalid("the source and the destination of a copy overlap".into()));
         }
-        let transfer = Transfer { from: from.span, to: to.span };
-        let copied = self.submit_copy(transfer, &[(from, Access::Read), (to, Access::Write)], None);
-        self.device().driver.validated(copied.map(drop))
+        let copied = (0..from.len()).step_by(MAX_COPY as usize).try_for_each(|offset| {
+            let len = MAX_COPY.min(from.len() - offset);
+            let transfer = Transfer { from: from.span.slice(offset, len), to: to.span.slice(offset, len) };
+            self.submit_copy(transfer, &[(from, Access::Read), (to, Access::Write)], None).map(drop)
+        });
+        self.device().driver.validated(copied)
     }
 
     /// Where the host can reach the buffer's own memory at full speed.

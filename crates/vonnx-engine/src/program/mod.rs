@@ -65,6 +65,7 @@ impl Program {
         let step = |scheduled: vonnx_plan::Scheduled| Step {
             dispatches: dispatches(&outline.work[scheduled.step]),
             custom: None,
+            work: outline.estimate(&outline.work[scheduled.step]),
             reads: touched(&outline.steps[scheduled.step].reads),
             writes: touched(&outline.steps[scheduled.step].writes),
             lane: scheduled.stream,

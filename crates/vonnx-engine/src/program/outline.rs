@@ -49,6 +49,8 @@ pub(crate) struct Outline {
     pub work: Vec<Work>,
     /// Twins share theirs.
     launches: Vec<Launches>,
+    /// For each of `launches`, the work of its first stage and of each later one.
+    estimates: Vec<[vonnx_gpu::Work; 2]>,
     pub slots: Vec<usize>,
     pub literals: Vec<u8>,
     pub exports: usize,
@@ -68,6 +70,7 @@ impl Outline {
             steps: Vec::with_capacity(kernels),
             work: Vec::with_capacity(kernels),
             launches: Vec::new(),
+            estimates: Vec::new(),
             slots: Vec::with_capacity(6 * kernels),
             literals: Vec::new(),
             exports: stage.exports.len(),
@@ -90,7 +93,9 @@ impl Outline {
                 let failed = |cause: String| {
                     Error::Model(instruction.map_or(String::new(), |found| found.node.describe() + ": ") + &cause)
                 };
-                outline.launches.push(generator.launches(variant.source(kernel, context), symbols).map_err(failed)?);
+                let launches = generator.launches(variant.source(kernel, context), symbols).map_err(failed)?;
+                outline.estimates.push(variant.source(kernel, context).work(symbols, launches.stages.len()));
+                outline.launches.push(launches);
             }
             let work = Work { kernel, source, stage: 0, slots: outline.slots.len() };
             for (slot, id) in [Some(&root), None].into_iter().chain(generator.operands.iter().map(Some)).enumerate() {
@@ -127,6 +132,10 @@ impl Outline {
 
     pub fn launches(&self, work: &Work) -> &[Launch] {
         &self.launches[work.source].stages[work.stage]
+    }
+
+    pub fn estimate(&self, work: &Work) -> vonnx_gpu::Work {
+        self.estimates[work.source][work.stage.min(1)]
     }
 
     /// The name of the kernel's variant.

@@ -94,6 +94,8 @@ impl Builder {
             // Without a cache the pipeline only takes longer.
             let cache = raw.create_pipeline_cache(&cache_info, None).unwrap_or_default();
             let info = vk::ComputePipelineCreateInfo::default().stage(stage.module(module)).layout(driver.layout);
+            // A long dispatch is cut into several.
+            let info = info.flags(vk::PipelineCreateFlags::DISPATCH_BASE);
             let created = driver.call("vkCreateComputePipelines", |raw| {
                 raw.create_compute_pipelines(cache, &[info], None).map_err(|(_, result)| result)
             });

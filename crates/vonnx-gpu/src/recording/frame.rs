@@ -1,27 +1,26 @@
 //! The command buffers and the argument table that one run at a time uses.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use ash::vk::PipelineStageFlags as Stages;
 
-use super::batches::Batch;
+use super::Recording;
 use super::bind::Bound;
-use super::{CustomContext, Recording, Step};
+use super::recorder::{Recorder, work_stages};
+use super::slices::Piece;
 use crate::memory::{Lease, Source};
-use crate::vulkan::{Commands, Encoder, Placement, Span, Timestamps, Transfer};
-use crate::{ERROR_SLOT, RawBuffer, Region, Result, Stream};
+use crate::vulkan::{Commands, Placement, Timestamps, Transfer};
+use crate::{Result, Stream};
 
 /// The indices of a frame's command buffers. Only those of the copies name a run's buffers.
 pub const COPIES_IN: usize = 0;
 pub const COPIES_OUT: usize = 1;
-pub const FIRST_BATCH: usize = 2;
+pub const SLICE: usize = 2;
+pub const FIRST_BATCH: usize = 3;
 
 pub struct Frame {
     pub commands: Commands,
     pub timestamps: Option<Timestamps>,
-    /// How long the last run waited for the device.
-    pub last_wait: Duration,
     table: Lease,
     /// The addresses of the bindings and the error flag that the table holds.
     addresses: Vec<u64>,
@@ -39,28 +38,35 @@ impl Frame {
         let mut commands = Commands::new(&device.driver, FIRST_BATCH + recording.batches.len())?;
         commands.point_at(&table.span, recording.table.range)?;
         let timestamps = profile.then(|| Timestamps::new(&device.driver, recording.steps.len())).transpose()?;
-        let (last_wait, addresses, copies) = Default::default();
-        Ok(Frame { commands, timestamps, last_wait, table, addresses, copies, is_recorded: false })
+        let (addresses, copies) = Default::default();
+        Ok(Frame { commands, timestamps, table, addresses, copies, is_recorded: false })
     }
 
-    /// Brings the table and the commands up to date. In a steady run nothing has changed.
+    /// Brings the table and the copies up to date. In a steady run nothing has changed.
     pub fn prepare(&mut self, recording: &Recording, stream: &Stream, bound: &mut Bound) -> Result<()> {
         self.update_table(recording, stream, bound)?;
-        // A custom step may use any stage.
-        let work = if recording.has_custom_steps { Stages::ALL_COMMANDS } else { Stages::COMPUTE_SHADER };
-        self.record_copies(COPIES_IN, &bound.copies_in, work)?;
-        self.record_copies(COPIES_OUT, &bound.copies_out, Stages::HOST)?;
+        self.record_copies(COPIES_IN, &bound.copies_in, work_stages(recording))?;
+        self.record_copies(COPIES_OUT, &bound.copies_out, Stages::HOST)
+    }
+
+    /// Records every step, unless an earlier run has.
+    pub fn record_batches(&mut self, recording: &Recording, bound: &Bound) -> Result<()> {
         if self.is_recorded && !recording.has_custom_steps {
             return Ok(());
         }
-        let timestamps = self.timestamps.as_ref();
-        let mut recorder = Recorder { recording, bound, work, table: self.table.span, timestamps, timed: 0 };
+        let recorder = Recorder::new(recording, bound, self.table.span, self.timestamps.as_ref());
         for (index, batch) in recording.batches.iter().enumerate() {
             self.commands.record(FIRST_BATCH + index, |encoder| recorder.batch(encoder, batch))?;
         }
         self.is_recorded = true;
         recording.device.driver.counters.recordings.fetch_add(1, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Replaces the command buffer `SLICE`.
+    pub fn record_slice(&mut self, recording: &Recording, bound: &Bound, pieces: &[Piece]) -> Result<()> {
+        let recorder = Recorder::new(recording, bound, self.table.span, self.timestamps.as_ref());
+        self.commands.record(SLICE, |encoder| recorder.slice(encoder, pieces))
     }
 
     fn update_table(&mut self, recording: &Recording, stream: &Stream, bound: &mut Bound) -> Result<()> {
@@ -89,69 +95,5 @@ impl Frame {
             encoder.barrier(Stages::TRANSFER, before);
             Ok(())
         })
-    }
-}
-
-struct Recorder<'a> {
-    recording: &'a Recording,
-    bound: &'a Bound,
-    /// The stages that steps run in.
-    work: Stages,
-    table: Span,
-    timestamps: Option<&'a Timestamps>,
-    /// Steps are timed in the order of their batches.
-    timed: usize,
-}
-
-impl Recorder<'_> {
-    fn batch(&mut self, encoder: &mut Encoder, batch: &Batch) -> Result<()> {
-        if let Some(timestamps) = self.timestamps {
-            encoder.reset_timestamps(timestamps, self.timed..self.timed + batch.steps.len());
-        }
-        for &index in &batch.steps {
-            let step = &self.recording.steps[index];
-            if step.barrier_before || self.timestamps.is_some() {
-                encoder.barrier(self.work, self.work);
-            }
-            self.timestamps.inspect(|timestamps| encoder.timestamp(timestamps, self.timed, false));
-            self.step(encoder, index, step)?;
-            self.timestamps.inspect(|timestamps| encoder.timestamp(timestamps, self.timed, true));
-            self.timed += 1;
-        }
-        if batch.ends_lane {
-            encoder.barrier(self.work, Stages::TRANSFER | Stages::HOST);
-        }
-        Ok(())
-    }
-
-    fn step(&self, encoder: &mut Encoder, index: usize, step: &Step) -> Result<()> {
-        for (dispatch, offset) in step.dispatches.iter().zip(self.recording.table.offsets(index, step)) {
-            if !dispatch.grid.contains(&0) {
-                encoder.dispatch(dispatch.pipeline.raw, offset, dispatch.grid);
-            }
-        }
-        if let Some(custom) = &step.custom {
-            let locate = |regions: &[Region]| regions.iter().map(|region| self.locate(region)).collect::<Vec<_>>();
-            custom.record(&CustomContext {
-                device: &self.recording.device.driver.raw,
-                command_buffer: encoder.lend(),
-                reads: &locate(&step.reads),
-                writes: &locate(&step.writes),
-            })?;
-        }
-        let kernel = step.dispatches.first().map_or("custom", |dispatch| dispatch.pipeline.name());
-        encoder.declare(|| format!("step {index} ({kernel})"), &step.reads, &step.writes, &self.table);
-        Ok(())
-    }
-
-    fn locate(&self, region: &Region) -> RawBuffer {
-        let constants = &self.recording.constants;
-        let span = match constants.get(region.slot as usize) {
-            Some(constant) => constant.span,
-            None if region.slot == ERROR_SLOT => return RawBuffer::of(self.bound.error_flag),
-            None => self.bound.spans[region.slot as usize - constants.len()],
-        };
-        // Only an empty region can start past the end.
-        RawBuffer::of(span.slice(region.offset.min(span.len), region.len))
     }
 }

@@ -4,7 +4,9 @@ mod batches;
 mod bind;
 mod custom;
 mod frame;
+mod recorder;
 mod run;
+mod slices;
 mod spares;
 mod table;
 
@@ -14,7 +16,7 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
-use crate::{Args, Buffer, Device, ERROR_SLOT, Error, Pipeline, Readback, Region, Result};
+use crate::{Args, Buffer, Device, ERROR_SLOT, Error, Pipeline, Readback, Region, Result, Work};
 use batches::Batch;
 pub use custom::{CustomCommands, CustomContext};
 use frame::Frame;
@@ -47,6 +49,9 @@ pub struct Step {
     pub barrier_before: bool,
     /// Earlier steps on other lanes. Each, with all before it on its lane, precedes this step and all after it here.
     pub waits_for: Vec<usize>,
+    /// A step with much of it is cut between workgroups. So if it has any, its shaders must number their workgroups
+    /// `x + y * gl_NumWorkGroups.x`, use the grid for nothing else, and not wait for each other.
+    pub work: Work,
 }
 
 /// What a slot stands for in one run.
@@ -88,6 +93,9 @@ pub struct Recording {
     table: Table,
     slots: Vec<SlotUse>,
     has_custom_steps: bool,
+    work: Work,
+    /// How long the last run took, or 0 before the first.
+    last_nanos: AtomicU64,
     constants: Vec<Buffer>,
     /// The device's count of writes to constants when ours were last known to be whole.
     settled_at: AtomicU64,
@@ -112,6 +120,8 @@ impl Recording {
             batches: batches::split(&steps)?,
             table: Table::new(&device.driver.adapter.properties.limits, &steps, &constants)?,
             has_custom_steps: steps.iter().any(|step| step.custom.is_some()),
+            work: steps.iter().map(|step| step.work).fold(Work::default(), Work::plus),
+            last_nanos: AtomicU64::new(0),
             steps,
             slots,
             constants,

@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::bind::Bound;
-use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame};
+use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame, SLICE};
+use super::slices::{Cursor, MAX_STEPS};
 use super::{Binding, Recording, RunReport, Spares};
 use crate::buffer::Access;
 use crate::external::ensure_no_queue_is_held;
+use crate::pace::{self, LONGEST_WHOLE_RUN};
 use crate::testing::Fault;
-use crate::vulkan::Point;
-use crate::{Allocator, Error, Result, Stream};
+use crate::vulkan::{Point, Timestamps};
+use crate::{Allocator, Error, Result, Stream, ensure_not_cancelled};
 
 impl Recording {
     /// Runs the steps on `bindings`, and returns when the device is done. Any number of threads may run at once.
     ///
     /// Scratch comes from `allocator`. If the steps name more lanes than `stream` has, some share one.
+    /// A long run is cut into short submissions, between which it can be cancelled.
     pub fn run(
         &self,
         stream: &Stream,
@@ -37,6 +40,7 @@ impl Recording {
         spares: &mut Spares,
     ) -> Result<RunReport> {
         ensure_no_queue_is_held()?;
+        ensure_not_cancelled()?;
         if !Arc::ptr_eq(stream.device(), &self.device) || !Arc::ptr_eq(allocator.device(), &self.device) {
             return Err(Error::Invalid("a recording needs a stream and an allocator of its own device".into()));
         }
@@ -64,26 +68,72 @@ impl Recording {
         let mut bound = Bound::new(self, stream, allocator, bindings, offered.unwrap_or_default())?;
         frame.prepare(self, stream, &mut bound)?;
 
-        let mut submitted = Vec::new();
-        let outcome = self.submit(stream, &frame, &bound, &mut submitted);
-        // The last submission follows all others, unless one failed.
-        submitted.reverse();
-        let (driver, start) = (&self.device.driver, Instant::now());
-        let ended = submitted.first().map_or(Ok(()), |last| driver.wait_expecting(last, frame.last_wait));
-        outcome.and(ended).and(driver.wait_all(&submitted))?;
-        frame.last_wait = start.elapsed();
+        let last = Some(Duration::from_nanos(self.last_nanos.load(Ordering::Relaxed))).filter(|took| !took.is_zero());
+        let is_short = self.steps.len() <= MAX_STEPS || last.is_some_and(|took| took <= LONGEST_WHOLE_RUN);
+        let took = if is_short && self.device.pace.allows_whole(self.work, last) {
+            self.run_whole(stream, &mut frame, &bound, last)?
+        } else {
+            self.run_in_slices(stream, &mut frame, &bound)?
+        };
+        self.last_nanos.store((took.as_nanos() as u64).max(1), Ordering::Relaxed);
 
         // SAFETY: every submission of the run is done.
         let error_flag = unsafe { bound.deliver(stream, bindings) }?;
-        let mut step_nanos = Vec::new();
-        if let Some(timestamps) = &frame.timestamps {
-            step_nanos.resize(self.steps.len(), 0);
-            let order = self.batches.iter().flat_map(|batch| &batch.steps);
-            order.zip(timestamps.read()?).for_each(|(&step, nanos)| step_nanos[step] = nanos);
-        }
+        let step_nanos = frame.timestamps.as_ref().map_or(Ok(Vec::new()), Timestamps::read)?;
         self.idle.lock().push(frame);
         *spares = bound.into_spares();
         Ok(RunReport { error_flag, step_nanos })
+    }
+
+    /// Returns how long the device took.
+    fn run_whole(&self, stream: &Stream, frame: &mut Frame, bound: &Bound, last: Option<Duration>) -> Result<Duration> {
+        frame.record_batches(self, bound)?;
+        let (driver, start, mut submitted) = (&self.device.driver, Instant::now(), Vec::new());
+        let outcome = self.submit(stream, frame, bound, &mut submitted);
+        // The last submission follows all others, unless one failed.
+        submitted.reverse();
+        let expected = last.unwrap_or_default().saturating_sub(start.elapsed());
+        let ended = submitted.first().map_or(Ok(()), |end| driver.wait_expecting(end, expected));
+        outcome.and(ended).and(driver.wait_all(&submitted))?;
+        let took = start.elapsed();
+        if last.is_none() {
+            self.device.pace.observe(self.work, took);
+        }
+        Ok(took)
+    }
+
+    /// Each slice ends before the next is cut, so that its time corrects the budget. Returns the sum of those times.
+    fn run_in_slices(&self, stream: &Stream, frame: &mut Frame, bound: &Bound) -> Result<Duration> {
+        let (device, slots) = (&self.device, self.audited_addresses(bound));
+        let (mut cursor, mut total) = (Cursor::default(), Duration::ZERO);
+        let mut copies_in = (!bound.copies_in.is_empty()).then_some(COPIES_IN);
+        while !cursor.is_at_end(&self.steps) {
+            ensure_not_cancelled()?;
+            let (pieces, work) = cursor.advance(&self.steps, device.pace.budget(), device.capabilities());
+            frame.record_slice(self, bound, &pieces)?;
+            let copies_out = (cursor.is_at_end(&self.steps) && !bound.copies_out.is_empty()).then_some(COPIES_OUT);
+            let indices = [copies_in.take(), Some(SLICE), copies_out].into_iter().flatten();
+            let commands: Vec<_> = indices.map(|index| &frame.commands[index]).collect();
+
+            let (start, ordering, mut waits) = (Instant::now(), device.ordering.lock(), Vec::new());
+            bound.shared.iter().for_each(|(buffer, access)| buffer.add_waits(*access, &mut waits));
+            let end = device.driver.submit(&stream.lanes()[0], &waits, &commands, &slots)?;
+            bound.shared.iter().for_each(|(buffer, access)| buffer.note_use(*access, &end));
+            drop(ordering);
+            device.driver.wait_expecting(&end, pace::SLICE)?;
+            let took = start.elapsed();
+            device.pace.observe(work, took);
+            total += took;
+        }
+        Ok(total)
+    }
+
+    /// The address of each slot, if the auditor wants them.
+    fn audited_addresses(&self, bound: &Bound) -> Vec<u64> {
+        if !self.device.is_audited() {
+            return Vec::new();
+        }
+        self.constants.iter().map(|constant| &constant.span).chain(&bound.spans).map(|span| span.address).collect()
     }
 
     /// A model has hundreds of constants, so they are looked at only if one of the device's has been written.
@@ -105,12 +155,7 @@ impl Recording {
 
     /// Adds each submission to `submitted`, which the caller must wait for even after a failure.
     fn submit(&self, stream: &Stream, frame: &Frame, bound: &Bound, submitted: &mut Vec<Point>) -> Result<()> {
-        let driver = &self.device.driver;
-        let mut slots = Vec::new();
-        if driver.is_audited() {
-            let constants = self.constants.iter().map(|constant| &constant.span);
-            slots.extend(constants.chain(&bound.spans).map(|span| span.address));
-        }
+        let (driver, slots) = (&self.device.driver, self.audited_addresses(bound));
         let mut submit = |lane: usize, waits: &[Point], commands: &[Option<usize>]| {
             let commands: Vec<_> = commands.iter().flatten().map(|&index| &frame.commands[index]).collect();
             let timeline = &stream.lanes()[lane % stream.lanes().len()];

@@ -182,16 +182,19 @@ impl Encoder<'_> {
         });
     }
 
-    /// The caller has checked `grid` against the device's limits, and that the arguments lie within the table.
-    pub fn dispatch(&mut self, pipeline: vk::Pipeline, args_offset: u32, [x, y, z]: [u32; 3]) {
+    /// The caller has checked `base` plus `grid` against the device's limits, and that the arguments lie within the table.
+    pub fn dispatch(&mut self, pipeline: vk::Pipeline, args_offset: u32, base: [u32; 3], [x, y, z]: [u32; 3]) {
         let (raw, handle, compute) = (&self.driver.raw, self.buffer.raw, vk::PipelineBindPoint::COMPUTE);
-        // SAFETY: the buffer is recording, and every pipeline has the driver's layout.
+        // SAFETY: the buffer is recording, and every pipeline has the driver's layout and allows a base.
         unsafe {
             if std::mem::replace(&mut self.pipeline, pipeline) != pipeline {
                 raw.cmd_bind_pipeline(handle, compute, pipeline);
             }
             raw.cmd_bind_descriptor_sets(handle, compute, self.driver.layout, 0, &[self.set], &[args_offset]);
-            raw.cmd_dispatch(handle, x, y, z);
+            match base {
+                [0, 0, 0] => raw.cmd_dispatch(handle, x, y, z),
+                [base_x, base_y, base_z] => raw.cmd_dispatch_base(handle, base_x, base_y, base_z, x, y, z),
+            }
         }
     }
 
@@ -220,7 +223,7 @@ impl Encoder<'_> {
     /// Notes the time at which all earlier commands are done, as the start or the end of an interval.
     pub fn timestamp(&mut self, timestamps: &Timestamps, interval: usize, is_end: bool) {
         let query = 2 * interval as u32 + u32::from(is_end);
-        // SAFETY: the buffer is recording, and the query was reset earlier in it.
+        // SAFETY: the buffer is recording, and the query has been reset since it was last written.
         unsafe { self.driver.raw.cmd_write_timestamp(self.buffer.raw, Stages::BOTTOM_OF_PIPE, timestamps.raw, query) };
     }
 

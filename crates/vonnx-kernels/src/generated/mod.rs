@@ -9,6 +9,7 @@ mod products;
 mod standalone;
 mod tuned;
 mod types;
+mod work;
 
 use std::collections::HashMap;
 

@@ -1,0 +1,98 @@
+//! Estimates a kernel's work, by which long runs are cut into short submissions. A factor of a few does not matter.
+
+use vonnx_gpu::Work;
+use vonnx_ir::primitive::{Op, PrimitiveId, Routine, View};
+
+use super::{Source, element_bytes};
+
+// In the time of one multiply-add.
+const BYTE: f64 = 16.0;
+const ELEMENTWISE: f64 = 4.0;
+const ON_MATRIX_UNITS: f64 = 0.25;
+
+impl Source<'_> {
+    /// The work of the first of the kernel's `stages`, and of each later one.
+    pub fn work(&self, symbols: &[i64], stages: usize) -> [Work; 2] {
+        let sizes = Sizes { source: *self, symbols };
+        let result = Work::exactly((sizes.bytes(self.kernel.root, f64::INFINITY) * BYTE) as u64);
+        let all = self.kernel.members().map(|id| sizes.work(id)).fold(result, Work::plus);
+        match self.primitive(self.kernel.root).op {
+            Op::Routine(..) => [all.share(1, stages as u64); 2],
+            _ => [all, result],
+        }
+    }
+}
+
+struct Sizes<'a> {
+    source: Source<'a>,
+    symbols: &'a [i64],
+}
+
+impl Sizes<'_> {
+    fn work(&self, id: PrimitiveId) -> Work {
+        let op = &self.source.primitive(id).op;
+        let loaded = op.operands().into_iter().filter(|view| self.source.stored[view.id().0]);
+        let bytes: f64 = loaded.map(|view| self.bytes(view.id(), self.viewed(view))).sum();
+        let most = (self.operations(op, self.count(id)) + bytes * BYTE) as u64;
+        let may_stop_early = match op {
+            Op::Attention(attention) => attention.bounds.is_some() || attention.window.is_some(),
+            _ => matches!(op, Op::Append(_) | Op::Updated { .. } | Op::Routine(Routine::Suppress, _)),
+        };
+        Work { least: if may_stop_early { 0 } else { most }, most }
+    }
+
+    /// For a result of `count` elements.
+    fn operations(&self, op: &Op, count: f64) -> f64 {
+        match op {
+            Op::MatMul(left, right) => count * self.size(left, 3) * self.product_cost(right),
+            Op::Projection(projection) => {
+                let input = &projection.input;
+                count * self.size(input, input.rank() - 1) * self.product_cost(input)
+            }
+            Op::Conv(conv) => {
+                let cost = if conv.groups == 1 { self.product_cost(&conv.input) } else { ELEMENTWISE };
+                count * self.size(&conv.weights, 0) * cost
+            }
+            Op::Attention(attention) => {
+                let (query, value) = (&attention.query, &attention.value);
+                let scores = count / self.size(value, 3) * self.size(value, 2);
+                scores * ((self.size(query, 3) + self.size(value, 3)) * self.product_cost(query) + 4.0 * ELEMENTWISE)
+            }
+            Op::Append(append) if append.decode.is_some() => 2.0 * count * self.size(&append.caches[0], 2),
+            Op::Reduce { source, .. } => self.viewed(source) * ELEMENTWISE,
+            Op::Routine(routine, operands) => {
+                let (first, last_size) = (&operands[0], |view: &View| self.size(view, view.rank() - 1));
+                let operations = match routine {
+                    Routine::Sort | Routine::Search => self.viewed(first).max(count) * last_size(first).log2().powi(2),
+                    Routine::Determinant | Routine::Recur(_) => self.viewed(first) * last_size(first),
+                    Routine::Suppress => count * last_size(&operands[1]),
+                    _ => self.viewed(first),
+                };
+                operations * BYTE
+            }
+            _ => count * ELEMENTWISE,
+        }
+    }
+
+    fn product_cost(&self, input: &View) -> f64 {
+        let target = self.source.target;
+        if target.fragment(input.dtype()).is_some() && !target.capabilities.software { ON_MATRIX_UNITS } else { 1.0 }
+    }
+
+    /// Of at most `elements` of a primitive.
+    fn bytes(&self, id: PrimitiveId, elements: f64) -> f64 {
+        self.count(id).min(elements) * element_bytes(self.source.primitive(id).dtype) as f64
+    }
+
+    fn count(&self, id: PrimitiveId) -> f64 {
+        self.source.primitive(id).count.eval(self.symbols) as f64
+    }
+
+    fn viewed(&self, view: &View) -> f64 {
+        (0..view.rank()).map(|axis| self.size(view, axis)).product()
+    }
+
+    fn size(&self, view: &View, axis: usize) -> f64 {
+        view.shape()[axis].eval(self.symbols) as f64
+    }
+}
