@@ -124,7 +124,7 @@ impl<'a, S: Subject> Search<'a, S> {
             match self.time_kernels(&self.ways(|index| contests[index].rivals.get(heat))) {
                 Ok(times) => {
                     for ((contest, timed), time) in contests.iter().zip(&mut self.heats).zip(times) {
-                        timed.extend(contest.rivals.get(heat).map(|way| (way, time)));
+                        timed.extend(contest.rivals.get(heat).filter(|_| time.is_finite()).map(|way| (way, time)));
                     }
                 }
                 // Splits need memory that the default may not, and a driver may refuse one tile's shader.
@@ -164,7 +164,8 @@ impl<'a, S: Subject> Search<'a, S> {
 
     /// Lets whole runs choose for the larger problems that share the GPU with other kernels.
     fn judge_overlaps(&mut self, reserve: f64) -> Result<()> {
-        let is_visible = |index: &usize| self.defaults[*index] >= VISIBLE_SHARE * self.run_seconds;
+        let is_visible =
+            |index: &usize| (VISIBLE_SHARE * self.run_seconds..f64::INFINITY).contains(&self.defaults[*index]);
         let mut shared: Vec<usize> = (0..self.contests.len()).filter(|index| self.contests[*index].overlaps).collect();
         shared.retain(is_visible);
         shared.sort_by(|a, b| self.defaults[*b].total_cmp(&self.defaults[*a]));

@@ -1,12 +1,15 @@
-//! The search, on a made-up model with a clock of its own.
+//! The search, on a made-up model with a clock of its own, and how winners reach a session.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use vonnx_kernels::tuning::Ways;
+use vonnx_gpu::testing::{Config, private_device};
+use vonnx_ir::DType;
+use vonnx_kernels::tuning::{Ways, Winners};
+use vonnx_kernels::{Gemm, Matrix, Target};
 
 use super::search::{Contest, Found, Search, Subject};
-use crate::{Error, Result};
+use crate::{Context, Error, Options, Result};
 
 /// A way's name is its milliseconds alone, then those within a whole run. Each default takes 1.
 struct Fake {
@@ -100,4 +103,22 @@ fn a_short_budget_tries_the_first_ways_and_too_short_a_one_says_so() {
 fn a_way_that_needs_too_much_memory_is_left_out() {
     let found = search(&[contest("splits", &["huge", "0.8 0.8"], false)], 0.0, 10.0).unwrap();
     assert_eq!((winners(&found), found.tried), (vec![("splits", "0.8 0.8")], 1));
+}
+
+/// ONNX Runtime, the library and the generators all get their target from a context.
+#[test]
+fn contexts_follow_the_winners_that_were_stored_before_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let device = private_device(Config { cache_dir: Some(folder.path().into()), ..Config::default() }).unwrap();
+    let context = || Context::on(device.clone(), &Options::default()).unwrap();
+    let rows = |row_stride| Matrix { row_stride, col_stride: 1, ..Matrix::default() };
+    let gemm = Gemm { dtype: DType::F32, batch: [1, 1], m: 32, n: 64, k: 4096, a: rows(4096), b: rows(64) };
+    let choose = |target: &Target| format!("{:?}", gemm.product().unwrap().choose(target).unwrap());
+
+    let early = context();
+    let (default, problem) = (choose(&early.target), early.target.survey(|target| drop(choose(target))).unwrap());
+    Winners::of(&device, early.target.tier).unwrap().store(&problem.key, &problem.rivals[0]).unwrap();
+    assert_ne!(default, problem.rivals[0]);
+    assert_eq!(choose(&context().target), problem.rivals[0]);
+    assert_eq!(choose(&early.target), default);
 }
