@@ -95,11 +95,11 @@ def counters():
     return _library.figures(_library.load().vonnx_testing_counters)
 
 
-def hook(name, argument):
+def hook(name, *arguments):
     """Calls one of the functions in the library's testing.rs."""
     function = _library.load()[f"vonnx_testing_{name}"]
     function.restype = ctypes.c_int64
-    result = function(ctypes.c_size_t(argument))
+    result = function(*map(ctypes.c_size_t, arguments))
     assert result >= 0, name
     return result
 

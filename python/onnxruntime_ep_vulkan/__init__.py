@@ -9,8 +9,9 @@ import threading
 from pathlib import Path
 
 from . import _library
+from ._cancel import CancelToken
 
-__all__ = ["get_ep_name", "get_include", "get_library_path", "memory_stats", "register", "trim"]
+__all__ = ["CancelToken", "get_ep_name", "get_include", "get_library_path", "memory_stats", "register", "trim"]
 
 _registering = threading.Lock()
 

@@ -64,6 +64,25 @@ static void test_bad_runs(const vonnx_session *session, vonnx_tensor *x) {
     INVALID(vonnx_session_run(NULL, NAMES, &x, 1, outputs, 2), "session is NULL");
 }
 
+static void test_cancelling(const vonnx_session *session, vonnx_tensor *x) {
+    vonnx_cancel_token *token;
+    vonnx_tensor *outputs[2];
+    OK(vonnx_cancel_token_new(&token));
+    CHECK(!vonnx_cancel_token_is_cancelled(token) && !vonnx_cancel_token_is_cancelled(NULL));
+    vonnx_cancel_token_cancel(token);
+    vonnx_cancel_token_cancel(NULL);
+    CHECK(vonnx_cancel_token_is_cancelled(token));
+    OK(vonnx_cancel_token_watch(token));
+    FAILS(vonnx_session_run(session, NAMES, &x, 1, outputs, 2), VONNX_ERROR_CANCELLED, "cancelled");
+    OK(vonnx_cancel_token_unwatch(token));
+    INVALID(vonnx_cancel_token_unwatch(token), "does not watch");
+    INVALID(vonnx_cancel_token_watch(NULL), "token is NULL");
+    /* The runs that follow show that freeing it ends the watch. */
+    OK(vonnx_cancel_token_watch(token));
+    vonnx_cancel_token_free(token);
+    vonnx_cancel_token_free(NULL);
+}
+
 /* A program that was built with a later header has longer structures. */
 static void test_memory(void) {
     struct {
@@ -101,6 +120,7 @@ void test_sessions(const char *model) {
     OK(vonnx_session_new(model, NULL, &session));
     test_signature(session);
     test_bad_runs(session, x);
+    test_cancelling(session, x);
     OK(vonnx_session_run(session, NAMES, &x, 1, on_host, 2));
     OK(vonnx_session_run_on_device(session, NAMES, &x, 1, NULL, on_device, 2));
     vonnx_session_free(session);

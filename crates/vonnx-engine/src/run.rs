@@ -15,7 +15,7 @@ use crate::aliases::Route;
 use crate::host_memory::HostBlock;
 use crate::program::Outline;
 use crate::tensor::Placer;
-use crate::variant::Variant;
+use crate::variant::{Variant, Variants};
 use crate::{DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor, custom, loops};
 
 /// A result that the next stage waits for comes back with its own stage if it is this small.
@@ -26,6 +26,8 @@ pub(crate) struct Run<'a> {
     slots: Vec<Option<Tensor>>,
     /// The contents of slots on the device that the host has asked for.
     fetched: RefCell<HashMap<usize, HostTensor>>,
+    /// Why the last of those failed. Tracing passes on only the text.
+    failed_fetch: RefCell<Option<Error>>,
     reports: Option<&'a mut Vec<SegmentReport>>,
 }
 
@@ -48,7 +50,13 @@ impl<'a> Run<'a> {
         inputs: Vec<Tensor>,
         reports: Option<&'a mut Vec<SegmentReport>>,
     ) -> Run<'a> {
-        Run { executable, slots: inputs.into_iter().map(Some).collect(), fetched: RefCell::default(), reports }
+        Run {
+            executable,
+            slots: inputs.into_iter().map(Some).collect(),
+            fetched: RefCell::default(),
+            failed_fetch: RefCell::default(),
+            reports,
+        }
     }
 
     pub fn finish(mut self, start: Start, place: &mut Placer) -> Result<Vec<Tensor>> {
@@ -57,7 +65,7 @@ impl<'a> Run<'a> {
             Start::Body(instruction) => &self.executable.body_variants[&instruction],
             _ => &self.executable.variants,
         };
-        let mut variant: Arc<Variant> = variants.select(self.executable, start, &mut symbols, &self)?;
+        let mut variant: Arc<Variant> = self.select(variants, start, &mut symbols)?;
         while let Some(resume) = &variant.stage.next {
             let exports = self.run_stage(&variant, &symbols, &mut |index, dtype, shape| {
                 let is_small = dtype.bytes_for(shape).is_some_and(|bytes| bytes <= MAX_AWAITED_BYTES);
@@ -71,9 +79,15 @@ impl<'a> Run<'a> {
             let mut kept = vec![None; self.slots.len()];
             resume.live_slots.iter().for_each(|&slot| kept[slot] = self.slots[slot].clone());
             self.slots = kept;
-            variant = variant.next.select(self.executable, Start::After(resume), &mut symbols, &self)?;
+            variant = self.select(&variant.next, Start::After(resume), &mut symbols)?;
         }
         self.run_stage(&variant, &symbols, place)
+    }
+
+    fn select(&self, variants: &Variants, start: Start, symbols: &mut Vec<i64>) -> Result<Arc<Variant>> {
+        variants
+            .select(self.executable, start, symbols, self)
+            .map_err(|error| self.failed_fetch.take().unwrap_or(error))
     }
 
     /// Runs a node that is not lowered, and returns a tensor for each of its outputs.
@@ -206,7 +220,8 @@ impl Slots for Run<'_> {
         if let Some(known) = self.fetched.borrow().get(&slot) {
             return Ok(known.clone());
         }
-        let fetched = tensor.download(&self.executable.context.stream).map_err(|error| error.to_string())?;
+        let fetched = tensor.download(&self.executable.context.stream);
+        let fetched = fetched.map_err(|error| self.failed_fetch.borrow_mut().insert(error).to_string())?;
         self.fetched.borrow_mut().insert(slot, fetched.clone());
         Ok(fetched)
     }

@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering};
 
 use ash::vk;
 
@@ -53,6 +53,8 @@ pub(crate) struct Switches {
     /// The failure is due when this falls from 1 to 0.
     calls_to_failure: AtomicU64,
     failure: AtomicI32,
+    /// Calls after the one that failed fail too.
+    lasts: AtomicBool,
     pub compiled_shaders: AtomicU64,
 }
 
@@ -63,7 +65,8 @@ impl Switches {
 
     pub fn next_failure(&self) -> Option<vk::Result> {
         let left = self.calls_to_failure.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
-        (left == Ok(1)).then(|| vk::Result::from_raw(self.failure.load(Ordering::SeqCst)))
+        (left == Ok(1) || (left.is_err() && self.lasts.load(Ordering::SeqCst)))
+            .then(|| vk::Result::from_raw(self.failure.load(Ordering::SeqCst)))
     }
 }
 
@@ -80,8 +83,20 @@ pub fn fail_after(device: &Device, successes: u64, failure: vk::Result) {
     device.driver.switches.calls_to_failure.store(successes + 1, Ordering::SeqCst);
 }
 
-/// Calls off the failure that [`fail_after`] arranged. Returns whether it was still to come.
+/// As [`fail_after`], but every later call fails too, so that trying again does not help.
+pub fn keep_failing_after(device: &Device, successes: u64, failure: vk::Result) {
+    fail_after(device, successes, failure);
+    device.driver.switches.lasts.store(true, Ordering::SeqCst);
+}
+
+/// Makes a device work again whose loss was only arranged, which saves a test building its pipelines anew.
+pub fn revive(device: &Device) {
+    device.driver.forget_loss();
+}
+
+/// Calls off the failure that was arranged. Returns whether it was still to come.
 pub fn cancel_failure(device: &Device) -> bool {
+    device.driver.switches.lasts.store(false, Ordering::SeqCst);
     device.driver.switches.calls_to_failure.swap(0, Ordering::SeqCst) > 0
 }
 

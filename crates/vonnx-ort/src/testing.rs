@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use vonnx_gpu::ash::vk;
 use vonnx_gpu::testing::{self, Hold};
 
 use crate::memory::{self, Contents, Span};
@@ -40,6 +41,32 @@ fn with_tensor(pointer: usize, body: impl FnOnce(Span) -> Result<i64>) -> i64 {
 #[unsafe(no_mangle)]
 extern "C" fn vonnx_testing_submissions(pointer: usize) -> i64 {
     with_tensor(pointer, |span| Ok(testing::submissions(&span.context()?.device) as i64))
+}
+
+/// Gives each submission on the tensor's device this much work, or with 0 what is measured.
+#[unsafe(no_mangle)]
+extern "C" fn vonnx_testing_fix_budget(pointer: usize, budget: usize) -> i64 {
+    with_tensor(pointer, |span| {
+        testing::fix_budget(&span.context()?.device, Some(budget as u64));
+        Ok(0)
+    })
+}
+
+/// Fails the allocations and submissions of the tensor's device, after `successes` of them.
+#[unsafe(no_mangle)]
+extern "C" fn vonnx_testing_keep_failing_after(pointer: usize, successes: usize, loses_device: usize) -> i64 {
+    let failure =
+        if loses_device == 0 { vk::Result::ERROR_OUT_OF_DEVICE_MEMORY } else { vk::Result::ERROR_DEVICE_LOST };
+    with_tensor(pointer, |span| {
+        testing::keep_failing_after(&span.context()?.device, successes as u64, failure);
+        Ok(0)
+    })
+}
+
+/// Whether the failure was still to come.
+#[unsafe(no_mangle)]
+extern "C" fn vonnx_testing_cancel_failure(pointer: usize) -> i64 {
+    with_tensor(pointer, |span| Ok(testing::cancel_failure(&span.context()?.device).into()))
 }
 
 #[unsafe(no_mangle)]

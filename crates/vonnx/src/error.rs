@@ -31,6 +31,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The driver reset the device. Drop every session and tensor, then start again.
     DeviceLost,
+    /// A [`CancelToken`](crate::CancelToken) stopped the work. What did it stays usable.
+    Cancelled,
     /// Any other failure. Later versions may give some of these a kind of their own.
     Other,
 }
@@ -101,6 +103,8 @@ fn gpu_kind(error: &vonnx_gpu::Error) -> ErrorKind {
         OutOfMemory { .. } | TooLarge { .. } => ErrorKind::OutOfMemory,
         DeviceLost => ErrorKind::DeviceLost,
         Invalid(_) => ErrorKind::InvalidArgument,
+        Cancelled => ErrorKind::Cancelled,
+        _ if error.is_exhaustion() => ErrorKind::OutOfMemory,
         _ => ErrorKind::Other,
     }
 }

@@ -24,6 +24,7 @@
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
+mod cancel;
 mod device;
 pub mod diffusion;
 mod dtype;
@@ -43,6 +44,7 @@ mod tensor;
 #[doc(hidden)]
 pub mod tuning;
 
+pub use cancel::CancelToken;
 pub use device::{DeviceInfo, DeviceKind, MemoryStats, Tier, devices, memory_stats, trim};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result, UnsupportedNode};

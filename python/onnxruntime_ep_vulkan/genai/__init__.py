@@ -13,7 +13,7 @@ Failures raise `RuntimeError`. Calls release the GIL, and threads that share an 
 
 from typing import TYPE_CHECKING
 
-from ._c_api import library as _library
+from .._c_api import library as _library
 from ._generator import Generator, GeneratorParams
 from ._model import Config, Model
 from ._tokenizer import Tokenizer, TokenizerStream

@@ -9,7 +9,7 @@ from typing import SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._c_api import Handle, c_string, checked, library
+from .._c_api import Handle, c_string, checked, library
 from ._model import Model
 from ._tokens import Tokens, as_tokens
 from ._unsupported import Partial

@@ -3,7 +3,7 @@
 import os
 from ctypes import byref
 
-from ._c_api import ConfigInfo, Handle, c_string, library
+from .._c_api import ConfigInfo, Handle, c_string, library
 from ._unsupported import Partial
 
 _PROVIDER_NAMES = {"vulkan", "vulkanexecutionprovider", "vonnx"}

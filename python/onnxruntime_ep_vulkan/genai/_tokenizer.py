@@ -9,7 +9,7 @@ from typing import SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._c_api import Chat, Handle, TensorInfo, c_string, checked, library, text_from
+from .._c_api import Chat, Handle, TensorInfo, c_string, checked, library, text_from
 from ._model import Config, Model, Settings
 from ._tokens import Tensor, Tokens, as_tokens
 from ._unsupported import Partial

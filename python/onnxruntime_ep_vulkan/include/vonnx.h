@@ -26,6 +26,7 @@ typedef struct vonnx_tensor vonnx_tensor;
 typedef struct vonnx_device vonnx_device;
 typedef struct vonnx_buffer vonnx_buffer;
 typedef struct vonnx_call vonnx_call;
+typedef struct vonnx_cancel_token vonnx_cancel_token;
 
 /* The library's version, such as "0.1.0". */
 const char *vonnx_version(void);
@@ -41,7 +42,8 @@ enum {
     VONNX_ERROR_UNSUPPORTED = 5,      /* The model has nodes that vonnx cannot run. */
     VONNX_ERROR_INVALID_ARGUMENT = 6,
     VONNX_ERROR_OUT_OF_MEMORY = 7,    /* The session stays usable. */
-    VONNX_ERROR_DEVICE_LOST = 8       /* Free every object, then start again. */
+    VONNX_ERROR_DEVICE_LOST = 8,      /* Free every object, then start again. */
+    VONNX_ERROR_CANCELLED = 9         /* The session or generator stays usable. */
 };
 
 /* 0 for NULL. */
@@ -51,6 +53,19 @@ const char *vonnx_error_message(const vonnx_error *error);
 /* An error for a custom operator to return. Never NULL. */
 vonnx_error *vonnx_error_new(const char *message);
 void vonnx_error_free(vonnx_error *error);
+
+/* ---- Cancelling ---- */
+
+vonnx_error *vonnx_cancel_token_new(vonnx_cancel_token **token);
+/* Until it is undone, the token can cancel this thread's loads, runs and generation, in ONNX Runtime too. */
+vonnx_error *vonnx_cancel_token_watch(const vonnx_cancel_token *token);
+vonnx_error *vonnx_cancel_token_unwatch(const vonnx_cancel_token *token);
+/* From any thread or a signal handler. The work fails before its next submission. The token stays cancelled. */
+void vonnx_cancel_token_cancel(const vonnx_cancel_token *token);
+/* 0 for NULL. */
+int32_t vonnx_cancel_token_is_cancelled(const vonnx_cancel_token *token);
+/* Ends this thread's watch. Other threads must have ended theirs. */
+void vonnx_cancel_token_free(vonnx_cancel_token *token);
 
 /* ---- Tensors: dense and row-major, on the host or on a device ---- */
 

@@ -47,7 +47,7 @@ pub fn stream(
     let common = generator.sequence(0)?.iter().zip(prompt).take_while(|(cached, wanted)| cached == wanted).count();
     let cached_tokens = common.min(prompt.len() - 1);
     generator.rewind_to(cached_tokens)?;
-    generator.append_tokens(&prompt[cached_tokens..])?;
+    stop.user.may_cancel(|| generator.append_tokens(&prompt[cached_tokens..]))?;
 
     let (mut decoder, mut printer) = (tokenizer.create_stream(), Printer::new(out));
     let (mut tokens, mut until_first_token) = (0, None);
@@ -59,7 +59,9 @@ pub fn stream(
         } else if generator.is_done() {
             break End::FullContext;
         }
-        generator.generate_next_token()?;
+        if !stop.user.may_cancel(|| generator.generate_next_token())? {
+            continue;
+        }
         until_first_token.get_or_insert_with(|| start.elapsed());
         tokens += 1;
         match generator.next_tokens()[0] {

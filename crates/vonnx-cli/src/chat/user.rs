@@ -1,17 +1,17 @@
 //! Messages from the command line or standard input, and Ctrl-C.
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
+use vonnx::{CancelToken, ErrorKind};
 
 use crate::{INTERRUPTED, Interrupted};
 
 enum Event {
     Input(io::Result<Vec<u8>>),
-    /// Wakes a wait for input. The flag says whether it still needs an answer.
+    /// Wakes a wait for input. The token says whether it still needs an answer.
     Interrupt,
 }
 
@@ -19,20 +19,23 @@ pub struct User<'a> {
     /// What is left of `--prompt`, if it was given.
     script: Option<std::slice::Iter<'a, String>>,
     is_present: bool,
-    interrupted: Arc<AtomicBool>,
+    /// Ctrl-C cancels it, and the answer replaces it.
+    interrupted: Arc<Mutex<CancelToken>>,
     events: (Sender<Event>, Receiver<Event>),
 }
 
 impl<'a> User<'a> {
     /// Takes over Ctrl-C, unless the process was started to ignore it.
     pub fn new(prompts: &'a [String]) -> Self {
-        let (interrupted, events) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
-        let (flag, wake) = (interrupted.clone(), events.0.clone());
+        let (interrupted, events) = (Arc::<Mutex<CancelToken>>::default(), mpsc::channel());
+        let (token, wake) = (interrupted.clone(), events.0.clone());
         let _ = ctrlc::try_set_handler(move || {
-            // The first has had no answer, as within a long prompt.
-            if flag.swap(true, Ordering::SeqCst) {
+            let token = lock(&token);
+            // The first has had no answer, as while shaders compile.
+            if token.is_cancelled() {
                 std::process::exit(INTERRUPTED.into());
             }
+            token.cancel();
             let _ = wake.send(Event::Interrupt);
         });
         let script = (!prompts.is_empty()).then(|| prompts.iter());
@@ -46,7 +49,17 @@ impl<'a> User<'a> {
 
     /// Whether Ctrl-C was pressed since the last call.
     pub fn has_interrupted(&self) -> bool {
-        self.interrupted.swap(false, Ordering::SeqCst)
+        let mut token = lock(&self.interrupted);
+        token.is_cancelled() && std::mem::take(&mut *token).is_cancelled()
+    }
+
+    /// Returns whether the work was done. If not, [`has_interrupted`](Self::has_interrupted) will say so.
+    pub fn may_cancel(&self, work: impl FnOnce() -> vonnx::Result<()>) -> vonnx::Result<bool> {
+        let token = lock(&self.interrupted).clone();
+        match token.watch(work) {
+            Err(error) if error.kind() == ErrorKind::Cancelled => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
     pub fn next_message(&mut self) -> Result<Option<String>> {
@@ -93,4 +106,8 @@ impl<'a> User<'a> {
             }
         }
     }
+}
+
+fn lock(token: &Mutex<CancelToken>) -> MutexGuard<'_, CancelToken> {
+    token.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -155,6 +155,10 @@ impl Driver {
         if self.lost.load(Ordering::Relaxed) { Err(Error::DeviceLost) } else { Ok(()) }
     }
 
+    pub fn forget_loss(&self) {
+        self.lost.store(false, Ordering::Relaxed);
+    }
+
     pub fn is_audited(&self) -> bool {
         self.auditor.is_some()
     }

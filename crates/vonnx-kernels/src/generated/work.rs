@@ -66,7 +66,7 @@ impl Sizes<'_> {
                     Routine::Sort | Routine::Search => self.viewed(first).max(count) * last_size(first).log2().powi(2),
                     Routine::Determinant | Routine::Recur(_) => self.viewed(first) * last_size(first),
                     Routine::Suppress => count * last_size(&operands[1]),
-                    _ => self.viewed(first),
+                    _ => operands.iter().map(|view| self.viewed(view)).sum(),
                 };
                 operations * BYTE
             }

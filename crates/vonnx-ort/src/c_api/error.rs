@@ -41,6 +41,7 @@ impl From<vonnx::Error> for Error {
             ErrorKind::InvalidArgument => INVALID_ARGUMENT,
             ErrorKind::OutOfMemory => 7,
             ErrorKind::DeviceLost => 8,
+            ErrorKind::Cancelled => 9,
             _ => OTHER,
         };
         Error { kind, message: c_string(&error.to_string()) }

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod call;
+mod cancel;
 mod device;
 mod error;
 mod generator;

@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_double, c_int32, c_size_t, c_uint64, c_void_p
 from typing import Any, ClassVar, NoReturn
 
-from .. import _library
+from . import _library
 
 # The types of arguments, by letter: a pointer, a string, an int32_t, a size_t and a double.
 _TYPES: dict[str, Any] = {"p": c_void_p, "s": c_char_p, "i": c_int32, "n": c_size_t, "d": c_double}
 _FALLIBLE = {
+    "cancel_token_new": "p",
+    "cancel_token_unwatch": "p",
+    "cancel_token_watch": "p",
     "config_new": "sp",
     "config_overlay": "ps",
     "config_get_info": "pp",
@@ -41,6 +44,8 @@ _FALLIBLE = {
     "tokenizer_to_token_id": "psp",
 }
 _INFALLIBLE = {
+    "cancel_token_cancel": ("p", None),
+    "cancel_token_is_cancelled": ("p", c_int32),
     "error_message": ("p", c_char_p),
     "generator_is_done": ("p", c_int32),
     "generator_token_count": ("p", c_size_t),
