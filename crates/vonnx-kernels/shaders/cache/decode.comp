@@ -59,19 +59,17 @@ void main() {
     lane = gl_SubgroupInvocationID % LANES;
     slot = gl_SubgroupInvocationID / LANES;
 
-    // Without a window, the first loads need not wait for the lengths. The barrier and the loop's end keep the compiler
-    // from moving loads down to their uses, where each would wait for the one before.
-    uvec2 bounds = load_bounds(entry);
-    uint start = WINDOWED == 1 ? max(bounds.x + 1, args.window) - args.window : 0;
-    uint first = start + split * BLOCK + gl_SubgroupID * STEP;
-    Fetched fetched = fetch(first, WINDOWED == 1 ? bounds.y : args.capacity);
-    Row token = load_token();
-
     // The new key never comes from the cache, so no workgroup waits for the one that stores it.
+    uvec2 bounds = load_bounds(entry);
     bool has_new_key = args.appends == 1 && bounds.x < bounds.y;
-    uint end = has_new_key ? bounds.x : bounds.y;
-    uint splits = clamp((max(end, start) - start + BLOCK - 1) / BLOCK, 1, args.splits);
-    share_token(token, bounds.x, has_new_key && split == 0 && first_row == 0);
+    uint end = has_new_key ? bounds.x : bounds.y, start = min(max(bounds.x + 1, args.window) - args.window, end);
+    uint splits = clamp((end - start + BLOCK - 1) / BLOCK, 1, args.splits);
+
+    // Each step is fetched before the loop reaches it. That keeps the compiler from moving loads down to their uses,
+    // where each would wait for the one before.
+    uint first = start + split * BLOCK + gl_SubgroupID * STEP;
+    Fetched fetched = fetch(first, end);
+    share_token(load_token(), bounds.x, has_new_key && split == 0 && first_row == 0);
     barrier();
     if (split >= splits) return;
     start_softmax(has_new_key && split == 0 && gl_SubgroupID == SUBGROUPS - 1);

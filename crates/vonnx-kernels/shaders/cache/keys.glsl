@@ -17,7 +17,7 @@ float product(uint row, vec4 key[OWN_QUADS]) {
     return sum;
 }
 
-// Gives every lane of a key the sums of their `count` values. Shuffles keep their order, so the chains are interleaved.
+// Gives every lane of a key the sums of their `count` values. The chains are interleaved to hide their latency.
 #define SUM_OVER_LANES(values, count) \
     [[unroll]] for (uint lanes = 1; lanes < LANES; lanes *= 2) { \
         [[unroll]] for (uint i = 0; i < count; i++) values[i] += subgroupShuffleXor(values[i], lanes); \
@@ -66,7 +66,7 @@ struct Fetched {
     uvec4 values[KEYS][OWN_CHUNKS];
 };
 
-// One step's keys and values. The last row before `end` stands in for later ones.
+// One step's keys and values. Rows from `end` on may hold NaN, so the one before them stands in.
 Fetched fetch(uint first, uint end) {
     uint64_t keys = cache_address(KEY, entry, kv_head, 0), values = cache_address(VALUE, entry, kv_head, 0);
     Fetched fetched;
@@ -79,7 +79,6 @@ Fetched fetch(uint first, uint end) {
     return fetched;
 }
 
-// Rows from `end` on may hold NaN, which a weight of zero would not clear.
 void attend(Fetched fetched, uint first, uint end) {
     float scores[KEYS * ROWS];
     [[unroll]] for (uint k = 0; k < KEYS; k++) {
@@ -103,8 +102,8 @@ void attend(Fetched fetched, uint first, uint end) {
         float weight = exp2(scores[i] - reference_for(peaks[row]));
         totals[row] += weight;
         [[unroll]] for (uint j = 0; j < OWN_QUADS; j++) {
-            uvec4 chunk = first + k * SLOTS + slot < end ? fetched.values[k][j / CHUNK_QUADS] : uvec4(0);
-            sums[row][j] = fma(vec4(weight), chunk_quad(chunk, j % CHUNK_QUADS), sums[row][j]);
+            vec4 values = chunk_quad(fetched.values[k][j / CHUNK_QUADS], j % CHUNK_QUADS);
+            sums[row][j] = fma(vec4(weight), values, sums[row][j]);
         }
     }
 }

@@ -2,7 +2,6 @@
 // normalise and rotate. Each takes whole pairs, and the elements that do not turn count as pairs of neighbours.
 
 layout(set = 0, binding = 0) uniform Args {
-    // What decoding needs to start its loads comes first, in one line of the constant cache.
     uint64_t key_cache;
     uint64_t value_cache;
     uint capacity;
@@ -21,7 +20,7 @@ layout(set = 0, binding = 0) uniform Args {
     uint pairs;
     uint heads;
     uint appends;
-    float scale;
+    uint window;
     // Each tensor has an address, then its batch, head and token strides in bytes.
     u64vec4 q;
     u64vec4 k;
@@ -32,7 +31,7 @@ layout(set = 0, binding = 0) uniform Args {
     float query_epsilon;
     float key_epsilon;
     float softcap;
-    uint window;
+    float scale;
     DIVISOR(tokens);
     DIVISOR(token_rows);
 } args;

@@ -136,6 +136,7 @@ impl Append {
             };
         };
         let decode = self.decode.unwrap_or(Decode { scale: 0.0, softcap: None, window: None });
+        let window = decode.window.unwrap_or(u64::MAX).min(self.capacity + 1);
 
         let mut args = Args::default();
         args.pointer(operand(3), 0).pointer(operand(4), 0).u32(self.capacity as u32).u32(count as u32);
@@ -148,7 +149,7 @@ impl Append {
             args.u32(matrix.map_or(0, |matrix| matrix.col_stride as u32));
         }
         args.u32(self.rotation.map_or(0, |rotation| rotation.pairs as u32));
-        args.u32(self.heads as u32).u32(self.has_new_keys.into()).f32(decode.scale);
+        args.u32(self.heads as u32).u32(self.has_new_keys.into()).u32(window as u32);
         let bytes = self.dtype.bits() as u64 / 8;
         for (matrix, index) in matrices.iter().zip([0, 1, 2, angles_index]) {
             let Matrix { offset, batch_strides: [batch, head], row_stride, .. } = matrix.unwrap_or_default();
@@ -161,7 +162,7 @@ impl Append {
         }
         pointers(&mut args, [operand(6), operand(7)], self.norms.is_some());
         let [query_epsilon, key_epsilon] = self.norms.map_or([0.0; 2], |norms| norms.epsilons);
-        args.f32(query_epsilon).f32(key_epsilon).f32(decode.softcap.unwrap_or(0.0)).u32(self.visible_keys() as u32);
+        args.f32(query_epsilon).f32(key_epsilon).f32(decode.softcap.unwrap_or(0.0)).f32(decode.scale);
         for divisor in [self.tokens, self.token_rows()] {
             push_divisor(&mut args, divisor);
         }

@@ -25,29 +25,25 @@ const LANE_SUMS: u64 = 32;
 const RESIDENT: u64 = 2;
 /// More parts take longer to merge than they save.
 const MAX_SPLITS: u64 = 64;
-/// Up to this many steps for each workgroup, latency counts for more than reading keys several times.
-const FEW_STEPS: u64 = 2;
 
 impl DecodeTile {
     /// Follows the timings of the `decoding` example on an NVIDIA H200.
     pub fn choose(append: &Append, target: &Target) -> DecodeTile {
-        let narrow = DecodeTile::of_rows(append, target, 2);
-        let fits_at_once = narrow.tiles(append) <= RESIDENT * u64::from(target.capabilities.compute_units);
-        let is_short = fits_at_once && narrow.blocks(append, target) <= FEW_STEPS * u64::from(narrow.splits);
-        if is_short { narrow } else { DecodeTile::of_rows(append, target, 4) }
-    }
-
-    fn of_rows(append: &Append, target: &Target, most_rows: u64) -> DecodeTile {
         let limits = &target.capabilities;
+        // While the GPU has room, more workgroups finish sooner, although they read the same keys.
+        let room = RESIDENT * u64::from(limits.compute_units);
+        let most_rows = if append.batch * append.heads <= 2 * room { 2 } else { 4 };
         let own_chunks = append.chunks().div_ceil(lanes(append, target).into());
         let most_rows = (LANE_SUMS / (own_chunks * chunk_length(append.dtype))).clamp(1, most_rows);
         let rows = append.group().div_ceil(append.group().div_ceil(most_rows)) as u32;
-        let (threads, chunks) = if limits.software { (4 * limits.subgroup_size, 2) } else { (256, 4) };
+        // Wide heads leave few keys to a step, and so would need many splits.
+        let chunks = if rows <= 2 && append.chunks() > 8 { 6 } else { 4 };
+        let (threads, chunks) = if limits.software { (4 * limits.subgroup_size, 2) } else { (256, chunks) };
         let mut tile = DecodeTile { rows, threads, keys: (chunks / own_chunks).max(1) as u32, splits: 1 };
         while tile.shared_bytes(append, target) > limits.shared_bytes.into() && tile.threads > limits.subgroup_size {
             tile.threads /= 2;
         }
-        let filling = (RESIDENT * u64::from(limits.compute_units) / tile.tiles(append)).min(MAX_SPLITS);
+        let filling = (room / tile.tiles(append)).min(MAX_SPLITS);
         let blocks = tile.blocks(append, target);
         tile.splits = filling.min(blocks).max(blocks.div_ceil(target.max_iterations())) as u32;
         tile

@@ -36,7 +36,6 @@ struct Decoding {
     lanes: u32,
     subgroup_size: u32,
     capped: bool,
-    windowed: bool,
 }
 
 impl Variant {
@@ -57,11 +56,10 @@ impl Variant {
     pub fn decoding(append: &Append, target: &Target, DecodeTile { rows, threads, keys, .. }: DecodeTile) -> Variant {
         let (lanes, subgroup_size) = (lanes(append, target), target.capabilities.subgroup_size);
         let capped = append.decode.is_some_and(|decode| decode.softcap.is_some());
-        let windowed = append.decode.is_some_and(|decode| decode.window.is_some());
         Variant {
             threads,
             row_threads: (1 << (threads / (rows + 2)).ilog2()).min(subgroup_size),
-            decoding: Some(Decoding { rows, keys, lanes, subgroup_size, capped, windowed }),
+            decoding: Some(Decoding { rows, keys, lanes, subgroup_size, capped }),
             ..Variant::appending(append, target)
         }
     }
@@ -87,7 +85,7 @@ impl Variant {
             .define("WIDE_GAINS", self.norms == Some(true))
             .define("ROTARY", self.rotation.is_some())
             .define("INTERLEAVED", self.rotation == Some(true));
-        let Some(Decoding { rows, keys, lanes, subgroup_size, capped, windowed }) = self.decoding else {
+        let Some(Decoding { rows, keys, lanes, subgroup_size, capped }) = self.decoding else {
             return Shader::new("append", source.finish("cache/append.comp", &[]), None);
         };
         source
@@ -95,8 +93,7 @@ impl Variant {
             .define("KEYS", keys)
             .define("LANES", lanes)
             .define("SUBGROUP_SIZE", subgroup_size)
-            .define("CAPPED", capped)
-            .define("WINDOWED", windowed);
+            .define("CAPPED", capped);
         let name = format!("decode {rows}x{}", self.head_size);
         Shader::new(&name, source.finish("cache/decode.comp", &[]), Some(subgroup_size))
     }

@@ -48,7 +48,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
             continue;
         }
         for splits in [None, Some(1), Some(3), Some(17), Some(5), None] {
-            let window = (index % 3 == 1).then(|| pick(rng, &[1, 45, 200, u64::MAX]));
+            let window = pick(rng, &[None, None, None, Some(1), Some(45), Some(200), Some(u64::MAX)]);
             // Scores some units apart, so that the running peak matters.
             let decode = Decode { scale: 6.0 / (form.head_size as f32).sqrt(), softcap: form.softcap, window };
             let append = Append { decode: Some(decode), ..append(rng, dtype, form, 1) };
@@ -62,6 +62,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
             // More steps than lavapipe lets a thread's loops take, unless the inner ones are unrolled.
             if form.head_size == 8 && splits == Some(1) {
                 let long = Append { batch: 1, heads: form.group, kv_heads: 1, capacity: 200_001, ..append };
+                let long = Append { decode: Some(Decode { window: None, ..decode }), ..long };
                 cases.push(case(rng, target, &long, Some(tile)));
             }
         }
