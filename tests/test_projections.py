@@ -8,7 +8,7 @@ import onnxruntime_ep_vulkan as vk
 import pytest
 
 import command
-from harness import check, parse, random
+from harness import assert_close, check, cpu_session, parse, random, vulkan_session
 
 HIDDEN, INNER = 64, 96
 TYPES = {np.float32: "float", np.float16: "float16"}
@@ -109,6 +109,26 @@ def test_what_only_resembles_a_norm_stays_as_it_is(change):
     norm = NORMS["pieces"].format(x="x", y="n").replace(*change)
     model = graph.model("other = Sin(x)", norm, graph.product("y", "n", HIDDEN, HIDDEN))
     check(model, {"x": random(1, 3, HIDDEN)})
+
+
+def test_queries_keys_and_values_wait_for_no_barrier(tmp_path):
+    graph = Graph(np.float32, quantized=True)
+    products = [graph.product(name, "n", HIDDEN, HIDDEN) for name in "qkv"]
+    model = graph.model(NORMS["fused"].format(x="x", y="n"), *products, "y = Concat<axis = 1>(q, k, v)")
+    report = explain(model, tmp_path, 1)
+    assert "3 RmsNorm" in command.field(report, "Fusions")
+    assert command.field(report, "Dispatches").startswith("6 in 4 steps, with 1 barrier")
+
+
+def test_rows_of_any_size_keep_their_precision():
+    graph = Graph(np.float16, quantized=True)
+    model = graph.model(graph.product("y", "x", HIDDEN, HIDDEN))
+    x = random(1, 6, HIDDEN, dtype=np.float16) * np.float16([0, 1e-3, 1e4, 1, 1, 1])[:, None]
+    x[0, 3, 5], x[0, 4, 40], x[0, 5, 9] = 300, np.nan, np.inf
+    (actual,), (expected,) = (session.run(None, {"x": x}) for session in (vulkan_session(model), cpu_session(model)))
+    for row in range(5):
+        assert_close(actual[0, row], expected[0, row])
+    assert not np.isfinite(actual[0, 5]).any()
 
 
 def test_tied_embeddings_share_the_heads_weights():

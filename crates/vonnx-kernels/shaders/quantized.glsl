@@ -29,9 +29,8 @@
 #define UnitWords uint
 #endif
 
-layout(buffer_reference, buffer_reference_align = 4 * UNIT_WORDS) LOADED buffer StoredUnit { UnitWords words; };
-layout(buffer_reference, buffer_reference_align = INPUT_BYTES) LOADED buffer StoredScale { InputBits bits; };
-layout(buffer_reference, buffer_reference_align = ZERO_BYTES) LOADED buffer StoredZero { ZeroBits bits; };
+layout(buffer_reference, buffer_reference_align = 4 * UNIT_WORDS) readonly buffer StoredUnit { UnitWords words; };
+layout(buffer_reference, buffer_reference_align = ZERO_BYTES) readonly buffer StoredZero { ZeroBits bits; };
 
 // Where a unit's parts are.
 struct Cursor {
@@ -59,7 +58,7 @@ Cursor locate_unit(uint64_t steps, uint64_t scales, uint64_t zero_points, uint c
 // The unit that is `cols` columns on.
 Unit load_unit(Cursor at, uint cols) {
     Unit unit = Unit(StoredUnit(at.steps + uint64_t(cols) * BLOCKS * BLOCK_BYTES).words,
-                     uint(StoredScale(input_address(at.scale, cols * BLOCKS)).bits), 0, at.zero_bit);
+                     uint(InputElement(input_address(at.scale, cols * BLOCKS)).bits), 0, at.zero_bit);
 #if ZERO_POINTS != MIDDLE_ZERO
     unit.zero = uint(StoredZero(at.zero + uint64_t(cols) * ZERO_PITCH * ZERO_BYTES).bits);
 #endif

@@ -6,7 +6,8 @@ use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage,
 use vonnx_gpu::{Args, Capabilities, Tier};
 use vonnx_ir::DType::{self, F16, F32};
 use vonnx_kernels::{
-    Attention, AttentionTile, Choice, Epilogue, Family, Gemm, Launches, Matrix, Target, Tile, WeightOrder, weight_order,
+    Attention, AttentionTile, Blocks, Choice, Epilogue, Family, Gemm, Launches, Matrix, Norm, Projection, Right,
+    Second, Target, Tile, WeightOrder, ZeroPoints, weight_order,
 };
 
 fn device(tier: Tier, fragment: [u32; 3], subgroup_size: u32, shared_bytes: u32) -> Target {
@@ -15,6 +16,7 @@ fn device(tier: Tier, fragment: [u32; 3], subgroup_size: u32, shared_bytes: u32)
         fragment: Some(fragment),
         subgroup_size,
         subgroup_shuffle: true,
+        byte_dot_products: true,
         shared_bytes,
         max_workgroup_threads: 1024,
         compute_units: 132,
@@ -171,5 +173,22 @@ fn bad_problems_are_refused_with_their_cause() {
         [(Attention { kv_heads: 3, ..good }, "do not divide"), (Attention { head_size: 520, ..good }, "520")]
     {
         assert!(attention.launches(&target).unwrap_err().contains(cause), "{cause}");
+    }
+}
+
+#[test]
+fn every_device_has_a_kernel_for_each_kind_of_weights() {
+    let quantized = |bits, length| Some(Blocks { bits, length, zero_points: ZeroPoints::Packed });
+    let formats = [None, quantized(2, 16), quantized(4, 32), quantized(8, 256)];
+    let rights = formats.map(|blocks| [None, Some(Second::NextColumns)].map(|second| Right { blocks, second }));
+    for (target, dtype) in devices().iter().flat_map(|target| [(target, F16), (target, F32)]) {
+        let norm = Some(Norm { input: dtype, gain: dtype, epsilon: 1e-5 });
+        for &right in rights.as_flattened() {
+            for sizes in [[1, 8, 8], [1, 128256, 4096], [2, 4096, 14336], [8, 8192, 1 << 17]] {
+                let projection = Projection { gemm: gemm(target, dtype, sizes), right, norm };
+                assert!(projection.is_possible() && projection.choose(target).is_ok(), "{projection:?}");
+                assert!(projection.gemm.product_with(right).unwrap().choose(target).is_ok(), "{projection:?}");
+            }
+        }
     }
 }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use vonnx_gpu::{Args, Device};
 use vonnx_ir::DType;
 use vonnx_kernels::{
-    Blocks, Choice, Epilogue, Gemm, Launches, Matrix, Norm, Projection, Right, Second, Spread, Target, WeightOrder,
-    ZeroPoints, operand, weight_order,
+    Blocks, Epilogue, Gemm, Launches, Matrix, Norm, Projection, Right, Second, Target, WeightOrder, ZeroPoints,
+    operand, weight_order,
 };
 
 use timer::Timer;
@@ -139,40 +139,14 @@ fn ways(problem: &Projection, target: &Target, role: Role) -> Result<Vec<Launche
     args.pointer(operand(0), 0);
     let mut ways = Vec::new();
     if problem.is_possible() {
-        let chosen = problem.choose(target)?;
-        let mut spreads = vec![chosen];
-        let rows = chosen.rows;
-        let mut add = |columns: &[u32], slices: &[u32], parts: &[u32], digits| {
-            for (&columns, &slices) in
-                columns.iter().flat_map(|columns| slices.iter().map(move |slices| (columns, slices)))
-            {
-                spreads
-                    .extend(parts.iter().map(|&parts| problem.spread(target, [rows, columns, slices, parts], digits)));
-            }
-        };
-        let is_small = problem.gemm.n <= 6144;
-        if problem.right.blocks.is_none() {
-            add(&[2, 8], &[32, 64, 128], &[4, 8, 16], 0);
-        } else if rows == 1 {
-            add(if is_small { &[2, 4, 8] } else { &[4, 8, 16] }, &[512], &[1, 2, 4], 2);
-            add(&[4, 8], &[if problem.gemm.k > 8192 { 128 } else { 64 }], &[4], 2);
-            spreads.extend([0, 1, 4, 6, 11, 19, 35].map(|warms| Spread { warms, ..chosen }));
-        } else {
-            add(&[4, 8], &[32, 64], &[4], 2);
-            add(&[4], &[32, 64], &[8], 2);
-            add(&[8], &[64], &[1], 0);
-        }
-        for (index, spread) in spreads.iter().enumerate() {
-            if problem.accepts(target, spread) && !spreads[..index].contains(spread) {
-                ways.push(problem.launches(target, *spread, &epilogue, &args)?);
-            }
+        for spread in problem.spreads(target) {
+            ways.push(problem.launches(target, spread, &epilogue, &args)?);
         }
     }
     let product = problem.gemm.product_with(problem.right)?;
     let mut choices = vec![product.choose(target)?];
-    for tile in product.candidates(target).filter(|_| problem.gemm.m > 8 && problem.right.blocks.is_some()) {
-        let splits = [1, 2, 4, 8].into_iter().filter(|&splits| splits <= product.max_splits(&tile));
-        choices.extend(splits.map(|splits| Choice { tile, splits }));
+    for tile in product.candidates(target).filter(|_| ways.is_empty()) {
+        choices.extend(product.estimates(target, tile).map(|(choice, _)| choice));
     }
     for choice in choices {
         ways.push(product.launches(target, choice, &epilogue, &args)?);

@@ -98,11 +98,6 @@ impl Timer {
             for launch in launches.stages.iter().flatten() {
                 let pipeline = self.device.pipelines(std::slice::from_ref(&launch.shader))?.remove(0);
                 let mut args = launch.args.clone();
-                if steps.is_empty() {
-                    (0..64).for_each(|_| {
-                        args.u64(0);
-                    });
-                }
                 args.relocate(|slot| match slot.checked_sub(operand(1)) {
                     Some(index) => (operand(1), start + sizes[..index as usize].iter().sum::<u64>()),
                     None => (slot, 0),

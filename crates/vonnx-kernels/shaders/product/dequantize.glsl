@@ -1,7 +1,6 @@
 // Stages a quantised B: a thread fetches units as they are stored, and turns each into chunks as it stashes it.
 
 #define BLOCKS args.blocks
-#define LOADED readonly
 #include "quantized.glsl"
 
 #define LINE_UNITS (TILE_K / UNIT)

@@ -86,12 +86,8 @@ void multiply(Unit units[COLUMNS], uint row, uint slice) {
         [[unroll]] for (uint octet = 0; octet < OCTETS; octet++) {
             ivec2 steps = step_bytes(units[j], octet);
             [[unroll]] for (uint digit = 0; digit < DIGITS; digit++) {
-#if WARMS & 8
-                dots[digit] = dotPacked4x8AccSatEXT(steps.y, x[octet][digit].y, dotPacked4x8AccSatEXT(steps.x, x[octet][digit].x, dots[digit]));
-#else
                 dots[digit] += dotPacked4x8EXT(steps.x, x[octet][digit].x);
                 dots[digit] += dotPacked4x8EXT(steps.y, x[octet][digit].y);
-#endif
             }
         }
         float sum = float(dots.x + (dots.y << 8));
@@ -112,29 +108,12 @@ void accumulate(uint thread, uint first_unit) {
         k[turn] = first_unit * UNIT + item % (SLICES * OCTETS) * 8;
         inputs[turn] = load_inputs(item / (SLICES * OCTETS), min(k[turn], K - 8));
     }
-#if WARMS & 16
-    uint own = thread % (PARTS * RESULTS);
-#if PAIRED
-    float early = epilogue(first_row, first_col(own / RESULTS) + own % RESULTS, vec2(args.epsilon));
-#else
-    float early = epilogue(first_row, first_col(own / RESULTS) + own % RESULTS, args.epsilon);
-#endif
-#endif
     Unit units[COLUMNS];
     load_units(first_col(thread / SLICES), min(first_unit + thread % SLICES, UNITS - 1) * UNIT, units);
-#if WARMS & 2
-    barrier();
-#endif
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         uint item = thread + turn * THREADS;
         if (ITEMS % THREADS == 0 || item < ITEMS) share_inputs(item, inputs[turn], K % (SLICES * UNIT) == 0 || k[turn] < K);
     }
-#if WARMS & 16
-    partial[own] = early;
-#endif
-#if WARMS & 32
-    partial[PARTS * ROWS * SUMS * SUM_PITCH - 1] = uintBitsToFloat(args.next ^ args.after);
-#endif
     barrier();
     [[unroll]] for (uint row = 0; row < ROWS; row++) multiply(units, row, thread % SLICES);
 }

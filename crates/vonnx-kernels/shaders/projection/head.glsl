@@ -4,14 +4,6 @@
 // The kernel defines ADDENDS and SUM_PITCH: it leaves each sum in `partial`, as so many floats that start so far apart.
 #include "common.glsl"
 
-#if WARMS & 4
-#define LOADED volatile
-#elif WARMS & 1
-#define LOADED
-#else
-#define LOADED readonly
-#endif
-
 layout(local_size_x = SLICES * PARTS) in;
 
 layout(set = 0, binding = 0) uniform Args {
@@ -31,10 +23,6 @@ layout(set = 0, binding = 0) uniform Args {
     float epsilon;
     DIVISOR(row_tiles);
 #include "epilogue_fields"
-#if WARMS & 32
-    layout(offset = 256) uint next;
-    layout(offset = 320) uint after;
-#endif
 } args;
 
 #include "epilogue_code"
@@ -51,8 +39,6 @@ shared float partial[PARTS * ROWS * SUMS * SUM_PITCH];
 uint tile, first_row;
 float sums[ROWS][SUMS];
 
-layout(buffer_reference, buffer_reference_align = 16) LOADED buffer EarlyChunk { uvec4 bits; };
-
 struct Octet {
     float values[8];
 };
@@ -64,7 +50,7 @@ struct StoredOctet {
 
 StoredOctet load_octet(const bool f16, uint64_t base, uint64_t index) {
     uint64_t address = base + index * (f16 ? 2 : 4);
-    return StoredOctet(uvec4[](EarlyChunk(address).bits, f16 ? uvec4(0) : EarlyChunk(address + 16).bits));
+    return StoredOctet(uvec4[](InputChunk(address).bits, f16 ? uvec4(0) : InputChunk(address + 16).bits));
 }
 
 float element(const bool f16, StoredOctet octet, uint i) {

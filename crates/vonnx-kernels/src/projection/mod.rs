@@ -53,6 +53,11 @@ impl Projection {
         batch == [1, 1] && sizes_suit && a_suits && b_suits && b.check_span("", k, n).is_ok()
     }
 
+    /// The spread that was measured to be fastest, or else that is expected to be.
+    pub fn choose(&self, target: &Target) -> Result<Spread, String> {
+        target.choose(self).ok_or_else(|| "no kernel fits this product on this device".to_owned())
+    }
+
     pub fn launches(
         &self,
         target: &Target,

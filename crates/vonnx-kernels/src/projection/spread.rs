@@ -14,6 +14,8 @@ const ADDENDS: u32 = 8;
 /// The work of one workgroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Spread {
+    /// Inputs become 16-bit integers, for dot products of bytes. Otherwise they stay floats.
+    pub digits: bool,
     pub rows: u32,
     /// The columns of one thread, those of both matrices of a pair together.
     pub columns: u32,
@@ -21,84 +23,87 @@ pub struct Spread {
     pub slices: u32,
     /// The sets of slices, each with columns of its own.
     pub parts: u32,
-    /// Inputs are cut into so many bytes for integer dot products. With none, they stay floats.
-    pub digits: u32,
-    pub warms: u32,
 }
 
 impl fmt::Display for Spread {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "{}x{} by {}x{} d{}{}",
-            self.rows,
-            self.columns,
-            self.slices,
-            self.parts,
-            self.digits,
-            if self.warms > 0 { format!("w{}", self.warms) } else { String::new() }
-        )
+        let Spread { digits, rows, columns, slices, parts } = *self;
+        write!(f, "{} {rows}x{columns} by {slices}x{parts}", if digits { "digits" } else { "floats" })
     }
 }
 
 impl Projection {
-    /// The spread that is expected to be fastest.
-    pub(super) fn usual_spread(&self, target: &Target) -> Result<Spread, String> {
-        let digits = if self.suits_digits(target) { 2 } else { 0 };
-        let rows = (self.gemm.m as u32).next_power_of_two().min(4);
-        let all_columns = self.gemm.n * u64::from(self.matrices());
-        let (columns, slices, parts) = match (self.right.blocks, self.along_k()) {
-            _ if target.capabilities.software => (2, 8, 2),
-            (None, true) => (2 * rows, 256, 1),
-            (None, false) if rows > 1 => (0, 32, 8),
-            (None, false) => (0, if all_columns <= 4096 && self.matrices() == 1 { 128 } else { 64 }, 8),
-            (Some(_), _) if digits > 0 => {
-                (if all_columns <= 4096 { 4 } else { 8 }, 256 / rows, if rows == 1 { 2 } else { 4 })
+    /// The spreads that fit the device and are worth trying. The first is expected to be fastest.
+    pub fn spreads(&self, target: &Target) -> Vec<Spread> {
+        let best = self.expected_best(target);
+        let narrower = (0..6).map(|halvings| Spread { slices: (best.slices >> halvings).max(1), ..best });
+        let mut wishes: Vec<Spread> =
+            narrower.filter(|wish| self.accepts(target, &self.fitted(target, *wish))).collect();
+        wishes.truncate(2);
+        if !target.capabilities.software {
+            let near = |size: u32| [size, size / 2, size * 2];
+            let others =
+                near(best.columns).map(|columns| near(best.parts).map(|parts| Spread { columns, parts, ..best }));
+            wishes.extend(others.as_flattened().iter().filter(|wish| wish.parts > 0));
+        }
+        // Every device has room for this.
+        wishes.push(Spread { digits: false, rows: 1, columns: 4, slices: 64, parts: 1 });
+        let mut spreads = Vec::new();
+        for spread in wishes.into_iter().map(|wish| self.fitted(target, wish)) {
+            if self.accepts(target, &spread) && !spreads.contains(&spread) {
+                spreads.push(spread);
             }
-            (Some(_), _) if rows == 4 => (8, 64, 1),
-            (Some(_), _) => (
-                if all_columns <= 4096 {
-                    4
-                } else if all_columns < 16384 {
-                    8
-                } else {
-                    16 / rows
-                },
-                256,
-                1,
-            ),
+        }
+        spreads
+    }
+
+    /// From the `projections` example's timings on an NVIDIA H200.
+    fn expected_best(&self, target: &Target) -> Spread {
+        let (digits, software) = (self.suits_digits(target), target.capabilities.software);
+        let rows = if software && self.gemm.m > 1 { 4 } else { (self.gemm.m as u32).next_power_of_two().min(4) };
+        // With few columns, it takes more threads to have all loads in flight.
+        let is_narrow = self.gemm.n * u64::from(self.matrices()) <= 4096;
+        let is_short = self.gemm.k <= 64 * u64::from(self.unit());
+        let columns = if is_narrow { 4 } else { 8 };
+        let [columns, slices, parts] = match self.right.blocks {
+            _ if software => [2, 8, 2],
+            None if self.along_k() => [2 * rows, 256, 1],
+            None if rows > 1 => [0, 32, 8],
+            None => [0, if is_narrow && self.matrices() == 1 { 128 } else { 64 }, 8],
+            Some(_) if digits && rows == 1 => [columns, 256, if is_narrow && is_short { 4 } else { 2 }],
+            Some(_) if digits => [columns, if is_narrow { 256 } else { 128 } / rows, 4],
+            Some(_) if rows == 4 => [8, 64, 1],
+            Some(_) => [columns, 256, 1],
         };
-        let halvings = (0..8).map(|halvings| self.spread(target, [rows, columns, slices >> halvings, parts], digits));
-        let mut spreads = halvings.filter(|spread| self.accepts(target, spread));
-        spreads.next().ok_or("no kernel fits this product on this device".into())
+        Spread { digits, rows, columns, slices, parts }
     }
 
-    /// The spread with at most about so many slices, which go along K in even steps.
-    pub fn spread(&self, target: &Target, [rows, columns, slices, parts]: [u32; 4], digits: u32) -> Spread {
-        let columns = if self.along_k() { columns } else { chunk_length(self.gemm.dtype) as u32 * self.matrices() };
+    /// The nearest spread whose slices go along K in even steps. Across K, a thread's columns are a chunk of each matrix.
+    fn fitted(&self, target: &Target, wish: Spread) -> Spread {
+        let columns =
+            if self.along_k() { wish.columns } else { chunk_length(self.gemm.dtype) as u32 * self.matrices() };
         let units = (self.gemm.k as u32).div_ceil(self.unit());
-        let multiple = if digits > 0 { target.capabilities.subgroup_size } else { ADDENDS };
-        let slices = units.div_ceil(units.div_ceil(slices.max(1))).next_multiple_of(multiple);
-        Spread { rows, columns, slices, parts, digits, warms: if digits > 0 { 3 } else { 0 } }
+        let multiple = if wish.digits { target.capabilities.subgroup_size } else { ADDENDS };
+        Spread { columns, slices: units.div_ceil(units.div_ceil(wish.slices)).next_multiple_of(multiple), ..wish }
     }
 
-    pub fn accepts(&self, target: &Target, spread: &Spread) -> bool {
-        let (Spread { rows, columns, slices, parts, digits, .. }, limits) = (*spread, &target.capabilities);
+    pub(super) fn accepts(&self, target: &Target, spread: &Spread) -> bool {
+        let (Spread { digits, rows, columns, slices, parts }, limits) = (*spread, &target.capabilities);
         let squares = u32::from(self.norm.is_some());
         let sums = parts * rows * (columns + squares);
         // Mirrors the layouts in the shaders.
-        let shared_words = if digits > 0 {
-            let inputs = digits * self.unit() / 4 * (slices + 4) + (2 + squares) * slices;
-            sums * slices / limits.subgroup_size + rows * inputs
+        let shared_words = if digits {
+            sums * slices / limits.subgroup_size + rows * (self.unit() / 2 * (slices + 4) + (2 + squares) * slices)
         } else {
             sums * if slices.is_multiple_of(2 * ADDENDS) { slices + ADDENDS } else { slices }
         };
-        (digits == 0 || (self.suits_digits(target) && columns <= limits.subgroup_size))
+        (!digits || (self.suits_digits(target) && columns <= limits.subgroup_size))
             && (1..=self.gemm.n).contains(&self.results(spread).into())
             && slices * parts <= limits.max_workgroup_threads
             && 4 * shared_words <= limits.shared_bytes
     }
 
+    /// 16 bits are finer than f16, but would cost an f32 product its precision.
     fn suits_digits(&self, target: &Target) -> bool {
         let able = &target.capabilities;
         let suits_weights = self.gemm.dtype == DType::F16 && self.right.blocks.is_some_and(|blocks| blocks.bits >= 4);

@@ -52,14 +52,13 @@ impl Variant {
     }
 
     fn build(&self, epilogue: &Epilogue) -> Arc<Shader> {
-        let Spread { rows, columns, slices, parts, digits, warms } = self.spread;
+        let Spread { rows, columns, slices, parts, digits } = self.spread;
         let mut source = Source::new(self.dtype, epilogue.output, self.software);
         source
             .define("ROWS", rows)
             .define("COLUMNS", columns)
             .define("SLICES", slices)
             .define("PARTS", parts)
-            .define("WARMS", warms)
             .define("SUBGROUP", self.subgroup_size)
             .define("A_F16", self.input == DType::F16)
             .define("NORM", self.gain.is_some())
@@ -71,12 +70,11 @@ impl Variant {
             .define("PITCH", self.pitch);
         Blocks::define(self.blocks, &mut source);
         let generated = [("epilogue_fields", epilogue.fields.as_str()), ("epilogue_code", epilogue.code.as_str())];
-        let text =
-            source.finish(if digits > 0 { "projection/digits.comp" } else { "projection/floats.comp" }, &generated);
+        let text = source.finish(if digits { "projection/digits.comp" } else { "projection/floats.comp" }, &generated);
         Shader::new(
             &format!("projection{} {}", Blocks::label(self.blocks), self.spread),
             text,
-            (digits > 0).then_some(self.subgroup_size),
+            digits.then_some(self.subgroup_size),
         )
     }
 }

@@ -10,7 +10,7 @@ use vonnx_kernels::{
 };
 
 use crate::products;
-use crate::runner::{self, Case, Expected, Targets};
+use crate::runner::{Case, Expected, Targets};
 use crate::tensor::{Order, Tensor, indices, pick};
 
 #[derive(Clone, Copy, Debug)]
@@ -77,16 +77,19 @@ pub fn few_rows(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     hardware.capabilities.software = false;
     let mut cases = Vec::new();
     for (index, format) in FORMATS.into_iter().enumerate() {
-        for (turn, m) in (index..).zip([1, pick(rng, &[2, 3, 8])]) {
+        // A software device runs each format once, with one row in one type and more in the other.
+        let first = index + usize::from(dtype == DType::F32);
+        for turn in (first..).take(if target.capabilities.software { 1 } else { 6 }) {
             let types = [DType::F16, DType::F32];
             let norm = Norm { input: pick(rng, &types), gain: pick(rng, &types), epsilon: 0.25 };
             let is_any_width = turn % 3 == 0 && !matches!(format, Format::Plain(Order::Rows));
-            let sizes = [m, if is_any_width { 37 } else { 40 }, pick(rng, &[8, 328, 1024, 8200])];
-            let problem = problem(dtype, sizes, format, turn % 3, (turn % 2 == 0).then_some(norm));
-            let tuned = runner::tuned(rng, &hardware, |target| problem.choose(target));
-            let spread = problem.choose([&hardware, &hardware, &tuned, target][turn % 4]).unwrap();
+            let m = if turn % 2 == 0 { 1 } else { pick(rng, &[2, 3, 8]) };
+            let sizes = [m, if is_any_width { 37 } else { 40 }, [8200, 328, 1024, 8, 2056][turn % 5]];
+            let problem = problem(dtype, sizes, format, turn % 3, (turn % 4 < 2).then_some(norm));
+            let spreads = problem.spreads(if turn % 7 < 4 { &hardware } else { target });
+            let spread = if rng.bool() { spreads[0] } else { pick(rng, &spreads) };
             let launches = problem.launches(target, spread, &epilogue(dtype), &Args::default());
-            cases.push(case(rng, &problem, launches.unwrap(), spread.digits > 0));
+            cases.push(case(rng, &problem, launches.unwrap(), spread.digits));
         }
     }
     cases
