@@ -89,7 +89,8 @@ impl Loads {
 
 impl Gemm {
     pub fn product_with(&self, right: Right) -> Result<Product, String> {
-        if right != Right::default() && (self.batch != [1, 1] || (right.second.is_some() && self.n % 8 != 0)) {
+        if right != Right::default() && (self.batch != [1, 1] || (right.second.is_some() && !self.n.is_multiple_of(8)))
+        {
             return Err("a quantised or paired product has no batches, and a pair's columns come in eights".to_owned());
         }
         let mut product = Product { right, ..self.product()? };

@@ -45,7 +45,7 @@ vec4 epilogue4(uint row, uint col, vec4 acc) { return acc + vec4((row + col + uv
 pub fn tiled(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut cases = Vec::new();
     let mut tiles = products::tiles(targets, dtype);
-    // A software device compiles slowly, so it runs each format on only one of its own tiles.
+    // Tiles are slow to compile, so they share out the formats. A software device runs only its own.
     let software = targets[0].capabilities.software;
     tiles.retain(|(target, tile)| !software || Tile::all(target, dtype).any(|own| own == *tile));
     for (turn, format) in FORMATS.into_iter().enumerate() {
@@ -56,12 +56,10 @@ pub fn tiled(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let product = problem.gemm.product_with(problem.right).unwrap();
             product.accepts(target, &tile).then_some((target, tile, problem, product))
         };
-        let mut ways: Vec<_> = tiles.iter().filter_map(sized).collect();
+        let ways: Vec<_> = tiles.iter().filter_map(sized).collect();
         assert!(!ways.is_empty(), "no tile takes {format:?}");
-        if software {
-            ways = vec![ways[turn % ways.len()]];
-        }
-        for (target, tile, problem, product) in ways {
+        let each = if software { 1 } else { 3 };
+        for &(target, tile, problem, product) in ways.iter().cycle().skip(turn * each).take(each) {
             for splits in [1, 2] {
                 let launches = product.launches(target, Choice { tile, splits }, &epilogue(dtype), &Args::default());
                 cases.push(case(rng, &problem, launches.unwrap(), false));
