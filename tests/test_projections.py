@@ -65,13 +65,9 @@ def layer(graph, norm, is_packed):
     )
 
 
-def explain(model, folder, rows, *flags):
+def explain(model, folder, rows):
     onnx.save(model, folder / "model.onnx")
-    return command.succeeds("explain", folder / "model.onnx", f"--shape=x=1,{rows},{HIDDEN}", *flags)
-
-
-def dispatches(report):
-    return int(command.field(report, "Dispatches").split()[0])
+    return command.succeeds("explain", folder / "model.onnx", f"--shape=x=1,{rows},{HIDDEN}")
 
 
 @pytest.mark.parametrize(
@@ -88,8 +84,9 @@ def test_a_layer_takes_a_dispatch_for_each_product(dtype, quantized, norm, is_pa
     feeds = [{"x": random(1, rows, HIDDEN, dtype=dtype)} for rows in (1, 35, 0)]
     # The CPU rounds after each of the layer's twelve steps.
     check(model, *feeds, tolerance=1e-2 if dtype == np.float16 else None)
-    assert dispatches(explain(model, tmp_path, 1)) == 4
-    assert dispatches(explain(model, tmp_path, 35)) == 6, "many rows are normalised apart"
+    assert command.field(explain(model, tmp_path, 1), "Dispatches").startswith("4 in 4 steps")
+    # Many rows are normalised apart, and a product of them may split its sums over two dispatches.
+    assert " in 6 steps" in command.field(explain(model, tmp_path, 35), "Dispatches")
 
 
 @pytest.mark.parametrize(
