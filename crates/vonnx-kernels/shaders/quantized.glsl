@@ -1,5 +1,5 @@
-// Weights of STEP_BITS bits, with a scale and perhaps a zero point for each BLOCK of a column. A column has BLOCKS blocks.
-// A unit is the UNIT weights of one load, which are all in one block.
+// Weights of STEP_BITS bits, with a scale and perhaps a zero point for each BLOCK of a column.
+// A column has BLOCKS blocks. A unit is the UNIT weights of one load, which are all in one block.
 
 #define WORD_STEPS (32 / STEP_BITS)
 #define UNIT_WORDS (UNIT / WORD_STEPS)

@@ -54,5 +54,7 @@ uvec4 weight_chunk(Unit unit, uint first) {
 #endif
 
 void stash_fetched_b(uint stage, uint col, uint k, Unit unit) {
-    HOT_LOOP for (uint first = 0; first < UNIT; first += CHUNK) stash_b(stage, col, k + first, weight_chunk(unit, first));
+    HOT_LOOP for (uint first = 0; first < UNIT; first += CHUNK) {
+        stash_b(stage, col, k + first, weight_chunk(unit, first));
+    }
 }

@@ -61,7 +61,8 @@ void share_inputs(uint item, Inputs inputs, bool exist) {
 
     const uint next = STEP_BITS == 4 ? 2 : 1, other = STEP_BITS == 4 ? 1 : 4;
     uvec2 first = split_digits(raised[0], raised[next], raised[2 * next], raised[3 * next]);
-    uvec2 second = split_digits(raised[other], raised[other + next], raised[other + 2 * next], raised[other + 3 * next]);
+    uvec2 second =
+        split_digits(raised[other], raised[other + next], raised[other + 2 * next], raised[other + 3 * next]);
     uint unit = item / OCTETS;
     [[unroll]] for (uint digit = 0; digit < DIGITS; digit++) {
         digits[digit_index(unit / SLICES, digit, item % OCTETS, unit % SLICES)] = uvec2(first[digit], second[digit]);
@@ -112,7 +113,8 @@ void accumulate(uint thread, uint first_unit) {
     load_units(first_col(thread / SLICES), min(first_unit + thread % SLICES, UNITS - 1) * UNIT, units);
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         uint item = thread + turn * THREADS;
-        if (ITEMS % THREADS == 0 || item < ITEMS) share_inputs(item, inputs[turn], K % (SLICES * UNIT) == 0 || k[turn] < K);
+        bool exist = K % (SLICES * UNIT) == 0 || k[turn] < K;
+        if (ITEMS % THREADS == 0 || item < ITEMS) share_inputs(item, inputs[turn], exist);
     }
     barrier();
     [[unroll]] for (uint row = 0; row < ROWS; row++) multiply(units, row, thread % SLICES);

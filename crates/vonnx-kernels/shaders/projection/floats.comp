@@ -25,7 +25,9 @@ void accumulate(uint col, uint k) {
         }
     }
     [[unroll]] for (uint row = 0; row < ROWS; row++) {
-        [[unroll]] for (uint j = 0; j < COLUMNS; j++) sums[row][j] = fma(dots[row][j], unit_scale(units[j]), sums[row][j]);
+        [[unroll]] for (uint j = 0; j < COLUMNS; j++) {
+            sums[row][j] = fma(dots[row][j], unit_scale(units[j]), sums[row][j]);
+        }
     }
 }
 #else
@@ -60,7 +62,8 @@ void main() {
     if (!start()) return;
     uint thread = gl_LocalInvocationIndex;
     // Neighbouring threads read neighbouring weights.
-    uint slice = ALONG_K == 1 ? thread % SLICES : thread / PARTS, part = ALONG_K == 1 ? thread / SLICES : thread % PARTS;
+    uint slice = ALONG_K == 1 ? thread % SLICES : thread / PARTS;
+    uint part = ALONG_K == 1 ? thread / SLICES : thread % PARTS;
 
 #if UNITS == SLICES
     accumulate(first_col(part), slice * UNIT);

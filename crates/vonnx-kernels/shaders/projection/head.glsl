@@ -1,6 +1,6 @@
 // What the kernels for a few rows share. Each weight goes from global memory to one thread's registers.
 // SLICES threads share out K, a unit each, and PARTS such teams take COLUMNS columns each: of a pair, half from either.
-// An RMS norm needs no pass of its own: rows are multiplied by the gain as they load, and the sums are scaled at the end.
+// An RMS norm needs no pass of its own: rows take the gain as they load, and the sums are scaled at the end.
 // The kernel defines ADDENDS and SUM_PITCH: it leaves each sum in `partial`, as so many floats that start so far apart.
 #include "common.glsl"
 
