@@ -122,6 +122,7 @@ impl<'a> Run<'a> {
         let mut chosen = Vec::new();
         let prepare = |(index, export): (usize, &Export)| {
             let shape = sizes(&export.shape, symbols);
+            byte_count(export.dtype, &shape)?;
             let place = place(index, export.dtype, &shape)?;
             chosen.extend(matches!(place, Place::Into(_)).then_some(index));
             self.destination(place, export.dtype, shape)
@@ -177,11 +178,10 @@ impl<'a> Run<'a> {
     }
 
     fn destination(&self, place: Place, dtype: DType, shape: Vec<usize>) -> Result<Destination> {
-        let too_large = || Error::Invalid(format!("there is no room for a result of {dtype} and shape {shape:?}"));
-        let bytes = dtype.bytes_for(&shape).ok_or_else(too_large)?;
+        let bytes = byte_count(dtype, &shape)?;
         let buffer = match place {
             Place::Host => {
-                let block = self.executable.host_memory.take(bytes).ok_or_else(too_large)?;
+                let block = self.executable.host_memory.take(bytes).ok_or_else(|| no_room(dtype, &shape))?;
                 return Ok(Destination::Host(dtype, shape, block));
             }
             Place::Staging => {
@@ -197,6 +197,15 @@ impl<'a> Run<'a> {
     fn slot(&self, slot: usize) -> &Tensor {
         self.slots[slot].as_ref().expect("a slot is kept while a stage may read it")
     }
+}
+
+/// A trace checks only the sizes of its first run.
+fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+    dtype.bytes_for(shape).filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(|| no_room(dtype, shape))
+}
+
+fn no_room(dtype: DType, shape: &[usize]) -> Error {
+    Error::Invalid(format!("there is no room for a result of {dtype} and shape {shape:?}"))
 }
 
 fn sizes(shape: &[Dim], symbols: &[i64]) -> Vec<usize> {

@@ -107,11 +107,22 @@ fn shape(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (shape, rank) = (call.input(0).shape(), call.input(0).rank() as i64);
     let bound = |given: i64| if given < 0 { given + rank } else { given }.clamp(0, rank) as usize;
     let (start, end) = (bound(call.int("start", 0)?), bound(call.int("end", rank)?));
-    Ok(vec![b.vector(&shape[start..end.max(start)])])
+    let sizes = &shape[start..end.max(start)];
+    sizes.iter().try_for_each(|size| ensure_countable(b, size))?;
+    Ok(vec![b.vector(sizes)])
 }
 
 fn size(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![b.full(DType::I64, &[], call.input(0).count())?])
+    let count = call.input(0).count();
+    ensure_countable(b, &count)?;
+    Ok(vec![b.full(DType::I64, &[], count)?])
+}
+
+/// Kernels check their sizes in every run. A size that only becomes a value would saturate unnoticed in a later one.
+fn ensure_countable(b: &Builder, size: &Dim) -> Result<()> {
+    let is_countable = size.as_symbol().is_some() || b.below(size, crate::builder::MAX_COUNT);
+    ensure!(is_countable, "a tensor of {} elements or more is too large", b.hint(size));
+    Ok(())
 }
 
 fn slice(b: &Builder, call: &Call) -> Result<Vec<View>> {
