@@ -74,9 +74,9 @@ def steady_kokoro(model: onnx.ModelProto) -> None:
     """Changes some weights, and none of the work, so that the waveform is not mostly amplified rounding."""
     for tensor in model.graph.initializer:
         values = onnx.numpy_helper.to_array(tensor).copy()
-        if tensor.name.endswith("F0_proj.bias"):
-            # With no pitch the source is constant, and the norms over time divide by almost nothing.
-            values[:] = 40
+        if "F0_proj" in tensor.name:
+            # With no pitch, the norms over time divide by almost nothing. This one's running sum is exact.
+            values[:] = 24_000 / 256 if tensor.name.endswith("bias") else 0
         elif re.search(r"noise_convs\.\d\.weight$", tensor.name):
             # These read the phases of the source's spectrum, which are rounding noise wherever a bin is empty.
             values[:, values.shape[1] // 2 :] = 0
