@@ -109,13 +109,51 @@ def test_rotary_tables_switch_by_an_if_or_by_a_provider_option(tmp_path):
     check_conversation(folder, Cpu(source))
 
 
-def test_a_graph_of_another_form_runs_with_its_mask_and_a_growing_cache(tmp_path):
-    shutil.copy(EXPORTS / "llama" / "model.onnx", tmp_path)
+def wrap_export(folder, model):
+    """Makes a folder of Optimum's Llama."""
+    onnx.save(model, folder / "model.onnx")
     decoder = {"filename": "model.onnx", "head_size": 8, "num_key_value_heads": 2, "num_hidden_layers": 2}
-    model = {"type": "llama", "vocab_size": 50, "context_length": 64, "eos_token_id": 2, "pad_token_id": 0}
-    (tmp_path / "genai_config.json").write_text(json.dumps({"model": model | {"decoder": decoder}}))
+    config = {"type": "llama", "vocab_size": 50, "context_length": 64, "eos_token_id": 2, "pad_token_id": 0}
+    (folder / "genai_config.json").write_text(json.dumps({"model": config | {"decoder": decoder}}))
+
+
+def test_a_graph_of_another_form_runs_with_its_mask_and_a_growing_cache(tmp_path):
+    wrap_export(tmp_path, onnx.load(EXPORTS / "llama" / "model.onnx"))
     check_conversation(tmp_path, Cpu(tmp_path), vocabulary=50)
     check_batch(tmp_path, vocabulary=50)
+
+
+def test_group_query_attention_with_a_copied_cache_takes_a_padded_batch(tmp_path):
+    shutil.copytree(FOLDERS / "llama-cpu-fp32", tmp_path, dirs_exist_ok=True)
+    model = onnx.load(tmp_path / "model.onnx")
+    attention = next(node for node in model.graph.node if node.op_type == "GroupQueryAttention")
+    model.graph.node.append(onnx.helper.make_node("Identity", ["keys"], [attention.output[1]]))
+    attention.output[1] = "keys"
+    onnx.save(model, tmp_path / "model.onnx")
+    check_batch(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "nodes"),
+    [
+        ("position_ids", "first = Squeeze(past)  end = Squeeze(total)  one = Constant<value_int = 1>() "
+         "row = Range(first, end, one)  shape = Shape(input_ids)  position_ids = Expand(row, shape)"),
+        ("attention_mask", "batch = Shape<end = 1>(input_ids)  shape = Concat<axis = 0>(batch, total) "
+         "attention_mask = ConstantOfShape<value = int64[1] {1}>(shape)"),
+    ],
+    ids=["positions", "mask"],
+)  # fmt: skip
+def test_a_graph_that_would_count_padding_as_tokens_refuses_it(name, nodes, tmp_path):
+    model = onnx.load(EXPORTS / "llama" / "model.onnx")
+    lengths = "past = Shape<start = 2, end = 3>(keys)  new = Shape<start = 1>(input_ids)  total = Add(past, new)"
+    made = onnx.parser.parse_graph(f"made () => () {{ {lengths}  {nodes} }}").node
+    made[0].input[0] = "past_key_values.0.key"
+    inputs = [each for each in model.graph.input if each.name != name]
+    graph = onnx.helper.make_graph([*made, *model.graph.node], "g", inputs, model.graph.output, model.graph.initializer)
+    model.graph.CopyFrom(graph)
+    wrap_export(tmp_path, model)
+    with pytest.raises(RuntimeError, match="prompts of a batch must be equally long"):
+        check_batch(tmp_path, vocabulary=50)
 
 
 def test_two_models_work_at_once():

@@ -104,7 +104,6 @@ impl Variant {
         Source { primitives: &self.stage.primitives, stored, kernel: &kernels[kernel], target: &context.target }
     }
 
-    /// `in_place` lists the exports that lie on their sources.
     /// The failure that a run's kernels have flagged, if any.
     pub fn check_flag(&self, error_flag: u32) -> Result<()> {
         if error_flag == 0 {
@@ -114,6 +113,7 @@ impl Variant {
         Err(failure.cloned().map_or(Error::internal("a kernel raised an unknown error"), Error::Invalid))
     }
 
+    /// `in_place` lists the exports that lie on their sources.
     pub fn program(&self, executable: &Executable, symbols: &[i64], in_place: &[usize]) -> Result<Arc<Program>> {
         let make = || Program::new(Outline::new(executable, self, symbols, in_place)?, executable);
         self.programs.get(|program| Ok(program.symbols == symbols && program.in_place == in_place), make)

@@ -1,6 +1,6 @@
 //! The keys and values of the tokens so far, on the device.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use vonnx_engine::{Context, DeviceTensor, Executable, Place, Result, Tensor};
 use vonnx_ir::{DType, DeclaredDim, Graph};
@@ -61,7 +61,7 @@ pub(super) struct Resizer {
 impl Resizer {
     pub fn new(states: &[State], context: &Context) -> Result<Resizer> {
         let mut pads = BTreeMap::new();
-        for dtype in states.iter().map(|state| state.dtype).collect::<std::collections::BTreeSet<_>>() {
+        for dtype in states.iter().map(|state| state.dtype).collect::<BTreeSet<_>>() {
             let mut graph = Graph::default();
             let cache = graph.add_input("cache", dtype, vec![DeclaredDim::Unknown; 3]);
             let amounts = graph.add_input("amounts", DType::I64, vec![DeclaredDim::Fixed(6)]);

@@ -69,6 +69,10 @@ impl Decoder {
     /// After a failure the cache still holds what it says it does.
     pub fn advance(&mut self, sequences: &[Vec<i32>], sampling: Sampling) -> Result<Vec<i32>> {
         let longest = sequences.iter().map(Vec::len).max().unwrap_or(0);
+        if !self.model.interface.takes_padding && sequences.iter().any(|sequence| sequence.len() < longest) {
+            let cause = "the model lacks an attention mask or position ids";
+            return Err(Error::Invalid(format!("the prompts of a batch must be equally long, as {cause}")));
+        }
         let is_long = self.model.interface.long_context_from.is_some_and(|from| longest >= from);
         if std::mem::replace(&mut self.is_long, is_long) != is_long {
             self.rewind(0);
@@ -228,8 +232,9 @@ impl Decoder {
             // Padding is written like any token, after those that count, and the next step writes over it.
             Feed::LastPositions => integers(dtype, vec![batch], starts().map(|start| start + width as i32 - 1)),
             Feed::Mask => {
+                // Attention needs a key, so a sequence with no token yet shows one of padding, for this step alone.
                 let rows = self.masks.iter().zip(&step.tokens).flat_map(|(mask, tokens)| {
-                    mask.iter().copied().chain((0..width).map(|column| column < tokens.len())).map(i32::from)
+                    mask.iter().copied().chain((0..width).map(|column| column < tokens.len().max(1))).map(i32::from)
                 });
                 integers(dtype, vec![batch, self.masks[0].len() + width], rows)
             }

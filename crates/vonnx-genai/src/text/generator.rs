@@ -175,8 +175,8 @@ impl Generator {
 
     /// Keeps the first `length` tokens, and their part of the cache. A batch can only be rewound to 0.
     ///
-    /// As in onnxruntime-genai, unless tokens are appended next, generation takes back the first token that was cut
-    /// and goes on after it.
+    /// As in onnxruntime-genai, unless tokens are appended next, generating or reading logits takes back the first
+    /// token that was cut and goes on after it.
     pub fn rewind_to(&mut self, length: usize) -> Result<()> {
         let count = self.token_count();
         if length > count {

@@ -2,7 +2,7 @@
 
 use vonnx_ir::{Attribute, DType, Graph, Node, ValueId};
 
-use super::edit::{Links, input, output};
+use super::links::{Links, input, output};
 use super::{Draft, Feed, batch_axis};
 use crate::edit::Edit;
 

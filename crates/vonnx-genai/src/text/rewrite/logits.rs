@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use vonnx_ir::ops::VONNX;
 use vonnx_ir::{DType, Graph, Node, ValueId};
 
-use super::edit::{Links, constant, constant_int, input, int, output};
+use super::links::{Links, constant, constant_int, input, int, output};
 use super::{Draft, Feed};
 use crate::edit::Edit;
 

@@ -3,8 +3,8 @@
 //! Each rewrite applies only where it recognises all that it changes. A graph of another form runs as it is, with an
 //! attention mask and a cache that is copied at each step.
 
-mod edit;
 mod lengths;
+mod links;
 mod logits;
 mod packing;
 mod rotary;
@@ -15,7 +15,7 @@ use vonnx_ir::{DType, DeclaredDim, Graph, ValueId};
 use super::embedding::Embedding;
 use super::{Config, sampler};
 use crate::edit::Edit;
-use edit::Links;
+use links::{Links, int};
 use signature::Signature;
 pub(super) use signature::State;
 
@@ -47,6 +47,8 @@ pub(super) struct Interface {
     pub states: Vec<State>,
     /// Each present has its past's capacity and may share its memory. Otherwise it is longer by the step's tokens.
     pub writes_in_place: bool,
+    /// It can be told which tokens are padding, and where the others stand.
+    pub takes_padding: bool,
     /// A sequence of this many tokens or more uses other rotary tables, for its earlier tokens too.
     pub long_context_from: Option<usize>,
     pub embedding: Option<Embedding>,
@@ -119,13 +121,17 @@ pub(super) fn rewrite(graph: &mut Graph, config: &Config) -> Result<Interface, S
     draft.graph.outputs[0] = logits;
     draft.prune();
 
+    let counts_positions = draft.graph.nodes.iter().any(|node| node.op_type == lengths::ATTENTION);
+    let knows_positions = counts_positions || draft.input(Feed::Positions).is_some();
+    let takes_padding = writes_in_place || (knows_positions && draft.input(Feed::Mask).is_some());
+
     *graph = draft.graph;
     let dtypes = graph.inputs.iter().map(|&id| graph.value(id).dtype.expect("the signature has checked it"));
     let feeds = draft.feeds.into_iter().zip(dtypes).collect();
     let tokens = sampler::add_to(graph, logits);
     graph.outputs.insert(TOKENS, tokens);
     let long_context_from = switch.or(shift).map(|most_short| most_short + 1);
-    Ok(Interface { feeds, states, writes_in_place, long_context_from, embedding })
+    Ok(Interface { feeds, states, writes_in_place, takes_padding, long_context_from, embedding })
 }
 
 /// A table that the head shares stays on the GPU, where it has to be anyway.
@@ -133,7 +139,7 @@ fn move_embedding_to_host(draft: &mut Draft) -> Option<Embedding> {
     let (ids, links) = (draft.input(Feed::Ids)?, Links::new(&draft.graph));
     let (looked_up, table) = draft.graph.nodes.iter().find_map(|node| {
         let (&[Some(table), indices], &[Some(output)]) = (&node.inputs[..], &node.outputs[..]) else { return None };
-        let is_lookup = node.op_type == "Gather" && indices == Some(ids) && edit::int(node, "axis", 0) == 0;
+        let is_lookup = node.op_type == "Gather" && indices == Some(ids) && int(node, "axis", 0) == 0;
         let table = draft.graph.value(table).constant.clone().filter(|_| is_lookup && links.has_one_reader(table))?;
         (table.dtype().is_float() && table.shape().len() == 2 && table.count() > 0).then_some((output, table))
     })?;

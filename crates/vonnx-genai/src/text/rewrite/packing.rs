@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use vonnx_ir::{Attribute, DType, Graph, HostTensor, Node, ValueId};
 
-use super::edit::{Links, constant, input, int};
 use super::lengths::ATTENTION;
+use super::links::{Links, constant, input, int};
 use crate::edit::Edit;
 
 /// The input of MatMulNBits that reorders its blocks, which is not by column.

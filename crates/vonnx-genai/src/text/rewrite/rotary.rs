@@ -8,8 +8,8 @@ use std::collections::HashMap;
 
 use vonnx_ir::{Attribute, DType, Graph, HostTensor, Node, ValueId};
 
-use super::edit::{Links, constant, constant_int, input, int};
 use super::lengths::ATTENTION;
+use super::links::{Links, constant, constant_int, input, int};
 use super::{Draft, Feed};
 use crate::edit::Edit;
 
