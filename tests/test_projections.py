@@ -128,6 +128,14 @@ def test_rows_of_any_size_keep_their_precision():
     assert not np.isfinite(actual[0, 5]).any()
 
 
+def test_a_cast_after_a_norm_still_rounds():
+    graph = Graph(np.float32, quantized=False)
+    rounding = "coarse = Cast<to = 16>(n)  fine = Cast<to = 1>(coarse)"
+    model = graph.model(NORMS["fused"].format(x="x", y="n"), rounding, graph.product("y", "fine", HIDDEN, HIDDEN))
+    # No element of this input's norm is close enough to a tie for the two providers to round it differently.
+    check(model, {"x": np.resize(np.float32([1, -2, 3, 5]), (1, 1, HIDDEN))})
+
+
 def test_tied_embeddings_share_the_heads_weights():
     words, table = 16384, random(16384, 8, 16, dtype=np.uint8, low=0, high=256)
     text = f"""(int64[N] ids) => (float[N, {words}] logits) {{

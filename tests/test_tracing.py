@@ -18,6 +18,17 @@ def test_recognised_attention_takes_an_empty_batch():
     check(model, *({"q": random(n, q, 8), "k": random(n, 8, 4), "v": random(n, 4, 8)} for n, q in sizes))
 
 
+@pytest.mark.parametrize("coarse", [10, 16], ids=["float16", "bfloat16"])
+def test_a_cast_of_attentions_scores_still_rounds(coarse):
+    model = parse(f"""(float[2, 3, 8] q, float[2, 8, 4] k, float[2, 4, 8] v) => (float[2, 3, 8] y) {{
+        scores = MatMul(q, k)  coarse = Cast<to = {coarse}>(scores)  fine = Cast<to = 1>(coarse)
+        weights = Softmax(fine)  y = MatMul(weights, v)
+    }}""")
+    # The scores are exact in f32, so both providers round the same numbers.
+    q, k = (np.round(random(*shape) * 128) / 128 for shape in [(2, 3, 8), (2, 8, 4)])
+    check(model, {"q": q, "k": k, "v": random(2, 4, 8)})
+
+
 @pytest.mark.parametrize("fill", [np.finfo(np.float32).min, -np.inf])
 def test_a_score_that_where_replaces_need_not_be_finite(fill):
     model = parse(

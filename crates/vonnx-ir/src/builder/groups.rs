@@ -25,7 +25,7 @@ impl Builder<'_> {
         }
 
         // Exporters widen f16 for a norm's sake, which the kernel does as it reads.
-        let read = self.before_conversion(x).filter(|narrow| narrow.dtype == DType::F16);
+        let read = self.before_conversion(x).filter(|narrow| narrow.dtype == DType::F16 && x.dtype == DType::F32);
         let read = read.unwrap_or_else(|| if x.dtype == DType::BF16 { self.widen(x) } else { x.clone() });
         let last = self.move_axis(&read, 1, x.rank() - 1);
         let rows = self.forward_strided(&self.reshape(&last, &[batch.clone(), pixels, channels.clone()])?);

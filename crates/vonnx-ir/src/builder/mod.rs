@@ -26,6 +26,7 @@ mod projection;
 mod random;
 mod recognition;
 mod reduce;
+mod rms_norm;
 mod routines;
 mod upsampling;
 mod window;
@@ -161,6 +162,11 @@ impl<'a> Builder<'a> {
     pub(crate) fn push_dense(&self, op: Op, dtype: DType, shape: &[Dim]) -> View {
         let layout = Layout::row_major(shape);
         self.push(op, dtype, layout.count(), layout)
+    }
+
+    /// What makes the primitive that `view` looks into.
+    fn op(&self, view: &View) -> Op {
+        self.primitives.borrow()[view.id.0].op.clone()
     }
 
     /// Refuses negative dimensions and sizes that no device could hold.

@@ -30,7 +30,8 @@ impl Builder<'_> {
     /// The product of `weights` and `value` as one primitive, if the weights are the softmax of a product.
     pub(super) fn match_attention(&self, weights: &View, value: &View) -> Result<Option<View>> {
         let Some((scores, zero_when_nan)) = self.match_softmax(weights) else { return Ok(None) };
-        let Some(Scores { query, transposed_key, mut scale, masks, mask_fills }) = self.match_scores(&scores, 1.0, 0)
+        let Some(Scores { query, transposed_key, mut scale, masks, mask_fills }) =
+            self.match_scores(&scores, value.dtype, 1.0, 0)
         else {
             return Ok(None);
         };
@@ -82,13 +83,14 @@ impl Builder<'_> {
         }
     }
 
-    /// The last step that made `view`, looking past changes of float type and of the batch axes.
-    fn origin_of(&self, view: &View) -> Option<(View, Provenance)> {
+    /// The last step that made `view`, looking past changes of the batch axes, and conversions that a result of
+    /// `dtype` would not show.
+    fn origin_of(&self, view: &View, dtype: DType) -> Option<(View, Provenance)> {
         let mut view = view.clone();
         for _ in 0..MAX_STEPS {
             let provenance = self.provenance.borrow().get(&view)?.clone();
             view = match provenance {
-                Provenance::Map(Function::Copy | Function::Cast, x) if x[0].dtype.is_float() => x[0].clone(),
+                Provenance::Map(function, x) if function.keeps_values(x[0].dtype, view.dtype, dtype) => x[0].clone(),
                 Provenance::Reshape(x) if x.rank() >= 2 && split_batch(&x).1 == split_batch(&view).1 => x,
                 other => return Some((view, other)),
             };
@@ -98,10 +100,10 @@ impl Builder<'_> {
 
     /// The scores under a softmax, and whether its NaNs are replaced with zeros.
     fn match_softmax(&self, weights: &View) -> Option<(View, bool)> {
-        match self.origin_of(weights)?.1 {
+        match self.origin_of(weights, weights.dtype)?.1 {
             Provenance::Softmax(scores) => Some((scores, false)),
             Provenance::Map(Function::Select, x) if self.uniform_value(&x[1]) == Some(0.0) => {
-                match (self.provenance.borrow().get(&x[0])?, self.origin_of(&x[2])?.1) {
+                match (self.provenance.borrow().get(&x[0])?, self.origin_of(&x[2], weights.dtype)?.1) {
                     (Provenance::Map(Function::IsNan, tested), Provenance::Softmax(scores)) if tested[0] == x[2] => {
                         Some((scores, true))
                     }
@@ -112,9 +114,10 @@ impl Builder<'_> {
         }
     }
 
-    fn match_scores(&self, scores: &View, scale: f64, depth: usize) -> Option<Scores> {
-        let inner = |view: &View, scale: f64| (depth < MAX_STEPS).then(|| self.match_scores(view, scale, depth + 1))?;
-        let (scores, provenance) = self.origin_of(scores)?;
+    fn match_scores(&self, scores: &View, dtype: DType, scale: f64, depth: usize) -> Option<Scores> {
+        let inner =
+            |view: &View, scale: f64| (depth < MAX_STEPS).then(|| self.match_scores(view, dtype, scale, depth + 1))?;
+        let (scores, provenance) = self.origin_of(scores, dtype)?;
         if let Some((unscaled, factor)) = self.as_scaled(&provenance) {
             return inner(&unscaled, scale * factor);
         }

@@ -1,5 +1,7 @@
 //! Operations on single elements.
 
+use crate::DType;
+
 /// What [`Op::Map`](super::Op::Map) computes. Integers wrap. 16-bit floats are computed as f32 and rounded only when
 /// they are stored or cast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +63,12 @@ pub enum Function {
 }
 
 impl Function {
+    /// Whether it converts between floats, with no rounding that a result of type `final_type` would show.
+    pub(crate) fn keeps_values(self, from: DType, to: DType, final_type: DType) -> bool {
+        let rounds_coarsely = self == Function::Cast && to.bits() < 32 && to != final_type;
+        matches!(self, Function::Copy | Function::Cast) && from.is_float() && to.is_float() && !rounds_coarsely
+    }
+
     pub fn gives_bool(self) -> bool {
         matches!(self, Function::IsNan | Function::Equal | Function::Less | Function::LessOrEqual)
     }
