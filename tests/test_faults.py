@@ -230,7 +230,7 @@ def test_terminate_takes_effect_only_between_partitions(device):
     assert_close(session.run(None, {"x": x, "trips": np.array(1)}, options)[0], -x)
 
 
-def fail_at_every_call(loses_device, options):
+def fail_at_calls(stride, loses_device, options):
     """The model has two partitions with a node of the CPU's between them, and the second has two stages."""
     text = f"""(float[N, 16] x) => (float[M] y) {{
         p = MatMul(x, w)  s = {CPU_NODE}(p)  kept = Greater(s, zero)  flat = Reshape(kept, all)  y = Compress(s, flat)
@@ -248,7 +248,7 @@ def fail_at_every_call(loses_device, options):
             return str(error)
         return None
 
-    for successes in itertools.count():
+    for successes in itertools.count(0, stride):
         device = Device()
         held = vk.memory_stats()["in_use"]
         device.ask("keep_failing_after", successes, loses_device)
@@ -267,10 +267,11 @@ def fail_at_every_call(loses_device, options):
 
 
 @pytest.mark.parametrize(("loses_device", "options"), [(False, {"force_staging": "1"}), (True, {})])
-def test_a_failure_at_any_call_is_an_error_that_leaks_nothing(loses_device, options):
-    in_new_process(f"import test_faults; test_faults.fail_at_every_call({loses_device}, {options})")
+@pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.long)])
+def test_a_failure_at_any_call_is_an_error_that_leaks_nothing(stride, loses_device, options):
+    in_new_process(f"import test_faults; test_faults.fail_at_calls({stride}, {loses_device}, {options})")
 
 
 def test_a_short_soak():
-    result = python(Path(__file__).with_name("soak.py"), "--seconds", 3, "--grace", 600)
+    result = python(Path(__file__).with_name("soak.py"), "--seconds", 3, "--threads", 4, "--grace", 600)
     assert (result.returncode, result.stdout[-7:]) == (0, "passed\n"), result.stdout + result.stderr
