@@ -24,6 +24,12 @@ install_system() {
     $sudo sh -c "$command" || die "$1 could not be installed. Install it yourself and run this again."
 }
 
+# install_debian WHAT APT_PACKAGES
+install_debian() {
+    has apt-get || die "$1 is missing. Install it (Debian calls it $2) and run this again."
+    install_system "$1" "$2"
+}
+
 get_compilers() {
     has cargo || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
     has cargo || die "Rust is missing. Install it from https://rustup.rs and run this again."

@@ -81,9 +81,9 @@ def test_a_failed_run_raises_and_the_session_stays_on_the_gpu():
     session = vulkan_session(model)
     session.enable_fallback()
     with pytest.raises(Exception, match=r"vonnx: .*(range|bounds)"):
-        session.run(None, {"i": np.array([1, 4])})
+        session.run(None, {"i": np.array([1, 4], np.int64)})
     assert session.get_providers()[0] == vk.get_ep_name()
-    np.testing.assert_array_equal(session.run(None, {"i": np.array([3])})[0], random(4, 3)[3:])
+    np.testing.assert_array_equal(session.run(None, {"i": np.array([3], np.int64)})[0], random(4, 3)[3:])
 
 
 def test_shapes_that_do_not_fit_name_the_node():
@@ -91,6 +91,11 @@ def test_shapes_that_do_not_fit_name_the_node():
     model.graph.node[0].name = "the_sum"
     with pytest.raises(Exception, match=r"vonnx: .*the_sum"):
         vulkan_session(model).run(None, {"a": random(3), "b": random(4)})
+
+
+def narrowed(log):
+    """On Windows, ONNX Runtime writes its log in UTF-16."""
+    return log.replace("\0", "")
 
 
 SPLIT = f"(float[3] x) => (float[3] y) {{ t = Relu(x)  y = {CPU_NODE}(t) }}"
@@ -102,18 +107,18 @@ def test_a_declined_node_is_explained_in_the_sessions_log(capfd, severity, is_sh
     options.log_severity_level, options.logid = severity, "my_session"
     options.add_provider_for_devices(ep_devices()[:1], {})
     ort.InferenceSession(parse(SPLIT).SerializeToString(), options, enable_fallback=False)
-    lines = capfd.readouterr().err.splitlines()
+    lines = narrowed(capfd.readouterr().err).splitlines()
     assert any("my_session" in line and "declined a Scaler" in line for line in lines) == is_shown
 
 
 def test_a_provider_that_is_chosen_by_name_logs_to_the_default_logger():
     result = in_new_process(f"ort.set_default_logger_severity(1); vulkan_session(parse({SPLIT!r}), on_cpu=ON_CPU)")
-    assert "declined a Scaler" in result.stderr
+    assert "declined a Scaler" in narrowed(result.stderr)
 
 
 def test_only_a_software_device_gets_a_warning_and_only_one():
     result = in_new_process("for _ in range(2): check(affine_model(), {'x': random(3)})")
-    warnings = [line for line in result.stderr.splitlines() if "vonnx" in line]
+    warnings = [line for line in narrowed(result.stderr).splitlines() if "vonnx" in line]
     assert len(warnings) == (ep_devices()[0].ep_metadata["kind"] == "software"), result.stderr
     assert all("software" in line for line in warnings)
 
