@@ -115,8 +115,8 @@ def test_a_dispatch_that_is_cut_gives_the_same_bits(name, device):
     # Matrix units count a multiply-add as a quarter.
     with device.budget(work // 16):
         cut, [actual] = device.counted(lambda: session.run(None, feeds))
-    assert cut > whole
     assert actual.tobytes() == expected.tobytes()
+    assert cut > whole
 
 
 def test_a_grid_of_more_workgroups_than_some_devices_have_in_a_row_is_cut(device):

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::AdapterKind;
+use crate::{AdapterKind, Capabilities};
 
 /// What a submission should take by its estimate. That leaves room for an estimate to be 50 times too low.
 pub const SLICE: Duration = Duration::from_millis(40);
@@ -61,6 +61,11 @@ impl Pace {
 
     pub fn budget(&self) -> u64 {
         self.fixed().unwrap_or_else(|| self.budget.load(Ordering::Relaxed))
+    }
+
+    /// Fewer workgroups than compute units would end no sooner. A test's budget cuts alike on every device.
+    pub fn fewest_workgroups(&self, device: &Capabilities) -> u32 {
+        if self.fixed().is_some() { 1 } else { device.compute_units }
     }
 
     /// Whether a run may go uncut, given how long it took the last time.

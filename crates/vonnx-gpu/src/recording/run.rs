@@ -105,11 +105,12 @@ impl Recording {
     /// Each slice ends before the next is cut, so that its time corrects the budget. Returns the sum of those times.
     fn run_in_slices(&self, stream: &Stream, frame: &mut Frame, bound: &Bound) -> Result<Duration> {
         let (device, slots) = (&self.device, self.audited_addresses(bound));
+        let fewest = device.pace.fewest_workgroups(device.capabilities());
         let (mut cursor, mut total) = (Cursor::default(), Duration::ZERO);
         let mut copies_in = (!bound.copies_in.is_empty()).then_some(COPIES_IN);
         while !cursor.is_at_end(&self.steps) {
             ensure_not_cancelled()?;
-            let (pieces, work) = cursor.advance(&self.steps, device.pace.budget(), device.capabilities());
+            let (pieces, work) = cursor.advance(&self.steps, device.pace.budget(), fewest);
             frame.record_slice(self, bound, &pieces)?;
             let copies_out = (cursor.is_at_end(&self.steps) && !bound.copies_out.is_empty()).then_some(COPIES_OUT);
             let indices = [copies_in.take(), Some(SLICE), copies_out].into_iter().flatten();

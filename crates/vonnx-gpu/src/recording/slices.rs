@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::Step;
+use crate::Work;
 use crate::pace::scale;
-use crate::{Capabilities, Work};
 
 /// However little they do, dispatches take up to about 20 microseconds each.
 pub const MAX_STEPS: usize = 4096;
@@ -65,8 +65,9 @@ impl Cursor {
         self.step == steps.len()
     }
 
-    /// The next slice and its work. A step is cut only if it exceeds the budget by itself.
-    pub fn advance(&mut self, steps: &[Step], budget: u64, device: &Capabilities) -> (Vec<Piece>, Work) {
+    /// The next slice and its work. A step is cut only if it exceeds the budget by itself, and then into pieces
+    /// of at least `fewest` workgroups.
+    pub fn advance(&mut self, steps: &[Step], budget: u64, fewest: u32) -> (Vec<Piece>, Work) {
         let (mut pieces, mut work) = (Vec::new(), Work::default());
         while let Some(step) = steps.get(self.step).filter(|_| pieces.len() < MAX_STEPS) {
             let workgroups = step.dispatches.iter().map(|dispatch| dispatch.grid.map(u64::from).iter().product());
@@ -75,8 +76,7 @@ impl Cursor {
             let parts = if work.plus(step.work.share(left, all_parts)).most <= budget {
                 left
             } else if pieces.is_empty() {
-                // Fewer workgroups than compute units would end no sooner.
-                scale(all_parts, budget, step.work.most).max(device.compute_units.into()).clamp(1, left)
+                scale(all_parts, budget, step.work.most).max(fewest.into()).clamp(1, left)
             } else {
                 break;
             };
@@ -117,7 +117,7 @@ mod tests {
         let lengths = |works: &[u64]| {
             let steps = Vec::from_iter(works.iter().map(|&work| Step { work: Work::exactly(work), ..Step::default() }));
             let mut cursor = Cursor::default();
-            let next = || Some(cursor.advance(&steps, 10, &Capabilities::default()).0.len()).filter(|&len| len > 0);
+            let next = || Some(cursor.advance(&steps, 10, 1).0.len()).filter(|&len| len > 0);
             std::iter::from_fn(next).collect::<Vec<_>>()
         };
         assert_eq!(lengths(&[4, 6, 1, 30, 5, 5, 0]), [2, 1, 1, 3]);
