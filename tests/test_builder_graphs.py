@@ -10,8 +10,9 @@ from harness import vulkan_session
 from plugin_support import to_gpu
 
 FOLDERS = sorted(path.parent for path in Path(__file__).with_name("exports").glob("genai/*/model.onnx"))
-# The CPU provider cannot run this one, whose norms are inputs of GroupQueryAttention.
-FOLDERS = [path for path in FOLDERS if path.name != "qwen3-webgpu-int4"]
+# The CPU provider cannot run the first, whose norms are inputs of GroupQueryAttention. The second has
+# MultiHeadAttention, whose present is always longer than its past.
+FOLDERS = [path for path in FOLDERS if path.name not in {"qwen3-webgpu-int4", "llama-cpu-fp16"}]
 # It has both kinds of cache, and norms in nodes of their own.
 QUICK = "gemma3-cpu-int4"
 
