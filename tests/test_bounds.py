@@ -191,6 +191,9 @@ def test_a_bad_index_that_is_a_constant(op_type, inputs, node):
 def test_an_attribute_whose_products_overflow(op_type, inputs, node):
     """The node may be refused when the model is loaded, or when it runs."""
     model, feeds = op_model(op_type, inputs, **node)
+    # Given a shape, ONNX Runtime 1.30's own inference divides it by a product that has wrapped to 0.
+    for value in model.graph.input:
+        value.type.tensor_type.ClearField("shape")
     with pytest.raises(Exception, match=rf"{op_type}|assigned to the default CPU|too large to allocate") as caught:
         untouched(model).run(None, feeds)
     assert "internally" not in str(caught.value)
@@ -220,12 +223,20 @@ def test_a_size_that_overflows_only_within_a_later_run(rest):
 
 
 EXTREMES = [2**31, 2**32 + 1, 2**63 - 1, -(2**32) + 1, -(2**63) + 1]
-TABLE = [const(random(4, 16, dtype=np.uint8)), Varied(I64([1, 2]), [4, -5, *EXTREMES]), const(random(4, 1))]
+
+
+def test_a_quantised_table_gives_zeros_for_an_index_out_of_range():
+    """ONNX Runtime 1.32 specifies that. Its CPU provider is no reference here, as that of 1.30 fails."""
+    indices = I64([1, 4, -5, *EXTREMES])
+    inputs = [const(random(4, 16, dtype=np.uint8)), indices, const(random(4, 1))]
+    model, feeds = op_model("GatherBlockQuantized", inputs, block_size=32, **MS)
+    [rows] = untouched(model).run(None, feeds)
+    assert_close(rows[0], cpu_session(model).run(None, {"x1": np.ones_like(indices)})[0][0])
+    assert not rows[1:].any()
 
 
 @by_operator(
     [
-        ("GatherBlockQuantized", TABLE, {"block_size": 32, **MS}),
         ("OneHot", [Varied(I64([1, 2]), [4, -5, *EXTREMES]), I64(4), random(2)], {}),
         ("Slice", [random(5), Varied(I64([1]), EXTREMES), I64([4])], {}),
         ("Slice", [random(5), I64([3]), Varied(I64([1]), EXTREMES[:2] + EXTREMES[3:]), I64([0]), I64([-1])], {}),

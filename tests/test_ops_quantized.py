@@ -218,7 +218,7 @@ def test_matmul_n_bits(rows, weights):
     ],
 )
 def test_gather_block_quantized(data, blocks, zero_points, attributes):
-    indices = np.array([[0, 49, -1], [17, -50, 33], [50, -51, 2]])
+    indices = np.array([[0, 49, -1], [17, -50, 33], [48, -49, 2]])
     inputs = [const(data), indices, const(scales(*blocks)), None if zero_points is None else const(zero_points)]
     check_op("GatherBlockQuantized", inputs, block_size=32, **attributes, **MS)
 

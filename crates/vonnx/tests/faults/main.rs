@@ -42,17 +42,23 @@ fn request() -> Request {
     Request::new("a photograph of a horse").steps(2).seed(11)
 }
 
-/// Makes every `stride`th allocation or submission of `work` the first that fails.
+/// The call to fail after the one given.
+type Next = fn(u64) -> u64;
+const EVERY: Next = |call| call + 1;
+/// They thin out, as a discrete GPU takes several calls to upload each weight.
+const SOME: Next = |call| call * 3 / 2 + 13;
+
+/// Makes one allocation or submission of `work` after another the first that fails.
 ///
 /// The device is kept, with its pipelines, so all but the last loss are undone.
-fn sweep<T: PartialEq>(stride: usize, work: impl Fn() -> Result<T>) {
+fn sweep<T: PartialEq>(next: Next, work: impl Fn() -> Result<T>) {
     let _turn = turn();
     let device = Device::open(None).unwrap();
     // Otherwise the count of submissions would follow the clock.
     testing::fix_budget(&device, Some(100_000_000));
     let (expected, mut calls) = (work().unwrap(), 0);
-    for (first, (failure, kind)) in FAILURES.into_iter().enumerate() {
-        for successes in (first * stride / 2..).step_by(stride).map(|count| count as u64) {
+    for (first, (failure, kind)) in [0, next(0) / 2].into_iter().zip(FAILURES) {
+        for successes in std::iter::successors(Some(first), |&call| Some(next(call))) {
             device.trim();
             assert_eq!(device.memory_stats().reserved, 0, "before failing after {successes} calls");
             testing::keep_failing_after(&device, successes, failure);
@@ -80,7 +86,7 @@ fn a_session_fails_cleanly_at_every_call() {
     let model = model::binary("Add");
     let x = Tensor::from_vec([1 << 18, 3], (0..3 << 18).map(|at| at as f32).collect()).unwrap();
     for options in [SessionOptions::new(), many_calls().streams(2)] {
-        sweep(1, || {
+        sweep(EVERY, || {
             let session = Session::with_options(&model.path, &options)?;
             let once = session.run_on_device([("x", &x)])?.remove(0);
             session.explain([("x", &once)])?;
@@ -89,9 +95,9 @@ fn a_session_fails_cleanly_at_every_call() {
     }
 }
 
-fn sweep_text(stride: usize, options: &SessionOptions) {
+fn sweep_text(options: &SessionOptions) {
     let config = Config::new(LLAMA).unwrap();
-    sweep(stride, || {
+    sweep(EVERY, || {
         let model = Model::from_config(&config, options)?;
         let mut generator = Generator::new(&model, &GeneratorParams::new(&model).min_length(20))?;
         generator.append_tokens(&[11, 200, 37, 5, 90])?;
@@ -100,26 +106,26 @@ fn sweep_text(stride: usize, options: &SessionOptions) {
     });
 }
 
-fn sweep_pictures(stride: usize, options: &SessionOptions) {
+fn sweep_pictures(next: Next) {
     let folder = pipeline_folder();
-    sweep(stride, || Pipeline::with_options(&folder, options)?.generate(&request()).map(|image| image.pixels));
+    sweep(next, || Pipeline::new(&folder)?.generate(&request()).map(|image| image.pixels));
 }
 
 #[test]
 fn a_generator_fails_cleanly_at_every_call() {
-    sweep_text(1, &SessionOptions::new());
+    sweep_text(&SessionOptions::new());
 }
 
 #[test]
 fn a_pipeline_fails_cleanly_at_some_calls() {
-    sweep_pictures(17, &SessionOptions::new());
+    sweep_pictures(SOME);
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn generators_and_pipelines_fail_cleanly_at_every_call() {
-    sweep_text(1, &many_calls());
-    sweep_pictures(1, &SessionOptions::new());
+    sweep_text(&many_calls());
+    sweep_pictures(EVERY);
 }
 
 /// A run that stops part of the way has written some layers' rows of the cache, and perhaps some of the logits.
@@ -143,7 +149,7 @@ fn a_generator_that_is_stopped_within_a_run_goes_on_as_if_it_had_not_been() {
         testing::fix_budget(&device, Some(200_000));
         let was_stopped = stop(&mut generator);
         testing::fix_budget(&device, None);
-        assert!(!was_stopped || finish(generator) == expected);
+        assert!(!was_stopped || finish(generator) == expected, "the logits differ after a stop");
         was_stopped
     };
 
@@ -154,15 +160,15 @@ fn a_generator_that_is_stopped_within_a_run_goes_on_as_if_it_had_not_been() {
             stopped_by(&|generator| {
                 testing::keep_failing_after(&device, successes, vk::Result::ERROR_OUT_OF_DEVICE_MEMORY);
                 let outcome = call(generator);
-                assert_eq!(testing::cancel_failure(&device), outcome.is_ok());
+                assert_eq!(testing::cancel_failure(&device), outcome.is_ok(), "after {successes} calls: {outcome:?}");
                 outcome.is_err()
             })
         };
         assert!((0..).step_by(3).take_while(fails_after).count() > 5);
     }
 
-    assert!(stopped_by(&|generator| {
-        let (token, goal) = (CancelToken::new(), testing::submissions(&device) + 20);
+    let cancel = |generator: &mut Generator| {
+        let (token, goal) = (CancelToken::new(), testing::submissions(&device) + 8);
         let outcome = thread::scope(|scope| {
             let prompt = scope.spawn(|| token.watch(|| generator.append_tokens(&[7; 240])));
             while testing::submissions(&device) < goal && !prompt.is_finished() {
@@ -172,7 +178,9 @@ fn a_generator_that_is_stopped_within_a_run_goes_on_as_if_it_had_not_been() {
             prompt.join().unwrap()
         });
         outcome.is_err_and(|error| error.kind() == ErrorKind::Cancelled)
-    }));
+    };
+    // A fast device may finish before this thread has had its turn.
+    assert!((0..100).any(|_| stopped_by(&cancel)), "no prompt was cancelled in time");
 }
 
 #[test]
