@@ -105,6 +105,13 @@ LIVE_OBJECTS = """
         output = run_on_gpu(session, tensor)
         binding = session.io_binding()
         binding.bind_cpu_input("x", x)
+
+        def unregister():
+            global tensor
+            # Before 1.28, ONNX Runtime crashes on freeing a tensor of no session after this.
+            if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 28):
+                tensor = ort.OrtValue.ortvalue_from_numpy(x)
+            ort.unregister_execution_provider_library(vk.get_ep_name())
 """
 
 
@@ -115,7 +122,7 @@ LIVE_OBJECTS = """
         "sys.exit(0)",
         "cycle = [session, tensor, output, binding]; cycle.append(cycle); gc.disable()",
         "ctypes.pythonapi.Py_IncRef(ctypes.py_object([session, tensor, output, binding]))",
-        "ort.unregister_execution_provider_library(vk.get_ep_name())",
+        "unregister()",
     ],
     ids=["at the end", "by exit", "in a cycle", "never released", "unregistered"],
 )
@@ -127,11 +134,11 @@ def test_the_interpreter_exits_with_live_objects(ending):
 
 def test_unregistering_leaves_live_objects_working():
     run(f"""{LIVE_OBJECTS}
-        ort.unregister_execution_provider_library(vk.get_ep_name())
+        unregister()
         assert_close(session.run(None, {{"x": output}})[0], affine(affine(x)))
         vk.register()
         assert_close(to_host(run_on_gpu(vulkan_session(affine_model()), tensor)), affine(x))
-        ort.unregister_execution_provider_library(vk.get_ep_name())
+        unregister()
         del session, tensor, output, binding
         assert_at_rest()
     """)

@@ -69,7 +69,8 @@ def main() -> None:
         sys.exit("error: Ray knows of no GPU; start each machine with `ray start --num-gpus N`")
     pool = ray.data.ActorPoolStrategy(size=gpus)
     lines = ray.data.read_text(arguments.corpus)
-    embedded = lines.map_batches(Embedder, compute=pool, num_gpus=1, batch_size=arguments.batch_size)
+    # Actors that each held a CPU could leave none for reading and writing.
+    embedded = lines.map_batches(Embedder, compute=pool, num_gpus=1, num_cpus=0, batch_size=arguments.batch_size)
     embedded.write_parquet(arguments.output)
 
 
