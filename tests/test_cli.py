@@ -173,6 +173,13 @@ def test_bench_makes_up_missing_inputs():
     assert "the model names batch" in fails("bench", "model.onnx", "--dim", "bacth=7")
 
 
+@pytest.mark.parametrize("verb", ["bench", "explain", "tune"])
+def test_a_failure_on_made_up_inputs_names_the_sizes_that_were_left_at_1(verb, tmp_path):
+    save("pair.onnx", "pair (float[rows, depth] a, float[4, 2] b) => (float[rows, 2] y) { y = MatMul(a, b) }")
+    message = fails(verb, "pair.onnx", "-d", "rows=1", VONNX_CACHE_DIR=str(tmp_path))
+    assert re.search("MatMul.*--dim.*: depth$", message.strip())
+
+
 def test_explain_lists_steps_and_draws_memory():
     fused = succeeds("explain", "model.onnx", "--shape", "x=4,6", "--memory", "plan.svg")
     assert "MatMul, Relu" in fused

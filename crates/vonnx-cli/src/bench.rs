@@ -55,7 +55,8 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let load = start.elapsed();
     let inputs = arguments.seeded.complete(session.inputs(), arrays.name_for(session.inputs())?)?;
     let destinations = arguments.outputs.match_with(&session)?;
-    let (first_run, mut outputs) = time_run(&session, &inputs)?;
+    let (first_run, mut outputs) =
+        time_run(&session, &inputs).map_err(|error| arguments.seeded.advise(error, session.inputs(), &inputs))?;
 
     let (start, mut times) = (Instant::now(), Vec::new());
     let more = |done| arguments.runs.map_or(done < 3 || start.elapsed() < arguments.seconds, |runs| done < runs.get());
@@ -104,7 +105,7 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-fn time_run(session: &Session, inputs: &Inputs) -> Result<(Duration, Vec<Tensor>)> {
+fn time_run(session: &Session, inputs: &Inputs) -> vonnx::Result<(Duration, Vec<Tensor>)> {
     let start = Instant::now();
     let outputs = session.run(inputs.iter())?;
     Ok((start.elapsed(), outputs))

@@ -37,7 +37,8 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         loaded => loaded?,
     };
     let inputs = arguments.seeded.complete(session.inputs(), arrays.name_for(session.inputs())?)?;
-    let report = session.explain(inputs.iter())?;
+    let report =
+        session.explain(inputs.iter()).map_err(|error| arguments.seeded.advise(error, session.inputs(), &inputs))?;
     if let Some(path) = &arguments.memory {
         draw(&report, path)?;
     }

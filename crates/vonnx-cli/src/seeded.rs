@@ -1,11 +1,11 @@
-//! Stand-ins for the inputs that `bench` and `explain` are not given.
+//! Stand-ins for the inputs that `bench`, `explain` and `tune` are not given.
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use fastrand::Rng;
-use vonnx::{DType, Dim, Element, Tensor, TensorInfo, bf16, f16};
+use vonnx::{DType, Dim, Element, ErrorKind, Tensor, TensorInfo, bf16, f16};
 
 use crate::inputs::Inputs;
 
@@ -55,6 +55,22 @@ impl SeededArguments {
             }
         }
         Ok(given)
+    }
+
+    /// A model whose shapes do not fit together has most often been run with sizes that were left at 1.
+    pub fn advise(&self, error: vonnx::Error, declared: &[TensorInfo], inputs: &Inputs) -> anyhow::Error {
+        let mut ones = Vec::new();
+        for (name, tensor) in inputs.iter() {
+            let axes = declared.iter().filter(|input| input.name == name).flat_map(named_axes);
+            ones.extend(axes.filter(|&(axis, _)| tensor.shape().get(axis) == Some(&1)).map(|(_, name)| name));
+        }
+        ones.retain(|name| self.dims.iter().all(|(chosen, _)| chosen != name));
+        ones.sort_unstable();
+        ones.dedup();
+        if error.kind() != ErrorKind::Model || ones.is_empty() {
+            return error.into();
+        }
+        anyhow!("{error}; if inputs were made up, use --dim to set the sizes that were 1: {}", ones.join(", "))
     }
 
     fn shape_of(&self, input: &TensorInfo, sizes: &HashMap<&str, usize>) -> Result<Vec<usize>> {

@@ -53,9 +53,11 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         bar.set_message(doing);
         bar.set_position((100.0 * fraction) as u64);
     };
+    let declared = session.inputs().to_vec();
     let tuned = tuning::tune(session, inputs.iter(), arguments.seconds, &mut show);
     bar.finish_and_clear();
-    let Tuned { problems, ways, tried, times: [default, tuned], mut winners } = tuned?;
+    let Tuned { problems, ways, tried, times: [default, tuned], mut winners } =
+        tuned.map_err(|error| arguments.seeded.advise(error, &declared, &inputs))?;
 
     let hint = if tried < ways { "; more --seconds would try more" } else { "" };
     let gain = match winners.len() {

@@ -135,6 +135,7 @@ impl Features {
             },
             PhysicalDeviceSubgroupSizeControlFeatures => |to, from| to.size_control = from,
             PhysicalDeviceMaintenance4Features => |to, from| to.maintenance4 = from,
+            PhysicalDeviceShaderIntegerDotProductFeatures => |to, from| to.dot_product = from,
             PhysicalDeviceCooperativeMatrixFeaturesKHR => |to, from| to.coopmat = from,
             PhysicalDevice16BitStorageFeatures => |to, from| copy_fields!(from => to.v11; storage_buffer16_bit_access),
             PhysicalDevice8BitStorageFeatures => |to, from| copy_fields!(from => to.v12; storage_buffer8_bit_access),

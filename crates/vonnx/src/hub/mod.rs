@@ -24,7 +24,8 @@ pub(crate) fn fetch(name: &HubName) -> Result<PathBuf> {
 }
 
 fn failure(name: &HubName, problem: String) -> Error {
-    let also = if name.is_bare() { " is not a local file, and" } else { "" };
+    // `a/b/c` may be a mistyped path as well as a folder of a repository.
+    let also = if name.revision.is_none() { " is no local file or folder, and" } else { "" };
     Error::new(ErrorKind::Download, format!("{name}{also} could not be fetched from Hugging Face: {problem}"))
 }
 
