@@ -131,6 +131,9 @@ impl Builder {
         let [smallest, largest] = adapter.extras.subgroup_sizes;
         if adapter.can_require_subgroup_size() && required.is_power_of_two() && (smallest..=largest).contains(&required)
         {
+            if threads.div_ceil(required) > adapter.extras.max_subgroups {
+                return Err(refusal(shader, format!("its {threads} threads are too many subgroups of {required}")));
+            }
             size.required_subgroup_size = required;
             stage = stage.push_next(size);
         } else if required != capabilities.subgroup_size {

@@ -31,6 +31,8 @@ pub struct Extras {
     can_require_subgroup_size: bool,
     /// The smallest and the largest.
     pub subgroup_sizes: [u32; 2],
+    /// In a workgroup whose subgroup size is asked for.
+    pub max_subgroups: u32,
     default_subgroup_size: u32,
     subgroup_operations: vk::SubgroupFeatureFlags,
     coopmat2_reserved_shared_bytes: u32,
@@ -123,7 +125,10 @@ impl Adapter {
             subgroup_shuffle: subgroups_do(vk::SubgroupFeatureFlags::SHUFFLE),
             shared_bytes: limits.max_compute_shared_memory_size,
             coopmat2_reserved_shared_bytes: extras.coopmat2_reserved_shared_bytes,
-            max_workgroup_threads: threads,
+            max_workgroup_threads: match can_choose {
+                true => threads.min(subgroup_size.saturating_mul(extras.max_subgroups)),
+                false => threads,
+            },
             max_workgroups: limits.max_compute_work_group_count,
             compute_units: match (extras.compute_units, kind) {
                 (0, AdapterKind::Software) => std::thread::available_parallelism().map_or(1, |n| n.get() as u32),
@@ -209,6 +214,7 @@ impl Extras {
             max_buffer: if maintenance4.max_buffer_size == 0 { max_allocation } else { maintenance4.max_buffer_size },
             can_require_subgroup_size: sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE),
             subgroup_sizes: [or(sizes.min_subgroup_size), or(sizes.max_subgroup_size)],
+            max_subgroups: sizes.max_compute_workgroup_subgroups,
             default_subgroup_size: v11.subgroup_size,
             subgroup_operations: if in_compute { v11.subgroup_supported_operations } else { Default::default() },
             coopmat2_reserved_shared_bytes: coopmat2.reserved_shared_bytes,

@@ -84,7 +84,11 @@ fn packed(target: &Target, dtype: DType) -> Order {
 
 pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut cases = Vec::new();
-    for (target, tile) in products::tiles(targets, dtype) {
+    for (index, (target, tile)) in products::tiles(targets, dtype).into_iter().enumerate() {
+        // A software device is slow to compile, and has run every GPU's tile as a GEMM.
+        if index % 3 != 0 && Tile::all(target, dtype).all(|own| own != tile) {
+            continue;
+        }
         let convs = match tile.family {
             Family::Matvec => continue,
             Family::Coopmat2 if tile.stages == 0 => continue,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use vonnx_gpu::{
     Allocator, AllocatorKind, Binding, Buffer, Capabilities, Device, Dispatch, Recording, Region, Step, Stream,
-    StreamOptions, Tier,
+    StreamOptions, Tier, testing,
 };
 use vonnx_ir::DType;
 use vonnx_kernels::{Launches, OUTPUT, Target, WORKSPACE};
@@ -83,7 +83,9 @@ pub fn holds_every_tile(target: &Target) -> bool {
 
 impl Runner {
     pub fn new() -> Runner {
-        let device = Device::open(None).expect("the kernel tests need a Vulkan device");
+        // lavapipe compiles on its one queue, so tests that shared a device would use one core.
+        let device =
+            testing::private_device(testing::Config::default()).expect("the kernel tests need a Vulkan device");
         let route = |force_staging| Stream::new(&device, StreamOptions { force_staging, lanes: 1 }).unwrap();
         let routes = [route(false), route(true)];
         Runner { allocator: Allocator::new(&device, AllocatorKind::Pooled, None), routes, device }
