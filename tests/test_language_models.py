@@ -61,11 +61,13 @@ def test_decoding_needs_no_new_trace_or_shader():
     assert 1 <= early["traces"] <= 2
     assert (later["traces"], later["pipelines"]) == (0, 0)
 
-    with counting() as padded:
-        decoder.start(batch=3)
-        for count in [9, 1, 4]:
-            decoder.step(count)
-    assert padded["traces"] == 0
+    # Products of more than 8 rows are lowered otherwise, which takes one trace for all such sizes.
+    for batch, traces in [(3, 1), (2, 0)]:
+        with counting() as padded:
+            decoder.start(batch=batch)
+            for count in [9, 1, 4]:
+                decoder.step(count)
+        assert padded["traces"] == traces
 
 
 def test_an_encoder_has_one_trace_and_few_shaders_for_all_shapes():

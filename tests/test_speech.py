@@ -46,15 +46,15 @@ class Pair:
 
 @pytest.fixture(scope="module")
 def say():
-    """Speaks phonemes with Piper, at 16 kHz and with its randomness muted."""
-    piper = Pair(hf_hub_download(*PIPER))
+    """Speaks phonemes with Piper, at 16 kHz and with its randomness muted. The zoo checks Piper itself on vonnx."""
+    piper = cpu_session(hf_hub_download(*PIPER))
     numbers = json.loads(Path(hf_hub_download(PIPER[0], PIPER[1] + ".json")).read_text("utf-8"))["phoneme_id_map"]
 
     @functools.cache
     def say(phonemes):
         ids = np.array([[numbers[symbol][0] for symbol in "_".join(f"^{phonemes}$")]])
         feed = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.float32([0, 1, 0])}
-        wave = piper.run(feed, 1e-4)["output"].ravel()
+        wave = piper.run(None, feed)[0].ravel()
         return np.fft.irfft(np.fft.rfft(wave), len(wave) * RATE // PIPER_RATE).astype(np.float32)
 
     return say
