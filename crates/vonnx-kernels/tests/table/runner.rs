@@ -83,7 +83,7 @@ pub fn holds_every_tile(target: &Target) -> bool {
 
 impl Runner {
     pub fn new() -> Runner {
-        // lavapipe compiles on its one queue, so tests that shared a device would use one core.
+        // On a shared device, one test would be given the validation messages of another.
         let device =
             testing::private_device(testing::Config::default()).expect("the kernel tests need a Vulkan device");
         let route = |force_staging| Stream::new(&device, StreamOptions { force_staging, lanes: 1 }).unwrap();
