@@ -17,7 +17,6 @@ pub struct Context {
     pub allocator: Allocator,
     pub stream: Stream,
     pub(crate) target: Arc<Target>,
-    pub(crate) fuses: bool,
     pub(crate) custom_operators: Arc<[Arc<dyn CustomOperator>]>,
     features: Features,
 }
@@ -48,7 +47,6 @@ impl Context {
                 decodes: device.capabilities().subgroup_shuffle,
                 fuses: !options.no_fusion,
             },
-            fuses: !options.no_fusion,
             target: Arc::new(target.with_winners(winners)),
             device,
         })

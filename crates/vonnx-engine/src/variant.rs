@@ -83,7 +83,7 @@ impl Variant {
             catch_unwind(AssertUnwindSafe(|| executable.script.trace(from, symbols, context.features(), slots)));
         let stage = traced.map_err(|_| Error::internal("lowering a node panicked"))?.map_err(Error::Model)?;
         TRACES.fetch_add(1, Ordering::Relaxed);
-        let schedule = Schedule::new(&stage, context.fuses);
+        let schedule = Schedule::new(&stage, context.features().fuses);
         let (programs, next) = (Recent::new(MAX_PROGRAMS), Variants::default());
         let twins = schedule.twins(&stage.primitives);
         let mut variant =
