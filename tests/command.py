@@ -12,6 +12,13 @@ COMMAND = (
 )
 
 
+def output_of(*command, timeout=300) -> str:
+    """What any other program prints. It must succeed."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=timeout, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def call(*arguments, timeout=600, **environment):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(

@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
 import onnx
 import onnxruntime_ep_vulkan as vk
 import pytest
+
+from command import output_of
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = ROOT / "tests/c_api"
@@ -31,16 +32,10 @@ custom (float[N, 4] x) => (float[N, 4] y) <float[4] bias = {10, 20, 30, 40}> {
 }"""
 
 
-def run(*command):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def build(folder, *sources):
     program, library = folder / "program", Path(vk.get_library_path())
     linking = [library, f"-Wl,-rpath,{library.parent}", "-lvulkan"]
-    run(
+    output_of(
         *shlex.split(os.getenv("CC", "cc")),
         "-std=c99",
         *STRICT,
@@ -68,7 +63,7 @@ def header():
 
 def test_the_package_carries_the_header_and_it_is_valid_cpp(header):
     assert header.read_text() == (ROOT / "include/vonnx.h").read_text()
-    run(*shlex.split(os.getenv("CXX", "c++")), "-x", "c++", "-std=c++11", *STRICT, "-fsyntax-only", header)
+    output_of(*shlex.split(os.getenv("CXX", "c++")), "-x", "c++", "-std=c++11", *STRICT, "-fsyntax-only", header)
 
 
 def test_the_header_declares_what_the_library_exports_and_the_program_calls_it_all(header):
@@ -82,11 +77,11 @@ def test_the_header_declares_what_the_library_exports_and_the_program_calls_it_a
 def test_a_c_program_runs_models_on_its_own_device_with_its_own_operator(tmp_path):
     program = build(tmp_path, *SOURCES.glob("*.c"))
     models = save(tmp_path, PLAIN), save(tmp_path, CUSTOM), ROOT / "tests/exports/genai/llama-cpu-fp32"
-    assert re.fullmatch(r"vonnx [\d.]+ passed\n", run(program, *models))
+    assert re.fullmatch(r"vonnx [\d.]+ passed\n", output_of(program, *models))
 
 
 def test_the_manuals_c_program_runs(tmp_path):
     source = tmp_path / "manual.c"
     source.write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/interop.md").read_text(), re.DOTALL)[1])
     model = save(tmp_path, "negate (float[N, 4] x) => (float[N, 4] y) { y = Neg(x) }")
-    assert run(build(tmp_path, source), model) == "-1\n"
+    assert output_of(build(tmp_path, source), model) == "-1\n"

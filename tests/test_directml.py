@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ import onnxruntime_ep_vulkan as vk
 import pytest
 from huggingface_hub import hf_hub_download
 
+from command import output_of
 from harness import assert_close, cpu_session, parse, random, vulkan_session
 from plugin_support import MIB, affine, affine_model, ep_devices, in_new_process, whole_numbers
 from real_models import MINILM, TOLERANCES
@@ -141,7 +141,7 @@ def runtime():
 
 def check_example(*command):
     model = hf_hub_download(MINILM, "onnx/model.onnx")
-    printed = run(*command, vk.get_library_path(), model, *TOKENS)
+    printed = output_of(*command, vk.get_library_path(), model, *TOKENS)
     ids = np.array([TOKENS])
     feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     expected = cpu_session(Path(model)).run(None, feed)[0][0, 0]
@@ -149,17 +149,11 @@ def check_example(*command):
     assert np.linalg.norm(actual - expected) <= TOLERANCES["f32"] * np.linalg.norm(expected)
 
 
-def run(*command):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def test_the_c_example_agrees_with_the_cpu(runtime, tmp_path):
     headers = os.getenv("ORT_INCLUDE_DIR") or pytest.skip("set ORT_INCLUDE_DIR to the folder of onnxruntime_c_api.h")
     (tmp_path / "libonnxruntime.so.1").symlink_to(runtime)
     compiler = [*shlex.split(os.getenv("CC", "cc")), "-std=c99", "-Wall", "-Wextra", "-Werror", "-isystem", headers]
-    run(*compiler, ROOT / "examples/ort/run.c", runtime, f"-Wl,-rpath,{tmp_path}", "-o", tmp_path / "run")
+    output_of(*compiler, ROOT / "examples/ort/run.c", runtime, f"-Wl,-rpath,{tmp_path}", "-o", tmp_path / "run")
     check_example(tmp_path / "run")
 
 
