@@ -123,3 +123,29 @@ def test_a_loop_reads_what_was_folded_inside_and_outside_it():
             on = Identity(go)  inner = Sin(v)  h = MatMul(a, outer)  b = MatMul(h, inner) }> }"""
     model = parse(text, w=random(20, 20), v=random(20, 20, seed=1))
     check(model, {"n": np.array(2), "x": random(1, 20)}, session_options=unoptimised())
+
+
+@pytest.mark.parametrize(
+    ("kept", "dtype"),
+    [((1, 1, 48), np.float32), ((6, 1, 48), np.float16), ((1, 64, 1), np.int64), ((6, 64, 1), np.int8)],
+)
+def test_a_constant_is_stored_without_its_repeats(plan, kept, dtype):
+    name = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))).lower()
+    small = random(*kept, dtype=dtype)
+    model = parse(f"({name}[N] x) => ({name}[6, 64, 48] y) {{ y = Add(x, c) }}", c=np.broadcast_to(small, (6, 64, 48)))
+    steps, weight_bytes = plan(model, x=random(1, dtype=dtype))
+    assert steps == 1 and weight_bytes <= small.nbytes
+
+
+@pytest.mark.parametrize("place", [0, 47, 48, 64 * 48, -1])
+def test_a_constant_that_differs_in_one_element_stays_whole(plan, place):
+    c = np.zeros((6, 64, 48), np.float32)
+    c.flat[place] = -0.0
+    model = parse("(float[N] x) => (float[6, 64, 48] y) { y = Div(x, c) }", c=c)
+    assert plan(model, x=np.ones(1, np.float32)) == (1, c.nbytes)
+
+
+def test_a_constant_that_a_product_reads_keeps_its_repeats(plan):
+    text = "(float[128, 128] x) => (float[128, 128] y) { p = MatMul(x, c)  y = Add(p, c) }"
+    c = np.tile(random(128), (128, 1))
+    assert plan(parse(text, c=c), x=random(128, 128)) == (1, c.nbytes)

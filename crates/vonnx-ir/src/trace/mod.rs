@@ -7,6 +7,7 @@
 mod folding;
 mod loops;
 mod packing;
+mod repeats;
 mod script;
 mod stage;
 mod tracer;

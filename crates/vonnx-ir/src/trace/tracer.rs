@@ -177,21 +177,9 @@ impl<'a> Tracer<'a> {
     }
 
     fn view(&self, id: ValueId) -> Result<View> {
-        let b = &self.builder;
         match (self.values.get(&id), &self.script.constants[id.0]) {
             (Some(view), _) => Ok(view.clone()),
-            (None, Some(Constant::Host(tensor))) => Ok(b.constant(tensor)),
-            (None, Some(Constant::Weight { index, dtype, layout, .. })) if dtype.bits() == 4 => {
-                given(b, Op::Weight(*index), *dtype, &layout.shape)
-            }
-            (None, Some(Constant::Weight { index, dtype, shape, count, layout, centred_on })) => {
-                let flat = |dtype| b.push_dense(Op::Weight(*index), dtype, &[(*count as i64).into()]);
-                let flat = match *centred_on {
-                    Some(zero) => b.uncentre(&flat(DType::F16), zero, *dtype)?,
-                    None => flat(*dtype),
-                };
-                b.reshape(&flat.with_layout(layout.clone()), shape)
-            }
+            (None, Some(constant)) => constant_view(&self.builder, constant),
             (None, None) => bail!("it reads a value that nothing produces"),
         }
     }
@@ -270,6 +258,24 @@ impl<'a> Tracer<'a> {
             symbols: b.symbols.take(),
             guards: b.shapes.into_guards(),
             named_twins: self.named_twins,
+        }
+    }
+}
+
+fn constant_view(b: &Builder, constant: &Constant) -> Result<View> {
+    match constant {
+        Constant::Host(tensor) => Ok(b.constant(tensor)),
+        Constant::Repeated(smaller, shape) => b.expand(&constant_view(b, smaller)?, shape),
+        Constant::Weight { index, dtype, layout, .. } if dtype.bits() == 4 => {
+            given(b, Op::Weight(*index), *dtype, &layout.shape)
+        }
+        Constant::Weight { index, dtype, shape, count, layout, centred_on } => {
+            let flat = |dtype| b.push_dense(Op::Weight(*index), dtype, &[(*count as i64).into()]);
+            let flat = match *centred_on {
+                Some(zero) => b.uncentre(&flat(DType::F16), zero, *dtype)?,
+                None => flat(*dtype),
+            };
+            b.reshape(&flat.with_layout(layout.clone()), shape)
         }
     }
 }

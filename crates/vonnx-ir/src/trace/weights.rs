@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::Loader;
 use super::packing::{Packing, dims};
+use super::repeats::without_repeats;
 use super::script::{Action, Contents, Script};
 use crate::ops::Arrangement;
 use crate::primitive::{Element, Layout};
@@ -16,6 +17,9 @@ const MOST_HOST_FLOATS: usize = 16;
 
 /// The most memory that a model's weights may gain by being unpacked at load rather than in each run.
 pub(super) const MOST_GROWTH: usize = 96 << 20;
+
+/// The operators that take masks and embeddings as constants, and read a broadcast one as cheaply as any other.
+const BROADCASTING: [&str; 7] = ["Add", "Sub", "Mul", "Div", "Where", "And", "Or"];
 
 #[derive(Debug)]
 pub(super) enum Constant {
@@ -30,6 +34,8 @@ pub(super) enum Constant {
         layout: Layout,
         centred_on: Option<i64>,
     },
+    /// A smaller constant, broadcast to this shape.
+    Repeated(Box<Constant>, Vec<Dim>),
 }
 
 /// A constant that is to be on the GPU before the first run.
@@ -62,6 +68,8 @@ struct Wishes {
     centred_on: Option<i64>,
     /// It is a zero point with one value throughout, which lets a product bound its sums.
     stays_on_host: bool,
+    /// A reader would have to write its repeats out again in each run.
+    stays_whole: bool,
 }
 
 impl Script {
@@ -70,22 +78,28 @@ impl Script {
         let centred = contents.iter().zip(&wishes).filter(|(_, wishes)| wishes.centred_on.is_some());
         let may_centre = centred.flat_map(|(tensor, _)| tensor).map(HostTensor::count).sum::<usize>() <= MOST_GROWTH;
         let (mut weights, mut known) = (Vec::new(), HashMap::new());
+        let mut store = |tensor: HostTensor, wishes: Wishes| {
+            if wishes.stays_on_host || !is_weight(&tensor) {
+                return Constant::Host(tensor.detached());
+            }
+            let (dtype, shape) = (tensor.dtype(), dims(tensor.shape()));
+            // Products of 8-bit integers run in f16.
+            let is_innermost = loader.sums_innermost(if dtype.bits() == 8 { DType::F16 } else { dtype });
+            let packing = wishes.arrangement.map(|arrangement| Packing::new(arrangement, is_innermost));
+            let (count, layout) = match &packing {
+                Some(packing) => (packing.lines * packing.pitch, packing.layout()),
+                None => (tensor.count(), Layout::row_major(&shape)),
+            };
+            let centred_on = wishes.centred_on.filter(|_| may_centre);
+            let index = add_weight(&mut weights, &mut known, Weight { tensor, packing, centred_on });
+            Constant::Weight { index, dtype, shape, count, layout, centred_on }
+        };
         for ((tensor, wishes), &lifetime) in contents.into_iter().zip(wishes).zip(&self.lifetimes) {
             self.constants.push(tensor.filter(|_| lifetime > 0).map(|tensor| {
-                if wishes.stays_on_host || !is_weight(&tensor) {
-                    return Constant::Host(tensor.detached());
+                match (!wishes.stays_whole).then(|| without_repeats(&tensor)).flatten() {
+                    Some(smaller) => Constant::Repeated(Box::new(store(smaller, wishes)), dims(tensor.shape())),
+                    None => store(tensor, wishes),
                 }
-                let (dtype, shape) = (tensor.dtype(), dims(tensor.shape()));
-                // Products of 8-bit integers run in f16.
-                let is_innermost = loader.sums_innermost(if dtype.bits() == 8 { DType::F16 } else { dtype });
-                let packing = wishes.arrangement.map(|arrangement| Packing::new(arrangement, is_innermost));
-                let (count, layout) = match &packing {
-                    Some(packing) => (packing.lines * packing.pitch, packing.layout()),
-                    None => (tensor.count(), Layout::row_major(&shape)),
-                };
-                let centred_on = wishes.centred_on.filter(|_| may_centre);
-                let index = add_weight(&mut weights, &mut known, Weight { tensor, packing, centred_on });
-                Constant::Weight { index, dtype, shape, count, layout, centred_on }
             }));
         }
         weights
@@ -95,7 +109,11 @@ impl Script {
     fn wishes(&self, contents: &Contents) -> Vec<Wishes> {
         let mut wishes = vec![Wishes::default(); contents.len()];
         for instruction in self.instructions.iter().rev() {
-            let (Action::Lower(operator), node) = (&instruction.action, &instruction.node) else { continue };
+            let node = &instruction.node;
+            if !matches!(instruction.action, Action::Lower(operator) if BROADCASTING.contains(&operator.name)) {
+                node.inputs.iter().flatten().for_each(|id| wishes[id.0].stays_whole = true);
+            }
+            let Action::Lower(operator) = &instruction.action else { continue };
             let input = |index: usize| node.inputs.get(index).copied().flatten();
             let Some(id) = operator.matrix.and_then(|(index, _)| input(index)) else { continue };
             let Some(tensor) = contents[id.0].as_ref().filter(|tensor| tensor.dtype().bits() >= 8) else { continue };
