@@ -66,7 +66,7 @@ impl<'a> Fuser<'a> {
             group.inlined.reverse();
             match kernels.last_mut() {
                 Some(kernel) if kernel.root == root => kernel.groups.push(group),
-                _ => kernels.push(Kernel { root, groups: vec![group] }),
+                _ => kernels.push(Kernel { root, groups: vec![group], siblings: 1 }),
             }
         }
         kernels.reverse();

@@ -6,6 +6,7 @@
 mod access;
 mod fuser;
 mod patterns;
+mod siblings;
 mod twins;
 
 use crate::primitive::PrimitiveId;
@@ -26,6 +27,8 @@ pub struct Kernel {
     pub root: PrimitiveId,
     /// One, or one for each part of an assembly.
     pub groups: Vec<Group>,
+    /// How many products like its own, that included, are likely to run at once.
+    pub siblings: u32,
 }
 
 /// What one shader computes.
@@ -53,7 +56,9 @@ pub struct Rows {
 impl Schedule {
     /// Without `across_nodes`, only primitives of the same ONNX node share a kernel.
     pub fn new(stage: &Stage, across_nodes: bool) -> Schedule {
-        fuser::Fuser::new(stage, across_nodes).run()
+        let mut schedule = fuser::Fuser::new(stage, across_nodes).run();
+        siblings::count(&mut schedule.kernels, &stage.primitives);
+        schedule
     }
 }
 

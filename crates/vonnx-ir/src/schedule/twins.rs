@@ -14,11 +14,13 @@ struct Signature {
     /// For each number: the type, the count, whether it is stored, and its value if it is a single literal.
     primitives: Vec<(DType, Dim, bool, Option<Op>)>,
     groups: Vec<(usize, [Option<PrimitiveId>; 2], Option<super::Rows>)>,
+    siblings: u32,
 }
 
 impl Signature {
     fn new(kernel: &Kernel, primitives: &[Primitive], stored: &[bool]) -> Signature {
-        let (mut signature, mut numbers) = (Signature::default(), HashMap::new());
+        let (mut signature, mut numbers) =
+            (Signature { siblings: kernel.siblings, ..Signature::default() }, HashMap::new());
         let mut number = |id: PrimitiveId| {
             *numbers.entry(id).or_insert_with(|| {
                 let Primitive { op, dtype, count, .. } = &primitives[id.0];

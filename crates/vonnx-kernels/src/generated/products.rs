@@ -7,9 +7,6 @@ use super::Request;
 use super::epilogue::Epilogues;
 use crate::{Blocks, Gemm, Launches, Matrix, Norm, Product, Projection, Right, Second, ZeroPoints};
 
-/// The planner seldom brings together kernels that are more primitives apart than this.
-const NEARBY: usize = 16;
-
 pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilogues) -> Result<Launches, String> {
     let (op, target) = (&request.source.primitive(anchor).op, request.source.target);
     let (mut gemm, columns, blocks, norm) = match op {
@@ -43,17 +40,8 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
     if norm.is_some() || (prefers_projection && projection.is_possible()) {
         return projection.launches(target, projection.choose(target)?, epilogue, &args);
     }
-    let together = if right.second.is_some() { 1 } else { request.siblings(anchor) };
-    let product = request.placed(gemm.product_with(right)?).one_of(together);
+    let product = request.placed(gemm.product_with(right)?).one_of(request.source.kernel.siblings);
     product.launches(target, product.choose(target)?, epilogue, &args)
-}
-
-fn left_matrix(op: &Op) -> Option<&View> {
-    match op {
-        Op::MatMul(a, _) => Some(a),
-        Op::Projection(projection) => Some(&projection.input),
-        _ => None,
-    }
 }
 
 impl Request<'_> {
@@ -70,14 +58,6 @@ impl Request<'_> {
         let is_weight = matches!(self.source.primitive(right.id()).op, Op::Weight(_));
         let is_assembled = matches!(self.source.primitive(self.source.kernel.root).op, Op::Assemble(_));
         is_weight && right.shape()[2].fixed().is_some() && !is_assembled
-    }
-
-    /// Counts the products nearby that have the same left matrix and as many results, as those of Q, K and V have.
-    fn siblings(&self, anchor: PrimitiveId) -> u32 {
-        let (primitives, own) = (self.source.primitives, self.source.primitive(anchor));
-        let nearby = &primitives[anchor.0.saturating_sub(NEARBY)..primitives.len().min(anchor.0 + NEARBY)];
-        nearby.iter().filter(|other| left_matrix(&other.op) == left_matrix(&own.op) && other.count == own.count).count()
-            as u32
     }
 
     fn gemm(&self, a: &View, b: &View) -> Gemm {
