@@ -36,11 +36,16 @@ enum Destination {
     Host(DType, Vec<usize>, HostBlock),
     Staging(DType, Vec<usize>, Readback),
     Device(DeviceTensor),
+    Outbound(DeviceTensor),
 }
 
 impl Destination {
     fn buffer(&self) -> Option<&Buffer> {
-        if let Destination::Device(tensor) = self { Some(tensor.buffer()) } else { None }
+        if let Destination::Device(tensor) | Destination::Outbound(tensor) = self {
+            Some(tensor.buffer())
+        } else {
+            None
+        }
     }
 }
 
@@ -124,7 +129,7 @@ impl<'a> Run<'a> {
             let shape = sizes(&export.shape, symbols);
             byte_count(export.dtype, &shape)?;
             let place = place(index, export.dtype, &shape)?;
-            chosen.extend(matches!(place, Place::Into(_)).then_some(index));
+            chosen.extend(matches!(place, Place::Into(_) | Place::Outbound(_)).then_some(index));
             self.destination(place, export.dtype, shape)
         };
         let mut destinations: Vec<Destination> =
@@ -144,6 +149,7 @@ impl<'a> Run<'a> {
             Destination::Host(_, _, block) => Binding::HostOut(block.as_mut_slice()),
             Destination::Staging(_, _, staging) => Binding::Readback(staging),
             Destination::Device(tensor) => Binding::Device(tensor.buffer()),
+            Destination::Outbound(tensor) => Binding::Outbound(tensor.buffer()),
         });
         let seed = executable.seeds.next();
         let outcome = program.run(
@@ -172,7 +178,7 @@ impl<'a> Run<'a> {
             Destination::Staging(dtype, shape, staging) => {
                 HostTensor::new(dtype, shape, Bytes::from_owner(staging)).map(Tensor::Host).map_err(Error::internal)
             }
-            Destination::Device(tensor) => Ok(Tensor::Device(tensor)),
+            Destination::Device(tensor) | Destination::Outbound(tensor) => Ok(Tensor::Device(tensor)),
         };
         destinations.into_iter().map(finish).collect()
     }
@@ -188,6 +194,7 @@ impl<'a> Run<'a> {
                 let staging = Readback::new(&self.executable.context.device, bytes as u64)?;
                 return Ok(Destination::Staging(dtype, shape, staging));
             }
+            Place::Outbound(buffer) => return DeviceTensor::new(dtype, shape, buffer).map(Destination::Outbound),
             Place::Device => self.executable.context.allocator.alloc(bytes as u64)?,
             Place::Into(buffer) => buffer,
         };

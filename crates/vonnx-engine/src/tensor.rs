@@ -30,6 +30,8 @@ pub enum Place {
     ///
     /// A key/value cache that lies exactly on its past is not copied: only its new rows are written.
     Into(Buffer),
+    /// The same, for a result that the caller will download next. Its copy starts as soon as the GPU has it.
+    Outbound(Buffer),
 }
 
 /// Chooses the place of an output, given its index, type and shape.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use crate::allocator::Charge;
+use crate::download::{WINDOW, Window};
 use crate::memory::Lease;
 use crate::testing::Fault;
 use crate::vulkan::{Point, Span};
@@ -24,6 +25,17 @@ struct Uses {
     /// Each writer waits for the one before, so the last stands for all.
     writer: Option<Point>,
     readers: Vec<Point>,
+    /// Counts the host's writes and the device's.
+    writes: u64,
+    /// A copy of some of the present contents.
+    prefetched: Option<Window>,
+}
+
+impl Uses {
+    fn note_write(&mut self) {
+        self.writes += 1;
+        self.prefetched = None;
+    }
 }
 
 struct Allocation {
@@ -131,11 +143,32 @@ impl Buffer {
         uses.writer.iter().chain(readers).filter(|point| !point.is_known_done()).for_each(|point| point.add_to(waits));
     }
 
+    /// Keeps the window that `start` gives for as long as nothing has written the allocation since that call began.
+    pub(crate) fn keep_prefetched(&self, start: impl FnOnce() -> Result<Window>) -> Result<()> {
+        let writes = self.allocation.uses.lock().writes;
+        let window = start()?;
+        let mut uses = self.allocation.uses.lock();
+        uses.prefetched = (uses.writes == writes).then_some(window);
+        Ok(())
+    }
+
+    /// The first window of a download of this buffer, if that has been started.
+    pub(crate) fn take_prefetched(&self) -> Option<Window> {
+        let first = self.span.slice(0, WINDOW.min(self.len()));
+        self.allocation.uses.lock().prefetched.take_if(|window| window.from == first)
+    }
+
+    /// For writes that no submission of ours makes.
+    pub(crate) fn note_host_write(&self) {
+        self.allocation.uses.lock().note_write();
+    }
+
     pub(crate) fn note_use(&self, access: Access, point: &Point) {
         let mut uses = self.allocation.uses.lock();
         match access {
             Access::Read => point.add_to(&mut uses.readers),
             Access::Write => {
+                uses.note_write();
                 uses.writer = Some(point.clone());
                 uses.readers.clear();
                 if self.allocation.is_constant.load(Ordering::SeqCst) {
@@ -154,7 +187,7 @@ impl fmt::Debug for Buffer {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let Uses { writer, readers: mut pending } = std::mem::take(self.uses.get_mut());
+        let Uses { writer, readers: mut pending, .. } = std::mem::take(self.uses.get_mut());
         pending.extend(writer);
         if self.device.driver.switches.has(Fault::FreeEarly) {
             pending.clear();

@@ -12,7 +12,7 @@ const PARALLEL_FROM: usize = 1 << 20;
 const PIECE: usize = 64 << 10;
 const MAX_HELPERS: usize = 7;
 /// How long a helper with nothing to do stays awake, since copies come in bursts and waking is slow.
-const PATIENCE: Duration = Duration::from_micros(200);
+const PATIENCE: Duration = Duration::from_micros(300);
 
 /// A copy that threads take a piece at a time, so a helper that wakes late holds no one up.
 struct Job {
@@ -69,7 +69,7 @@ impl Drop for SharedCopy<'_> {
     }
 }
 
-type Helper = (Sender<Arc<Job>>, JoinHandle<()>);
+type Helper = (Sender<Option<Arc<Job>>>, JoinHandle<()>);
 
 /// Its threads start with the first large copy and end with the device.
 #[derive(Default)]
@@ -92,13 +92,22 @@ impl Copier {
     pub unsafe fn start<'a>(&self, from: *const u8, to: &'a mut [u8]) -> SharedCopy<'a> {
         let (allowed, claimed, copied) = Default::default();
         let job = Arc::new(Job { from, to: to.as_mut_ptr(), len: to.len(), allowed, claimed, copied });
-        if job.len >= PARALLEL_FROM {
-            for (helper, _) in self.0.get_or_init(start_helpers).iter().take(2 * job.len / PARALLEL_FROM) {
-                // Whatever a helper does not copy, this thread does.
-                let _ = helper.send(job.clone());
+        self.wake(job.len, Some(&job));
+        SharedCopy(job, PhantomData)
+    }
+
+    /// Wakes the helpers that a copy of `len` bytes will need in a moment.
+    pub fn rouse(&self, len: usize) {
+        self.wake(len, None);
+    }
+
+    fn wake(&self, len: usize, job: Option<&Arc<Job>>) {
+        if len >= PARALLEL_FROM {
+            for (helper, _) in self.0.get_or_init(start_helpers).iter().take(2 * len / PARALLEL_FROM) {
+                // Whatever a helper does not copy, the caller does.
+                let _ = helper.send(job.cloned());
             }
         }
-        SharedCopy(job, PhantomData)
     }
 }
 
@@ -112,14 +121,16 @@ fn start_helpers() -> Vec<Helper> {
     (0..(cores / 2).min(MAX_HELPERS)).filter_map(start).collect()
 }
 
-fn help(jobs: &Receiver<Arc<Job>>) {
+fn help(jobs: &Receiver<Option<Arc<Job>>>) {
     while let Ok(mut job) = jobs.recv() {
         let mut last_busy = Instant::now();
         while last_busy.elapsed() < PATIENCE {
-            if job.copy_a_piece() || jobs.try_recv().map(|next| job = next).is_ok() {
+            if job.as_deref().is_some_and(Job::copy_a_piece) || jobs.try_recv().map(|next| job = next).is_ok() {
                 last_busy = Instant::now();
+            } else {
+                // The system may have woken this thread on the core of the one that it is waiting for.
+                thread::yield_now();
             }
-            std::hint::spin_loop();
         }
     }
 }

@@ -151,6 +151,8 @@ impl Buffer {
 
     /// The `VkBuffer` behind this one, which is valid while this is held. Wait for the buffer before using it.
     pub fn raw(&self) -> RawBuffer {
+        // The caller may write it unseen.
+        self.note_host_write();
         RawBuffer::of(self.span)
     }
 }

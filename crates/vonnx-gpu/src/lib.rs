@@ -16,6 +16,7 @@ mod choice;
 mod copier;
 mod device;
 mod disk;
+mod download;
 mod error;
 mod external;
 mod host;

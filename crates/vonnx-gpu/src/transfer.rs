@@ -1,6 +1,5 @@
-//! Copies to, from and within a device. Each waits for the buffers' real last users, on whichever stream.
+//! Copies to and within a device. Each waits for the buffers' real last users, on whichever stream.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ash::vk::PipelineStageFlags as Stages;
@@ -13,10 +12,6 @@ use crate::{Buffer, Error, Result, Stream, StreamOptions};
 
 /// The host fills one chunk of staging while the device moves another.
 const CHUNK: u64 = 4 << 20;
-/// A download fills this much staging at a time, in slices that the host drains as they arrive.
-const WINDOW: u64 = 16 << 20;
-const SLICE: u64 = 1 << 20;
-const SLICES_IN_FLIGHT: usize = 3;
 /// The most that one submission copies within the device: about 30 ms of the slowest memory.
 const MAX_COPY: u64 = 128 << 20;
 
@@ -42,18 +37,6 @@ impl Stream {
         self.device().driver.validated(uploaded)
     }
 
-    /// Reads the front of `buffer` into `out`.
-    pub fn download(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
-        ensure_no_queue_is_held()?;
-        self.ensure_same_device(buffer)?;
-        let buffer = front(buffer, out.len() as u64)?;
-        let downloaded = match self.direct_pieces(&buffer, Access::Read) {
-            Some(pieces) => self.download_directly(&buffer, &pieces, out),
-            None => self.download_staged(&buffer, out),
-        };
-        self.device().driver.validated(downloaded)
-    }
-
     /// Copies `from` to the front of `to`. It may return before the copy is done; later uses wait for it.
     /// Buffers of other devices are copied through the host.
     pub fn copy(&self, from: &Buffer, to: &Buffer) -> Result<()> {
@@ -71,13 +54,14 @@ impl Stream {
         let copied = (0..from.len()).step_by(MAX_COPY as usize).try_for_each(|offset| {
             let len = MAX_COPY.min(from.len() - offset);
             let transfer = Transfer { from: from.span.slice(offset, len), to: to.span.slice(offset, len) };
-            self.submit_copy(transfer, &[(from, Access::Read), (to, Access::Write)], None).map(drop)
+            self.submit_copy(transfer, &[(from, Access::Read), (to, Access::Write)], None)
+                .and_then(|done| self.pace(&done))
         });
         self.device().driver.validated(copied)
     }
 
     /// Where the host can reach the buffer's own memory at full speed.
-    fn direct_pieces(&self, buffer: &Buffer, access: Access) -> Option<Vec<Span>> {
+    pub(crate) fn direct_pieces(&self, buffer: &Buffer, access: Access) -> Option<Vec<Span>> {
         let kind = self.device().driver.adapter.heaps.choose(Placement::Device, u32::MAX)?;
         let is_fast = kind.mapped && (kind.cached || access == Access::Write);
         (is_fast && !self.options().force_staging).then(|| buffer.mapped_pieces())?
@@ -116,6 +100,7 @@ impl Stream {
             }
             done += len as u64;
         }
+        buffer.note_host_write();
         Ok(())
     }
 
@@ -126,54 +111,24 @@ impl Stream {
             let (staging, from) = self.staging(to.len)?;
             // SAFETY: the memory was just leased.
             unsafe { self.device().fill_mapped(&from, |chunk| fill(offset, chunk)) };
-            self.submit_copy(Transfer { from, to }, &[(buffer, Access::Write)], Some(staging))?;
+            self.pace(&self.submit_copy(Transfer { from, to }, &[(buffer, Access::Write)], Some(staging))?)?;
         }
         Ok(())
     }
 
-    fn download_directly(&self, buffer: &Buffer, pieces: &[Span], out: &mut [u8]) -> Result<()> {
-        buffer.wait_for(Access::Read)?;
-        for piece in pieces {
-            let out = &mut out[(piece.address - buffer.address()) as usize..][..piece.len as usize];
-            // SAFETY: `buffer` holds the memory, and its writer is done.
-            unsafe { self.device().read_mapped(piece, out) };
-        }
-        Ok(())
-    }
-
-    fn download_staged(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
-        // The threads that drain the staging would otherwise spin for as long as the writer takes.
-        if buffer.len() > SLICE {
-            buffer.wait_for(Access::Read)?;
-        }
-        let driver = &self.device().driver;
-        for (index, out) in out.chunks_mut(WINDOW as usize).enumerate() {
-            let (staging, window) = self.staging(out.len() as u64)?;
-            let submit = |offset: u64| {
-                let to = window.slice(offset, SLICE.min(window.len - offset));
-                let transfer = Transfer { from: buffer.span.slice(index as u64 * WINDOW + offset, to.len), to };
-                Ok((self.submit_copy(transfer, &[(buffer, Access::Read)], Some(staging.clone()))?, to.len))
-            };
-            let mut copies = (0..window.len).step_by(SLICE as usize).map(submit);
-            let mut in_flight = VecDeque::new();
-            let arrivals = std::iter::from_fn(|| {
-                in_flight.extend(copies.by_ref().take(SLICES_IN_FLIGHT - in_flight.len()));
-                Some(in_flight.pop_front()?.and_then(|(copy, len)| driver.wait(&copy).map(|()| len)))
-            });
-            // SAFETY: `staging` holds the memory, and a slice arrives when its copy is done.
-            unsafe { self.device().read_arriving(&window, out, arrivals) }?;
-        }
-        Ok(())
-    }
-
-    fn staging(&self, len: u64) -> Result<(Arc<Lease>, Span)> {
+    pub(crate) fn staging(&self, len: u64) -> Result<(Arc<Lease>, Span)> {
         let lease = self.device().memory.lease(Source::Pool(Placement::Host), len)?;
         let span = lease.span.slice(0, len);
         Ok((Arc::new(lease), span))
     }
 
     /// `staging` is kept until the copy is done.
-    fn submit_copy(&self, copy: Transfer, uses: &[(&Buffer, Access)], staging: Option<Arc<Lease>>) -> Result<Point> {
+    pub(crate) fn submit_copy(
+        &self,
+        copy: Transfer,
+        uses: &[(&Buffer, Access)],
+        staging: Option<Arc<Lease>>,
+    ) -> Result<Point> {
         let device = self.device();
         device.memory.reclaim();
         let mut commands = Commands::new(&device.driver, 1)?;
@@ -195,12 +150,11 @@ impl Stream {
         if uses.iter().any(|(buffer, _)| buffer.is_external()) {
             device.driver.wait(&done)?;
         }
-        self.pace(&done)?;
         Ok(done)
     }
 }
 
-fn front(buffer: &Buffer, len: u64) -> Result<Buffer> {
+pub(crate) fn front(buffer: &Buffer, len: u64) -> Result<Buffer> {
     let misfit = |_| Error::Invalid(format!("a copy of {len} bytes does not fit a buffer of {} bytes", buffer.len()));
     buffer.slice(0, len).map_err(misfit)
 }

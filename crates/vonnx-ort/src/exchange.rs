@@ -54,15 +54,19 @@ fn contents(storage: Storage, adapter: usize) -> Result<Contents> {
 
 /// Says where the engine is to write an output, and gives `storage` back if the result must then be copied there.
 fn place(storage: Storage, adapter: usize) -> Result<(Place, Option<Storage>)> {
-    Ok(match storage {
-        Storage::Device(span) if span.adapter() == adapter && !current_run::prefers_host(&span) => {
-            match is_aligned(&span) {
-                true => (Place::Into(span.overwrite()?), None),
-                false => (Place::Device, Some(Storage::Device(span))),
-            }
-        }
-        Storage::Device(span) if span.adapter() == adapter => (Place::Staging, Some(Storage::Device(span))),
-        storage => (Place::Host, Some(storage)),
+    let span = match storage {
+        Storage::Device(span) if span.adapter() == adapter => span,
+        storage => return Ok((Place::Host, Some(storage))),
+    };
+    let goes_to_host = current_run::goes_to_host(&span);
+    Ok(if goes_to_host && span.len() <= current_run::SMALL_BYTES {
+        (Place::Staging, Some(Storage::Device(span)))
+    } else if !is_aligned(&span) {
+        (Place::Device, Some(Storage::Device(span)))
+    } else if goes_to_host {
+        (Place::Outbound(span.overwrite()?), None)
+    } else {
+        (Place::Into(span.overwrite()?), None)
     })
 }
 

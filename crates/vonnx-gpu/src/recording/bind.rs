@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Binding, Recording, SlotUse, Spares, check_buffer};
 use crate::buffer::Access;
+use crate::download::WINDOW;
 use crate::memory::Lease;
 use crate::vulkan::{Placement, Span, Transfer};
 use crate::{Allocator, Buffer, Error, Result, Stream};
@@ -41,6 +42,8 @@ pub struct Bound {
     pub spans: Vec<Span>,
     /// Buffers that other submissions may use too.
     pub shared: Vec<(Buffer, Access)>,
+    /// Those of them whose downloads are queued behind the steps.
+    pub outbound: Vec<Buffer>,
     pub copies_in: Vec<Transfer>,
     pub copies_out: Vec<Transfer>,
     pub error_flag: Span,
@@ -68,10 +71,11 @@ impl Bound {
         let error_flag = flag.span.slice(0, 4);
         // SAFETY: the memory was just leased.
         unsafe { recording.device.write_mapped(&error_flag, &[0; 4]) };
-        let (spans, shared, copies_in, copies_out, pickups, private) = Default::default();
+        let (spans, shared, outbound, copies_in, copies_out, pickups, private) = Default::default();
         let mut bound = Bound {
             spans,
             shared,
+            outbound,
             copies_in,
             copies_out,
             error_flag,
@@ -86,8 +90,11 @@ impl Bound {
             let slot = first + index;
             let usage = recording.slots.get(slot).copied().unwrap_or_default();
             let span = match binding {
-                Binding::Device(buffer) => {
+                Binding::Device(buffer) | Binding::Outbound(buffer) => {
                     check_buffer(&recording.device, slot, buffer)?;
+                    if matches!(binding, Binding::Outbound(_)) {
+                        bound.send_out(buffer);
+                    }
                     bound.share((*buffer).clone(), usage)
                 }
                 Binding::Scratch(len) => bound.allocate(allocator, *len)?,
@@ -187,11 +194,26 @@ impl Bound {
             }
             Route::Chunked => {
                 let buffer = from.alloc(len)?;
+                self.send_out(&buffer);
+                self.shared.push((buffer.clone(), Access::Write));
                 (buffer.span, Pickup::Download(buffer))
             }
         };
         self.pickups.push((index, pickup));
         Ok(span)
+    }
+
+    fn send_out(&mut self, buffer: &Buffer) {
+        if self.mapped_bytes < MAX_MAPPED {
+            self.mapped_bytes += buffer.len().min(WINDOW);
+            self.outbound.push(buffer.clone());
+        }
+    }
+
+    /// The most bytes that the host will copy at once when the run ends.
+    pub fn largest_pickup(&self) -> u64 {
+        let mapped = |(_, pickup): &(_, Pickup)| if let Pickup::Mapped(span) = pickup { span.len } else { 0 };
+        self.pickups.iter().map(mapped).chain(self.outbound.iter().map(Buffer::len)).max().unwrap_or(0)
     }
 
     fn share(&mut self, buffer: Buffer, usage: SlotUse) -> Span {

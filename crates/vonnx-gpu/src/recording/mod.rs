@@ -58,6 +58,8 @@ pub struct Step {
 #[derive(Debug)]
 pub enum Binding<'a> {
     Device(&'a Buffer),
+    /// The same, for an output that the caller will download next. Its copy starts as soon as the steps end.
+    Outbound(&'a Buffer),
     HostIn(&'a [u8]),
     /// Steps must write all of it, and may then read it.
     HostOut(&'a mut [u8]),

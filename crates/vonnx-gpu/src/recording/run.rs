@@ -90,10 +90,12 @@ impl Recording {
         frame.record_batches(self, bound)?;
         let (driver, start, mut submitted) = (&self.device.driver, Instant::now(), Vec::new());
         let outcome = self.submit(stream, frame, bound, &mut submitted);
+        let outcome = outcome.and_then(|()| bound.outbound.iter().try_for_each(|buffer| stream.prefetch(buffer)));
         // The last submission follows all others, unless one failed.
         submitted.reverse();
         let expected = last.unwrap_or_default().saturating_sub(start.elapsed());
-        let ended = submitted.first().map_or(Ok(()), |end| driver.wait_expecting(end, expected));
+        let rouse = || self.device.copier.rouse(bound.largest_pickup() as usize);
+        let ended = submitted.first().map_or(Ok(()), |end| driver.wait_expecting(end, expected, rouse));
         outcome.and(ended).and(driver.wait_all(&submitted))?;
         let took = start.elapsed();
         if last.is_none() {
@@ -121,7 +123,7 @@ impl Recording {
             let end = device.driver.submit(&stream.lanes()[0], &waits, &commands, &slots)?;
             bound.shared.iter().for_each(|(buffer, access)| buffer.note_use(*access, &end));
             drop(ordering);
-            device.driver.wait_expecting(&end, pace::SLICE)?;
+            device.driver.wait_expecting(&end, pace::SLICE, || ())?;
             let took = start.elapsed();
             device.pace.observe(work, took);
             total += took;

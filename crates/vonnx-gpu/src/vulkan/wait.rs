@@ -11,6 +11,8 @@ use crate::Result;
 /// A wait spins for this long at its start, and for this long around its expected end.
 const SPIN: Duration = Duration::from_millis(4);
 const NAP: Duration = Duration::from_micros(100);
+/// Time enough for a sleeping thread to start running.
+const NOTICE: Duration = Duration::from_micros(200);
 /// Waking from the driver's own wait can take a fifth of a millisecond, which no longer matters after this long.
 const BLOCK_AFTER: Duration = Duration::from_millis(250);
 
@@ -41,13 +43,17 @@ impl Driver {
 
     /// Even on an error, the device no longer uses what was submitted up to `point`.
     pub fn wait(&self, point: &Point) -> Result<()> {
-        self.wait_expecting(point, Duration::ZERO)
+        self.wait_expecting(point, Duration::ZERO, || ())
     }
 
     /// As [`Driver::wait`], but quicker to notice an end that comes after about `expected`.
-    pub fn wait_expecting(&self, point: &Point, expected: Duration) -> Result<()> {
-        let start = Instant::now();
+    /// If the wait lasts until shortly before then, it calls `nearly`.
+    pub fn wait_expecting(&self, point: &Point, expected: Duration, nearly: impl FnOnce()) -> Result<()> {
+        let (start, mut nearly) = (Instant::now(), Some(nearly));
         while !self.is_done(point) {
+            if let Some(nearly) = nearly.take_if(|_| start.elapsed() + NOTICE >= expected) {
+                nearly();
+            }
             // A software device needs the core that spinning would take.
             let may_poll = !self.capabilities.software && self.ensure_alive().is_ok();
             match if may_poll { Pause::after(start.elapsed(), expected) } else { Pause::Block } {

@@ -199,3 +199,52 @@ fn misfit_copies_are_refused() {
     rig.stream.copy(&part(0), &part(8)).unwrap();
     assert_eq!(rig.read(&buffer), [1, 2, 1, 2]);
 }
+
+#[test]
+fn an_outbound_result_is_on_its_way_before_its_download() {
+    let rig = Rig::staged();
+    // The last is longer than the staging that a download may hold.
+    for (count, later_submissions) in [(3, 0), (700_001, 0), ((17 << 18) + 1, 2)] {
+        let (input, output) = (words(count, 1), rig.allocator.alloc(4 * count as u64).unwrap());
+        send_out(&rig, &input, &output);
+        let submissions = testing::submissions(&rig.device);
+        assert!(rig.sibling().read(&output) == after(&input, &[1, 2]), "{count}");
+        assert_eq!(testing::submissions(&rig.device) - submissions, later_submissions);
+    }
+}
+
+#[test]
+fn a_download_that_started_early_is_dropped_by_every_kind_of_write() {
+    type Writer = fn(&Rig, &Buffer, &[u32]);
+    let writers: [Writer; 4] = [
+        |rig, tensor, new| rig.stream.upload(tensor, bytemuck::cast_slice(new)).unwrap(),
+        |rig, tensor, new| {
+            let unstaged = Rig::on(&rig.device, StreamOptions::default());
+            unstaged.stream.upload(tensor, bytemuck::cast_slice(new)).unwrap();
+        },
+        |rig, tensor, new| rig.stream.copy(&rig.buffer(new), tensor).unwrap(),
+        |rig, tensor, new| {
+            let recording = rig.record(vec![identity(rig)]);
+            rig.run(&recording, &mut [Binding::HostIn(bytemuck::cast_slice(new)), Binding::Device(tensor)]).unwrap();
+        },
+    ];
+    let (rig, input, new) = (Rig::staged(), words(1000, 1), words(500, 2));
+    let (output, result) = (rig.allocator.alloc(4000).unwrap(), after(&input, &[1, 2]));
+    for write in writers {
+        send_out(&rig, &input, &output);
+        write(&rig.sibling(), &output.slice(2000, 2000).unwrap(), &new);
+        assert_eq!(rig.read(&output), [&result[..500], &new].concat());
+    }
+    send_out(&rig, &input, &output);
+    assert_eq!(rig.read(&output.slice(2000, 2000).unwrap()), result[500..]);
+    // Whoever has the handle may write through it.
+    let (_handle, submissions) = (output.raw(), testing::submissions(&rig.device));
+    assert_eq!(rig.read(&output), result);
+    assert_eq!(testing::submissions(&rig.device) - submissions, 1);
+}
+
+fn send_out(rig: &Rig, input: &[u32], output: &Buffer) {
+    let mut bindings =
+        [Binding::HostIn(bytemuck::cast_slice(input)), Binding::Outbound(output), Binding::Scratch(output.len())];
+    rig.run(&rig.chain(input.len()), &mut bindings).unwrap();
+}

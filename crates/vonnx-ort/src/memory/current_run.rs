@@ -15,7 +15,7 @@ use crate::loan::Lender;
 use crate::{Result, counters};
 
 /// Up to this size, one more copy on the host is cheaper than one more submission.
-const SMALL_BYTES: usize = 256 << 10;
+pub const SMALL_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct RunId(u64);
@@ -106,9 +106,9 @@ pub fn write(span: &Span, bytes: &[u8], keep: impl FnOnce() -> Bytes) -> Result<
     span.upload(bytes)
 }
 
-/// Whether an output is best computed straight to the host. A caller who feeds from there reads from there.
-pub fn prefers_host(span: &Span) -> bool {
-    span.len() <= SMALL_BYTES && with_run_of(span, |run| run.fed_from_host) == Some(true)
+/// Whether the host is likely to read an output next. A caller who feeds from there reads from there.
+pub fn goes_to_host(span: &Span) -> bool {
+    with_run_of(span, |run| run.fed_from_host) == Some(true)
 }
 
 fn patch(run: &mut Run, span: &Span, bytes: Bytes) {
