@@ -93,8 +93,11 @@ pub struct Recording {
     steps: Vec<Step>,
     batches: Vec<Batch>,
     table: Table,
+    warming: Option<Warming>,
     slots: Vec<SlotUse>,
     has_custom_steps: bool,
+    /// A step with none counts as one.
+    dispatches: usize,
     work: Work,
     /// How long the last run took, or 0 before the first.
     last_nanos: AtomicU64,
@@ -117,11 +120,14 @@ impl Recording {
             constant.mark_constant();
         }
         steps.iter().flat_map(|step| &step.dispatches).try_for_each(|dispatch| check_dispatch(device, dispatch))?;
+        let mut table = Table::new(&device.driver.adapter.properties.limits, &steps, &constants)?;
         Ok(Recording {
+            warming: Warming::new(device, &steps, &constants, &mut table)?,
             idle: Mutex::default(),
             batches: batches::split(&steps)?,
-            table: Table::new(&device.driver.adapter.properties.limits, &steps, &constants)?,
+            table,
             has_custom_steps: steps.iter().any(|step| step.custom.is_some()),
+            dispatches: steps.iter().map(|step| step.dispatches.len().max(1)).sum(),
             work: steps.iter().map(|step| step.work).fold(Work::default(), Work::plus),
             last_nanos: AtomicU64::new(0),
             steps,

@@ -31,7 +31,8 @@ impl<'a> Recorder<'a> {
     pub fn batch(&self, encoder: &mut Encoder, batch: &Batch) -> Result<()> {
         self.reset_timestamps(encoder, &batch.steps);
         for &index in &batch.steps {
-            self.timed_piece(encoder, &Piece::whole(index), self.recording.steps[index].barrier_before)?;
+            let step = &self.recording.steps[index];
+            self.timed_piece(encoder, &Piece::whole(index, step), step.barrier_before)?;
         }
         if batch.ends_lane {
             encoder.barrier(self.work, Stages::TRANSFER | Stages::HOST);
@@ -75,7 +76,8 @@ impl<'a> Recorder<'a> {
     fn piece(&self, encoder: &mut Encoder, piece: &Piece) -> Result<()> {
         let (index, step) = (piece.step, &self.recording.steps[piece.step]);
         let most_rows = self.recording.device.capabilities().max_workgroups[1];
-        for (dispatch, offset) in step.dispatches.iter().zip(self.recording.table.offsets(index, step)) {
+        let dispatches = step.dispatches.iter().zip(self.recording.table.offsets(index, step));
+        for (dispatch, offset) in dispatches.take(piece.dispatches.end).skip(piece.dispatches.start) {
             let (base, grid) = piece.of_grid(dispatch.grid, most_rows);
             if !grid.contains(&0) {
                 encoder.dispatch(dispatch.pipeline.raw, offset, base, grid);

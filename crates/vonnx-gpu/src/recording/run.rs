@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::bind::Bound;
 use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame, SLICE};
-use super::slices::{Cursor, MAX_STEPS};
+use super::slices::{Cursor, MAX_DISPATCHES};
 use super::{Binding, Recording, RunReport, Spares};
 use crate::buffer::Access;
 use crate::external::ensure_no_queue_is_held;
@@ -69,7 +69,7 @@ impl Recording {
         frame.prepare(self, stream, &mut bound)?;
 
         let last = Some(Duration::from_nanos(self.last_nanos.load(Ordering::Relaxed))).filter(|took| !took.is_zero());
-        let is_short = self.steps.len() <= MAX_STEPS || last.is_some_and(|took| took <= LONGEST_WHOLE_RUN);
+        let is_short = self.dispatches <= MAX_DISPATCHES || last.is_some_and(|took| took <= LONGEST_WHOLE_RUN);
         let took = if is_short && self.device.pace.allows_whole(self.work, last) {
             self.run_whole(stream, &mut frame, &bound, last)?
         } else {

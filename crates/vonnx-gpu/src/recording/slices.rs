@@ -2,32 +2,36 @@
 
 use std::ops::Range;
 
-use super::Step;
+use super::{Dispatch, Step};
 use crate::Work;
 use crate::pace::scale;
 
-/// However little they do, dispatches take up to about 20 microseconds each.
-pub const MAX_STEPS: usize = 4096;
+/// However little they do, dispatches take up to about 20 microseconds each. lavapipe also maps memory for each, and
+/// crashes at the system's limit on mappings.
+pub const MAX_DISPATCHES: usize = 4096;
 
-/// A run of a step's workgroups: the same share of each of its dispatches.
+/// Some of a step's dispatches, and the same share of the workgroups of each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Piece {
     pub step: usize,
+    pub dispatches: Range<usize>,
+    all_dispatches: usize,
     parts: Range<u64>,
     all_parts: u64,
 }
 
 impl Piece {
-    pub fn whole(step: usize) -> Piece {
-        Piece { step, parts: 0..1, all_parts: 1 }
+    pub fn whole(index: usize, step: &Step) -> Piece {
+        let all_dispatches = step.dispatches.len();
+        Piece { step: index, dispatches: 0..all_dispatches, all_dispatches, parts: 0..1, all_parts: 1 }
     }
 
     pub fn starts_step(&self) -> bool {
-        self.parts.start == 0
+        self.dispatches.start == 0 && self.parts.start == 0
     }
 
     pub fn ends_step(&self) -> bool {
-        self.parts.end == self.all_parts
+        self.dispatches.end == self.all_dispatches && self.parts.end == self.all_parts
     }
 
     /// The base and the size of its share of a grid.
@@ -35,7 +39,7 @@ impl Piece {
     /// Shaders see the share's size as `gl_NumWorkGroups`, so a grid of several rows can only be cut between rows.
     /// Its sides are swapped first, which keeps the set of workgroup numbers and makes the rows short.
     pub fn of_grid(&self, grid: [u32; 3], most_rows: u32) -> ([u32; 3], [u32; 3]) {
-        if self.starts_step() && self.ends_step() {
+        if self.parts == (0..self.all_parts) {
             return ([0; 3], grid);
         }
         let cut = |side: u32| {
@@ -57,6 +61,7 @@ impl Piece {
 #[derive(Default)]
 pub struct Cursor {
     step: usize,
+    dispatch: usize,
     part: u64,
 }
 
@@ -65,31 +70,44 @@ impl Cursor {
         self.step == steps.len()
     }
 
-    /// The next slice and its work. A step is cut only if it exceeds the budget by itself, and then into pieces
+    /// The next slice and its work. A step is cut only if it exceeds a limit by itself, and its grids into pieces
     /// of at least `fewest` workgroups.
     pub fn advance(&mut self, steps: &[Step], budget: u64, fewest: u32) -> (Vec<Piece>, Work) {
-        let (mut pieces, mut work) = (Vec::new(), Work::default());
-        while let Some(step) = steps.get(self.step).filter(|_| pieces.len() < MAX_STEPS) {
-            let workgroups = step.dispatches.iter().map(|dispatch| dispatch.grid.map(u64::from).iter().product());
-            let all_parts = workgroups.fold(0, u64::saturating_add).max(1);
-            let left = all_parts - self.part;
-            let parts = if work.plus(step.work.share(left, all_parts)).most <= budget {
+        let (mut pieces, mut work, mut room) = (Vec::new(), Work::default(), MAX_DISPATCHES);
+        while let Some(step) = steps.get(self.step) {
+            let all_dispatches = step.dispatches.len();
+            let dispatches = self.dispatch..all_dispatches.min(self.dispatch + MAX_DISPATCHES);
+            let Some(rest) = room.checked_sub(dispatches.len().max(1)) else { break };
+            let all_parts = workgroups(&step.dispatches[dispatches.clone()]);
+            let (own, left) = (step.work.share(all_parts, workgroups(&step.dispatches)), all_parts - self.part);
+            let parts = if work.plus(own.share(left, all_parts)).most <= budget {
                 left
             } else if pieces.is_empty() {
-                scale(all_parts, budget, step.work.most).max(fewest.into()).clamp(1, left)
+                scale(all_parts, budget, own.most).max(fewest.into()).clamp(1, left)
             } else {
                 break;
             };
-            pieces.push(Piece { step: self.step, parts: self.part..self.part + parts, all_parts });
-            work = work.plus(step.work.share(parts, all_parts));
+            let piece =
+                Piece { step: self.step, dispatches, all_dispatches, parts: self.part..self.part + parts, all_parts };
+            (work, room) = (work.plus(own.share(parts, all_parts)), rest);
+            *self = match parts < left {
+                true => Cursor { part: piece.parts.end, ..*self },
+                false if piece.ends_step() => Cursor { step: self.step + 1, ..Cursor::default() },
+                false => Cursor { step: self.step, dispatch: piece.dispatches.end, part: 0 },
+            };
+            pieces.push(piece);
             if parts < left {
-                self.part += parts;
                 break;
             }
-            *self = Cursor { step: self.step + 1, part: 0 };
         }
         (pieces, work)
     }
+}
+
+/// At least 1, so that a step with none still makes a piece.
+fn workgroups(dispatches: &[Dispatch]) -> u64 {
+    let each = dispatches.iter().map(|dispatch| dispatch.grid.map(u64::from).iter().product());
+    each.fold(0, u64::saturating_add).max(1)
 }
 
 #[cfg(test)]
@@ -101,7 +119,8 @@ mod tests {
         for (grid, most_rows) in [([10, 1, 1], 10), ([9, 3, 1], 10), ([9, 3, 1], 5), ([2, 7, 1], 10)] {
             let (all_parts, mut numbers) = (u64::from(grid[0] * grid[1]), Vec::new());
             for start in (0..all_parts).step_by(4) {
-                let piece = Piece { step: 0, parts: start..all_parts.min(start + 4), all_parts };
+                let piece =
+                    Piece { parts: start..all_parts.min(start + 4), all_parts, ..Piece::whole(0, &Step::default()) };
                 let ([first_x, first_y, _], [width, rows, _]) = piece.of_grid(grid, most_rows);
                 assert!(first_y + rows <= most_rows);
                 for y in first_y..first_y + rows {
@@ -121,6 +140,6 @@ mod tests {
             std::iter::from_fn(next).collect::<Vec<_>>()
         };
         assert_eq!(lengths(&[4, 6, 1, 30, 5, 5, 0]), [2, 1, 1, 3]);
-        assert_eq!(lengths(&[0; MAX_STEPS + 3]), [MAX_STEPS, 3]);
+        assert_eq!(lengths(&[0; MAX_DISPATCHES + 3]), [MAX_DISPATCHES, 3]);
     }
 }
