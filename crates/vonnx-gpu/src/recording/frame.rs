@@ -75,7 +75,12 @@ impl Frame {
             return Ok(());
         }
         self.addresses = addresses().collect();
-        let bytes = recording.table.resolve(recording.constants.len(), &self.addresses, bound.error_flag.address);
+        let bytes = recording.table.resolve(
+            recording.constants.len(),
+            &self.addresses,
+            bound.error_flag.address,
+            self.table.span.address,
+        );
         let table = self.table.span.slice(0, bytes.len() as u64);
         if table.host.is_none() || stream.options().force_staging {
             return bound.stage(stream, &bytes, table);

@@ -9,6 +9,7 @@ mod run;
 mod slices;
 mod spares;
 mod table;
+mod warm;
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ pub use custom::{CustomCommands, CustomContext};
 use frame::Frame;
 pub use spares::Spares;
 use table::Table;
+use warm::Warming;
 
 /// Kernels load this many bytes at once, and a misaligned load is a fault that loses the device.
 pub(crate) const SLOT_ALIGNMENT: u64 = 16;

@@ -83,6 +83,9 @@ impl<'a> Recorder<'a> {
                 encoder.dispatch(dispatch.pipeline.raw, offset, base, grid);
             }
         }
+        if let Some(warming) = self.recording.warming.as_ref().filter(|_| piece.ends_step()) {
+            warming.record(encoder, index);
+        }
         if let Some(custom) = step.custom.as_ref().filter(|_| piece.starts_step()) {
             let locate = |regions: &[Region]| regions.iter().map(|region| self.locate(region)).collect::<Vec<_>>();
             custom.record(&CustomContext {

@@ -1,10 +1,15 @@
 //! The arguments of all dispatches of a recording, in one block.
 
+use std::ops::Range;
+
 use ash::vk;
 
 use super::Step;
 use crate::args::read_u64;
-use crate::{Buffer, ERROR_SLOT, Error, Result};
+use crate::{Args, Buffer, ERROR_SLOT, Error, Region, Result};
+
+/// A pointer to this slot reaches the table itself.
+pub const TABLE_SLOT: u32 = ERROR_SLOT - 1;
 
 /// A pointer that differs between runs.
 struct Patch {
@@ -17,47 +22,67 @@ pub struct Table {
     /// With pointers to constants already resolved.
     bytes: Vec<u8>,
     patches: Vec<Patch>,
-    /// Where the arguments of each step's first dispatch start.
+    /// Where the arguments of each step's first dispatch start, and where the last step's end.
     step_starts: Vec<usize>,
     alignment: usize,
     /// How much each dispatch can see from its start.
     pub range: u64,
+    most_range: u32,
 }
 
 impl Table {
     pub fn new(limits: &vk::PhysicalDeviceLimits, steps: &[Step], constants: &[Buffer]) -> Result<Table> {
         let alignment = limits.min_uniform_buffer_offset_alignment.max(16) as usize;
         let (bytes, patches, step_starts) = Default::default();
-        let mut table = Table { bytes, patches, step_starts, alignment, range: 16 };
+        let most_range = limits.max_uniform_buffer_range;
+        let mut table = Table { bytes, patches, step_starts, alignment, range: 16, most_range };
         for step in steps {
             table.step_starts.push(table.bytes.len());
             for dispatch in &step.dispatches {
-                let (args, start, most) = (&dispatch.args, table.bytes.len(), limits.max_uniform_buffer_range);
-                table.range = table.range.max(args.bytes.len().next_multiple_of(16) as u64);
-                if table.range > u64::from(most) || start > i32::MAX as usize {
-                    let (name, len) = (dispatch.pipeline.name(), args.bytes.len());
-                    return Err(Error::Invalid(format!(
-                        "{name} has {len} bytes of arguments; the device allows {most}"
-                    )));
-                }
-                table.bytes.extend_from_slice(&args.bytes);
-                table.bytes.resize(start + args.bytes.len().next_multiple_of(alignment), 0);
-                for pointer in &args.pointers {
-                    let offset = read_u64(&args.bytes, pointer.position);
-                    let patch = Patch { position: start + pointer.position, slot: pointer.slot, offset };
-                    match constants.get(pointer.slot as usize) {
-                        Some(constant) => patch.apply(&mut table.bytes, constant.address()),
-                        None => table.patches.push(patch),
-                    }
-                }
+                table.append_arguments(dispatch.pipeline.name(), &dispatch.args, constants)?;
             }
         }
-        table.bytes.resize(table.bytes.len() + table.range as usize, 0);
+        table.step_starts.push(table.bytes.len());
         Ok(table)
     }
 
+    /// Adds a kernel's uniform block, and returns where it starts.
+    pub fn append_arguments(&mut self, kernel: &str, args: &Args, constants: &[Buffer]) -> Result<u32> {
+        let (len, most) = (args.bytes.len(), self.most_range);
+        self.range = self.range.max(len.next_multiple_of(16) as u64);
+        if self.range > u64::from(most) {
+            return Err(Error::Invalid(format!("{kernel} has {len} bytes of arguments; the device allows {most}")));
+        }
+        self.append(args, constants)
+    }
+
+    /// Adds data of any length, and returns where it starts.
+    pub fn append(&mut self, args: &Args, constants: &[Buffer]) -> Result<u32> {
+        let start = self.bytes.len();
+        if start > i32::MAX as usize {
+            return Err(Error::Invalid("the arguments of a run's kernels take more than 2 GiB".into()));
+        }
+        self.bytes.extend_from_slice(&args.bytes);
+        self.bytes.resize(start + args.bytes.len().next_multiple_of(self.alignment), 0);
+        for pointer in &args.pointers {
+            let offset = read_u64(&args.bytes, pointer.position);
+            let patch = Patch { position: start + pointer.position, slot: pointer.slot, offset };
+            match constants.get(pointer.slot as usize) {
+                Some(constant) => patch.apply(&mut self.bytes, constant.address()),
+                None => self.patches.push(patch),
+            }
+        }
+        Ok(start as u32)
+    }
+
+    /// With room for the last dispatch to see its whole range.
     pub fn len(&self) -> u64 {
-        self.bytes.len() as u64
+        self.bytes.len() as u64 + self.range
+    }
+
+    pub fn arguments_of(&self, steps: Range<usize>) -> Region {
+        let [start, end] = [steps.start, steps.end].map(|step| self.step_starts[step] as u64);
+        Region { slot: TABLE_SLOT, offset: start, len: end - start }
     }
 
     /// Where the arguments of each dispatch of a step start.
@@ -69,12 +94,16 @@ impl Table {
         })
     }
 
-    /// The table for one run, given the address of each binding.
-    pub fn resolve(&self, first_binding: usize, bindings: &[u64], error_flag: u64) -> Vec<u8> {
+    /// The table for one run, given the address of each binding and its own.
+    pub fn resolve(&self, first_binding: usize, bindings: &[u64], error_flag: u64, table: u64) -> Vec<u8> {
         let mut bytes = self.bytes.clone();
         for patch in &self.patches {
-            let is_flag = patch.slot == ERROR_SLOT;
-            patch.apply(&mut bytes, if is_flag { error_flag } else { bindings[patch.slot as usize - first_binding] });
+            let address = match patch.slot {
+                ERROR_SLOT => error_flag,
+                TABLE_SLOT => table,
+                slot => bindings[slot as usize - first_binding],
+            };
+            patch.apply(&mut bytes, address);
         }
         bytes
     }

@@ -88,6 +88,44 @@ fn each_dispatch_of_a_step_has_its_own_arguments() {
 }
 
 #[test]
+fn a_step_with_thousands_of_dispatches_is_cut_between_them() {
+    let (rig, count) = (Rig::usual(), 9000);
+    let mut step = rig.step(region(0, 0, count), region(1, 0, count), 0);
+    let pipeline = step.dispatches[0].pipeline.clone();
+    let part = |part: u64| {
+        let mut args = Args::default();
+        args.pointer(0, 4 * part).pointer(1, 4 * part).pointer(ERROR_SLOT, 0).u64(1).u32(3).u32(part as u32).u32(0);
+        Dispatch { pipeline: pipeline.clone(), grid: [1; 3], args }
+    };
+    step.dispatches = (0..count as u64).map(part).collect();
+    let input = words(count, 1);
+    let expected: Vec<_> = input.iter().zip(0..).flat_map(|(&word, add)| after(&[word], &[add])).collect();
+    assert!(rig.run_host(&rig.record(vec![step]), &input, 0).unwrap() == expected);
+    assert_eq!(testing::submissions(&rig.device), 3);
+}
+
+#[test]
+fn reading_weights_ahead_changes_no_result() {
+    on_every_route(|rig| {
+        let lengths = [1, 7, 4096, 4099, 65_536, 600_000, 3];
+        let weights = Vec::from_iter(lengths.iter().zip(0..).map(|(&len, seed)| words(len, seed)));
+        let (mut steps, mut expected) = (Vec::new(), Vec::new());
+        for (weight, slot) in weights.iter().zip(0..) {
+            let place = region(lengths.len() as u32, expected.len(), weight.len());
+            steps.push(rig.step(region(slot, 0, weight.len()), place, slot));
+            expected.extend(after(weight, &[slot]));
+        }
+        let compiled = testing::built_pipelines();
+        let recording = Recording::new(&rig.device, weights.iter().map(|w| rig.buffer(w)).collect(), steps).unwrap();
+        let is_gpu = !rig.device.capabilities().software || !rig.device.capabilities().unified_memory;
+        assert!(!is_gpu || testing::built_pipelines() > compiled, "nothing reads ahead");
+        let mut output = vec![0u32; expected.len()];
+        let report = rig.run(&recording, &mut [Binding::HostOut(bytemuck::cast_slice_mut(&mut output))]).unwrap();
+        assert!(output == expected && report.error_flag == 0);
+    });
+}
+
+#[test]
 fn the_error_flag_belongs_to_one_run() {
     on_every_route(|rig| {
         let recording = rig.chain(2);
