@@ -86,6 +86,16 @@ def steady_kokoro(model: onnx.ModelProto) -> None:
         tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
 
 
+def steady_int8(model: onnx.ModelProto) -> None:
+    """Seeds the gains and biases too. Their few large values would set each tensor's scale, and leave the rest few bits."""
+    generator = np.random.default_rng(0)
+    for tensor in model.graph.initializer:
+        if tensor.name.endswith(("LayerNorm.weight", ".bias")):
+            values = onnx.numpy_helper.to_array(tensor)
+            seeded = generator.normal(values.mean(), values.std(), values.shape).astype(np.float32)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(seeded, tensor.name))
+
+
 def write(folder: Path, row: Row) -> None:
     outline = row.outline(folder)
     if not outline.exists():
@@ -94,6 +104,8 @@ def write(folder: Path, row: Row) -> None:
     model = filled(outline)
     if row.name == "kokoro":
         steady_kokoro(model)
+    elif row.name == "minilm-int8":
+        steady_int8(model)
     onnx.save(model, row.model(folder))
     feed: dict[str, Any] = inputs(row)
     np.savez(row.inputs(folder), **feed)

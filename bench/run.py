@@ -5,6 +5,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from rows import GROUPS, Row
 from tables import Cell, Results, fault, is_vonnx, report
 from worker import Result, Worker
@@ -67,6 +69,14 @@ def takes(runner: str, row: Row) -> bool:
     return runner != "torch" or (row.recipe is not None and row == row.plain)
 
 
+def combined(turns: list[Result]) -> Result:
+    """The median of each time, the largest error, and any failure."""
+    if failures := [turn for turn in turns if "failure" in turn]:
+        return failures[0]
+    times = {key: statistics.median(turn[key] for turn in turns) for key in ("p10_ms", "median_ms", "p90_ms")}
+    return turns[0] | times | {"error": float(np.max([turn["error"] for turn in turns]))}
+
+
 def measure(arguments: argparse.Namespace, cells: list[Cell]) -> Iterator[tuple[Cell, Result]]:
     """Loads the cells together, in a few processes for each runner, and then times them in turn."""
     runners = list(dict.fromkeys(runner for _, runner in cells))
@@ -87,9 +97,11 @@ def measure(arguments: argparse.Namespace, cells: list[Cell]) -> Iterator[tuple[
         for worker, own in shares.items():
             worker.answer(arguments.timeout * len(own))
         workers = {cell: worker for worker, own in shares.items() for cell in own}
-        for cell in cells:
+        turns: dict[Cell, list[Result]] = {cell: [] for cell in cells}
+        for cell in cells * arguments.rounds:
             workers[cell].ask(cell[0].name)
-            result = workers[cell].answer(arguments.timeout)
+            turns[cell].append(workers[cell].answer(arguments.timeout))
+            result = combined(turns[cell])
             yield cell, {key: value for key, value in result.items() if len(cells) == 1 or key not in ONLY_ALONE}
         with ThreadPoolExecutor(len(shares)) as pool:
             failures = list(pool.map(lambda worker: worker.finish(arguments.timeout), shares))
@@ -114,10 +126,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--alone", action="store_true", help="load one cell at a time, to measure start-up and memory")
     parser.add_argument("--cold", action="store_true", help="the same, with no shader cache, vonnx's or the driver's")
     parser.add_argument("--seconds", type=float, default=0.5, help="how long to time each cell (default: 0.5)")
+    parser.add_argument("--rounds", type=int, default=1, help="how many such turns each cell gets (default: 1)")
     parser.add_argument("--timeout", type=float, default=90, help="seconds before a cell is given up (default: 90)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here, as each arrives")
     arguments = parser.parse_args()
 
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
     for runner in arguments.runners or []:
         if runner.partition(":")[0] not in RUNNERS:
             parser.error(f"{runner!r} is no runner: expected one of {', '.join(RUNNERS)}")
@@ -142,7 +157,7 @@ def main() -> int:
     results: Results = {}
     for together in [[cell] for cell in cells] if arguments.alone or arguments.cold else [cells]:
         for (row, runner), result in measure(arguments, together):
-            result = results[row, runner] = result | results.get((row, runner), {})
+            result = results[row, runner] = results.get((row, runner), {}) | result
             outcome = fault(row, runner, result) or f"{result['median_ms']:.3f} ms, error {result['error']:.1e}"
             say(f"{row} {runner}: {outcome[-400:]}")
             if arguments.json:

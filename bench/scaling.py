@@ -62,7 +62,7 @@ class Graph:
 
 
 def figures(*arguments: str) -> dict[str, float]:
-    result = vonnx_bench(*arguments, "--seconds=0.1")
+    result = vonnx_bench(*arguments, "--runs=15")
     return {
         "Load, ms": result["load_ms"],
         "First result, ms": result["first_ms"],

@@ -35,7 +35,7 @@ def test_the_benchmark_fails_on_a_wrong_output(tmp_path):
         onnx.save(parse("(float[2, 8] x) => (float[2, 4] y) { y = MatMul(x, w) }", w=w), tmp_path / row / "model.onnx")
         np.savez(tmp_path / row / "inputs.npz", x=x)
         np.savez(tmp_path / row / "reference.npz", reference)
-    flags = [f"--folder={tmp_path}", f"--json={tmp_path / 'all.json'}", "--seconds=0"]
+    flags = [f"--folder={tmp_path}", f"--json={tmp_path / 'all.json'}", "--seconds=0", "--rounds=2"]
     done = script("bench/run.py", *rows, *flags, "-r", "vonnx", "-r", "native:tier=portable")
 
     assert done.returncode == 1, done.stderr
