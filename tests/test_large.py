@@ -75,3 +75,14 @@ def test_a_stored_tensor_of_more_than_2_to_the_32_elements():
     rows, columns = vulkan_session(model).run(None, {"a": a, "b": b})
     assert_close(rows, (a ^ np.unique(b)).max(1, keepdims=True))
     assert_close(columns, (np.unique(a)[:, None] ^ b).min(0, keepdims=True))
+
+
+def test_a_concat_with_more_parts_than_one_submission_holds():
+    count = 4200
+    sums = " ".join(f"s{index} = Add(x, c{index})" for index in range(count))
+    parts = ", ".join(f"s{index}" for index in range(count))
+    constants = {f"c{index}": np.float32(index + 2) for index in range(count)}
+    model = parse(f"(float[N, 4] x) => (float[M, 4] y) {{ {sums}  y = Concat<axis = 0>({parts}) }}", **constants)
+    session = vulkan_session(model)
+    for x in (random(2, 4), random(3, 4)):
+        assert_close(session.run(None, {"x": x})[0], np.concatenate([x + value for value in constants.values()]))

@@ -94,8 +94,7 @@ impl Generator {
             return Err(format!("a tensor of {largest} elements or more is too large"));
         }
         let request = Request { source, slots: &self.slots, symbols, wide: largest >= WIDE_FROM };
-        let launches: Vec<_> =
-            self.parts.iter().filter_map(|part| part.launch(request).transpose()).collect::<Result<_, _>>()?;
+        let launches = standalone::launch_all(&self.parts, request)?;
         let Some((anchor, epilogues)) = &self.anchor else {
             let label = if self.parts.len() > 1 { "concat" } else { launches[0].shader.name() }.to_owned();
             return Ok(Launches { stages: vec![launches], workspace_bytes: 0, label });

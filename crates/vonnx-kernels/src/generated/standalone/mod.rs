@@ -4,6 +4,7 @@ mod rows;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::thread;
 
 use parking_lot::Mutex;
 use vonnx_gpu::Shader;
@@ -17,6 +18,9 @@ use super::{Request, Source};
 use crate::Launch;
 
 const ELEMENTWISE_THREADS: u64 = 256;
+
+/// Writing a shader takes about 0.1 ms, so this many are worth a thread.
+const PARTS_PER_THREAD: usize = 64;
 
 const EXTENSIONS: &str = "#version 460
 #extension GL_EXT_shader_explicit_arithmetic_types : require
@@ -63,6 +67,21 @@ struct Frame {
     items_per_workgroup: u64,
 }
 
+/// The dispatches of the parts that are not empty. A Concat of unrolled steps can have thousands.
+pub(super) fn launch_all(parts: &[Standalone], request: Request) -> Result<Vec<Launch>, String> {
+    let launch = |parts: &[Standalone]| parts.iter().filter_map(|part| part.launch(request).transpose()).collect();
+    if parts.len() >= 2 * PARTS_PER_THREAD && parts.iter().all(|part| part.variants.lock().is_empty()) {
+        let cores = thread::available_parallelism().map_or(1, |cores| cores.get());
+        thread::scope(|scope| {
+            for share in parts.chunks(parts.len().div_ceil(cores).max(PARTS_PER_THREAD)) {
+                // Each part keeps its shader. Whatever fails here, even a thread's start, is done again below.
+                let _ = thread::Builder::new().spawn_scoped(scope, || drop(launch(share)));
+            }
+        });
+    }
+    launch(parts)
+}
+
 impl Standalone {
     pub fn new(source: Source, part: usize) -> Standalone {
         let root = source.primitive(source.kernel.root);
@@ -70,7 +89,7 @@ impl Standalone {
         Standalone { part, count, rows: rows::RowPlan::new(source, part), variants: Mutex::default() }
     }
 
-    pub fn launch(&self, request: Request) -> Result<Option<Launch>, String> {
+    fn launch(&self, request: Request) -> Result<Option<Launch>, String> {
         if request.size(&self.count) == 0 {
             return Ok(None);
         }
