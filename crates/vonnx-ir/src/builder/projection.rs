@@ -2,16 +2,16 @@
 
 use super::Builder;
 use super::rms_norm::ALIGNMENT;
-use crate::primitive::{FEW_ROWS, Function, Op, Projection, Quantized, View, Weights};
+use crate::primitive::{FEW_ROWS, Op, Projection, Quantized, View, Weights};
 use crate::symbolic::Dim;
 
 impl Builder<'_> {
     /// `[rows, depth]` times the weights, whose scales have its type: f16 or f32.
     pub fn quantized_matmul(&self, x: &View, weights: Quantized) -> View {
         let weights = Quantized {
-            steps: self.in_memory(&weights.steps),
-            scales: self.in_memory(&weights.scales),
-            zero_points: weights.zero_points.as_ref().map(|view| self.in_memory(view)),
+            steps: self.dense(&weights.steps),
+            scales: self.dense(&weights.scales),
+            zero_points: weights.zero_points.as_ref().map(|view| self.dense(view)),
             ..weights
         };
         let shape = [x.shape()[0].clone(), weights.scales.shape()[0].clone()];
@@ -39,13 +39,5 @@ impl Builder<'_> {
             Some(Op::Projection(Box::new(Projection { input, norm: Some(norm), weights: Weights::Dense(matrix) })))
         };
         projection().unwrap_or(product)
-    }
-
-    /// A dense tensor with every element in memory. A uniform literal has only one.
-    fn in_memory(&self, x: &View) -> View {
-        match x.layout.is_dense() {
-            true => x.clone(),
-            false => self.push_dense(Op::Map(Function::Copy, vec![x.clone()]), x.dtype, x.shape()),
-        }
     }
 }
