@@ -3,5 +3,6 @@
 pub mod diffusion;
 mod edit;
 pub mod json;
+mod tensors;
 pub mod text;
 pub mod tokenizer;

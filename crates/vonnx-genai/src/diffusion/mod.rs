@@ -7,7 +7,6 @@ mod part;
 mod pipeline;
 mod request;
 mod scheduler;
-mod tensors;
 mod tokenizer;
 mod update;
 

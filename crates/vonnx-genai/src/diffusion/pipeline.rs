@@ -10,11 +10,11 @@ use super::folder::{FAMILIES, Folder, MODELS};
 use super::noise::Noise;
 use super::part::{Draft, Part};
 use super::scheduler::{Mix, STATE_ROWS, Schedule, State};
-use super::tensors::{floats, numbers, zeros};
 use super::tokenizer::Tokenizer;
 use super::update::{Factors, Terms, Update};
 use super::{Image, Request};
 use crate::edit::Edit;
+use crate::tensors::{host_tensor, numbers, zeros};
 
 const CHANNELS: usize = 4;
 
@@ -94,7 +94,7 @@ impl Pipeline {
             decoder_scale: self.folder.latent_scale.recip(),
         };
         // The starting noise enters as any later noise does.
-        let mut noise = Tensor::Host(floats(shape.into(), &start));
+        let mut noise = host_tensor(DType::F32, &shape, &start);
         let (state, prediction) = (zeros(DType::F32, STATE_ROWS), zeros(self.unet.inputs[0].dtype, prompts.len()));
         let first = State::with_latents(Mix::NOISE * schedule.initial_scale);
         let mut latents = self.update.run(Terms { state, prediction, noise: noise.clone() }, &first, factors(0))?;
@@ -107,7 +107,7 @@ impl Pipeline {
                     .fault(format!("its output has the shape {:?}, unlike its input", prediction.shape())));
             }
             if schedule.is_stochastic {
-                noise = Tensor::Host(floats(shape.into(), &generator.draw(count)));
+                noise = host_tensor(DType::F32, &shape, &generator.draw(count));
             }
             let terms = Terms { state: latents.state, prediction, noise: noise.clone() };
             latents = self.update.run(terms, &step.next, factors(done))?;

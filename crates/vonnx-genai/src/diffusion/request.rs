@@ -5,6 +5,7 @@ use vonnx_ir::{DType, HostTensor};
 
 use super::Scheduler;
 use super::folder::Folder;
+use crate::tensors::to_floats;
 
 /// Attention's time grows with the fourth power of the side, and a driver resets a device that stays busy too long.
 const LONGEST_SIDE: usize = 4096;
@@ -79,19 +80,12 @@ impl Request {
 
     pub(super) fn given_latents(&self, shape: [usize; 4]) -> Result<Option<Vec<f32>>> {
         let Some(latents) = &self.latents else { return Ok(None) };
-        let values: Vec<f32> = match latents.dtype() {
-            DType::F32 if latents.shape() == shape => bytemuck::pod_collect_to_vec(latents.data()),
-            DType::F16 if latents.shape() == shape => {
-                bytemuck::pod_collect_to_vec(latents.data()).into_iter().map(half::f16::to_f32).collect()
-            }
-            dtype => {
-                let found = latents.shape();
-                let expected = format!("float32 or float16 of shape {shape:?}");
-                return Err(Error::Invalid(format!(
-                    "the latents are {dtype} of shape {found:?}, but must be {expected}"
-                )));
-            }
-        };
+        let (dtype, found) = (latents.dtype(), latents.shape());
+        if !matches!(dtype, DType::F32 | DType::F16) || found != shape {
+            let expected = format!("float32 or float16 of shape {shape:?}");
+            return Err(Error::Invalid(format!("the latents are {dtype} of shape {found:?}, but must be {expected}")));
+        }
+        let values = to_floats(latents);
         match values.iter().find(|value| !value.is_finite()) {
             Some(value) => Err(Error::Invalid(format!("the latents hold {value}"))),
             None => Ok(Some(values)),

@@ -6,8 +6,8 @@ use vonnx_engine::{Context, Executable, Place, Result, Tensor};
 use vonnx_ir::{DType, DeclaredDim, Graph, ValueId};
 
 use super::scheduler::{STATE_ROWS, State, TERMS};
-use super::tensors::{floats, numbers};
 use crate::edit::Edit;
+use crate::tensors::{host_tensor, numbers};
 
 pub struct Update(Executable);
 
@@ -68,9 +68,9 @@ impl Update {
     }
 
     pub fn run(&self, terms: Terms, next: &State, factors: Factors) -> Result<Latents> {
-        let weights = floats(vec![TERMS, STATE_ROWS, 1, 1, 1], &next.weights().collect::<Vec<_>>());
-        let factors = floats(vec![3], &[factors.guidance, factors.unet_scale as f32, factors.decoder_scale as f32]);
-        let inputs = vec![terms.prediction, terms.state, terms.noise, Tensor::Host(weights), Tensor::Host(factors)];
+        let weights = host_tensor(DType::F32, &[TERMS, STATE_ROWS, 1, 1, 1], &next.weights().collect::<Vec<_>>());
+        let factors = [factors.guidance, factors.unet_scale as f32, factors.decoder_scale as f32];
+        let inputs = vec![terms.prediction, terms.state, terms.noise, weights, host_tensor(DType::F32, &[3], &factors)];
         let outputs = self.0.run(inputs, &mut |_, _, _| Ok(Place::Device))?;
         let [state, for_unet, for_decoder] = outputs.try_into().expect("the graph has three outputs");
         Ok(Latents { state, for_unet, for_decoder })

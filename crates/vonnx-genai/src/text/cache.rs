@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use vonnx_engine::{Context, DeviceTensor, Executable, Place, Result, Tensor};
 use vonnx_ir::{DType, DeclaredDim, Graph};
 
-use super::host_tensor;
 use super::rewrite::State;
 use crate::edit::Edit;
+use crate::tensors::host_tensor;
 
 /// A capacity is a multiple of this many tokens, and of a sixteenth of the power of two below it.
 const LEAST_STEP: usize = 256;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use vonnx_engine::{DeviceTensor, Error, Place, Replay, Report, Result, Tensor};
-use vonnx_ir::{DType, HostTensor};
+use vonnx_ir::DType;
 
 use super::cache::{Cache, capacity_for};
 use super::rewrite::{FIRST_PRESENT, Feed, LOGITS, TOKENS};
-use super::{Model, Search, host_tensor};
+use super::{Model, Search};
+use crate::tensors::{host_tensor, numbers, to_floats};
 
 /// Enough rows for the matrix units of a large GPU, and few enough that scratch stays small beside the weights.
 const CHUNK_TOKENS: usize = 512;
@@ -101,12 +102,7 @@ impl Decoder {
     /// `[batch, vocabulary]`, once [`advance`](Self::advance) has succeeded.
     pub fn logits(&self) -> Result<Vec<f32>> {
         let logits = self.logits.as_ref().expect("a step has computed them").download(&self.model.context.stream)?;
-        let halves = || logits.data().as_chunks().0.iter();
-        Ok(match logits.dtype() {
-            DType::F16 => halves().map(|&bytes| half::f16::from_le_bytes(bytes).to_f32()).collect(),
-            DType::BF16 => halves().map(|&bytes| half::bf16::from_le_bytes(bytes).to_f32()).collect(),
-            _ => bytemuck::pod_collect_to_vec(logits.data()),
-        })
+        Ok(to_floats(&logits))
     }
 
     /// Logits come from a step's last column. So if the sequences have different numbers of tokens to come, each
@@ -221,11 +217,11 @@ impl Decoder {
         let (batch, width) = (self.cached.len(), step.width);
         let padded = || step.tokens.iter().flat_map(|tokens| (0..width).map(|at| tokens.get(at).map_or(0, |&id| id)));
         let starts = || self.cached.iter().map(|&cached| cached as i32);
-        match feed {
-            Feed::Past(index) => Ok(Tensor::Device(self.cache.tensors[index].clone())),
+        Ok(match feed {
+            Feed::Past(index) => Tensor::Device(self.cache.tensors[index].clone()),
             Feed::Embeddings => {
                 let table = self.model.interface.embedding.as_ref().expect("the table comes with its feed");
-                table.look_up(&padded().collect::<Vec<_>>(), [batch, width])
+                table.look_up(&padded().collect::<Vec<_>>(), [batch, width])?
             }
             Feed::Ids => integers(dtype, vec![batch, width], padded()),
             Feed::Positions => integers(dtype, vec![batch, width], starts().flat_map(|at| at..at + width as i32)),
@@ -238,15 +234,12 @@ impl Decoder {
                 });
                 integers(dtype, vec![batch, self.masks[0].len() + width], rows)
             }
-            Feed::IsLong => Ok(host_tensor(dtype, &[], &[u8::from(self.is_long)])),
-            Feed::NeedsLogits => Ok(host_tensor(dtype, &[], &[u8::from(step.needs_logits)])),
-        }
+            Feed::IsLong => host_tensor(dtype, &[], &[u8::from(self.is_long)]),
+            Feed::NeedsLogits => host_tensor(dtype, &[], &[u8::from(step.needs_logits)]),
+        })
     }
 }
 
-/// `dtype` is an integer of whole bytes, and the values are not negative.
-fn integers(dtype: DType, shape: Vec<usize>, values: impl Iterator<Item = i32>) -> Result<Tensor> {
-    let data: Vec<u8> =
-        values.flat_map(|value| i64::from(value).to_le_bytes().into_iter().take(dtype.bits() / 8)).collect();
-    HostTensor::new(dtype, shape, data.into()).map(Tensor::Host).map_err(Error::Other)
+fn integers(dtype: DType, shape: Vec<usize>, values: impl Iterator<Item = i32>) -> Tensor {
+    Tensor::Host(numbers(dtype, shape, values.map(f64::from)))
 }

@@ -7,7 +7,8 @@ use vonnx_ir::DType;
 
 use super::decoder::Decoder;
 use super::sampler::Sampler;
-use super::{Model, Search, host_tensor};
+use super::{Model, Search};
+use crate::tensors::host_tensor;
 
 /// After a call that fails, it holds the tokens that it held before, and can be used further.
 pub struct Generator {

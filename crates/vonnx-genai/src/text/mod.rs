@@ -14,11 +14,3 @@ pub use config::Config;
 pub use generator::Generator;
 pub use model::Model;
 pub use search::Search;
-
-use vonnx_engine::Tensor;
-use vonnx_ir::{DType, HostTensor};
-
-fn host_tensor<T: bytemuck::NoUninit>(dtype: DType, shape: &[usize], elements: &[T]) -> Tensor {
-    let data = bytes::Bytes::copy_from_slice(bytemuck::cast_slice(elements));
-    Tensor::Host(HostTensor::new(dtype, shape.to_vec(), data).expect("the elements fill the shape"))
-}

@@ -6,8 +6,9 @@ use vonnx_engine::Tensor;
 use vonnx_ir::ops::VONNX;
 use vonnx_ir::{DType, DeclaredDim, Graph, ValueId};
 
-use super::{Config, Search, host_tensor};
+use super::{Config, Search};
 use crate::edit::Edit;
+use crate::tensors::host_tensor;
 
 // The two bits that mark a token.
 const PENALISED: u32 = 1;
