@@ -33,6 +33,11 @@ impl Args {
         self
     }
 
+    /// The same, or null if the shader has no use for it. Nothing need be bound to the slot then.
+    pub fn pointer_if(&mut self, is_used: bool, slot: u32, byte_offset: u64) -> &mut Self {
+        if is_used { self.pointer(slot, byte_offset) } else { self.u64(0) }
+    }
+
     pub fn u32(&mut self, value: u32) -> &mut Self {
         self.push(value.to_ne_bytes())
     }

@@ -101,13 +101,7 @@ impl GroupNorm {
         let workgroups = self.batch * parts * slabs;
         let launch = |measures: bool, epilogue: Option<&Arc<Epilogue>>| {
             let (mut args, bytes) = (Args::default(), element_bytes(self.dtype));
-            for (slot, is_used) in [(OUTPUT, epilogue.is_some()), (WORKSPACE, blocks.merges)] {
-                if is_used {
-                    args.pointer(slot, 0)
-                } else {
-                    args.u64(0)
-                };
-            }
+            args.pointer_if(epilogue.is_some(), OUTPUT, 0).pointer_if(blocks.merges, WORKSPACE, 0);
             args.pointer(operand(0), self.x.offset * bytes);
             args.u64(self.x.batch_strides[1] * bytes).u64(self.x.row_stride * bytes);
             let team_shift = (THREADS / blocks.groups).ilog2().into();

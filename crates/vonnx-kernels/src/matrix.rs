@@ -80,8 +80,9 @@ pub(crate) fn count(name: &str, sizes: &[u64]) -> Result<u64, String> {
 
 pub(crate) const MAX_COUNT: u64 = (1 << 31) - (1 << 16);
 
-pub(crate) fn element_bytes(dtype: DType) -> u64 {
-    if dtype == DType::F16 { 2 } else { 4 }
+/// In a trace's memory, where a 4-bit element takes a byte.
+pub fn element_bytes(dtype: DType) -> u64 {
+    dtype.bits().div_ceil(8) as u64
 }
 
 /// The elements in 16 bytes.

@@ -126,19 +126,12 @@ impl Attention {
         let mut args = Args::default();
         args.pointer(OUTPUT, 0);
         for (index, tensor) in tensors.iter().enumerate() {
-            match tensor {
-                Some((dtype, matrix)) => {
-                    let (bytes, [batch, head]) = (element_bytes(*dtype), matrix.batch_strides);
-                    args.pointer(operand(index), matrix.offset * bytes).u64(batch * bytes).u64(head * bytes)
-                }
-                None => args.u64(0).u64(0).u64(0),
-            };
+            let (dtype, matrix) = tensor.unwrap_or((self.dtype, Matrix::default()));
+            let (bytes, [batch, head]) = (element_bytes(dtype), matrix.batch_strides);
+            args.pointer_if(tensor.is_some(), operand(index), matrix.offset * bytes);
+            args.u64(batch * bytes).u64(head * bytes);
         }
-        if self.bounded {
-            args.pointer(operand(3 + usize::from(self.mask.is_some())), 0)
-        } else {
-            args.u64(0)
-        };
+        args.pointer_if(self.bounded, operand(3 + usize::from(self.mask.is_some())), 0);
         for matrix in tensors.map(|tensor| tensor.map_or(Matrix::default(), |(_, matrix)| matrix)) {
             args.u32(matrix.row_stride as u32).u32(matrix.col_stride as u32);
         }

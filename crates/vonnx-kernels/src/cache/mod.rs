@@ -9,7 +9,7 @@ use vonnx_ir::DType;
 
 pub use tile::DecodeTile;
 
-use crate::matrix::{check_span, chunk_length, count, push_divisor};
+use crate::matrix::{check_span, chunk_length, count, element_bytes, push_divisor};
 use crate::{Launch, Launches, Matrix, OUTPUT, Target, WORKSPACE, operand};
 use variant::Variant;
 
@@ -128,13 +128,6 @@ impl Append {
         let [q, k, v] = self.new.map(Some);
         let matrices = [q, k, v, self.turning().map(|rotation| rotation.angles)];
         let [splits, row_tiles] = tile.map_or([1, 1], |tile| [tile.splits.into(), tile.row_tiles(self)]);
-        let pointers = |args: &mut Args, slots: [u32; 2], are_used: bool| {
-            if are_used {
-                args.pointer(slots[0], 0).pointer(slots[1], 0)
-            } else {
-                args.u64(0).u64(0)
-            };
-        };
         let decode = self.decode.unwrap_or(Decode { scale: 0.0, softcap: None, window: None });
         let window = decode.window.unwrap_or(u64::MAX).min(self.capacity + 1);
 
@@ -144,23 +137,19 @@ impl Append {
             push_divisor(&mut args, divisor);
         }
         args.u32(self.group() as u32).pointer(operand(5), 0).pointer(OUTPUT, 0);
-        pointers(&mut args, [WORKSPACE, operand(counters_index)], splits > 1);
+        args.pointer_if(splits > 1, WORKSPACE, 0).pointer_if(splits > 1, operand(counters_index), 0);
         for matrix in matrices {
             args.u32(matrix.map_or(0, |matrix| matrix.col_stride as u32));
         }
         args.u32(self.rotation.map_or(0, |rotation| rotation.pairs as u32));
         args.u32(self.heads as u32).u32(self.has_new_keys.into()).u32(window as u32);
-        let bytes = self.dtype.bits() as u64 / 8;
+        let bytes = element_bytes(self.dtype);
         for (matrix, index) in matrices.iter().zip([0, 1, 2, angles_index]) {
             let Matrix { offset, batch_strides: [batch, head], row_stride, .. } = matrix.unwrap_or_default();
-            if matrix.is_some() {
-                args.pointer(operand(index), offset * bytes)
-            } else {
-                args.u64(0)
-            };
+            args.pointer_if(matrix.is_some(), operand(index), offset * bytes);
             args.u64(batch * bytes).u64(head * bytes).u64(row_stride * bytes);
         }
-        pointers(&mut args, [operand(6), operand(7)], self.norms.is_some());
+        args.pointer_if(self.norms.is_some(), operand(6), 0).pointer_if(self.norms.is_some(), operand(7), 0);
         let [query_epsilon, key_epsilon] = self.norms.map_or([0.0; 2], |norms| norms.epsilons);
         args.f32(query_epsilon).f32(key_epsilon).f32(decode.softcap.unwrap_or(0.0)).f32(decode.scale);
         for divisor in [self.tokens, self.token_rows()] {

@@ -8,8 +8,8 @@ use vonnx_ir::symbolic::Dim;
 
 use super::fields::{Field, Interface};
 use super::index::Index;
-use super::types::{decode, element_bytes, encode, fit, scalar, storage};
-use super::{Request, functions};
+use super::types::{decode, encode, fit, scalar, storage};
+use super::{Request, element_bytes, functions};
 use crate::{OUTPUT, operand};
 
 #[derive(Clone, Copy)]

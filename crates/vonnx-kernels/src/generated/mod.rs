@@ -18,10 +18,10 @@ use vonnx_ir::primitive::{Op, Primitive, PrimitiveId};
 use vonnx_ir::schedule::{Group, Kernel};
 use vonnx_ir::symbolic::Dim;
 
+pub use crate::matrix::element_bytes;
 use crate::{Launches, Target};
 use epilogue::Epilogues;
 use standalone::Standalone;
-pub use types::element_bytes;
 
 /// From this many elements on, indices take 64 bits. The margin covers threads past the end.
 const WIDE_FROM: i64 = (1 << 31) - (1 << 20);

@@ -3,11 +3,6 @@
 use vonnx_ir::DType;
 use vonnx_ir::DType::*;
 
-/// The bytes that an element of a primitive takes.
-pub fn element_bytes(dtype: DType) -> u64 {
-    dtype.bits().div_ceil(8) as u64
-}
-
 /// The type in which a shader holds an element.
 pub(super) fn scalar(dtype: DType) -> &'static str {
     match dtype {

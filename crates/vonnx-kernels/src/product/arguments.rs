@@ -58,16 +58,9 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering, output: DType)
     let (bytes, batches) = (element_bytes(product.dtype), product.batches());
     let mut args = Args::default();
     args.pointer(OUTPUT, product.place.map_or(0, |[offset, _]| offset * element_bytes(output)));
-    if numbering.splits > 1 {
-        args.pointer(WORKSPACE, 0)
-    } else {
-        args.u64(0)
-    };
-    if numbering.merges {
-        args.u64(0).u64(0);
-    } else {
-        args.pointer(operand(0), a.offset * bytes).pointer(operand(1), b.offset * bytes);
-    }
+    args.pointer_if(numbering.splits > 1, WORKSPACE, 0);
+    args.pointer_if(!numbering.merges, operand(0), a.offset * bytes);
+    args.pointer_if(!numbering.merges, operand(1), b.offset * bytes);
     for stride in a.batch_strides.into_iter().chain(b.batch_strides) {
         args.u64(stride * bytes);
     }

@@ -73,10 +73,7 @@ impl Projection {
         let workgroups = row_tiles * n.div_ceil((spread.parts * self.results(&spread)).into());
         let mut args = Args::default();
         args.pointer(OUTPUT, 0).pointer(operand(0), a.offset * element_bytes(self.input()));
-        match self.norm {
-            Some(_) => args.pointer(operand(1 + self.right.operands()), 0),
-            None => args.u64(0),
-        };
+        args.pointer_if(self.norm.is_some(), operand(1 + self.right.operands()), 0);
         args.pointer(operand(1), b.offset * element_bytes(dtype));
         self.right.push_other_pointers(&self.gemm, &mut args);
         for value in [m, n, a.row_stride, workgroups] {

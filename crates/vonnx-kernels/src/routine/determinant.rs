@@ -1,7 +1,7 @@
 //! Determinants.
 
 use super::{Problem, Stages, arguments};
-use crate::generated::element_bytes;
+use crate::matrix::element_bytes;
 use crate::{OUTPUT, WORKSPACE, operand};
 
 impl Problem<'_> {

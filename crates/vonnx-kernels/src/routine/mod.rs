@@ -17,7 +17,7 @@ use vonnx_gpu::{Args, Shader};
 use vonnx_ir::DType;
 use vonnx_ir::primitive::Routine;
 
-use crate::generated::element_bytes;
+use crate::matrix::element_bytes;
 use crate::source::Source;
 use crate::{Launch, Launches, ShaderCache, Target};
 

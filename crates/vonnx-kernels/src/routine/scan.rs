@@ -1,7 +1,7 @@
 //! Running sums and products.
 
 use super::{Problem, Stages, THREADS, arguments};
-use crate::generated::element_bytes;
+use crate::matrix::element_bytes;
 use crate::{OUTPUT, WORKSPACE, operand};
 
 const PER_THREAD: u64 = 8;

@@ -4,7 +4,7 @@ use vonnx_ir::DType;
 use vonnx_ir::primitive::Reduction;
 
 use super::{Problem, Stages, arguments};
-use crate::generated::element_bytes;
+use crate::matrix::element_bytes;
 use crate::{OUTPUT, WORKSPACE, operand};
 
 /// A shorter run is combined strictly in order, so it rounds as a serial loop does.
