@@ -76,7 +76,8 @@ fn attention(dtype: DType, length: u64, size: u64) -> Attention {
 }
 
 fn launches(gemm: &Gemm, target: &Target) -> Result<Launches, String> {
-    gemm.launches(target, &Arc::new(Epilogue::identity(F32)), &Args::default())
+    let product = gemm.product()?;
+    product.launches(target, product.choose(target)?, &Arc::new(Epilogue::identity(F32)), &Args::default())
 }
 
 fn assert_compiles(launches: &Launches) {

@@ -1,6 +1,7 @@
 //! Matrix products and convolutions, which share their kernels.
 
 mod arguments;
+mod conv;
 mod cost;
 mod problem;
 mod tile;
@@ -11,7 +12,8 @@ use std::sync::Arc;
 
 use vonnx_gpu::Args;
 
-pub use problem::{Conv, Gemm, Product};
+pub use conv::Conv;
+pub use problem::{Gemm, Product};
 pub use tile::{Family, Tile};
 
 use crate::{Epilogue, Launch, Launches, Target};
@@ -24,30 +26,6 @@ pub struct Choice {
     pub tile: Tile,
     /// How many workgroups share out K. With more than one, a second dispatch adds up their sums.
     pub splits: u32,
-}
-
-impl Gemm {
-    pub fn launches(
-        &self,
-        target: &Target,
-        epilogue: &Arc<Epilogue>,
-        epilogue_args: &Args,
-    ) -> Result<Launches, String> {
-        let product = self.product()?;
-        product.launches(target, product.choose(target)?, epilogue, epilogue_args)
-    }
-}
-
-impl Conv {
-    pub fn launches(
-        &self,
-        target: &Target,
-        epilogue: &Arc<Epilogue>,
-        epilogue_args: &Args,
-    ) -> Result<Launches, String> {
-        let product = self.product()?;
-        product.launches(target, product.choose(target)?, epilogue, epilogue_args)
-    }
 }
 
 impl Product {

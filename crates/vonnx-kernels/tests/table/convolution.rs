@@ -188,11 +188,11 @@ fn upsampled(rng: &mut Rng) -> [Shape; 5] {
 fn case(rng: &mut Rng, target: &Target, conv: &Conv, choice: Option<Choice>) -> Option<Case> {
     let Conv { dtype, in_size, kernel, groups, input_strides, .. } = *conv;
     let (product, (epilogue, args)) = (conv.product().unwrap(), epilogue::residual(dtype, conv.out_channels));
-    let launches = match choice {
+    let choice = match choice {
         Some(choice) if !product.accepts(target, &choice.tile) => return None,
-        Some(choice) => product.launches(target, choice, &epilogue, &args),
-        None => conv.launches(target, &epilogue, &args),
+        given => given.unwrap_or_else(|| product.choose(target).unwrap()),
     };
+    let launches = product.launches(target, choice, &epilogue, &args);
     let channels = conv.in_channels / groups;
     let axes: Vec<_> = [conv.batch, in_size[0], in_size[1], conv.in_channels].into_iter().zip(input_strides).collect();
     let input = Tensor::random(rng, dtype, conv.input_offset, &axes);

@@ -101,11 +101,11 @@ fn gemm(dtype: DType, batch: [u64; 2], [m, n, k]: [u64; 3], a: Order, b: Order) 
 fn case(rng: &mut Rng, target: &Target, gemm: &Gemm, output: DType, choice: Option<Choice>) -> Option<Case> {
     let Gemm { dtype, batch: [outer, inner], m, n, k, .. } = *gemm;
     let (product, (epilogue, args)) = (gemm.product().unwrap(), epilogue::residual(output, n));
-    let launches = match choice {
+    let choice = match choice {
         Some(choice) if !product.accepts(target, &choice.tile) => return None,
-        Some(choice) => product.launches(target, choice, &epilogue, &args),
-        None => gemm.launches(target, &epilogue, &args),
+        given => given.unwrap_or_else(|| product.choose(target).unwrap()),
     };
+    let launches = product.launches(target, choice, &epilogue, &args);
     let a = Tensor::of_matrix(rng, dtype, &gemm.a, [outer, inner, m, k]);
     let b = Tensor::of_matrix(rng, dtype, &gemm.b, [outer, inner, k, n]);
     let element = |[outer, inner, row, col]: [u64; 4]| {
