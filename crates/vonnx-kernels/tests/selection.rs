@@ -6,8 +6,8 @@ use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage,
 use vonnx_gpu::{Args, Capabilities, Tier};
 use vonnx_ir::DType::{self, F16, F32};
 use vonnx_kernels::{
-    Attention, AttentionTile, Blocks, Choice, Epilogue, Family, Gemm, Launches, Matrix, Norm, Projection, Right,
-    Second, Target, Tile, WeightOrder, ZeroPoints, weight_order,
+    Append, Attention, AttentionTile, Blocks, Choice, Decode, Epilogue, Family, Gemm, Launches, Matrix, Norm, Norms,
+    Projection, Right, Rotation, Second, Target, Tile, WeightOrder, ZeroPoints, weight_order,
 };
 
 fn device(tier: Tier, fragment: [u32; 3], subgroup_size: u32, shared_bytes: u32) -> Target {
@@ -191,5 +191,46 @@ fn every_device_has_a_kernel_for_each_kind_of_weights() {
                 assert!(projection.gemm.product_with(right).unwrap().choose(target).is_ok(), "{projection:?}");
             }
         }
+    }
+}
+
+#[test]
+fn projections_compile_for_every_subgroup_size() {
+    let blocks = Some(Blocks { bits: 4, length: 32, zero_points: ZeroPoints::Packed });
+    for target in &devices()[..4] {
+        for (dtype, blocks, rows) in [(F16, blocks, 1), (F32, blocks, 2), (F16, None, 3)] {
+            let (right, norm) = (Right { blocks, second: None }, Some(Norm { input: dtype, gain: F32, epsilon: 1e-5 }));
+            let projection = Projection { gemm: gemm(target, dtype, [rows, 1024, 4104]), right, norm };
+            let (spread, epilogue) = (projection.choose(target).unwrap(), Arc::new(Epilogue::identity(dtype)));
+            assert_compiles(&projection.launches(target, spread, &epilogue, &Args::default()).unwrap());
+        }
+    }
+}
+
+/// Tracing promises this kernel for any such head before a tile is chosen.
+#[test]
+fn every_device_with_shuffles_decodes_heads_of_every_size() {
+    let decoding = |dtype, group: u64, head_size| Append {
+        dtype,
+        batch: 1,
+        heads: 2 * group,
+        kv_heads: 2,
+        tokens: 1,
+        head_size,
+        capacity: 4096,
+        new: [rows(1, head_size); 3],
+        has_new_keys: true,
+        norms: Some(Norms { epsilons: [1e-6; 2], has_wide_gains: true }),
+        rotation: Some(Rotation { angles: rows(1, 4), pairs: 4, interleaved: false }),
+        decode: Some(Decode { scale: 1.0, softcap: None, window: None }),
+    };
+    for subgroup_size in [8, 16, 32, 64, 128] {
+        let target = device(Tier::Portable, [16; 3], subgroup_size, 16 << 10);
+        for (dtype, group) in [(F16, 1), (F16, 7), (F32, 4), (F32, 256)] {
+            for head_size in (8..=512).step_by(8) {
+                decoding(dtype, group, head_size).launches(&target).unwrap();
+            }
+        }
+        assert_compiles(&decoding(F16, 7, 80).launches(&target).unwrap());
     }
 }
