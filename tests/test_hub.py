@@ -106,6 +106,7 @@ def test_a_mistyped_path_asks_nothing_of_the_hub(hub, tmp_path):
     (tmp_path / "models").mkdir()
     for path in ["models/adder", "acme/adder.onnx", "./acme/adder"]:
         assert "no such file" in fails("run", path)
+        assert "no such file" in fails("tune", path)
     assert hub.requests == []
 
 
@@ -176,3 +177,14 @@ def test_only_what_a_picture_needs_is_downloaded_and_nothing_of_another_family(h
         hub.requests.clear()
         assert "the height is 1," in fails("imagine", "acme/adder", "a horse", "--size=1", "-o", "a.png")
         assert fetched(hub) == requested
+
+
+def test_tune_tells_the_kind_of_a_model_from_the_list_of_files_and_asks_only_once(hub):
+    graph = hub.files
+    serve_folders(hub, "directml/int4/")
+    hub.files |= graph
+    for _ in range(2):
+        hub.requests.clear()
+        assert "the model names none" in fails("tune", "acme/adder", "-d", "x=1")
+        assert "total_sequence_length" in fails("tune", "acme/adder/directml", "-d", "x=1")
+    assert hub.requests == []

@@ -43,6 +43,10 @@ pub struct Arrays(Vec<(NamedFile, Tensor)>);
 pub struct Inputs(pub Vec<(String, Tensor)>);
 
 impl InputArguments {
+    pub fn is_empty(&self) -> bool {
+        self.inputs.is_empty()
+    }
+
     pub fn read(&self) -> Result<Arrays> {
         let mut arrays = Vec::new();
         for file in &self.inputs {

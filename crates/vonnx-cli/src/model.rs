@@ -12,10 +12,10 @@ use vonnx::{AllocatorKind, Session, SessionOptions, TensorInfo, Tier};
 #[group(args = ["model"])]
 pub struct ModelArguments {
     /// An ONNX file, a folder with model.onnx, or a Hugging Face name: OWNER/NAME[@REVISION][:FILE]
-    model: PathBuf,
+    pub model: PathBuf,
 
     #[command(flatten)]
-    session: SessionArguments,
+    pub session: SessionArguments,
 }
 
 #[derive(Args)]

@@ -57,6 +57,16 @@ impl SeededArguments {
         Ok(given)
     }
 
+    /// The sizes for a generator or a pipeline, which makes its own inputs.
+    pub fn sizes<const N: usize>(&self, names: [&str; N]) -> Result<[Option<usize>; N]> {
+        let known = names.join(", ");
+        ensure!(self.shapes.is_empty(), "--shape is for an ONNX file; this folder takes --dim with {known}");
+        if let Some((name, _)) = self.dims.iter().find(|(name, _)| !names.contains(&name.as_str())) {
+            bail!("--dim {name} is not a size of this folder, which has {known}; or name one of its ONNX files");
+        }
+        Ok(names.map(|name| self.dims.iter().rfind(|(given, _)| given == name).map(|(_, size)| *size)))
+    }
+
     /// A model whose shapes do not fit together has most often been run with sizes that were left at 1.
     pub fn advise(&self, error: vonnx::Error, declared: &[TensorInfo], inputs: &Inputs) -> anyhow::Error {
         let mut ones = Vec::new();

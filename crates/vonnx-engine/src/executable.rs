@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use parking_lot::Mutex;
 use vonnx_gpu::Buffer;
 use vonnx_ir::trace::{Script, Start, Weight};
 use vonnx_ir::{Graph, Value, ops};
@@ -11,7 +12,7 @@ use crate::run::Run;
 use crate::seeds::Seeds;
 use crate::tensor::Placer;
 use crate::variant::Variants;
-use crate::{Context, Error, Place, Report, Result, Tensor, inputs, weights};
+use crate::{Call, Context, Error, Place, Report, Result, Tensor, inputs, weights};
 
 /// Any number of threads may run it at once.
 pub struct Executable {
@@ -23,6 +24,8 @@ pub struct Executable {
     pub(crate) seeds: Seeds,
     pub(crate) host_memory: HostMemory,
     pub(crate) context: Context,
+    /// Its runs, while they are noted for tuning.
+    pub(crate) calls: Option<Mutex<Vec<Call>>>,
 }
 
 impl Executable {
@@ -46,6 +49,7 @@ impl Executable {
             seeds: Seeds::new(),
             host_memory: HostMemory::default(),
             context: context.clone(),
+            calls: None,
         })
     }
 
@@ -60,7 +64,11 @@ impl Executable {
     /// Runs to the end. `place` is asked once where each output is to go.
     pub fn run(&self, inputs: Vec<Tensor>, place: &mut Placer) -> Result<Vec<Tensor>> {
         inputs::check(self.inputs(), &inputs)?;
-        Run::new(self, inputs, None).finish(Start::Model, place)
+        let run = |inputs| Run::new(self, inputs, None);
+        let Some(calls) = &self.calls else { return run(inputs).finish(Start::Model, place) };
+        let outputs = run(inputs.clone()).finish(Start::Model, place)?;
+        calls.lock().push(Call { inputs, outputs: outputs.clone() });
+        Ok(outputs)
     }
 
     /// Runs once, and reports each kernel with its time, and the plan for memory.

@@ -31,6 +31,6 @@ pub use options::Options;
 pub use replay::Replay;
 pub use report::{Report, SegmentReport, StepReport};
 pub use tensor::{DeviceTensor, Place, Tensor};
-pub use tune::{Progress, Tuned, Winner, forget_all_winners};
+pub use tune::{Call, Job, Progress, Tuned, Winner, Workload, forget_all_winners, forget_winners, rig_tuning, tune};
 pub use variant::traces;
 pub use vonnx_ir::ops::infer_types as unsupported;

@@ -31,6 +31,9 @@ pub struct Replay {
 impl Executable {
     /// Prepares to repeat a run that took `inputs` and gave `outputs`, unless the host has work within that run.
     pub fn replayable(&self, inputs: Vec<Tensor>, outputs: Vec<Tensor>) -> Result<Option<Replay>> {
+        if self.calls.is_some() {
+            return Ok(None);
+        }
         let watched = Watched { run: Run::new(self, inputs.clone(), None), read: RefCell::default() };
         let mut symbols = Vec::new();
         let variant = self.variants.select(self, Start::Model, &mut symbols, &watched)?;

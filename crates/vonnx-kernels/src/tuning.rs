@@ -130,9 +130,10 @@ impl Target {
     pub(crate) fn choose<T: Tunable>(&self, problem: &T) -> Option<T::Way> {
         let ways = problem.ways(self);
         let &(expected, least) = ways.iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let is_rival = |&(way, cost): &(T::Way, f32)| way != expected && cost <= HOPELESS * least;
         let rivals = || {
             let mut ways = ways.clone();
-            ways.retain(|&(way, cost)| way != expected && cost <= HOPELESS * least);
+            ways.retain(is_rival);
             ways.sort_by(|a, b| a.1.total_cmp(&b.1));
             ways.into_iter().map(|(way, _)| (way, format!("{way:?}")))
         };
@@ -149,6 +150,13 @@ impl Target {
             }
         };
         let named = name.and_then(|name| rivals().find(|(_, known)| *known == name));
+        if matches!(*self.tuning, Tuning::Stored(..)) {
+            match &named {
+                Some((_, name)) => tracing::debug!("{} runs its winner, {name}", problem.describe()),
+                None if ways.iter().any(is_rival) => tracing::debug!("{} has no winner", problem.describe()),
+                None => {}
+            }
+        }
         Some(named.map_or(expected, |(way, _)| way))
     }
 }

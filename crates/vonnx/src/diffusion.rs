@@ -22,7 +22,7 @@ use crate::{Error, Result, SessionOptions, Tensor};
 
 /// A text encoder, a UNet and a decoder on one device. Any number of threads may use it at once.
 pub struct Pipeline {
-    inner: inner::Pipeline,
+    pub(crate) inner: inner::Pipeline,
     folder: PathBuf,
 }
 
@@ -30,7 +30,7 @@ pub struct Pipeline {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Request {
-    inner: inner::Request,
+    pub(crate) inner: inner::Request,
     latents: Option<Tensor>,
 }
 

@@ -26,23 +26,40 @@ pub(crate) fn locate_folder(model: &Path, marker: &str, wanted: &dyn Fn(&str) ->
         let folder = choose(&files, "", marker, |folder| model.join(folder).display().to_string());
         return folder.map(|folder| model.join(folder)).map_err(|problem| refuse(&format!("this folder {problem}")));
     }
+    let name = hub_name(model, marker).map_err(|problem| refuse(&problem))?;
+    #[cfg(feature = "hub")]
+    return crate::hub::fetch_folder(&name, marker, wanted);
+    #[cfg(not(feature = "hub"))]
+    Err(refuse("no such folder, and this build cannot download models (it lacks the `hub` feature)"))
+}
+
+/// The files below a folder that is named as for [`locate_folder`], or none if they cannot be listed.
+/// A repository is not asked if its files in the cache pass `is_enough`.
+#[cfg_attr(not(feature = "hub"), expect(unused_variables))]
+pub(crate) fn list_folder(model: &Path, is_enough: &dyn Fn(&[&str]) -> bool) -> Vec<String> {
+    #[cfg(feature = "hub")]
+    if let Ok(name) = hub_name(model, "") {
+        return crate::hub::list_folder(&name, is_enough).unwrap_or_default();
+    }
+    files_below(model)
+}
+
+/// What is no local folder may be a repository's.
+fn hub_name<'a>(model: &'a Path, marker: &str) -> Result<HubName<'a>, String> {
     if !is_absent(model) {
         let problem = model.metadata().map_or_else(|error| error.to_string(), |_| "this is not a folder".into());
-        return Err(refuse(&format!("{problem}; name the folder that holds {marker}")));
+        return Err(format!("{problem}; name the folder that holds {marker}"));
     }
     let Some(name) = model.to_str().and_then(HubName::parse_folder) else {
-        return Err(refuse(&format!("no such folder; give the folder that holds {marker}, or a Hugging Face name")));
+        return Err(format!("no such folder; give the folder that holds {marker}, or a Hugging Face name"));
     };
     // `models/phi` beside a folder `models` is a slip of the fingers, and no business of the network's.
     let could_be_a_path = !model.to_string_lossy().contains(['@', ':']);
     if could_be_a_path && model.iter().next().is_some_and(|first| Path::new(first).is_dir()) {
         let spelling = HubName { revision: Some("main"), ..name };
-        return Err(refuse(&format!("no such folder; if this is a Hugging Face name, write {spelling}")));
+        return Err(format!("no such folder; if this is a Hugging Face name, write {spelling}"));
     }
-    #[cfg(feature = "hub")]
-    return crate::hub::fetch_folder(&name, marker, wanted);
-    #[cfg(not(feature = "hub"))]
-    Err(refuse("no such folder, and this build cannot download models (it lacks the `hub` feature)"))
+    Ok(name)
 }
 
 /// The one folder at or below `within` that has the marker, as a prefix of `files`. An error continues "this folder".

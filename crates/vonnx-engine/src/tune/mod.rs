@@ -5,23 +5,34 @@
 mod search;
 #[cfg(test)]
 mod tests;
+mod workload;
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use vonnx_kernels::tuning::{Ways, Winners};
+use vonnx_kernels::tuning::Winners;
 
-use crate::{Error, Executable, Place, Result, StepReport, Tensor};
-use search::{Contest, Search, Subject};
+use crate::{Error, Executable, Result, StepReport};
+use search::{Contest, Found, Search, Subject};
+use workload::Trial;
+pub use workload::{Call, Job, Workload};
 
-/// Is told what is being done, and what fraction of it is done.
-pub type Progress<'a> = &'a mut dyn FnMut(&'static str, f64);
+/// Is told the job's name, what is being done, and what fraction of that is done.
+pub type Progress<'a> = &'a mut dyn FnMut(&str, &'static str, f64);
 
-/// What tuning found.
+static IS_RIGGED: AtomicBool = AtomicBool::new(false);
+
+/// From now on each problem's first rival wins untimed. Tests need winners whatever the clock says.
+pub fn rig_tuning() {
+    IS_RIGGED.store(true, Ordering::Relaxed);
+}
+
+/// What tuning found for one job.
 #[derive(Clone, Debug)]
 pub struct Tuned {
-    /// How many distinct problems the model has that can run in several ways.
+    pub job: String,
+    /// How many distinct problems it has that can run in several ways.
     pub problems: usize,
     /// How many other ways than the default they have, and how many of those there was time for.
     pub ways: usize,
@@ -47,20 +58,54 @@ pub fn forget_all_winners() -> Result<usize> {
     Winners::KIND.clear().map_err(|error| Error::Other(error.to_string()))
 }
 
-impl Executable {
-    /// Takes the executable, because its results change while ways are tried.
-    pub fn tune(self, inputs: Vec<Tensor>, budget: Duration, progress: Progress) -> Result<Tuned> {
-        let store = self.winners()?;
-        let unwritable = |error| {
-            let folder = store.folder().display();
-            Error::Other(format!("cannot store winners in {folder}: {error}; set VONNX_CACHE_DIR to a writable folder"))
-        };
-        store.check_writable().map_err(unwritable)?;
-        let mut model = Model { executable: self, inputs, start: Instant::now() };
-        progress("Compiling", 0.0);
-        model.follow(&Ways::new());
-        let defaults = model.steps()?;
+/// Tunes the jobs in turn, and gives each one's outcome. Time that one leaves goes to those after it.
+pub fn tune(mut workloads: Vec<Workload>, budget: Duration, progress: Progress) -> Result<Vec<Result<Tuned>>> {
+    let weight = workloads.iter().flat_map(|workload| &workload.jobs).map(|job| job.weight).sum();
+    let mut tuner =
+        Tuner { budget, start: Instant::now(), weight, weight_left: weight, settled: HashSet::new(), progress };
+    let mut outcomes = Vec::new();
+    for Workload { executable, jobs } in &mut workloads {
+        let store = store_of(executable)?;
+        store.check_writable().map_err(|error| unwritable(&store, error))?;
+        outcomes.extend(jobs.iter().map(|job| tuner.tune(Trial::new(executable, job), job, &store)));
+    }
+    Ok(outcomes)
+}
+
+/// Removes the winners that the jobs would use, and returns how many there were.
+pub fn forget_winners(mut workloads: Vec<Workload>) -> Result<usize> {
+    let mut count = 0;
+    for Workload { executable, jobs } in &mut workloads {
+        let store = store_of(executable)?;
+        for job in jobs {
+            for Contest { key, .. } in contests(&Trial::new(executable, job).steps()?) {
+                count += usize::from(store.forget(&key).map_err(|error| Error::Other(error.to_string()))?);
+            }
+        }
+    }
+    Ok(count)
+}
+
+struct Tuner<'a> {
+    budget: Duration,
+    start: Instant,
+    /// Of all jobs, and of those still to come.
+    weight: f64,
+    weight_left: f64,
+    /// The keys of earlier jobs' problems, whose winners a later job must not undo.
+    settled: HashSet<String>,
+    progress: Progress<'a>,
+}
+
+impl Tuner<'_> {
+    fn tune(&mut self, mut trial: Trial, job: &Job, store: &Winners) -> Result<Tuned> {
+        let share = (job.weight / self.weight_left).min(1.0);
+        let seconds = self.budget.saturating_sub(self.start.elapsed()).as_secs_f64() * share;
+        self.weight_left -= job.weight;
+        (self.progress)(&job.name, "Compiling", 0.0);
+        let defaults = trial.steps()?;
         let mut contests = contests(&defaults);
+        contests.retain(|contest| !self.settled.contains(&contest.key));
         for Contest { key, rivals, .. } in &mut contests {
             // An earlier winner goes first, so that a short budget cannot lose it.
             if let Some(at) = store.load(key).and_then(|earlier| rivals.iter().position(|way| *way == earlier)) {
@@ -68,13 +113,14 @@ impl Executable {
             }
         }
 
-        let found = Search::new(&mut model, &contests, budget, progress)?.run()?;
+        let found = self.search(&mut trial, job, &contests, seconds)?;
         for Contest { key, .. } in &contests {
             let stored = found.ways.get(key).map_or_else(|| store.forget(key).map(drop), |way| store.store(key, way));
-            stored.map_err(unwritable)?;
+            stored.map_err(|error| unwritable(store, error))?;
+            self.settled.insert(key.clone());
         }
-        model.follow(&found.ways);
-        let tuned = model.steps()?;
+        trial.follow(&found.ways);
+        let tuned = trial.steps()?;
         let winner = |Contest { key, .. }: &Contest| {
             let times = found.kernel_seconds.get(key)?.map(Duration::from_secs_f64);
             let [default, winner] = [&defaults, &tuned].map(|steps| steps.iter().find(|step| has_key(step, key)));
@@ -86,6 +132,7 @@ impl Executable {
             })
         };
         Ok(Tuned {
+            job: job.name.clone(),
             problems: contests.len(),
             ways: contests.iter().map(|contest| contest.rivals.len()).sum(),
             tried: found.tried,
@@ -94,20 +141,31 @@ impl Executable {
         })
     }
 
-    /// Removes the winners that a run on these inputs would use, and returns how many there were.
-    pub fn forget_winners(self, inputs: Vec<Tensor>) -> Result<usize> {
-        let store = self.winners()?;
-        let mut model = Model { executable: self, inputs, start: Instant::now() };
-        model.follow(&Ways::new());
-        let forget = |contest: &Contest| store.forget(&contest.key).map(usize::from);
-        contests(&model.steps()?).iter().map(forget).sum::<Result<_, _>>().map_err(|e| Error::Other(e.to_string()))
+    fn search(&mut self, trial: &mut Trial, job: &Job, contests: &[Contest], seconds: f64) -> Result<Found> {
+        if IS_RIGGED.load(Ordering::Relaxed) {
+            return Ok(Found::first_rivals(contests));
+        }
+        let progress = &mut |doing, fraction| (self.progress)(&job.name, doing, fraction);
+        let search = Search::new(trial, contests, seconds, progress)?;
+        if let Some(needed) = search.needs_more_time() {
+            let (budget, least) = (self.budget.as_secs_f64(), (needed * self.weight / job.weight).ceil());
+            return Err(Error::Invalid(format!(
+                "{budget} s is too short to tune {}; allow at least {least} s",
+                job.name
+            )));
+        }
+        search.run()
     }
+}
 
-    fn winners(&self) -> Result<Winners> {
-        let off =
-            || Error::Invalid("winners need the cache on disk, which is off; set VONNX_CACHE_DIR to a folder".into());
-        Winners::of(&self.context.device, self.context.target.tier).ok_or_else(off)
-    }
+fn store_of(executable: &Executable) -> Result<Winners> {
+    let off = || Error::Invalid("winners need the cache on disk, which is off; set VONNX_CACHE_DIR to a folder".into());
+    Winners::of(&executable.context.device, executable.context.target.tier).ok_or_else(off)
+}
+
+fn unwritable(store: &Winners, error: std::io::Error) -> Error {
+    let folder = store.folder().display();
+    Error::Other(format!("cannot store winners in {folder}: {error}; set VONNX_CACHE_DIR to a writable folder"))
 }
 
 fn has_key(step: &StepReport, key: &str) -> bool {
@@ -129,43 +187,4 @@ fn contests(steps: &[StepReport]) -> Vec<Contest> {
         }
     }
     contests
-}
-
-struct Model {
-    executable: Executable,
-    inputs: Vec<Tensor>,
-    start: Instant,
-}
-
-impl Model {
-    fn steps(&self) -> Result<Vec<StepReport>> {
-        let report = self.executable.inspect(self.inputs.clone())?;
-        Ok(report.segments.into_iter().flat_map(|segment| segment.steps).collect())
-    }
-}
-
-impl Subject for Model {
-    fn follow(&mut self, ways: &Ways) {
-        let Executable { context, variants, body_variants, .. } = &mut self.executable;
-        context.target = Arc::new(context.target.trying(ways.clone()));
-        body_variants.values().chain([&*variants]).for_each(|variants| variants.forget_programs());
-    }
-
-    fn profile(&mut self) -> Result<HashMap<String, f64>> {
-        let mut seconds = HashMap::new();
-        for StepReport { problem, gpu_nanos, .. } in self.steps()? {
-            if let Some(problem) = problem {
-                *seconds.entry(problem.key.clone()).or_default() += gpu_nanos as f64 * 1e-9;
-            }
-        }
-        Ok(seconds)
-    }
-
-    fn run(&mut self) -> Result<()> {
-        self.executable.run(self.inputs.clone(), &mut |_, _, _| Ok(Place::Host)).map(drop)
-    }
-
-    fn clock(&self) -> f64 {
-        self.start.elapsed().as_secs_f64()
-    }
 }

@@ -1,11 +1,9 @@
 //! Which ways are timed, in what order, and when a difference counts. Times are in seconds.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use vonnx_kernels::tuning::Ways;
 
-use super::Progress;
 use crate::{Error, Result};
 
 /// Rivals take turns this often, and a winner must win every turn: by chance, once in 32 times.
@@ -22,6 +20,9 @@ const MAX_PROFILES: usize = 3;
 const VISIBLE_SHARE: f64 = 0.03;
 /// How many ways of a problem are judged by whole runs.
 const OVERLAP_WAYS: usize = 12;
+
+/// Is told what is being done, and what fraction of it is done.
+type Progress<'a> = &'a mut dyn FnMut(&'static str, f64);
 
 /// A model that can be timed.
 pub(super) trait Subject {
@@ -51,6 +52,19 @@ pub(super) struct Found {
     pub tried: usize,
 }
 
+impl Found {
+    /// As if each had halved its problem's time.
+    pub fn first_rivals(contests: &[Contest]) -> Found {
+        let times = [2.0, 1.0];
+        Found {
+            ways: contests.iter().map(|contest| (contest.key.clone(), contest.rivals[0].clone())).collect(),
+            kernel_seconds: contests.iter().map(|contest| (contest.key.clone(), times)).collect(),
+            run_seconds: times,
+            tried: contests.len(),
+        }
+    }
+}
+
 pub(super) struct Search<'a, S> {
     subject: &'a mut S,
     contests: &'a [Contest],
@@ -67,12 +81,12 @@ pub(super) struct Search<'a, S> {
 }
 
 impl<'a, S: Subject> Search<'a, S> {
-    pub fn new(subject: &'a mut S, contests: &'a [Contest], budget: Duration, progress: Progress<'a>) -> Result<Self> {
+    pub fn new(subject: &'a mut S, contests: &'a [Contest], budget: f64, progress: Progress<'a>) -> Result<Self> {
         let mut search = Search {
             subject,
             contests,
             progress,
-            budget: budget.as_secs_f64(),
+            budget,
             run_seconds: f64::INFINITY,
             costs: [0.0; 2],
             defaults: Vec::new(),
@@ -88,20 +102,24 @@ impl<'a, S: Subject> Search<'a, S> {
         Ok(search)
     }
 
+    /// A budget that would do, if its own leaves no time for one heat.
+    pub fn needs_more_time(&self) -> Option<f64> {
+        let least = self.costs[0] + self.reserves()[0];
+        (!self.contests.is_empty() && !self.has_time_for(least)).then(|| 1.5 * (self.subject.clock() + least))
+    }
+
+    /// The time to keep for all that follows the heats, and for the last verdict alone.
+    fn reserves(&self) -> [f64; 2] {
+        let [kernels, runs] = self.costs;
+        let verdict = (2 * ROUNDS) as f64 * runs;
+        [((1 + FINALISTS) * ROUNDS) as f64 * kernels + verdict, verdict]
+    }
+
     pub fn run(mut self) -> Result<Found> {
         if self.contests.is_empty() {
             return Ok(self.found);
         }
-        let [kernels, runs] = self.costs;
-        let verdict = (2 * ROUNDS) as f64 * runs;
-        let reserve = ((1 + FINALISTS) * ROUNDS) as f64 * kernels + verdict;
-        if !self.has_time_for(kernels + reserve) {
-            let least = (1.5 * (self.subject.clock() + kernels + reserve)).ceil();
-            let budget = self.budget;
-            return Err(Error::Invalid(format!(
-                "{budget} s is too short to tune this model; allow at least {least} s"
-            )));
-        }
+        let [reserve, verdict] = self.reserves();
         self.run_heats(reserve)?;
         self.run_finals()?;
         self.judge_overlaps(verdict)?;

@@ -1,7 +1,6 @@
 //! The search, on a made-up model with a clock of its own, and how winners reach a session.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use vonnx_gpu::testing::{Config, private_device};
 use vonnx_ir::DType;
@@ -56,7 +55,12 @@ fn contest(key: &str, rivals: &[&str], overlaps: bool) -> Contest {
 fn search(contests: &[Contest], noise: f64, budget: f64) -> Result<Found> {
     let keys = contests.iter().map(|contest| contest.key.clone()).collect();
     let mut fake = Fake { keys, ways: Ways::new(), clock: 0.0, noise, rng: fastrand::Rng::with_seed(1) };
-    let found = Search::new(&mut fake, contests, Duration::from_secs_f64(budget), &mut |_, _| {})?.run()?;
+    let progress = &mut |_, _| {};
+    let search = Search::new(&mut fake, contests, budget, progress)?;
+    if let Some(needed) = search.needs_more_time() {
+        return Err(Error::Invalid(needed.to_string()));
+    }
+    let found = search.run()?;
     assert!(fake.clock <= budget, "it took {} s", fake.clock);
     Ok(found)
 }
@@ -96,7 +100,8 @@ fn a_short_budget_tries_the_first_ways_and_too_short_a_one_says_so() {
     let found = search(&contests, 0.01, 1.0).unwrap();
     assert_eq!(winners(&found), [("many", "0.8 0.8")]);
     assert!((100..1000).contains(&found.tried));
-    assert!(search(&contests, 0.01, 0.1).unwrap_err().to_string().contains("allow at least 1 s"));
+    let needed: f64 = search(&contests, 0.01, 0.1).unwrap_err().to_string().parse().unwrap();
+    assert!(needed < 1.0 && search(&contests, 0.01, needed).is_ok());
 }
 
 #[test]

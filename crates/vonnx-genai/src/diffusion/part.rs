@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use vonnx_engine::{Context, Error, Executable, Place, Result, Tensor};
+use vonnx_engine::{Context, Error, Executable, Job, Place, Result, Tensor, Workload};
 use vonnx_ir::{DType, DeclaredDim, Graph, HostTensor, Value, ValueId};
 
 use super::folder::FAMILIES;
@@ -95,6 +95,16 @@ impl<const INPUTS: usize> Part<INPUTS> {
     fn run_placed(&self, inputs: [Tensor; INPUTS], place: fn() -> Place) -> Result<Tensor> {
         let outputs = self.executable.run(inputs.into(), &mut |_, _, _| Ok(place()));
         Ok(outputs.map_err(|error| blame(&self.path, error))?.remove(0))
+    }
+
+    pub fn note_calls(&mut self) {
+        self.executable.note_calls();
+    }
+
+    /// The runs since [`note_calls`](Self::note_calls), as one job.
+    pub fn into_workload(self, name: String, weight: f64) -> Workload {
+        let jobs = vec![Job { name, calls: self.executable.take_calls(), weight }];
+        Workload { executable: self.executable, jobs }
     }
 
     pub fn fault(&self, cause: String) -> Error {

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use vonnx_engine::{Context, Error, Result, Tensor};
+use vonnx_engine::{Context, Error, Result, Tensor, Workload};
 use vonnx_ir::{Attribute, DType, HostTensor};
 
 use super::folder::{FAMILIES, Folder, MODELS};
@@ -12,7 +12,7 @@ use super::part::{Draft, Part};
 use super::scheduler::{Mix, STATE_ROWS, Schedule, State};
 use super::tokenizer::Tokenizer;
 use super::update::{Factors, Terms, Update};
-use super::{Image, Request};
+use super::{Image, Request, Scheduler};
 use crate::edit::Edit;
 use crate::tensors::{host_tensor, numbers, zeros};
 
@@ -60,14 +60,43 @@ impl Pipeline {
 
     /// The picture, unless `progress` breaks off. It is called before the first step and after each.
     pub fn generate(&self, request: &Request, progress: &mut Progress) -> Result<Option<Image>> {
-        request.check()?;
+        let Some(decoded) = self.decode(request, progress)? else { return Ok(None) };
+        Image::from_decoded(&decoded).map(Some).map_err(|cause| self.decoder.fault(cause))
+    }
+
+    /// The runs of each model for pictures of this size and guidance, for `vonnx tune`.
+    pub fn rehearse(mut self, request: Request) -> Result<Vec<Workload>> {
+        self.text_encoder.note_calls();
+        self.unet.note_calls();
+        self.decoder.note_calls();
+        // The folder's own scheduler may be one that vonnx lacks, and none changes the models' kernels.
+        let mut request = Request { steps: 1, scheduler: Some(Scheduler::Ddim), ..request };
+        if self.unet.inputs[0].fixed(0) == Some(1) {
+            request.guidance = 0.0;
+        }
+        let [_, _, height, width] = self.latent_shape(&request)?.map(|side| side * self.folder.pixels_per_latent);
+        let batch = self.prompts(&request)?.len();
+        self.decode(&request, &mut |_, _| ControlFlow::Continue(()))?;
+        Ok(vec![
+            self.unet.into_workload(format!("the UNet at {width}x{height}, in a batch of {batch}"), 6.0),
+            self.decoder.into_workload("the decoder".into(), 3.0),
+            self.text_encoder.into_workload("the text encoder".into(), 1.0),
+        ])
+    }
+
+    fn latent_shape(&self, request: &Request) -> Result<[usize; 4]> {
         let sample = &self.unet.inputs[0];
         let [height, width] = request.latent_sides(&self.folder, [2, 3].map(|axis| sample.fixed(axis)))?;
-        let shape = [1, CHANNELS, height, width];
+        Ok([1, CHANNELS, height, width])
+    }
+
+    /// The decoder's output.
+    fn decode(&self, request: &Request, progress: &mut Progress) -> Result<Option<HostTensor>> {
+        request.check()?;
+        let shape = self.latent_shape(request)?;
         let schedule = self.folder.schedule(request.scheduler, request.steps)?;
-        let Some(latents) = self.denoise(request, &schedule, shape, progress)? else { return Ok(None) };
-        let decoded = self.decoder.run_to_host([latents])?;
-        Image::from_decoded(&decoded).map(Some).map_err(|cause| self.decoder.fault(cause))
+        let latents = self.denoise(request, &schedule, shape, progress)?;
+        latents.map(|latents| self.decoder.run_to_host([latents])).transpose()
     }
 
     /// The decoder's input.

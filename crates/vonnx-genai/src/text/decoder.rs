@@ -11,7 +11,7 @@ use super::{Model, Search};
 use crate::tensors::{host_tensor, numbers, to_floats};
 
 /// Enough rows for the matrix units of a large GPU, and few enough that scratch stays small beside the weights.
-const CHUNK_TOKENS: usize = 512;
+pub(super) const CHUNK_TOKENS: usize = 512;
 
 /// What [`Sampler::inputs`](super::sampler::Sampler::inputs) gives for all sequences, or for none.
 pub(super) type Sampling<'a> = &'a dyn Fn(bool) -> [Tensor; 3];

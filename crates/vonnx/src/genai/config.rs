@@ -7,7 +7,7 @@ use vonnx_genai::{text, tokenizer};
 use crate::folders::locate_folder;
 use crate::{Error, Result};
 
-const FILE: &str = "genai_config.json";
+pub(crate) const FILE: &str = "genai_config.json";
 
 /// A model folder's settings. Reading them needs neither a device nor the weights.
 #[derive(Clone, Debug)]

@@ -26,6 +26,7 @@ mod tokenizer;
 
 pub use chat::Chat;
 pub use config::Config;
+pub(crate) use config::FILE as CONFIG_FILE;
 pub use generator::Generator;
 pub use model::Model;
 pub use params::GeneratorParams;

@@ -13,7 +13,7 @@ use crate::{DeviceInfo, Error, Result, SessionOptions};
 ///
 /// It holds the device and its weights there until it and its generators are dropped.
 pub struct Model {
-    pub(super) inner: Arc<text::Model>,
+    pub(crate) inner: Arc<text::Model>,
     config: Config,
     device: DeviceInfo,
 }

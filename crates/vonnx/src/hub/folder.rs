@@ -13,7 +13,7 @@ use crate::locate::HubName;
 pub(crate) fn fetch_folder(name: &HubName, marker: &str, wanted: &dyn Fn(&str) -> bool) -> Result<PathBuf> {
     let fail = |problem| failure(name, problem);
     let repository = Repository::open(name)?;
-    let within = name.file.map_or(String::new(), |folder| format!("{}/", folder.trim_end_matches('/')));
+    let within = prefix(name);
     let is_marker = |file: &String| file.starts_with(&within) && file.rsplit('/').next() == Some(marker);
     let (commit, files) = repository.listing(|files| files.iter().any(is_marker)).map_err(fail)?;
 
@@ -31,6 +31,21 @@ pub(crate) fn fetch_folder(name: &HubName, marker: &str, wanted: &dyn Fn(&str) -
         repository.refer_to(&commit).map_err(fail)?;
     }
     Ok(repository.snapshot(&commit).join(folder))
+}
+
+/// See [`crate::folders::list_folder`].
+pub(crate) fn list_folder(name: &HubName, is_enough: &dyn Fn(&[&str]) -> bool) -> Option<Vec<String>> {
+    fn below<'a>(files: &'a [String], within: &str) -> Vec<&'a str> {
+        files.iter().filter_map(|file| file.strip_prefix(within)).collect()
+    }
+    let within = prefix(name);
+    let (_, files) = Repository::open(name).ok()?.listing(|files| is_enough(&below(files, &within))).ok()?;
+    Some(below(&files, &within).into_iter().map(String::from).collect())
+}
+
+/// What the files of the name's folder start with.
+fn prefix(name: &HubName) -> String {
+    name.file.map_or(String::new(), |folder| format!("{}/", folder.trim_end_matches('/')))
 }
 
 impl Repository<'_> {

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use self::client::Client;
-pub(crate) use self::folder::fetch_folder;
+pub(crate) use self::folder::{fetch_folder, list_folder};
 use self::settings::Settings;
 use crate::locate::{HubName, USUAL_FILES, stays_inside};
 use crate::{Error, ErrorKind, Result};

@@ -1,0 +1,123 @@
+//! The runs that are tuned. A generator's are noted as it makes them, so they are what it will run later.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use vonnx_kernels::tuning::Ways;
+
+use super::search::Subject;
+use crate::{Executable, Place, Result, StepReport, Tensor};
+
+/// It takes the executable, because its results change while ways are tried.
+pub struct Workload {
+    pub executable: Executable,
+    pub jobs: Vec<Job>,
+}
+
+impl Workload {
+    /// For people: what its winners belong to.
+    pub fn device(&self) -> String {
+        let context = &self.executable.context;
+        format!("{}, {} tier", context.device.info().name, context.tier())
+    }
+}
+
+/// Runs that are timed together.
+pub struct Job {
+    /// What follows "to tune", such as "the UNet".
+    pub name: String,
+    pub calls: Vec<Call>,
+    /// Its part of the budget, relative to the other jobs'.
+    pub weight: f64,
+}
+
+/// One run of an executable.
+pub struct Call {
+    pub(crate) inputs: Vec<Tensor>,
+    /// Those of an earlier run, whose places it uses again: a cache that is written in place is not copied.
+    pub(crate) outputs: Vec<Tensor>,
+}
+
+impl Call {
+    pub fn new(inputs: Vec<Tensor>) -> Call {
+        Call { inputs, outputs: Vec::new() }
+    }
+
+    fn place(&self, output: usize) -> Option<Place> {
+        self.outputs.get(output).map(|tensor| match tensor {
+            Tensor::Host(_) => Place::Host,
+            Tensor::Device(tensor) => Place::Into(tensor.buffer().clone()),
+        })
+    }
+}
+
+impl Executable {
+    /// From now on it keeps each run's tensors, and gives no replays.
+    pub fn note_calls(&mut self) {
+        self.calls = Some(Mutex::default());
+    }
+
+    /// The runs that were noted since the last time.
+    pub fn take_calls(&self) -> Vec<Call> {
+        self.calls.as_ref().map(|calls| std::mem::take(&mut *calls.lock())).unwrap_or_default()
+    }
+}
+
+/// A job on its executable.
+pub(super) struct Trial<'a> {
+    executable: &'a mut Executable,
+    calls: &'a [Call],
+    start: Instant,
+}
+
+impl<'a> Trial<'a> {
+    /// It starts with the default ways.
+    pub fn new(executable: &'a mut Executable, job: &'a Job) -> Trial<'a> {
+        executable.calls = None;
+        let mut trial = Trial { executable, calls: &job.calls, start: Instant::now() };
+        trial.follow(&Ways::new());
+        trial
+    }
+
+    pub fn steps(&self) -> Result<Vec<StepReport>> {
+        let mut steps = Vec::new();
+        for call in self.calls {
+            let place = &mut |output, _, _: &[usize]| Ok(call.place(output).unwrap_or(Place::Device));
+            let (_, report) = self.executable.run_inspected(call.inputs.clone(), place)?;
+            steps.extend(report.segments.into_iter().flat_map(|segment| segment.steps));
+        }
+        Ok(steps)
+    }
+}
+
+impl Subject for Trial<'_> {
+    fn follow(&mut self, ways: &Ways) {
+        let Executable { context, variants, body_variants, .. } = &mut *self.executable;
+        context.target = Arc::new(context.target.trying(ways.clone()));
+        body_variants.values().chain([&*variants]).for_each(|variants| variants.forget_programs());
+    }
+
+    fn profile(&mut self) -> Result<HashMap<String, f64>> {
+        let mut seconds = HashMap::new();
+        for StepReport { problem, gpu_nanos, .. } in self.steps()? {
+            if let Some(problem) = problem {
+                *seconds.entry(problem.key.clone()).or_default() += gpu_nanos as f64 * 1e-9;
+            }
+        }
+        Ok(seconds)
+    }
+
+    fn run(&mut self) -> Result<()> {
+        for call in self.calls {
+            let place = &mut |output, _, _: &[usize]| Ok(call.place(output).unwrap_or(Place::Host));
+            self.executable.run(call.inputs.clone(), place)?;
+        }
+        Ok(())
+    }
+
+    fn clock(&self) -> f64 {
+        self.start.elapsed().as_secs_f64()
+    }
+}
