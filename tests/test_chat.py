@@ -100,6 +100,8 @@ def test_errors_say_what_to_do(tmp_path):
     assert "System role not supported" in fails("chat", FOLDER.parent / "gemma3-cpu-int4", "--system", "Be brief.")
     shutil.copytree(FOLDER, tmp_path / "base", ignore=shutil.ignore_patterns("*.jinja"))
     assert "--raw" in fails("chat", tmp_path)
+    (tmp_path / "base/genai_config.json").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "genai_config.json: it is a Git LFS pointer" in fails("chat", tmp_path)
 
 
 @needs_posix

@@ -23,6 +23,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use crate::Graph;
+pub use diagnose::{LFS_POINTER, is_lfs_pointer};
 
 /// Why a model cannot be read.
 #[derive(Clone, Debug)]
