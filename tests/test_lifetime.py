@@ -33,6 +33,18 @@ def test_registering_and_listing_leave_nothing():
     """)
 
 
+@pytest.mark.parametrize("options", [{}, {"performance_preference": "minimum_power"}], ids=["default", "preference"])
+def test_registering_makes_one_instance_and_a_session_one(options):
+    """On NVIDIA's driver, each takes a quarter of a second."""
+    run(f"""
+        vk.register()
+        assert counters()["instances"] == 1
+        x = whole_numbers(9)
+        assert_close(vulkan_session(affine_model(), {options}).run(None, {{"x": x}})[0], affine(x))
+        assert counters()["instances"] == 2
+    """)
+
+
 def test_the_last_holder_closes_the_device(route):
     run(f"""
         x = whole_numbers(1000)

@@ -24,7 +24,7 @@ pub struct Context {
 impl Context {
     pub fn new(options: &Options) -> Result<Context> {
         options.stream_count()?;
-        Context::on(Device::open(options.adapter()?)?, options)
+        Context::on(Device::open_preferring(options.device_id, options.preference)?, options)
     }
 
     /// A context on a device that is open already. The options that choose a device play no part.

@@ -77,14 +77,6 @@ impl Options {
         }
     }
 
-    /// The adapter that the options name, or `None` for the default.
-    pub(crate) fn adapter(&self) -> Result<Option<usize>> {
-        if self.device_id.is_some() || self.preference == Preference::default() {
-            return Ok(self.device_id);
-        }
-        Ok(Some(self.preference.adapter(&vonnx_gpu::adapters()?)?))
-    }
-
     pub(crate) fn highest_tier(&self) -> Option<Tier> {
         if self.disable_metacommands { Some(Tier::Portable) } else { self.tier }
     }

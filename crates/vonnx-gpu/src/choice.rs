@@ -52,9 +52,9 @@ pub fn default_adapter(adapters: &[AdapterInfo]) -> Result<usize> {
     Preference::default().adapter(adapters)
 }
 
-pub(crate) fn choose(adapters: &[AdapterInfo], asked: Option<usize>) -> Result<usize> {
+pub(crate) fn choose(adapters: &[AdapterInfo], asked: Option<usize>, preference: Preference) -> Result<usize> {
     match asked {
-        None => default_adapter(adapters),
+        None => preference.adapter(adapters),
         Some(index) if index < adapters.len() => Ok(index),
         Some(index) => Err(Error::Invalid(format!("there is no device {index}; the devices are {}", list(adapters)))),
     }
@@ -120,7 +120,7 @@ mod tests {
     fn refusals_list_the_devices_and_what_they_lack() {
         let adapters = listed(&[(AdapterKind::Discrete, None, 8)]);
         for asked in [None, Some(3)] {
-            let message = choose(&adapters, asked).unwrap_err().to_string();
+            let message = choose(&adapters, asked, Preference::default()).unwrap_err().to_string();
             assert!(message.contains("0: gpu0, which lacks shaderInt64"), "{message}");
         }
     }

@@ -9,7 +9,7 @@ use crate::external::ensure_no_queue_is_held;
 use crate::memory::Memory;
 use crate::testing::Config;
 use crate::vulkan::{Adapter, Driver, Instance, QueuePlan};
-use crate::{AdapterInfo, AdapterKind, Device, Error, MemoryStats, Result};
+use crate::{AdapterInfo, AdapterKind, Device, Error, MemoryStats, Preference, Result};
 
 /// The devices that everyone shares. The lock is held while one opens, so that an adapter gets only one.
 struct Shared {
@@ -60,17 +60,17 @@ pub fn trim() {
     }
 }
 
-pub(crate) fn open(adapter: Option<usize>) -> Result<Arc<Device>> {
+pub(crate) fn open(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
     let mut shared = SHARED.lock();
     let instance = shared.instance()?;
-    let index = choose(&shared.adapters, adapter)?;
+    let index = choose(&shared.adapters, adapter, preference)?;
     shared.devices.retain(|device| device.strong_count() > 0);
     let is_wanted = |device: &Arc<Device>| device.info().index == index && device.driver.ensure_alive().is_ok();
     if let Some(device) = shared.devices.iter().filter_map(Weak::upgrade).find(is_wanted) {
         return Ok(device);
     }
     let device = create(instance, index, Config::default())?;
-    if adapter.is_none() && device.info().kind == AdapterKind::Software {
+    if adapter.is_none() && preference == Preference::default() && device.info().kind == AdapterKind::Software {
         tracing::warn!("no usable GPU was found, so vonnx runs on the CPU through {}", device.info().name);
     }
     shared.devices.push(Arc::downgrade(&device));

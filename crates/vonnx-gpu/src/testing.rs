@@ -127,6 +127,13 @@ pub fn built_pipelines() -> u64 {
     BUILT_PIPELINES.load(Ordering::Relaxed)
 }
 
+pub(crate) static INSTANCES: AtomicU64 = AtomicU64::new(0);
+
+/// How many Vulkan instances the process has made.
+pub fn instances() -> u64 {
+    INSTANCES.load(Ordering::Relaxed)
+}
+
 /// How many times the layers or the auditor found something too late for any call to return it.
 pub fn unreported_findings() -> usize {
     vulkan::unreported_findings()

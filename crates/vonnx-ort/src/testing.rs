@@ -23,6 +23,7 @@ unsafe extern "C" fn vonnx_testing_counters(report: Report) {
         (c"partitions", counters::PARTITIONS_COMPILED.get()),
         (c"traces", vonnx_engine::traces()),
         (c"pipelines", testing::built_pipelines()),
+        (c"instances", testing::instances()),
         (c"owner_copies", counters::OWNER_COPIES.get()),
         (c"fallback_copies", counters::FALLBACK_COPIES.get()),
         (c"host_bytes", counters::HOST_BYTES.get()),

@@ -1,4 +1,5 @@
 use std::ffi::{CStr, c_void};
+use std::sync::atomic::Ordering;
 
 use ash::vk;
 
@@ -47,6 +48,7 @@ impl Instance {
         let entry = loader::entry()?;
         let api_version = vk::API_VERSION_1_3;
         let raw = loader::exclusively(|| create(&entry, api_version, with_layers).inspect(|_| loader::pin_drivers()))?;
+        crate::testing::INSTANCES.fetch_add(1, Ordering::Relaxed);
         let wants_auditor = validation != Validation::Off;
         let mut instance =
             Instance { entry, raw, api_version, wants_auditor, findings: Box::default(), messenger: None, owned: true };
