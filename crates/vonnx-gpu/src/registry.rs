@@ -33,11 +33,15 @@ impl Shared {
             return Ok(instance);
         }
         let instance = Arc::new(Instance::new()?);
-        let describe = |(index, physical)| Adapter::new(&instance, physical).info(&instance, index);
-        self.adapters = instance.physical_devices()?.into_iter().enumerate().map(describe).collect();
+        self.adapters = adapters_of(&instance)?;
         self.instance = Arc::downgrade(&instance);
         Ok(instance)
     }
+}
+
+fn adapters_of(instance: &Arc<Instance>) -> Result<Vec<AdapterInfo>> {
+    let describe = |(index, physical)| Adapter::new(instance, physical).info(instance, index);
+    Ok(instance.physical_devices()?.into_iter().enumerate().map(describe).collect())
 }
 
 /// Every Vulkan device of the system, usable or not. Listing leaves no thread and no GPU memory behind.
@@ -78,10 +82,12 @@ pub(crate) fn open(adapter: Option<usize>, preference: Preference) -> Result<Arc
 }
 
 /// A device of the default adapter that `open` does not give to anyone else.
+///
+/// It has an instance to itself. The devices of one share their validation messages, and lavapipe compiles for only one
+/// of them at a time.
 pub(crate) fn open_private(config: Config) -> Result<Arc<Device>> {
-    let mut shared = SHARED.lock();
-    let (instance, index) = (shared.instance()?, default_adapter(&shared.adapters)?);
-    drop(shared);
+    let instance = Arc::new(Instance::new()?);
+    let index = default_adapter(&adapters_of(&instance)?)?;
     create(instance, index, config)
 }
 

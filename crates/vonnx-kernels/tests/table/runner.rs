@@ -83,7 +83,7 @@ pub fn holds_every_tile(target: &Target) -> bool {
 
 impl Runner {
     pub fn new() -> Runner {
-        // On a shared device, one test would be given the validation messages of another.
+        // On a shared device, tests would get each other's validation messages, and lavapipe would compile on one core.
         let device =
             testing::private_device(testing::Config::default()).expect("the kernel tests need a Vulkan device");
         let route = |force_staging| Stream::new(&device, StreamOptions { force_staging, lanes: 1 }).unwrap();
