@@ -85,6 +85,23 @@ get_vonnx() {
     MATURIN_PEP517_ARGS="--profile $1" python -m pip install --quiet .
 }
 
+# Writes LICENSE-THIRD-PARTY.txt, which pyproject.toml and the release's archives then take along with our own licences.
+write_notices() {
+    local version=0.9.3
+    local tool=target/tools/bin/cargo-about
+    if [ "$($tool --version 2>/dev/null)" != "cargo-about $version" ]; then
+        say "Installing cargo-about in target/tools"
+        # Only its matching of texts gains by being optimised.
+        cargo install --quiet --locked --debug --root target/tools --features cli \
+            --config profile.dev.debug=false --config profile.dev.package.spdx.opt-level=2 "cargo-about@$version"
+    fi
+    say "Collecting the licences of what vonnx links"
+    cargo fetch --quiet --locked
+    # The plugin carries the command, so it has every dependency.
+    $tool generate --frozen --fail --manifest-path crates/vonnx-ort/Cargo.toml --config scripts/licences/about.toml \
+        --output-file LICENSE-THIRD-PARTY.txt scripts/licences/about.hbs
+}
+
 # set_up REQUIREMENTS_FILE
 set_up() {
     get_compilers

@@ -56,6 +56,19 @@ def test_the_metadata(wheel):
     assert metadata.get_payload().startswith("# vonnx")
 
 
+def test_the_notices_cover_every_crate_and_what_else_is_linked(wheel):
+    notices = wheel.read(f"{INFO}/licenses/LICENSE-THIRD-PARTY.txt").decode()
+    target = "x86_64-pc-windows-gnu" if IS_FOR_WINDOWS else "x86_64-unknown-linux-gnu"
+    command = ["cargo", "tree", "--locked", "--package=vonnx-ort", "--package=vonnx-cli", f"--target={target}"]
+    tree = subprocess.check_output([*command, "--edges=normal,no-proc-macro", "--prefix=none"], cwd=ROOT, text=True)
+    crates = set(re.findall(r"^(?!vonnx)(\S+) v(\S+)", tree, re.MULTILINE))
+    assert len(crates) > 100
+    assert crates <= {tuple(line.split()[:2]) for line in notices.splitlines()}
+    # If a checksum in about.toml is out of date, cargo-about only warns, and leaves that text out.
+    holders = ["3Dlabs", "NVIDIA Corporation", "Rich Felker", *["mingw-w64"] * IS_FOR_WINDOWS]
+    assert [holder for holder in holders if holder not in notices] == []
+
+
 def test_only_the_systems_libraries_are_needed(wheel, tmp_path):
     objdump = "x86_64-w64-mingw32-objdump" if IS_FOR_WINDOWS else "objdump"
     for binary in [wheel.extract(LIBRARY, tmp_path), DIST / ("vonnx.exe" if IS_FOR_WINDOWS else "vonnx")]:
