@@ -11,6 +11,12 @@ def resampled(samples, rate):
     return (np.fft.irfft(np.fft.rfft(samples), count) * count / len(samples)).astype(np.float32)
 
 
+def spectra(samples, window, hop):
+    """[frames, frequencies] under a periodic Hann window."""
+    frames = np.lib.stride_tricks.sliding_window_view(samples.ravel(), window)[::hop]
+    return np.fft.rfft(frames * np.hanning(window + 1)[:-1])
+
+
 def _mel_filters():
     """Triangles of equal area on Slaney's scale, which is linear up to 1 kHz and logarithmic above."""
     step = np.log(6.4) / 27
@@ -24,8 +30,7 @@ def _mel_filters():
 def log_mel(samples):
     """[bands, frames] in bels, down to 8 below the loudest, from samples at `RATE`."""
     padded = np.pad(samples, WINDOW // 2, mode="reflect")
-    frames = np.lib.stride_tricks.sliding_window_view(padded, WINDOW)[::HOP][:-1]
-    power = np.abs(np.fft.rfft(frames * np.hanning(WINDOW + 1)[:-1])) ** 2
+    power = np.abs(spectra(padded, WINDOW, HOP)[:-1]) ** 2
     bels = np.log10(np.maximum(_mel_filters() @ power.T, 1e-10))
     return np.maximum(bels, bels.max() - 8)
 

@@ -19,8 +19,8 @@ PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi d
 DICTATION, DICTATED_PHONEMES = "The weather is nice today.", "ðə wˈɛðɚ ɪz nˈaɪs tədˈeɪ."  # noqa: RUF001
 
 
-def _piper_feed(zoo, phonemes):
-    config = json.loads(zoo.cache.get("piper/model.onnx.json").read_text(encoding="utf-8"))
+def piper_feed(cache, phonemes):
+    config = json.loads(cache.get("piper/model.onnx.json").read_text(encoding="utf-8"))
     ids = [config["phoneme_id_map"][symbol][0] for symbol in f"^_{'_'.join(phonemes)}_$"]
     # The two zeros mute the model's random numbers.
     scales = np.array([0, 1, 0], np.float32)
@@ -29,7 +29,7 @@ def _piper_feed(zoo, phonemes):
 
 
 def _spoken(zoo, phonemes):
-    feed, rate = _piper_feed(zoo, phonemes)
+    feed, rate = piper_feed(zoo.cache, phonemes)
     [samples] = vulkan_session(zoo.cache.get("piper/model.onnx"), zoo.options).run(None, feed)
     return audio.resampled(samples.ravel(), rate)
 
@@ -38,7 +38,7 @@ def piper(zoo):
     # The CPU provider's optimiser alone moves this waveform by 3e-5.
     with zoo.open(zoo.cache.get("piper/model.onnx"), dataclasses.replace(L2, limit=2e-4)) as run:
         for phonemes in [PHONEMES[:9], PHONEMES]:
-            feed, rate = _piper_feed(zoo, phonemes)
+            feed, rate = piper_feed(zoo.cache, phonemes)
             seconds = run(feed)["output"].size / rate
     assert 2 < seconds < 5, seconds
     return f"speaks for {seconds:.1f} s"

@@ -136,7 +136,8 @@ pub struct Features {
     pub largest_head: i64,
     /// There is a kernel that appends one token to a cache and attends with it.
     pub decodes: bool,
-    /// A product may take in the norm before it.
+    /// One kernel may compute several nodes: maps and reductions, a product with its epilogue, or one with the norm
+    /// before it. Attention goes by `largest_head` instead.
     pub fuses: bool,
 }
 
