@@ -1,6 +1,6 @@
 //! Streams weights to the device, packing them on the way.
 
-use vonnx_gpu::Buffer;
+use vonnx_gpu::{Buffer, in_parallel};
 use vonnx_ir::ops::Features;
 use vonnx_ir::trace::{Loader, Packing, Script, Weight};
 use vonnx_ir::{DType, HostTensor};
@@ -10,6 +10,8 @@ use crate::{Context, Executable, Place, Result, Tensor};
 
 /// Lines that are gathered together. In a transposition they share cache lines of the source.
 const LINES_AT_ONCE: usize = 32;
+/// One core packs about 1 GB/s, so this much is worth a thread.
+const BYTES_PER_THREAD: usize = 256 << 10;
 
 impl Loader for Context {
     fn features(&self) -> Features {
@@ -49,11 +51,10 @@ fn upload_packed<const BYTES: usize>(tensor: &HostTensor, packing: &Packing, con
     let [starts, steps] = packing.positions();
     let line_bytes = packing.pitch * BYTES;
     let buffer = context.allocator.alloc((packing.lines * line_bytes) as u64)?;
-    // Staging memory may be write-combined, so lines are put together here and then copied in order.
-    let mut block = vec![[0; BYTES]; packing.pitch * LINES_AT_ONCE.min(packing.lines)];
-    context.stream.upload_with(&buffer, line_bytes, |offset, chunk| {
-        let starts = starts[offset as usize / line_bytes..].chunks(LINES_AT_ONCE);
-        for (lines, starts) in chunk.chunks_mut(line_bytes * LINES_AT_ONCE).zip(starts) {
+    let pack = |(share, starts): (&mut [u8], &[usize])| {
+        // Staging memory may be write-combined, so lines are put together here and then copied in order.
+        let mut block = vec![[0; BYTES]; packing.pitch * LINES_AT_ONCE.min(starts.len())];
+        for (lines, starts) in share.chunks_mut(line_bytes * LINES_AT_ONCE).zip(starts.chunks(LINES_AT_ONCE)) {
             for (tile, steps) in steps.chunks(LINES_AT_ONCE).enumerate() {
                 for (line, start) in block.chunks_mut(packing.pitch).zip(starts) {
                     let targets = line[tile * LINES_AT_ONCE..].iter_mut();
@@ -62,6 +63,11 @@ fn upload_packed<const BYTES: usize>(tensor: &HostTensor, packing: &Packing, con
             }
             lines.copy_from_slice(&block.as_flattened()[..lines.len()]);
         }
+    };
+    let lines_each = BYTES_PER_THREAD.div_ceil(line_bytes).next_multiple_of(LINES_AT_ONCE);
+    context.stream.upload_with(&buffer, line_bytes, |offset, chunk| {
+        let starts = &starts[offset as usize / line_bytes..][..chunk.len() / line_bytes];
+        in_parallel(chunk.chunks_mut(lines_each * line_bytes).zip(starts.chunks(lines_each)), pack);
     })?;
     Ok(buffer)
 }

@@ -4,10 +4,9 @@ mod rows;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::thread;
 
 use parking_lot::Mutex;
-use vonnx_gpu::Shader;
+use vonnx_gpu::{Shader, in_parallel};
 use vonnx_ir::primitive::{Op, PrimitiveId};
 use vonnx_ir::symbolic::Dim;
 
@@ -69,17 +68,11 @@ struct Frame {
 
 /// The dispatches of the parts that are not empty. A Concat of unrolled steps can have thousands.
 pub(super) fn launch_all(parts: &[Standalone], request: Request) -> Result<Vec<Launch>, String> {
-    let launch = |parts: &[Standalone]| parts.iter().filter_map(|part| part.launch(request).transpose()).collect();
-    if parts.len() >= 2 * PARTS_PER_THREAD && parts.iter().all(|part| part.variants.lock().is_empty()) {
-        let cores = thread::available_parallelism().map_or(1, |cores| cores.get());
-        thread::scope(|scope| {
-            for share in parts.chunks(parts.len().div_ceil(cores).max(PARTS_PER_THREAD)) {
-                // Each part keeps its shader. Whatever fails here, even a thread's start, is done again below.
-                let _ = thread::Builder::new().spawn_scoped(scope, || drop(launch(share)));
-            }
-        });
+    if parts.len() > PARTS_PER_THREAD && parts.iter().all(|part| part.variants.lock().is_empty()) {
+        // Each part keeps its shader, and an error comes again below.
+        in_parallel(parts.chunks(PARTS_PER_THREAD), |share| share.iter().for_each(|part| drop(part.launch(request))));
     }
-    launch(parts)
+    parts.iter().filter_map(|part| part.launch(request).transpose()).collect()
 }
 
 impl Standalone {

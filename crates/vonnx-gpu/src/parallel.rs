@@ -1,0 +1,26 @@
+//! Shares out host work at load, with no pool whose threads would outlive it.
+
+use std::sync::LazyLock;
+use std::thread;
+
+use parking_lot::Mutex;
+
+/// Starting more takes longer than a millisecond's work gains from them.
+const MAX_THREADS: usize = 8;
+
+/// Calls `work` on each item, on this thread and on up to one more for each further item.
+pub fn in_parallel<T>(items: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T) + Sync) {
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, |cores| cores.get()));
+    let (threads, items) = (items.len().min(*CORES).min(MAX_THREADS), Mutex::new(items));
+    let next = || items.lock().next();
+    let drain = || std::iter::from_fn(next).for_each(&work);
+    thread::scope(|scope| {
+        let start = |_| thread::Builder::new().name("vonnx-load".into()).spawn_scoped(scope, drain).ok();
+        let others: Vec<_> = (1..threads).filter_map(start).collect();
+        drain();
+        // Joining waits for the threads' ends, where leaving the scope would wait only for their work.
+        for other in others {
+            other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+    });
+}
