@@ -21,18 +21,18 @@ shared vec4 weights[QUERIES * WEIGHTS_PITCH];
 // What each of a query's 8 threads has found: its peak, and at the end its total.
 shared vec4 exchange[QUERIES * 2];
 
-#define FILL_PANEL(panel, rows, load, first_row, first_col) { \
-    const uint count = (rows * PANEL_CHUNKS + THREADS - 1) / THREADS; \
-    uint top = gl_LocalInvocationIndex / PANEL_CHUNKS, across = gl_LocalInvocationIndex % PANEL_CHUNKS; \
-    uvec4 loaded[count]; \
-    [[unroll]] for (uint i = 0; i < count; i++) { \
-        loaded[i] = load(first_row + top + i * (THREADS / PANEL_CHUNKS), first_col + across * CHUNK); \
-    } \
-    [[unroll]] for (uint i = 0; i < count * CHUNK_QUADS; i++) { \
-        uint row = top + i / CHUNK_QUADS * (THREADS / PANEL_CHUNKS), quad = across * CHUNK_QUADS + i % CHUNK_QUADS; \
-        if (row < rows) panel[row * PANEL_PITCH + quad] = chunk_quad(loaded[i / CHUNK_QUADS], i % CHUNK_QUADS); \
-    } \
-}
+#define SHARE_OF(rows) ((rows * PANEL_CHUNKS + THREADS - 1) / THREADS)
+#define SHARE_ROW(i) (gl_LocalInvocationIndex / PANEL_CHUNKS + (i) * (THREADS / PANEL_CHUNKS))
+#define SHARE_CHUNK (gl_LocalInvocationIndex % PANEL_CHUNKS)
+#define FETCH(into, rows, load, first_row, first_col) \
+    [[unroll]] for (uint i = 0; i < SHARE_OF(rows); i++) { \
+        into[i] = load(first_row + SHARE_ROW(i), first_col + SHARE_CHUNK * CHUNK); \
+    }
+#define STASH(from, rows, panel) \
+    [[unroll]] for (uint i = 0; i < SHARE_OF(rows) * CHUNK_QUADS; i++) { \
+        uint row = SHARE_ROW(i / CHUNK_QUADS), quad = SHARE_CHUNK * CHUNK_QUADS + i % CHUNK_QUADS; \
+        if (row < rows) panel[row * PANEL_PITCH + quad] = chunk_quad(from[i / CHUNK_QUADS], i % CHUNK_QUADS); \
+    }
 
 uint down, lane;
 float scores[OWN_QUERIES][OWN_KEYS], peaks[OWN_QUERIES], totals[OWN_QUERIES];
@@ -43,11 +43,15 @@ uint own_row(uint i) { return down + 16 * i; }
 void multiply_queries_by_keys(uint first_key) {
     [[unroll]] for (uint i = 0; i < OWN_QUERIES * OWN_KEYS; i++) scores[i / OWN_KEYS][i % OWN_KEYS] = 0;
     [[dont_unroll]] for (uint col = 0; col < args.head_size; col += PANEL) {
+        uvec4 keys[SHARE_OF(KEYS)];
+        FETCH(keys, KEYS, load_k, first_key, col)
         barrier();
         if (first_key == head.key_start || args.head_size > PANEL) {
-            FILL_PANEL(query_panel, QUERIES, load_q, head.first_query, col)
+            uvec4 queries[SHARE_OF(QUERIES)];
+            FETCH(queries, QUERIES, load_q, head.first_query, col)
+            STASH(queries, QUERIES, query_panel)
         }
-        FILL_PANEL(key_panel, KEYS, load_k, first_key, col)
+        STASH(keys, KEYS, key_panel)
         barrier();
         HOT_LOOP for (uint quad = 0; quad < PANEL / 4; quad++) {
             vec4 queries[OWN_QUERIES];
@@ -93,11 +97,12 @@ void share_weights() {
     }
 }
 
+// The first panel is in shared memory, and each next one loads during the arithmetic.
 void add_weighted_values(uint first_key) {
     [[dont_unroll]] for (uint panel = 0; panel < VALUE_PANELS; panel++) {
-        if (panel > 0) barrier();
-        FILL_PANEL(key_panel, KEYS, load_v, first_key, panel * PANEL)
         barrier();
+        uvec4 next[SHARE_OF(KEYS)];
+        if (VALUE_PANELS > 1) FETCH(next, KEYS, load_v, first_key, min(panel + 1, VALUE_PANELS - 1) * PANEL)
         vec4 added[OWN_QUERIES];
         [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) added[i] = vec4(0);
         HOT_LOOP for (uint quad = 0; quad < KEYS / 4; quad++) {
@@ -116,6 +121,9 @@ void add_weighted_values(uint first_key) {
                 [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) sums[i][p] += added[i];
             }
         }
+        if (panel + 1 == VALUE_PANELS) break;
+        barrier();
+        STASH(next, KEYS, key_panel)
     }
 }
 
@@ -132,9 +140,12 @@ void main() {
 
     [[dont_unroll]] for (uint first_key = head.key_start; first_key < head.key_end; first_key += KEYS) {
         multiply_queries_by_keys(first_key);
+        uvec4 values[SHARE_OF(KEYS)];
+        FETCH(values, KEYS, load_v, first_key, 0)
         mask_and_share_peaks(first_key);
         barrier();
         share_weights();
+        STASH(values, KEYS, key_panel)
         add_weighted_values(first_key);
     }
 
