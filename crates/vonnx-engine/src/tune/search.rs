@@ -20,6 +20,11 @@ const MAX_PROFILES: usize = 3;
 const VISIBLE_SHARE: f64 = 0.03;
 /// How many ways of a problem are judged by whole runs.
 const OVERLAP_WAYS: usize = 12;
+/// A GPU that has idled this long, as it does while shaders compile, may have slowed its clock severalfold.
+const IDLE_SECONDS: f64 = 0.5;
+/// It is back at full speed after this much work, or once a run is within this factor of its usual time.
+const WAKING_SECONDS: f64 = 0.6;
+const AWAKE_FACTOR: f64 = 1.1;
 
 /// Is told what is being done, and what fraction of it is done.
 type Progress<'a> = &'a mut dyn FnMut(&'static str, f64);
@@ -93,6 +98,9 @@ impl<'a, S: Subject> Search<'a, S> {
             heats: vec![Vec::new(); contests.len()],
             found: Found::default(),
         };
+        if search.subject.clock() > IDLE_SECONDS {
+            search.wake(0.0)?;
+        }
         let start = search.subject.clock();
         search.run_seconds = search.time_runs(&Ways::new())?;
         let middle = search.subject.clock();
@@ -139,7 +147,7 @@ impl<'a, S: Subject> Search<'a, S> {
             }
             let used = (now - start) / (self.budget - reserve - start);
             (self.progress)("Trying tiles", used.max(heat as f64 / count as f64));
-            match self.time_kernels(&self.ways(|index| contests[index].rivals.get(heat))) {
+            match self.time_new_kernels(&self.ways(|index| contests[index].rivals.get(heat))) {
                 Ok(times) => {
                     for ((contest, timed), time) in contests.iter().zip(&mut self.heats).zip(times) {
                         timed.extend(contest.rivals.get(heat).filter(|_| time.is_finite()).map(|way| (way, time)));
@@ -234,6 +242,31 @@ impl<'a, S: Subject> Search<'a, S> {
             times[side].push(self.time_runs(sides[side])?);
         }
         Ok(times)
+    }
+
+    /// As [`Search::time_kernels`], for ways that have yet to be compiled.
+    fn time_new_kernels(&mut self, ways: &Ways) -> Result<Vec<f64>> {
+        let start = self.subject.clock();
+        let times = self.time_kernels(ways)?;
+        if self.subject.clock() - start < self.costs[0] + IDLE_SECONDS {
+            return Ok(times);
+        }
+        self.wake(AWAKE_FACTOR * self.run_seconds)?;
+        self.time_kernels(ways)
+    }
+
+    /// Keeps the GPU busy until it is at full speed, which a run of the defaults in `awake_seconds` proves.
+    fn wake(&mut self, awake_seconds: f64) -> Result<()> {
+        self.subject.follow(&Ways::new());
+        let end = self.subject.clock() + WAKING_SECONDS;
+        while self.subject.clock() < end {
+            let start = self.subject.clock();
+            self.subject.run()?;
+            if self.subject.clock() - start <= awake_seconds {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// By contest. A run whose sizes depend on its data may miss a problem, which then has no finite time.

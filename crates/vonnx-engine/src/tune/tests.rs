@@ -11,10 +11,13 @@ use super::search::{Contest, Found, Search, Subject};
 use crate::{Context, Error, Options, Result};
 
 /// A way's name is its milliseconds alone, then those within a whole run. Each default takes 1.
+/// One that ends in "new" takes two seconds to compile, after which all is four times as slow for a while.
 struct Fake {
     keys: Vec<String>,
     ways: Ways,
     clock: f64,
+    compiled: Vec<String>,
+    slow_until: f64,
     noise: f64,
     rng: fastrand::Rng,
 }
@@ -24,7 +27,13 @@ impl Fake {
         let name = self.ways.get(key).map_or("1 1", String::as_str);
         let no_room = vonnx_gpu::Error::OutOfMemory { asked: 1, in_use: 0, limit: 0, bound: "the test" };
         let time: f64 = name.split(' ').nth(which).and_then(|time| time.parse().ok()).ok_or(Error::Gpu(no_room))?;
-        let time = time * 1e-3 * (1.0 + self.noise * self.rng.f64());
+        if name.ends_with("new") && !self.compiled.iter().any(|known| known == name) {
+            self.compiled.push(name.to_owned());
+            self.clock += 2.0;
+            self.slow_until = self.clock + 0.4;
+        }
+        let slowdown = if self.clock < self.slow_until { 4.0 } else { 1.0 };
+        let time = time * slowdown * 1e-3 * (1.0 + self.noise * self.rng.f64());
         self.clock += time;
         Ok(time)
     }
@@ -54,7 +63,8 @@ fn contest(key: &str, rivals: &[&str], overlaps: bool) -> Contest {
 
 fn search(contests: &[Contest], noise: f64, budget: f64) -> Result<Found> {
     let keys = contests.iter().map(|contest| contest.key.clone()).collect();
-    let mut fake = Fake { keys, ways: Ways::new(), clock: 0.0, noise, rng: fastrand::Rng::with_seed(1) };
+    let (ways, clock, compiled, slow_until) = Default::default();
+    let mut fake = Fake { keys, ways, clock, compiled, slow_until, noise, rng: fastrand::Rng::with_seed(1) };
     let progress = &mut |_, _| {};
     let search = Search::new(&mut fake, contests, budget, progress)?;
     if let Some(needed) = search.needs_more_time() {
@@ -102,6 +112,12 @@ fn a_short_budget_tries_the_first_ways_and_too_short_a_one_says_so() {
     assert!((100..1000).contains(&found.tried));
     let needed: f64 = search(&contests, 0.01, 0.1).unwrap_err().to_string().parse().unwrap();
     assert!(needed < 1.0 && search(&contests, 0.01, needed).is_ok());
+}
+
+#[test]
+fn a_way_is_not_judged_while_the_clock_rises_after_its_compilation() {
+    let found = search(&[contest("rises", &["0.9 0.9", "0.8 0.8", "0.5 0.5 new"], false)], 0.01, 10.0).unwrap();
+    assert_eq!(winners(&found), [("rises", "0.5 0.5 new")]);
 }
 
 #[test]

@@ -73,7 +73,7 @@ impl Timer {
         // The GPU's clocks take a while to rise from idle.
         while !self.is_warm {
             self.chain(problem, &ways[0], 1)?;
-            self.is_warm = start.elapsed().as_millis() > 200;
+            self.is_warm = start.elapsed().as_millis() > 600;
         }
         let overhead = (0..20).try_fold(f64::INFINITY, |least, _| self.run(vec![]).map(|time| time.min(least)))?;
         // Chains of about a millisecond make the cost of a submission small.

@@ -58,7 +58,7 @@ impl Timer {
     /// Keeps the GPU busy until its clocks have risen from idle.
     pub fn warm_up(&mut self, launches: &Launches) -> Result<()> {
         let start = Instant::now();
-        while start.elapsed().as_millis() < 20 {
+        while start.elapsed().as_millis() < 600 {
             self.time(launches, 0, 32)?;
         }
         Ok(())
