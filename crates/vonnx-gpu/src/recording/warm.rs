@@ -3,7 +3,6 @@
 //! A large model evicts them in each run. A short kernel then waits for memory several times in a row: for its
 //! arguments, its weights and its bias. So now and then a dispatch beside one step reads what the next ones will need.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
@@ -35,7 +34,7 @@ static SHADER: LazyLock<Arc<Shader>> = LazyLock::new(|| {
 pub struct Warming {
     pipeline: Arc<Pipeline>,
     /// By the step that it runs beside: a dispatch's place in the table, and its workgroups.
-    dispatches: HashMap<usize, (u32, u32)>,
+    dispatches: Vec<Option<(u32, u32)>>,
 }
 
 impl Warming {
@@ -45,10 +44,14 @@ impl Warming {
         if !is_gpu || traffic(steps) <= ALWAYS_CACHED {
             return Ok(None);
         }
-        let mut dispatches = HashMap::new();
-        for (beside, regions) in plan(steps, constants.len(), |steps| table.arguments_of(steps)) {
+        let groups = plan(steps, constants.len(), |steps| table.arguments_of(steps).len);
+        if groups.is_empty() {
+            return Ok(None);
+        }
+        let mut dispatches = vec![None; steps.len()];
+        for Group { steps, weights } in groups {
             let (mut stretches, mut count) = (Args::default(), 0);
-            for Region { slot, offset, len } in regions {
+            for Region { slot, offset, len } in [table.arguments_of(steps.clone())].into_iter().chain(weights) {
                 for start in (0..len).step_by(STRETCH as usize) {
                     stretches.pointer(slot, offset + start).u64(STRETCH.min(len - start));
                     count += 1;
@@ -56,49 +59,53 @@ impl Warming {
             }
             let mut args = Args::default();
             args.pointer(TABLE_SLOT, table.append(&stretches, constants)?.into()).pointer(ERROR_SLOT, 0).u32(0);
-            dispatches.insert(beside, (table.append_arguments("warm", &args, constants)?, count));
-        }
-        if dispatches.is_empty() {
-            return Ok(None);
+            dispatches[steps.start - 1] = Some((table.append_arguments("warm", &args, constants)?, count));
         }
         Ok(Some(Warming { pipeline: device.pipelines(std::slice::from_ref(&SHADER))?.remove(0), dispatches }))
     }
 
     /// Records the dispatch that runs beside a step, if there is one.
     pub fn record(&self, encoder: &mut Encoder, step: usize) {
-        if let Some(&(offset, workgroups)) = self.dispatches.get(&step) {
+        if let Some((offset, workgroups)) = self.dispatches[step] {
             encoder.dispatch(self.pipeline.raw, offset, [0; 3], [workgroups, 1, 1]);
         }
     }
 }
 
-/// The last steps before some barriers, each with what the steps after that barrier will read.
-fn plan(steps: &[Step], constants: usize, arguments: impl Fn(Range<usize>) -> Region) -> Vec<(usize, Vec<Region>)> {
-    let is_small_weight = |region: &Region| {
+/// Steps that follow a barrier, and whose needs are read together before it.
+struct Group {
+    steps: Range<usize>,
+    weights: Vec<Region>,
+}
+
+fn plan(steps: &[Step], constants: usize, argument_bytes: impl Fn(Range<usize>) -> u64) -> Vec<Group> {
+    let is_small_weight = |region: &&Region| {
         (region.slot as usize) < constants && region.len <= LARGEST_WEIGHT && region.offset.is_multiple_of(4)
     };
-    let charge = |regions: &[Region]| regions.iter().map(|region| region.len.max(LEAST_CHARGE)).sum::<u64>();
     let starts: Vec<usize> = (1..steps.len()).filter(|&at| steps[at].barrier_before).chain([steps.len()]).collect();
-    let mut plan: Vec<(usize, Vec<Region>)> = Vec::new();
-    let (mut charged, mut touched, mut seen) = (0, u64::MAX, HashSet::new());
+    // For each constant, how many groups there were when it was last taken.
+    let (mut groups, mut taken_at) = (Vec::<Group>::new(), vec![0; constants]);
+    let (mut charged, mut touched) = (0, u64::MAX);
     for wave in starts.windows(2).map(|ends| ends[0]..ends[1]) {
-        let weights = steps[wave.clone()].iter().flat_map(|step| &step.reads).copied().filter(is_small_weight);
-        let mut wanted: Vec<Region> = [arguments(wave.clone())].into_iter().chain(weights).collect();
-        // So many steps side by side hide each other's waits.
-        if charge(&wanted) > BUDGET {
-            wanted.clear();
+        let weights = steps[wave.clone()].iter().flat_map(|step| &step.reads).filter(is_small_weight);
+        let charge = argument_bytes(wave.clone()) + weights.clone().map(|w| w.len.max(LEAST_CHARGE)).sum::<u64>();
+        if charge > BUDGET {
+            // So many steps side by side hide each other's waits.
+            touched = u64::MAX;
+            continue;
         }
-        if touched > MOST_TRAFFIC || charged + charge(&wanted) > BUDGET {
-            plan.push((wave.start - 1, Vec::new()));
-            (charged, touched, seen) = (0, 0, HashSet::new());
+        if touched > MOST_TRAFFIC || charged + charge > BUDGET {
+            groups.push(Group { steps: wave.clone(), weights: Vec::new() });
+            (charged, touched) = (0, 0);
         }
-        wanted.retain(|region| region.len > 0 && seen.insert((region.slot, region.offset, region.len)));
-        charged += charge(&wanted);
+        let count = groups.len();
+        let is_new = |region: &&Region| std::mem::replace(&mut taken_at[region.slot as usize], count) != count;
+        groups[count - 1].weights.extend(weights.filter(is_new));
+        groups[count - 1].steps.end = wave.end;
+        charged += charge;
         touched = touched.saturating_add(traffic(&steps[wave]));
-        plan.last_mut().expect("the first wave starts one").1.extend(wanted);
     }
-    plan.retain(|(_, regions)| !regions.is_empty());
-    plan
+    groups
 }
 
 fn traffic(steps: &[Step]) -> u64 {
@@ -110,27 +117,27 @@ fn traffic(steps: &[Step]) -> u64 {
 mod tests {
     use super::*;
 
-    /// For steps in a row that each read one weight: where each dispatch runs, and the weights that it reads.
-    fn planned(weights: &[(u32, u64)]) -> Vec<(usize, Vec<u32>)> {
+    /// For steps in a row that each read one weight: the steps and the weights of each group.
+    fn planned(weights: &[(u32, u64)]) -> Vec<(Range<usize>, Vec<u32>)> {
         let reading = |&(slot, len)| vec![Region { slot, offset: 0, len }];
         let steps =
             Vec::from_iter(weights.iter().map(|w| Step { reads: reading(w), barrier_before: true, ..Step::default() }));
-        let plan = plan(&steps, 9, |_| Region { slot: TABLE_SLOT, offset: 0, len: 0 });
-        plan.into_iter().map(|(step, regions)| (step, regions.iter().map(|region| region.slot).collect())).collect()
+        let summary = |group: Group| (group.steps, group.weights.iter().map(|region| region.slot).collect());
+        plan(&steps, 9, |_| 0).into_iter().map(summary).collect()
     }
 
     #[test]
     fn only_small_constants_of_later_steps_are_read_and_each_once() {
         let weights = [(0, 64), (1, 64), (2, LARGEST_WEIGHT + 1), (9, 64), (1, 64), (3, LARGEST_WEIGHT)];
-        assert_eq!(planned(&weights), [(0, vec![1, 3])]);
+        assert_eq!(planned(&weights), [(1..6, vec![1, 3])]);
     }
 
     #[test]
     fn a_dispatch_reads_as_far_ahead_as_its_budget_and_the_traffic_allow() {
         assert_eq!(
             planned(&[0, 1, 2, 3, 4, 5].map(|slot| (slot, LARGEST_WEIGHT))),
-            [(0, vec![1, 2, 3]), (3, vec![4, 5])]
+            [(1..5, vec![1, 2, 3, 4]), (5..6, vec![5])]
         );
-        assert_eq!(planned(&[(0, 64), (1, 64), (2, MOST_TRAFFIC), (1, 64)]), [(0, vec![1]), (2, vec![1])]);
+        assert_eq!(planned(&[(0, 64), (1, 64), (2, MOST_TRAFFIC), (1, 64)]), [(1..3, vec![1]), (3..4, vec![1])]);
     }
 }
