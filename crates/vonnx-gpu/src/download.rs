@@ -8,7 +8,7 @@ use crate::external::ensure_no_queue_is_held;
 use crate::memory::Lease;
 use crate::transfer::front;
 use crate::vulkan::{Point, Span, Transfer};
-use crate::{Buffer, Result, Stream};
+use crate::{Buffer, Error, Result, Stream};
 
 /// A download fills this much staging at a time, in slices that the host drains as they arrive.
 pub(crate) const WINDOW: u64 = 16 << 20;
@@ -71,10 +71,12 @@ impl Stream {
         if buffer.is_empty() || buffer.is_external() || self.direct_pieces(buffer, Access::Read).is_some() {
             return Ok(());
         }
-        buffer.keep_prefetched(|| {
-            let mut window = Window::new(self, buffer, 0)?;
-            window.submit(self, buffer, usize::MAX).map(|()| window)
-        })
+        let mut window = match Window::new(self, buffer, 0) {
+            // The download may still find room, once those before it are done.
+            Err(Error::OutOfMemory { .. }) => return Ok(()),
+            window => window?,
+        };
+        buffer.keep_prefetched(|| window.submit(self, buffer, usize::MAX).map(|()| window))
     }
 
     fn download_directly(&self, buffer: &Buffer, pieces: &[Span], out: &mut [u8]) -> Result<()> {

@@ -16,7 +16,7 @@ fn load_and_run(device: &std::sync::Arc<Device>, force_staging: bool) -> Result<
     let second = Step { lane: 1, waits_for: vec![0], ..rig.try_step(slot(1), slot(2), 2)? };
     let recording = Recording::new(device, vec![weights], vec![rig.try_step(slot(0), slot(1), 1)?, second])?;
     let mut output = [0u32; 100];
-    let mut bindings = [Binding::Device(&result), Binding::HostOut(bytemuck::cast_slice_mut(&mut output))];
+    let mut bindings = [Binding::Outbound(&result), Binding::HostOut(bytemuck::cast_slice_mut(&mut output))];
     recording.run(&rig.stream, &rig.allocator, &mut bindings, true)?;
     assert_eq!(output[..], after(&words(100, 1), &[1, 2]));
     assert_eq!(rig.try_read(&result)?, after(&words(100, 1), &[1]));
@@ -25,7 +25,7 @@ fn load_and_run(device: &std::sync::Arc<Device>, force_staging: bool) -> Result<
 
 /// Calls `check` with the device and the outcome, for a failure at each call.
 fn fail_at_every_call(failure: vk::Result, check: impl Fn(&std::sync::Arc<Device>, Result<()>)) {
-    // Keeps the instance, which is slow to make.
+    // Devices open sooner while the driver has one.
     let _first = Rig::usual();
     for (staged, no_sparse) in [(true, false), (false, true)] {
         for successes in 0.. {
