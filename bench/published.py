@@ -87,7 +87,7 @@ def steady_kokoro(model: onnx.ModelProto) -> None:
 
 
 def steady_int8(model: onnx.ModelProto) -> None:
-    """Seeds the gains and biases too. Their few large values would set each tensor's scale, and leave the rest few bits."""
+    """Seeds the gains and biases too. Their outliers would set each tensor's scale, and leave the rest few bits."""
     generator = np.random.default_rng(0)
     for tensor in model.graph.initializer:
         if tensor.name.endswith(("LayerNorm.weight", ".bias")):

@@ -134,7 +134,8 @@ def test_a_constant_is_stored_without_its_repeats(plan, kept, dtype):
     small = random(*kept, dtype=dtype)
     model = parse(f"({name}[N] x) => ({name}[6, 64, 48] y) {{ y = Add(x, c) }}", c=np.broadcast_to(small, (6, 64, 48)))
     steps, weight_bytes = plan(model, x=random(1, dtype=dtype))
-    assert steps == 1 and weight_bytes <= small.nbytes
+    assert steps == 1
+    assert weight_bytes <= small.nbytes
 
 
 @pytest.mark.parametrize("place", [0, 47, 48, 64 * 48, -1])
