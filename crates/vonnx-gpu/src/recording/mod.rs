@@ -5,6 +5,7 @@ mod bind;
 mod custom;
 mod frame;
 mod recorder;
+mod routes;
 mod run;
 mod slices;
 mod spares;
