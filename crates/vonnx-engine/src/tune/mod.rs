@@ -3,6 +3,7 @@
 //! Ways are timed where they will run: in the model itself, with its epilogues, its data and its caches.
 
 mod search;
+mod stopwatch;
 #[cfg(test)]
 mod tests;
 mod workload;
@@ -14,7 +15,8 @@ use std::time::{Duration, Instant};
 use vonnx_kernels::tuning::Winners;
 
 use crate::{Error, Executable, Result, StepReport};
-use search::{Contest, Found, Search, Subject};
+use search::{Contest, Found, Search};
+use stopwatch::Subject;
 use workload::Trial;
 pub use workload::{Call, Job, Workload};
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use vonnx_kernels::tuning::Ways;
 
+use super::stopwatch::{KernelTimes, Stopwatch, Subject, median};
 use crate::{Error, Result};
 
 /// Rivals take turns this often, and a winner must win every turn: by chance, once in 32 times.
@@ -13,32 +14,13 @@ const FINALISTS: usize = 2;
 /// The least gains that count, in a kernel and in a whole run.
 const KERNEL_MARGIN: f64 = 0.02;
 const RUN_MARGIN: f64 = 0.003;
-/// One measurement repeats its runs for about this long.
-const SAMPLE_SECONDS: f64 = 0.02;
-const MAX_PROFILES: usize = 3;
 /// A problem with less of the run's time than this cannot be judged by whole runs.
 const VISIBLE_SHARE: f64 = 0.03;
 /// How many ways of a problem are judged by whole runs.
 const OVERLAP_WAYS: usize = 12;
-/// A GPU that has idled this long, as it does while shaders compile, may have slowed its clock severalfold.
-const IDLE_SECONDS: f64 = 0.5;
-/// It is back at full speed after this much work, or once a run is within this factor of its usual time.
-const WAKING_SECONDS: f64 = 0.6;
-const AWAKE_FACTOR: f64 = 1.1;
 
 /// Is told what is being done, and what fraction of it is done.
 type Progress<'a> = &'a mut dyn FnMut(&'static str, f64);
-
-/// A model that can be timed.
-pub(super) trait Subject {
-    /// From now on, these ways replace the defaults.
-    fn follow(&mut self, ways: &Ways);
-    /// Runs one kernel at a time, and adds up the GPU's time for each problem's key.
-    fn profile(&mut self) -> Result<HashMap<String, f64>>;
-    fn run(&mut self) -> Result<()>;
-    /// The time since tuning began.
-    fn clock(&self) -> f64;
-}
 
 /// A problem, and the ways that challenge its default.
 pub(super) struct Contest {
@@ -71,14 +53,10 @@ impl Found {
 }
 
 pub(super) struct Search<'a, S> {
-    subject: &'a mut S,
+    watch: Stopwatch<'a, S>,
     contests: &'a [Contest],
     progress: Progress<'a>,
     budget: f64,
-    /// What one run takes by default.
-    run_seconds: f64,
-    /// What one measurement takes once its shaders are compiled: of each kernel, and of whole runs.
-    costs: [f64; 2],
     /// For each contest, the default's time, and each rival that was timed, fastest first.
     defaults: Vec<f64>,
     heats: Vec<Vec<(&'a String, f64)>>,
@@ -87,38 +65,23 @@ pub(super) struct Search<'a, S> {
 
 impl<'a, S: Subject> Search<'a, S> {
     pub fn new(subject: &'a mut S, contests: &'a [Contest], budget: f64, progress: Progress<'a>) -> Result<Self> {
-        let mut search = Search {
-            subject,
-            contests,
-            progress,
-            budget,
-            run_seconds: f64::INFINITY,
-            costs: [0.0; 2],
-            defaults: Vec::new(),
-            heats: vec![Vec::new(); contests.len()],
-            found: Found::default(),
-        };
-        if search.subject.clock() > IDLE_SECONDS {
-            search.wake(0.0)?;
-        }
-        let start = search.subject.clock();
-        search.run_seconds = search.time_runs(&Ways::new())?;
-        let middle = search.subject.clock();
-        search.defaults = search.time_kernels(&Ways::new())?;
-        search.costs = [search.subject.clock() - middle, (middle - start).max(SAMPLE_SECONDS + search.run_seconds)];
-        search.found.run_seconds = [search.run_seconds; 2];
+        let (watch, defaults) = Stopwatch::new(subject)?;
+        let found = Found { run_seconds: [watch.run_seconds; 2], ..Found::default() };
+        let heats = vec![Vec::new(); contests.len()];
+        let mut search = Search { watch, contests, progress, budget, defaults: Vec::new(), heats, found };
+        search.defaults = search.by_contest(&defaults);
         Ok(search)
     }
 
     /// A budget that would do, if its own leaves no time for one heat.
     pub fn needs_more_time(&self) -> Option<f64> {
-        let least = self.costs[0] + self.reserves()[0];
-        (!self.contests.is_empty() && !self.has_time_for(least)).then(|| 1.5 * (self.subject.clock() + least))
+        let least = self.watch.costs[0] + self.reserves()[0];
+        (!self.contests.is_empty() && !self.has_time_for(least)).then(|| 1.5 * (self.watch.clock() + least))
     }
 
     /// The time to keep for all that follows the heats, and for the last verdict alone.
     fn reserves(&self) -> [f64; 2] {
-        let [kernels, runs] = self.costs;
+        let [kernels, runs] = self.watch.costs;
         let verdict = (2 * ROUNDS) as f64 * runs;
         [((1 + FINALISTS) * ROUNDS) as f64 * kernels + verdict, verdict]
     }
@@ -137,18 +100,20 @@ impl<'a, S: Subject> Search<'a, S> {
 
     /// Each heat tries every problem's next rival at once.
     fn run_heats(&mut self, reserve: f64) -> Result<()> {
-        let (contests, start) = (self.contests, self.subject.clock());
+        let (contests, start) = (self.contests, self.watch.clock());
         let count = contests.iter().map(|contest| contest.rivals.len()).max().unwrap_or(0);
-        let mut longest = self.costs[0];
+        let mut longest = self.watch.costs[0];
         for heat in 0..count {
-            let now = self.subject.clock();
+            let now = self.watch.clock();
             if heat > 0 && !self.has_time_for(longest + reserve) {
                 break;
             }
             let used = (now - start) / (self.budget - reserve - start);
             (self.progress)("Trying tiles", used.max(heat as f64 / count as f64));
-            match self.time_new_kernels(&self.ways(|index| contests[index].rivals.get(heat))) {
+            let ways = self.ways(|index| contests[index].rivals.get(heat));
+            match self.watch.time_new_kernels(&ways) {
                 Ok(times) => {
+                    let times = self.by_contest(&times);
                     for ((contest, timed), time) in contests.iter().zip(&mut self.heats).zip(times) {
                         timed.extend(contest.rivals.get(heat).filter(|_| time.is_finite()).map(|way| (way, time)));
                     }
@@ -159,7 +124,7 @@ impl<'a, S: Subject> Search<'a, S> {
                 }
                 Err(error) => return Err(error),
             }
-            longest = longest.max(self.subject.clock() - now);
+            longest = longest.max(self.watch.clock() - now);
         }
         self.heats.iter_mut().for_each(|timed| timed.sort_by(|a, b| a.1.total_cmp(&b.1)));
         self.found.tried = self.heats.iter().map(Vec::len).sum();
@@ -174,7 +139,8 @@ impl<'a, S: Subject> Search<'a, S> {
         for round in 0..ROUNDS {
             (self.progress)("Confirming", round as f64 / ROUNDS as f64);
             for side in (0..sides.len()).map(|turn| (round + turn) % sides.len()) {
-                times.iter_mut().zip(self.time_kernels(&sides[side])?).for_each(|(times, time)| times[side].push(time));
+                let measured = self.watch.time_kernels(&sides[side])?;
+                times.iter_mut().zip(self.by_contest(&measured)).for_each(|(times, time)| times[side].push(time));
             }
         }
         for (Contest { key, .. }, times) in self.contests.iter().zip(times) {
@@ -191,12 +157,12 @@ impl<'a, S: Subject> Search<'a, S> {
     /// Lets whole runs choose for the larger problems that share the GPU with other kernels.
     fn judge_overlaps(&mut self, reserve: f64) -> Result<()> {
         let is_visible =
-            |index: &usize| (VISIBLE_SHARE * self.run_seconds..f64::INFINITY).contains(&self.defaults[*index]);
+            |index: &usize| (VISIBLE_SHARE * self.watch.run_seconds..f64::INFINITY).contains(&self.defaults[*index]);
         let mut shared: Vec<usize> = (0..self.contests.len()).filter(|index| self.contests[*index].overlaps).collect();
         shared.retain(is_visible);
         shared.sort_by(|a, b| self.defaults[*b].total_cmp(&self.defaults[*a]));
         for (done, &index) in shared.iter().enumerate() {
-            if !self.has_time_for((1 + OVERLAP_WAYS + 2 * ROUNDS) as f64 * self.costs[1] + reserve) {
+            if !self.has_time_for((1 + OVERLAP_WAYS + 2 * ROUNDS) as f64 * self.watch.costs[1] + reserve) {
                 break;
             }
             (self.progress)("Timing kernels that overlap", done as f64 / shared.len() as f64);
@@ -207,7 +173,7 @@ impl<'a, S: Subject> Search<'a, S> {
                 let mut ways = current.clone();
                 ways.remove(key);
                 ways.extend(rival.map(|(way, _)| (key.clone(), way.clone())));
-                let time = if ways == current { f64::INFINITY } else { self.time_runs(&ways)? };
+                let time = if ways == current { f64::INFINITY } else { self.watch.time_runs(&ways)? };
                 if time < best.0 {
                     best = (time, rival, ways);
                 }
@@ -239,60 +205,14 @@ impl<'a, S: Subject> Search<'a, S> {
     fn duel(&mut self, sides: [&Ways; 2]) -> Result<[Vec<f64>; 2]> {
         let mut times = [Vec::new(), Vec::new()];
         for side in (0..ROUNDS).flat_map(|round| [round % 2, 1 - round % 2]) {
-            times[side].push(self.time_runs(sides[side])?);
+            times[side].push(self.watch.time_runs(sides[side])?);
         }
         Ok(times)
     }
 
-    /// As [`Search::time_kernels`], for ways that have yet to be compiled.
-    fn time_new_kernels(&mut self, ways: &Ways) -> Result<Vec<f64>> {
-        let start = self.subject.clock();
-        let times = self.time_kernels(ways)?;
-        if self.subject.clock() - start < self.costs[0] + IDLE_SECONDS {
-            return Ok(times);
-        }
-        self.wake(AWAKE_FACTOR * self.run_seconds)?;
-        self.time_kernels(ways)
-    }
-
-    /// Keeps the GPU busy until it is at full speed, which a run of the defaults in `awake_seconds` proves.
-    fn wake(&mut self, awake_seconds: f64) -> Result<()> {
-        self.subject.follow(&Ways::new());
-        let end = self.subject.clock() + WAKING_SECONDS;
-        while self.subject.clock() < end {
-            let start = self.subject.clock();
-            self.subject.run()?;
-            if self.subject.clock() - start <= awake_seconds {
-                break;
-            }
-        }
-        Ok(())
-    }
-
     /// By contest. A run whose sizes depend on its data may miss a problem, which then has no finite time.
-    fn time_kernels(&mut self, ways: &Ways) -> Result<Vec<f64>> {
-        self.subject.follow(ways);
-        let profiles = (0..self.repeats().min(MAX_PROFILES)).map(|_| self.subject.profile());
-        let profiles = profiles.collect::<Result<Vec<_>>>()?;
-        let least = |key| profiles.iter().filter_map(|profile| profile.get(key)).copied().fold(f64::INFINITY, f64::min);
-        Ok(self.contests.iter().map(|contest| least(&contest.key)).collect())
-    }
-
-    fn time_runs(&mut self, ways: &Ways) -> Result<f64> {
-        self.subject.follow(ways);
-        // The first run records its commands.
-        self.subject.run()?;
-        let mut times = Vec::new();
-        for _ in 0..self.repeats() {
-            let start = self.subject.clock();
-            self.subject.run()?;
-            times.push(self.subject.clock() - start);
-        }
-        Ok(median(&times))
-    }
-
-    fn repeats(&self) -> usize {
-        ((SAMPLE_SECONDS / self.run_seconds).ceil() as usize).clamp(1, 1000)
+    fn by_contest(&self, times: &KernelTimes) -> Vec<f64> {
+        self.contests.iter().map(|contest| times.get(&contest.key).copied().unwrap_or(f64::INFINITY)).collect()
     }
 
     fn ways(&self, way_of: impl Fn(usize) -> Option<&'a String>) -> Ways {
@@ -301,7 +221,7 @@ impl<'a, S: Subject> Search<'a, S> {
     }
 
     fn has_time_for(&self, seconds: f64) -> bool {
-        self.subject.clock() + seconds <= self.budget
+        self.watch.clock() + seconds <= self.budget
     }
 }
 
@@ -309,10 +229,4 @@ impl<'a, S: Subject> Search<'a, S> {
 fn beats(own: &[f64], other: &[f64], margin: f64) -> bool {
     let is_ahead = own.iter().zip(other).all(|(own, other)| own < other && other.is_finite());
     is_ahead && median(own) <= (1.0 - margin) * median(other)
-}
-
-fn median(times: &[f64]) -> f64 {
-    let mut sorted = times.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[sorted.len() / 2]
 }

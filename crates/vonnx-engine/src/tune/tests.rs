@@ -7,7 +7,8 @@ use vonnx_ir::DType;
 use vonnx_kernels::tuning::{Ways, Winners};
 use vonnx_kernels::{Gemm, Matrix, Target};
 
-use super::search::{Contest, Found, Search, Subject};
+use super::search::{Contest, Found, Search};
+use super::stopwatch::Subject;
 use crate::{Context, Error, Options, Result};
 
 /// A way's name is its milliseconds alone, then those within a whole run. Each default takes 1.

@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use vonnx_kernels::tuning::Ways;
 
-use super::search::Subject;
+use super::stopwatch::Subject;
 use crate::{Executable, Place, Result, StepReport, Tensor};
 
 /// It takes the executable, because its results change while ways are tried.
