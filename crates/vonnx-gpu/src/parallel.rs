@@ -14,10 +14,18 @@ pub fn in_parallel<T>(items: impl ExactSizeIterator<Item = T> + Send, work: impl
     let (threads, items) = (items.len().min(*CORES).min(MAX_THREADS), Mutex::new(items));
     let next = || items.lock().next();
     let drain = || std::iter::from_fn(next).for_each(&work);
+    on_threads((1..threads).map(|_| thread::Builder::new().name("vonnx-load".into())), drain, drain);
+}
+
+/// Calls `work` on each of `threads` that starts, and `meanwhile` on this one. Returns when all have ended.
+pub(crate) fn on_threads(
+    threads: impl Iterator<Item = thread::Builder>,
+    work: impl Fn() + Sync,
+    meanwhile: impl FnOnce(),
+) {
     thread::scope(|scope| {
-        let start = |_| thread::Builder::new().name("vonnx-load".into()).spawn_scoped(scope, drain).ok();
-        let others: Vec<_> = (1..threads).filter_map(start).collect();
-        drain();
+        let others: Vec<_> = threads.filter_map(|thread| thread.spawn_scoped(scope, &work).ok()).collect();
+        meanwhile();
         // Joining waits for the threads' ends, where leaving the scope would wait only for their work.
         for other in others {
             other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));

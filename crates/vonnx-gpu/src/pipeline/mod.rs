@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use ash::vk;
 use parking_lot::Mutex;
 
+use crate::parallel::on_threads;
 use crate::vulkan::Driver;
 use crate::{DiskCache, Result, Shader};
 use build::Builder;
@@ -119,14 +120,9 @@ impl PipelineCache {
             }
         };
         let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get()).min(shaders.len());
-        std::thread::scope(|scope| {
-            let builder = || std::thread::Builder::new().name("vonnx-compile".into()).stack_size(COMPILER_STACK);
-            let workers: Vec<_> = (0..threads).filter_map(|_| builder().spawn_scoped(scope, work).ok()).collect();
-            // Joining waits for the threads' ends, where leaving the scope would wait only for their work.
-            for worker in workers {
-                worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            }
-        });
+        let compiler = |_| std::thread::Builder::new().name("vonnx-compile".into()).stack_size(COMPILER_STACK);
+        // This thread only waits, since its stack may be too small.
+        on_threads((0..threads).map(compiler), work, || ());
         // There is work left only if no thread could be started.
         work();
         built.into_inner()
