@@ -7,7 +7,7 @@ use super::{Binding, Recording, SlotUse, Spares, check_buffer};
 use crate::buffer::Access;
 use crate::download::WINDOW;
 use crate::memory::Lease;
-use crate::vulkan::{Placement, Span, Transfer};
+use crate::vulkan::{Placement, Point, Span, Transfer};
 use crate::{Allocator, Buffer, Error, Result, Stream};
 
 /// The most mapped memory that one run takes for all its host data.
@@ -24,7 +24,7 @@ pub struct Bound {
     /// By binding.
     pub spans: Vec<Span>,
     /// Buffers that other submissions may use too.
-    pub shared: Vec<(Buffer, Access)>,
+    shared: Vec<(Buffer, Access)>,
     /// Those of them whose downloads are queued behind the steps.
     pub outbound: Vec<Buffer>,
     pub copies_in: Vec<Transfer>,
@@ -197,6 +197,18 @@ impl Bound {
     pub fn largest_pickup(&self) -> u64 {
         let mapped = |(_, pickup): &(_, Pickup)| if let Pickup::Mapped(span) = pickup { span.len } else { 0 };
         self.pickups.iter().map(mapped).chain(self.outbound.iter().map(Buffer::len)).max().unwrap_or(0)
+    }
+
+    /// What a submission must wait for before it uses the shared buffers.
+    pub fn waits(&self) -> Vec<Point> {
+        let mut waits = Vec::new();
+        self.shared.iter().for_each(|(buffer, access)| buffer.add_waits(*access, &mut waits));
+        waits
+    }
+
+    /// Tells the shared buffers that they are in use until `end`.
+    pub fn note_use(&self, end: &Point) {
+        self.shared.iter().for_each(|(buffer, access)| buffer.note_use(*access, end));
     }
 
     fn share(&mut self, buffer: Buffer, usage: SlotUse) -> Span {

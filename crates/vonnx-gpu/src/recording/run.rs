@@ -118,10 +118,9 @@ impl Recording {
             let indices = [copies_in.take(), Some(SLICE), copies_out].into_iter().flatten();
             let commands: Vec<_> = indices.map(|index| &frame.commands[index]).collect();
 
-            let (start, ordering, mut waits) = (Instant::now(), device.ordering.lock(), Vec::new());
-            bound.shared.iter().for_each(|(buffer, access)| buffer.add_waits(*access, &mut waits));
-            let end = device.driver.submit(&stream.lanes()[0], &waits, &commands, &slots)?;
-            bound.shared.iter().for_each(|(buffer, access)| buffer.note_use(*access, &end));
+            let (start, ordering) = (Instant::now(), device.ordering.lock());
+            let end = device.driver.submit(&stream.lanes()[0], &bound.waits(), &commands, &slots)?;
+            bound.note_use(&end);
             drop(ordering);
             device.driver.wait_expecting(&end, pace::SLICE, || ())?;
             let took = start.elapsed();
@@ -168,8 +167,7 @@ impl Recording {
         let copies_out = (!bound.copies_out.is_empty()).then_some(COPIES_OUT);
 
         let _ordering = self.device.ordering.lock();
-        let mut start = Vec::new();
-        bound.shared.iter().for_each(|(buffer, access)| buffer.add_waits(*access, &mut start));
+        let mut start = bound.waits();
         let end = if self.batches.len() == 1 {
             submit(0, &start, &[copies_in, Some(FIRST_BATCH), copies_out])?
         } else {
@@ -187,7 +185,7 @@ impl Recording {
             }
             submit(0, &lane_ends, &[copies_out])?
         };
-        bound.shared.iter().for_each(|(buffer, access)| buffer.note_use(*access, &end));
+        bound.note_use(&end);
         Ok(())
     }
 }
