@@ -106,7 +106,7 @@ impl Builder<'_> {
     }
 
     fn fold_take(&self, base: &View, picks: &[Pick]) -> Option<Vec<Element>> {
-        let Op::Literal(source) = self.primitives.borrow()[base.id.0].op.clone() else { return None };
+        let Op::Literal(source) = self.op(base) else { return None };
         let mut positions = positions(&base.layout, MAX_FOLDED)?;
         for pick in picks {
             for (position, index) in positions.iter_mut().zip(self.elements(&pick.index)?) {

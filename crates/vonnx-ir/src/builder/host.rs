@@ -71,11 +71,10 @@ impl Builder<'_> {
         if let Some((_, answer)) = self.settled.borrow().iter().find(|(earlier, _)| *earlier == request) {
             return Ok(answer.clone());
         }
-        let op = |view: &View| self.primitives.borrow()[view.id.0].op.clone();
-        if views.iter().all(|view| matches!(op(view), Op::Input(_) | Op::Literal(_))) {
+        if views.iter().all(|view| matches!(self.op(view), Op::Input(_) | Op::Literal(_))) {
             return Ok(views.to_vec());
         }
-        let readable = |view: &View| match op(view) {
+        let readable = |view: &View| match self.op(view) {
             Op::Weight(_) => self.push_dense(Op::Map(Function::Copy, vec![view.clone()]), view.dtype, view.shape()),
             _ => view.clone(),
         };
@@ -110,8 +109,7 @@ impl Builder<'_> {
         let Some(positions) = positions(&layout, MAX_READ) else {
             bail!("a tensor of shape {:?} is too large to decide a shape", layout.shape)
         };
-        let op = self.primitives.borrow()[view.id.0].op.clone();
-        match op {
+        match self.op(&view) {
             Op::Literal(elements) => Ok(positions.into_iter().map(|position| elements[position].clone()).collect()),
             Op::Input(slot) => {
                 let tensor = self.slots.contents(slot).map_err(Stop::Invalid)?;
