@@ -12,9 +12,11 @@ COMMAND = (
 )
 
 
-def output_of(*command, timeout=300) -> str:
+def output_of(*command, timeout=300, **options) -> str:
     """What any other program prints. It must succeed."""
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=timeout, check=False)
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=timeout, check=False, **options
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

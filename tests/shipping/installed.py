@@ -1,5 +1,6 @@
 """An installed wheel and the standalone command (VONNX_COMMAND), on Linux or Windows, as a user meets them."""
 
+import functools
 import json
 import os
 import subprocess
@@ -14,6 +15,7 @@ import onnxruntime_ep_vulkan as vk
 import onnxruntime_ep_vulkan.genai as og
 import pytest
 
+import command
 import real_models
 from harness import vulkan_session
 from plugin_support import affine, affine_model, whole_numbers
@@ -53,10 +55,7 @@ def minilm(folder):
     return folder / "minilm.onnx", check
 
 
-def output_of(*command, **options):
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=600, check=False, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+output_of = functools.partial(command.output_of, encoding="utf-8", timeout=600)
 
 
 def test_the_package_finds_its_own_library_and_header():
