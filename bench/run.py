@@ -105,8 +105,10 @@ def measure(arguments: argparse.Namespace, cells: list[Cell]) -> Iterator[tuple[
             yield cell, {key: value for key, value in result.items() if len(cells) == 1 or key not in ONLY_ALONE}
         with ThreadPoolExecutor(len(shares)) as pool:
             failures = list(pool.map(lambda worker: worker.finish(arguments.timeout), shares))
-        # A crash on the way out counts against the last row.
-        yield from ((own[-1], {"failure": why}) for own, why in zip(shares.values(), failures, strict=True) if why)
+        # A crash on the way out counts against the last row, unless that has a failure of its own to show.
+        for own, why in zip(shares.values(), failures, strict=True):
+            if why and "failure" not in combined(turns[own[-1]]):
+                yield own[-1], {"failure": why}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 from command import field
 from harness import parse, random
@@ -43,3 +44,28 @@ def test_the_benchmark_fails_on_a_wrong_output(tmp_path):
     assert field(done.stdout, "| `bert-f32-b2`") == "| wrong | wrong |"
     records = json.loads((tmp_path / "all.json").read_text())
     assert [record.get("peak_bytes", 0) >= w.nbytes for record in records] == [False, True] * 2
+
+
+CRASH_AT_EXIT = """
+import sys, unittest.mock, run
+run.write_models = lambda folder, rows: rows
+run.Worker = unittest.mock.MagicMock()
+worker = run.Worker.return_value
+worker.__enter__.return_value = worker
+worker.answer.return_value = {answer!r}
+worker.finish.return_value = "at exit"
+sys.exit(run.main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("answer", "failure"),
+    [({"failure": "in the run"}, "in the run"), ({"p10_ms": 1, "median_ms": 1, "p90_ms": 1, "error": 0}, "at exit")],
+)
+def test_the_benchmark_reports_the_first_failure_of_a_row(tmp_path, answer, failure):
+    code = CRASH_AT_EXIT.format(answer=answer)
+    command = [sys.executable, "-c", code, "bert-f32-b1", "-r", "vonnx", f"--json={tmp_path / 'all.json'}"]
+    done = subprocess.run(command, cwd=ROOT / "bench", capture_output=True, text=True, timeout=60, check=False)
+    assert done.returncode == 1, done.stderr
+    [record] = json.loads((tmp_path / "all.json").read_text())
+    assert record["failure"] == failure
