@@ -190,6 +190,14 @@ def test_explain_lists_steps_and_draws_memory():
     assert int(field(unfused, "Dispatches").split()[0]) > int(field(fused, "Dispatches").split()[0])
 
 
+def test_explain_prints_each_kernel_with_its_primitives():
+    lines = succeeds("explain", "model.onnx", "--shape", "x=4,6", "--ir").splitlines()
+    product = next(index for index, line in enumerate(lines) if " = Product(" in line)
+    assert lines[product - 1].startswith("kernel for ")
+    assert " = Max(" in lines[product + 1]
+    assert any(line.startswith("export %") for line in lines)
+
+
 def test_unsupported_nodes_are_listed_with_reasons():
     save("odd.onnx", "odd (float[5, 6] x) => (float[5, 6] y) { r = Relu(x)  y = custom.Frobnicate(r) }")
     done = call("explain", "odd.onnx")

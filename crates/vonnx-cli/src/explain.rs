@@ -22,6 +22,10 @@ pub struct Arguments {
     #[command(flatten)]
     seeded: SeededArguments,
 
+    /// Print each kernel's primitives instead of the list of steps
+    #[arg(long)]
+    ir: bool,
+
     /// Draw the scratch buffers over time into this file
     #[arg(long, value_name = "FILE.svg", value_parser = parse_svg_path)]
     memory: Option<PathBuf>,
@@ -47,7 +51,7 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         if report.segments.len() > 1 {
             writeln!(out, "Segment {}", index + 1)?;
         }
-        write_steps(out, segment)?;
+        if arguments.ir { write_ir(out, segment)? } else { write_steps(out, segment)? }
     }
     let list = |infos: &[TensorInfo]| {
         let needed = infos.iter().filter(|info| !info.has_default);
@@ -85,6 +89,11 @@ fn write_steps(out: &mut dyn Write, segment: &Segment) -> Result<()> {
         rows.push([number, dispatches, step.kernel.clone(), fusions, step.node.clone(), operators]);
     }
     text::table(out, 2, &rows)?;
+    Ok(writeln!(out)?)
+}
+
+fn write_ir(out: &mut dyn Write, segment: &Segment) -> Result<()> {
+    segment.ir.lines().try_for_each(|line| writeln!(out, "{}", text::printable(line)))?;
     Ok(writeln!(out)?)
 }
 

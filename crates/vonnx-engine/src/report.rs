@@ -25,6 +25,8 @@ pub struct SegmentReport {
     pub scratch_bytes: u64,
     pub live_peak_bytes: u64,
     pub memory_svg: String,
+    /// Its primitives and kernels, as text.
+    pub ir: String,
 }
 
 /// One kernel.
@@ -89,7 +91,9 @@ impl SegmentReport {
             steps[row].overlaps |= joins_last(position) || joins_last(position + 1);
         }
         let names: Vec<String> = outline.owners.iter().map(name).collect();
+        let label = |kernel: usize| rows[kernel].map_or("", |row: usize| &steps[row].kernel);
         SegmentReport {
+            ir: vonnx_ir::print::stage(script, &variant.stage, &variant.schedule, label),
             steps,
             barriers: plan.order.iter().filter(|scheduled| scheduled.barrier_before).count(),
             scratch_bytes: plan.scratch_bytes,

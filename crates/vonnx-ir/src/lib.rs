@@ -12,6 +12,7 @@ pub mod import;
 pub mod ops;
 pub mod partition;
 pub mod primitive;
+pub mod print;
 pub mod schedule;
 pub mod symbolic;
 pub mod trace;

@@ -26,6 +26,8 @@ pub struct Segment {
     pub live_peak_bytes: u64,
     /// An SVG picture of the intermediate results' places over time.
     pub memory_svg: String,
+    /// Its primitives and kernels as text, for people to read. The notation may change between versions.
+    pub ir: String,
 }
 
 /// One kernel, computing one or more of the model's nodes.
@@ -82,6 +84,7 @@ impl Report {
             scratch_bytes: segment.scratch_bytes,
             live_peak_bytes: segment.live_peak_bytes,
             memory_svg: segment.memory_svg,
+            ir: segment.ir,
         };
         Report { segments: report.segments.into_iter().map(segment).collect(), weight_bytes: report.weight_bytes }
     }

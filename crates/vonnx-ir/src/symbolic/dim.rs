@@ -251,22 +251,29 @@ impl Neg for &Dim {
     }
 }
 
-impl fmt::Debug for Dim {
+impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let terms = match &self.0 {
             Form::Fixed(value) => return write!(f, "{value}"),
             Form::Sum(terms) => terms,
         };
-        for (position, term) in terms.iter().enumerate() {
-            write!(f, "{}{}", if position > 0 { " + " } else { "" }, term.coefficient)?;
-            for atom in &term.atoms {
-                match atom {
-                    Atom::Symbol(index) => write!(f, "*s{index}")?,
-                    Atom::Quotient(a, b) => write!(f, "*(({a:?}) / ({b:?}))")?,
-                }
-            }
+        for (position, Term { atoms, coefficient }) in terms.iter().rev().enumerate() {
+            let sign = if *coefficient < 0 { "-" } else { ["", "+"][usize::from(position > 0)] };
+            let number = (atoms.is_empty() || coefficient.unsigned_abs() != 1).then(|| coefficient.unsigned_abs());
+            let atoms = atoms.iter().map(|atom| match atom {
+                Atom::Symbol(index) => format!("s{index}"),
+                Atom::Quotient(a, b) => format!("div({a}, {b})"),
+            });
+            let factors: Vec<String> = number.iter().map(u64::to_string).chain(atoms).collect();
+            write!(f, "{sign}{}", factors.join("*"))?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Debug for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

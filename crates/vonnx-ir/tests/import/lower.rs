@@ -4,29 +4,15 @@ use std::cell::RefCell;
 
 use fastrand::Rng;
 use vonnx_ir::builder::Slots;
-use vonnx_ir::ops::{self, Features};
+use vonnx_ir::ops;
 use vonnx_ir::schedule::Schedule;
-use vonnx_ir::trace::{Loader, Script, Start, Weight};
+use vonnx_ir::trace::{Loader, Script, Start};
 use vonnx_ir::{DType, DeclaredDim, Graph, HostTensor, Value};
+
+use crate::no_device::NoDevice;
 
 /// No caller could supply a larger input.
 const MOST_INPUT_BYTES: usize = 1 << 36;
-
-struct NoDevice;
-
-impl Loader for NoDevice {
-    fn features(&self) -> Features {
-        Features { f64: true, largest_head: 512, decodes: true, fuses: true }
-    }
-
-    fn sums_innermost(&self, dtype: DType) -> bool {
-        dtype == DType::F16
-    }
-
-    fn evaluate(&self, _: Script, _: Vec<Weight>) -> Option<Vec<HostTensor>> {
-        None
-    }
-}
 
 /// Inputs as the model declares them. Their integers are mostly small, and sometimes extreme.
 struct Inputs(Vec<(DType, Vec<usize>)>, RefCell<Rng>);

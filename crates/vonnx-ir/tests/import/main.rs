@@ -9,5 +9,6 @@ mod inspect;
 mod limits;
 mod lower;
 mod mutate;
+mod no_device;
 mod tensors;
 mod write;
