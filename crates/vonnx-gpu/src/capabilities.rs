@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Error;
+use crate::{Error, Profile};
 
 /// A family of kernels. A device that has a tier has every lower one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,8 +44,10 @@ impl FromStr for Tier {
 }
 
 /// The features and limits of a device. Every feature named here is enabled.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Capabilities {
+    /// What Vulkan does not report: what is fast on this device, and what its driver gets wrong.
+    pub profile: Profile,
     pub tier: Tier,
     /// M, N and K of the KHR cooperative matrix product of f16 inputs and an f32 sum.
     pub fragment: Option<[u32; 3]>,
@@ -63,11 +65,9 @@ pub struct Capabilities {
     /// Streaming multiprocessors or their like; an estimate where the driver does not say.
     pub compute_units: u32,
     pub f16_arithmetic: bool,
-    /// A dot product of four signed bytes is one instruction, or the device is the CPU and has them at all.
+    /// A dot product of four signed bytes exists, and is worth using.
     pub byte_dot_products: bool,
     pub f64: bool,
-    /// The device is the CPU.
-    pub software: bool,
     /// Compute queues in use.
     pub queues: usize,
     /// Memory can be bound to buffers in tiles.
@@ -80,6 +80,7 @@ impl Default for Capabilities {
     /// The least that a usable device has.
     fn default() -> Self {
         Capabilities {
+            profile: Profile::CAUTIOUS,
             tier: Tier::Portable,
             fragment: None,
             subgroup_size: 32,
@@ -93,7 +94,6 @@ impl Default for Capabilities {
             f16_arithmetic: false,
             byte_dot_products: false,
             f64: false,
-            software: false,
             queues: 1,
             sparse_buffers: false,
             unified_memory: false,
@@ -124,7 +124,7 @@ impl fmt::Display for AdapterKind {
 }
 
 /// One entry of the system's list of Vulkan devices.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct AdapterInfo {
     pub index: usize,
     pub name: String,

@@ -44,7 +44,7 @@ impl Device {
     pub(crate) fn new(driver: Arc<Driver>, info: AdapterInfo) -> Result<Arc<Device>> {
         let memory = Arc::new(Memory::new(&driver));
         let device = Arc::new(Device {
-            pace: Pace::new(info.kind),
+            pace: Pace::new(driver.capabilities.profile.starting_rate),
             info,
             _membership: Membership::new(&memory),
             memory,

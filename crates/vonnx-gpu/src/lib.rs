@@ -53,3 +53,4 @@ pub use recording::{Binding, CustomCommands, CustomContext, Dispatch, Recording,
 pub use registry::{adapters, memory_stats, trim};
 pub use shader::Shader;
 pub use stream::{Stream, StreamOptions};
+pub use vonnx_profiles::Profile;

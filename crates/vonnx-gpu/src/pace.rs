@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::{AdapterKind, Capabilities};
+use crate::Capabilities;
 
 /// What a submission should take by its estimate. That leaves room for an estimate to be 50 times too low.
 pub const SLICE: Duration = Duration::from_millis(40);
@@ -48,13 +48,8 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// Starts at the speed of the slowest devices of a kind.
-    pub fn new(kind: AdapterKind) -> Pace {
-        let per_second = match kind {
-            AdapterKind::Discrete => 250_000_000_000,
-            AdapterKind::Integrated | AdapterKind::Virtual | AdapterKind::Other => 25_000_000_000,
-            AdapterKind::Software => 2_500_000_000,
-        };
+    /// Starts from a guess at the multiply-adds that the device does in a second.
+    pub fn new(per_second: u64) -> Pace {
         let budget = scale(per_second, SLICE.as_millis() as u64, 1000);
         Pace { budget: budget.into(), floor: budget / MOST_SHRINKAGE, fixed: 0.into() }
     }
@@ -103,6 +98,9 @@ impl Pace {
 mod tests {
     use super::*;
 
+    const INTEGRATED: u64 = 25_000_000_000;
+    const DISCRETE: u64 = 250_000_000_000;
+
     /// The seconds that each submission takes, on a device that does `speed` operations in one.
     fn simulate(pace: &Pace, speed: f64, submissions: usize) -> Vec<f64> {
         let submit = |_| {
@@ -116,9 +114,8 @@ mod tests {
 
     #[test]
     fn submissions_start_short_and_settle_at_a_slice_on_slow_and_fast_devices() {
-        use AdapterKind::*;
-        for (kind, speed) in [(Integrated, 1e10), (Integrated, 4e12), (Discrete, 1e11), (Discrete, 1e14)] {
-            let seconds = simulate(&Pace::new(kind), speed, 8);
+        for (guess, speed) in [(INTEGRATED, 1e10), (INTEGRATED, 4e12), (DISCRETE, 1e11), (DISCRETE, 1e14)] {
+            let seconds = simulate(&Pace::new(guess), speed, 8);
             assert!(seconds.iter().all(|&each| each < 0.11), "{seconds:?}");
             assert!((seconds[7] / SLICE.as_secs_f64() - 1.0).abs() < 0.01, "{seconds:?}");
         }
@@ -126,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_device_that_slows_down_gets_one_long_submission() {
-        let pace = Pace::new(AdapterKind::Integrated);
+        let pace = Pace::new(INTEGRATED);
         simulate(&pace, 1e12, 8);
         let seconds = simulate(&pace, 1e11, 2);
         assert!(seconds[0] > 0.3 && seconds[1] < 0.05, "{seconds:?}");
@@ -134,7 +131,7 @@ mod tests {
 
     #[test]
     fn a_timed_run_is_whole_only_if_its_worst_case_is_short() {
-        let (pace, millis) = (Pace::new(AdapterKind::Discrete), |count| Some(Duration::from_millis(count)));
+        let (pace, millis) = (Pace::new(DISCRETE), |count| Some(Duration::from_millis(count)));
         let large = Work::exactly(1 << 40);
         assert!(!pace.allows_whole(large, None));
         assert!(pace.allows_whole(large, millis(12)));
@@ -145,7 +142,7 @@ mod tests {
 
     #[test]
     fn work_that_may_have_been_skipped_proves_no_speed() {
-        let pace = Pace::new(AdapterKind::Integrated);
+        let pace = Pace::new(INTEGRATED);
         let first = pace.budget();
         pace.observe(Work { least: 1000, most: 1 << 40 }, Duration::from_millis(1));
         assert_eq!(pace.budget(), first);

@@ -9,13 +9,17 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering};
 use ash::vk;
 
 use crate::vulkan::{self, Point};
-use crate::{Device, Result, Stream, registry};
+use crate::{Device, Profile, Result, Stream, registry};
 
 /// How a private device differs from the adapter's usual one.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     /// Turns the hazard auditor on, whatever `VONNX_VALIDATE` says.
     pub audit: bool,
+    /// Replaces the device's profile, apart from the workarounds that its driver needs.
+    pub profile: Option<Profile>,
+    /// Declares no float controls, as on a device that offers none.
+    pub no_float_controls: bool,
     pub no_sparse: bool,
     /// Treats unified memory as a discrete GPU's.
     pub discrete: bool,

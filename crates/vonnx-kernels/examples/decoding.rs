@@ -155,7 +155,7 @@ impl Timer {
         let values = (0..OPERAND_BYTES / 2).flat_map(|_| f16::from_f32(rng.f32() - 0.5).to_ne_bytes());
         let noise = allocator.alloc(OPERAND_BYTES)?;
         stream.upload(&noise, &values.collect::<Vec<u8>>())?;
-        let parts = if device.capabilities().software { 2 } else { 48 };
+        let parts = if device.info().kind == vonnx_gpu::AdapterKind::Software { 2 } else { 48 };
         let caches = allocator.alloc(parts * OPERAND_BYTES)?;
         for part in 0..parts {
             stream.copy(&noise, &caches.slice(part * OPERAND_BYTES, OPERAND_BYTES)?)?;

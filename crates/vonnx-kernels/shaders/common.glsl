@@ -1,4 +1,4 @@
-// Shared by every template. Needs INPUT_F16, OUTPUT_F16 and SOFTWARE, and the values of `Access`.
+// Shared by every template. Needs INPUT_F16, OUTPUT_F16, the macros of `Dialect`, and the values of `Access`.
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 #extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_shader_16bit_storage : require
@@ -6,11 +6,11 @@
 #extension GL_EXT_buffer_reference2 : require
 #extension GL_EXT_control_flow_attributes : require
 
-// For loops that unroll only for speed. A CPU driver would spend longer compiling them than it saves.
-#if SOFTWARE
-#define HOT_LOOP [[dont_unroll]]
-#else
+// For loops that unroll only for speed.
+#if UNROLLS
 #define HOT_LOOP [[unroll]]
+#else
+#define HOT_LOOP [[dont_unroll]]
 #endif
 
 // A chunk is 16 bytes of consecutive input elements, the unit of every fast load.

@@ -7,7 +7,7 @@ use vonnx_ir::DType;
 use vonnx_ir::builder::WIDEST_GROUP;
 
 use crate::matrix::{Access, check_float, count, element_bytes, push_divisor};
-use crate::source::Source;
+use crate::source::{Dialect, Source};
 use crate::{Epilogue, Launch, Launches, Matrix, OUTPUT, ShaderCache, Target, WORKSPACE, operand};
 
 const THREADS: u64 = 256;
@@ -50,7 +50,7 @@ struct Variant {
     dtype: DType,
     width: u32,
     measures: bool,
-    software: bool,
+    dialect: Dialect,
 }
 
 impl GroupNorm {
@@ -115,8 +115,8 @@ impl GroupNorm {
             if epilogue.is_some() {
                 args.extend(epilogue_args);
             }
-            let (dtype, width, software) = (self.dtype, self.width() as u32, target.capabilities.software);
-            let variant = Variant { dtype, width, measures, software };
+            let variant =
+                Variant { dtype: self.dtype, width: self.width() as u32, measures, dialect: target.dialect() };
             Ok::<_, String>(vec![Launch {
                 shader: variant.shader(epilogue),
                 grid: target.fold_grid(workgroups)?,
@@ -169,7 +169,7 @@ impl Variant {
         SHADERS.get((self, epilogue.cloned()), || {
             let identity = Epilogue::identity(DType::F32);
             let Epilogue { fields, code, output } = epilogue.map_or(&identity, Arc::as_ref);
-            let mut source = Source::new(self.dtype, *output, self.software);
+            let mut source = Source::new(self.dtype, *output, self.dialect);
             source.define("THREADS", THREADS as u32).define("WIDTH", self.width);
             source.define("MEASURES", self.measures).define("APPLIES", epilogue.is_some());
             let text = source.finish("norm/groups.comp", &[("epilogue_fields", fields), ("epilogue_code", code)]);

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use vonnx_ir::DType;
+use vonnx_profiles::Workarounds;
 
 use crate::matrix::Access;
 
@@ -58,9 +59,43 @@ const FILES: &[(&str, &str)] = files![
     "routine/tokens.glsl",
 ];
 
-/// Changes when any template does.
-pub(crate) fn hash_templates() -> blake3::Hash {
-    FILES.iter().fold(&mut blake3::Hasher::new(), |hasher, (_, text)| hasher.update(text.as_bytes())).finalize()
+/// Changes with the files in a folder of `shaders`, and with those that they include.
+pub(crate) fn hash_folder(folder: &str) -> blake3::Hash {
+    let texts = files_of(folder).into_iter().map(|(_, text)| text.as_bytes());
+    texts.fold(&mut blake3::Hasher::new(), |hasher, text| hasher.update(text)).finalize()
+}
+
+/// The name and text of each file in a folder, and of each that those include.
+fn files_of(folder: &str) -> Vec<(&'static str, &'static str)> {
+    let mut files: Vec<_> = FILES.iter().copied().filter(|(name, _)| name.split('/').next() == Some(folder)).collect();
+    let mut next = 0;
+    while let Some(&(_, text)) = files.get(next) {
+        for name in text.lines().filter_map(included) {
+            files.extend(FILES.iter().find(|file| file.0 == name && !files.contains(file)));
+        }
+        next += 1;
+    }
+    files
+}
+
+/// The name in an `#include` line.
+fn included(line: &str) -> Option<&str> {
+    line.strip_prefix("#include ").map(|quoted| quoted.trim_matches('"'))
+}
+
+/// The part of a device's profile that changes how GLSL is written.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Dialect {
+    pub unrolls: bool,
+    pub workarounds: Workarounds,
+}
+
+impl Dialect {
+    /// Defines UNROLLS, and each workaround's name in capitals, as 0 or 1.
+    pub fn macros(self) -> String {
+        let flags = self.workarounds.by_name().chain([("unrolls", self.unrolls)]);
+        flags.map(|(name, is_on)| format!("#define {} {}\n", name.to_uppercase(), u8::from(is_on))).collect()
+    }
 }
 
 /// GLSL under construction: first the macros, then one template.
@@ -68,15 +103,14 @@ pub(crate) struct Source(String);
 
 impl Source {
     /// Starts with the macros that `common.glsl` needs.
-    pub fn new(input: DType, output: DType, software: bool) -> Source {
-        let mut source = Source("#version 460\n".to_owned());
+    pub fn new(input: DType, output: DType, dialect: Dialect) -> Source {
+        let mut source = Source(format!("#version 460\n{}", dialect.macros()));
         source
             .define("WHOLE", Access::Whole as u32)
             .define("RAGGED", Access::Ragged as u32)
             .define("GATHER", Access::Gather as u32)
             .define("INPUT_F16", input == DType::F16)
-            .define("OUTPUT_F16", output == DType::F16)
-            .define("SOFTWARE", software);
+            .define("OUTPUT_F16", output == DType::F16);
         source
     }
 
@@ -99,10 +133,23 @@ impl Source {
         let found = FILES.iter().chain(generated).find(|(file, _)| *file == name);
         let (_, text) = found.unwrap_or_else(|| panic!("shader file {name} is not listed"));
         for line in text.lines() {
-            match line.strip_prefix("#include ") {
-                Some(quoted) => self.include(quoted.trim_matches('"'), generated),
+            match included(line) {
+                Some(name) => self.include(name, generated),
                 None => self.0.extend([line, "\n"]),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_family_depends_on_what_it_includes_and_on_no_other_family() {
+        let names: Vec<_> = files_of("cache").into_iter().map(|(name, _)| name).collect();
+        let others: Vec<_> = names.iter().copied().filter(|name| !name.starts_with("cache/")).collect();
+        assert!(names.contains(&"cache/decode.comp"));
+        assert_eq!(others, ["common.glsl", "attention/softmax.glsl"]);
     }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use vonnx_gpu::{Capabilities, Tier};
+use vonnx_gpu::{Capabilities, Profile, Tier};
 use vonnx_ir::DType;
 
+use crate::source::Dialect;
 use crate::tuning::Tuning;
 
 #[derive(Clone, Debug)]
@@ -21,6 +22,14 @@ impl Target {
         Target { capabilities: capabilities.clone(), tier, tuning: Arc::default() }
     }
 
+    pub fn profile(&self) -> &Profile {
+        &self.capabilities.profile
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        Dialect { unrolls: self.profile().unrolls, workarounds: self.profile().workarounds }
+    }
+
     /// The M, N and K of a cooperative matrix product, if inputs of this type may use the matrix units.
     pub fn fragment(&self, input: DType) -> Option<[u32; 3]> {
         let usable = self.tier >= Tier::Coopmat && input == DType::F16;
@@ -29,9 +38,8 @@ impl Target {
     }
 
     /// How many loop iterations a thread may take in all, with room to spare.
-    /// lavapipe silently ends every loop after 65,535 of them.
     pub fn max_iterations(&self) -> u64 {
-        if self.capabilities.software { 50_000 } else { u64::MAX }
+        if self.profile().workarounds.ends_long_loops { 50_000 } else { u64::MAX }
     }
 
     /// A grid of at least `workgroups`, within the device's limits.

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::fmt::Debug;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use vonnx_gpu::{CacheKind, Device, DiskCache, Tier};
@@ -21,6 +21,9 @@ const HOPELESS: f32 = 4.0;
 pub(crate) trait Tunable {
     type Way: Copy + Debug + PartialEq;
 
+    /// The [hash](crate::source::hash_folder) of its family's shaders, so that changing one family discards only its
+    /// own measurements.
+    fn source() -> blake3::Hash;
     /// Equal for problems that are alike enough to share a winner.
     fn key(&self) -> String;
     /// For people.
@@ -95,8 +98,7 @@ impl Winners {
     }
 
     fn full_key(&self, key: &str) -> Vec<u8> {
-        static TEMPLATES: LazyLock<blake3::Hash> = LazyLock::new(crate::source::hash_templates);
-        format!("{} {} {key}", *TEMPLATES, self.tier).into_bytes()
+        format!("{} {key}", self.tier).into_bytes()
     }
 }
 
@@ -137,15 +139,16 @@ impl Target {
             ways.sort_by(|a, b| a.1.total_cmp(&b.1));
             ways.into_iter().map(|(way, _)| (way, format!("{way:?}")))
         };
+        let key = || format!("{} {}", problem.key(), T::source());
         let name = match &*self.tuning {
             Tuning::None => None,
             Tuning::Stored(winners, known) => {
-                known.lock().entry(problem.key()).or_insert_with_key(|key| winners.load(key)).clone()
+                known.lock().entry(key()).or_insert_with_key(|key| winners.load(key)).clone()
             }
-            Tuning::Trial(ways) => ways.get(&problem.key()).cloned(),
+            Tuning::Trial(ways) => ways.get(&key()).cloned(),
             Tuning::Survey(noted) => {
                 let rivals = rivals().map(|(_, name)| name).collect();
-                *noted.lock() = Some(Problem { key: problem.key(), description: problem.describe(), rivals });
+                *noted.lock() = Some(Problem { key: key(), description: problem.describe(), rivals });
                 None
             }
         };

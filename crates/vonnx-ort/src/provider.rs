@@ -67,7 +67,7 @@ fn open(selection: &Selection, options: &Options) -> Result<Context> {
     static SOFTWARE_WARNING: Once = Once::new();
     let context = Context::new(options)?;
     let name = &context.device.info().name;
-    if selection.is_default && context.device.capabilities().software {
+    if selection.is_default && context.device.info().kind == vonnx_gpu::AdapterKind::Software {
         SOFTWARE_WARNING.call_once(|| tracing::warn!("no usable GPU was found: running slowly in software on {name}"));
     }
     tracing::info!("running on device {}, {name}, in the {} tier", context.device.info().index, context.tier());

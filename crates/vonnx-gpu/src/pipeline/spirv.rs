@@ -2,6 +2,16 @@
 
 use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage, SpirvVersion, Target, VulkanVersion};
 
+use crate::vulkan::FloatControls;
+
+const HEADER_WORDS: usize = 5;
+const ENTRY_POINT: u32 = 15;
+const EXECUTION_MODE: u32 = 16;
+const CAPABILITY: u32 = 17;
+const CONSTANT: u32 = 43;
+const SPEC_CONSTANT: u32 = 50;
+const EXECUTION_MODE_ID: u32 = 331;
+
 /// Returns the compiler's log on failure.
 pub fn compile(source: &str, for_vulkan_1_3: bool) -> Result<Vec<u32>, String> {
     if source.contains('\0') {
@@ -31,31 +41,55 @@ fn quote_first_error(source: &str, log: String) -> String {
     }
 }
 
+/// Adds the float controls to a module from [`compile`]. GLSL can name each for only one width.
+pub fn declare(controls: &FloatControls, module: &[u32]) -> Vec<u32> {
+    // Each control's capability and execution mode.
+    let controls = [
+        (4464, 4459, &controls.keeps_subnormals),
+        (4466, 4461, &controls.keeps_special_values),
+        (4467, 4462, &controls.rounds_to_even),
+    ];
+    let mut declared = module[..HEADER_WORDS].to_vec();
+    let mut push = |opcode: u32, operands: &[u32]| {
+        declared.push((operands.len() as u32 + 1) << 16 | opcode);
+        declared.extend(operands);
+    };
+    for (capability, ..) in controls.iter().filter(|(.., widths)| !widths.is_empty()) {
+        push(CAPABILITY, &[*capability]);
+    }
+    for (opcode, operands) in instructions(module) {
+        push(opcode, operands);
+        if let (ENTRY_POINT, &[_, function, ..]) = (opcode, operands) {
+            for (_, mode, widths) in controls {
+                widths.iter().for_each(|&width| push(EXECUTION_MODE, &[function, mode, width]));
+            }
+        }
+    }
+    declared
+}
+
+/// Each instruction's opcode and operands.
+fn instructions(module: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
+    let mut rest = module.get(HEADER_WORDS..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let (instruction, tail) = rest.split_at_checked((*rest.first()? >> 16).max(1) as usize)?;
+        rest = tail;
+        Some((instruction[0] & 0xffff, &instruction[1..]))
+    })
+}
+
 /// The workgroup size that a module declares.
 pub fn local_size(module: &[u32]) -> Option<[u32; 3]> {
-    const HEADER_WORDS: usize = 5;
-    const EXECUTION_MODE: u32 = 16;
-    const EXECUTION_MODE_ID: u32 = 331;
-    const CONSTANT: u32 = 43;
-    const SPEC_CONSTANT: u32 = 50;
     const LOCAL_SIZE: u32 = 17;
     const LOCAL_SIZE_ID: u32 = 38;
 
-    let instructions = || {
-        let mut rest = module.get(HEADER_WORDS..).unwrap_or_default();
-        std::iter::from_fn(move || {
-            let (instruction, tail) = rest.split_at_checked((*rest.first()? >> 16).max(1) as usize)?;
-            rest = tail;
-            Some((instruction[0] & 0xffff, &instruction[1..]))
-        })
-    };
     let constant = |id| {
-        instructions().find_map(|instruction| match instruction {
+        instructions(module).find_map(|instruction| match instruction {
             (CONSTANT | SPEC_CONSTANT, &[_, result, value]) if result == id => Some(value),
             _ => None,
         })
     };
-    instructions().find_map(|instruction| match instruction {
+    instructions(module).find_map(|instruction| match instruction {
         (EXECUTION_MODE, &[_, LOCAL_SIZE, x, y, z]) => Some([x, y, z]),
         (EXECUTION_MODE_ID, &[_, LOCAL_SIZE_ID, x, y, z]) => Some([constant(x)?, constant(y)?, constant(z)?]),
         _ => None,

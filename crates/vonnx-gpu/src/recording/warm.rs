@@ -40,8 +40,8 @@ pub struct Warming {
 impl Warming {
     /// Adds the dispatches' arguments to `table`, if the steps are worth any.
     pub fn new(device: &Device, steps: &[Step], constants: &[Buffer], table: &mut Table) -> Result<Option<Warming>> {
-        let is_gpu = !device.capabilities().software || device.driver.config.discrete;
-        if !is_gpu || traffic(steps) <= ALWAYS_CACHED {
+        let pays = device.capabilities().profile.prefetches_weights || device.driver.config.discrete;
+        if !pays || traffic(steps) <= ALWAYS_CACHED {
             return Ok(None);
         }
         let groups = plan(steps, constants.len(), |steps| table.arguments_of(steps).len);

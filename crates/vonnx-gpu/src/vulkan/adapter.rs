@@ -1,50 +1,18 @@
 //! Describes a physical device, and judges it by its features.
 
-use std::ffi::{CStr, c_void};
-
 use ash::vk;
 
+use super::extras::{Extras, text};
 use super::heaps::Heaps;
 use super::{Features, Instance, Placement, QueuePlan};
-use crate::{AdapterInfo, AdapterKind, Capabilities, Tier};
-
-/// `VkPhysicalDeviceCooperativeMatrix2PropertiesNV`, which is newer than ash.
-#[repr(C)]
-struct Coopmat2Properties {
-    s_type: vk::StructureType,
-    p_next: *mut c_void,
-    max_workgroup_size: u32,
-    max_dimension: u32,
-    reserved_shared_bytes: u32,
-}
-
-// SAFETY: the structure has the layout that the extension defines, and extends this one.
-unsafe impl vk::ExtendsPhysicalDeviceProperties2 for Coopmat2Properties {}
-
-/// The properties that are spread over Vulkan's extension structures.
-#[derive(Clone, Default)]
-pub struct Extras {
-    driver: String,
-    pub max_allocation: u64,
-    pub max_buffer: u64,
-    /// A pipeline may ask for a subgroup size.
-    can_require_subgroup_size: bool,
-    /// The smallest and the largest.
-    pub subgroup_sizes: [u32; 2],
-    /// In a workgroup whose subgroup size is asked for.
-    pub max_subgroups: u32,
-    default_subgroup_size: u32,
-    subgroup_operations: vk::SubgroupFeatureFlags,
-    coopmat2_reserved_shared_bytes: u32,
-    compute_units: u32,
-    has_fast_byte_dot_products: bool,
-}
+use crate::{AdapterInfo, AdapterKind, Capabilities, Profile, Tier};
 
 #[derive(Clone)]
 pub struct Adapter {
     pub physical: vk::PhysicalDevice,
     pub properties: vk::PhysicalDeviceProperties,
     pub extras: Extras,
+    pub profile: Profile,
     pub families: Vec<vk::QueueFamilyProperties>,
     pub heaps: Heaps,
     /// The features that are, or will be, enabled.
@@ -73,7 +41,8 @@ impl Adapter {
         };
         let shares_the_host = matches!(kind(&properties), AdapterKind::Integrated | AdapterKind::Software);
         let (heaps, queues) = (Heaps::new(memory, shares_the_host), QueuePlan::choose(&families));
-        Adapter { physical, properties, extras, families, heaps, features, queues }
+        let profile = Profile::of(&extras.identity(&properties));
+        Adapter { physical, properties, extras, profile, families, heaps, features, queues }
     }
 
     pub fn info(&self, instance: &Instance, index: usize) -> AdapterInfo {
@@ -104,16 +73,20 @@ impl Adapter {
             return Err(format!("has workgroups of at most {threads} threads"));
         }
 
+        let mut profile = self.profile;
+        profile.workarounds.truncates_to_f16 |= !extras.float_controls.rounds_to_even.contains(&16);
         let [smallest, largest] = extras.subgroup_sizes;
         let can_choose = self.can_require_subgroup_size();
-        let subgroup_size = if can_choose { 32.clamp(smallest, largest) } else { extras.default_subgroup_size };
+        let subgroup_size =
+            if can_choose { profile.subgroup_size.clamp(smallest, largest) } else { extras.default_subgroup_size };
         let is_exact = can_choose || smallest == largest;
         let subgroups_do = |operation| is_exact && extras.subgroup_operations.contains(operation);
         let f16_arithmetic = features.v12.shader_float16 == vk::TRUE;
         let has_coopmat = features.coopmat.cooperative_matrix & features.v12.vulkan_memory_model == vk::TRUE;
-        let fragment = (has_coopmat && f16_arithmetic && is_exact).then(|| self.fragment(instance)).flatten();
-        let kind = kind(&self.properties);
+        let uses_coopmat = has_coopmat && !profile.workarounds.slow_matrix_units;
+        let fragment = (uses_coopmat && f16_arithmetic && is_exact).then(|| self.fragment(instance)).flatten();
         Ok(Capabilities {
+            profile,
             tier: match fragment {
                 Some(_) if features.has_coopmat2() => Tier::Coopmat2,
                 Some(_) => Tier::Coopmat,
@@ -130,17 +103,11 @@ impl Adapter {
                 false => threads,
             },
             max_workgroups: limits.max_compute_work_group_count,
-            compute_units: match (extras.compute_units, kind) {
-                (0, AdapterKind::Software) => std::thread::available_parallelism().map_or(1, |n| n.get() as u32),
-                (0, AdapterKind::Discrete) => 32,
-                (0, _) => 8,
-                (reported, _) => reported,
-            },
+            compute_units: if extras.compute_units == 0 { profile.compute_units } else { extras.compute_units },
             f16_arithmetic,
             byte_dot_products: features.dot_product.shader_integer_dot_product == vk::TRUE
-                && (extras.has_fast_byte_dot_products || kind == AdapterKind::Software),
+                && (extras.has_fast_byte_dot_products || profile.always_uses_dot_products),
             f64: features.core.shader_float64 == vk::TRUE,
-            software: kind == AdapterKind::Software,
             queues: queues.count as usize,
             sparse_buffers: queues.sparse.is_some()
                 && features.core.sparse_binding & features.core.sparse_residency_buffer == vk::TRUE,
@@ -170,60 +137,6 @@ impl Adapter {
     }
 }
 
-impl Extras {
-    fn new(instance: &Instance, physical: vk::PhysicalDevice, supported: &Features) -> Extras {
-        let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
-        let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
-        let mut sizes = vk::PhysicalDeviceSubgroupSizeControlProperties::default();
-        let mut maintenance4 = vk::PhysicalDeviceMaintenance4Properties::default();
-        let mut dot_products = vk::PhysicalDeviceShaderIntegerDotProductProperties::default();
-        let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
-        let mut amd = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
-        let mut coopmat2 = Coopmat2Properties {
-            s_type: vk::StructureType::from_raw(1_000_593_002),
-            p_next: std::ptr::null_mut(),
-            max_workgroup_size: 0,
-            max_dimension: 0,
-            reserved_shared_bytes: 0,
-        };
-        let mut chain = vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v12);
-        if supported.knows_size_control() {
-            chain = chain.push_next(&mut sizes);
-        }
-        if supported.api_version >= vk::API_VERSION_1_3 {
-            chain = chain.push_next(&mut maintenance4).push_next(&mut dot_products);
-        }
-        if supported.has(ash::nv::shader_sm_builtins::NAME) {
-            chain = chain.push_next(&mut nvidia);
-        }
-        if supported.has(ash::amd::shader_core_properties2::NAME) {
-            chain = chain.push_next(&mut amd);
-        }
-        if supported.has_coopmat2() {
-            chain = chain.push_next(&mut coopmat2);
-        }
-        // SAFETY: the chain holds only structures that the device knows.
-        unsafe { instance.raw.get_physical_device_properties2(physical, &mut chain) };
-
-        let or = |value: u32| if value == 0 { v11.subgroup_size } else { value };
-        let in_compute = v11.subgroup_supported_stages.contains(vk::ShaderStageFlags::COMPUTE);
-        let max_allocation = v11.max_memory_allocation_size;
-        Extras {
-            driver: format!("{} {}", text(v12.driver_name_as_c_str().ok()), text(v12.driver_info_as_c_str().ok())),
-            max_allocation,
-            max_buffer: if maintenance4.max_buffer_size == 0 { max_allocation } else { maintenance4.max_buffer_size },
-            can_require_subgroup_size: sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE),
-            subgroup_sizes: [or(sizes.min_subgroup_size), or(sizes.max_subgroup_size)],
-            max_subgroups: sizes.max_compute_workgroup_subgroups,
-            default_subgroup_size: v11.subgroup_size,
-            subgroup_operations: if in_compute { v11.subgroup_supported_operations } else { Default::default() },
-            coopmat2_reserved_shared_bytes: coopmat2.reserved_shared_bytes,
-            compute_units: nvidia.shader_sm_count.max(amd.active_compute_unit_count),
-            has_fast_byte_dot_products: dot_products.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE,
-        }
-    }
-}
-
 fn kind(properties: &vk::PhysicalDeviceProperties) -> AdapterKind {
     match properties.device_type {
         vk::PhysicalDeviceType::DISCRETE_GPU => AdapterKind::Discrete,
@@ -232,8 +145,4 @@ fn kind(properties: &vk::PhysicalDeviceProperties) -> AdapterKind {
         vk::PhysicalDeviceType::CPU => AdapterKind::Software,
         _ => AdapterKind::Other,
     }
-}
-
-fn text(raw: Option<&CStr>) -> String {
-    raw.unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -8,10 +8,8 @@ use ash::vk;
 
 use super::heaps::MemoryType;
 use super::{Driver, Placement};
+use crate::pace::scale;
 use crate::{Error, Result};
-
-/// What counts as the budget, in tenths of a heap, where the driver states none.
-const ASSUMED_BUDGET_TENTHS: u64 = 8;
 
 /// A range of a buffer. It owns nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,10 +176,8 @@ impl Driver {
             // SAFETY: the device has the extension.
             unsafe { self.instance.raw.get_physical_device_memory_properties2(adapter.physical, &mut chain) };
             stated.heap_budget[heap].saturating_add(held).saturating_sub(stated.heap_usage[heap])
-        } else if self.capabilities.software {
-            adapter.heaps.size(heap)
         } else {
-            adapter.heaps.size(heap) / 10 * ASSUMED_BUDGET_TENTHS
+            scale(adapter.heaps.size(heap), self.capabilities.profile.budget_tenths, 10)
         };
         budget.min(adapter.heaps.size(heap)).min(self.config.budget.unwrap_or(u64::MAX))
     }

@@ -54,8 +54,7 @@ impl Driver {
             if let Some(nearly) = nearly.take_if(|_| start.elapsed() + NOTICE >= expected) {
                 nearly();
             }
-            // A software device needs the core that spinning would take.
-            let may_poll = !self.capabilities.software && self.ensure_alive().is_ok();
+            let may_poll = self.capabilities.profile.polls && self.ensure_alive().is_ok();
             match if may_poll { Pause::after(start.elapsed(), expected) } else { Pause::Block } {
                 Pause::Spin => std::hint::spin_loop(),
                 Pause::Nap => std::thread::sleep(NAP),

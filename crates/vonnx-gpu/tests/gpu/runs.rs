@@ -117,8 +117,9 @@ fn reading_weights_ahead_changes_no_result() {
         }
         let compiled = testing::built_pipelines();
         let recording = Recording::new(&rig.device, weights.iter().map(|w| rig.buffer(w)).collect(), steps).unwrap();
-        let is_gpu = !rig.device.capabilities().software || !rig.device.capabilities().unified_memory;
-        assert!(!is_gpu || testing::built_pipelines() > compiled, "nothing reads ahead");
+        let prefetches =
+            rig.device.capabilities().profile.prefetches_weights || !rig.device.capabilities().unified_memory;
+        assert!(!prefetches || testing::built_pipelines() > compiled, "nothing reads ahead");
         let mut output = vec![0u32; expected.len()];
         let report = rig.run(&recording, &mut [Binding::HostOut(bytemuck::cast_slice_mut(&mut output))]).unwrap();
         assert!(output == expected && report.error_flag == 0);

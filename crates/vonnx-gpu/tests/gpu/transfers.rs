@@ -45,9 +45,9 @@ fn unified_memory_needs_no_staging() {
     let rig = Rig::usual();
     assert_eq!(rig.read(&rig.buffer(&words(1000, 1))), words(1000, 1));
     let was_direct = testing::submissions(&rig.device) == 0 && rig.device.memory_stats().staging == 0;
-    let able = rig.device.capabilities();
+    let is_software = rig.device.info().kind == vonnx_gpu::AdapterKind::Software;
     // An integrated GPU's memory may be too slow for the host to read.
-    assert!(was_direct == able.software || able.unified_memory && !able.software);
+    assert!(was_direct == is_software || rig.device.capabilities().unified_memory && !is_software);
 }
 
 #[test]

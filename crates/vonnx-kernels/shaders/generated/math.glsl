@@ -26,7 +26,7 @@ float e_round_f16(float x) {
 
 // GPUs multiply by an approximate reciprocal, which makes floor(a / b) wrong for exact multiples.
 float e_div(float a, float b) {
-#if e_SOFTWARE
+#if !APPROXIMATE_DIVISION
     precise float quotient = a / b;
     return quotient;
 #else
@@ -41,7 +41,7 @@ float e_div(float a, float b) {
 
 float e_sqrt(float x) {
     precise float root = sqrt(x);
-#if !e_SOFTWARE
+#if APPROXIMATE_DIVISION
     precise float rest = fma(-root, root, x);
     root = abs(rest) > 0.0 ? fma(rest, 0.5 / root, root) : root;
 #endif

@@ -73,7 +73,7 @@ StoredMoments stored(uint group, uint of_part) {
 }
 
 // Pixels whose loads are in flight together.
-#define TOGETHER (SOFTWARE == 1 ? 2 : 8)
+#define TOGETHER (UNROLLS == 1 ? 8 : 2)
 
 struct Pixels {
     Values at[TOGETHER];

@@ -8,7 +8,7 @@
 #define SWEEP_ROWS (EVEN_ROWS ? THREADS / ROW_QUADS : THREADS / ROW_QUADS >= 4 ? 4 : THREADS / ROW_QUADS >= 2 ? 2 : 1)
 #define SWEEPS (SLAB_ROWS % SWEEP_ROWS == 0 ? SLAB_ROWS / SWEEP_ROWS : 1)
 // Sweeps whose epilogue loads are in flight together.
-#define TOGETHER (SWEEPS % 2 != 0 ? 1 : SWEEPS % 4 != 0 || SOFTWARE == 1 ? 2 : SWEEPS % 8 != 0 ? 4 : 8)
+#define TOGETHER (SWEEPS % 2 != 0 ? 1 : SWEEPS % 4 != 0 || UNROLLS == 0 ? 2 : SWEEPS % 8 != 0 ? 4 : 8)
 
 vec4 slab_sum(uint row, uint quad) {
     vec4 sum = slab_quad(0, row, quad);

@@ -11,7 +11,7 @@ void accumulate(uint col, uint k) {
     float dots[ROWS][COLUMNS];
     [[unroll]] for (uint i = 0; i < ROWS * COLUMNS; i++) dots[i / COLUMNS][i % COLUMNS] = 0.0;
     HOT_LOOP for (uint offset = 0; offset < UNIT; offset += 8) {
-        const bool may_overrun = K % UNIT != 0 || SOFTWARE == 1;
+        const bool may_overrun = K % UNIT != 0 || LOADS_AFTER_LOOPS == 1;
         uint64_t at = may_overrun ? min(k + offset, K - 8) : uint64_t(k) + offset;
         Octet x[ROWS];
         [[unroll]] for (uint row = 0; row < ROWS; row++) {
@@ -69,8 +69,7 @@ void main() {
     accumulate(first_col(part), slice * UNIT);
 #else
     [[dont_unroll]] for (uint unit = slice; unit < UNITS; unit += SLICES) {
-        // lavapipe may load once more after the last turn.
-        accumulate(first_col(part), (SOFTWARE == 1 ? min(unit, UNITS - 1) : unit) * UNIT);
+        accumulate(first_col(part), (LOADS_AFTER_LOOPS == 1 ? min(unit, UNITS - 1) : unit) * UNIT);
     }
 #endif
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use vonnx_gpu::Tier;
 use vonnx_ir::DType;
+use vonnx_profiles::kernels::AttentionRates;
 
 use super::Attention;
 use crate::Target;
@@ -28,31 +29,12 @@ const MAX_VALUES: u64 = 160;
 const MAX_BANDED: u64 = 48;
 /// The columns that the portable kernel holds in shared memory at once.
 const PANEL: u32 = 32;
-/// With more registers of data than this, a thread spills some.
-const SPILLS_FROM: f32 = 200.0;
-const RESIDENT_THREADS: f32 = 512.0;
-
-/// Queries and keys.
-const PORTABLE: &[[u32; 2]] = &[[32, 32], [64, 64], [32, 64], [16, 64]];
-/// Queries, keys, bands and slices, for fragments of 16 x 16 x 16. Other fragments scale the queries.
-const COOPMAT: &[[u32; 4]] = &[[64, 32, 1, 1], [64, 64, 1, 1], [32, 16, 1, 1], [32, 16, 1, 2]];
-const COOPMAT2: &[[u32; 4]] = &[
-    [64, 64, 1, 1],
-    [128, 64, 1, 1],
-    [128, 128, 1, 1],
-    [64, 32, 1, 1],
-    [32, 16, 1, 1],
-    [128, 64, 2, 1],
-    [64, 16, 1, 2],
-    [32, 16, 1, 4],
-];
 
 impl AttentionTile {
     /// Every tile that `target` has for inputs of `dtype`.
     pub fn all(target: &Target, dtype: DType) -> impl Iterator<Item = AttentionTile> {
-        // A CPU gains nothing from a choice of tiles, and takes seconds to compile each.
-        let most = if target.capabilities.software { 1 } else { usize::MAX };
-        let portable = PORTABLE.iter().take(most).map(|&[queries, keys]| AttentionTile {
+        let profile = target.profile().attention;
+        let portable = profile.portable_tiles.iter().map(|&[queries, keys]| AttentionTile {
             tier: Tier::Portable,
             queries,
             keys,
@@ -62,8 +44,8 @@ impl AttentionTile {
         });
         let on_matrix_units = target.fragment(dtype).into_iter().flat_map(move |[rows, _, _]| {
             let (tier, subgroup_size) = (target.tier, target.capabilities.subgroup_size);
-            let tiles = if tier == Tier::Coopmat2 { COOPMAT2 } else { COOPMAT };
-            tiles.iter().take(most).map(move |&[queries, keys, bands, slices]| AttentionTile {
+            let tiles = if tier == Tier::Coopmat2 { profile.coopmat2_tiles } else { profile.coopmat_tiles };
+            tiles.iter().map(move |&[queries, keys, bands, slices]| AttentionTile {
                 tier,
                 queries: queries / 16 * rows,
                 keys,
@@ -133,13 +115,19 @@ impl AttentionTile {
             && 16 * self.shared_chunks(head_size, value_size) <= limits.shared_bytes
     }
 
-    /// An estimate in clock cycles, with rates fitted to the `sweep` example's timings on an NVIDIA H200.
+    /// An estimate in clock cycles.
     pub(super) fn cost(&self, attention: &Attention, target: &Target) -> f32 {
-        // What a compute unit gets through in a cycle, and the cycles that a step waits for each column that it loads.
-        let [products, scores, loaded, results, latency] = match self.tier {
-            Tier::Portable => [103.0, 11.0, 7.9, 1.7, 24.0],
-            Tier::Coopmat => [6300.0, 2.9, 320.0, 2.0, 5.8],
-            Tier::Coopmat2 => [4800.0, 5.0, 220.0, 1.5, 6.3],
+        let profile = target.profile().attention;
+        let AttentionRates {
+            products_per_cycle: products,
+            scores_per_cycle: scores,
+            loaded_per_cycle: loaded,
+            results_per_cycle: results,
+            column_latency: latency,
+        } = match self.tier {
+            Tier::Portable => profile.portable,
+            Tier::Coopmat => profile.coopmat,
+            Tier::Coopmat2 => profile.coopmat2,
         };
         let turns = self.workgroups(attention).div_ceil(target.capabilities.compute_units.max(1).into()) as f32;
         let (mut steps, slices) = (attention.kv_len.div_ceil(self.keys.into()) as f32, self.slices as f32);
@@ -153,10 +141,10 @@ impl AttentionTile {
         let width = self.padded(attention.head_size) as f32 + values;
         let step_work = keys * (queries * (width / products + 1.0 / scores) + width / loaded);
         // Workgroups that are resident together wait together.
-        let waits = steps * (1.0 + (turns - 1.0) * self.threads as f32 / RESIDENT_THREADS);
+        let waits = steps * (1.0 + (turns - 1.0) * self.threads as f32 / profile.resident_threads);
         // Those of the next step's operands, the queries, the sums and the scores.
         let registers = keys * width / 2.0 / self.threads as f32 + (width + values) / 4.0 / slices + keys / 2.0;
-        let slowdown = if self.tier == Tier::Coopmat2 && registers > SPILLS_FROM { 2.0 } else { 1.0 };
+        let slowdown = if self.tier == Tier::Coopmat2 && registers > profile.spills_from { 2.0 } else { 1.0 };
         slowdown * (turns * (steps * step_work + queries * values / results) + waits * width / slices * latency)
     }
 }

@@ -1,11 +1,19 @@
 //! What `vonnx tune` needs to know of attention.
 
+use std::sync::LazyLock;
+
 use super::{Attention, AttentionTile};
 use crate::Target;
+use crate::source::hash_folder;
 use crate::tuning::{Tunable, coarse};
 
 impl Tunable for Attention {
     type Way = AttentionTile;
+
+    fn source() -> blake3::Hash {
+        static HASH: LazyLock<blake3::Hash> = LazyLock::new(|| hash_folder("attention"));
+        *HASH
+    }
 
     fn key(&self) -> String {
         let lengths = [self.batch * self.heads, self.q_len, self.kv_len].map(coarse);

@@ -7,7 +7,7 @@ use vonnx_ir::DType;
 
 use super::{Attention, AttentionTile};
 use crate::matrix::{Access, chunk_length};
-use crate::source::Source;
+use crate::source::{Dialect, Source};
 use crate::{ShaderCache, Target};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,8 +26,7 @@ pub(super) struct Variant {
     shared_chunks: u32,
     /// The fragment's shape and the subgroup size.
     matrix_units: Option<([u32; 3], u32)>,
-    /// Loops stay rolled up, which a CPU compiles faster.
-    software: bool,
+    dialect: Dialect,
 }
 
 fn whole_or_gather(access: Access) -> Access {
@@ -54,6 +53,7 @@ impl Variant {
             false => (dtype, whole_or_gather(mask.row_access(4, [batch, heads], q_len, kv_len))),
         });
         let fragment = target.fragment(dtype).filter(|_| !portable);
+        let unrolls = target.profile().unrolls || tile.iterations(attention, false) > target.max_iterations();
         Variant {
             tile,
             dtype,
@@ -67,7 +67,7 @@ impl Variant {
             values: tile.values(value_size),
             shared_chunks: tile.shared_chunks(head_size, value_size),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
-            software: target.capabilities.software && tile.iterations(attention, false) <= target.max_iterations(),
+            dialect: Dialect { unrolls, ..target.dialect() },
         }
     }
 
@@ -78,7 +78,7 @@ impl Variant {
 
     fn build(&self) -> Arc<Shader> {
         let (mask_dtype, mask_access) = self.mask.unwrap_or((DType::F32, Access::Gather));
-        let mut source = Source::new(self.dtype, self.dtype, self.software);
+        let mut source = Source::new(self.dtype, self.dtype, self.dialect);
         source
             .define("QUERIES", self.tile.queries)
             .define("KEYS", self.tile.keys)

@@ -21,29 +21,23 @@ pub struct DecodeTile {
 
 /// A lane holds this many sums, and as many elements of queries.
 const LANE_SUMS: u64 = 32;
-/// The workgroups that a compute unit holds at once.
-const RESIDENT: u64 = 2;
-/// More parts take longer to merge than they save.
-const MAX_SPLITS: u64 = 64;
 
 impl DecodeTile {
-    /// Follows the timings of the `decoding` example on an NVIDIA H200.
     pub fn choose(append: &Append, target: &Target) -> DecodeTile {
-        let limits = &target.capabilities;
+        let (limits, profile) = (&target.capabilities, target.profile().decode);
         // While the GPU has room, more workgroups finish sooner, although they read the same keys.
-        let room = RESIDENT * u64::from(limits.compute_units);
+        let room = profile.resident_workgroups * u64::from(limits.compute_units);
         let most_rows = if append.batch * append.heads <= 2 * room { 2 } else { 4 };
         let own_chunks = append.chunks().div_ceil(lanes(append, target).into());
         let most_rows = (LANE_SUMS / (own_chunks * chunk_length(append.dtype))).clamp(1, most_rows);
         let rows = append.group().div_ceil(append.group().div_ceil(most_rows)) as u32;
-        // Wide heads leave few keys to a step, and so would need many splits.
-        let chunks = if rows <= 2 && append.chunks() > 8 { 6 } else { 4 };
-        let (threads, chunks) = if limits.software { (4 * limits.subgroup_size, 2) } else { (256, chunks) };
+        let chunks = if rows <= 2 && append.chunks() > 8 { profile.wide_chunks_ahead } else { profile.chunks_ahead };
+        let threads = profile.threads.min(profile.most_subgroups * limits.subgroup_size);
         let mut tile = DecodeTile { rows, threads, keys: (chunks / own_chunks).max(1) as u32, splits: 1 };
         while tile.shared_bytes(append, target) > limits.shared_bytes.into() && tile.threads > limits.subgroup_size {
             tile.threads /= 2;
         }
-        let filling = (room / tile.tiles(append)).min(MAX_SPLITS);
+        let filling = (room / tile.tiles(append)).min(profile.most_splits);
         let blocks = tile.blocks(append, target);
         tile.splits = filling.min(blocks).max(blocks.div_ceil(target.max_iterations())) as u32;
         tile

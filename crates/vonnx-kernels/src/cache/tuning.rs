@@ -1,11 +1,19 @@
 //! What `vonnx tune` needs to know of decoding.
 
+use std::sync::LazyLock;
+
 use super::{Append, DecodeTile};
 use crate::Target;
+use crate::source::hash_folder;
 use crate::tuning::{Tunable, coarse, near};
 
 impl Tunable for Append {
     type Way = DecodeTile;
+
+    fn source() -> blake3::Hash {
+        static HASH: LazyLock<blake3::Hash> = LazyLock::new(|| hash_folder("cache"));
+        *HASH
+    }
 
     fn key(&self) -> String {
         let sizes = [coarse(self.batch), self.heads, self.kv_heads, self.head_size, coarse(self.visible_keys())];

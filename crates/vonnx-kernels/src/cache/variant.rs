@@ -7,7 +7,7 @@ use vonnx_ir::DType;
 
 use super::tile::lanes;
 use super::{Append, DecodeTile};
-use crate::source::Source;
+use crate::source::{Dialect, Source};
 use crate::{ShaderCache, Target};
 
 const APPENDING_THREADS: u32 = 256;
@@ -26,7 +26,7 @@ pub(super) struct Variant {
     /// Whether pairs are interleaved.
     rotation: Option<bool>,
     decoding: Option<Decoding>,
-    software: bool,
+    dialect: Dialect,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -49,7 +49,7 @@ impl Variant {
             norms: append.norms.map(|norms| norms.has_wide_gains),
             rotation: append.turning().map(|rotation| rotation.interleaved),
             decoding: None,
-            software: target.capabilities.software,
+            dialect: target.dialect(),
         }
     }
 
@@ -75,7 +75,7 @@ impl Variant {
 
     fn build(&self) -> Arc<Shader> {
         let width = if self.dtype == DType::F32 { DType::F32 } else { DType::F16 };
-        let mut source = Source::new(width, width, self.software);
+        let mut source = Source::new(width, width, self.dialect);
         source
             .define("BF16", self.dtype == DType::BF16)
             .define("HEAD_SIZE", self.head_size)

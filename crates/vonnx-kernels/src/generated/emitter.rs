@@ -60,7 +60,7 @@ impl<'a> Emitter<'a> {
 
     /// The types and functions that the body uses.
     pub fn preamble(&self) -> String {
-        let library = functions::library(self.request.source.target.capabilities.software, &self.body);
+        let library = functions::library(&self.body);
         self.declarations.iter().fold(library, |text, declaration| text + declaration + "\n")
     }
 
@@ -191,8 +191,8 @@ impl<'a> Emitter<'a> {
 
     /// Stores one value for each lane in the kernel's result.
     pub fn store(&mut self, dtype: DType, lanes: &[(Index, String)]) {
-        let software = self.request.source.target.capabilities.software;
-        let encoded = |value: &String| encode(dtype, value, software);
+        let target = self.request.source.target;
+        let encoded = |value: &String| encode(dtype, value, target);
         if let Some((base, _)) = self.split_lane(&lanes[0].0, &Dim::ZERO) {
             let (types, place) = (storage(dtype, true), self.place(OUTPUT, dtype, &base, true));
             let values: Vec<String> = lanes.iter().map(|(_, value)| encoded(value)).collect();

@@ -33,7 +33,7 @@ impl Epilogues {
 /// Sizes are arguments, so that layers of different sizes share a shader: a product's is slow to compile.
 fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -> Variant {
     let root = request.source.kernel.root;
-    let (output, software) = (request.source.primitive(root).dtype, request.source.target.capabilities.software);
+    let output = request.source.primitive(root).dtype;
     let (mut emitter, partner) = (Emitter::new(request, false), request.source.group(0).partner);
     let mut function = |lanes: &[&str]| {
         let index_type = emitter.index_type();
@@ -52,7 +52,7 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
                 Op::Assemble(parts) => emitter.read(&parts[0].0, &position),
                 _ => emitter.element(root, &position),
             };
-            encode(output, &result, software)
+            encode(output, &result, request.source.target)
         };
         let results: Vec<String> = (0..lanes.len()).map(lane).collect();
         let result_type = if lanes.len() > 1 { "vec4" } else { "float" };

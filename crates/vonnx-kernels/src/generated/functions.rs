@@ -6,9 +6,9 @@ use vonnx_ir::primitive::Function;
 use super::types::{fit, scalar};
 
 /// The functions that `body` may call.
-pub(super) fn library(software: bool, body: &str) -> String {
+pub(super) fn library(body: &str) -> String {
     let doubles = if body.contains("double") { include_str!("../../shaders/generated/math64.glsl") } else { "" };
-    format!("#define e_SOFTWARE {}\n{}{doubles}", u8::from(software), include_str!("../../shaders/generated/math.glsl"))
+    format!("{}{doubles}", include_str!("../../shaders/generated/math.glsl"))
 }
 
 /// `source` is the type of the first operand. Operands are names or constants, so they need no brackets.

@@ -3,6 +3,8 @@
 use vonnx_ir::DType;
 use vonnx_ir::DType::*;
 
+use crate::Target;
+
 /// The type in which a shader holds an element.
 pub(super) fn scalar(dtype: DType) -> &'static str {
     match dtype {
@@ -50,12 +52,11 @@ pub(super) fn decode(dtype: DType, stored: &str) -> String {
 }
 
 /// From the scalar type to the wide storage type.
-pub(super) fn encode(dtype: DType, value: &str, software: bool) -> String {
+pub(super) fn encode(dtype: DType, value: &str, target: &Target) -> String {
     match dtype {
         Bool => format!("uint({value})"),
         BF16 => format!("floatBitsToUint(e_round_bf16({value})) >> 16"),
-        // GPUs round to the nearest as they store, but lavapipe may truncate.
-        F16 if software => format!("e_round_f16({value})"),
+        F16 if target.profile().workarounds.truncates_to_f16 => format!("e_round_f16({value})"),
         _ => value.to_owned(),
     }
 }

@@ -8,7 +8,6 @@ use super::{Source, element_bytes};
 // In the time of one multiply-add.
 const BYTE: f64 = 16.0;
 const ELEMENTWISE: f64 = 4.0;
-const ON_MATRIX_UNITS: f64 = 0.25;
 
 impl Source<'_> {
     /// The work of the first of the kernel's `stages`, and of each later one.
@@ -76,7 +75,7 @@ impl Sizes<'_> {
 
     fn product_cost(&self, input: &View) -> f64 {
         let target = self.source.target;
-        if target.fragment(input.dtype()).is_some() && !target.capabilities.software { ON_MATRIX_UNITS } else { 1.0 }
+        target.fragment(input.dtype()).map_or(1.0, |_| 1.0 / f64::from(target.profile().matrix_speedup))
     }
 
     /// Of at most `elements` of a primitive.

@@ -2,7 +2,8 @@
 //!
 //! A compute unit takes its share of the workgroups in waves of as many as its registers hold. The work of a wave's
 //! workgroups adds up, and partly hides the time that each would take alone.
-//! The rates are fitted to the `sweep` example's timings on an NVIDIA H200.
+
+use vonnx_profiles::kernels::ProductRates;
 
 use super::{Choice, Family, Product, Tile};
 use crate::Target;
@@ -11,66 +12,29 @@ use crate::matrix::{Access, element_bytes};
 const SPLITS: [u32; 11] = [2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32];
 /// Splitting stops when each compute unit has this many workgroups.
 const ENOUGH_WORKGROUPS: f32 = 6.0;
-const MERGE_LATENCY: f32 = 4700.0;
-const MERGED_SUMS_PER_CYCLE: f32 = 3.7;
 /// Memory is worth something too: a split must be 1% faster for each of these bytes that its partial sums take.
 const WORKSPACE_BYTES_PER_PERCENT: f32 = 4e6;
-const UNIT_REGISTERS: f32 = 65536.0;
 /// A thread's registers that hold neither sums nor prefetched operands.
 const OTHER_REGISTERS: f32 = 56.0;
-/// A unit with fewer threads than this cannot work at its full rate.
-const BUSY_THREADS: f32 = 128.0;
 /// The rest of the last wave's time follows the average unit rather than the fullest, which has the memory to itself.
 const FULLEST_UNITS_WEIGHT: f32 = 0.9;
-
-/// What one compute unit does with one family of kernels.
-struct Rates {
-    products_per_cycle: f32,
-    /// The cost of bringing an operand to a thread's or a subgroup's registers, in products.
-    operand_cost: f32,
-    loaded_bytes_per_cycle: f32,
-    /// What loading costs in addition, in plain loads: for patches, element by element, and for dequantising.
-    surcharges: [f32; 3],
-    results_per_cycle: f32,
-    step_latency: f32,
-    tile_latency: f32,
-    /// How much of its own work a workgroup waits for, besides its latencies.
-    exposed: f32,
-}
-
-fn rates(family: Family) -> Rates {
-    let ([products_per_cycle, operand_cost, loaded_bytes_per_cycle, results_per_cycle], surcharges, waits) =
-        match family {
-            Family::Coopmat => ([2700.0, 30.0, 64.0, 7.1], [0.05, 8.4, 1.36], [480.0, 2600.0, 0.76]),
-            Family::Coopmat2 => ([2700.0, 30.0, 64.0, 1.5], [0.05, 8.4, 0.0], [1300.0, 2600.0, 0.76]),
-            Family::Matvec => ([1000.0, 27.5, 69.0, 40.0], [0.0, 8.5, 0.0], [700.0, 2400.0, 0.5]),
-            Family::Portable | Family::Depthwise | Family::Direct => {
-                ([133.0, 0.18, 48.0, 8.4], [0.04, 1.8, 0.3], [250.0, 2260.0, 0.92])
-            }
-        };
-    let [step_latency, tile_latency, exposed] = waits;
-    Rates {
-        products_per_cycle,
-        operand_cost,
-        loaded_bytes_per_cycle,
-        surcharges,
-        results_per_cycle,
-        step_latency,
-        tile_latency,
-        exposed,
-    }
-}
 
 pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl Iterator<Item = (Choice, f32)> + use<> {
     // Products that run together share the units.
     let units = target.capabilities.compute_units.max(1) as f32 / product.together as f32;
     let (results, length) = ((product.batches() * product.m) as f32 * product.n as f32, product.k as f32);
 
-    let rates = rates(tile.family);
+    let profile = target.profile().product;
+    let rates = match tile.family {
+        Family::Coopmat => profile.coopmat,
+        Family::Coopmat2 => profile.coopmat2,
+        Family::Matvec => profile.matvec,
+        Family::Portable | Family::Depthwise | Family::Direct => profile.portable,
+    };
     let step_work = step_work(product, &tile, &rates);
     let (sums, threads) = ((tile.m * tile.n * tile.slices) as f32, tile.threads(target) as f32);
     let prefetched = (u64::from((tile.m + tile.n) * tile.k) * element_bytes(product.dtype) / 4) as f32;
-    let resident = (UNIT_REGISTERS / (sums + prefetched + OTHER_REGISTERS * threads)).floor().max(1.0);
+    let resident = (profile.unit_registers / (sums + prefetched + OTHER_REGISTERS * threads)).floor().max(1.0);
 
     let tiles = product.batches() as f32
         * ((product.m as u32).div_ceil(tile.m) as f32)
@@ -79,12 +43,14 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     let cost = move |splits: u32| {
         if matches!(tile.family, Family::Direct | Family::Depthwise) {
             // Each thread goes through K alone, a load at a time.
-            let products_per_cycle = if tile.family == Family::Direct { 3.0 } else { 13.0 };
-            return length * (results / units / products_per_cycle + 300.0);
+            let products_per_cycle =
+                if tile.family == Family::Direct { profile.direct_per_cycle } else { profile.depthwise_per_cycle };
+            return length * (results / units / products_per_cycle + profile.load_latency);
         }
         let (steps, share) = (all_steps.div_ceil(splits) as f32, tiles * splits as f32 / units);
         let work = steps * step_work + sums / rates.results_per_cycle;
-        let alone = steps * rates.step_latency + rates.tile_latency + rates.exposed * work * BUSY_THREADS / threads;
+        let alone =
+            steps * rates.step_latency + rates.tile_latency + rates.exposed * work * profile.busy_threads / threads;
         let wave = |workgroups: f32| ((workgroups * work).powi(2) + alone.powi(2)).sqrt();
         let full_waves = (share / resident).ceil() - 1.0;
         let rest = share - full_waves * resident;
@@ -93,7 +59,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
             return cycles;
         }
         let partial_sums = splits as f32 * results;
-        let merging = MERGE_LATENCY + partial_sums / units / MERGED_SUMS_PER_CYCLE;
+        let merging = profile.dispatch_latency + partial_sums / units / profile.merged_sums_per_cycle;
         (cycles + merging) * (1.0 + 0.01 * 4.0 * partial_sums / WORKSPACE_BYTES_PER_PERCENT)
     };
     let most = ((ENOUGH_WORKGROUPS * units / tiles) as u32).min(all_steps / 2);
@@ -109,7 +75,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
 }
 
 /// The cycles of a compute unit that one step along K takes up.
-fn step_work(product: &Product, tile: &Tile, rates: &Rates) -> f32 {
+fn step_work(product: &Product, tile: &Tile, rates: &ProductRates) -> f32 {
     let [m, n, k, part_m, part_n] = [tile.m, tile.n, tile.k, tile.part[0], tile.part[1]].map(|size| size as f32);
     let [patches, gathering, dequantising] = rates.surcharges;
     let only_if = |applies: bool, surcharge: f32| if applies { surcharge } else { 0.0 };

@@ -4,6 +4,7 @@ use std::fmt;
 
 use vonnx_gpu::Tier;
 use vonnx_ir::DType;
+use vonnx_profiles::kernels::ProductTile;
 
 use super::Product;
 use crate::matrix::{Access, MAX_COUNT, chunk_length};
@@ -61,43 +62,6 @@ const fn tile(family: Family, [m, n, k]: [u32; 3], part: [u32; 2], slices: u32, 
     Tile { family, m, n, k, part, slices, stages, ahead }
 }
 
-const PORTABLE: &[Tile] = &[
-    tile(Family::Portable, [128, 64, 16], [8, 8], 1, 1, 1),
-    tile(Family::Portable, [64, 64, 32], [8, 4], 1, 1, 1),
-    tile(Family::Portable, [64, 32, 32], [8, 4], 2, 2, 1),
-    tile(Family::Portable, [32, 32, 64], [4, 4], 4, 2, 1),
-    tile(Family::Portable, [16, 32, 128], [4, 4], 8, 1, 1),
-    tile(Family::Portable, [32, 32, 16], [4, 4], 1, 2, 1),
-];
-
-/// For fragments of 16 x 16 x 16. Other fragments scale them, which keeps the registers of a thread the same.
-const COOPMAT: &[Tile] = &[
-    tile(Family::Coopmat, [128, 128, 64], [64, 64], 1, 1, 1),
-    // Where those would leave the last wave of workgroups half empty, one of these usually fills it.
-    tile(Family::Coopmat, [96, 128, 64], [48, 64], 1, 1, 1),
-    tile(Family::Coopmat, [64, 160, 64], [32, 80], 1, 1, 1),
-    // For few columns.
-    tile(Family::Coopmat, [192, 64, 64], [48, 64], 1, 1, 1),
-    tile(Family::Coopmat, [128, 16, 64], [32, 16], 1, 1, 1),
-    // For short sums, and for patches that are gathered.
-    tile(Family::Coopmat, [64, 64, 32], [32, 32], 1, 2, 1),
-    // Small products wait for memory once a step, so the smaller the tile, the longer its step.
-    tile(Family::Coopmat, [64, 64, 64], [32, 32], 1, 1, 1),
-    tile(Family::Coopmat, [64, 32, 128], [32, 32], 2, 1, 1),
-    tile(Family::Coopmat, [32, 32, 256], [32, 32], 4, 1, 1),
-    tile(Family::Coopmat, [16, 16, 512], [16, 16], 8, 1, 1),
-];
-
-/// By tensor loads, and through shared memory for operands that those cannot read.
-const COOPMAT2: &[Tile] = &[
-    tile(Family::Coopmat2, [128, 128, 64], [64, 64], 1, 0, 2),
-    tile(Family::Coopmat2, [128, 128, 64], [64, 64], 1, 1, 1),
-];
-
-/// A CPU gains nothing from a choice of tiles, and takes seconds to compile each.
-const SOFTWARE: &[Tile] =
-    &[tile(Family::Portable, [32, 64, 16], [8, 8], 1, 1, 1), tile(Family::Coopmat, [64, 64, 32], [32, 32], 1, 1, 1)];
-
 /// The threads of the kernels that give each thread its own results.
 pub(super) const FLAT_THREADS: u32 = 128;
 
@@ -106,25 +70,29 @@ impl Tile {
 
     /// Every tile that `target` has for inputs of `dtype`.
     pub fn all(target: &Target, dtype: DType) -> impl Iterator<Item = Tile> {
-        let fragment = target.fragment(dtype);
-        let (own, wide) = match (target.capabilities.software, fragment) {
-            (true, None) => (&SOFTWARE[..1], &[][..]),
-            (true, Some(_)) => (&SOFTWARE[1..], &[][..]),
-            (false, None) => (PORTABLE, &[][..]),
-            (false, Some(_)) => (COOPMAT, if target.tier == Tier::Coopmat2 { COOPMAT2 } else { &[][..] }),
+        let (fragment, profile) = (target.fragment(dtype), target.profile().product);
+        let (family, own) = match fragment {
+            None => (Family::Portable, profile.portable_tiles),
+            Some(_) => (Family::Coopmat, profile.coopmat_tiles),
         };
+        let wide = if fragment.is_some() && target.tier == Tier::Coopmat2 { profile.coopmat2_tiles } else { &[] };
         let chunk = chunk_length(dtype) as u32;
         // A thread takes four columns that run along K, or else a chunk of columns; in f32 those are the same.
         let widths = (4..=chunk).step_by(4);
         let matvec = widths.flat_map(move |width| {
             [(1, chunk / 2), (4, 2)].map(|(m, ahead)| {
-                let ahead = if target.capabilities.software { 1 } else { ahead * 4 / width };
+                let ahead = if target.profile().unrolls { ahead * 4 / width } else { 1 };
                 tile(Family::Matvec, [m, 4 * width, 32 * chunk], [m, width], 32, 0, ahead)
             })
         });
         let depthwise = tile(Family::Depthwise, [16 * chunk, 32, 64], [4, chunk], 1, 0, 1);
-        let own = own.iter().map(move |tile| fragment.map_or(*tile, |fragment| tile.scaled(fragment)));
-        own.chain(wide.iter().copied()).chain(matvec).chain([depthwise, Tile::DIRECT])
+        let own = own.iter().map(move |listed| Tile::listed(family, listed).scaled(fragment.unwrap_or([16; 3])));
+        let wide = wide.iter().map(|listed| Tile::listed(Family::Coopmat2, listed));
+        own.chain(wide).chain(matvec).chain([depthwise, Tile::DIRECT])
+    }
+
+    fn listed(family: Family, &ProductTile { size, part, slices, stages }: &ProductTile) -> Tile {
+        tile(family, size, part, slices, stages, if stages == 0 { 2 } else { 1 })
     }
 
     /// A tile made for fragments of 16 x 16 x 16, for these instead.

@@ -1,11 +1,19 @@
 //! What `vonnx tune` needs to know of a product.
 
+use std::sync::LazyLock;
+
 use super::{Choice, Product};
+use crate::source::hash_folder;
 use crate::tuning::{Tunable, coarse, fine};
 use crate::{Blocks, Target};
 
 impl Tunable for Product {
     type Way = Choice;
+
+    fn source() -> blake3::Hash {
+        static HASH: LazyLock<blake3::Hash> = LazyLock::new(|| hash_folder("product"));
+        *HASH
+    }
 
     fn key(&self) -> String {
         let sizes = [coarse(self.batches()), coarse(self.m), fine(self.n), fine(self.k), self.together.into()];

@@ -7,7 +7,7 @@ use vonnx_ir::DType;
 
 use super::problem::Loads;
 use super::{Family, Product, Tile};
-use crate::source::Source;
+use crate::source::{Dialect, Source};
 use crate::{Blocks, Epilogue, ShaderCache, Target};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,7 +31,7 @@ pub(super) struct Variant {
     slab_rows: Option<u32>,
     /// The fragment's shape and the subgroup size.
     matrix_units: Option<([u32; 3], u32)>,
-    software: bool,
+    dialect: Dialect,
 }
 
 impl Variant {
@@ -54,7 +54,7 @@ impl Variant {
             shared_chunks: tile.shared_chunks(product, target),
             slab_rows: (tile.family == Family::Coopmat).then(|| tile.slab_rows(product, target)),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
-            software: target.capabilities.software,
+            dialect: target.dialect(),
         }
     }
 
@@ -72,7 +72,7 @@ impl Variant {
 
     fn build(&self, epilogue: &Epilogue) -> Arc<Shader> {
         let tile = &self.tile;
-        let mut source = Source::new(self.dtype, epilogue.output, self.software);
+        let mut source = Source::new(self.dtype, epilogue.output, self.dialect);
         source
             .define("TILE_M", tile.m)
             .define("TILE_N", tile.n)

@@ -40,7 +40,7 @@ impl Projection {
         let mut wishes: Vec<Spread> =
             narrower.filter(|wish| self.accepts(target, &self.fitted(target, *wish))).collect();
         wishes.truncate(2);
-        if !target.capabilities.software {
+        if target.profile().gemv.only_shape.is_none() {
             let near = |size: u32| [size, size / 2, size * 2];
             let others =
                 near(best.columns).map(|columns| near(best.parts).map(|parts| Spread { columns, parts, ..best }));
@@ -59,14 +59,16 @@ impl Projection {
 
     /// From the `projections` example's timings on an NVIDIA H200.
     fn expected_best(&self, target: &Target) -> Spread {
-        let (digits, software) = (self.suits_digits(target), target.capabilities.software);
-        let rows = if software && self.gemm.m > 1 { 4 } else { (self.gemm.m as u32).next_power_of_two().min(4) };
+        let digits = self.suits_digits(target);
+        if let Some([columns, slices, parts]) = target.profile().gemv.only_shape {
+            return Spread { digits, rows: if self.gemm.m > 1 { 4 } else { 1 }, columns, slices, parts };
+        }
+        let rows = (self.gemm.m as u32).next_power_of_two().min(4);
         // With few columns, it takes more threads to have all loads in flight.
         let is_narrow = self.gemm.n * u64::from(self.matrices()) <= 4096;
         let is_short = self.gemm.k <= 64 * u64::from(self.unit());
         let columns = if is_narrow { 4 } else { 8 };
         let [columns, slices, parts] = match self.right.blocks {
-            _ if software => [2, 8, 2],
             None if self.along_k() => [2 * rows, 256, 1],
             None if rows > 1 => [0, 32, 8],
             None => [0, if is_narrow && self.matrices() == 1 { 128 } else { 64 }, 8],

@@ -1,11 +1,19 @@
 //! What `vonnx tune` needs to know of a projection.
 
+use std::sync::LazyLock;
+
 use super::{Projection, Spread};
+use crate::source::hash_folder;
 use crate::tuning::{Tunable, fine};
 use crate::{Blocks, Gemm, Target};
 
 impl Tunable for Projection {
     type Way = Spread;
+
+    fn source() -> blake3::Hash {
+        static HASH: LazyLock<blake3::Hash> = LazyLock::new(|| hash_folder("projection"));
+        *HASH
+    }
 
     fn key(&self) -> String {
         let Gemm { dtype, m, n, k, .. } = self.gemm;

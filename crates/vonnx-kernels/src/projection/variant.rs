@@ -6,7 +6,7 @@ use vonnx_gpu::Shader;
 use vonnx_ir::DType;
 
 use super::{Projection, Spread};
-use crate::source::Source;
+use crate::source::{Dialect, Source};
 use crate::{Blocks, Epilogue, ShaderCache, Target};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ pub(super) struct Variant {
     /// The elements from one line of plain weights to the next.
     pitch: u32,
     subgroup_size: u32,
-    software: bool,
+    dialect: Dialect,
 }
 
 impl Variant {
@@ -42,7 +42,7 @@ impl Variant {
             unit: projection.unit(),
             pitch: if projection.along_k() { gemm.b.col_stride } else { gemm.b.row_stride } as u32,
             subgroup_size: target.capabilities.subgroup_size,
-            software: target.capabilities.software,
+            dialect: target.dialect(),
         }
     }
 
@@ -53,7 +53,7 @@ impl Variant {
 
     fn build(&self, epilogue: &Epilogue) -> Arc<Shader> {
         let Spread { rows, columns, slices, parts, digits } = self.spread;
-        let mut source = Source::new(self.dtype, epilogue.output, self.software);
+        let mut source = Source::new(self.dtype, epilogue.output, self.dialect);
         source
             .define("ROWS", rows)
             .define("COLUMNS", columns)

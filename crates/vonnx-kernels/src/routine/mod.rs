@@ -18,7 +18,7 @@ use vonnx_ir::DType;
 use vonnx_ir::primitive::Routine;
 
 use crate::matrix::element_bytes;
-use crate::source::Source;
+use crate::source::{Dialect, Source};
 use crate::{Launch, Launches, ShaderCache, Target};
 
 const THREADS: u64 = 256;
@@ -71,12 +71,12 @@ impl Problem<'_> {
 
     /// The template `routine/NAME.comp` for elements of a type, with its own macros.
     fn shader(&self, name: &'static str, dtype: DType, macros: &[(&'static str, u32)]) -> Arc<Shader> {
-        type Key = (&'static str, DType, bool, Vec<(&'static str, u32)>);
+        type Key = (&'static str, DType, Dialect, Vec<(&'static str, u32)>);
         static SHADERS: LazyLock<ShaderCache<Key>> = LazyLock::new(ShaderCache::default);
-        let software = self.target.capabilities.software;
-        SHADERS.get((name, dtype, software, macros.to_vec()), || {
-            let mut source = Source::new(dtype, DType::F32, software);
-            source.define("e_SOFTWARE", software).define("THREADS", THREADS as u32);
+        let dialect = self.target.dialect();
+        SHADERS.get((name, dtype, dialect, macros.to_vec()), || {
+            let mut source = Source::new(dtype, DType::F32, dialect);
+            source.define("THREADS", THREADS as u32);
             source.define("ELEMENT", dtype as u32).define("ELEMENT_BYTES", element_bytes(dtype).max(4) as u32);
             for (name, value) in macros {
                 source.define(name, *value);

@@ -5,7 +5,7 @@ use vonnx_ir::DType;
 use vonnx_kernels::{Attention, AttentionTile, Matrix, Target};
 
 use crate::cache::bounds_tensor;
-use crate::runner::{Case, Expected, Targets, holds_every_tile, tiles};
+use crate::runner::{Case, Expected, Targets, compiles_slowly, holds_every_tile, tiles};
 use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick, place};
 
 /// What is compiled into a shader, apart from the tile.
@@ -43,7 +43,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         for (number, form) in FORMS.into_iter().enumerate() {
             // A software device is slow to compile, so there the tiles share out the forms. The last is for slices.
             let is_own = if tile.slices > 1 { number == 9 } else { number < 9 && number % 3 == index % 3 };
-            if target.capabilities.software && !is_own {
+            if compiles_slowly(target) && !is_own {
                 continue;
             }
             let key_unit = form.mask.map_or(1, |(_, _, unit)| unit);
@@ -61,7 +61,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
                 Attention { causal_offset: Some(0), window: Some(window.into()), bounded: true, ..attention };
             cases.extend(is_used.then(|| case(rng, target, &attention, Some(tile))).flatten());
         }
-        if dtype == DType::F16 && !target.capabilities.software {
+        if dtype == DType::F16 && !compiles_slowly(target) {
             // Peaks that leap by more than a weight can hold in some steps, and stay in others.
             let leaping = attention(rng, dtype, FORMS[1], 70, 6 * u64::from(tile.keys) + 3);
             cases.extend(case(rng, target, &Attention { scale: 3.0, causal_offset: None, ..leaping }, Some(tile)));

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use vonnx_ir::DType;
 use vonnx_kernels::{Append, Decode, DecodeTile, Matrix, Norms, Rotation, Target};
 
-use crate::runner::{self, Case, Expected, Targets, Updating};
+use crate::runner::{self, Case, Expected, Targets, Updating, compiles_slowly};
 use crate::tensor::{Order, Tensor, indices, pick, place};
 
 /// What is compiled into a shader, apart from the tile.
@@ -44,7 +44,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
     }
     for (index, form) in DECODED.into_iter().enumerate().filter(|_| target.capabilities.subgroup_shuffle) {
         // A software device is slow to compile, so there the two types share out the forms.
-        if target.capabilities.software && (index % 2 == 0) != (dtype == DType::F16) {
+        if compiles_slowly(target) && (index % 2 == 0) != (dtype == DType::F16) {
             continue;
         }
         for splits in [None, Some(1), Some(3), Some(17), Some(5), None] {
@@ -55,7 +55,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
             let chosen = DecodeTile::choose(&append, target);
             let tile = splits.map_or(chosen, |splits| DecodeTile { splits, ..chosen });
             cases.push(case(rng, target, &append, Some(tile)));
-            if splits.is_none() && (index == 0 || !target.capabilities.software) {
+            if splits.is_none() && (index == 0 || !compiles_slowly(target)) {
                 let tuned = runner::tuned(rng, target, |target| append.launches(target));
                 cases.push(case(rng, &tuned, &append, None));
             }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use vonnx_ir::DType;
 use vonnx_kernels::{Choice, Conv, Family, Target, Tile, WeightOrder, weight_order};
 
-use crate::runner::{Case, Targets};
+use crate::runner::{Case, Targets, compiles_slowly};
 use crate::tensor::{Order, Tensor, awkward_sizes, chunk, indices, pick};
 use crate::{epilogue, products};
 
@@ -114,7 +114,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let target = targets.last().expect("a device has a tier");
     let convs = upsampled(rng).map(|shape| shape.conv(dtype, packed(target, dtype)));
     // A software device is slow to compile, so there one type is enough for the last two.
-    let most = if target.capabilities.software && dtype == DType::F16 { 3 } else { convs.len() };
+    let most = if compiles_slowly(target) && dtype == DType::F16 { 3 } else { convs.len() };
     cases.extend(convs.iter().take(most).filter_map(|conv| case(rng, target, conv, None)));
     cases
 }

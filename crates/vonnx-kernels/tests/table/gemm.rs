@@ -4,7 +4,7 @@ use fastrand::Rng;
 use vonnx_ir::DType;
 use vonnx_kernels::{Choice, Family, Gemm, Matrix, Target, Tile};
 
-use crate::runner::{Case, Targets};
+use crate::runner::{Case, Targets, compiles_slowly};
 use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick};
 use crate::{epilogue, products};
 
@@ -34,7 +34,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             _ => [0, 1],
         };
         for (number, layout) in LAYOUTS.into_iter().enumerate() {
-            if !target.capabilities.software || weights.contains(&number) || number == 2 + index % 5 {
+            if !compiles_slowly(target) || weights.contains(&number) || number == 2 + index % 5 {
                 cases.extend(tile_cases(rng, target, dtype, tile, layout));
             }
         }

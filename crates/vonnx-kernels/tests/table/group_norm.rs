@@ -5,7 +5,7 @@ use vonnx_ir::DType;
 use vonnx_kernels::{GroupBlocks, GroupNorm, Target};
 
 use crate::epilogue;
-use crate::runner::{Case, Expected, Targets};
+use crate::runner::{Case, Expected, Targets, compiles_slowly};
 use crate::tensor::{Order, Tensor, indices};
 
 /// Images, pixels, groups and the channels of one. Loads straddle groups, and last slabs are short.
@@ -26,10 +26,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     for [batch, pixels, groups, each] in SHAPES {
         for order in [Order::Rows, Order::OddRows] {
             // A software device is slow to compile.
-            if target.capabilities.software
-                && dtype == DType::F16
-                && (order == Order::OddRows || groups * each % 4 != 0)
-            {
+            if compiles_slowly(target) && dtype == DType::F16 && (order == Order::OddRows || groups * each % 4 != 0) {
                 continue;
             }
             let x = order.matrix([1, batch, pixels, groups * each]);

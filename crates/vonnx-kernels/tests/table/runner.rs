@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use vonnx_gpu::{
-    Allocator, AllocatorKind, Binding, Buffer, Capabilities, Device, Dispatch, Recording, Region, Step, Stream,
-    StreamOptions, Tier, testing,
+    Allocator, AllocatorKind, Binding, Buffer, Capabilities, Device, Dispatch, Profile, Recording, Region, Step,
+    Stream, StreamOptions, Tier, testing,
 };
 use vonnx_ir::DType;
 use vonnx_kernels::{Launches, OUTPUT, Target, WORKSPACE};
@@ -54,20 +54,29 @@ pub struct Runner {
 /// The device as each of its tiers sees it, lowest first.
 pub type Targets = [Target];
 
-/// Each of the tiles that `list` gives any target, with the lowest target that has it. On a software device these
-/// include the tiles of a GPU with the same features.
+/// Each of the tiles that `list` gives any target, with the lowest target that has it. These include the tiles that
+/// any other profile would give the same device.
 pub fn tiles<T: PartialEq>(targets: &Targets, list: impl Fn(&Target) -> Vec<T>) -> Vec<(&Target, T)> {
     let mut found: Vec<(&Target, T)> = Vec::new();
     for target in targets {
-        let mut hardware = target.clone();
-        hardware.capabilities.software = false;
-        for tile in list(target).into_iter().chain(list(&hardware)) {
+        let others = Profile::ALL.into_iter().flat_map(|profile| list(&with_profile(target, profile)));
+        for tile in list(target).into_iter().chain(others) {
             if found.iter().all(|(_, known)| *known != tile) {
                 found.push((target, tile));
             }
         }
     }
     found
+}
+
+pub fn with_profile(target: &Target, profile: Profile) -> Target {
+    let profile = profile.in_place_of(target.profile());
+    Target::new(&Capabilities { profile, ..target.capabilities.clone() }, Some(target.tier))
+}
+
+/// Whether shaders take so long to compile that a test should share its cases out among them.
+pub fn compiles_slowly(target: &Target) -> bool {
+    !target.profile().unrolls
 }
 
 /// The target as `vonnx tune` might leave it: with a random rival for the choice that `choose` makes.

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use vonnx_gpu::Args;
+use vonnx_gpu::{Args, Profile};
 use vonnx_ir::DType;
 use vonnx_kernels::{
-    Blocks, Choice, Epilogue, Gemm, Launches, Matrix, Norm, Projection, Right, Second, Target, Tile, ZeroPoints,
+    Blocks, Choice, Epilogue, Gemm, Launches, Matrix, Norm, Projection, Right, Second, Tile, ZeroPoints,
 };
 
 use crate::products;
-use crate::runner::{Case, Expected, Targets};
+use crate::runner::{Case, Expected, Targets, compiles_slowly, with_profile};
 use crate::tensor::{Order, Tensor, indices, pick};
 
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +46,7 @@ pub fn tiled(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut cases = Vec::new();
     let mut tiles = products::tiles(targets, dtype);
     // Tiles are slow to compile, so they share out the formats. A software device runs only its own.
-    let software = targets[0].capabilities.software;
+    let software = compiles_slowly(&targets[0]);
     tiles.retain(|(target, tile)| !software || Tile::all(target, dtype).any(|own| own == *tile));
     for (turn, format) in FORMATS.into_iter().enumerate() {
         let pairing = if matches!(format, Format::Plain(_)) { 1 + turn % 2 } else { turn / 2 % 3 };
@@ -71,13 +71,12 @@ pub fn tiled(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
 
 pub fn few_rows(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let target = &targets[0];
-    let mut hardware = Target::new(&target.capabilities, None);
-    hardware.capabilities.software = false;
+    let hardware = with_profile(&targets[targets.len() - 1], Profile::NVIDIA);
     let mut cases = Vec::new();
     for (index, format) in FORMATS.into_iter().enumerate() {
         // A software device runs each format once, with one row in one type and more in the other.
         let first = index + usize::from(dtype == DType::F32);
-        for turn in (first..).take(if target.capabilities.software { 1 } else { 6 }) {
+        for turn in (first..).take(if compiles_slowly(target) { 1 } else { 6 }) {
             let types = [DType::F16, DType::F32];
             let norm = Norm { input: pick(rng, &types), gain: pick(rng, &types), epsilon: 0.25 };
             let is_any_width = turn % 3 == 0 && !matches!(format, Format::Plain(Order::Rows));

@@ -106,8 +106,9 @@ impl Standalone {
             None => self.emit_elementwise(&mut emitter, variant),
         };
         let source = format!(
-            "{EXTENSIONS}layout(local_size_x = {}) in;\nlayout(set = 0, binding = 0) uniform Args {{\n{}}} args;\n{}\
+            "{EXTENSIONS}{}layout(local_size_x = {}) in;\nlayout(set = 0, binding = 0) uniform Args {{\n{}}} args;\n{}\
              void main() {{\n{}}}\n",
+            request.source.target.dialect().macros(),
             frame.threads,
             emitter.interface.declarations(),
             emitter.preamble(),

@@ -77,14 +77,14 @@ impl RowPlan {
         let each_column = |emitter: &mut Emitter, body: &dyn Fn(&mut Emitter)| {
             let outer = emitter.scope.clone();
             let stride = team.size * step;
-            let is_software = emitter.request.source.target.capabilities.software;
-            let (hint, first) = match team.size == 1 && self.is_short && !is_software {
+            let profile = emitter.request.source.target.profile();
+            let (hint, first) = match team.size == 1 && self.is_short && profile.unrolls {
                 true => ("[[unroll]] ", "0u".to_owned()),
                 false => ("", format!("member * {step}u")),
             };
             emitter.line(&format!("{hint}for ({index_type} next = {first}; next < {length}; next += {stride}u) {{"));
-            // lavapipe runs the body once more with no thread active, and still loads from addresses that all share.
-            let column = if is_software { format!("min(next, {length} - {step}u)") } else { "next".to_owned() };
+            let clamps = profile.workarounds.loads_after_loops;
+            let column = if clamps { format!("min(next, {length} - {step}u)") } else { "next".to_owned() };
             emitter.line(&format!("{index_type} column = {column};"));
             body(emitter);
             emitter.line("}");

@@ -1,0 +1,14 @@
+//! Any other GPU. Its arithmetic is trusted no further than Vulkan promises.
+
+use crate::{Profile, Workarounds, nvidia};
+
+pub const PROFILE: Profile = Profile {
+    name: "cautious",
+    workarounds: Workarounds {
+        approximate_division: true,
+        unfused_fma: true,
+        truncates_to_f16: true,
+        ..Workarounds::NONE
+    },
+    ..nvidia::PROFILE
+};

@@ -1,0 +1,108 @@
+//! The part of a profile that each family of kernels reads. Rates are those of one compute unit.
+
+/// Tiled matrix products and convolutions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Product {
+    pub portable_tiles: &'static [ProductTile],
+    /// For fragments of 16 x 16 x 16. Other fragments scale them, which keeps the registers of a thread the same.
+    pub coopmat_tiles: &'static [ProductTile],
+    pub coopmat2_tiles: &'static [ProductTile],
+    pub portable: ProductRates,
+    pub coopmat: ProductRates,
+    pub coopmat2: ProductRates,
+    pub matvec: ProductRates,
+    /// The products in a cycle of the two kernels whose threads each go through K alone.
+    pub direct_per_cycle: f32,
+    pub depthwise_per_cycle: f32,
+    /// The cycles that such a thread waits for each load.
+    pub load_latency: f32,
+    /// The cycles of the dispatch that adds up a split product's parts, however few they are.
+    pub dispatch_latency: f32,
+    pub merged_sums_per_cycle: f32,
+    /// The 32-bit registers of a compute unit.
+    pub unit_registers: f32,
+    /// A unit with fewer threads than this cannot work at its full rate.
+    pub busy_threads: f32,
+}
+
+/// The work of one workgroup, and how it is shared out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProductTile {
+    /// Rows, columns, and the step along K.
+    pub size: [u32; 3],
+    /// The rows and columns of one thread or, on matrix units, one subgroup.
+    pub part: [u32; 2],
+    /// How many sets of parts share out each step.
+    pub slices: u32,
+    /// Steps held in shared memory: 1 or 2, or 0 where the kernel stages nothing itself.
+    pub stages: u32,
+}
+
+pub(crate) const fn tile(size: [u32; 3], part: [u32; 2], slices: u32, stages: u32) -> ProductTile {
+    ProductTile { size, part, slices, stages }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ProductRates {
+    pub products_per_cycle: f32,
+    /// The cost of bringing an operand to a thread's or a subgroup's registers, in products.
+    pub operand_cost: f32,
+    pub loaded_bytes_per_cycle: f32,
+    /// What loading costs in addition, in plain loads: for patches, element by element, and for dequantising.
+    pub surcharges: [f32; 3],
+    pub results_per_cycle: f32,
+    pub step_latency: f32,
+    pub tile_latency: f32,
+    /// How much of its own work a workgroup waits for, besides its latencies.
+    pub exposed: f32,
+}
+
+/// Attention for many queries.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attention {
+    /// Queries and keys. One of these must fit every head into 16 KiB of shared memory, as 32 x 32 does.
+    pub portable_tiles: &'static [[u32; 2]],
+    /// Queries, keys, bands and slices, for fragments of 16 x 16 x 16. Other fragments scale the queries.
+    pub coopmat_tiles: &'static [[u32; 4]],
+    pub coopmat2_tiles: &'static [[u32; 4]],
+    pub portable: AttentionRates,
+    pub coopmat: AttentionRates,
+    pub coopmat2: AttentionRates,
+    /// With more registers of data than this, a thread of the coopmat2 kernel spills some.
+    pub spills_from: f32,
+    pub resident_threads: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AttentionRates {
+    pub products_per_cycle: f32,
+    pub scores_per_cycle: f32,
+    pub loaded_per_cycle: f32,
+    pub results_per_cycle: f32,
+    /// The cycles that a step waits for each column that it loads.
+    pub column_latency: f32,
+}
+
+/// Attention for one token, over a cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decode {
+    /// A workgroup has this many threads, unless they would be more than `most_subgroups`.
+    pub threads: u32,
+    pub most_subgroups: u32,
+    /// The chunks of 16 bytes that a lane loads before it uses any.
+    pub chunks_ahead: u64,
+    /// The same for few rows of wide heads, which leave few keys to a step and so would need many splits.
+    pub wide_chunks_ahead: u64,
+    /// The workgroups that a compute unit holds at once.
+    pub resident_workgroups: u64,
+    /// More parts take longer to merge than they save.
+    pub most_splits: u64,
+}
+
+/// Products of a few rows with a matrix of weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gemv {
+    /// A thread's columns, the threads along K and the sets of those, if one shape serves every product. Otherwise a
+    /// rule follows each product's sizes, and tuning tries its neighbours.
+    pub only_shape: Option<[u32; 3]>,
+}

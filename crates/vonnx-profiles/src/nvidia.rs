@@ -1,0 +1,140 @@
+//! NVIDIA's GPUs. The rates are fitted to the `sweep` and `decoding` examples' timings on an NVIDIA H200.
+//!
+//! They are the only rates that have been measured, so the other profiles start from them.
+
+use crate::kernels::{Attention, AttentionRates, Decode, Gemv, Product, ProductRates, tile};
+use crate::{Profile, Workarounds};
+
+pub const VENDOR_ID: u32 = 0x10de;
+
+pub const PROFILE: Profile = Profile {
+    name: "nvidia",
+    starting_rate: 25_000_000_000,
+    compute_units: 8,
+    budget_tenths: 8,
+    subgroup_size: 32,
+    polls: true,
+    prefetches_weights: true,
+    unrolls: true,
+    always_uses_dot_products: false,
+    matrix_speedup: 4,
+    product: &PRODUCT,
+    attention: &ATTENTION,
+    decode: Decode {
+        threads: 256,
+        most_subgroups: 64,
+        chunks_ahead: 4,
+        wide_chunks_ahead: 6,
+        resident_workgroups: 2,
+        most_splits: 64,
+    },
+    gemv: Gemv { only_shape: None },
+    workarounds: Workarounds { approximate_division: true, ..Workarounds::NONE },
+};
+
+pub const PRODUCT: Product = Product {
+    portable_tiles: &[
+        tile([128, 64, 16], [8, 8], 1, 1),
+        tile([64, 64, 32], [8, 4], 1, 1),
+        tile([64, 32, 32], [8, 4], 2, 2),
+        tile([32, 32, 64], [4, 4], 4, 2),
+        tile([16, 32, 128], [4, 4], 8, 1),
+        tile([32, 32, 16], [4, 4], 1, 2),
+    ],
+    coopmat_tiles: &[
+        tile([128, 128, 64], [64, 64], 1, 1),
+        // Where those would leave the last wave of workgroups half empty, one of these usually fills it.
+        tile([96, 128, 64], [48, 64], 1, 1),
+        tile([64, 160, 64], [32, 80], 1, 1),
+        // For few columns.
+        tile([192, 64, 64], [48, 64], 1, 1),
+        tile([128, 16, 64], [32, 16], 1, 1),
+        // For short sums, and for patches that are gathered.
+        tile([64, 64, 32], [32, 32], 1, 2),
+        // Small products wait for memory once a step, so the smaller the tile, the longer its step.
+        tile([64, 64, 64], [32, 32], 1, 1),
+        tile([64, 32, 128], [32, 32], 2, 1),
+        tile([32, 32, 256], [32, 32], 4, 1),
+        tile([16, 16, 512], [16, 16], 8, 1),
+    ],
+    // By tensor loads, and through shared memory for operands that those cannot read.
+    coopmat2_tiles: &[tile([128, 128, 64], [64, 64], 1, 0), tile([128, 128, 64], [64, 64], 1, 1)],
+    portable: ProductRates {
+        products_per_cycle: 133.0,
+        operand_cost: 0.18,
+        loaded_bytes_per_cycle: 48.0,
+        surcharges: [0.04, 1.8, 0.3],
+        results_per_cycle: 8.4,
+        step_latency: 250.0,
+        tile_latency: 2260.0,
+        exposed: 0.92,
+    },
+    coopmat: COOPMAT,
+    coopmat2: ProductRates { surcharges: [0.05, 8.4, 0.0], results_per_cycle: 1.5, step_latency: 1300.0, ..COOPMAT },
+    matvec: ProductRates {
+        products_per_cycle: 1000.0,
+        operand_cost: 27.5,
+        loaded_bytes_per_cycle: 69.0,
+        surcharges: [0.0, 8.5, 0.0],
+        results_per_cycle: 40.0,
+        step_latency: 700.0,
+        tile_latency: 2400.0,
+        exposed: 0.5,
+    },
+    direct_per_cycle: 3.0,
+    depthwise_per_cycle: 13.0,
+    load_latency: 300.0,
+    dispatch_latency: 4700.0,
+    merged_sums_per_cycle: 3.7,
+    unit_registers: 65536.0,
+    busy_threads: 128.0,
+};
+
+const COOPMAT: ProductRates = ProductRates {
+    products_per_cycle: 2700.0,
+    operand_cost: 30.0,
+    loaded_bytes_per_cycle: 64.0,
+    surcharges: [0.05, 8.4, 1.36],
+    results_per_cycle: 7.1,
+    step_latency: 480.0,
+    tile_latency: 2600.0,
+    exposed: 0.76,
+};
+
+pub const ATTENTION: Attention = Attention {
+    portable_tiles: &[[32, 32], [64, 64], [32, 64], [16, 64]],
+    coopmat_tiles: &[[64, 32, 1, 1], [64, 64, 1, 1], [32, 16, 1, 1], [32, 16, 1, 2]],
+    coopmat2_tiles: &[
+        [64, 64, 1, 1],
+        [128, 64, 1, 1],
+        [128, 128, 1, 1],
+        [64, 32, 1, 1],
+        [32, 16, 1, 1],
+        [128, 64, 2, 1],
+        [64, 16, 1, 2],
+        [32, 16, 1, 4],
+    ],
+    portable: AttentionRates {
+        products_per_cycle: 103.0,
+        scores_per_cycle: 11.0,
+        loaded_per_cycle: 7.9,
+        results_per_cycle: 1.7,
+        column_latency: 24.0,
+    },
+    coopmat: AttentionRates {
+        products_per_cycle: 6300.0,
+        scores_per_cycle: 2.9,
+        loaded_per_cycle: 320.0,
+        results_per_cycle: 2.0,
+        column_latency: 5.8,
+    },
+    coopmat2: AttentionRates {
+        products_per_cycle: 4800.0,
+        scores_per_cycle: 5.0,
+        loaded_per_cycle: 220.0,
+        results_per_cycle: 1.5,
+        column_latency: 6.3,
+    },
+    spills_from: 200.0,
+    resident_threads: 512.0,
+};

@@ -1,0 +1,45 @@
+//! The ways in which drivers fall short of what simple code would assume.
+
+macro_rules! workarounds {
+    ($($(#[$doc:meta])+ $name:ident,)+) => {
+        /// Each is named for its symptom. Its remedy is right on every driver, and only costs time.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct Workarounds {
+            $($(#[$doc])+ pub $name: bool,)+
+        }
+
+        impl Workarounds {
+            pub const NONE: Workarounds = Workarounds { $($name: false,)+ };
+
+            /// Those of both.
+            pub fn and(self, other: Workarounds) -> Workarounds {
+                Workarounds { $($name: self.$name || other.$name,)+ }
+            }
+
+            /// The name of each, and whether it is on.
+            pub fn by_name(self) -> impl Iterator<Item = (&'static str, bool)> {
+                [$((stringify!($name), self.$name),)+].into_iter()
+            }
+        }
+    };
+}
+
+workarounds! {
+    /// Quotients and square roots are a few units off in the last place, as Vulkan allows, so `x / x` need not be 1.
+    /// Every GPU does this. Generated code corrects them by their remainders.
+    approximate_division,
+    /// `fma` rounds its product, as Vulkan allows: on lavapipe, and on AMD's GPUs up to RDNA1. Remainders are then
+    /// computed from halves of the factors, whose products are exact.
+    unfused_fma,
+    /// A conversion to f16 may round toward zero: on lavapipe, and on a device that offers no `RoundingModeRTE`.
+    /// Generated code rounds a value before it stores it.
+    truncates_to_f16,
+    /// A loop's body runs once more with no thread active, and still loads from addresses that all threads share: on
+    /// lavapipe. Loops clamp their positions.
+    loads_after_loops,
+    /// A thread's loops end silently after 65,535 iterations in all: on lavapipe. Long sums are split.
+    ends_long_loops,
+    /// Cooperative matrices are offered, but are slower than plain code: with AMD's own drivers before RDNA3, which
+    /// emulate them, and on Intel's GPUs before Xe2. The device gets the portable tier.
+    slow_matrix_units,
+}
