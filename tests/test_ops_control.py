@@ -100,12 +100,11 @@ def test_loops_and_branches_nest():
     check(model, *({"x": random(size), "most": np.array(most)} for size, most in [(5, 6), (8, 3), (5, 1)]))
 
 
-def test_a_counted_loop_ignores_its_bodys_condition():
-    """So says ONNX's specification. ONNX Runtime's CPU provider stops."""
-    model = parse("""(int64 most) => (int64[T] y) {
-        y = Loop(most, "") <body = step (int64 i, bool c) => (bool no, int64 j) { no = Less(i, i)  j = Mul(i, i) }>
+def test_a_body_can_break_a_loop_that_has_only_a_trip_count():
+    model = parse("""(int64 most, int64 last) => (int64[T] y) {
+        y = Loop(most, "") <body = step (int64 i, bool c) => (bool go, int64 j) { go = Less(i, last)  j = Mul(i, i) }>
     }""")
-    assert vulkan_session(model).run(None, {"most": np.array(4)})[0].tolist() == [0, 1, 4, 9]
+    check(model, *({"most": np.array(most), "last": np.array(last)} for most, last in [(9, 3), (4, 9), (4, 0)]))
 
 
 SCAN_BODY = """body = step (float[C] state, float[C] a, float[C] b)

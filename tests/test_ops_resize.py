@@ -88,11 +88,11 @@ def test_fed_sizes_between_convolutions():
     check(model, *({"x": random(n, 8, h, w), "size": np.array([n, 8, a, b])} for n, h, w, a, b in cases))
 
 
-def test_positions_stay_exact_along_a_long_axis():
-    x = random(1, 1, 70001, dtype=np.int32)
-    inputs = [x, None, None, const([1, 1, 100003])]
-    model, feeds = op_model("Resize", inputs, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
-    assert_close(vulkan_session(model).run(None, feeds)[0], x[..., np.arange(100003) * 70001 // 100003])
+def test_interpolated_positions_stay_exact_along_a_long_axis():
+    x = random(70001)
+    model, feeds = op_model("Resize", [x, None, None, const([100003])], mode="linear")
+    expected = np.interp((np.arange(100003) + 0.5) * 70001 / 100003 - 0.5, np.arange(70001), x)
+    assert_close(vulkan_session(model).run(None, feeds)[0], expected.astype(np.float32))
 
 
 @pytest.mark.parametrize(

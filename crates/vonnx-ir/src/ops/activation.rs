@@ -20,7 +20,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         widened(b, call, |b, x| leaky_relu(b, x, call.float("alpha", 0.01)?))
     }),
     operator("Mish", 1..=1, floats, |b, call| widened(b, call, mish)),
-    operator("PRelu", 2..=2, numbers, prelu).since(7),
+    operator("PRelu", 2..=2, numbers, |b, call| Ok(vec![leaky_relu(b, call.input(0), call.input(1))?])).since(7),
     operator("Relu", 1..=1, numbers, |b, call| Ok(vec![b.max(call.input(0), 0)?])),
     operator("Selu", 1..=1, floats, selu).since(6),
     operator("Shrink", 1..=1, numbers, shrink),
@@ -91,11 +91,6 @@ fn mish(b: &Builder, x: &View) -> Result<View> {
 fn celu(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let alpha = call.float("alpha", 1.0)?;
     widened(b, call, |b, x| b.select(&b.lt(x, 0)?, b.mul(b.unary(Function::Expm1, &b.div(x, alpha)?), alpha)?, x))
-}
-
-fn prelu(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let x = call.input(0);
-    Ok(vec![leaky_relu(b, x, b.expand(call.input(1), x.shape())?)?])
 }
 
 fn selu(b: &Builder, call: &Call) -> Result<Vec<View>> {

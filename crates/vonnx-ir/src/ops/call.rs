@@ -1,5 +1,6 @@
 //! A node's attributes and inputs, as definitions read them.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use crate::builder::{Builder, Result};
@@ -128,7 +129,13 @@ pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
     Ok(axis.rem_euclid(rank) as usize)
 }
 
-/// Distinct axes that may count from the end.
+/// Axes that may count from the end, in ascending order. One that is named twice counts once.
+pub(super) fn axis_set(given: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let set: BTreeSet<usize> = given.iter().map(|&one| axis(one, rank)).collect::<Result<_>>()?;
+    Ok(set.into_iter().collect())
+}
+
+/// Distinct axes that may count from the end, for an operator that pairs each with a value or a place.
 pub(super) fn axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
     let axes = given.iter().map(|&one| axis(one, rank)).collect::<Result<Vec<_>>>()?;
     ensure!((0..axes.len()).all(|at| !axes[..at].contains(&axes[at])), "the axes {given:?} name one twice");

@@ -89,7 +89,9 @@ fn dropout(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let x = call.input(0);
     let training = call.optional(2).map_or(Ok(Dim::ZERO), |training| b.read_dim(training))?;
     if b.equal(training, 0) {
-        return Ok(vec![x.clone(), b.full(if call.opset < 10 { x.dtype() } else { DType::Bool }, x.shape(), 1)?]);
+        // Before opset 12, ONNX leaves the mask open, and ONNX Runtime clears it.
+        let dtype = if call.opset < 10 { x.dtype() } else { DType::Bool };
+        return Ok(vec![x.clone(), b.full(dtype, x.shape(), i64::from(call.opset >= 12))?]);
     }
     let wide = b.widen(x);
     let ratio =

@@ -1,6 +1,6 @@
 //! Reductions along axes.
 
-use super::call::axes;
+use super::call::axis_set;
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -58,7 +58,7 @@ fn log_sum_exp(b: &Builder, x: &View, axes: &[usize]) -> Result<View> {
 /// `combine` gets the widened input and its axes, and keeps those with size 1.
 fn reduce(b: &Builder, call: &Call, combine: impl Fn(&View, &[usize]) -> Result<View>) -> Result<Vec<View>> {
     let x = call.input(0);
-    let mut reduced = axes(&call.ints_or_input(b, "axes", 1)?.unwrap_or_default(), x.rank())?;
+    let mut reduced = axis_set(&call.ints_or_input(b, "axes", 1)?.unwrap_or_default(), x.rank())?;
     if reduced.is_empty() && !call.flag("noop_with_empty_axes", false)? {
         reduced.extend(0..x.rank());
     }
@@ -66,6 +66,9 @@ fn reduce(b: &Builder, call: &Call, combine: impl Fn(&View, &[usize]) -> Result<
 }
 
 fn arg_extreme(b: &Builder, call: &Call, extreme: Reduction) -> Result<Vec<View>> {
+    if call.input(0).rank() == 0 {
+        return Ok(vec![b.full(DType::I64, &[], 0)?]);
+    }
     let (x, axis) = (call.input(0), call.axis("axis", 0)?);
     ensure!(b.below(0, &x.shape()[axis]), "axis {axis} is empty");
     drop_axes(b, call, b.arg_extreme(extreme, x, axis, call.flag("select_last_index", false)?)?, &[axis])

@@ -28,7 +28,8 @@ fn affine_grid(b: &Builder, call: &Call) -> Result<Vec<View>> {
     for (axis, size) in sizes.iter().enumerate() {
         let from_centre = b.sub(b.mul(b.along(&b.iota(theta.dtype(), size), axis + 1, grid.rank()), 2)?, size - 1)?;
         let position = match call.flag("align_corners", false)? {
-            true if b.equal(size, 1) => b.sub(from_centre, 1)?,
+            // One element is both corners, and ONNX Runtime takes it for the last.
+            true if b.equal(size, 1) => b.add(from_centre, 1)?,
             true => b.div(from_centre, size - 1)?,
             false => b.div(from_centre, size)?,
         };

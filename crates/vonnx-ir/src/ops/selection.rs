@@ -22,9 +22,8 @@ fn along_optional_axis(b: &Builder, call: &Call) -> Result<(View, usize)> {
 }
 
 fn compress(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let ((x, axis), condition) = (along_optional_axis(b, call)?, call.input(1));
-    ensure!(condition.rank() == 1, "its condition has rank {}, but must be a vector", condition.rank());
-    let condition = b.slice(condition, 0, &Dim::ZERO, &b.smaller(condition.count(), &x.shape()[axis]), 1)?;
+    let ((x, axis), condition) = (along_optional_axis(b, call)?, b.flatten(call.input(1))?);
+    let condition = b.slice(&condition, 0, &Dim::ZERO, &b.smaller(condition.count(), &x.shape()[axis]), 1)?;
     Ok(vec![b.take_along(&x, axis, &b.shared_true_positions(&condition)?)?])
 }
 

@@ -1,6 +1,6 @@
 //! Operators that make, measure or rearrange tensors without reading their elements.
 
-use super::call::{axes, axis, required};
+use super::call::{axes, axis, axis_set, required};
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -147,7 +147,9 @@ fn slice(b: &Builder, call: &Call) -> Result<Vec<View>> {
             (start.clone(), bound(&ends[index], 0, &size) - start)
         } else {
             let start = bound(&starts[index], 0, &(&size - 1));
-            (start.clone(), start - bound(&ends[index], -1, &(&size - 1)))
+            // To ONNX Runtime, the greatest integers mean "to the end" in either direction.
+            let is_open = [i32::MAX.into(), i64::MAX].iter().any(|&marker: &i64| b.equal(&ends[index], marker));
+            (start.clone(), if is_open { start + 1 } else { start - bound(&ends[index], -1, &(&size - 1)) })
         };
         let length = b.ceil_div(b.larger(distance, 0), step.abs()).expect("the step is not 0");
         x = b.slice(&x, axis, &start, &length, if length == 1 { 1 } else { step })?;
@@ -173,7 +175,7 @@ fn split(b: &Builder, call: &Call) -> Result<Vec<View>> {
 fn squeeze(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let x = call.input(0);
     let removed = match call.ints_or_input(b, "axes", 1)?.filter(|given| !given.is_empty()) {
-        Some(given) => axes(&given, x.rank())?,
+        Some(given) => axis_set(&given, x.rank())?,
         None => (0..x.rank()).filter(|&axis| b.equal(&x.shape()[axis], 1)).collect(),
     };
     Ok(vec![b.squeeze(x, &removed)?])

@@ -41,19 +41,22 @@ impl<'a> Sliding<'a> {
         ensure!(kernel.len() == rank, "its kernel has {} spatial axes, but its input has {rank}", kernel.len());
         let (strides, dilations) = (self.list("strides", rank, 1)?, self.list("dilations", rank, 1)?);
         let pads = if self.auto_pad == "NOTSET" { self.list("pads", 2 * rank, 0)? } else { vec![0; 2 * rank] };
-        let rounds_up = self.node.flag("ceil_mode", false)? && self.auto_pad == "NOTSET";
+        let (rounds_up, is_pooling) = (self.node.flag("ceil_mode", false)?, self.node.op_type.ends_with("Pool"));
         let along = |axis: usize| {
             let (size, stride, dilation) = (&sizes[axis], strides[axis], dilations[axis]);
             let (before, mut after) = (pads[axis].into(), Dim::from(pads[rank + axis]));
             let mut window = Window { size: kernel[axis].clone(), stride, dilation, before, count: Dim::ZERO };
             if self.auto_pad.starts_with("SAME") {
                 window.count = (size + (stride - 1)).floor_div(&stride.into());
-                let total = b.larger((&window.count - 1) * stride + window.span() - size, 0);
-                window.before = (&total + i64::from(self.auto_pad == "SAME_LOWER")).floor_div(&2.into());
+                let total = (&window.count - 1) * stride + window.span() - size;
+                window.before = self.padding_before(b, &total, is_pooling);
                 after = total - &window.before;
             } else {
                 let room = size + &window.before + &after - window.span();
-                window.count = (room + if rounds_up { stride - 1 } else { 0 }).floor_div(&stride.into()) + 1;
+                // ONNX Runtime divides toward zero, so pooling keeps one window that overhangs by less than a stride.
+                let overhangs = is_pooling && stride > 1 && !rounds_up && b.below(&room, 0);
+                let slack = if rounds_up || overhangs { stride - 1 } else { 0 };
+                window.count = (room + slack).floor_div(&stride.into()) + 1;
                 // A last window that would start in the padding is left out.
                 if rounds_up && b.at_most(size + &window.before, (&window.count - 1) * stride) {
                     window.count = window.count - 1;
@@ -63,6 +66,19 @@ impl<'a> Sliding<'a> {
             Ok((window, after))
         };
         (0..rank).map(along).collect()
+    }
+
+    /// The part of a `total` padding that `SAME` puts before an axis.
+    ///
+    /// The total is negative where the windows leave elements over. ONNX Runtime then skips about half of those at
+    /// the start, and counts one fewer for a convolution.
+    fn padding_before(&self, b: &Builder, total: &Dim, is_pooling: bool) -> Dim {
+        let leaning = total + i64::from(self.auto_pad == "SAME_LOWER");
+        if b.at_most(0, total) {
+            return leaning.floor_div(&2.into());
+        }
+        let spare = -&leaning - i64::from(!is_pooling);
+        if b.below(&spare, 2) { Dim::ZERO } else { -&spare.floor_div(&2.into()) }
     }
 
     /// For a transposed convolution: the windows, of which there are `counts`, and the sizes that they spread over.
@@ -84,7 +100,7 @@ impl<'a> Sliding<'a> {
             let covered = (&window.count - 1) * stride + window.span() + extra[axis];
             let size = match &asked {
                 Some(sizes) => sizes[axis].into(),
-                None if self.auto_pad.starts_with("SAME") => &window.count * stride,
+                None if self.auto_pad.starts_with("SAME") => b.smaller(&window.count * stride, &covered),
                 None => return (window, covered - pads[axis] - pads[rank + axis]),
             };
             window.before =

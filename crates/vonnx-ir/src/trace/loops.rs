@@ -65,7 +65,6 @@ impl Script {
         }
 
         node.inputs.resize(node.inputs.len().max(2), None);
-        let heeds_condition = node.inputs[1].is_some() || node.inputs[0].is_none();
         self.repeat(node, &declared, counter_shape, contents, &mut |script, contents| {
             let (mut inputs, mut outputs) = inline(script, contents)?;
             // An iteration runs only while the condition is true.
@@ -73,7 +72,8 @@ impl Script {
             contents[inputs.remove(1).0] = Some(truth);
             let condition = outputs.remove(0);
             let is_always_true = contents[condition.0].as_ref().is_some_and(|known| known.data()[..] == [1]);
-            outputs.extend((heeds_condition && !is_always_true).then_some(condition));
+            // As in ONNX Runtime, the body may stop a loop that has no first condition too.
+            outputs.extend((!is_always_true).then_some(condition));
             Ok((inputs, outputs))
         })
     }

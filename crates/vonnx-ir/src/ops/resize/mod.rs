@@ -1,5 +1,6 @@
 //! Resize and Upsample.
 
+mod integers;
 mod mapping;
 mod scale;
 
@@ -8,7 +9,7 @@ use super::prelude::*;
 use super::taps::{Along, Filter, Taps, blend, unchanged};
 use crate::Attribute;
 use crate::builder::Coordinate;
-use mapping::{Axis, Mapping, TRANSFORMS};
+use mapping::{Axis, TRANSFORMS};
 use scale::Scale;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -70,8 +71,7 @@ fn types(site: &Site) -> Result<Vec<DType>> {
 
 fn resize(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (x, options) = (call.input(0), Options::parse(call)?);
-    let float = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-    let mut changed = changed_axes(b, call, &options, float)?;
+    let mut changed = changed_axes(b, call, &options)?;
     let mut shape = x.shape().to_vec();
     changed.iter().for_each(|axis| shape[axis.index] = axis.new.clone());
     b.check_shape(&shape)?;
@@ -80,42 +80,50 @@ fn resize(b: &Builder, call: &Call) -> Result<Vec<View>> {
     }
     ensure!(changed.iter().all(|axis| !b.equal(&axis.old, 0)), "it cannot make elements of an empty axis");
 
-    // Shrinking first leaves the least work for the other axes.
-    changed.sort_by_key(|axis| b.hint(&axis.new) >= b.hint(&axis.old));
-    let mut result = x.clone();
-    // The taps of the axes in one pass multiply, but each pass goes through memory.
-    let per_pass = options.filter.map_or(usize::MAX, |_| if options.antialias { 1 } else { 2 });
-    for pass in changed.chunks(per_pass) {
-        let (mut shape, mut along) = (result.shape().to_vec(), unchanged(0..x.rank()));
-        for axis in pass {
-            shape[axis.index] = axis.new.clone();
-            along[axis.index] = sampling(b, axis, &options, x.rank(), float)?;
-        }
-        result = blend(b, Reduction::Sum, &result, &shape, along)?;
-    }
-    if result.dtype().is_float() && x.dtype().is_integer() {
-        // The greatest 32-bit integers round up as floats, so the second bound is an integer.
-        let (low, high) = x.dtype().integer_range();
-        let rounded = b.clamp(&b.unary(Function::Round, &result), low, high)?;
-        result = b.min(b.cast(&rounded, DType::I64), high)?;
-    }
-    result = b.narrow(&result, x.dtype());
+    let mut result = if options.filter.is_some() && x.dtype().is_integer() && !changed.is_empty() {
+        integers::interpolate(b, x, &shape, &changed, &options)?
+    } else {
+        // Shrinking first leaves the least work for the other axes.
+        changed.sort_by_key(|axis| b.hint(&axis.new) >= b.hint(&axis.old));
+        b.narrow(&resample(b, x, &changed, &options)?, x.dtype())
+    };
     for axis in changed.iter().filter(|axis| axis.crop.is_some()) {
-        if let Mapping::Float(position) = axis.mapping(b, &options, x.rank())? {
-            let is_inside = b.and(b.le(0, &position)?, b.le(&position, &axis.old - 1)?)?;
-            result = b.select(&is_inside, result, options.extrapolation)?;
-        }
+        let position = axis.float_positions(b, &options, x.rank())?;
+        let is_inside = b.and(b.le(0, &position)?, b.le(&position, &axis.old - 1)?)?;
+        result = b.select(&is_inside, result, options.extrapolation)?;
     }
-    let repeats = |axis: &Axis| axis.only_repeats(b, &options, options.rounding(b, axis));
+    let repeats = |axis: &Axis| axis.only_repeats(b, &options);
     if options.filter.is_none() && !changed.is_empty() && changed.iter().all(repeats) {
         b.note_upsampling(x, &result);
     }
     Ok(vec![result])
 }
 
-fn changed_axes(b: &Builder, call: &Call, options: &Options, float: DType) -> Result<Vec<Axis>> {
-    let x = call.input(0);
-    let named = call.ints("axes")?.map_or_else(|| Ok((0..x.rank()).collect()), |given| axes(given, x.rank()))?;
+/// The type in which positions and weights are computed.
+fn float_for(x: &View) -> DType {
+    if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 }
+}
+
+/// Resizes `axes` in their order. What is interpolated becomes a float of at least 32 bits.
+fn resample(b: &Builder, x: &View, axes: &[Axis], options: &Options) -> Result<View> {
+    let mut result = x.clone();
+    // The taps of the axes in one pass multiply, but each pass goes through memory.
+    let per_pass = options.filter.map_or(usize::MAX, |_| if options.antialias { 1 } else { 2 });
+    for pass in axes.chunks(per_pass) {
+        let (mut shape, mut along) = (result.shape().to_vec(), unchanged(0..x.rank()));
+        for axis in pass {
+            shape[axis.index] = axis.new.clone();
+            along[axis.index] = sampling(b, axis, options, x.rank(), float_for(x))?;
+        }
+        result = blend(b, Reduction::Sum, &result, &shape, along)?;
+    }
+    Ok(result)
+}
+
+fn changed_axes(b: &Builder, call: &Call, options: &Options) -> Result<Vec<Axis>> {
+    let (x, float) = (call.input(0), float_for(call.input(0)));
+    let named = call.ints("axes")?.filter(|given| !given.is_empty());
+    let named = named.map_or_else(|| Ok((0..x.rank()).collect()), |given| axes(given, x.rank()))?;
     let old: Vec<Dim> = named.iter().map(|&axis| x.shape()[axis].clone()).collect();
     let given = |index: usize| call.optional(index).filter(|view| !b.equal(view.count(), 0));
     let factors = match (call.attributes.get("scales"), given(if options.is_legacy { 1 } else { 2 })) {
@@ -136,7 +144,7 @@ fn changed_axes(b: &Builder, call: &Call, options: &Options, float: DType) -> Re
     };
     let region = match (options.transform, given(1)) {
         ("tf_crop_and_resize", Some(region)) => Some(b.reshape(region, &[(2 * old.len() as i64).into()])?),
-        ("tf_crop_and_resize", None) => bail!("it lacks the roi to crop"),
+        ("tf_crop_and_resize", None) => Some(b.numbers(float, &[vec![0.0; old.len()], vec![1.0; old.len()]].concat())),
         _ => None,
     };
     let mut changed = Vec::new();
@@ -146,11 +154,14 @@ fn changed_axes(b: &Builder, call: &Call, options: &Options, float: DType) -> Re
             Some(region) => Some([bound(region, at)?, bound(region, old.len() + at)?].map(|end| b.cast(&end, float))),
             None => None,
         };
-        let is_whole =
-            |[start, end]: &[View; 2]| (b.uniform_value(start), b.uniform_value(end)) == (Some(0.0), Some(1.0));
-        if !(crop.as_ref().is_none_or(is_whole) && b.equal(&scale.new, &scale.old) && b.equal(&new, &old[at])) {
-            changed.push(Axis { index: named[at], old: old[at].clone(), new, scale, crop });
+        let axis = Axis { index: named[at], old: old[at].clone(), new, scale, crop };
+        if !(axis.keeps_extent(b) && b.equal(&axis.scale.new, &axis.scale.old)) {
+            changed.push(axis);
         }
+    }
+    // ONNX Runtime copies a tensor that keeps its shape, even if a scale is not quite 1.
+    if changed.iter().all(|axis| axis.keeps_extent(b)) {
+        changed.clear();
     }
     Ok(changed)
 }
@@ -173,11 +184,11 @@ fn fit_sizes(b: &Builder, old: &[Dim], new: Vec<Dim>, aspect: &str) -> Result<Ve
 }
 
 fn sampling(b: &Builder, axis: &Axis, options: &Options, rank: usize, float: DType) -> Result<Along> {
-    let (mapping, shrinks) = (axis.mapping(b, options, rank)?, || axis.scale.is_below(b, &Scale::ONE));
     let Some(filter) = options.filter else {
-        return Ok(Along::One(Coordinate::Index(mapping.nearest(b, options.rounding(b, axis))?)));
+        return Ok(Along::One(Coordinate::Index(axis.nearest(b, options, rank)?)));
     };
-    let (position, stretches) = (mapping.position(b, float)?, options.antialias && shrinks());
+    let position = axis.positions(b, options, rank, float)?;
+    let stretches = options.antialias && axis.scale.is_below(b, &Scale::ONE);
     let taps = if stretches {
         let Scale { new, old } = &axis.scale;
         let reach = b.ceil_div(old * filter.radius(), new).expect("the result is not empty");

@@ -6,7 +6,7 @@ use crate::ops::prelude::*;
 const EXTREME: f64 = (1 << 24) as f64;
 
 /// Up to here, a product in f32 is off by less than the distance between two results.
-const EXACT_PRODUCTS: i64 = 1 << 22;
+pub(super) const EXACT_PRODUCTS: i64 = 1 << 22;
 
 /// `new` elements for every `old` ones.
 #[derive(Clone)]

@@ -1,0 +1,98 @@
+"""Where ONNX's text is silent or says otherwise, and vonnx follows the CPU provider. docs/operators.md lists these."""
+
+import numpy as np
+import pytest
+
+from harness import check, check_op, const, op_model, parse, random
+
+F32 = np.float32
+TORCH = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+
+
+@pytest.mark.parametrize("end", [np.int64(2**63 - 1), np.int64(2**31 - 1), np.int32(2**31 - 1)])
+@pytest.mark.parametrize("wrap", [const, np.asarray])
+def test_a_reversing_slice_to_the_greatest_integer_reaches_the_start(end, wrap):
+    check_op("Slice", [random(2, 5), *(wrap(np.array([value], end.dtype)) for value in (-2, end, 1, -1))])
+
+
+@pytest.mark.parametrize(
+    ("op", "size", "attributes"),
+    [
+        ("MaxPool", 8, {"kernel_shape": [3], "strides": [2], "auto_pad": "VALID", "ceil_mode": 1}),
+        ("AveragePool", 8, {"kernel_shape": [3], "strides": [2], "auto_pad": "VALID", "ceil_mode": 1}),
+        ("MaxPool", 1, {"kernel_shape": [2], "strides": [2]}),
+        ("AveragePool", 2, {"kernel_shape": [4], "strides": [3], "count_include_pad": 1}),
+        ("LpPool", 12, {"kernel_shape": [2], "strides": [6], "auto_pad": "SAME_UPPER"}),
+    ],
+)
+def test_the_windows_of_pooling(op, size, attributes):
+    check_op(op, [random(1, 2, size)], **attributes)
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_same_padding_with_a_kernel_below_the_stride(op, auto_pad):
+    check_op(op, [random(1, 2, 6, 12), const(random(2, 2, 2, 1))], strides=[3, 6], auto_pad=auto_pad)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scales", "attributes"),
+    [
+        (np.uint8, [1, 1, 2, 2], {}),
+        (np.int8, [1, 1, 2.3, 3], {}),
+        (np.int32, [1, 1, 1, 0.7], {}),
+        (np.uint8, [1, 3, 1.7, 1], {}),
+        (np.uint8, [1, 1, 0.7, 0.6], {"antialias": 1, "mode": "cubic"}),
+    ],
+)
+def test_interpolated_integers(dtype, scales, attributes):
+    check_op("Resize", [random(1, 4, 5, 6, dtype=dtype), None, const(scales, F32)], **{"mode": "linear", **attributes})
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_resize_that_keeps_the_shape_is_a_copy(mode):
+    graph = f"""(float[H, W] x) => (float[A, B] y) {{
+        y = Resize<mode = "{mode}", coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , s) }}"""
+    check(parse(graph, s=F32([1.3, 1.3])), *({"x": random(*shape)} for shape in [(3, 3), (3, 4), (2, 3)]))
+
+
+@pytest.mark.parametrize("attributes", [TORCH, {}, {"nearest_mode": "round_prefer_ceil"}, {"nearest_mode": "ceil"}])
+def test_nearest_positions_are_rounded_as_in_f32(attributes):
+    listed = ", ".join(f'{name} = "{value}"' for name, value in {"mode": "nearest", **attributes}.items())
+    model = parse(f"(int32[N] x, int64[1] size) => (int32[M] y) {{ y = Resize<{listed}>(x, , , size) }}")
+    sizes = [(old, new) for old in range(2, 50, 3) for new in range(2, 90, 5)] + [(70001, 100003)]
+    check(model, *({"x": np.arange(old, dtype=np.int32), "size": np.array([new])} for old, new in sizes))
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMean", "Squeeze"])
+def test_a_repeated_axis_counts_once(op):
+    check_op(op, [random(2, 1, 4), const([1, -2] if op == "Squeeze" else [2, 0, -1])])
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("AffineGrid", [random(1, 2, 3), const([1, 1, 1, 3])], {"align_corners": 1}),
+        ("Dropout", [random(3)], {"opset": 10, "outputs": 2}),
+        ("MeanVarianceNormalization", [random(2, 3, 4, 5)], {"opset": 8, "across_channels": 1}),
+        ("MeanVarianceNormalization", [random(2, 3, 4, 5)], {"opset": 8, "normalize_variance": 0}),
+    ],
+)
+def test_other_results(op, inputs, attributes):
+    check_op(op, inputs, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("ArgMax", [random()], {}),
+        ("Compress", [random(2, 3), random(2, 2, dtype=bool)], {}),
+        ("MeanVarianceNormalization", [random(2, 3, 4)], {}),
+        ("PRelu", [random(4), random(3, 1)], {}),
+    ],
+)
+def test_inputs_that_onnx_forbids_but_the_cpu_takes(op, inputs, attributes):
+    model, feeds = op_model(op, inputs, **attributes)
+    for declared in model.graph.input:
+        declared.type.tensor_type.ClearField("shape")
+    check(model, feeds)
