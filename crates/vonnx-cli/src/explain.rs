@@ -53,6 +53,7 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         }
         if arguments.ir { write_ir(out, segment)? } else { write_steps(out, segment)? }
     }
+    write_near_misses(out, &report)?;
     let list = |infos: &[TensorInfo]| {
         let needed = infos.iter().filter(|info| !info.has_default);
         needed.map(TensorInfo::to_string).collect::<Vec<_>>().join(", ")
@@ -94,6 +95,24 @@ fn write_steps(out: &mut dyn Write, segment: &Segment) -> Result<()> {
 
 fn write_ir(out: &mut dyn Write, segment: &Segment) -> Result<()> {
     segment.ir.lines().try_for_each(|line| writeln!(out, "{}", text::printable(line)))?;
+    Ok(writeln!(out)?)
+}
+
+/// A model's layers miss alike, so each reason is given once.
+fn write_near_misses(out: &mut dyn Write, report: &Report) -> Result<()> {
+    let mut groups: BTreeMap<[&String; 2], (usize, &String)> = BTreeMap::new();
+    for miss in &report.near_misses {
+        groups.entry([&miss.fusion, &miss.reason]).or_insert((0, &miss.node)).0 += 1;
+    }
+    if groups.is_empty() {
+        return Ok(());
+    }
+    let mut rows = vec![["Nodes", "Not fused as", "Because", "First at"].map(String::from)];
+    let row = |([fusion, reason], (count, node)): ([&String; 2], (usize, &String))| {
+        [count.to_string(), fusion.clone(), reason.clone(), node.clone()]
+    };
+    rows.extend(groups.into_iter().map(row));
+    text::table(out, 1, &rows)?;
     Ok(writeln!(out)?)
 }
 

@@ -81,6 +81,7 @@ impl Executable {
         inputs::check(self.inputs(), &inputs)?;
         let mut segments = Vec::new();
         let outputs = Run::new(self, inputs, Some(&mut segments)).finish(Start::Model, place)?;
-        Ok((outputs, Report { segments, weight_bytes: self.weights.iter().map(Buffer::len).sum() }))
+        let weight_bytes = self.weights.iter().map(Buffer::len).sum();
+        Ok((outputs, Report { segments, weight_bytes, misses: self.script.misses.clone() }))
     }
 }

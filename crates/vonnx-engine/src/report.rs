@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use vonnx_ir::Miss;
 use vonnx_ir::primitive::PrimitiveId;
 use vonnx_kernels::generated::Source;
 use vonnx_kernels::tuning::Problem;
@@ -15,6 +16,8 @@ use crate::variant::Variant;
 pub struct Report {
     pub segments: Vec<SegmentReport>,
     pub weight_bytes: u64,
+    /// The passes that did not apply, each with its node.
+    pub misses: Vec<(String, Miss)>,
 }
 
 /// One stage.

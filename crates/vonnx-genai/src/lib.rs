@@ -1,7 +1,6 @@
 //! Text and image generation: what surrounds the models that the engine runs.
 
 pub mod diffusion;
-mod edit;
 pub mod json;
 mod tensors;
 pub mod text;

@@ -55,6 +55,8 @@ pub struct Node {
     pub attributes: BTreeMap<String, Attribute>,
     /// Present if the user's own operator runs this node.
     pub custom: Option<Custom>,
+    /// vonnx made it, so it may use operators and attributes that no model can.
+    pub is_internal: bool,
 }
 
 /// One of the user's own operators, as far as a graph needs to know it.
@@ -101,6 +103,14 @@ impl Graph {
 }
 
 impl Node {
+    pub fn input_id(&self, index: usize) -> Option<ValueId> {
+        *self.inputs.get(index)?
+    }
+
+    pub fn output_id(&self, index: usize) -> Option<ValueId> {
+        *self.outputs.get(index)?
+    }
+
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attributes.values().filter_map(|attribute| match attribute {
             Attribute::Graph(graph) => Some(graph),

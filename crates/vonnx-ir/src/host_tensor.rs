@@ -1,25 +1,48 @@
 //! Tensors in host memory.
 
+use std::sync::{Arc, LazyLock};
+
 use bytes::Bytes;
 
 use crate::DType;
 
 /// A dense, row-major, little-endian tensor. Its bytes may be unaligned and may be a mapped file.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct HostTensor {
     dtype: DType,
     shape: Vec<usize>,
-    data: Bytes,
+    data: Data,
+}
+
+#[derive(Clone, Debug)]
+enum Data {
+    Ready(Bytes),
+    Deferred(Arc<LazyLock<Bytes, Box<dyn FnOnce() -> Bytes + Send>>>),
+}
+
+impl PartialEq for HostTensor {
+    fn eq(&self, other: &HostTensor) -> bool {
+        (self.dtype, &self.shape, self.data()) == (other.dtype, &other.shape, other.data())
+    }
 }
 
 impl HostTensor {
     /// Fails, saying why, unless `data` has exactly the size that the type and shape need.
     pub fn new(dtype: DType, shape: Vec<usize>, data: Bytes) -> Result<Self, String> {
         match dtype.bytes_for(&shape) {
-            Some(bytes) if bytes == data.len() => Ok(Self { dtype, shape, data }),
+            Some(bytes) if bytes == data.len() => Ok(Self { dtype, shape, data: Data::Ready(data) }),
             Some(bytes) => Err(format!("{dtype} of shape {shape:?} needs {bytes} bytes, but there are {}", data.len())),
             None => Err(format!("the size of {dtype} of shape {shape:?} overflows")),
         }
+    }
+
+    /// A tensor whose bytes are made when they are first read. `make` must give as many as the type and shape need.
+    pub(crate) fn deferred(dtype: DType, shape: Vec<usize>, make: impl FnOnce() -> Bytes + Send + 'static) -> Self {
+        Self { dtype, shape, data: Data::Deferred(Arc::new(LazyLock::new(Box::new(make)))) }
+    }
+
+    pub(crate) fn is_deferred(&self) -> bool {
+        matches!(self.data, Data::Deferred(_))
     }
 
     pub fn dtype(&self) -> DType {
@@ -31,7 +54,10 @@ impl HostTensor {
     }
 
     pub fn data(&self) -> &Bytes {
-        &self.data
+        match &self.data {
+            Data::Ready(bytes) => bytes,
+            Data::Deferred(bytes) => bytes,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -45,15 +71,15 @@ impl HostTensor {
         }
         let size = self.dtype.bits() / 8;
         if size == 0 {
-            return Some(u64::from(self.data[position / 2] >> (position % 2 * 4) & 15));
+            return Some(u64::from(self.data()[position / 2] >> (position % 2 * 4) & 15));
         }
         let mut bytes = [0; 8];
-        bytes[..size].copy_from_slice(&self.data[position * size..][..size]);
+        bytes[..size].copy_from_slice(&self.data()[position * size..][..size]);
         Some(u64::from_le_bytes(bytes))
     }
 
     /// A copy that does not keep the original's memory or file alive.
     pub fn detached(&self) -> HostTensor {
-        HostTensor { data: Bytes::copy_from_slice(&self.data), ..self.clone() }
+        HostTensor { data: Data::Ready(Bytes::copy_from_slice(self.data())), ..self.clone() }
     }
 }

@@ -82,7 +82,7 @@ impl<'ort> Converter<'ort, '_> {
             inputs,
             outputs,
             attributes,
-            custom: None,
+            ..Node::default()
         });
         Ok(())
     }

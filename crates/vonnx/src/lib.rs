@@ -52,7 +52,7 @@ pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use locate::find_model;
 pub use options::{AllocatorKind, SessionOptions};
-pub use report::{Report, Segment, Step};
+pub use report::{NearMiss, Report, Segment, Step};
 pub use session::Session;
 pub use signature::{Dim, TensorInfo};
 pub use tensor::Tensor;

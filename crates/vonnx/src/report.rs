@@ -10,6 +10,20 @@ pub struct Report {
     pub segments: Vec<Segment>,
     /// The GPU memory that the model's weights take.
     pub weight_bytes: u64,
+    /// The fusions that nearly applied. They may be why a model is slow.
+    pub near_misses: Vec<NearMiss>,
+}
+
+/// A fusion that vonnx recognised but could not make.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NearMiss {
+    /// What it would have made, such as `attention`.
+    pub fusion: String,
+    /// Why it did not.
+    pub reason: String,
+    /// The node where it was, as messages describe it.
+    pub node: String,
 }
 
 /// Work that is planned and submitted together.
@@ -86,6 +100,16 @@ impl Report {
             memory_svg: segment.memory_svg,
             ir: segment.ir,
         };
-        Report { segments: report.segments.into_iter().map(segment).collect(), weight_bytes: report.weight_bytes }
+        let miss = |(node, miss): (String, vonnx_ir::Miss)| NearMiss {
+            fusion: miss.rewrite.into(),
+            reason: miss.reason,
+            node,
+        };
+        let near_misses = report.misses.into_iter().map(miss).collect();
+        Report {
+            segments: report.segments.into_iter().map(segment).collect(),
+            weight_bytes: report.weight_bytes,
+            near_misses,
+        }
     }
 }

@@ -13,7 +13,6 @@ use super::scheduler::{Mix, STATE_ROWS, Schedule, State};
 use super::tokenizer::Tokenizer;
 use super::update::{Factors, Terms, Update};
 use super::{Image, Request, Scheduler};
-use crate::edit::Edit;
 use crate::tensors::{host_tensor, numbers, zeros};
 
 const CHANNELS: usize = 4;

@@ -6,7 +6,6 @@ use vonnx_engine::{Context, Executable, Place, Result, Tensor};
 use vonnx_ir::{DType, DeclaredDim, Graph, ValueId};
 
 use super::scheduler::{STATE_ROWS, State, TERMS};
-use crate::edit::Edit;
 use crate::tensors::{host_tensor, numbers};
 
 pub struct Update(Executable);

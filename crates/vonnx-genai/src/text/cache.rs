@@ -6,7 +6,6 @@ use vonnx_engine::{Context, DeviceTensor, Executable, Place, Result, Tensor};
 use vonnx_ir::{DType, DeclaredDim, Graph};
 
 use super::rewrite::State;
-use crate::edit::Edit;
 use crate::tensors::host_tensor;
 
 /// A capacity is a multiple of this many tokens, and of a sixteenth of the power of two below it.
@@ -65,7 +64,7 @@ impl Resizer {
             let mut graph = Graph::default();
             let cache = graph.add_input("cache", dtype, vec![DeclaredDim::Unknown; 3]);
             let amounts = graph.add_input("amounts", DType::I64, vec![DeclaredDim::Fixed(6)]);
-            let (node, [padded]) = graph.new_node("", "Pad", &[cache, amounts]);
+            let (node, [padded]) = graph.new_node("Pad", &[cache, amounts]);
             graph.nodes.push(node);
             graph.outputs.push(padded);
             pads.insert(dtype, Executable::new(graph, context)?);

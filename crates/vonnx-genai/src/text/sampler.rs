@@ -3,11 +3,9 @@
 use std::ops::Range;
 
 use vonnx_engine::Tensor;
-use vonnx_ir::ops::VONNX;
 use vonnx_ir::{DType, DeclaredDim, Graph, ValueId};
 
 use super::{Config, Search};
-use crate::edit::Edit;
 use crate::tensors::host_tensor;
 
 // The two bits that mark a token.
@@ -23,9 +21,7 @@ pub(super) fn add_to(graph: &mut Graph, logits: ValueId) -> ValueId {
     let marks = graph.add_input("marks", DType::U32, rows(DeclaredDim::Unknown));
     let settings = graph.add_input("settings", DType::F32, rows(DeclaredDim::Fixed(SETTINGS)));
     let top_k = graph.add_input("top_k", DType::I32, Vec::new());
-    let (node, [tokens]) = graph.new_node(VONNX, "SampleToken", &[logits, marks, settings, top_k]);
-    graph.nodes.push(node);
-    tokens
+    graph.append("SampleToken", &[logits, marks, settings, top_k])
 }
 
 /// A graph that only chooses, from logits `[batch, vocabulary]`.

@@ -1,7 +1,7 @@
 //! The choice of tokens, against sorting in f64.
 
 use vonnx_engine::{Executable, Place, Tensor};
-use vonnx_ir::{DType, Graph, HostTensor, Node, Value};
+use vonnx_ir::{DType, Graph, HostTensor, Value};
 
 use super::*;
 
@@ -40,19 +40,9 @@ fn reference(logits: &[f32], Filter { temperature, top_k, top_p }: Filter) -> Ve
 fn choose(logits: &[f32], filter: Option<Filter>, draws: &[[f32; 2]]) -> Vec<i32> {
     static SAMPLE: LazyLock<Executable> = LazyLock::new(|| {
         let mut graph = Graph::default();
-        let dtypes = [DType::F32, DType::U32, DType::F32, DType::I32, DType::I32];
-        let [inputs @ .., tokens] =
-            dtypes.map(|dtype| graph.add_value(Value { dtype: Some(dtype), ..Value::default() }));
-        let (op_type, domain, outputs) = ("SampleToken".into(), "vonnx".into(), vec![Some(tokens)]);
-        graph.nodes.push(Node {
-            op_type,
-            domain,
-            opset: 1,
-            inputs: inputs.map(Some).into(),
-            outputs,
-            ..Node::default()
-        });
-        (graph.inputs, graph.outputs) = (inputs.into(), vec![tokens]);
+        let input = |dtype| graph.add_value(Value { dtype: Some(dtype), ..Value::default() });
+        let inputs = [DType::F32, DType::U32, DType::F32, DType::I32].map(input);
+        (graph.inputs, graph.outputs) = (inputs.into(), vec![graph.append("SampleToken", &inputs)]);
         Executable::new(graph, LLAMA.context()).unwrap()
     });
     let tensor = |dtype, shape: &[usize], data: &[u8]| {

@@ -66,16 +66,6 @@ impl Builder<'_> {
         Ok([result, keys, values])
     }
 
-    /// Notes that `result` is `source`, `[batch, heads, tokens, size]`, after a rotation.
-    pub(crate) fn note_rotation(&self, result: &View, source: &View, rotation: &Rotation) {
-        self.rotations.borrow_mut().insert(result.clone(), (source.clone(), rotation.clone()));
-    }
-
-    /// What was rotated to give `x`, and how, so that a kernel can do that itself.
-    pub(crate) fn before_rotation(&self, x: &View) -> Option<(View, Rotation)> {
-        self.rotations.borrow().get(x).cloned()
-    }
-
     /// Takes over the work of two norms over the heads of the queries and the keys.
     fn absorb_norms(&self, [query, key, _]: &mut [View; 3]) -> Option<[RmsNorm; 2]> {
         let before_norm = |x: &View| {

@@ -47,7 +47,7 @@ pub use window::Window;
 
 use crate::import::limits::MAX_RANK;
 use crate::ops::Features;
-use crate::primitive::{Element, Layout, Op, Primitive, PrimitiveId, Rotation, View};
+use crate::primitive::{Element, Layout, Op, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, Shapes};
 use crate::{DType, HostTensor};
 
@@ -93,8 +93,6 @@ pub struct Builder<'a> {
     provenance: RefCell<HashMap<View, attention::Provenance>>,
     /// The source and the result of each nearest upsampling.
     upsamplings: RefCell<HashMap<PrimitiveId, [View; 2]>>,
-    /// What each rotary embedding was given.
-    rotations: RefCell<HashMap<View, (View, Rotation)>>,
     /// The code of each condition and message that has been checked.
     check_codes: RefCell<HashMap<(View, String), u32>>,
     /// For integers that are stored less a zero point: that, and what is stored.
@@ -128,7 +126,6 @@ impl<'a> Builder<'a> {
             known: RefCell::default(),
             provenance: RefCell::default(),
             upsamplings: RefCell::default(),
-            rotations: RefCell::default(),
             check_codes: RefCell::default(),
             centred: RefCell::default(),
             values_read: RefCell::default(),

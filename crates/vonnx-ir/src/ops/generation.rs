@@ -1,14 +1,11 @@
-//! The operators that text generation adds to a model's graph.
+//! The operators that text generation adds to a graph. Only an [internal](Node::is_internal) node can be one.
 
-use super::VONNX;
 use super::prelude::*;
 use crate::primitive::{Candidates, Routine};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("LastRow", 2..=2, |site| site.expect([1], BOOL).map(|()| vec![site.dtype(0)]), last_row)
-        .domain(VONNX)
-        .limits("internal to text generation"),
-    operator("SampleToken", 4..=4, sample_types, sample).domain(VONNX).limits("internal to text generation"),
+    operator("LastRow", 2..=2, |site| site.expect([1], BOOL).map(|()| vec![site.dtype(0)]), last_row),
+    operator("SampleToken", 4..=4, sample_types, sample),
 ];
 
 /// The last row of each matrix if the second input is true, and otherwise no rows.

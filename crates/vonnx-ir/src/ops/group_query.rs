@@ -2,26 +2,32 @@
 
 use super::heads::*;
 use super::prelude::*;
-use super::rotary::{checked_positions, look_up, rotation};
+use super::rotary::{Embedding, checked_positions, look_up, rotation};
 use super::windowed_cache;
 use crate::builder::{AttentionOptions, Tokens};
 use crate::primitive::{RmsNorm, Rotation};
 
-pub(super) const OPERATORS: &[Operator] = &[operator("GroupQueryAttention", 1..=17, types, group_query_attention)
+pub(super) const OPERATORS: &[Operator] = &[operator(GROUP_QUERY_ATTENTION, 1..=17, types, group_query_attention)
     .domain(MICROSOFT)
     .limits("no quantised cache, and no output of scores")];
 
-const PAST_KEY: usize = 3;
-const PAST_VALUE: usize = 4;
-const LAST_POSITIONS: usize = 5;
-const TOTAL_LENGTH: usize = 6;
-const COSINES: usize = 7;
-const SINES: usize = 8;
-const POSITIONS: usize = 9;
+pub(crate) const GROUP_QUERY_ATTENTION: &str = "GroupQueryAttention";
+
+/// On an internal node: it has taken in two RotaryEmbedding nodes, whose `num_heads` was this for the query. It has
+/// their tables, their positions and their other attributes.
+pub(crate) const EMBEDDING_HEADS: &str = "embedding_heads";
+
+pub(crate) const PAST_KEY: usize = 3;
+pub(crate) const PAST_VALUE: usize = 4;
+pub(crate) const LAST_POSITIONS: usize = 5;
+pub(crate) const TOTAL_LENGTH: usize = 6;
+pub(crate) const COSINES: usize = 7;
+pub(crate) const SINES: usize = 8;
+pub(crate) const POSITIONS: usize = 9;
 const BIAS: usize = 10;
 const SINKS: usize = 11;
 const QUERY_NORM: usize = 14;
-const KEY_NORM: usize = 15;
+pub(crate) const KEY_NORM: usize = 15;
 const QUERY_LENGTHS: usize = 16;
 
 fn types(site: &Site) -> Result<Vec<DType>> {
@@ -83,7 +89,7 @@ fn group_query_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let norms = norms(b, call, &size)?;
     let rotation = match call.flag("do_rotary", false)? {
         true => Some(own_rotation(b, call, &new[0], &most)?),
-        false if norms.is_none() => absorb_rotation(b, call, &mut new),
+        false if call.is_internal => embedded_rotation(b, call, &mut new)?,
         false => None,
     };
     let options = options(b, call, &new[0], &bounds, &most)?;
@@ -166,15 +172,17 @@ fn own_rotation(b: &Builder, call: &Call, query: &View, most: &Dim) -> Result<Ro
     rotation(b, query, &angles, &angles.shape()[3], call.flag("rotary_interleaved", false)?)
 }
 
-/// Takes over the work of two RotaryEmbedding nodes that turn the query and the key alike.
-fn absorb_rotation(b: &Builder, call: &Call, [query, key, _]: &mut [View; 3]) -> Option<Rotation> {
-    let (plain_query, rotation) = b.before_rotation(call.input(0))?;
-    let (plain_key, key_rotation) = b.before_rotation(call.optional(1)?)?;
-    let fits = b.equal_shapes(plain_query.shape(), query.shape()) && b.equal_shapes(plain_key.shape(), key.shape());
-    (fits && rotation == key_rotation).then(|| {
-        (*query, *key) = (plain_query, plain_key);
-        rotation
-    })
+/// The work of the RotaryEmbedding nodes that it has taken in, unless that had to be done here.
+fn embedded_rotation(b: &Builder, call: &Call, [query, key, _]: &mut [View; 3]) -> Result<Option<Rotation>> {
+    let embedding = Embedding::new(call, [COSINES, SINES, POSITIONS]);
+    if call.int(EMBEDDING_HEADS, 0)? != 0 || b.equal(embedding.implied_head_size(b)?, &query.shape()[3]) {
+        return embedding.rotation(b, query).map(Some);
+    }
+    for x in [query, key] {
+        let turned = embedding.turn(b, &merge_heads(b, x)?, None)?;
+        *x = split_heads(b, &turned, b.specialize(&x.shape()[1]), "input")?;
+    }
+    Ok(None)
 }
 
 /// The query, key and value by head.

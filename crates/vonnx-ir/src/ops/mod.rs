@@ -17,7 +17,7 @@ mod einsum;
 mod fused_layers;
 mod fused_vision;
 mod generation;
-mod group_query;
+pub(crate) mod group_query;
 mod heads;
 mod indexing;
 mod integer_products;
@@ -36,7 +36,7 @@ mod recurrent;
 mod reduction;
 mod regions;
 mod resize;
-mod rotary;
+pub(crate) mod rotary;
 mod sampling;
 pub(crate) mod scan;
 mod scatter;
@@ -86,7 +86,6 @@ const FAMILIES: &[&[Operator]] = &[
     einsum::OPERATORS,
     fused_layers::OPERATORS,
     fused_vision::OPERATORS,
-    generation::OPERATORS,
     group_query::OPERATORS,
     indexing::OPERATORS,
     integer_products::OPERATORS,
@@ -121,9 +120,6 @@ pub const NEWEST_OPSET: i64 = 28;
 
 /// The domain of ONNX Runtime's own operators.
 const MICROSOFT: &str = "com.microsoft";
-
-/// The domain of the operators that vonnx itself adds to graphs.
-pub const VONNX: &str = "vonnx";
 
 /// No limit on the number of inputs.
 const ANY: usize = usize::MAX;
@@ -237,6 +233,9 @@ pub fn operators() -> impl Iterator<Item = &'static Operator> {
 pub(crate) fn find(node: &Node) -> Option<&'static Operator> {
     if node.custom.is_some() {
         return Some(&control::CUSTOM);
+    }
+    if let Some(own) = generation::OPERATORS.iter().find(|own| node.is_internal && own.name == node.op_type) {
+        return Some(own);
     }
     static BY_NAME: LazyLock<HashMap<&str, Vec<&Operator>>> = LazyLock::new(|| {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();

@@ -5,9 +5,16 @@ use super::prelude::*;
 use crate::primitive::Rotation;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("RotaryEmbedding", 3..=4, standard_types, standard).since(23),
-    operator("RotaryEmbedding", 4..=4, microsoft_types, microsoft).domain(MICROSOFT).limits("no packed batches"),
+    operator(ROTARY_EMBEDDING, 3..=4, standard_types, embed).since(23),
+    operator(ROTARY_EMBEDDING, 4..=4, microsoft_types, embed).domain(MICROSOFT).limits("no packed batches"),
 ];
+
+pub(crate) const ROTARY_EMBEDDING: &str = "RotaryEmbedding";
+
+/// Which of a node's inputs are the cosines, the sines and the positions.
+pub(crate) fn table_and_position_inputs(node: &Node) -> [usize; 3] {
+    if node.domain == MICROSOFT { [2, 3, 1] } else { [1, 2, 3] }
+}
 
 /// The rows of both tables at `positions` of `[batch or 1, tokens]`, as `[batch or 1, 2, tokens, pairs]`.
 ///
@@ -80,44 +87,56 @@ fn microsoft_types(site: &Site) -> Result<Vec<DType>> {
     Ok(vec![site.same([0, 2, 3], FLOAT)?])
 }
 
-fn standard(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let x = match call.input(0).rank() {
-        3 => split_heads(b, call.input(0), head_count(call, "num_heads")?, "input")?,
-        _ => by_head(b, call.input(0), "input")?,
-    };
-    let tables = [call.input(1), call.input(2)];
-    let angles = match call.optional(3) {
-        Some(ids) => {
-            shape_of::<2>(b, ids, "position_ids")?;
-            look_up(b, tables, &checked_positions(b, ids, &x.shape()[2], tables[0])?)?
-        }
-        None => {
-            let sines = shaped(b, tables[1], shape_of::<3>(b, tables[0], "cos_cache")?, "sin_cache")?;
-            side_by_side(b, &b.unsqueeze(tables[0], 1), &b.unsqueeze(&sines, 1))?
-        }
-    };
-    turn_input(b, call, &x, &angles)
+fn embed(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (input, is_microsoft) = (call.input(0), call.domain == MICROSOFT);
+    let embedding = Embedding::new(call, table_and_position_inputs(call));
+    if let Some(ids) = embedding.positions.filter(|_| !is_microsoft) {
+        shape_of::<2>(b, ids, "position_ids")?;
+    }
+    let counts_heads = input.rank() == 3 && !(is_microsoft && call.int("num_heads", 0)? == 0);
+    Ok(vec![embedding.turn(b, input, counts_heads.then(|| head_count(call, "num_heads")).transpose()?)?])
 }
 
-fn microsoft(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let (input, tables) = (call.input(0), [call.input(2), call.input(3)]);
-    let x = match input.rank() {
-        3 if call.int("num_heads", 0)? == 0 => {
-            let head_size = b.specialize(&shape_of::<2>(b, tables[0], "cos_cache")?[1]) * 2;
-            split_heads(b, input, (b.specialize(&input.shape()[2]) / head_size.max(1)).max(1), "input")?
-        }
-        3 => split_heads(b, input, head_count(call, "num_heads")?, "input")?,
-        _ => by_head(b, input, "input")?,
-    };
-    let positions = checked_positions(b, call.input(1), &x.shape()[2], tables[0])?;
-    turn_input(b, call, &x, &look_up(b, tables, &positions)?)
+/// A RotaryEmbedding node, less its first input.
+pub(super) struct Embedding<'a> {
+    node: &'a Node,
+    tables: [&'a View; 2],
+    /// Without them, the tables have a row for each token.
+    positions: Option<&'a View>,
 }
 
-fn turn_input(b: &Builder, call: &Call, x: &View, angles: &View) -> Result<Vec<View>> {
-    let pairs = pairs_asked(call)?.unwrap_or(x.shape()[3].floor_div(&2.into()));
-    let rotation = rotation(b, x, angles, &pairs, call.flag("interleaved", false)?)?;
-    let turned = turn(b, x, &rotation)?;
-    let result = if call.input(0).rank() == 3 { merge_heads(b, &turned)? } else { turned };
-    b.note_rotation(&result, x, &rotation);
-    Ok(vec![result])
+impl<'a> Embedding<'a> {
+    pub fn new(call: &'a Call, [cosines, sines, positions]: [usize; 3]) -> Embedding<'a> {
+        Embedding { node: call, tables: [call.input(cosines), call.input(sines)], positions: call.optional(positions) }
+    }
+
+    /// Where no attribute counts the heads, each is as wide as the tables turn.
+    pub fn implied_head_size(&self, b: &Builder) -> Result<i64> {
+        Ok(b.specialize(&shape_of::<2>(b, self.tables[0], "cos_cache")?[1]) * 2)
+    }
+
+    /// What it does to `[batch, heads, tokens, size]`.
+    pub fn rotation(&self, b: &Builder, x: &View) -> Result<Rotation> {
+        let [cosines, sines] = self.tables;
+        let angles = match self.positions {
+            Some(ids) => look_up(b, self.tables, &checked_positions(b, ids, &x.shape()[2], cosines)?)?,
+            None => {
+                let sines = shaped(b, sines, shape_of::<3>(b, cosines, "cos_cache")?, "sin_cache")?;
+                side_by_side(b, &b.unsqueeze(cosines, 1), &b.unsqueeze(&sines, 1))?
+            }
+        };
+        let pairs = pairs_asked(self.node)?.unwrap_or(x.shape()[3].floor_div(&2.into()));
+        rotation(b, x, &angles, &pairs, self.node.flag("interleaved", false)?)
+    }
+
+    /// `heads` is for an input of rank 3.
+    pub fn turn(&self, b: &Builder, input: &View, heads: Option<i64>) -> Result<View> {
+        if input.rank() != 3 {
+            let x = by_head(b, input, "input")?;
+            return turn(b, &x, &self.rotation(b, &x)?);
+        }
+        let implied = || Ok((b.specialize(&input.shape()[2]) / self.implied_head_size(b)?.max(1)).max(1));
+        let x = split_heads(b, input, heads.map_or_else(implied, Ok)?, "input")?;
+        merge_heads(b, &turn(b, &x, &self.rotation(b, &x)?)?)
+    }
 }

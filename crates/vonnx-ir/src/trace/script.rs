@@ -6,7 +6,7 @@ use super::Loader;
 use super::loops::Body;
 use super::weights::{Constant, Weight};
 use crate::ops::{self, Operator};
-use crate::{Attribute, Graph, HostTensor, Node, Value, ValueId};
+use crate::{Attribute, Graph, HostTensor, Miss, Node, Value, ValueId, passes};
 
 /// For each value, its contents if it is a constant.
 pub(super) type Contents = Vec<Option<HostTensor>>;
@@ -43,6 +43,8 @@ pub struct Script {
     pub bodies: BTreeMap<usize, Body>,
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
+    /// The passes that did not apply, each with its node.
+    pub misses: Vec<(String, Miss)>,
     pub(super) input_ids: Vec<ValueId>,
     pub(super) output_ids: Vec<ValueId>,
     /// For each value, its contents if it is a constant that something reads.
@@ -94,12 +96,13 @@ impl Script {
         outer: &[ValueId],
         contents: &mut Contents,
     ) -> Result<(Vec<ValueId>, Vec<ValueId>), String> {
+        self.misses.extend(passes::run(&mut graph));
         let mut ids: Vec<ValueId> = (contents.len()..).take(graph.values.len()).map(ValueId).collect();
         contents.extend(graph.values.iter_mut().map(|value| value.constant.take()));
         graph.inputs.iter().for_each(|id| contents[ids[id.0].0] = None);
         graph.captures.iter().for_each(|(here, there)| ids[here.0] = outer[there.0]);
 
-        for mut node in needed_nodes(&mut graph) {
+        for mut node in std::mem::take(&mut graph.nodes) {
             let Some(operator) = ops::find(&node) else { return Err(format!("{} is not supported", node.describe())) };
             if let ("Identity", [Some(input)], [Some(output)]) = (operator.name, &node.inputs[..], &node.outputs[..]) {
                 ids[output.0] = ids[input.0];
@@ -145,19 +148,4 @@ impl Script {
         ends.iter().for_each(|&end| self.instructions[end].action = Action::Yield { resume: ends[1] + 1 });
         Ok(())
     }
-}
-
-/// Takes the nodes that the outputs depend on.
-fn needed_nodes(graph: &mut Graph) -> Vec<Node> {
-    let mut needed = vec![false; graph.values.len()];
-    graph.outputs.iter().for_each(|id| needed[id.0] = true);
-    let mut nodes = Vec::new();
-    while let Some(node) = graph.nodes.pop() {
-        if node.outputs.iter().flatten().any(|id| needed[id.0]) {
-            node.reads().for_each(|id| needed[id.0] = true);
-            nodes.push(node);
-        }
-    }
-    nodes.reverse();
-    nodes
 }

@@ -133,7 +133,8 @@ impl Script {
 /// Its index, which is an earlier weight's if both are the same quantised bytes. ONNX Runtime folds the Reshape that
 /// ties a table of embeddings to the head, and so hands over two copies. `known` goes by length and first bytes.
 fn add_weight(weights: &mut Vec<Weight>, known: &mut HashMap<(usize, Vec<u8>), usize>, weight: Weight) -> usize {
-    if weight.tensor.dtype() == DType::U8 && weight.packing.is_none() && weight.centred_on.is_none() {
+    let is_as_given = weight.packing.is_none() && weight.centred_on.is_none() && !weight.tensor.is_deferred();
+    if weight.tensor.dtype() == DType::U8 && is_as_given {
         let bytes = weight.tensor.data();
         let first = *known.entry((bytes.len(), bytes[..MOST_HOST_INTEGERS].to_vec())).or_insert(weights.len());
         if weights.get(first).is_some_and(|earlier| earlier.tensor.data() == bytes) {

@@ -1,0 +1,76 @@
+//! How passes look at a graph.
+
+use crate::{Attribute, DType, Graph, HostTensor, Node, ValueId};
+
+/// A graph, with who makes and who reads each value.
+pub(super) struct Links<'a> {
+    pub graph: &'a Graph,
+    producers: Vec<Option<usize>>,
+    /// Being an output counts as one.
+    reads: Vec<usize>,
+    is_input: Vec<bool>,
+}
+
+impl<'a> Links<'a> {
+    pub fn new(graph: &'a Graph) -> Links<'a> {
+        let count = graph.values.len();
+        let mut links =
+            Links { graph, producers: vec![None; count], reads: vec![0; count], is_input: vec![false; count] };
+        for (index, node) in graph.nodes.iter().enumerate() {
+            node.outputs.iter().flatten().for_each(|id| links.producers[id.0] = Some(index));
+            node.reads().for_each(|id| links.reads[id.0] += 1);
+        }
+        graph.inputs.iter().for_each(|id| links.is_input[id.0] = true);
+        graph.outputs.iter().for_each(|id| links.reads[id.0] += 1);
+        links
+    }
+
+    pub fn reads(&self, id: ValueId) -> usize {
+        self.reads[id.0]
+    }
+
+    pub fn has_one_reader(&self, id: ValueId) -> bool {
+        self.reads(id) == 1
+    }
+
+    /// The index of the node that makes a value.
+    pub fn producer(&self, id: ValueId) -> Option<usize> {
+        self.producers[id.0]
+    }
+
+    /// The node that makes a value, if it is of this operator, and not the user's own of that name.
+    pub fn made_by(&self, id: Option<ValueId>, op_type: &str) -> Option<&'a Node> {
+        Some(&self.graph.nodes[self.producer(id?)?]).filter(|node| is(node, op_type))
+    }
+
+    /// What a value was before any casts.
+    pub fn uncast(&self, id: Option<ValueId>) -> Option<ValueId> {
+        std::iter::successors(id, |&id| self.made_by(Some(id), "Cast")?.input_id(0)).last()
+    }
+
+    /// An input's default is no constant, as a run may replace it.
+    pub fn constant(&self, id: Option<ValueId>) -> Option<&'a HostTensor> {
+        self.graph.value(id.filter(|id| !self.is_input[id.0])?).constant.as_ref()
+    }
+
+    /// The value of a constant that is one integer.
+    pub fn constant_int(&self, id: Option<ValueId>) -> Option<i64> {
+        let tensor = self.constant(id).filter(|tensor| tensor.count() == 1)?;
+        match tensor.dtype() {
+            DType::I32 => Some((tensor.bits_at(0)? as i32).into()),
+            DType::I64 => Some(tensor.bits_at(0)? as i64),
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn is(node: &Node, op_type: &str) -> bool {
+    node.op_type == op_type && node.custom.is_none()
+}
+
+pub(super) fn int(node: &Node, name: &str, default: i64) -> i64 {
+    match node.attributes.get(name) {
+        Some(Attribute::Int(value)) => *value,
+        _ => default,
+    }
+}

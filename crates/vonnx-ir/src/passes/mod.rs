@@ -1,0 +1,58 @@
+//! Rewrites of graphs, before they are traced. Patterns rewrite primitives instead.
+//!
+//! The passes in [`PASSES`] keep a graph's inputs, outputs and results, so every model gets them, through every
+//! interface. Those in [`decoder`] change what a graph is given, and a text generator asks for them.
+
+mod dead_code;
+pub mod decoder;
+mod edit;
+mod links;
+mod packed_qkv;
+mod rotary;
+
+use crate::miss::Match;
+use crate::{Graph, Miss, Node};
+use links::Links;
+
+/// What a pass does once it has matched. It may add nodes, but only by [`Insertions`], so that indices stay valid.
+type Change = Box<dyn FnOnce(&mut Graph, &mut Insertions)>;
+
+/// New nodes, each with the index of the node that it is to follow.
+type Insertions = Vec<(usize, Node)>;
+
+struct Pass {
+    name: &'static str,
+    /// The operator of the nodes at which it starts to look.
+    anchor: &'static str,
+    /// Is given the index of such a node.
+    find: fn(&Links, usize) -> Match<Change>,
+}
+
+/// In the order in which they run.
+const PASSES: &[Pass] = &[rotary::PASS, packed_qkv::PASS];
+
+/// Returns each miss with the node where it was.
+pub(crate) fn run(graph: &mut Graph) -> Vec<(String, Miss)> {
+    dead_code::remove(graph);
+    let mut misses = Vec::new();
+    for pass in PASSES {
+        let anchors = Vec::from_iter((0..graph.nodes.len()).filter(|&at| links::is(&graph.nodes[at], pass.anchor)));
+        if anchors.is_empty() {
+            continue;
+        }
+        let (links, mut changes) = (Links::new(graph), Vec::new());
+        for index in anchors {
+            match (pass.find)(&links, index) {
+                Ok(change) => changes.push(change),
+                Err(why) => misses.extend(why.into_miss(pass.name).map(|miss| (graph.nodes[index].describe(), miss))),
+            }
+        }
+        let mut insertions = Insertions::new();
+        changes.into_iter().for_each(|change| change(graph, &mut insertions));
+        let mut nodes = Vec::from_iter(std::mem::take(&mut graph.nodes).into_iter().enumerate().chain(insertions));
+        nodes.sort_by_key(|(index, _)| *index);
+        graph.nodes = nodes.into_iter().map(|(_, node)| node).collect();
+        dead_code::remove(graph);
+    }
+    misses
+}
