@@ -5,7 +5,7 @@
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tempfile::NamedTempFile;
 
@@ -27,7 +27,8 @@ pub struct DiskCache {
     folder: PathBuf,
     /// Stands for the version of vonnx, the device and the driver.
     identity: [u8; 32],
-    pruned: Once,
+    /// How many more bytes may be stored before the folder is pruned again.
+    room: AtomicU64,
 }
 
 impl CacheKind {
@@ -52,12 +53,12 @@ pub(crate) fn default_root() -> Option<PathBuf> {
 impl DiskCache {
     pub fn new(root: &Path, kind: CacheKind, identity: &str) -> DiskCache {
         let identity = blake3::derive_key(FORMAT, identity.as_bytes());
-        DiskCache { kind, folder: root.join(kind.folder()), identity, pruned: Once::new() }
+        DiskCache { kind, folder: root.join(kind.folder()), identity, room: AtomicU64::new(0) }
     }
 
     /// The same device's entries of another kind.
     pub(crate) fn beside(&self, kind: CacheKind) -> DiskCache {
-        DiskCache { kind, folder: self.folder.with_file_name(kind.folder()), pruned: Once::new(), ..*self }
+        DiskCache { kind, folder: self.folder.with_file_name(kind.folder()), room: AtomicU64::new(0), ..*self }
     }
 
     pub fn folder(&self) -> &Path {
@@ -75,7 +76,11 @@ impl DiskCache {
     }
 
     pub fn store(&self, key: &[u8], body: &[u8]) -> io::Result<()> {
-        self.pruned.call_once(|| self.prune());
+        let spend = |room: u64| room.checked_sub(body.len() as u64);
+        if self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err() {
+            self.room.store(self.kind.max_bytes / 8, Ordering::Relaxed);
+            self.prune();
+        }
         let (name, path) = self.locate(key);
         let mut file = self.draft()?;
         // The name is part of the checksum, so a file under another's name counts as damaged.
@@ -190,11 +195,20 @@ mod tests {
     }
 
     #[test]
+    fn a_process_that_keeps_storing_keeps_pruning() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = DiskCache::new(folder.path(), CacheKind { max_bytes: 2000, ..KIND }, "driver");
+        (0..100).for_each(|key| cache.store(&[key], &ENTRY).unwrap());
+        assert!((20..=24).contains(&cache.files().count()));
+    }
+
+    #[test]
     fn pruning_keeps_the_newest_entries_and_clearing_keeps_only_foreign_files() {
         let folder = tempfile::tempdir().unwrap();
         let cache = DiskCache::new(folder.path(), KIND, "driver");
+        let roomy = DiskCache::new(folder.path(), CacheKind { max_bytes: 1 << 20, ..KIND }, "driver");
         for key in 0..4 {
-            cache.store(&[key], &ENTRY).unwrap();
+            roomy.store(&[key], &ENTRY).unwrap();
             let file = fs::File::options().write(true).open(cache.locate(&[key]).1).unwrap();
             file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1000 * u64::from(key))).unwrap();
         }

@@ -35,6 +35,9 @@ pub struct Launches {
     pub label: String,
 }
 
+/// More than several models use. Epilogues make the number unbounded in a process that keeps loading new ones.
+const MAX_CACHED: usize = 512;
+
 /// The variants of one kernel, so that a new shape builds no source text.
 #[derive(Debug)]
 pub struct ShaderCache<K> {
@@ -50,6 +53,11 @@ impl<K> Default for ShaderCache<K> {
 impl<K: Eq + Hash> ShaderCache<K> {
     /// The shader for `key`, built on first use. `build` must not use this cache.
     pub fn get(&self, key: K, build: impl FnOnce() -> Arc<Shader>) -> Arc<Shader> {
-        self.shaders.lock().entry(key).or_insert_with(build).clone()
+        let mut shaders = self.shaders.lock();
+        if shaders.len() >= MAX_CACHED && !shaders.contains_key(&key) {
+            // That costs only text: pipelines are found by their source.
+            shaders.clear();
+        }
+        shaders.entry(key).or_insert_with(build).clone()
     }
 }
