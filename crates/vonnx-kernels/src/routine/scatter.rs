@@ -25,6 +25,9 @@ impl Problem<'_> {
     pub(super) fn reduce_runs(&self, reduction: Reduction) -> Result<(Stages, u64), String> {
         let ([updates, width], dtype) = (self.shape(2), self.dtype(0));
         let block = (updates.isqrt() / 2).next_power_of_two().max(LEAST_BLOCK);
+        if 2 * block + updates / block > self.target.max_iterations() {
+            return Err(format!("{updates} updates need longer loops than this driver runs"));
+        }
         let totals = updates / block * width;
         let code = match reduction {
             Reduction::Sum => 0,
