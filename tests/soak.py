@@ -16,6 +16,7 @@ import numpy as np
 import onnxruntime as ort
 import onnxruntime_ep_vulkan as vk
 
+import branching
 from harness import parse, random, vulkan_session
 from plugin_support import KIB, MIB, device_id, ep_devices, layers_model, process_status, to_gpu
 
@@ -114,7 +115,7 @@ def run_bound(session, feeds):
 
 class Soak:
     def __init__(self, sessions, end):
-        self.subjects = [Subject(make) for make in (layers, branches, attention, stages)]
+        self.subjects = [Subject(make) for make in (layers, branches, attention, stages, *branching.MODELS)]
         self.places = [self.open(self.subjects[index % len(self.subjects)], {}) for index in range(sessions)]
         self.end, self.failures = end, []
 
@@ -152,7 +153,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--threads", type=int, default=8)
-    parser.add_argument("--sessions", type=int, default=4)
+    parser.add_argument("--sessions", type=int, default=8)
     parser.add_argument("--grace", type=float, default=8, help="the seconds past its time after which it is a hang")
     arguments = parser.parse_args()
     faulthandler.dump_traceback_later(arguments.seconds + arguments.grace, exit=True)

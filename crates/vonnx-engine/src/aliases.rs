@@ -54,7 +54,7 @@ impl Aliases {
     /// The route of each export, given the buffers that the caller has chosen for some.
     pub fn routes<'a>(
         &self,
-        slots: &[Option<Tensor>],
+        tensor_in: impl Fn(usize) -> Option<&'a Tensor>,
         chosen: impl Iterator<Item = (usize, &'a Buffer)>,
     ) -> Vec<Route> {
         let mut routes = vec![Route::Direct; self.sources.len()];
@@ -64,7 +64,7 @@ impl Aliases {
             return routes;
         }
         for &slot in &self.read {
-            if let Some(Some(Tensor::Device(tensor))) = slots.get(slot) {
+            if let Some(Tensor::Device(tensor)) = tensor_in(slot) {
                 ranges.push(range(tensor.buffer(), User::Slot(slot)));
             }
         }

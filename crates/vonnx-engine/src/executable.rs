@@ -1,7 +1,5 @@
 //! A model that is ready to run.
 
-use std::collections::HashMap;
-
 use parking_lot::Mutex;
 use vonnx_gpu::Buffer;
 use vonnx_ir::trace::{Script, Start, Weight};
@@ -11,16 +9,14 @@ use crate::host_memory::HostMemory;
 use crate::run::Run;
 use crate::seeds::Seeds;
 use crate::tensor::Placer;
-use crate::variant::Variants;
+use crate::traces::Traces;
 use crate::{Call, Context, Error, Place, Report, Result, Tensor, inputs, weights};
 
 /// Any number of threads may run it at once.
 pub struct Executable {
     pub(crate) script: Script,
     pub(crate) weights: Vec<Buffer>,
-    pub(crate) variants: Variants,
-    /// By the instruction of the loop.
-    pub(crate) body_variants: HashMap<usize, Variants>,
+    pub(crate) traces: Traces,
     pub(crate) seeds: Seeds,
     pub(crate) host_memory: HostMemory,
     pub(crate) context: Context,
@@ -40,12 +36,10 @@ impl Executable {
 
     pub(crate) fn from_script(script: Script, weights: Vec<Weight>, context: &Context) -> Result<Executable> {
         let weights = weights.into_iter().map(|weight| weights::upload(weight, context)).collect::<Result<_>>()?;
-        let body_variants = script.bodies.keys().map(|&instruction| (instruction, Variants::default())).collect();
         Ok(Executable {
             script,
             weights,
-            variants: Variants::default(),
-            body_variants,
+            traces: Traces::new(),
             seeds: Seeds::new(),
             host_memory: HostMemory::default(),
             context: context.clone(),

@@ -13,7 +13,7 @@ use vonnx_ir::{DType, HostTensor};
 
 use crate::aliases::Route;
 use crate::program::Program;
-use crate::run::Run;
+use crate::slots::RunSlots;
 use crate::variant::Variant;
 use crate::{Executable, Result, Tensor};
 
@@ -21,7 +21,7 @@ use crate::{Executable, Result, Tensor};
 pub struct Replay {
     variant: Arc<Variant>,
     program: Arc<Program>,
-    inputs: Vec<Option<Tensor>>,
+    inputs: Vec<Tensor>,
     outputs: Vec<Tensor>,
     /// The inputs whose contents chose the program.
     steering: Vec<usize>,
@@ -34,24 +34,22 @@ impl Executable {
         if self.calls.is_some() {
             return Ok(None);
         }
-        let watched = Watched { run: Run::new(self, inputs.clone(), None), read: RefCell::default() };
-        let mut symbols = Vec::new();
-        let variant = self.variants.select(self, Start::Model, &mut symbols, &watched)?;
+        let watched = Watched { run: RunSlots::new(self, inputs.clone()), read: RefCell::default() };
+        let (variant, symbols) = self.traces.select(self, &Start::Model, &watched)?;
         let steering = watched.read.into_inner();
         if variant.stage.next.is_some() || steering.iter().any(|&slot| matches!(inputs[slot], Tensor::Device(_))) {
             return Ok(None);
         }
-        let inputs: Vec<_> = inputs.into_iter().map(Some).collect();
         let buffers = outputs.iter().enumerate().filter_map(|(index, output)| match output {
             Tensor::Device(tensor) => Some((index, tensor.buffer())),
             Tensor::Host(_) => None,
         });
-        let routes = variant.aliases.routes(&inputs, buffers);
+        let routes = variant.aliases.routes(|slot| inputs.get(slot), buffers);
         if routes.contains(&Route::Detour) {
             return Ok(None);
         }
         let in_place: Vec<usize> = (0..routes.len()).filter(|&index| routes[index] == Route::InPlace).collect();
-        let program = variant.program(self, &symbols, &in_place)?;
+        let program = self.traces.program(self, &variant, &symbols, &in_place)?;
         Ok(Some(Replay { variant, program, inputs, outputs, steering, spares: Spares::default() }))
     }
 
@@ -61,7 +59,7 @@ impl Executable {
         if !changes.iter().all(|(index, tensor)| replay.allows(*index, tensor)) {
             return Ok(None);
         }
-        changes.into_iter().for_each(|(index, tensor)| replay.inputs[index] = Some(tensor));
+        changes.into_iter().for_each(|(index, tensor)| replay.inputs[index] = tensor);
         let room =
             |output: &Tensor| if let Tensor::Host(host) = output { Some(vec![0; host.data().len()]) } else { None };
         let mut results: Vec<Vec<u8>> = replay.outputs.iter().filter_map(room).collect();
@@ -73,7 +71,7 @@ impl Executable {
         let seed = self.seeds.next();
         let outcome = replay.program.run(
             &self.context,
-            &replay.inputs,
+            |slot| replay.inputs.get(slot),
             seed.as_flattened(),
             bindings,
             false,
@@ -86,14 +84,14 @@ impl Executable {
 
 impl Replay {
     fn allows(&self, index: usize, tensor: &Tensor) -> bool {
-        let (Some(Some(Tensor::Host(old))), Tensor::Host(new)) = (self.inputs.get(index), tensor) else { return false };
+        let (Some(Tensor::Host(old)), Tensor::Host(new)) = (self.inputs.get(index), tensor) else { return false };
         (old.dtype(), old.shape()) == (new.dtype(), new.shape()) && (!self.steering.contains(&index) || old == new)
     }
 }
 
 /// Notes whose contents are read.
 struct Watched<'a> {
-    run: Run<'a>,
+    run: RunSlots<'a>,
     read: RefCell<Vec<usize>>,
 }
 

@@ -1,21 +1,17 @@
 //! One run of a model or of a loop's body, stage by stage.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use bytes::Bytes;
 use vonnx_gpu::{Binding, Buffer, Readback, Spares};
-use vonnx_ir::builder::Slots;
 use vonnx_ir::symbolic::Dim;
-use vonnx_ir::trace::{self, Argument, Export, Invocation, Start};
+use vonnx_ir::trace::{Export, Start};
 use vonnx_ir::{DType, HostTensor};
 
 use crate::aliases::Route;
 use crate::host_memory::HostBlock;
 use crate::program::Outline;
+use crate::slots::RunSlots;
 use crate::tensor::Placer;
-use crate::variant::{Variant, Variants};
+use crate::variant::Variant;
 use crate::{DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor, custom, loops};
 
 /// A result that the next stage waits for comes back with its own stage if it is this small.
@@ -23,11 +19,7 @@ pub(crate) const MAX_AWAITED_BYTES: usize = 4096;
 
 pub(crate) struct Run<'a> {
     executable: &'a Executable,
-    slots: Vec<Option<Tensor>>,
-    /// The contents of slots on the device that the host has asked for.
-    fetched: RefCell<HashMap<usize, HostTensor>>,
-    /// Why the last of those failed. Tracing passes on only the text.
-    failed_fetch: RefCell<Option<Error>>,
+    slots: RunSlots<'a>,
     reports: Option<&'a mut Vec<SegmentReport>>,
 }
 
@@ -55,67 +47,34 @@ impl<'a> Run<'a> {
         inputs: Vec<Tensor>,
         reports: Option<&'a mut Vec<SegmentReport>>,
     ) -> Run<'a> {
-        Run {
-            executable,
-            slots: inputs.into_iter().map(Some).collect(),
-            fetched: RefCell::default(),
-            failed_fetch: RefCell::default(),
-            reports,
-        }
+        Run { executable, slots: RunSlots::new(executable, inputs), reports }
     }
 
-    pub fn finish(mut self, start: Start, place: &mut Placer) -> Result<Vec<Tensor>> {
-        let mut symbols = Vec::new();
-        let variants = match start {
-            Start::Body(instruction) => &self.executable.body_variants[&instruction],
-            _ => &self.executable.variants,
-        };
-        let mut variant: Arc<Variant> = self.select(variants, start, &mut symbols)?;
-        while let Some(resume) = &variant.stage.next {
+    pub fn finish(mut self, mut start: Start, place: &mut Placer) -> Result<Vec<Tensor>> {
+        loop {
+            let selected = self.executable.traces.select(self.executable, &start, &self.slots);
+            let (variant, symbols) = selected.map_err(|error| self.slots.failed_fetch.take().unwrap_or(error))?;
+            let Some(resume) = &variant.stage.next else { return self.run_stage(&variant, &symbols, place) };
             let exports = self.run_stage(&variant, &symbols, &mut |index, dtype, shape| {
                 let is_small = dtype.bytes_for(shape).is_some_and(|bytes| bytes <= MAX_AWAITED_BYTES);
                 Ok(if variant.stage.exports[index].is_awaited && is_small { Place::Host } else { Place::Device })
             })?;
-            self.slots.extend(exports.into_iter().map(Some));
+            let arguments = self.slots.advance(&variant.stage, resume, &symbols, exports)?;
             if let Some(invocation) = &resume.invocation {
-                let results = self.invoke(invocation, &symbols)?;
-                self.slots.extend(results.into_iter().map(Some));
+                let results = self.invoke(invocation.instruction, arguments)?;
+                self.slots.give(results);
             }
-            let mut kept = vec![None; self.slots.len()];
-            resume.live_slots.iter().for_each(|&slot| kept[slot] = self.slots[slot].clone());
-            self.slots = kept;
-            variant = self.select(&variant.next, Start::After(resume), &mut symbols)?;
+            start = Start::After(resume.point.clone());
         }
-        self.run_stage(&variant, &symbols, place)
-    }
-
-    fn select(&self, variants: &Variants, start: Start, symbols: &mut Vec<i64>) -> Result<Arc<Variant>> {
-        variants
-            .select(self.executable, start, symbols, self)
-            .map_err(|error| self.failed_fetch.take().unwrap_or(error))
     }
 
     /// Runs a node that is not lowered, and returns a tensor for each of its outputs.
-    fn invoke(&mut self, invocation: &Invocation, symbols: &[i64]) -> Result<Vec<Tensor>> {
-        let argument = |Argument { place, dtype, shape }: &Argument| {
-            let shape = sizes(shape, symbols);
-            match *place {
-                trace::Place::Slot(slot) => self.slot(slot).viewed_as(*dtype, shape),
-                trace::Place::Weight(index) => {
-                    DeviceTensor::new(*dtype, shape, self.executable.weights[index].clone()).map(Tensor::Device)
-                }
-                trace::Place::Literal(ref elements) => {
-                    let data: Vec<u8> = elements.iter().flat_map(|each| each.to_bytes(*dtype, symbols)).collect();
-                    HostTensor::new(*dtype, shape, data.into()).map(Tensor::Host).map_err(Error::internal)
-                }
-            }
-        };
-        let arguments = invocation.arguments.iter().map(|given| given.as_ref().map(argument).transpose());
-        let (arguments, executable) = (arguments.collect::<Result<Vec<_>>>()?, self.executable);
-        if executable.script.bodies.contains_key(&invocation.instruction) {
-            return loops::run(executable, invocation.instruction, arguments, self.reports.as_deref_mut());
+    fn invoke(&mut self, instruction: usize, arguments: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
+        let executable = self.executable;
+        if executable.script.bodies.contains_key(&instruction) {
+            return loops::run(executable, instruction, arguments, self.reports.as_deref_mut());
         }
-        let node = &executable.script.instructions[invocation.instruction].node;
+        let node = &executable.script.instructions[instruction].node;
         custom::run(node, arguments.into_iter().flatten().collect(), &executable.context)
     }
 
@@ -135,7 +94,7 @@ impl<'a> Run<'a> {
         let mut destinations: Vec<Destination> =
             stage.exports.iter().enumerate().map(prepare).collect::<Result<_>>()?;
         let buffers = chosen.iter().filter_map(|&index| Some((index, destinations[index].buffer()?)));
-        let routes = variant.aliases.routes(&self.slots, buffers);
+        let routes = variant.aliases.routes(|slot| self.slots.tensor(slot), buffers);
         let taking = |route: Route| chosen.iter().copied().filter(|&index| routes[index] == route).collect::<Vec<_>>();
         let (in_place, mut detours) = (taking(Route::InPlace), Vec::new());
         for index in taking(Route::Detour) {
@@ -144,7 +103,7 @@ impl<'a> Run<'a> {
             detours.push((index, std::mem::replace(&mut destinations[index], elsewhere)));
         }
 
-        let program = variant.program(executable, symbols, &in_place)?;
+        let program = executable.traces.program(executable, variant, symbols, &in_place)?;
         let bindings = destinations.iter_mut().map(|destination| match destination {
             Destination::Host(_, _, block) => Binding::HostOut(block.as_mut_slice()),
             Destination::Staging(_, _, staging) => Binding::Readback(staging),
@@ -154,7 +113,7 @@ impl<'a> Run<'a> {
         let seed = executable.seeds.next();
         let outcome = program.run(
             &executable.context,
-            &self.slots,
+            |slot| self.slots.tensor(slot),
             seed.as_flattened(),
             bindings,
             self.reports.is_some(),
@@ -200,10 +159,6 @@ impl<'a> Run<'a> {
         };
         DeviceTensor::new(dtype, shape, buffer).map(Destination::Device)
     }
-
-    fn slot(&self, slot: usize) -> &Tensor {
-        self.slots[slot].as_ref().expect("a slot is kept while a stage may read it")
-    }
 }
 
 /// A trace checks only the sizes of its first run.
@@ -215,30 +170,6 @@ fn no_room(dtype: DType, shape: &[usize]) -> Error {
     Error::Invalid(format!("there is no room for a result of {dtype} and shape {shape:?}"))
 }
 
-fn sizes(shape: &[Dim], symbols: &[i64]) -> Vec<usize> {
+pub(crate) fn sizes(shape: &[Dim], symbols: &[i64]) -> Vec<usize> {
     shape.iter().map(|size| size.eval(symbols) as usize).collect()
-}
-
-impl Slots for Run<'_> {
-    fn dtype(&self, slot: usize) -> DType {
-        self.slot(slot).dtype()
-    }
-
-    fn shape(&self, slot: usize) -> &[usize] {
-        self.slot(slot).shape()
-    }
-
-    fn contents(&self, slot: usize) -> Result<HostTensor, String> {
-        let tensor = match self.slot(slot) {
-            Tensor::Host(tensor) => return Ok(tensor.clone()),
-            Tensor::Device(tensor) => tensor,
-        };
-        if let Some(known) = self.fetched.borrow().get(&slot) {
-            return Ok(known.clone());
-        }
-        let fetched = tensor.download(&self.executable.context.stream);
-        let fetched = fetched.map_err(|error| self.failed_fetch.borrow_mut().insert(error).to_string())?;
-        self.fetched.borrow_mut().insert(slot, fetched.clone());
-        Ok(fetched)
-    }
 }

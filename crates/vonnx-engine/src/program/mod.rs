@@ -5,9 +5,14 @@ mod outline;
 use vonnx_gpu::{Binding, Dispatch, Recording, Region, RunReport, Spares, Step};
 use vonnx_ir::builder::SEED_SLOT;
 
+use crate::cache::Footprint;
 use crate::{Context, Executable, Result, Tensor};
 pub(crate) use outline::Outline;
 use outline::{Origin, Work};
+
+/// For the driver's command pool and descriptors.
+const BYTES_PER_RECORDING: usize = 64 << 10;
+const BYTES_PER_DISPATCH: usize = 1 << 10;
 
 /// Its slots are the weights that it reads, the scratch, the literals, the exports, and the run's slots that it reads.
 pub(crate) struct Program {
@@ -17,6 +22,13 @@ pub(crate) struct Program {
     scratch_bytes: u64,
     literals: Vec<u8>,
     inputs: Vec<usize>,
+    dispatches: usize,
+}
+
+impl Footprint for Program {
+    fn bytes(&self) -> usize {
+        BYTES_PER_RECORDING + self.dispatches * BYTES_PER_DISPATCH + self.literals.len()
+    }
 }
 
 impl Program {
@@ -79,19 +91,20 @@ impl Program {
             in_place: outline.in_place,
             literals: outline.literals,
             inputs,
+            dispatches: shaders.len(),
         })
     }
 
     pub fn run<'a>(
         &'a self,
         context: &Context,
-        slots: &'a [Option<Tensor>],
+        tensor_in: impl Fn(usize) -> Option<&'a Tensor>,
         seed: &'a [u8],
         exports: impl Iterator<Item = Binding<'a>>,
         profile: bool,
         spares: &mut Spares,
     ) -> Result<RunReport> {
-        let tensor = |slot: usize| match slots[slot].as_ref().expect("a slot is kept while a stage may read it") {
+        let tensor = |slot: usize| match tensor_in(slot).expect("a slot is kept while a stage may read it") {
             Tensor::Host(tensor) => Binding::HostIn(tensor.data()),
             Tensor::Device(tensor) => Binding::Device(tensor.buffer()),
         };

@@ -94,9 +94,9 @@ impl<'a> Trial<'a> {
 
 impl Subject for Trial<'_> {
     fn follow(&mut self, ways: &Ways) {
-        let Executable { context, variants, body_variants, .. } = &mut *self.executable;
+        let Executable { context, traces, .. } = &mut *self.executable;
         context.target = Arc::new(context.target.trying(ways.clone()));
-        body_variants.values().chain([&*variants]).for_each(|variants| variants.forget_programs());
+        traces.forget_programs();
     }
 
     fn profile(&mut self) -> Result<HashMap<String, f64>> {

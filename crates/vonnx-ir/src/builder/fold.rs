@@ -55,7 +55,7 @@ impl Builder<'_> {
             (a, b) if a.fixed().is_some() && b.fixed().is_some() => {
                 fold_integers(function, dtype, a.fixed()?, b.fixed()?)
             }
-            (a, b) => self.fold_symbolic(function, dtype, a, b).map(Element::Int),
+            (a, b) => Some(Element::Int(self.abbreviate(&self.fold_symbolic(function, dtype, a, b)?))),
         }
     }
 

@@ -4,7 +4,7 @@ use super::fold::{MAX_FOLDED, positions};
 use super::{Builder, Operand, Result};
 use crate::DType;
 use crate::primitive::{Element, Layout, Op, Pick, View};
-use crate::symbolic::Dim;
+use crate::symbolic::{Dim, product};
 
 /// How [`Builder::take`] finds the index along one axis of its source.
 #[derive(Clone, Debug)]
@@ -30,7 +30,9 @@ impl Builder<'_> {
                     ensure!(self.at_most(&shape[*axis], size), "the shape {wanted:?} reaches beyond {given:?}");
                     strides[*axis] = &strides[*axis] + stride;
                 }
-                Coordinate::Index(_) if self.equal(size, 0) => return self.full(source.dtype, shape, 0),
+                Coordinate::Index(_) if self.is_empty_alone(size, &product(shape)) => {
+                    return self.full(source.dtype, shape, 0);
+                }
                 Coordinate::Index(index) => {
                     ensure!(index.dtype.is_integer(), "indices must be integers, but are {}", index.dtype);
                     let index = self.cast(index, if index.dtype == DType::I32 { DType::I32 } else { DType::I64 });
@@ -69,8 +71,7 @@ impl Builder<'_> {
     /// ONNX's indices into an axis: negative ones count from the end, and one out of range fails the run.
     pub fn checked_indices(&self, indices: &View, size: &Dim) -> Result<View> {
         ensure!(indices.dtype.is_integer(), "indices must be integers, but are {}", indices.dtype);
-        let empty_axis = self.equal(size, 0) && !self.equal(indices.count(), 0);
-        ensure!(!empty_axis, "an index is out of range: the axis is empty");
+        ensure!(!self.is_empty_alone(size, &indices.count()), "an index is out of range: the axis is empty");
         let indices = self.cast(indices, DType::I64);
         let wrapped = self.select(&self.lt(&indices, 0)?, self.add(&indices, size)?, &indices)?;
         let valid = self.and(self.le(0, &wrapped)?, self.lt(&wrapped, size)?)?;
@@ -110,7 +111,7 @@ impl Builder<'_> {
         let mut positions = positions(&base.layout, MAX_FOLDED)?;
         for pick in picks {
             for (position, index) in positions.iter_mut().zip(self.elements(&pick.index)?) {
-                let index = index.as_dim()?.fixed()?.clamp(0, pick.extent.fixed()? - 1);
+                let index = index.as_dim()?.fixed()?.min(pick.extent.fixed()? - 1).max(0);
                 *position = position.checked_add_signed((index * pick.stride.fixed()?) as isize)?;
             }
         }

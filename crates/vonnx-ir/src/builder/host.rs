@@ -3,7 +3,7 @@
 use super::fold::positions;
 use super::{Builder, Result, Stop};
 use crate::HostTensor;
-use crate::primitive::{Element, Function, Layout, Op, View};
+use crate::primitive::{Carried, Element, Function, Layout, Op, View};
 use crate::symbolic::{Dim, Guard};
 
 /// The most elements that one tensor may give to the host.
@@ -12,7 +12,7 @@ const MAX_READ: i64 = 1 << 16;
 /// Larger values are markers such as "to the end", which are better kept fixed.
 const MAX_SYMBOLIC: i64 = 1 << 40;
 
-/// The tensors of a run: its inputs, then the results of each stage so far.
+/// The tensors of a run: what the stage is given, and what earlier stages have left.
 pub trait Slots {
     fn dtype(&self, slot: usize) -> crate::DType;
 
@@ -20,6 +20,11 @@ pub trait Slots {
 
     /// The contents, fetched from the device if need be.
     fn contents(&self, slot: usize) -> Result<HostTensor, String>;
+
+    /// What an earlier stage has put in a slot.
+    fn carried(&self, _slot: usize) -> Option<&Carried> {
+        None
+    }
 }
 
 /// Where a symbol gets its value.
@@ -38,14 +43,36 @@ pub enum Symbol {
         position: usize,
         complemented: bool,
     },
+    /// One of a carried tensor's own symbols.
+    Carried {
+        slot: usize,
+        index: usize,
+    },
+    /// One of the numbers that place a carried tensor in its memory.
+    Placement {
+        slot: usize,
+        index: usize,
+    },
+    /// An expression in earlier symbols.
+    Derived(Dim),
 }
 
 impl Symbol {
-    /// `None` if this run has no such axis or element.
-    pub fn value(&self, slots: &dyn Slots) -> Result<Option<i64>, String> {
+    /// A derived value below this has not saturated.
+    pub(super) const DERIVED_LIMIT: i64 = 1 << 62;
+
+    /// `None` if this run has no such axis or element, or the value is one that no symbol can have.
+    pub fn value(&self, earlier: &[i64], slots: &dyn Slots) -> Result<Option<i64>, String> {
         Ok(match *self {
             Symbol::Rank { slot } => Some(slots.shape(slot).len() as i64),
             Symbol::Size { slot, axis } => slots.shape(slot).get(axis).map(|&size| size as i64),
+            Symbol::Carried { slot, index } => slots.carried(slot).map(|carried| carried.symbols[index]),
+            Symbol::Placement { slot, index } => {
+                slots.carried(slot).and_then(|carried| carried.placement().nth(index)).filter(|&number| number >= 0)
+            }
+            Symbol::Derived(ref dim) => {
+                Some(dim.eval(earlier)).filter(|value| (0..Self::DERIVED_LIMIT).contains(value))
+            }
             Symbol::Element { slot, position, complemented } => {
                 let tensor = slots.contents(slot)?;
                 tensor.bits_at(position).map(|bits| {

@@ -10,6 +10,7 @@ macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => { match $condition { true => {} false => bail!($($message)*) } };
 }
 
+mod abbreviation;
 mod attention;
 mod bit_fields;
 mod cache;
@@ -98,6 +99,7 @@ pub struct Builder<'a> {
     /// For integers that are stored less a zero point: that, and what is stored.
     centred: RefCell<HashMap<PrimitiveId, (i64, View)>>,
     values_read: RefCell<HashMap<(usize, usize), Element>>,
+    abbreviations: RefCell<HashMap<Dim, Dim>>,
     /// How many random tensors there are so far.
     draws: Cell<i64>,
     origin: Cell<usize>,
@@ -113,10 +115,10 @@ impl Deref for Builder<'_> {
 }
 
 impl<'a> Builder<'a> {
-    pub(crate) fn new(features: Features, hints: Vec<i64>, slots: &'a dyn Slots) -> Builder<'a> {
+    pub(crate) fn new(features: Features, slots: &'a dyn Slots) -> Builder<'a> {
         Builder {
             features,
-            shapes: Shapes::new(hints),
+            shapes: Shapes::default(),
             primitives: RefCell::default(),
             symbols: RefCell::default(),
             checks: RefCell::default(),
@@ -129,6 +131,7 @@ impl<'a> Builder<'a> {
             check_codes: RefCell::default(),
             centred: RefCell::default(),
             values_read: RefCell::default(),
+            abbreviations: RefCell::default(),
             draws: Cell::new(0),
             origin: Cell::new(0),
             requests: Cell::new(0),

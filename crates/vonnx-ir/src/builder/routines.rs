@@ -68,15 +68,24 @@ impl Builder<'_> {
     ///
     /// Their number ends the stage. The tensors of `costly` come back too, and are then not computed again.
     pub fn true_positions<const N: usize>(&self, flags: &View, costly: [&View; N]) -> Result<(View, [View; N])> {
-        if self.equal(flags.count(), 0) {
+        if flags.count() == 0 {
             return Ok((self.full(DType::I32, &[Dim::ZERO], 0)?, costly.map(View::clone)));
         }
-        let tallies = self.scan(&self.cast(&self.flatten(flags)?, DType::I32), 0, false)?;
+        let tallies = self.scan(&self.never_empty(&self.cast(&self.flatten(flags)?, DType::I32), 0)?, 0, false)?;
         // The cast gives the total a place of its own, which does not depend on the length.
-        let total = self.cast(&self.slice(&tallies, 0, &(flags.count() - 1), &Dim::ONE, 1)?, DType::I64);
+        let total = self.cast(&self.slice(&tallies, 0, &(tallies.count() - 1), &Dim::ONE, 1)?, DType::I64);
         let settled = self.settle(&[tallies, total].into_iter().chain(costly.map(View::clone)).collect::<Vec<_>>())?;
         let ordinals = self.add(self.iota(DType::I32, &self.read_dim(&settled[1])?), 1)?;
         Ok((self.search(&settled[0], &ordinals)?, std::array::from_fn(|index| settled[2 + index].clone())))
+    }
+
+    /// `x` with a zero after the elements of an axis that may be empty, so that one trace can add them up either way.
+    pub fn never_empty(&self, x: &View, axis: usize) -> Result<View> {
+        let mut shape = x.shape().to_vec();
+        match std::mem::replace(&mut shape[axis], Dim::ONE).fixed() {
+            Some(1..) => Ok(x.clone()),
+            _ => self.concat(&[x.clone(), self.full(x.dtype, &shape, 0)?], axis),
+        }
     }
 
     /// The same, but flags that were counted before end no stage. The node must ask the host for nothing afterwards.

@@ -130,7 +130,7 @@ fn suppression(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let mut candidates = b.full(DType::I32, &shape[..2], &shape[2])?;
     if let Some(threshold) = setting(4, DType::F32)? {
         let passes = b.lt(threshold, &scores)?;
-        candidates = b.sum(&b.cast(&passes, DType::I32), &[2])?;
+        candidates = b.sum(&b.never_empty(&b.cast(&passes, DType::I32), 2)?, &[2])?;
         scores = b.select(&passes, &scores, f64::NEG_INFINITY)?;
     }
     let order = b.arg_sort(&b.unary(Function::Not, &b.sort_keys(&scores)?), &shape[2])?;

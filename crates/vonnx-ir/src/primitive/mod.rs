@@ -4,6 +4,7 @@
 //! the 4-bit types take a byte each here.
 
 mod cache;
+mod carried;
 mod element;
 mod function;
 mod projection;
@@ -13,6 +14,8 @@ mod view;
 use std::sync::Arc;
 
 pub use cache::{Append, Decode, Rotation};
+pub(crate) use carried::Source;
+pub use carried::{Carried, Form};
 pub use element::Element;
 pub use function::{Function, Reduction};
 pub use projection::{FEW_ROWS, Projection, Quantized, RmsNorm, Weights};

@@ -19,17 +19,36 @@ enum Form {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Term {
+pub(super) struct Term {
     /// Sorted.
-    atoms: Vec<Atom>,
-    coefficient: i64,
+    pub atoms: Vec<Atom>,
+    pub coefficient: i64,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-enum Atom {
+pub(super) enum Atom {
     Symbol(usize),
-    /// Rounded down, of two values that are not negative.
+    /// Rounded down. The divisor is positive, and unless it is fixed, the dividend is not negative.
     Quotient(Dim, Dim),
+    /// Two sums that would give more than [`MOST_TERMS`] if they were multiplied out.
+    Product(Dim, Dim),
+}
+
+/// Enough for a padded volume with symbolic sizes. Each further axis would double the terms.
+const MOST_TERMS: usize = 64;
+
+impl Atom {
+    pub fn product(a: Dim, b: Dim) -> Atom {
+        if a <= b { Atom::Product(a, b) } else { Atom::Product(b, a) }
+    }
+
+    fn is_never_negative(&self) -> bool {
+        match self {
+            Atom::Symbol(_) => true,
+            Atom::Quotient(a, b) => b.fixed().is_none() || a.is_never_negative(),
+            Atom::Product(a, b) => a.is_never_negative() && b.is_never_negative(),
+        }
+    }
 }
 
 /// By degree first, which long division needs.
@@ -75,7 +94,8 @@ impl Dim {
         };
         let atom = |atom: &Atom| match atom {
             Atom::Symbol(index) => symbols[*index],
-            Atom::Quotient(a, b) => a.eval(symbols).checked_div(b.eval(symbols)).unwrap_or(0),
+            Atom::Quotient(a, b) => a.eval(symbols).checked_div_euclid(b.eval(symbols)).unwrap_or(0),
+            Atom::Product(a, b) => a.eval(symbols).saturating_mul(b.eval(symbols)),
         };
         let term = |term: &Term| term.atoms.iter().map(atom).fold(term.coefficient.into(), saturating_times);
         let sum = terms.iter().map(term).fold(0i128, i128::saturating_add);
@@ -86,7 +106,9 @@ impl Dim {
     pub fn is_never_negative(&self) -> bool {
         match &self.0 {
             Form::Fixed(value) => *value >= 0,
-            Form::Sum(terms) => terms.iter().all(|term| term.coefficient >= 0),
+            Form::Sum(terms) => {
+                terms.iter().all(|term| term.coefficient >= 0 && term.atoms.iter().all(Atom::is_never_negative))
+            }
         }
     }
 
@@ -135,6 +157,11 @@ impl Dim {
         Dim::from_terms(vec![Term { atoms: vec![atom], coefficient: 1 }])
     }
 
+    /// None if it is fixed.
+    pub(super) fn symbolic_terms(&self) -> &[Term] {
+        if let Form::Sum(terms) = &self.0 { terms } else { &[] }
+    }
+
     fn terms(&self) -> Vec<Term> {
         match &self.0 {
             Form::Fixed(0) => Vec::new(),
@@ -143,7 +170,7 @@ impl Dim {
         }
     }
 
-    fn from_terms(mut terms: Vec<Term>) -> Dim {
+    pub(super) fn from_terms(mut terms: Vec<Term>) -> Dim {
         terms.sort_by(monomial_order);
         terms.dedup_by(|next, kept| {
             let alike = next.atoms == kept.atoms;
@@ -182,6 +209,10 @@ impl Dim {
             (Some(1), _) => return other.clone(),
             (_, Some(1)) => return self.clone(),
             _ => {}
+        }
+        let lengths = [self, other].map(|dim| dim.symbolic_terms().len());
+        if lengths.iter().all(|&length| length > 1) && lengths[0] * lengths[1] > MOST_TERMS {
+            return Dim::atom(Atom::product(self.clone(), other.clone()));
         }
         let (mut terms, others) = (Vec::new(), other.terms());
         for a in self.terms() {
@@ -263,6 +294,7 @@ impl fmt::Display for Dim {
             let atoms = atoms.iter().map(|atom| match atom {
                 Atom::Symbol(index) => format!("s{index}"),
                 Atom::Quotient(a, b) => format!("div({a}, {b})"),
+                Atom::Product(a, b) => format!("({a})*({b})"),
             });
             let factors: Vec<String> = number.iter().map(u64::to_string).chain(atoms).collect();
             write!(f, "{sign}{}", factors.join("*"))?;

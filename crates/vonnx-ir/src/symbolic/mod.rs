@@ -2,6 +2,7 @@
 
 mod dim;
 mod shapes;
+mod walks;
 
 pub use dim::{Dim, product};
 pub use shapes::{Guard, Shapes};

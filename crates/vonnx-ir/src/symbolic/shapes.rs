@@ -12,6 +12,8 @@ pub enum Guard {
     Unequal(Dim, Dim),
     AtMost(Dim, Dim),
     Above(Dim, Dim),
+    /// If the first is 0, so is the second.
+    EmptyOnlyWith(Dim, Dim),
 }
 
 impl Guard {
@@ -21,6 +23,7 @@ impl Guard {
             Guard::Unequal(a, b) => a.eval(symbols) != b.eval(symbols),
             Guard::AtMost(a, b) => a.eval(symbols) <= b.eval(symbols),
             Guard::Above(a, b) => a.eval(symbols) > b.eval(symbols),
+            Guard::EmptyOnlyWith(a, b) => a.eval(symbols) != 0 || b.eval(symbols) == 0,
         }
     }
 }
@@ -30,14 +33,11 @@ impl Guard {
 pub struct Shapes {
     hints: RefCell<Vec<i64>>,
     guards: RefCell<BTreeSet<Guard>>,
+    /// For each recent guard, whether its question was answered with yes.
+    answers: RefCell<Vec<bool>>,
 }
 
 impl Shapes {
-    /// `hints` are the values that the symbols so far have in this run.
-    pub fn new(hints: Vec<i64>) -> Shapes {
-        Shapes { hints: hints.into(), guards: RefCell::default() }
-    }
-
     pub(crate) fn add_symbol(&self, hint: i64) -> Dim {
         let mut hints = self.hints.borrow_mut();
         hints.push(hint);
@@ -45,7 +45,13 @@ impl Shapes {
     }
 
     pub(crate) fn guard(&self, guard: Guard) {
-        self.guards.borrow_mut().insert(guard);
+        let answer = matches!(guard, Guard::Equal(..) | Guard::AtMost(..));
+        self.answers.borrow_mut().extend(self.guards.borrow_mut().insert(guard).then_some(answer));
+    }
+
+    /// The answers that have needed a new guard since the last call.
+    pub(crate) fn take_answers(&self) -> Vec<bool> {
+        self.answers.take()
     }
 
     pub(crate) fn into_guards(self) -> Vec<Guard> {
@@ -91,6 +97,17 @@ impl Shapes {
         answer
     }
 
+    /// Whether `source` is 0 though `result` is not. An empty result is never computed, so it needs no trace of its own.
+    pub fn is_empty_alone(&self, source: &Dim, result: &Dim) -> bool {
+        if self.hint(source) == 0 && self.hint(result) != 0 {
+            return self.equal(source, 0) && !self.equal(result, 0);
+        }
+        if !is_always_above(source, &Dim::ZERO) && *result != 0 {
+            self.guard(Guard::EmptyOnlyWith(source.clone(), result.clone()));
+        }
+        false
+    }
+
     pub fn equal_shapes(&self, a: &[Dim], b: &[Dim]) -> bool {
         a.len() == b.len() && a.iter().zip(b).all(|(a, b)| self.equal(a, b))
     }
@@ -112,12 +129,13 @@ impl Shapes {
 
     pub fn smaller(&self, a: impl Into<Dim>, b: impl Into<Dim>) -> Dim {
         let (a, b) = (a.into(), b.into());
-        if self.prefers_first(&a, &b, Shapes::at_most) { a } else { b }
+        if proven_order(&a, &b).unwrap_or_else(|| self.prefers_first(&a, &b, Shapes::at_most)) { a } else { b }
     }
 
     pub fn larger(&self, a: impl Into<Dim>, b: impl Into<Dim>) -> Dim {
         let (a, b) = (a.into(), b.into());
-        if self.prefers_first(&a, &b, |shapes, a: Dim, b| shapes.at_most(b, a)) { a } else { b }
+        let by_hints = || self.prefers_first(&a, &b, |shapes, a: Dim, b| shapes.at_most(b, a));
+        if proven_order(&b, &a).unwrap_or_else(by_hints) { a } else { b }
     }
 
     /// On a tie, the symbolic one wins, as it is the likelier to be right at other sizes.
@@ -144,6 +162,11 @@ impl Shapes {
     }
 }
 
+/// Whether `a` can stand for the smaller of the two at all sizes, or `b` can, if their forms show it.
+fn proven_order(a: &Dim, b: &Dim) -> Option<bool> {
+    if (b - a).is_never_negative() { Some(true) } else { (a - b).is_never_negative().then_some(false) }
+}
+
 fn is_always_above(a: &Dim, b: &Dim) -> bool {
     (a - b - 1).is_never_negative()
 }
@@ -157,6 +180,7 @@ mod tests {
         let shapes = Shapes::default();
         let length = shapes.add_symbol(7);
         assert!(!shapes.equal(&length, -1) && shapes.at_most(&length, &length + 1));
+        assert_eq!((shapes.smaller(0, &length), shapes.larger(0, &length)), (Dim::ZERO, length.clone()));
         assert_eq!(shapes.smaller(512, &length), length);
         assert_eq!(shapes.into_guards(), [Guard::AtMost(length, 512.into())]);
     }

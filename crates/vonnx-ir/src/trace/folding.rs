@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::script::{Action, Contents, Instruction, Script};
 use super::weights::{MOST_GROWTH, is_weight};
-use super::{Loader, Start, Weight};
+use super::{Loader, Start, Weight, Widening};
 use crate::builder::Slots;
 use crate::primitive::{Function, Op, Primitive, View};
 use crate::symbolic::Dim;
@@ -17,6 +17,8 @@ use crate::{DType, HostTensor, ValueId};
 const MOST_FOLDED_BYTES: usize = 1 << 30;
 /// A few bytes of a model can ask for any amount of work, and loading must stay quick.
 const MOST_FOLDED_OPERATIONS: u64 = 1 << 32;
+/// Tracing an instruction counts as this many of those, as groups may share a long chain of small constants.
+const OPERATIONS_TO_TRACE: u64 = 1 << 12;
 // Groups are computed in batches, whose kernels compile together.
 const BATCH_BYTES: usize = 64 << 20;
 const BATCH_GROUPS: usize = 256;
@@ -130,8 +132,9 @@ impl<'a> Folder<'a> {
     /// `None` if the group is random, has sizes that depend on data, only gives views, which cost a run nothing,
     /// or takes more than the `operations` that are left.
     fn result_bytes(&self, group: &Group, operations: &mut u64) -> Option<usize> {
-        let (script, _) = self.extract(std::slice::from_ref(group));
-        let trace = || script.trace(Start::Model, &[], self.loader.features(), &NoSlots);
+        let (script, _) = (*operations > 0).then(|| self.extract(std::slice::from_ref(group)))?;
+        *operations = operations.saturating_sub(script.instructions.len() as u64 * OPERATIONS_TO_TRACE);
+        let trace = || script.trace(Start::Model, &Widening::default(), self.loader.features(), &NoSlots);
         let stage = catch_unwind(AssertUnwindSafe(trace)).ok()?.ok().filter(|stage| stage.next.is_none())?;
         let computes = |primitive: &Primitive| match &primitive.op {
             Op::Map(Function::Copy, source) => source[0].dtype() != primitive.dtype,

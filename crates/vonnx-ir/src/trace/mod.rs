@@ -5,6 +5,8 @@
 //! [`Stage`] ends, and tracing resumes when that stage has run.
 
 mod folding;
+mod handover;
+mod imports;
 mod loops;
 mod packing;
 mod repeats;
@@ -12,14 +14,17 @@ mod script;
 mod stage;
 mod tracer;
 mod weights;
+mod widening;
 
 use std::collections::HashMap;
 
+pub use handover::Handover;
 pub use loops::Body;
 pub use packing::Packing;
 pub use script::{Instruction, Script};
-pub use stage::{Argument, Export, Invocation, Place, Resume, Stage};
+pub use stage::{Argument, Export, Invocation, Place, Point, Resume, Stage};
 pub use weights::Weight;
+pub use widening::Widening;
 
 use crate::builder::{Builder, Slots, Symbol};
 use crate::ops::Features;
@@ -39,28 +44,35 @@ pub trait Loader {
 }
 
 /// Where a trace begins.
-#[derive(Clone, Copy, Debug)]
-pub enum Start<'a> {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Start {
     Model,
     /// The body of the loop at this instruction.
     Body(usize),
-    After(&'a Resume),
+    /// Where an earlier stage ended.
+    After(Point),
 }
 
 impl Script {
-    /// Traces one stage. `symbols` are the values of those that earlier stages have.
-    pub fn trace(&self, from: Start, symbols: &[i64], features: Features, slots: &dyn Slots) -> Result<Stage, String> {
-        let builder = || Builder::new(features, symbols.to_vec(), slots);
+    /// Traces one stage.
+    pub fn trace(
+        &self,
+        from: Start,
+        widening: &Widening,
+        features: Features,
+        slots: &dyn Slots,
+    ) -> Result<Stage, String> {
+        let tracer = || Tracer::new(self, widening, Builder::new(features, slots), slots);
         let body = match from {
             Start::Model => None,
             Start::Body(instruction) => Some(instruction),
-            Start::After(resume) => return Tracer::resume(self, builder(), slots, resume)?.run(),
+            Start::After(point) => return tracer().resume(&point)?.run(),
         };
-        let attempt = |twins: &_| Tracer::start(self, body, builder(), slots, twins)?.run();
+        let attempt = |equal: &_| tracer().start(body, equal)?.run();
         let stage = attempt(&HashMap::new())?;
         // Sizes that had to be equal make better kernels as one symbol.
-        let twins = equal_sizes(&stage);
-        if twins.is_empty() { Ok(stage) } else { attempt(&twins) }
+        let equal = equal_sizes(&stage);
+        if equal.is_empty() { Ok(stage) } else { attempt(&equal) }
     }
 }
 
@@ -71,5 +83,5 @@ fn equal_sizes(stage: &Stage) -> HashMap<usize, usize> {
         Guard::Equal(a, b) => size(a).zip(size(b)).map(|(a, b)| (a.max(b), a.min(b))),
         _ => None,
     };
-    stage.guards.iter().filter_map(pair).filter(|(later, _)| !stage.named_twins.contains(later)).collect()
+    stage.guards.iter().filter_map(pair).filter(|(later, _)| !stage.equal_by_name.contains(later)).collect()
 }

@@ -2,26 +2,32 @@
 
 use std::sync::Arc;
 
+use super::Handover;
+use super::imports::Import;
+use crate::DType;
 use crate::builder::{Slots, Symbol};
-use crate::primitive::{Element, Function, Op, Primitive, PrimitiveId, View};
+use crate::primitive::{Element, Function, Op, Primitive, PrimitiveId};
 use crate::symbolic::{Dim, Guard};
-use crate::{DType, ValueId};
 
 /// Work that needs nothing from the host once it has started.
 #[derive(Debug)]
 pub struct Stage {
     pub primitives: Vec<Primitive>,
-    /// The outputs of the model or the body in the last stage. In the others, what later stages read, which takes the next slots.
+    /// The outputs of the model or the body in the last stage. In the others, what later stages read.
     pub exports: Vec<Export>,
     /// The message for each code of the error flag, from 1 on.
     pub failures: Vec<String>,
-    /// The values of all symbols so far, with none below 2, for estimates.
+    /// The values of its symbols when it was traced, with none below 2, for estimates.
     pub typical_symbols: Vec<i64>,
     pub next: Option<Resume>,
-    /// These follow the symbols of earlier stages.
+    /// By slot.
+    pub(super) imports: Vec<(usize, Import)>,
     pub(super) symbols: Vec<Symbol>,
     pub(super) guards: Vec<Guard>,
-    pub(super) named_twins: Vec<usize>,
+    /// The symbols that the model gives the name of an earlier one.
+    pub(super) equal_by_name: Vec<usize>,
+    /// The answers behind the guards of each instruction before which the stage could be cut.
+    pub(super) answers: Vec<(usize, Vec<bool>)>,
 }
 
 /// A primitive whose elements outlive their stage.
@@ -34,21 +40,25 @@ pub struct Export {
     pub is_awaited: bool,
 }
 
-/// Where the next stage starts.
+/// What comes between a stage and the next.
 #[derive(Debug)]
 pub struct Resume {
+    pub point: Point,
+    pub handovers: Vec<Handover>,
+    /// What the engine is to run before the next stage. Its results, one for each output, take the first slots.
+    pub invocation: Option<Invocation>,
+}
+
+/// A place in a script at which stages start, whatever path led there.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Point {
     /// The loop whose body it is in.
     pub(super) body: Option<usize>,
-    pub(super) instruction: usize,
-    pub(super) slots: usize,
-    pub(super) primitives: Vec<Primitive>,
-    pub(super) values: Vec<(ValueId, View)>,
-    pub(super) settled: Vec<(usize, Vec<View>)>,
-    pub(super) counted: Vec<[View; 2]>,
-    /// The slots that later stages may read.
-    pub live_slots: Vec<usize>,
-    /// What the engine is to run before the next stage. Its results, one for each output, take the next slots.
-    pub invocation: Option<Invocation>,
+    pub instruction: usize,
+    /// The instruction whose results the stage is given.
+    pub(super) invoked: Option<usize>,
+    /// The number of each request that the instruction has had answered, and how many tensors it asked for.
+    pub(super) settled: Vec<(usize, usize)>,
 }
 
 /// A node that the engine runs between two stages.
@@ -70,6 +80,7 @@ pub struct Argument {
 #[derive(Clone, Debug)]
 pub enum Place {
     Slot(usize),
+    Export(usize),
     Weight(usize),
     Literal(Arc<[Element]>),
 }
@@ -89,18 +100,20 @@ impl Stage {
         if let (Op::Input(slot), true) = (&source.op, is_exact) { Some(*slot) } else { None }
     }
 
-    /// Whether it is right for this run. If so, its symbols' values are appended to those of earlier stages.
-    pub fn accepts(&self, symbols: &mut Vec<i64>, slots: &dyn Slots) -> Result<bool, String> {
-        let earlier = symbols.len();
+    /// The values of its symbols, if it is right for this run.
+    pub fn accepts(&self, slots: &dyn Slots) -> Result<Option<Vec<i64>>, String> {
+        if !self
+            .imports
+            .iter()
+            .all(|(slot, import)| slots.carried(*slot).is_some_and(|given| import.accepts(given, slots)))
+        {
+            return Ok(None);
+        }
+        let mut symbols = Vec::with_capacity(self.symbols.len());
         for symbol in &self.symbols {
-            let Some(value) = symbol.value(slots)? else { break };
+            let Some(value) = symbol.value(&symbols, slots)? else { return Ok(None) };
             symbols.push(value);
         }
-        let is_complete = symbols.len() == earlier + self.symbols.len();
-        let accepts = is_complete && self.guards.iter().all(|guard| guard.holds(symbols));
-        if !accepts {
-            symbols.truncate(earlier);
-        }
-        Ok(accepts)
+        Ok(self.guards.iter().all(|guard| guard.holds(&symbols)).then_some(symbols))
     }
 }

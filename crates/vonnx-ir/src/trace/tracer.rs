@@ -1,9 +1,11 @@
 //! Walks a script and lowers each instruction.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use super::Widening;
+use super::imports::{Importer, positions_slot, settled_slot, value_slot};
 use super::script::{Action, Script};
-use super::stage::{Argument, Export, Invocation, Place, Resume, Stage};
+use super::stage::{Export, Point, Resume, Stage};
 use super::weights::Constant;
 use crate::builder::{Builder, Result, Slots, Stop, Symbol};
 use crate::import::limits::MAX_RANK;
@@ -13,26 +15,46 @@ use crate::symbolic::{Dim, product};
 use crate::{DType, DeclaredDim, Value, ValueId};
 
 pub(super) struct Tracer<'a> {
-    script: &'a Script,
+    pub script: &'a Script,
     /// The loop whose body is traced.
-    body: Option<usize>,
-    builder: Builder<'a>,
-    values: HashMap<ValueId, View>,
-    instruction: usize,
-    slots: usize,
-    named_twins: Vec<usize>,
+    pub body: Option<usize>,
+    pub builder: Builder<'a>,
+    /// What the stage is given or makes.
+    pub values: HashMap<ValueId, View>,
+    /// What it has read from earlier stages.
+    pub imported: HashMap<ValueId, View>,
+    pub instruction: usize,
+    slots: &'a dyn Slots,
+    widening: &'a Widening,
+    importer: Importer,
+    /// The stage starts the model.
+    is_first: bool,
+    equal_by_name: Vec<usize>,
+    answers: Vec<(usize, Vec<bool>)>,
 }
 
 impl<'a> Tracer<'a> {
-    /// `twins` maps symbols to earlier ones that are to stand in for them.
-    pub fn start(
-        script: &'a Script,
-        body: Option<usize>,
-        builder: Builder<'a>,
-        slots: &dyn Slots,
-        twins: &HashMap<usize, usize>,
-    ) -> Result<Tracer<'a>, String> {
-        let (b, mut values, mut named_twins) = (&builder, HashMap::new(), Vec::new());
+    pub fn new(script: &'a Script, widening: &'a Widening, builder: Builder<'a>, slots: &'a dyn Slots) -> Tracer<'a> {
+        let (body, values, imported, instruction, importer, is_first, equal_by_name, answers) = Default::default();
+        Tracer {
+            script,
+            body,
+            builder,
+            values,
+            imported,
+            instruction,
+            slots,
+            widening,
+            importer,
+            is_first,
+            equal_by_name,
+            answers,
+        }
+    }
+
+    /// Starts the model or a body. `equal` maps symbols to earlier ones that are to stand in for them.
+    pub fn start(mut self, body: Option<usize>, equal: &HashMap<usize, usize>) -> Result<Tracer<'a>, String> {
+        let (b, script, slots) = (&self.builder, self.script, self.slots);
         let (mut by_name, mut by_symbol) = (HashMap::<&str, Dim>::new(), HashMap::<usize, Dim>::new());
         let inner = body.map(|body| &script.bodies[&body]);
         let (ids, instruction) =
@@ -53,12 +75,12 @@ impl<'a> Tracer<'a> {
                 }
                 let own = b.bind(Symbol::Size { slot, axis }, size as i64);
                 let index = own.as_symbol().expect("it is a new symbol");
-                let mut dim = twins.get(&index).map_or(own.clone(), |earlier| by_symbol[earlier].clone());
+                let mut dim = equal.get(&index).map_or(own.clone(), |earlier| by_symbol[earlier].clone());
                 if let Some(DeclaredDim::Named(name)) = declared {
                     let namesake = by_name.entry(name).or_insert(dim.clone());
                     if *namesake != dim && b.hint(namesake) == size as i64 {
                         dim = namesake.clone();
-                        named_twins.push(index);
+                        self.equal_by_name.push(index);
                     }
                 }
                 b.equal(&own, &dim);
@@ -66,45 +88,38 @@ impl<'a> Tracer<'a> {
                 shape.push(dim);
             }
             let view = given(b, Op::Input(slot), slots.dtype(slot), &shape);
-            values.insert(*id, view.map_err(|stop| format!("input {:?}: {}", input.name, stop.into_cause()))?);
+            self.values.insert(*id, view.map_err(|stop| format!("input {:?}: {}", input.name, stop.into_cause()))?);
         }
-        Ok(Tracer { script, body, builder, values, instruction, slots: ids.len(), named_twins })
+        Ok(Tracer { body, instruction, is_first: body.is_none(), ..self })
     }
 
-    pub fn resume(
-        script: &'a Script,
-        builder: Builder<'a>,
-        slots: &dyn Slots,
-        from: &Resume,
-    ) -> Result<Tracer<'a>, String> {
-        builder.primitives.replace(from.primitives.clone());
-        builder.settled.replace(from.settled.clone());
-        builder.counted.replace(from.counted.clone());
-        let (values, body, instruction) = (from.values.iter().cloned().collect(), from.body, from.instruction);
-        let mut tracer =
-            Tracer { script, body, builder, values, instruction, slots: from.slots, named_twins: Vec::new() };
-        if let Some(invocation) = &from.invocation {
-            tracer.take_results(&script.instructions[invocation.instruction].node, slots).map_err(Stop::into_cause)?;
+    pub fn resume(mut self, point: &Point) -> Result<Tracer<'a>, String> {
+        let mut settled = (0..).map(|index| self.importer.import(&self.builder, self.slots, settled_slot(index), None));
+        for &(request, count) in &point.settled {
+            let views = settled.by_ref().take(count).collect::<Option<_>>().expect("the last stage handed them over");
+            self.builder.settled.borrow_mut().push((request, views));
         }
-        Ok(tracer)
+        if let Some(invoked) = point.invoked {
+            self.take_results(&self.script.instructions[invoked].node).map_err(Stop::into_cause)?;
+        }
+        Ok(Tracer { body: point.body, instruction: point.instruction, ..self })
     }
 
     /// Gives the outputs of a node that the engine has run their slots, and sizes of their own.
-    fn take_results(&mut self, node: &crate::Node, slots: &dyn Slots) -> Result<()> {
+    fn take_results(&mut self, node: &crate::Node) -> Result<()> {
         let b = &self.builder;
-        for (slot, id) in (self.slots..).zip(&node.outputs).filter_map(|(slot, id)| Some((slot, (*id)?))) {
-            let sizes = slots.shape(slot);
+        for (slot, id) in node.outputs.iter().enumerate().filter_map(|(slot, id)| Some((slot, (*id)?))) {
+            let sizes = self.slots.shape(slot);
             b.specialize(&b.bind(Symbol::Rank { slot }, sizes.len() as i64));
             let size = |(axis, &size): (usize, &usize)| b.bind(Symbol::Size { slot, axis }, size as i64);
             let shape: Vec<Dim> = sizes.iter().enumerate().map(size).collect();
-            self.values.insert(id, given(b, Op::Input(slot), slots.dtype(slot), &shape)?);
+            self.values.insert(id, given(b, Op::Input(slot), self.slots.dtype(slot), &shape)?);
         }
-        self.slots += node.outputs.len();
         Ok(())
     }
 
     pub fn run(mut self) -> Result<Stage, String> {
-        let script = self.script;
+        let (script, mut has_forked) = (self.script, false);
         let end = self.body.map_or(script.instructions.len(), |body| script.bodies[&body].instructions.end);
         while let Some(instruction) = script.instructions[..end].get(self.instruction) {
             self.builder.start_instruction(self.instruction);
@@ -112,14 +127,17 @@ impl<'a> Tracer<'a> {
             if let Action::Invoke = instruction.action {
                 return self.invoke().map_err(|stop| failed(stop.into_cause()));
             }
+            if self.widening.forks.contains(&self.instruction) && std::mem::replace(&mut has_forked, true) {
+                let inputs = instruction.node.inputs.iter().flatten().filter_map(|id| self.values.get(id));
+                let integers: Vec<View> = inputs.filter(|view| !view.dtype.is_float()).cloned().collect();
+                return Ok(self.suspend(&integers));
+            }
             match self.step() {
                 Ok(next) => self.instruction = next,
                 Err(Stop::Invalid(cause)) => return Err(failed(cause)),
                 Err(Stop::Needs(request, views)) => {
-                    let awaited: Vec<PrimitiveId> = views.iter().map(View::id).collect();
-                    self.builder.settled.borrow_mut().push((request, views));
-                    let (exports, resume) = self.suspend(&mut [], &awaited);
-                    return Ok(self.into_stage(exports, Some(resume)));
+                    self.builder.settled.borrow_mut().push((request, views.clone()));
+                    return Ok(self.suspend(&views));
                 }
             }
             self.builder.settled.take();
@@ -129,78 +147,71 @@ impl<'a> Tracer<'a> {
         Ok(self.into_stage(exports, None))
     }
 
-    /// Ends the stage with the current node's inputs in memory, and goes on after the node.
-    fn invoke(mut self) -> Result<Stage> {
-        let (instruction, node) = (self.instruction, &self.script.instructions[self.instruction].node);
-        let views: Vec<View> = node.inputs.iter().flatten().map(|&id| self.view(id)).collect::<Result<_>>()?;
-        let mut whole: Vec<View> = views.iter().map(|view| self.whole(view, |_, _| true)).collect::<Result<_>>()?;
-        let body = self.script.bodies.get(&instruction);
-        // A loop reads its trip count and condition on the host, and its body may do so with other integers.
-        let awaited: Vec<_> =
-            whole.iter().filter(|view| body.is_some() && !view.dtype.is_float()).map(View::id).collect();
-        self.instruction = body.map_or(instruction + 1, |body| body.instructions.end);
-        let (exports, mut resume) = self.suspend(&mut whole, &awaited);
-        let mut arguments = views.iter().zip(whole).map(|(view, whole)| {
-            let place = match resume.primitives[whole.id.0].op {
-                Op::Input(slot) => Place::Slot(slot),
-                Op::Weight(index) => Place::Weight(index),
-                Op::Literal(ref elements) => Place::Literal(elements.clone()),
-                _ => unreachable!("what is computed has become an input"),
-            };
-            Argument { place, dtype: view.dtype, shape: view.shape().to_vec() }
-        });
-        let arguments = node.inputs.iter().map(|id| id.and_then(|_| arguments.next())).collect();
-        resume.live_slots.extend((resume.slots..).take(node.outputs.len()));
-        resume.invocation = Some(Invocation { instruction, arguments });
-        Ok(self.into_stage(exports, Some(resume)))
-    }
-
     /// Lowers one instruction and returns the next.
     fn step(&mut self) -> Result<usize> {
         let instruction = &self.script.instructions[self.instruction];
         let views = instruction.node.inputs.iter().map(|id| id.map(|id| self.view(id)).transpose());
         let call = Call { node: &instruction.node, views: views.collect::<Result<_>>()? };
+        let b = &self.builder;
+        b.take_answers();
         let (results, next) = match instruction.action {
-            Action::Lower(operator) => ((operator.lower)(&self.builder, &call)?, self.instruction + 1),
+            Action::Lower(operator) => ((operator.lower)(b, &call)?, self.instruction + 1),
             Action::Invoke => unreachable!("it has ended the stage"),
             Action::Skip => (Vec::new(), self.instruction + 1),
             Action::Yield { resume } => (call.all_inputs(), resume),
             Action::Branch { otherwise } => {
-                let is_false = self.builder.equal(self.builder.read_dim(call.input(0))?, 0);
+                let is_false = b.equal(b.read_dim(call.input(0))?, 0);
                 (Vec::new(), if is_false { otherwise } else { self.instruction + 1 })
             }
         };
+        // Other answers in a first stage follow from the inputs' sizes, and a cut would only cost fusions and replays.
+        let (answers, may_cut) =
+            (b.take_answers(), !self.is_first || matches!(instruction.action, Action::Branch { .. }));
+        self.answers.extend((may_cut && !answers.is_empty()).then_some((self.instruction, answers)));
         let rank = results.iter().map(View::rank).max().unwrap_or(0);
         ensure!(rank <= MAX_RANK, "its result's rank is {rank}, and the limit is {MAX_RANK}");
-        self.values.extend(instruction.node.outputs.iter().zip(results).filter_map(|(id, view)| Some(((*id)?, view))));
+        let outputs = instruction.node.outputs.iter().zip(results);
+        self.values.extend(outputs.filter_map(|(id, view)| Some(((*id)?, b.abbreviate_view(view)))));
         Ok(next)
     }
 
-    fn view(&self, id: ValueId) -> Result<View> {
-        match (self.values.get(&id), &self.script.constants[id.0]) {
+    pub fn view(&mut self, id: ValueId) -> Result<View> {
+        match (self.values.get(&id).or(self.imported.get(&id)), &self.script.constants[id.0]) {
             (Some(view), _) => Ok(view.clone()),
             (None, Some(constant)) => constant_view(&self.builder, constant),
-            (None, None) => bail!("it reads a value that nothing produces"),
+            (None, None) => self.import(id),
         }
     }
 
+    fn import(&mut self, id: ValueId) -> Result<View> {
+        let (b, loose_sizes) = (&self.builder, self.widening.loose.get(&value_slot(id)).map(Vec::as_slice));
+        let Some(view) = self.importer.import(b, self.slots, value_slot(id), loose_sizes) else {
+            bail!("it reads a value that nothing produces")
+        };
+        let positions = self.importer.import(b, self.slots, positions_slot(id), None);
+        b.counted.borrow_mut().extend(positions.map(|positions| [view.clone(), positions]));
+        self.imported.insert(id, view.clone());
+        Ok(view)
+    }
+
     /// Each output is the whole of a computed primitive of its own, which is then written straight to its place.
-    fn export_outputs(&self) -> Result<Vec<Export>> {
-        let mut exports: Vec<Export> = Vec::new();
+    fn export_outputs(&mut self) -> Result<Vec<Export>> {
+        let (mut exports, mut exported) = (Vec::new(), HashSet::new());
         let ids = self.body.map_or(&self.script.output_ids, |body| &self.script.bodies[&body].output_ids);
         for (index, id) in ids.iter().enumerate() {
             let view = self.view(*id)?;
             if let (None, Some(Value { name, dtype, .. })) = (self.body, self.script.outputs.get(index)) {
                 ensure!(*dtype == Some(view.dtype), "output {name:?} is {}, against its declaration", view.dtype);
             }
-            let id = self.whole(&view, |id, op| !op.is_given() && exports.iter().all(|export| export.id != id))?.id;
+            let id = self.whole(&view, |id, op| !op.is_given() && !exported.contains(&id))?.id;
+            exported.insert(id);
             exports.push(Export { id, dtype: view.dtype, shape: view.shape().to_vec(), is_awaited: false });
         }
         Ok(exports)
     }
 
     /// A primitive whose bytes are those of the tensor outside a trace: its own if that `is_usable`, or else a copy.
-    fn whole(&self, view: &View, is_usable: impl Fn(PrimitiveId, &Op) -> bool) -> Result<View> {
+    pub fn whole(&self, view: &View, is_usable: impl Fn(PrimitiveId, &Op) -> bool) -> Result<View> {
         let b = &self.builder;
         let view = if view.dtype.bits() == 4 { b.pack_nibbles(view)? } else { view.clone() };
         let Primitive { op, count, .. } = b.primitives.borrow()[view.id.0].clone();
@@ -211,42 +222,7 @@ impl<'a> Tracer<'a> {
         Ok(View { id, dtype: view.dtype, layout: Layout::row_major(view.shape()) })
     }
 
-    /// Ends the stage before the current instruction. What is computed and still needed, or in `also`, becomes an input.
-    fn suspend(&self, also: &mut [View], awaited: &[PrimitiveId]) -> (Vec<Export>, Resume) {
-        let mut values: Vec<(ValueId, View)> = self.values.iter().map(|(id, view)| (*id, view.clone())).collect();
-        values.retain(|(id, _)| self.script.lifetimes[id.0] > self.instruction);
-        values.sort_by_key(|(id, _)| *id);
-        let (mut settled, mut counted) = (self.builder.settled.take(), self.builder.counted.take());
-        counted.retain(|[flags, _]| values.iter().any(|(_, view)| view.id == flags.id));
-
-        let (mut primitives, mut exports, mut renamed) = (Vec::new(), Vec::new(), HashMap::new());
-        let mut carry = |view: &mut View| {
-            view.id = *renamed.entry(view.id).or_insert_with_key(|&id| {
-                let mut primitive = self.builder.primitives.borrow()[id.0].clone();
-                if !primitive.op.is_given() {
-                    primitive.op = Op::Input(self.slots + exports.len());
-                    let dtype = if primitive.dtype.bits() == 4 { DType::U8 } else { primitive.dtype };
-                    let shape = vec![primitive.count.clone()];
-                    exports.push(Export { id, dtype, shape, is_awaited: awaited.contains(&id) });
-                }
-                primitives.push(primitive);
-                PrimitiveId(primitives.len() - 1)
-            });
-            if let Op::Input(slot) = primitives[view.id.0].op { Some(slot) } else { None }
-        };
-        let live = values.iter_mut().map(|(_, view)| view).chain(settled.iter_mut().flat_map(|(_, views)| views));
-        let live_slots = live.chain(counted.as_flattened_mut()).filter_map(&mut carry).collect();
-        for view in also {
-            carry(view);
-        }
-        let (body, instruction, slots) = (self.body, self.instruction, self.slots + exports.len());
-        (
-            exports,
-            Resume { body, instruction, slots, primitives, values, settled, counted, live_slots, invocation: None },
-        )
-    }
-
-    fn into_stage(self, exports: Vec<Export>, next: Option<Resume>) -> Stage {
+    pub fn into_stage(self, exports: Vec<Export>, next: Option<Resume>) -> Stage {
         let (b, instructions) = (self.builder, &self.script.instructions);
         let describe = |(origin, cause): (usize, String)| format!("{}: {cause}", instructions[origin].node.describe());
         Stage {
@@ -257,7 +233,9 @@ impl<'a> Tracer<'a> {
             next,
             symbols: b.symbols.take(),
             guards: b.shapes.into_guards(),
-            named_twins: self.named_twins,
+            imports: self.importer.imports,
+            equal_by_name: self.equal_by_name,
+            answers: self.answers,
         }
     }
 }

@@ -53,6 +53,6 @@ pub fn lower(mut graph: Graph, rng: &mut Rng) -> Option<Schedule> {
         dtype.bytes_for(&shape).filter(|&bytes| bytes <= MOST_INPUT_BYTES).map(|_| (dtype, shape))
     };
     let inputs = Inputs(script.inputs.iter().map(input).collect::<Option<_>>()?, RefCell::new(rng.fork()));
-    let stage = script.trace(Start::Model, &[], NoDevice.features(), &inputs).ok()?;
+    let stage = script.trace(Start::Model, &Default::default(), NoDevice.features(), &inputs).ok()?;
     Some(Schedule::new(&stage, true))
 }

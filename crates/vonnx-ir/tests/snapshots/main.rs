@@ -50,7 +50,7 @@ fn program(model: &Path, sizes: &[(&str, usize)]) -> String {
     };
     let input = |value: &Value| (value.dtype.unwrap(), value.shape.iter().flatten().map(size).collect());
     let inputs = Inputs(script.inputs.iter().map(input).collect());
-    let stage = script.trace(Start::Model, &[], NoDevice.features(), &inputs).unwrap();
+    let stage = script.trace(Start::Model, &Default::default(), NoDevice.features(), &inputs).unwrap();
     print::stage(&script, &stage, &Schedule::new(&stage, true), |_| "")
 }
 
