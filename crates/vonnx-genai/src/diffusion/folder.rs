@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use vonnx_engine::{Error, Result};
 
@@ -26,34 +24,48 @@ pub fn is_needed(file: &str) -> bool {
 
 /// Refuses pipelines of other kinds by their index alone, which spares a download of gigabytes.
 pub fn check_family(folder: &Path) -> Result<()> {
-    let index: Value = json::read(&folder.join(INDEX))?;
+    let index = json::read(&folder.join(INDEX))?;
     let refuse = |part| Err(Error::Model(format!("{}: this pipeline has a {part}; {FAMILIES}", folder.display())));
     ["text_encoder_2", "transformer"].into_iter().find(|part| index[part][0].is_string()).map_or(Ok(()), refuse)
 }
 
-pub fn read_if_present<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
-    if path.exists() { json::read(path) } else { Ok(T::default()) }
-}
-
 /// A model's config.json. Olive writes none, and then Stable Diffusion's own figures hold.
-#[derive(Default, Deserialize)]
 struct ModelConfig {
-    sample_size: Option<Sides>,
-    block_out_channels: Option<Vec<usize>>,
-    scaling_factor: Option<f64>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "sample_size must be a number or two")]
-enum Sides {
-    Square(u16),
-    Both([u16; 2]),
+    path: PathBuf,
+    options: Value,
 }
 
 impl ModelConfig {
+    fn read(folder: &Path) -> Result<ModelConfig> {
+        let path = folder.join("config.json");
+        Ok(ModelConfig { options: json::read_if_present(&path)?, path })
+    }
+
+    fn option<T>(&self, name: &str, default: T, expected: &str, meaning: fn(&Value) -> Option<T>) -> Result<T> {
+        json::option(&self.options, name, default, expected, meaning).map_err(|cause| json::failure(&self.path, cause))
+    }
+
     /// How much the model's deepest level is smaller than its first.
-    fn reduction(&self) -> usize {
-        1 << self.block_out_channels.as_ref().map_or(3, |levels| levels.len().clamp(1, 8) - 1)
+    fn reduction(&self) -> Result<usize> {
+        let levels = |value: &Value| value.as_array().map(Vec::len).filter(|levels| (1..=8).contains(levels));
+        Ok(1 << (self.option("block_out_channels", 4, "a list of 1 to 8 sizes", levels)? - 1))
+    }
+
+    fn scale(&self) -> Result<f64> {
+        self.option("scaling_factor", 0.18215, "a number above 0", |value| value.as_f64().filter(|&scale| scale > 0.0))
+    }
+
+    /// A null is diffusers' own default, and names no size.
+    fn sides(&self) -> Result<[usize; 2]> {
+        const USUAL: [usize; 2] = [64; 2];
+        self.option("sample_size", USUAL, "a whole number or two", |value| {
+            let side = |value| json::count(value).filter(|&side| side <= u16::MAX.into());
+            match value.as_array().map(Vec::as_slice) {
+                Some([height, width]) => Some([side(height)?, side(width)?]),
+                _ if value.is_null() => Some(USUAL),
+                _ => Some([side(value)?; 2]),
+            }
+        })
     }
 }
 
@@ -72,7 +84,7 @@ pub struct Folder {
 impl Folder {
     pub fn open(path: &Path) -> Result<Folder> {
         let refuse = |problem: String| Error::Model(format!("{}: {problem}", path.display()));
-        let index: Value = json::read(&path.join(INDEX))?;
+        let index = json::read(&path.join(INDEX))?;
         if let Some(part) = MODELS.into_iter().find(|part| !path.join(part).join("model.onnx").exists()) {
             let export = "optimum-cli export onnx -m MODEL --task text-to-image FOLDER";
             return Err(refuse(format!("there is no {part}/model.onnx; make an ONNX pipeline with `{export}`")));
@@ -84,33 +96,26 @@ impl Folder {
             );
         }
 
-        let config = |part: &str| read_if_present::<ModelConfig>(&path.join(part).join("config.json"));
-        let (unet, decoder) = (config("unet")?, config("vae_decoder")?);
-        let latent_scale = decoder.scaling_factor.unwrap_or(0.18215);
-        if latent_scale <= 0.0 {
-            return Err(refuse(format!("vae_decoder/config.json has the scaling_factor {latent_scale}")));
-        }
-        let usual_sides = match unet.sample_size.as_ref().unwrap_or(&Sides::Square(64)) {
-            Sides::Square(side) => [*side; 2],
-            Sides::Both(sides) => *sides,
-        };
-        let mut scheduler: scheduler::Config = json::read(&path.join(SCHEDULER))?;
+        let (unet, decoder) = (ModelConfig::read(&path.join("unet"))?, ModelConfig::read(&path.join("vae_decoder"))?);
+        let mut scheduler = json::read(&path.join(SCHEDULER))?;
         // diffusers goes by the index where the two differ.
-        scheduler.class = index["scheduler"][1].as_str().map(str::to_owned).or(scheduler.class);
+        if let Some(class) = index["scheduler"][1].as_str() {
+            scheduler[scheduler::CLASS] = class.into();
+        }
         Ok(Folder {
             path: path.to_owned(),
-            scheduler,
-            usual_sides: usual_sides.map(usize::from),
-            pixels_per_latent: decoder.reduction(),
-            latent_multiple: unet.reduction(),
-            latent_scale,
+            scheduler: scheduler::Config(scheduler),
+            usual_sides: unet.sides()?,
+            pixels_per_latent: decoder.reduction()?,
+            latent_multiple: unet.reduction()?,
+            latent_scale: decoder.scale()?,
         })
     }
 
     /// The schedule of the folder's own scheduler, or of another with the folder's options.
     pub fn schedule(&self, chosen: Option<Scheduler>, steps: usize) -> Result<Schedule> {
         let refuse = |cause: String| Error::Invalid(format!("{}: {cause}", self.path.join(SCHEDULER).display()));
-        let class = self.scheduler.class.as_deref().unwrap_or("an unnamed scheduler");
+        let class = self.scheduler.class().unwrap_or("an unnamed scheduler");
         let scheduler = chosen.or_else(|| Scheduler::from_class(class)).ok_or_else(|| {
             refuse(format!("vonnx does not have {class}; choose the scheduler ddim, pndm, euler or euler-ancestral"))
         })?;

@@ -7,15 +7,13 @@ use serde_json::{Value, json};
 use tokenizers::AddedToken;
 use vonnx_engine::{Error, Result};
 
-use super::folder::read_if_present;
 use crate::json;
 
 const WORD: &str = r"'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+";
 const START: &str = "<|startoftext|>";
 const END: &str = "<|endoftext|>";
 const USUAL_LENGTH: usize = 77;
-/// transformers writes 1e30 where it knows no length.
-const LONGEST: u64 = 4096;
+const LONGEST: usize = 4096;
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -28,15 +26,22 @@ pub struct Tokenizer {
 impl Tokenizer {
     pub fn open(folder: &Path) -> Result<Tokenizer> {
         let fail = |cause: String| Error::Model(format!("cannot read the tokenizer in {}: {cause}", folder.display()));
-        let read = |file| read_if_present::<Value>(&folder.join(file));
+        let read = |file| json::read_if_present(&folder.join(file));
         let (config, map) = (read("tokenizer_config.json")?, read("special_tokens_map.json")?);
         // Older folders have two opinions: Stable Diffusion 2 pads with "!" by the map alone.
         let sources = if config["added_tokens_decoder"].is_object() { [&config, &map] } else { [&map, &config] };
-        let special = |(name, default): (&str, &'static str)| {
-            let named = sources.iter().find_map(|source| source[name].as_str().or(source[name]["content"].as_str()));
-            named.unwrap_or(default).to_owned()
+        let special = |name: &str, default: &str| {
+            let source = sources.into_iter().find(|source| !source[name].is_null());
+            let source = source.or(sources.into_iter().find(|source| source.get(name).is_some())).unwrap_or(&config);
+            let spelling = |token: &Value| token.as_str().or(token["content"].as_str()).map(str::to_owned);
+            json::option(source, name, default.to_owned(), "a token", spelling).map_err(fail)
         };
-        let specials = [("bos_token", START), ("eos_token", END), ("pad_token", END), ("unk_token", END)].map(special);
+        let specials = [
+            special("bos_token", START)?,
+            special("eos_token", END)?,
+            special("pad_token", END)?,
+            special("unk_token", END)?,
+        ];
 
         let whole = folder.join("tokenizer.json");
         let text = if whole.exists() { json::read_text(&whole)? } else { describe(folder, &specials[3])?.to_string() };
@@ -56,8 +61,9 @@ impl Tokenizer {
         let (start, end, pad) = (id(&specials[0])?, id(&specials[1])?, id(&specials[2])?);
         let specials = specials.map(|token| AddedToken::from(token, true));
         inner.add_special_tokens(specials).map_err(|cause| fail(cause.to_string()))?;
-        let length = config["model_max_length"].as_u64().filter(|length| (2..=LONGEST).contains(length));
-        Ok(Tokenizer { inner, start, end, pad, length: length.map_or(USUAL_LENGTH, |length| length as usize) })
+        let expected = "a whole number from 2 up";
+        let length = json::option(&config, "model_max_length", USUAL_LENGTH, expected, length).map_err(fail)?;
+        Ok(Tokenizer { inner, start, end, pad, length })
     }
 
     /// The prompt's ids between the start and end marks, cut or padded to the model's length.
@@ -75,9 +81,15 @@ impl Tokenizer {
     }
 }
 
+/// Where transformers knows no length it writes 1e30, and it reads a null or an infinity likewise.
+fn length(value: &Value) -> Option<usize> {
+    let length = if value.is_null() || value == "Infinity" { usize::MAX } else { json::count(value)? };
+    (length >= 2).then_some(if length > LONGEST { USUAL_LENGTH } else { length })
+}
+
 /// The tokenizer.json that a vocabulary and its merges stand for.
 fn describe(folder: &Path, unknown: &str) -> Result<Value> {
-    let vocabulary: Value = json::read(&folder.join("vocab.json"))?;
+    let vocabulary = json::read(&folder.join("vocab.json"))?;
     let merges = json::read_text(&folder.join("merges.txt"))?;
     let merges: Vec<&str> = merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version")).collect();
     Ok(json!({
@@ -101,6 +113,24 @@ mod tests {
     struct Case {
         files: BTreeMap<String, String>,
         ids: BTreeMap<String, Vec<u32>>,
+    }
+
+    #[test]
+    fn a_value_that_is_not_understood_does_not_become_the_default() {
+        let line = include_str!("../../../../tests/pipelines/tokenizers.jsonl").lines().next().unwrap();
+        let (case, folder) = (serde_json::from_str::<Case>(line).unwrap(), tempfile::tempdir().unwrap());
+        let open = |config: &str| {
+            let own = [("tokenizer_config.json", config), ("special_tokens_map.json", "{}")];
+            for (name, text) in case.files.iter().map(|(name, text)| (name.as_str(), text.as_str())).chain(own) {
+                std::fs::write(folder.path().join(name), text).unwrap();
+            }
+            Tokenizer::open(folder.path()).map(|tokenizer| tokenizer.length).map_err(|error| error.to_string())
+        };
+        for (length, expected) in [("Infinity", 77), ("null", 77), ("1e30", 77), ("64.0", 64)] {
+            assert_eq!(open(&format!(r#"{{"model_max_length": {length}}}"#)), Ok(expected));
+        }
+        assert!(open(r#"{"model_max_length": "64"}"#).unwrap_err().contains(r#"model_max_length is "64""#));
+        assert!(open(r#"{"pad_token": null}"#).unwrap_err().contains("pad_token is null"));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use serde_json::Value;
 use vonnx_engine::{Error, Result};
 
 use super::search::{MAX_COUNT, Search};
-use crate::json;
+use crate::json::{self, misfit};
 
 const FILE_NAME: &str = "genai_config.json";
 
@@ -63,10 +63,10 @@ impl Config {
     /// Each overlay is JSON in the form of the file, and replaces the values that it names.
     pub fn read_with_overlays(folder: &Path, overlays: &[impl AsRef<str>]) -> Result<Config> {
         let path = folder.join(FILE_NAME);
-        let mut root: Value = json::read(&path)?;
+        let mut root = json::read(&path)?;
         for overlay in overlays {
             let damaged = |cause| Error::Invalid(format!("the overlay for {FILE_NAME} is not valid JSON: {cause}"));
-            lay_over(&mut root, serde_json::from_str(overlay.as_ref()).map_err(damaged)?);
+            lay_over(&mut root, json::parse(overlay.as_ref()).map_err(damaged)?);
         }
         Fields(&root).config().map_err(|cause| Error::Model(format!("cannot use {}: {cause}", path.display())))
     }
@@ -97,7 +97,8 @@ fn lay_over(base: &mut Value, overlay: Value) {
     }
 }
 
-/// The file's values by their dotted paths. A null is the same as no value.
+/// The file's values by their dotted paths. A null is the same as no value: the builder copies options from
+/// transformers, where it means that an option is not set.
 struct Fields<'a>(&'a Value);
 
 impl Fields<'_> {
@@ -199,8 +200,4 @@ fn integer(path: &str, value: &Value, range: RangeInclusive<i64>) -> Result<i64,
     let whole = value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i64);
     let expected = || format!("a whole number from {} to {}", range.start(), range.end());
     whole.filter(|number| range.contains(number)).ok_or_else(|| misfit(path, value, &expected()))
-}
-
-fn misfit(path: &str, value: &Value, expected: &str) -> String {
-    format!("{path} is {value}, but must be {expected}")
 }

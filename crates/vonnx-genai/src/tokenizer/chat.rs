@@ -63,21 +63,19 @@ pub struct ChatTemplates {
 
 impl ChatTemplates {
     pub(super) fn read(folder: &Path) -> Result<ChatTemplates> {
-        let optional = |file: &str| -> Result<Object> {
-            let path = folder.join(file);
-            if path.exists() { json::read(&path) } else { Ok(Object::new()) }
-        };
+        let optional = |file: &str| json::read_if_present(&folder.join(file));
         let config = optional(CONFIG)?;
         let spelling = |(name, token): (&String, &Value)| {
             let text = token.as_str().or_else(|| token["content"].as_str())?;
             name.ends_with("_token").then(|| (name.clone(), Value::from(text)))
         };
-        let special_tokens = optional(OLD_SPECIAL_TOKENS)?.iter().chain(&config).filter_map(spelling).collect();
+        let sources = [&optional(OLD_SPECIAL_TOKENS)?, &config];
+        let special_tokens = sources.into_iter().filter_map(Value::as_object).flatten().filter_map(spelling).collect();
 
         let (file, templates) = match config.get("chat_template").filter(|found| !found.is_null()) {
             _ if folder.join(TEMPLATE).exists() => (TEMPLATE, json::read_text(&folder.join(TEMPLATE))?.into()),
             Some(templates) => (CONFIG, templates.clone()),
-            None => (PROCESSOR_TEMPLATE, optional(PROCESSOR_TEMPLATE)?.remove("chat_template").unwrap_or_default()),
+            None => (PROCESSOR_TEMPLATE, optional(PROCESSOR_TEMPLATE)?["chat_template"].take()),
         };
         let named = |name: &str| templates.as_array()?.iter().find(|entry| entry["name"] == name)?["template"].as_str();
         let default = templates.as_str().or_else(|| named("default")).map(String::from);

@@ -26,7 +26,9 @@ pub struct Piece {
 
 impl Vocabulary {
     pub fn read(folder: &Path) -> Result<Vocabulary> {
-        let mut tokenizer: tokenizers::Tokenizer = json::read(&folder.join(FILE))?;
+        let path = folder.join(FILE);
+        let mut tokenizer: tokenizers::Tokenizer =
+            json::read_text(&path)?.parse().map_err(|cause| json::damaged(&path, cause))?;
         // A prompt must never be cut short in silence, and padding would start the library's pool of threads.
         tokenizer.with_padding(None).with_truncation(None).map_err(failure)?;
         // The library's cache of words belongs to the thread, and would outlast the tokenizer.

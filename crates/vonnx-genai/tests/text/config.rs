@@ -29,6 +29,7 @@ fn a_wrong_value_is_named() {
         (r#"{"model": {"decoder": {"num_key_value_heads": 4}}}"#, "does not fit num_key_value_heads 4"),
         (r#"{"model": {"decoder": {"inputs": {"input_ids": "ids"}}}}"#, r#"lacks the input "ids""#),
         (r#"{"model": {"decoder": {"inputs": {"input_ids": 7}}}}"#, "model.decoder.inputs.input_ids is 7"),
+        (r#"{"search": {"temperature": NaN}}"#, r#"search.temperature is "NaN""#),
         (r#"{"search": 5}"#, "search is 5"),
         (r#"{"search": {"num_beams": 4}}"#, "num_beams is 4"),
         (r#"{"search": {"top_p": "high"}}"#, r#"search.top_p is "high""#),
@@ -62,7 +63,7 @@ fn a_missing_or_damaged_file_is_named() {
 fn what_is_meant_for_other_runtimes_is_ignored() {
     let overlay = r#"{
         "model": {"decoder": {"session_options": {"provider_options": [{"cuda": {"enable_cuda_graph": "1"}}]}}},
-        "search": {"length_penalty": 2.0, "early_stopping": false, "top_k": null, "max_length": 0}
+        "search": {"length_penalty": Infinity, "early_stopping": false, "top_k": null, "max_length": 0}
     }"#;
     assert_eq!(open(overlay).unwrap().search(), LLAMA.search());
 }

@@ -2,38 +2,17 @@
 
 use std::f64::consts::FRAC_PI_2;
 
-use serde::Deserialize;
+use serde_json::Value;
 
+use crate::json;
+
+pub const CLASS: &str = "_class_name";
 const MAX_TRAINING_STEPS: usize = 100_000;
 /// diffusers' Stable Diffusion pipelines overrule the file with this, as they do `clip_sample` with false.
 const STEPS_OFFSET: f64 = 1.0;
 
 /// As in diffusers, a scheduler reads the options that it knows, and has its own default for those that are absent.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Config {
-    #[serde(rename = "_class_name")]
-    pub class: Option<String>,
-    num_train_timesteps: Option<usize>,
-    beta_start: Option<f64>,
-    beta_end: Option<f64>,
-    beta_schedule: Option<String>,
-    trained_betas: Option<Vec<f64>>,
-    prediction_type: Option<String>,
-    timestep_spacing: Option<String>,
-    pub(super) rescale_betas_zero_snr: Option<bool>,
-    pub(super) set_alpha_to_one: Option<bool>,
-    pub(super) thresholding: Option<bool>,
-    pub(super) skip_prk_steps: Option<bool>,
-    pub(super) interpolation_type: Option<String>,
-    pub(super) timestep_type: Option<String>,
-    pub(super) final_sigmas_type: Option<String>,
-    pub(super) use_karras_sigmas: Option<bool>,
-    pub(super) use_exponential_sigmas: Option<bool>,
-    pub(super) use_beta_sigmas: Option<bool>,
-    pub(super) sigma_min: Option<f64>,
-    pub(super) sigma_max: Option<f64>,
-}
+pub struct Config(pub Value);
 
 /// What the UNet was trained to give.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,44 +32,64 @@ pub(super) enum Spacing {
 /// For each timestep of training, the share of the variance that is signal (`alphas_cumprod`).
 pub(super) struct Signal(pub Vec<f64>);
 
-/// The meaning of an option's value. The first choice is the default.
-pub(super) fn choose<T: Copy>(option: &str, value: &Option<String>, choices: &[(&str, T)]) -> Result<T, String> {
-    let value = value.as_deref().unwrap_or(choices[0].0);
-    choices.iter().find(|(name, _)| *name == value).map(|&(_, meaning)| meaning).ok_or_else(|| {
-        let names: Vec<&str> = choices.iter().map(|&(name, _)| name).collect();
-        format!("{option} is {value:?}, and vonnx supports only {}", names.join(", "))
-    })
-}
-
-pub(super) fn refuse_flag(option: &str, value: Option<bool>) -> Result<(), String> {
-    if value == Some(true) { Err(format!("{option} is set, and vonnx does not support it")) } else { Ok(()) }
-}
-
 pub(super) fn linspace(first: f64, last: f64, count: usize) -> impl DoubleEndedIterator<Item = f64> {
     let stride = (last - first) / (count.max(2) - 1) as f64;
     (0..count).map(move |index| if index > 0 && index + 1 == count { last } else { first + index as f64 * stride })
 }
 
 impl Config {
+    pub fn class(&self) -> Option<&str> {
+        self.0[CLASS].as_str()
+    }
+
+    /// diffusers tests a flag for truth, so a null is false even where the default is true.
+    pub(super) fn flag(&self, name: &str, default: bool) -> Result<bool, String> {
+        let meaning = |value: &Value| value.as_bool().or(value.as_null().map(|()| false));
+        json::option(&self.0, name, default, "true or false", meaning)
+    }
+
+    pub(super) fn refuse_flag(&self, name: &str) -> Result<(), String> {
+        if self.flag(name, false)? { Err(format!("{name} is set, and vonnx does not support it")) } else { Ok(()) }
+    }
+
+    fn number(&self, name: &str, default: f64) -> Result<f64, String> {
+        json::option(&self.0, name, default, "a finite number", Value::as_f64)
+    }
+
+    /// For an option that diffusers itself leaves null by default.
+    pub(super) fn number_if_set(&self, name: &str, otherwise: f64) -> Result<f64, String> {
+        if self.0[name].is_null() { Ok(otherwise) } else { self.number(name, otherwise) }
+    }
+
+    /// The meaning of an option's value. The first choice is the default.
+    pub(super) fn choose<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T, String> {
+        let names: Vec<&str> = choices.iter().map(|&(name, _)| name).collect();
+        let meaning = |value: &Value| choices.iter().find(|(name, _)| value == name).map(|&(_, meaning)| meaning);
+        json::option(&self.0, name, choices[0].1, &format!("one that vonnx supports: {}", names.join(", ")), meaning)
+    }
+
     pub(super) fn prediction(&self) -> Result<Prediction, String> {
         let choices =
             [("epsilon", Prediction::Noise), ("v_prediction", Prediction::Velocity), ("sample", Prediction::Sample)];
-        choose("prediction_type", &self.prediction_type, &choices)
+        self.choose("prediction_type", &choices)
     }
 
     pub(super) fn spacing(&self, default: Spacing) -> Result<Spacing, String> {
-        let choices = [("leading", Spacing::Leading), ("trailing", Spacing::Trailing), ("linspace", Spacing::Linspace)];
-        self.timestep_spacing
-            .as_ref()
-            .map_or(Ok(default), |_| choose("timestep_spacing", &self.timestep_spacing, &choices))
+        let mut choices =
+            [("leading", Spacing::Leading), ("trailing", Spacing::Trailing), ("linspace", Spacing::Linspace)];
+        choices.sort_by_key(|&(_, spacing)| spacing != default);
+        self.choose("timestep_spacing", &choices)
     }
 
     pub(super) fn signal(&self) -> Result<Signal, String> {
-        let count = self.num_train_timesteps.unwrap_or(1000);
-        if !(2..=MAX_TRAINING_STEPS).contains(&count) {
-            return Err(format!("num_train_timesteps is {count}, but must be from 2 to {MAX_TRAINING_STEPS}"));
-        }
-        let betas = self.trained_betas.clone().map_or_else(|| self.betas(count), Ok)?;
+        let fitting = |value| json::count(value).filter(|count| (2..=MAX_TRAINING_STEPS).contains(count));
+        let expected = format!("from 2 to {MAX_TRAINING_STEPS}");
+        let count = json::option(&self.0, "num_train_timesteps", 1000, &expected, fitting)?;
+        let betas = match &self.0["trained_betas"] {
+            Value::Null => self.betas(count)?,
+            given => (given.as_array().and_then(|betas| betas.iter().map(Value::as_f64).collect()))
+                .ok_or("trained_betas must be a list of finite numbers")?,
+        };
         if betas.len() != count {
             return Err(format!("trained_betas has {} values, but num_train_timesteps is {count}", betas.len()));
         }
@@ -106,14 +105,14 @@ impl Config {
     }
 
     fn betas(&self, count: usize) -> Result<Vec<f64>, String> {
-        let (first, last) = (self.beta_start.unwrap_or(0.0001), self.beta_end.unwrap_or(0.02));
+        let (first, last) = (self.number("beta_start", 0.0001)?, self.number("beta_end", 0.02)?);
         let linear = || linspace(first, last, count).collect();
         let scaled = || linspace(first.sqrt(), last.sqrt(), count).map(|root| root * root).collect();
         let share = |index: usize| ((index as f64 / count as f64 + 0.008) / 1.008 * FRAC_PI_2).cos().powi(2);
         let cosine = || (0..count).map(|index| (1.0 - share(index + 1) / share(index)).min(0.999)).collect();
         let choices: [(&str, &dyn Fn() -> Vec<f64>); 3] =
             [("linear", &linear), ("scaled_linear", &scaled), ("squaredcos_cap_v2", &cosine)];
-        choose("beta_schedule", &self.beta_schedule, &choices).map(|betas| betas())
+        self.choose("beta_schedule", &choices).map(|betas| betas())
     }
 }
 

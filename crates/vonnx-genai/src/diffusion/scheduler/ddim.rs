@@ -1,15 +1,16 @@
 //! DDIM (Song, Meng and Ermon, 2020), without added noise.
 
-use super::config::{Prediction, Spacing, refuse_flag};
+use super::config::{Prediction, Spacing};
 use super::{Config, Mix, Schedule, State, Step};
 
 pub(super) fn schedule(config: &Config, steps: usize) -> Result<Schedule, String> {
-    refuse_flag("thresholding", config.thresholding)?;
+    config.refuse_flag("thresholding")?;
     let (mut signal, kind) = (config.signal()?, config.prediction()?);
-    if config.rescale_betas_zero_snr == Some(true) {
+    if config.flag("rescale_betas_zero_snr", false)? {
         signal.end_at_zero();
     }
-    let share = |timestep| signal.at(timestep, config.set_alpha_to_one.unwrap_or(true));
+    let ends_clean = config.flag("set_alpha_to_one", true)?;
+    let share = |timestep| signal.at(timestep, ends_clean);
     let step = |timestep: f64| {
         let shares = [timestep, timestep - signal.stride(steps)].map(share);
         Step {

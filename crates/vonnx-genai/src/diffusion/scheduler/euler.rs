@@ -1,6 +1,6 @@
 //! Euler's method on the noise's standard deviation, sigma (Karras, Aittala, Aila and Laine, 2022).
 
-use super::config::{Prediction, Spacing, choose, linspace, refuse_flag};
+use super::config::{Prediction, Spacing, linspace};
 use super::{Config, Mix, Schedule, State, Step};
 
 /// Stands in for no signal at all, whose sigma is infinite.
@@ -16,19 +16,21 @@ struct Levels {
 }
 
 pub(super) fn plain(config: &Config, steps: usize) -> Result<Schedule, String> {
-    refuse_flag("use_beta_sigmas", config.use_beta_sigmas)?;
-    choose("interpolation_type", &config.interpolation_type, &[("linear", ())])?;
-    choose("timestep_type", &config.timestep_type, &[("discrete", ())])?;
+    config.refuse_flag("use_beta_sigmas")?;
+    config.choose("interpolation_type", &[("linear", ())])?;
+    config.choose("timestep_type", &[("discrete", ())])?;
     let mut levels = Levels::new(config, steps)?;
-    let ends = [config.sigma_max.unwrap_or(levels.sigmas[0]), config.sigma_min.unwrap_or(levels.sigmas[steps - 1])];
-    match (config.use_karras_sigmas == Some(true), config.use_exponential_sigmas == Some(true)) {
+    let ends = [
+        config.number_if_set("sigma_max", levels.sigmas[0])?,
+        config.number_if_set("sigma_min", levels.sigmas[steps - 1])?,
+    ];
+    match (config.flag("use_karras_sigmas", false)?, config.flag("use_exponential_sigmas", false)?) {
         (true, true) => return Err("use_karras_sigmas and use_exponential_sigmas are both set".into()),
         (true, false) => levels.respace(ends.map(|end| end.powf(KARRAS_POWER.recip())), |root| root.powf(KARRAS_POWER)),
         (false, true) => levels.respace(ends.map(f64::ln), f64::exp),
         (false, false) => {}
     }
-    let last =
-        choose("final_sigmas_type", &config.final_sigmas_type, &[("zero", 0.0), ("sigma_min", levels.trained[0])])?;
+    let last = config.choose("final_sigmas_type", &[("zero", 0.0), ("sigma_min", levels.trained[0])])?;
     Ok(levels.schedule(config.prediction()?, last, false))
 }
 
@@ -41,7 +43,7 @@ impl Levels {
     fn new(config: &Config, steps: usize) -> Result<Levels, String> {
         let (mut signal, spacing) = (config.signal()?, config.spacing(Spacing::Linspace)?);
         let last = signal.0.len() - 1;
-        if config.rescale_betas_zero_snr == Some(true) {
+        if config.flag("rescale_betas_zero_snr", false)? {
             signal.end_at_zero();
             signal.0[last] = FAINTEST_SIGNAL;
         }

@@ -11,7 +11,7 @@ mod pndm;
 #[cfg(test)]
 mod tests;
 
-pub use config::Config;
+pub use config::{CLASS, Config};
 pub use mix::{Mix, STATE_ROWS, State, TERMS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

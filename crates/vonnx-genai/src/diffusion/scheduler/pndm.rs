@@ -24,8 +24,8 @@ struct Pndm {
 pub(super) fn schedule(config: &Config, steps: usize) -> Result<Schedule, String> {
     let (signal, kind) = (config.signal()?, config.prediction()?);
     let timesteps = signal.whole_timesteps(config.spacing(Spacing::Leading)?, steps)?;
-    let pndm = Pndm { stride: signal.stride(steps), signal, kind, ends_clean: config.set_alpha_to_one == Some(true) };
-    let (mut start, moves) = match (config.skip_prk_steps == Some(true), timesteps.get(..4)) {
+    let pndm = Pndm { stride: signal.stride(steps), signal, kind, ends_clean: config.flag("set_alpha_to_one", false)? };
+    let (mut start, moves) = match (config.flag("skip_prk_steps", false)?, timesteps.get(..4)) {
         (true, _) => (pndm.heun(timesteps[0], timesteps.get(1).copied()), 1),
         (false, Some(first)) => (first.windows(2).flat_map(|ends| pndm.runge_kutta(ends[0], ends[1])).collect(), 3),
         (false, None) => return Err("PNDM needs at least 4 steps, as skip_prk_steps is not set".into()),

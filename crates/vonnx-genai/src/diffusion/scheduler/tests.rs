@@ -1,13 +1,14 @@
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::diffusion::noise::Noise;
+use crate::json::parse;
 
 /// What diffusers' scheduler made of the stand-in for a UNet below. See tests/pipelines/references.py.
 #[derive(Deserialize)]
 struct Case {
-    config: Config,
+    config: Value,
     steps: usize,
     timesteps: Vec<f64>,
     latents: Vec<f64>,
@@ -43,13 +44,26 @@ fn distance(found: &[f64], expected: &[f64]) -> f64 {
 fn every_option_gives_what_diffusers_gives() {
     for line in include_str!("../../../../../tests/pipelines/schedules.jsonl").lines() {
         let case: Case = serde_json::from_str(line).unwrap();
-        let scheduler = Scheduler::from_class(case.config.class.as_ref().unwrap()).unwrap();
-        let schedule = Schedule::new(scheduler, &case.config, case.steps).unwrap();
+        let config = Config(case.config);
+        let scheduler = Scheduler::from_class(config.class().unwrap()).unwrap();
+        let schedule = Schedule::new(scheduler, &config, case.steps).unwrap();
         let timesteps: Vec<f64> = schedule.steps.iter().map(|step| step.timestep).collect();
         assert!(distance(&timesteps, &case.timesteps) < 1e-6, "{line}\n{timesteps:?}");
         let error = distance(&denoise(&schedule, case.latents.len()), &case.latents);
         assert!(error < 5e-5, "{line}\nis off by {error:e}");
     }
+}
+
+#[test]
+fn infinities_and_nulls_mean_what_they_do_to_diffusers() {
+    let latents = |scheduler, text| denoise(&Schedule::new(scheduler, &Config(parse(text).unwrap()), 5).unwrap(), 4);
+    // DPM-Solver saves the first, and it stays in the file when a pipeline changes its scheduler.
+    let saved = r#"{"lambda_min_clipped": -Infinity, "variance_type": null, "trained_betas": null, "sigma_min": null}"#;
+    assert_eq!(latents(Scheduler::Euler, saved), latents(Scheduler::Euler, "{}"));
+    let [null, off, absent] = [r#"{"set_alpha_to_one": null}"#, r#"{"set_alpha_to_one": false}"#, "{}"]
+        .map(|text| latents(Scheduler::Ddim, text));
+    assert_eq!(null, off);
+    assert_ne!(null, absent);
 }
 
 #[test]
@@ -66,6 +80,13 @@ fn what_cannot_be_followed_is_refused_by_name() {
         (Pndm, json!({}), 3, "at least 4 steps"),
         (Ddim, json!({"prediction_type": "flow_prediction"}), 5, "prediction_type is \"flow_prediction\""),
         (Ddim, json!({"timestep_spacing": "odd"}), 5, "timestep_spacing is \"odd\""),
+        (Ddim, json!({"prediction_type": null}), 5, "prediction_type is null"),
+        (Euler, json!({"timestep_spacing": null}), 5, "timestep_spacing is null"),
+        (Pndm, json!({"beta_end": null}), 5, "beta_end is null"),
+        (Pndm, json!({"num_train_timesteps": null}), 5, "num_train_timesteps is null"),
+        (Pndm, json!({"skip_prk_steps": "false"}), 5, "skip_prk_steps is \"false\""),
+        (Euler, parse(r#"{"sigma_max": Infinity}"#).unwrap(), 5, "sigma_max is \"Infinity\""),
+        (Ddim, parse(r#"{"trained_betas": [NaN]}"#).unwrap(), 5, "trained_betas must be a list of finite"),
         (Ddim, json!({}), 1000, "fewer steps than 1000"),
         (Ddim, json!({"num_train_timesteps": 0}), 5, "num_train_timesteps is 0"),
         (Ddim, json!({"trained_betas": [0.1]}), 5, "trained_betas has 1 values"),
@@ -73,7 +94,7 @@ fn what_cannot_be_followed_is_refused_by_name() {
         (Ddim, json!({"rescale_betas_zero_snr": true, "timestep_spacing": "trailing"}), 5, "step 1 divide by zero"),
     ];
     for (scheduler, config, steps, expected) in cases {
-        let cause = Schedule::new(scheduler, &serde_json::from_value(config).unwrap(), steps).err().unwrap();
+        let cause = Schedule::new(scheduler, &Config(config), steps).err().unwrap();
         assert!(cause.contains(expected), "{cause}");
     }
 }
