@@ -13,6 +13,7 @@ FOLDERS = Path(__file__).parent / "exports/genai"
 BYTE_LEVEL, SENTENCE_PIECE = FOLDERS / "llama-cpu-fp32", FOLDERS / "gemma3-cpu-int4"
 RECORD = json.loads((FOLDERS / "text.json").read_text())
 HELLO = json.dumps([{"role": "user", "content": "Hello"}])
+DOUBLING = "{%% set s = namespace(x='x' * 9999) %%}{%% for _ in range(60) %%}{%% set s.x = %s %%}{%% endfor %%}"
 
 
 @pytest.fixture
@@ -126,6 +127,9 @@ def test_the_template_may_be_in_the_config_under_a_name(folder):
         ("{% if %}", "syntax error"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "runs for too long"),
         ("{% for a in range(9999) %}{{ 'x' * 9999 }}{% endfor %}", "writes too much"),
+        (DOUBLING % "s.x ~ s.x", "too much memory"),
+        (DOUBLING % "[s.x, s.x]" + "{{ s.x | tojson }}", "too much memory"),
+        ("{{ '{:99999999999}'.format(1) }}", "too much memory"),
         ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recursion"),
         ("{% include 'tokenizer.json' %}", "not found"),
     ],
@@ -134,6 +138,15 @@ def test_a_bad_template_is_an_error_that_names_its_file(folder, template, messag
     (folder / "chat_template.jinja").write_text(template)
     with pytest.raises(RuntimeError, match=rf"chat_template\.jinja failed: .*{message}"):
         og.Tokenizer(folder).apply_chat_template(HELLO)
+
+
+def test_a_long_conversation_renders_but_buys_a_template_little_memory():
+    tokenizer, long = og.Tokenizer(BYTE_LEVEL), json.dumps([{"role": "user", "content": "Hello " * 100}] * 2000)
+    assert tokenizer.apply_chat_template(long).count("Hello") == 200_000
+    with pytest.raises(RuntimeError, match="too much memory"):
+        tokenizer.apply_chat_template(
+            long, template_str="{{ (messages[0].content * 100000).replace(' ', ' ' * 60) | length }}"
+        )
 
 
 def test_bad_arguments_and_files_are_named(folder):

@@ -3,14 +3,16 @@
 use std::fmt::Write;
 
 use minijinja::value::{Kwargs, ValueKind};
-use minijinja::{Error, Value};
+use minijinja::{Error, ErrorKind, State, Value};
 
-use super::jinja::refusal;
+use super::jinja::{FUEL_BYTES, refusal};
 
 const MAX_DEPTH: usize = 128;
 const MAX_INDENT: usize = 64;
 
 struct Style {
+    /// The bytes that the template's fuel can still pay for.
+    room: usize,
     ensure_ascii: bool,
     sort_keys: bool,
     indent: Option<usize>,
@@ -18,7 +20,7 @@ struct Style {
     after_key: String,
 }
 
-pub fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
+pub fn tojson(state: &State, value: &Value, options: Kwargs) -> Result<String, Error> {
     let flag = |name| options.get::<Option<bool>>(name).map(Option::unwrap_or_default);
     let indent = options.get::<Option<usize>>("indent")?.map(|indent| indent.min(MAX_INDENT));
     let (after_item, after_key) = match options.get::<Option<Vec<String>>>("separators")?.as_deref() {
@@ -26,8 +28,15 @@ pub fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
         Some([after_item, after_key]) => (after_item.clone(), after_key.clone()),
         Some(_) => return Err(refusal("tojson takes two separators")),
     };
-    let style =
-        Style { ensure_ascii: flag("ensure_ascii")?, sort_keys: flag("sort_keys")?, indent, after_item, after_key };
+    let room = state.fuel_levels().map_or(usize::MAX, |(_, left)| left as usize * FUEL_BYTES);
+    let style = Style {
+        room,
+        ensure_ascii: flag("ensure_ascii")?,
+        sort_keys: flag("sort_keys")?,
+        indent,
+        after_item,
+        after_key,
+    };
     options.assert_all_used()?;
     let mut text = String::new();
     style.write(value, 0, &mut text)?;
@@ -38,6 +47,7 @@ impl Style {
     fn write(&self, value: &Value, depth: usize, out: &mut String) -> Result<(), Error> {
         match value.kind() {
             _ if depth > MAX_DEPTH => return Err(refusal("tojson's argument is nested too deeply")),
+            _ if out.len() > self.room => return Err(ErrorKind::OutOfFuel.into()),
             ValueKind::None => out.push_str("null"),
             ValueKind::Bool => out.push_str(if value.is_true() { "true" } else { "false" }),
             ValueKind::Number if value.is_integer() => out.push_str(&value.to_string()),
