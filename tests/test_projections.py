@@ -123,9 +123,69 @@ def test_rows_of_any_size_keep_their_precision():
     x = random(1, 6, HIDDEN, dtype=np.float16) * np.float16([0, 1e-3, 1e4, 1, 1, 1])[:, None]
     x[0, 3, 5], x[0, 4, 40], x[0, 5, 9] = 300, np.nan, np.inf
     (actual,), (expected,) = (session.run(None, {"x": x}) for session in (vulkan_session(model), cpu_session(model)))
-    for row in range(5):
+    for row in range(6):
         assert_close(actual[0, row], expected[0, row])
-    assert not np.isfinite(actual[0, 5]).any()
+
+
+def outlier_cases(rng, depth, columns, bits):
+    """Inputs, and steps less their zero point, for which 16-bit integers with a scale for each 32 are too coarse."""
+    for size in (30, 300, 3000, 60000):
+        for places in (np.s_[5:6], np.s_[::32], np.s_[::2]):
+            for pruned in (np.s_[:], np.s_[3::8]):
+                x = rng.normal(0, 0.5, depth)
+                steps = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (columns, depth))
+                x[places], steps[pruned, places] = size, 0
+                yield x, steps, pruned
+        steps[:, 70] = steps[:, 5] = rng.integers(1, 2 ** (bits - 1), columns)
+        x = rng.normal(0, 0.05, depth)
+        x[[5, 70]] = size / 10, -size / 10
+        yield x, steps, np.s_[:]
+        # Equal inputs are all rounded the same way, and equal weights add those errors up.
+        x, steps = np.full(depth, 0.3), np.full((columns, depth), 2 ** (bits - 1) - 1)
+        x[::32], steps[:, ::32] = size / 2, 0
+        yield x, steps, np.s_[:]
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "rows", "level"), [(4, 32, 1, 0), (8, 16, 3, 4), (4, 16, 1, 2)]
+)
+def test_outliers_cost_the_other_inputs_no_precision(bits, block, rows, level):
+    depth, columns, blocks, scale = 1000, 37, -(-1000 // block), np.float16(2**-bits / 256)
+    text = f"""(float16[{rows}, {depth}] x, uint8[{columns}, {blocks}, {block * bits // 8}] w) => (float16[M, N] y) {{
+        y = com.microsoft.MatMulNBits<K = {depth}, N = {columns}, bits = {bits}, block_size = {block},
+            accuracy_level = {level}>(x, w, scales) }}"""
+    session = vulkan_session(parse(text, scales=np.full((columns, blocks), scale)))
+    for row, steps, checked in outlier_cases(np.random.default_rng(0), depth, columns, bits):
+        x, codes = random(rows, depth, dtype=np.float16), np.zeros((columns, blocks * block), np.uint8)
+        x[-1], codes[:, :depth] = row, steps + 2 ** (bits - 1)
+        packed = codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4
+        (y,) = session.run(None, {"x": x, "w": packed.reshape(columns, blocks, -1)})
+        exact = (steps * float(scale) @ x[-1].astype(np.float64))[checked]
+        # Rounding the result to f16 may alone cost 5e-4.
+        assert np.linalg.norm(y[-1, checked] - exact) <= 1e-3 * np.linalg.norm(exact)
+
+
+def test_accuracy_level_1_rounds_no_input():
+    graph = Graph(np.float16, quantized=True)
+    model = graph.model(graph.product("y", "x", HIDDEN, HIDDEN).replace("bits = 4", "bits = 4, accuracy_level = 1"))
+    x, packed = random(1, 8, HIDDEN, dtype=np.float16), graph.weights["y_w"]
+    steps = np.stack([packed & 15, packed >> 4], -1).reshape(HIDDEN, -1, 32) - 8.0
+    weights = (steps * graph.weights["y_s"][..., None]).reshape(HIDDEN, HIDDEN).T
+    (y,) = vulkan_session(model).run(None, {"x": x})
+    # Results that are small by chance would show an input's rounding.
+    assert (abs(y - x @ weights) <= abs(x @ weights) / 1024 + 2e-7 * (abs(x) @ abs(weights))).all()
+
+
+def test_a_normed_gated_pair_keeps_its_precision_beside_outliers():
+    graph = Graph(np.float16, quantized=True)
+    products = [graph.product(name, "n", HIDDEN, HIDDEN) for name in ("gate", "up")]
+    for name in ("gate", "up"):
+        graph.weights[f"{name}_w"][..., 0] = 0x88
+    graph.weights["gain"] *= 1000
+    model = graph.model(NORMS["fused"].format(x="x", y="n"), *products, "y = Mul(gate, up)")
+    x = random(1, 2, HIDDEN, dtype=np.float16)
+    x[..., ::32] = 3000
+    check(model, {"x": x})
 
 
 def test_a_cast_after_a_norm_still_rounds():

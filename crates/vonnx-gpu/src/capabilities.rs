@@ -55,7 +55,7 @@ pub struct Capabilities {
     pub subgroup_size: u32,
     /// Subgroup sums and extrema work, over subgroups of exactly `subgroup_size`.
     pub subgroup_arithmetic: bool,
-    /// Subgroup shuffles work, over subgroups of exactly `subgroup_size`.
+    /// Subgroup shuffles and votes work, over subgroups of exactly `subgroup_size`.
     pub subgroup_shuffle: bool,
     pub shared_bytes: u32,
     /// The part of `shared_bytes` that the driver takes in a coopmat2 kernel.

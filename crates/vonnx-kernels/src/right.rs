@@ -24,6 +24,8 @@ pub struct Blocks {
     /// A power of two, from 16 up.
     pub length: u32,
     pub zero_points: ZeroPoints,
+    /// The left matrix must not be rounded, even by less than the result will be.
+    pub exact_inputs: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -43,6 +43,7 @@ const FILES: &[(&str, &str)] = files![
     "projection/digits.comp",
     "projection/floats.comp",
     "projection/head.glsl",
+    "projection/recheck.glsl",
     "quantized.glsl",
     "routine/best_token.comp",
     "routine/determinant.comp",

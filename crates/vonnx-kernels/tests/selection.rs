@@ -179,7 +179,7 @@ fn bad_problems_are_refused_with_their_cause() {
 
 #[test]
 fn every_device_has_a_kernel_for_each_kind_of_weights() {
-    let quantized = |bits, length| Some(Blocks { bits, length, zero_points: ZeroPoints::Packed });
+    let quantized = |bits, length| Some(Blocks { bits, length, zero_points: ZeroPoints::Packed, exact_inputs: false });
     let formats = [None, quantized(2, 16), quantized(4, 32), quantized(8, 256)];
     let rights = formats.map(|blocks| [None, Some(Second::NextColumns)].map(|second| Right { blocks, second }));
     for (target, dtype) in devices().iter().flat_map(|target| [(target, F16), (target, F32)]) {
@@ -196,7 +196,7 @@ fn every_device_has_a_kernel_for_each_kind_of_weights() {
 
 #[test]
 fn projections_compile_for_every_subgroup_size() {
-    let blocks = Some(Blocks { bits: 4, length: 32, zero_points: ZeroPoints::Packed });
+    let blocks = Some(Blocks { bits: 4, length: 32, zero_points: ZeroPoints::Packed, exact_inputs: false });
     for target in &devices()[..4] {
         for (dtype, blocks, rows) in [(F16, blocks, 1), (F32, blocks, 2), (F16, None, 3)] {
             let (right, norm) = (Right { blocks, second: None }, Some(Norm { input: dtype, gain: F32, epsilon: 1e-5 }));

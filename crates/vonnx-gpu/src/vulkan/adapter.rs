@@ -95,7 +95,7 @@ impl Adapter {
             fragment,
             subgroup_size,
             subgroup_arithmetic: subgroups_do(vk::SubgroupFeatureFlags::ARITHMETIC),
-            subgroup_shuffle: subgroups_do(vk::SubgroupFeatureFlags::SHUFFLE),
+            subgroup_shuffle: subgroups_do(vk::SubgroupFeatureFlags::SHUFFLE | vk::SubgroupFeatureFlags::VOTE),
             shared_bytes: limits.max_compute_shared_memory_size,
             coopmat2_reserved_shared_bytes: extras.coopmat2_reserved_shared_bytes,
             max_workgroup_threads: match can_choose {

@@ -12,6 +12,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 const LARGEST_ATTRIBUTE: i64 = 1 << 24;
+const F32_ACCURACY: i64 = 1;
 
 struct Format {
     bits: i64,
@@ -79,6 +80,7 @@ fn weights(b: &Builder, call: &Call, dtype: DType, columns: &Dim, depth: &Dim) -
     Ok(Quantized {
         bits: format.bits as u32,
         block: format.block as u32,
+        exact_inputs: call.int("accuracy_level", 0)? == F32_ACCURACY,
         zero_points: zero_points.transpose()?,
         steps: fitted(call.input(1), &[blocks.clone(), format.bytes(&format.block.into())], "weights")?,
         scales: fitted(&b.narrow(call.input(2), dtype), &[blocks], "scales")?,

@@ -42,6 +42,8 @@ pub struct Quantized {
     pub scales: View,
     /// Floats like the scales, or `[columns, bytes]` packed like steps. Without them, the middle step is zero.
     pub zero_points: Option<View>,
+    /// The model forbids rounding the rows that these multiply, even by less than the result will be.
+    pub exact_inputs: bool,
 }
 
 impl Projection {

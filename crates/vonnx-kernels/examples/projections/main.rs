@@ -113,7 +113,7 @@ fn layers() -> impl Iterator<Item = (String, [u64; 2], Role)> {
 }
 
 fn problem(target: &Target, format: &str, [m, n, k]: [u64; 3], role: Role) -> Result<Projection, String> {
-    let blocks = |bits| Some(Blocks { bits, length: 32, zero_points: ZeroPoints::Middle });
+    let blocks = |bits| Some(Blocks { bits, length: 32, zero_points: ZeroPoints::Middle, exact_inputs: false });
     let (dtype, blocks) = match format {
         "int4" => (DType::F16, blocks(4)),
         "int8" => (DType::F16, blocks(8)),

@@ -62,7 +62,7 @@ pub fn packed(conv: &Conv, target: &Target) -> Conv {
 /// The GEMM that `conv` stands for, with 4-bit weights.
 pub fn in_blocks(&Conv { dtype, batch: m, in_channels: k, out_channels: n, .. }: &Conv) -> Result<Product, String> {
     let rows = Matrix { row_stride: k, col_stride: 1, ..Matrix::default() };
-    let blocks = Some(Blocks { bits: 4, length: 32, zero_points: ZeroPoints::Middle });
+    let blocks = Some(Blocks { bits: 4, length: 32, zero_points: ZeroPoints::Middle, exact_inputs: false });
     Gemm { dtype, batch: [1, 1], m, n, k, a: rows, b: rows.transposed() }.product_with(Right { blocks, second: None })
 }
 

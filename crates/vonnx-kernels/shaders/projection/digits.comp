@@ -1,19 +1,29 @@
 // A product of a few rows with quantised weights, on dot products of four bytes, which halve the work for a weight.
 // The workgroup turns each unit of inputs into 16-bit integers with one scale, and shares them as two signed digits.
-// Their products with steps are exact.
+// Their products with steps are exact. Where the rounding would show in a result, `recheck.glsl` repeats it in floats.
 #extension GL_EXT_integer_dot_product : require
 #extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_vote : require
 #define ADDENDS (SLICES / SUBGROUP)
 #define SUM_PITCH ADDENDS
+#define CHECKS (COLUMNS + 1)
 #include "projection/head.glsl"
+
+float add_lanes(float sum, const uint first) {
+    [[unroll]] for (uint lane = first; lane < SUBGROUP; lane *= 2) sum += subgroupShuffleXor(sum, lane);
+    return sum;
+}
+
+#include "projection/recheck.glsl"
 
 #define OCTETS (UNIT / 8)
 #define ITEMS (ROWS * SLICES * OCTETS)
 #define TURNS ((ITEMS + THREADS - 1) / THREADS)
 #define DIGIT_PITCH (SLICES + 4)
 #define DIGITS 2
-// What the unit's largest input becomes.
-#define LARGEST 32600.0
+// A unit's step, over its largest input: 1/32,600, or up to 3% more. That varies by unit, so that a row that repeats
+// does not repeat its errors.
+#define STEP(unit) uintBitsToFloat(floatBitsToUint(1.0 / 32600.0) + ((unit) % min(SUBGROUP, 32) << 13))
 // Added to an integer, this leaves it in a float's low bytes, the lower raised so that it borrows nothing.
 #define RAISE 0x4b400080u
 
@@ -48,7 +58,8 @@ void share_inputs(uint item, Inputs inputs, bool exist) {
     uint largest = floatBitsToUint(1e-30), raised[8], sum = 0;
     [[unroll]] for (uint i = 0; i < 8; i++) largest = max(largest, floatBitsToUint(x.values[i]) & 0x7fffffffu);
     [[unroll]] for (uint lane = 1; lane < OCTETS; lane *= 2) largest = max(largest, subgroupShuffleXor(largest, lane));
-    float scale = uintBitsToFloat(largest) / LARGEST, factor = 1.0 / scale;
+    uint unit = item / OCTETS;
+    float scale = uintBitsToFloat(largest) * STEP(unit), factor = 1.0 / scale;
     [[unroll]] for (uint i = 0; i < 8; i++) {
         precise float fixed_point = fma(x.values[i], factor, uintBitsToFloat(RAISE));
         raised[i] = floatBitsToUint(fixed_point);
@@ -63,12 +74,11 @@ void share_inputs(uint item, Inputs inputs, bool exist) {
     uvec2 first = split_digits(raised[0], raised[next], raised[2 * next], raised[3 * next]);
     uvec2 second =
         split_digits(raised[other], raised[other + next], raised[other + 2 * next], raised[other + 3 * next]);
-    uint unit = item / OCTETS;
     [[unroll]] for (uint digit = 0; digit < DIGITS; digit++) {
         digits[digit_index(unit / SLICES, digit, item % OCTETS, unit % SLICES)] = uvec2(first[digit], second[digit]);
     }
     if (item % OCTETS != 0) return;
-    // An infinity or a NaN makes every sum of the row NaN.
+    // An infinity or a NaN makes the row's margins NaN, and so leaves it to floats.
     input_scales[unit] = largest < 0x7f800000u ? scale : uintBitsToFloat(0x7fc00000u);
     input_sums[unit] = int(sum);
 #if NORM
@@ -93,10 +103,12 @@ void multiply(Unit units[COLUMNS], uint row, uint slice) {
         }
         float sum = float(dots.x + (dots.y << 8));
         if (HAS_FLOAT_ZERO) sum -= zero_fraction(units[j]) * float(input_sum);
-        sums[row][j] = fma(sum * input_scales[row * SLICES + slice], unit_scale(units[j]), sums[row][j]);
+        float scale = input_scales[row * SLICES + slice] * unit_scale(units[j]);
+        sums[row][j] = fma(sum, scale, sums[row][j]);
+        weigh_term(row, j, sum, scale);
     }
 #if NORM
-    sums[row][COLUMNS] += input_squares[row * SLICES + slice];
+    sums[row][SUMS - 1] += input_squares[row * SLICES + slice];
 #endif
 }
 
@@ -120,25 +132,28 @@ void accumulate(uint thread, uint first_unit) {
     [[unroll]] for (uint row = 0; row < ROWS; row++) multiply(units, row, thread % SLICES);
 }
 
-float add_lanes(float sum, const uint first) {
-    [[unroll]] for (uint lane = first; lane < SUBGROUP; lane *= 2) sum += subgroupShuffleXor(sum, lane);
-    return sum;
-}
-
-// Adds up a row's sums over the subgroup. At each exchange a thread gives half of its columns away.
-void share_sums(uint part, uint row, uint addend) {
+// Adds up COLUMNS of a row's sums over the subgroup. At each exchange a thread gives half of its columns away.
+void share_columns(uint part, uint row, const uint first, uint addend) {
     uint lane = gl_SubgroupInvocationID;
     [[unroll]] for (uint width = COLUMNS / 2; width > 0; width /= 2) {
         [[unroll]] for (uint j = 0; j < COLUMNS / 2; j++) {
             if (j >= width) continue;
-            float low = sums[row][j], high = sums[row][j + width];
+            float low = sums[row][first + j], high = sums[row][first + j + width];
             bool keeps_high = (lane & width) != 0;
-            sums[row][j] = (keeps_high ? high : low) + subgroupShuffleXor(keeps_high ? low : high, width);
+            sums[row][first + j] = (keeps_high ? high : low) + subgroupShuffleXor(keeps_high ? low : high, width);
         }
     }
-    float sum = add_lanes(sums[row][0], COLUMNS), squares = NORM == 1 ? add_lanes(sums[row][SUMS - 1], 1) : 0.0;
-    if (lane < COLUMNS) partial[sum_start(part, row, lane) + addend] = sum;
-    if (NORM == 1 && lane == 0) partial[sum_start(part, row, COLUMNS) + addend] = squares;
+    float sum = add_lanes(sums[row][first], COLUMNS);
+    if (lane < COLUMNS) partial[sum_start(part, row, first + lane) + addend] = sum;
+}
+
+void share_sums(uint part, uint row, uint addend) {
+    share_columns(part, row, 0, addend);
+    share_columns(part, row, MARGINS, addend);
+    [[unroll]] for (uint index = NOISE; index < SUMS; index++) {
+        float sum = add_lanes(sums[row][index], 1);
+        if (gl_SubgroupInvocationID == 0) partial[sum_start(part, row, index) + addend] = sum;
+    }
 }
 
 void main() {
@@ -154,5 +169,14 @@ void main() {
 #endif
     [[unroll]] for (uint row = 0; row < ROWS; row++) share_sums(thread / SLICES, row, gl_SubgroupID % ADDENDS);
     barrier();
-    finish(thread);
+    [[unroll]] for (uint first = 0; first < ROWS * ROW_RESULTS; first += THREADS) {
+        // A subgroup stays whole, for the check. Its spare lanes repeat the others.
+        if (first + gl_SubgroupID * SUBGROUP >= ROWS * ROW_RESULTS) return;
+        uint result = (first + thread) % (ROWS * ROW_RESULTS);
+        bool owns = first + thread < ROWS * ROW_RESULTS;
+        vec2 pair = totals(result, 0);
+        bool spoilt = is_spoilt(result, pair) && owns;
+        if (subgroupAny(spoilt)) pair = summed_in_floats(result, spoilt, pair);
+        if (owns) finish_result(result, pair);
+    }
 }

@@ -1,5 +1,6 @@
 // A product of a few rows, in floats. A thread loads the inputs that its own weights meet.
 #define ADDENDS 8
+#define CHECKS 0
 #define SUM_PITCH (SLICES % 16 == 0 ? SLICES + ADDENDS : SLICES)
 #include "projection/head.glsl"
 
@@ -84,5 +85,7 @@ void main() {
         partial[first] = sum;
     }
     barrier();
-    finish(thread);
+    [[unroll]] for (uint first = 0; first < ROWS * ROW_RESULTS; first += THREADS) {
+        if (first + thread < ROWS * ROW_RESULTS) finish_result(first + thread, totals(first + thread, 0));
+    }
 }

@@ -29,8 +29,8 @@ layout(set = 0, binding = 0) uniform Args {
 
 #define THREADS (SLICES * PARTS)
 #define RESULTS (COLUMNS / (1 + PAIRED))
-// After a row's sums comes that of its squares.
-#define SUMS (COLUMNS + NORM)
+// After a row's sums come CHECKS more that the kernel has a use for, and then that of its squares.
+#define SUMS (COLUMNS + CHECKS + NORM)
 #define UNITS ((K + UNIT - 1) / UNIT)
 #define BLOCKS ((K + BLOCK - 1) / BLOCK)
 
@@ -97,24 +97,28 @@ float total(uint part, uint row, uint sum) {
     return total;
 }
 
-void finish_result(uint part, uint row, uint own) {
-    uint col = first_col(part) + own;
+// The workgroup's results are numbered by row, then by part, and then by a part's own.
+#define ROW_RESULTS (PARTS * RESULTS)
+#define ROW_OF(result) ((result) / ROW_RESULTS)
+#define PART_OF(result) ((result) / RESULTS % PARTS)
+
+// A result's sum, and that of its partner if it has one. They are `first` sums on.
+vec2 totals(uint result, uint first) {
+    uint part = PART_OF(result), row = ROW_OF(result), sum = first + result % RESULTS;
+    return vec2(total(part, row, sum), PAIRED == 1 ? total(part, row, sum + RESULTS) : 0.0);
+}
+
+void finish_result(uint result, vec2 pair) {
+    uint part = PART_OF(result), row = ROW_OF(result), col = first_col(part) + result % RESULTS;
     if (first_row + row >= args.m || col < (tile * PARTS + part) * RESULTS) return;
 #if PAIRED
-    vec2 sum = vec2(total(part, row, own), total(part, row, own + RESULTS));
+    vec2 sum = pair;
 #else
-    float sum = total(part, row, own);
+    float sum = pair.x;
 #endif
     if (NORM == 1) sum /= sqrt(total(part, row, SUMS - 1) / K + args.epsilon);
     uint64_t address = args.result + (uint64_t(first_row + row) * args.n + col) * OUTPUT_BYTES;
     OutputElement(address).value = OutputScalar(epilogue(first_row + row, col, sum));
-}
-
-void finish(uint thread) {
-    [[unroll]] for (uint first = 0; first < PARTS * ROWS * RESULTS; first += THREADS) {
-        uint result = first + thread, row = result / (RESULTS * PARTS);
-        if (row < ROWS) finish_result(result / RESULTS % PARTS, row, result % RESULTS);
-    }
 }
 
 #if STEP_BITS

@@ -75,6 +75,6 @@ impl Request<'_> {
             Some(_) => ZeroPoints::F32,
         };
         let gemm = Gemm { dtype: weights.scales.dtype(), batch: [1, 1], m, n, k, a: self.matrix(a), b };
-        (gemm, Blocks { bits: weights.bits, length: weights.block, zero_points })
+        (gemm, Blocks { bits: weights.bits, length: weights.block, zero_points, exact_inputs: weights.exact_inputs })
     }
 }

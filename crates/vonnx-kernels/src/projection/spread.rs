@@ -66,13 +66,12 @@ impl Projection {
         let rows = (self.gemm.m as u32).next_power_of_two().min(4);
         // With few columns, it takes more threads to have all loads in flight.
         let is_narrow = self.gemm.n * u64::from(self.matrices()) <= 4096;
-        let is_short = self.gemm.k <= 64 * u64::from(self.unit());
         let columns = if is_narrow { 4 } else { 8 };
         let [columns, slices, parts] = match self.right.blocks {
             None if self.along_k() => [2 * rows, 256, 1],
             None if rows > 1 => [0, 32, 8],
             None => [0, if is_narrow && self.matrices() == 1 { 128 } else { 64 }, 8],
-            Some(_) if digits && rows == 1 => [columns, 256, if is_narrow && is_short { 4 } else { 2 }],
+            Some(_) if digits && rows == 1 => [columns, 256, 4],
             Some(_) if digits => [columns, if is_narrow { 256 } else { 128 } / rows, 4],
             Some(_) if rows == 4 => [8, 64, 1],
             Some(_) => [columns, 256, 1],
@@ -92,7 +91,8 @@ impl Projection {
     pub(super) fn accepts(&self, target: &Target, spread: &Spread) -> bool {
         let (Spread { digits, rows, columns, slices, parts }, limits) = (*spread, &target.capabilities);
         let squares = u32::from(self.norm.is_some());
-        let sums = parts * rows * (columns + squares);
+        let checks = if digits { columns + 1 } else { 0 };
+        let sums = parts * rows * (columns + checks + squares);
         // Mirrors the layouts in the shaders.
         let shared_words = if digits {
             sums * slices / limits.subgroup_size + rows * (self.unit() / 2 * (slices + 4) + (2 + squares) * slices)
@@ -105,10 +105,11 @@ impl Projection {
             && 4 * shared_words <= limits.shared_bytes
     }
 
-    /// 16 bits are finer than f16, but would cost an f32 product its precision.
+    /// The integers keep a result as precise as f16 is, which would not do for an f32 product.
     fn suits_digits(&self, target: &Target) -> bool {
         let able = &target.capabilities;
-        let suits_weights = self.gemm.dtype == DType::F16 && self.right.blocks.is_some_and(|blocks| blocks.bits >= 4);
+        let suits_weights = self.gemm.dtype == DType::F16
+            && self.right.blocks.is_some_and(|blocks| blocks.bits >= 4 && !blocks.exact_inputs);
         suits_weights && able.byte_dot_products && able.subgroup_shuffle && able.subgroup_size >= 8
     }
 }

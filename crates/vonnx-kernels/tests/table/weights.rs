@@ -100,9 +100,10 @@ fn epilogue(output: DType) -> Arc<Epilogue> {
 fn problem(dtype: DType, [m, n, k]: [u64; 3], format: Format, pairing: usize, norm: Option<Norm>) -> Projection {
     let (b, blocks) = match format {
         Format::Plain(order) => (order.matrix([1, 1, k, 2 * n]), None),
-        Format::Quantized(bits, length, zero_points) => {
-            (Matrix { row_stride: 1, col_stride: k, ..Matrix::default() }, Some(Blocks { bits, length, zero_points }))
-        }
+        Format::Quantized(bits, length, zero_points) => (
+            Matrix { row_stride: 1, col_stride: k, ..Matrix::default() },
+            Some(Blocks { bits, length, zero_points, exact_inputs: false }),
+        ),
     };
     let next = 1 + Right { blocks, second: None }.operands() + usize::from(norm.is_some());
     let second = [None, Some(Second::NextColumns), Some(Second::Operands(next))][pairing];
@@ -173,9 +174,9 @@ fn case(rng: &mut Rng, problem: &Projection, launches: Launches, has_digits: boo
             column.zip(&rows[(row * k) as usize..]).map(move |(weight, x)| factor * weight * x)
         };
         let sum = products::sum(terms(col, 1.0).chain(terms(n + col, -0.5)).chain([((row + col) % 3) as f64]));
-        // As digits, an input is rounded to a 32,600th of the largest of at most 32 neighbours.
+        // As digits, an input is rounded to at worst a 31,400th of the largest of at most 32 neighbours.
         let units = rows[(row * k) as usize..][..k as usize].chunks(32);
-        let halves = units.flat_map(|unit| [unit.iter().fold(0.0, |most, x| x.abs().max(most)) / 65200.0; 32]);
+        let halves = units.flat_map(|unit| [unit.iter().fold(0.0, |most, x| x.abs().max(most)) / 62800.0; 32]);
         let size = |col: u64, at: u64| weights.get((col * k + at) as usize).map_or(0.0, |weight| weight.abs());
         let rounding = (0..k).zip(halves).map(|(at, half)| half * (size(col, at) + 0.5 * size(n + col, at)));
         Expected { slack: sum.slack + if has_digits { rounding.sum() } else { 0.0 }, ..sum }
