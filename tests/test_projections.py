@@ -146,9 +146,7 @@ def outlier_cases(rng, depth, columns, bits):
         yield x, steps, np.s_[:]
 
 
-@pytest.mark.parametrize(
-    ("bits", "block", "rows", "level"), [(4, 32, 1, 0), (8, 16, 3, 4), (4, 16, 1, 2)]
-)
+@pytest.mark.parametrize(("bits", "block", "rows", "level"), [(4, 32, 1, 0), (8, 16, 3, 4), (4, 16, 1, 2)])
 def test_outliers_cost_the_other_inputs_no_precision(bits, block, rows, level):
     depth, columns, blocks, scale = 1000, 37, -(-1000 // block), np.float16(2**-bits / 256)
     text = f"""(float16[{rows}, {depth}] x, uint8[{columns}, {blocks}, {block * bits // 8}] w) => (float16[M, N] y) {{
