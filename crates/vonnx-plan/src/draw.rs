@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Write};
 
-use crate::homes;
 use crate::{Buffer, Home, Plan, Step};
 
 const LEFT: f64 = 84.0;
@@ -83,7 +82,7 @@ impl Picture<'_> {
             self.text(LEFT - 8.0, y + 4.0, "end", &Size(offset).to_string())?;
         }
         let mut round_numbers = (0..).flat_map(|power| [1, 2, 5].map(|digit| digit * 10usize.pow(power)));
-        for position in (0..count).step_by(round_numbers.find(|step| count / step <= 20).unwrap_or(1)) {
+        for position in (0..count).step_by(round_numbers.find(|gap| count / gap <= 20).unwrap_or(1)) {
             let x = (self.x(position) + self.x(position + 1)) / 2.0;
             self.line((x, bottom), (x, bottom + 4.0), r#"stroke="black""#)?;
             self.text(x, bottom + 17.0, "middle", &position.to_string())?;
@@ -96,12 +95,11 @@ impl Picture<'_> {
     }
 
     fn buffers(&mut self, buffers: &[Buffer], steps: &[Step], names: &[String]) -> fmt::Result {
-        let spans = homes::resolve(buffers).unwrap_or_default();
         let mut lives: Vec<Option<(usize, usize)>> = vec![None; buffers.len()];
         for (position, scheduled) in self.plan.order.iter().enumerate() {
             let used = steps.get(scheduled.step).into_iter().flat_map(|step| step.reads.iter().chain(&step.writes));
-            for span in used.filter_map(|&buffer| spans.get(buffer)).filter(|span| !span.is_empty()) {
-                lives[span.root].get_or_insert((position, position)).1 = position;
+            for &buffer in used.filter(|&&buffer| buffers.get(buffer).is_some_and(|buffer| buffer.size > 0)) {
+                lives[buffer].get_or_insert((position, position)).1 = position;
             }
         }
         let scratch = buffers.iter().enumerate().filter(|(_, buffer)| buffer.home == Home::Scratch);

@@ -10,14 +10,12 @@
 //! - a wait orders the awaited step and all earlier steps of its stream before the waiting step and all later steps of
 //!   that step's stream.
 //!
-//! Two buffers share memory only if every use of one happens before every use of the other, or a step turns one into
-//! the other in place.
+//! Two buffers share memory only if every use of one happens before every use of the other.
 
 mod clock;
 mod draw;
 mod error;
 mod hazards;
-mod homes;
 mod lifetimes;
 mod lists;
 mod order;
@@ -60,28 +58,23 @@ pub enum Home {
     Scratch,
     /// Kept between runs, and written in place.
     State,
-    /// Part of another buffer, which may be a view too.
-    View { of: usize, offset: u64 },
 }
 
 /// Work that touches only the buffers that it lists, by their indices.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Step {
     pub reads: Vec<usize>,
-    /// A step may write only part of each. Steps that write the same bytes stay in their order.
+    /// A step may write only part of each. Steps that write the same buffer stay in their order.
     pub writes: Vec<usize>,
     /// Roughly, in nanoseconds.
     pub cost: u64,
-    /// One of `reads` and one of `writes` that may have the same address. The plan takes the offer when they are
-    /// whole scratch buffers of one size, and every other use of the first happens before this step.
-    pub in_place: Option<(usize, usize)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     /// Each step once, in the order in which to submit them.
     pub order: Vec<Scheduled>,
-    /// Where in the scratch arena each scratch buffer, and each view of one, starts.
+    /// Where in the scratch arena each scratch buffer starts.
     /// `None` for other homes, and for scratch that no step uses.
     pub offsets: Vec<Option<u64>>,
     pub scratch_bytes: u64,

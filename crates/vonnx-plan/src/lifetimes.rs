@@ -4,7 +4,7 @@ use crate::clock::Clock;
 use crate::timeline::Timeline;
 use crate::usage::Usage;
 
-/// A scratch buffer, with those that take it over in place.
+/// A scratch buffer that some step uses.
 pub struct Tenant {
     pub bytes: u64,
     /// The steps that are done before any use starts.
@@ -16,7 +16,7 @@ pub struct Tenant {
 pub struct Lifetimes {
     /// In the order of their first uses.
     pub tenants: Vec<Tenant>,
-    /// For each scratch root that is used.
+    /// By buffer.
     pub tenant_of: Vec<Option<usize>>,
     pub live_peak_bytes: u64,
 }
@@ -28,15 +28,6 @@ impl Lifetimes {
         let mut uses_left: Vec<usize> = usage.uses.iter().map(|uses| uses.count).collect();
         let (mut live, mut live_peak_bytes) = (0, 0);
         for (position, (scheduled, done)) in timeline.scheduled.iter().zip(&timeline.done).enumerate() {
-            let mut counted_twice = 0;
-            if let Some((input, output)) = usage.in_place[scheduled.step]
-                && uses_left[input] == 1
-                && tenant_of[input].is_some_and(|tenant| tenants[tenant].uses.is_within(done))
-            {
-                tenant_of[output] = tenant_of[input];
-                counted_twice = usage.uses[output].bytes;
-                live += counted_twice;
-            }
             let mut freed = 0;
             for &buffer in &usage.touched[scheduled.step] {
                 let bytes = usage.uses[buffer].bytes;
@@ -52,7 +43,7 @@ impl Lifetimes {
                     freed += bytes;
                 }
             }
-            live_peak_bytes = live_peak_bytes.max(live - counted_twice);
+            live_peak_bytes = live_peak_bytes.max(live);
             live -= freed;
         }
         Self { tenants, tenant_of, live_peak_bytes }

@@ -35,6 +35,10 @@ impl Lists {
         Self { items, bounds }
     }
 
+    pub fn len(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
     /// Adds to the list that is being built.
     pub fn push(&mut self, item: usize) {
         self.items.push(item);

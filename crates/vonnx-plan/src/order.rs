@@ -42,7 +42,6 @@ struct Scheduler<'a> {
     order: Order,
     window: Vec<Waiting>,
     uses_left: Vec<usize>,
-    last_wave: Vec<usize>,
     wave: usize,
     live: u64,
     /// What the wave holds: all that was live at its start, and all that it has added.
@@ -65,7 +64,6 @@ pub fn into_waves(predecessors: &Lists, usage: &Usage) -> Order {
         },
         window: Vec::with_capacity(WINDOW),
         uses_left: usage.uses.iter().map(|uses| uses.count).collect(),
-        last_wave: vec![0; usage.uses.len()],
         wave: 0,
         live: 0,
         held: 0,
@@ -102,10 +100,7 @@ impl Scheduler<'_> {
     fn growth(&self, step: usize) -> u64 {
         let uses = &self.usage.uses;
         let unborn = self.usage.touched[step].iter().filter(|&&buffer| self.uses_left[buffer] == uses[buffer].count);
-        let taken_over = self.usage.in_place[step]
-            .filter(|&(input, _)| self.uses_left[input] == 1 && self.last_wave[input] < self.wave)
-            .map_or(0, |(input, _)| uses[input].bytes);
-        unborn.map(|&buffer| uses[buffer].bytes).sum::<u64>() - taken_over
+        unborn.map(|&buffer| uses[buffer].bytes).sum()
     }
 
     fn fits(&self, index: usize, budget: u64) -> bool {
@@ -128,7 +123,6 @@ impl Scheduler<'_> {
                 overtaken.for_each(|waiting| waiting.live += uses.bytes);
             }
             self.uses_left[buffer] -= 1;
-            self.last_wave[buffer] = self.wave;
             if self.uses_left[buffer] == 0 {
                 self.live -= uses.bytes;
                 let overtaken = self.window.iter_mut().take_while(|waiting| waiting.step < uses.last);

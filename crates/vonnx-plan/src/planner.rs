@@ -1,6 +1,5 @@
-//! Puts the stages of planning together.
+//! Puts the phases of planning together.
 
-use crate::homes::{self, Span};
 use crate::lifetimes::Lifetimes;
 use crate::order::{self, NEGLIGIBLE_BYTES};
 use crate::pack::{self, Effort, Packing};
@@ -16,9 +15,8 @@ pub fn plan(buffers: &[Buffer], steps: &[Step], stream_count: usize) -> Result<P
     if steps.len() >= u32::MAX as usize {
         return Err(PlanError::TooLarge);
     }
-    let spans = homes::resolve(buffers)?;
-    let predecessors = hazards::predecessors(buffers, &spans, steps)?;
-    let usage = Usage::of(buffers, &spans, steps)?;
+    let predecessors = hazards::predecessors(buffers, steps)?;
+    let usage = Usage::of(buffers, steps)?;
     let order = order::into_waves(&predecessors, &usage);
     let streams = match stream_count {
         1 => vec![0; steps.len()],
@@ -34,28 +32,28 @@ pub fn plan(buffers: &[Buffer], steps: &[Step], stream_count: usize) -> Result<P
     let packing = pack::pack(&lifetimes, if is_last_try { Effort::Full } else { Effort::Quick });
     let tolerated = pack::good_enough(order.serial_peak_bytes).max(NEGLIGIBLE_BYTES);
     if packing.bytes <= tolerated || is_last_try {
-        return Ok(assemble(buffers, &spans, timeline, &lifetimes, &packing));
+        return Ok(assemble(buffers, timeline, &lifetimes, &packing));
     }
 
     // Too much can be live at once. Pack as if the waves ran in turn, and order what then shares memory.
     let tight_lifetimes = Lifetimes::on(&Timeline::of_waves(&order), &usage);
     let tight = pack::pack(&tight_lifetimes, Effort::Full);
     if packing.bytes <= tight.bytes {
-        return Ok(assemble(buffers, &spans, timeline, &lifetimes, &packing));
+        return Ok(assemble(buffers, timeline, &lifetimes, &packing));
     }
     reuse::add_needs(&mut needs, &order, &streams, &usage, &tight_lifetimes, &tight);
-    Ok(assemble(buffers, &spans, Timeline::meeting(&needs, &order, &streams), &tight_lifetimes, &tight))
+    Ok(assemble(buffers, Timeline::meeting(&needs, &order, &streams), &tight_lifetimes, &tight))
 }
 
-fn assemble(buffers: &[Buffer], spans: &[Span], timeline: Timeline, lifetimes: &Lifetimes, packing: &Packing) -> Plan {
-    let offset = |span: &Span| match lifetimes.tenant_of[span.root] {
-        Some(tenant) => Some(packing.offsets[tenant] + span.start),
+fn assemble(buffers: &[Buffer], timeline: Timeline, lifetimes: &Lifetimes, packing: &Packing) -> Plan {
+    let offset = |(buffer, tenant): (&Buffer, &Option<usize>)| match *tenant {
+        Some(tenant) => Some(packing.offsets[tenant]),
         // No bytes need no room, but a step may still want an address for them.
-        None => (span.is_empty() && buffers[span.root].home == Home::Scratch).then_some(0),
+        None => (buffer.size == 0 && buffer.home == Home::Scratch).then_some(0),
     };
     Plan {
         order: timeline.scheduled,
-        offsets: spans.iter().map(offset).collect(),
+        offsets: buffers.iter().zip(&lifetimes.tenant_of).map(offset).collect(),
         scratch_bytes: packing.bytes,
         live_peak_bytes: lifetimes.live_peak_bytes,
     }

@@ -21,12 +21,6 @@ pub fn add_needs(
     let mut uses = vec![Clock::default(); lifetimes.tenants.len()];
     let mut evicted_uses: Vec<Clock> = Vec::with_capacity(lifetimes.tenants.len());
     for (position, &step) in order.steps.iter().enumerate() {
-        if let Some((input, output)) = usage.in_place[step]
-            && let Some(tenant) = lifetimes.tenant_of[input]
-            && lifetimes.tenant_of[output] == Some(tenant)
-        {
-            needs[position].unite(&uses[tenant]);
-        }
         for tenant in usage.touched[step].iter().filter_map(|&buffer| lifetimes.tenant_of[buffer]) {
             if tenant == evicted_uses.len() {
                 let (start, mut evicted) = (packing.offsets[tenant], Clock::default());

@@ -4,7 +4,6 @@
 //! It favours being obviously right over being quick.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use crate::{ALIGNMENT, Buffer, Home, Plan, Step};
 
@@ -19,7 +18,7 @@ pub enum Violation {
     Homeless { buffer: usize },
     #[error("buffer {buffer} is misaligned, outside the arena, or not where its home says")]
     Misplaced { buffer: usize },
-    #[error("step {step} reads bytes of buffer {buffer} that no earlier step writes")]
+    #[error("step {step} reads buffer {buffer}, which no earlier step writes")]
     ReadOfUnwritten { step: usize, buffer: usize },
     #[error("step {step} writes buffer {buffer}, which is a weight or an input")]
     WriteToReadOnly { step: usize, buffer: usize },
@@ -29,12 +28,9 @@ pub enum Violation {
     UnsafeReuse { first: usize, second: usize },
 }
 
-/// One step's use of some bytes of a buffer that is not a view.
+/// One step's use of a buffer.
 struct Access {
     step: usize,
-    /// The buffer or view that the step names.
-    through: usize,
-    bytes: Range<u64>,
     writes: bool,
 }
 
@@ -44,16 +40,15 @@ pub fn verify(buffers: &[Buffer], steps: &[Step], plan: &Plan) -> Result<(), Vio
     let mut accesses: Vec<Vec<Access>> = buffers.iter().map(|_| Vec::new()).collect();
     for (step, work) in steps.iter().enumerate() {
         let uses = work.reads.iter().map(|&read| (read, false)).chain(work.writes.iter().map(|&write| (write, true)));
-        for (through, writes) in uses {
-            let (owner, bytes) = locate(buffers, through).ok_or(Violation::Homeless { buffer: through })?;
-            check_offset(buffers, plan, through, owner, &bytes)?;
-            if !bytes.is_empty() {
-                accesses[owner].push(Access { step, through, bytes, writes });
+        for (buffer, writes) in uses {
+            check_offset(buffers, plan, buffer)?;
+            if buffers[buffer].size > 0 {
+                accesses[buffer].push(Access { step, writes });
             }
         }
     }
     for (buffer, accesses) in accesses.iter().enumerate() {
-        check_contents(buffers[buffer].home, accesses)?;
+        check_contents(buffer, buffers[buffer].home, accesses)?;
         check_races(buffer, accesses, &order)?;
     }
 
@@ -66,7 +61,7 @@ pub fn verify(buffers: &[Buffer], steps: &[Step], plan: &Plan) -> Result<(), Vio
         for &(_, second) in placed[index + 1..].iter().take_while(|(other, _)| *other < start + buffers[first].size) {
             let is_done_before = |old: usize, new: usize| {
                 let mut pairs = accesses[old].iter().flat_map(|a| accesses[new].iter().map(move |b| (a, b)));
-                pairs.all(|(a, b)| order.holds(a.step, b.step) || is_in_place(a, b, steps, plan))
+                pairs.all(|(a, b)| order.holds(a.step, b.step))
             };
             if !is_done_before(first, second) && !is_done_before(second, first) {
                 return Err(Violation::UnsafeReuse { first, second });
@@ -76,84 +71,40 @@ pub fn verify(buffers: &[Buffer], steps: &[Step], plan: &Plan) -> Result<(), Vio
     Ok(())
 }
 
-/// The buffer that owns a buffer's bytes, and which of its bytes they are.
-fn locate(buffers: &[Buffer], mut buffer: usize) -> Option<(usize, Range<u64>)> {
-    let mut bytes = 0..buffers.get(buffer)?.size;
-    for _ in 0..buffers.len() {
-        let Home::View { of, offset } = buffers[buffer].home else {
-            return Some((buffer, bytes));
-        };
-        if offset.checked_add(buffers[buffer].size)? > buffers.get(of)?.size {
-            return None;
-        }
-        (buffer, bytes) = (of, bytes.start + offset..bytes.end + offset);
-    }
-    None
-}
-
-fn check_offset(
-    buffers: &[Buffer],
-    plan: &Plan,
-    buffer: usize,
-    owner: usize,
-    bytes: &Range<u64>,
-) -> Result<(), Violation> {
-    let (Some(&offset), Some(&base)) = (plan.offsets.get(buffer), plan.offsets.get(owner)) else {
+fn check_offset(buffers: &[Buffer], plan: &Plan, buffer: usize) -> Result<(), Violation> {
+    let (Some(&Buffer { size, home }), Some(&offset)) = (buffers.get(buffer), plan.offsets.get(buffer)) else {
         return Err(Violation::Homeless { buffer });
     };
-    let is_right = match (buffers[owner].home, offset, base) {
-        (Home::Scratch, Some(offset), _) if bytes.is_empty() => offset <= plan.scratch_bytes,
-        (Home::Scratch, Some(offset), Some(base)) => {
-            base % ALIGNMENT == 0
-                && base.checked_add(buffers[owner].size).is_some_and(|end| end <= plan.scratch_bytes)
-                && offset == base + bytes.start
+    let is_right = match (home, offset) {
+        (Home::Scratch, Some(offset)) => {
+            offset % ALIGNMENT == 0 && offset.checked_add(size).is_some_and(|end| end <= plan.scratch_bytes)
         }
-        (Home::Scratch, ..) => return Err(Violation::Homeless { buffer }),
-        _ => offset.is_none() && base.is_none(),
+        (Home::Scratch, None) => return Err(Violation::Homeless { buffer }),
+        _ => offset.is_none(),
     };
     if is_right { Ok(()) } else { Err(Violation::Misplaced { buffer }) }
 }
 
-fn check_contents(home: Home, accesses: &[Access]) -> Result<(), Violation> {
-    for (index, access) in accesses.iter().enumerate() {
-        let (step, buffer) = (access.step, access.through);
-        match home {
-            Home::Weight | Home::Input if access.writes => return Err(Violation::WriteToReadOnly { step, buffer }),
-            Home::Scratch | Home::Output if !access.writes => {
-                let mut next = access.bytes.start;
-                while next < access.bytes.end {
-                    let write =
-                        accesses[..index].iter().find(|earlier| earlier.writes && earlier.bytes.contains(&next));
-                    next = write.ok_or(Violation::ReadOfUnwritten { step, buffer })?.bytes.end;
-                }
-            }
-            _ => {}
+fn check_contents(buffer: usize, home: Home, accesses: &[Access]) -> Result<(), Violation> {
+    match (home, accesses.first(), accesses.iter().find(|access| access.writes)) {
+        (Home::Weight | Home::Input, _, Some(&Access { step, .. })) => Err(Violation::WriteToReadOnly { step, buffer }),
+        (Home::Scratch | Home::Output, Some(&Access { step, writes: false }), _) => {
+            Err(Violation::ReadOfUnwritten { step, buffer })
         }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 fn check_races(buffer: usize, accesses: &[Access], order: &HappensBefore) -> Result<(), Violation> {
     for write in accesses.iter().filter(|access| access.writes) {
         for other in accesses.iter().filter(|other| other.step != write.step) {
             let (first, second) = (write.step.min(other.step), write.step.max(other.step));
-            if write.bytes.start < other.bytes.end && other.bytes.start < write.bytes.end && !order.holds(first, second)
-            {
+            if !order.holds(first, second) {
                 return Err(Violation::Race { first, second, buffer });
             }
         }
     }
     Ok(())
-}
-
-/// Whether these are the read and the write that a step offered to do in place, byte for byte.
-fn is_in_place(read: &Access, write: &Access, steps: &[Step], plan: &Plan) -> bool {
-    read.step == write.step
-        && !read.writes
-        && write.writes
-        && steps[read.step].in_place == Some((read.through, write.through))
-        && plan.offsets[read.through] == plan.offsets[write.through]
-        && read.bytes.end - read.bytes.start == write.bytes.end - write.bytes.start
 }
 
 /// For each step, a bit for each step that is done before it starts.

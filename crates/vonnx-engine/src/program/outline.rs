@@ -197,12 +197,7 @@ impl Outline {
             reads.retain(|&buffer| self.buffers[buffer].size > 0);
             writes.retain(|&buffer| self.buffers[buffer].size > 0);
             let traffic = reads.iter().chain(&writes).map(|&buffer| self.buffers[buffer].size / BYTES_PER_NANO);
-            self.steps.push(Step {
-                cost: traffic.fold(DISPATCH_NANOS, u64::saturating_add),
-                reads,
-                writes,
-                in_place: None,
-            });
+            self.steps.push(Step { cost: traffic.fold(DISPATCH_NANOS, u64::saturating_add), reads, writes });
             self.work.push(Work { stage: index, ..first });
         }
     }

@@ -24,12 +24,6 @@ fn reuse_by_reference_counts(program: &Program, mut plan: Plan) -> Plan {
         plan.offsets[buffer] = Some(start);
         plan.scratch_bytes = plan.scratch_bytes.max(start + size);
     }
-    for buffer in 0..program.buffers.len() {
-        let (owner, start) = program.owner(buffer);
-        if lives[owner].is_some() {
-            plan.offsets[buffer] = plan.offsets[owner].map(|base| base + start);
-        }
-    }
     plan
 }
 
@@ -75,20 +69,6 @@ fn a_dropped_wait_is_caught() {
     assert!(plan.order[2].waits_for.pop().is_some());
     let verdicts = judge(&program, MIB, &plan);
     assert!(matches!(verdicts, (Err(Violation::Race { second: 2, .. }), Err(Corruption::WrongRead { step: 2 }))));
-}
-
-#[test]
-fn working_in_place_under_another_reader_is_caught() {
-    let mut program = Program::default();
-    let shared = program.compute(&[], 256);
-    let other = program.compute(&[shared], 256);
-    let result = program.elementwise(&[shared]);
-    program.output(&[other, result], 256);
-    let mut plan = program.verified_plan(1);
-    assert_ne!(plan.offsets[result], plan.offsets[shared]);
-    plan.offsets[result] = plan.offsets[shared];
-    let verdicts = judge(&program, 256, &plan);
-    assert!(matches!(verdicts, (Err(Violation::UnsafeReuse { .. }), Err(Corruption::WrongRead { step: 1 }))));
 }
 
 #[test]

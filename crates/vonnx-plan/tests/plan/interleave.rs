@@ -136,10 +136,9 @@ impl<'a> Machine<'a> {
             arena += cells(buffer.size);
         }
         let place = |buffer: usize| {
-            let (owner, offset) = program.owner(buffer);
             let start = match plan.and_then(|plan| plan.offsets[buffer]) {
                 Some(offset) => arena + cells(offset),
-                None => bases[owner] + cells(offset),
+                None => bases[buffer],
             };
             start..start + cells(program.size(buffer))
         };
@@ -157,16 +156,10 @@ impl<'a> Machine<'a> {
         buffers.flat_map(|buffer| self.contents(buffer)).fold(0, |hash, &value| mix(hash, value))
     }
 
-    /// Leaves out the reads that the step itself asks to overwrite, or has offered to.
+    /// Leaves out the reads that the step itself overwrites.
     fn steady_hash(&self, step: usize) -> u64 {
-        let (step, owner) = (&self.program.steps[step], |buffer| self.program.owner(buffer).0);
-        let is_overwritten = |read: usize| {
-            step.writes.iter().any(|&write| {
-                owner(write) == owner(read)
-                    || (step.in_place == Some((read, write)) && self.places[read] == self.places[write])
-            })
-        };
-        self.hash(step.reads.iter().copied().filter(|&read| !is_overwritten(read)))
+        let step = &self.program.steps[step];
+        self.hash(step.reads.iter().copied().filter(|read| !step.writes.contains(read)))
     }
 
     fn write(&mut self, step: usize, salt: u64) {

@@ -6,7 +6,7 @@ use crate::program::Program;
 
 const F16: u64 = 2;
 
-/// Whether elementwise operators are part of the step before them, or steps of their own that can work in place.
+/// Whether elementwise operators are part of the step before them, or steps of their own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fusion {
     Fused,
@@ -81,13 +81,7 @@ impl Network {
     }
 
     fn concat(&mut self, first: usize, second: usize) -> usize {
-        let sizes = [first, second].map(|part| self.program.size(part));
-        let whole = self.program.buffer(sizes[0] + sizes[1], Home::Scratch);
-        for (part, offset, size) in [(first, 0, sizes[0]), (second, sizes[0], sizes[1])] {
-            let place = self.program.view(whole, offset, size);
-            self.program.step(&[part], &[place]);
-        }
-        whole
+        self.program.compute(&[first, second], self.program.size(first) + self.program.size(second))
     }
 }
 

@@ -16,19 +16,14 @@ impl Program {
         self.buffers.len() - 1
     }
 
-    pub fn view(&mut self, of: usize, offset: u64, size: u64) -> usize {
-        self.buffer(size, Home::View { of, offset })
-    }
-
     pub fn size(&self, buffer: usize) -> u64 {
         self.buffers[buffer].size
     }
 
     /// Adds a step that moves a kilobyte each nanosecond.
-    pub fn step(&mut self, reads: &[usize], writes: &[usize]) -> &mut Step {
+    pub fn step(&mut self, reads: &[usize], writes: &[usize]) {
         let cost = 2_000 + reads.iter().chain(writes).map(|&buffer| self.size(buffer) >> 10).sum::<u64>();
-        self.steps.push(Step { reads: reads.into(), writes: writes.into(), cost, in_place: None });
-        self.steps.last_mut().unwrap()
+        self.steps.push(Step { reads: reads.into(), writes: writes.into(), cost });
     }
 
     /// Adds a step, and returns the new scratch buffer that it writes.
@@ -38,11 +33,9 @@ impl Program {
         result
     }
 
-    /// Like `compute`, but offers to overwrite the first buffer read.
+    /// Like `compute`, with a result as large as the first buffer read.
     pub fn elementwise(&mut self, reads: &[usize]) -> usize {
-        let result = self.buffer(self.size(reads[0]), Home::Scratch);
-        self.step(reads, &[result]).in_place = Some((reads[0], result));
-        result
+        self.compute(reads, self.size(reads[0]))
     }
 
     pub fn output(&mut self, reads: &[usize], size: u64) {
@@ -57,25 +50,13 @@ impl Program {
         plan
     }
 
-    /// The buffer that owns a buffer's bytes, and where in it they start.
-    pub fn owner(&self, buffer: usize) -> (usize, u64) {
-        match self.buffers[buffer].home {
-            Home::View { of, offset } => {
-                let (owner, start) = self.owner(of);
-                (owner, start + offset)
-            }
-            _ => (buffer, 0),
-        }
-    }
-
     /// For each scratch buffer, the first and last place in `order` of a step that uses it.
     pub fn lives(&self, order: impl Iterator<Item = usize>) -> Vec<Option<(usize, usize)>> {
         let mut lives = vec![None; self.buffers.len()];
         for (position, step) in order.enumerate() {
             for &buffer in self.steps[step].reads.iter().chain(&self.steps[step].writes) {
-                let owner = self.owner(buffer).0;
-                if self.buffers[owner].home == Home::Scratch && self.size(buffer) > 0 {
-                    lives[owner].get_or_insert((position, position)).1 = position;
+                if self.buffers[buffer].home == Home::Scratch && self.size(buffer) > 0 {
+                    lives[buffer].get_or_insert((position, position)).1 = position;
                 }
             }
         }

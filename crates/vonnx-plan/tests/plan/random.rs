@@ -1,4 +1,4 @@
-//! Random valid programs, with views of views, in-place steps, state, and empty and unused buffers.
+//! Random valid programs, with state, buffers that are written again, and empty and unused buffers.
 
 use fastrand::Rng;
 use vonnx_plan::Home;
@@ -46,21 +46,10 @@ impl Generator {
         self.program.buffer(size, home)
     }
 
-    fn sometimes_part_of(&mut self, mut buffer: usize) -> usize {
-        while self.rng.u8(..5) == 0 {
-            let cells = self.program.size(buffer) / self.cell;
-            let start = self.rng.u64(..=cells) * self.rng.u64(..2);
-            let len = if self.rng.bool() { cells - start } else { self.rng.u64(..=cells - start) };
-            buffer = self.program.view(buffer, start * self.cell, len * self.cell);
-        }
-        buffer
-    }
-
     fn reads(&mut self) -> Vec<usize> {
         let read = |this: &mut Self| {
             let from = if this.rng.u8(..6) == 0 { 0 } else { this.readable.len().saturating_sub(this.reach) };
-            let buffer = this.readable[this.rng.usize(from..this.readable.len())];
-            this.sometimes_part_of(buffer)
+            this.readable[this.rng.usize(from..this.readable.len())]
         };
         (0..[1, 1, 1, 2, 2, 3][self.rng.usize(..6)]).map(|_| read(self)).collect()
     }
@@ -69,11 +58,9 @@ impl Generator {
         let reads = self.reads();
         let results = match self.rng.u8(..12) {
             0..=2 => vec![self.program.elementwise(&reads)],
-            3 => vec![self.concat()],
-            4 => {
+            3 | 4 => {
                 let target = self.writable[self.rng.usize(..self.writable.len())];
-                let target = self.sometimes_part_of(target);
-                self.program.step(&reads, &[target]).in_place = Some((reads[0], target));
+                self.program.step(&reads, &[target]);
                 vec![]
             }
             5 => {
@@ -87,23 +74,11 @@ impl Generator {
                     _ => &[Home::Scratch],
                 };
                 let results: Vec<usize> = homes.iter().map(|&home| self.fresh(home)).collect();
-                self.program.step(&reads, &results).in_place = self.rng.bool().then_some((reads[0], results[0]));
+                self.program.step(&reads, &results);
                 results
             }
         };
         self.readable.extend(&results);
         self.writable.extend(&results);
-    }
-
-    /// A buffer that separate steps fill through views.
-    fn concat(&mut self) -> usize {
-        let sizes = [self.size(), self.size()];
-        let home = if self.rng.u8(..4) == 0 { Home::Output } else { Home::Scratch };
-        let whole = self.program.buffer(sizes[0] + sizes[1], home);
-        for (offset, size) in [(0, sizes[0]), (sizes[0], sizes[1])] {
-            let (reads, part) = (self.reads(), self.program.view(whole, offset, size));
-            self.program.step(&reads, &[part]);
-        }
-        whole
     }
 }

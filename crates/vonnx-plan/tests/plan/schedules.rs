@@ -50,19 +50,6 @@ fn a_step_cheaper_than_a_wait_does_not_leave_its_stream() {
 }
 
 #[test]
-fn only_views_that_overlap_need_a_barrier() {
-    for (second_offset, expected) in [(512, 0), (511, 1)] {
-        let mut program = Program::default();
-        let whole = program.buffer(1024, Home::Output);
-        for offset in [0, second_offset] {
-            let part = program.view(whole, offset, 512);
-            program.step(&[], &[part]);
-        }
-        assert_eq!(barriers(&program.verified_plan(1)), expected);
-    }
-}
-
-#[test]
 fn state_is_not_overwritten_under_its_readers() {
     let mut program = Program::default();
     let state = program.buffer(1024, Home::State);
@@ -74,40 +61,14 @@ fn state_is_not_overwritten_under_its_readers() {
 }
 
 #[test]
-fn only_used_scratch_and_its_views_have_offsets() {
+fn only_used_scratch_has_offsets() {
     let mut program = Program::default();
     let input = program.buffer(8, Home::Input);
     program.buffer(8, Home::Scratch);
     let empty = program.compute(&[], 0);
     let whole = program.compute(&[input, empty], 100);
-    let outer = program.view(whole, 10, 50);
-    let inner = program.view(outer, 5, 20);
-    program.output(&[inner], 8);
+    program.output(&[whole], 8);
     let plan = program.verified_plan(1);
-    assert_eq!(plan.offsets, [None, None, Some(0), Some(0), Some(10), Some(15), None]);
+    assert_eq!(plan.offsets, [None, None, Some(0), Some(0), None]);
     assert_eq!(plan.scratch_bytes, 256);
-}
-
-#[test]
-fn an_offer_to_work_in_place_is_declined_when_it_is_unsafe() {
-    type Change = fn(&mut Program, usize, usize);
-    let changes: [(&str, Change); 4] = [
-        ("read later", |program, input, _| program.output(&[input], 4)),
-        ("larger result", |program, _, result| program.buffers[result].size *= 2),
-        ("input is state", |program, input, _| program.buffers[input].home = Home::State),
-        ("read through another view", |program, input, _| {
-            let row = program.view(input, 0, 16);
-            program.steps[1].reads.push(row);
-        }),
-    ];
-    let mut original = Program::default();
-    let input = original.compute(&[], 1024);
-    let result = original.elementwise(&[input]);
-    assert_eq!(original.verified_plan(1).offsets, [Some(0), Some(0)]);
-    for (name, change) in changes {
-        let mut program = original.clone();
-        change(&mut program, input, result);
-        let plan = program.verified_plan(1);
-        assert_ne!(plan.offsets[input], plan.offsets[result], "{name}");
-    }
 }

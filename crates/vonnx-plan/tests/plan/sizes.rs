@@ -6,7 +6,7 @@ use crate::networks::Fusion::{Fused, Unfused};
 use crate::networks::{bert, branches, resnet50, unet};
 use crate::program::{MIB, Program};
 
-/// The most bytes live at once when the steps run one by one as given, and none works in place.
+/// The most bytes live at once when the steps run one by one as given.
 fn serial_peak(program: &Program) -> u64 {
     let mut changes = vec![0i64; program.steps.len() + 1];
     for (buffer, life) in program.lives(0..program.steps.len()).into_iter().enumerate() {
@@ -52,13 +52,8 @@ fn batches_of_32_fit_their_budgets_on_one_stream() {
 }
 
 #[test]
-fn a_chain_takes_two_buffers_or_one_in_place() {
+fn a_chain_takes_two_buffers() {
     assert_eq!(branches(1, 50, MIB).verified_plan(4).scratch_bytes, 2 * MIB);
-    let mut program = Program::default();
-    let first = program.compute(&[], MIB);
-    let last = (0..50).fold(first, |x, _| program.elementwise(&[x]));
-    program.output(&[last], MIB);
-    assert_eq!(program.verified_plan(4).scratch_bytes, MIB);
 }
 
 #[test]
