@@ -85,6 +85,11 @@ get_vonnx() {
     MATURIN_PEP517_ARGS="--profile $1" python -m pip install --quiet .
 }
 
+# Most of the time goes to compiling shaders, on one core for each test.
+run_pytest() {
+    python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+}
+
 # Writes LICENSE-THIRD-PARTY.txt, which pyproject.toml and the release's archives then take along with our own licences.
 write_notices() {
     local version=0.9.3
