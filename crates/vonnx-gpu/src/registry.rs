@@ -8,7 +8,7 @@ use crate::choice::{choose, default_adapter};
 use crate::external::ensure_no_queue_is_held;
 use crate::memory::Memory;
 use crate::testing::Config;
-use crate::vulkan::{Adapter, Driver, FloatControls, Instance, QueuePlan};
+use crate::vulkan::{Adapter, Driver, Instance, OfferedControls, QueuePlan};
 use crate::{AdapterInfo, AdapterKind, Device, Error, MemoryStats, Preference, Result};
 
 /// The devices that everyone shares. The lock is held while one opens, so that an adapter gets only one.
@@ -125,7 +125,7 @@ fn create(instance: Arc<Instance>, index: usize, config: Config) -> Result<Arc<D
         adapter.profile = profile.in_place_of(&adapter.profile);
     }
     if config.no_float_controls {
-        adapter.extras.float_controls = FloatControls::default();
+        adapter.extras.float_controls = OfferedControls::default();
     }
     if let Some(family) = config.queue_family {
         adapter.queues = Some(QueuePlan::in_family(&adapter.families, family));

@@ -24,7 +24,9 @@ const FILES: &[(&str, &str)] = files![
     "cache/keys.glsl",
     "cache/merge.glsl",
     "cache/tokens.glsl",
+    "generated/ieee.glsl",
     "generated/math.glsl",
+    "generated/math64.glsl",
     "norm/groups.comp",
     "product/args.glsl",
     "product/coopmat.comp",
@@ -77,6 +79,11 @@ fn files_of(folder: &str) -> Vec<(&'static str, &'static str)> {
         next += 1;
     }
     files
+}
+
+/// The text of a file, with those that it includes.
+pub(crate) fn expand(name: &str) -> String {
+    Source(String::new()).finish(name, &[])
 }
 
 /// The name in an `#include` line.

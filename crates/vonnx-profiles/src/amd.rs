@@ -9,6 +9,7 @@ pub const PROFILE: Profile = Profile {
     name: "amd",
     // On RDNA2, a tile of 64 x 64 leaves each SIMD 2 subgroups, and one of 32 x 32 leaves it 8.
     attention: &Attention { portable_tiles: &[[32, 32], [32, 64], [16, 64]], ..nvidia::ATTENTION },
+    workarounds: Workarounds { approximate_division: true, ..Workarounds::NONE },
     ..nvidia::PROFILE
 };
 
@@ -17,6 +18,8 @@ pub fn profile(device: &Identity) -> Profile {
     let workarounds = Workarounds {
         // RDNA2 fuses, but the identity does not tell it from RDNA1.
         unfused_fma: is_before_rdna3,
+        // Only GCN has no subgroups of 32.
+        slow_subnormals: device.smallest_subgroup == 64,
         slow_matrix_units: is_before_rdna3 && device.driver != Driver::Radv,
         ..PROFILE.workarounds
     };

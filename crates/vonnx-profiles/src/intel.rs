@@ -25,7 +25,12 @@ pub const PROFILE: Profile = Profile {
         ],
         ..nvidia::PRODUCT
     },
-    attention: &Attention { portable_tiles: &[[32, 32], [32, 64], [16, 64]], ..nvidia::ATTENTION },
+    attention: &Attention {
+        portable_tiles: &[[32, 32], [32, 64], [16, 64]],
+        coopmat_tiles: &[[32, 16, 1, 1], [32, 16, 1, 2]],
+        ..nvidia::ATTENTION
+    },
+    workarounds: Workarounds { approximate_division: true, ..Workarounds::NONE },
     ..nvidia::PROFILE
 };
 

@@ -52,15 +52,14 @@ impl Profile {
     pub const ALL: [Profile; 5] = [Profile::NVIDIA, Profile::AMD, Profile::INTEL, Profile::SOFTWARE, Profile::CAUTIOUS];
 
     pub fn of(device: &Identity) -> Profile {
-        if device.class == Class::Cpu {
-            return software::profile(device);
-        }
-        let profile = match device.vendor_id {
+        let mut profile = match device.vendor_id {
+            _ if device.class == Class::Cpu => software::profile(device),
             nvidia::VENDOR_ID => nvidia::PROFILE,
             amd::VENDOR_ID => amd::profile(device),
             intel::VENDOR_ID => intel::profile(device),
             _ => cautious::PROFILE,
         };
+        profile.workarounds.miscompares_widened_integers = device.mesa_version.is_some_and(|version| version < [26, 0]);
         // These suit the slowest GPUs of each class, whoever made them.
         match device.class {
             Class::Discrete => Profile { starting_rate: 250_000_000_000, compute_units: 32, ..profile },
@@ -102,6 +101,15 @@ mod tests {
         let rdna3 = Identity { has_mixed_dot_products: true, ..rdna2 };
         assert_eq!([rdna2, with_radv, rdna3].map(avoids), [true, false, false]);
         assert_eq!([8, 16].map(|size| avoids(gpu(0x8086, Driver::Other, size))), [true, false]);
+    }
+
+    #[test]
+    fn every_driver_of_an_old_mesa_gets_its_workaround() {
+        let needs_it = |mesa_version| {
+            let device = Identity { mesa_version, ..gpu(0x1002, Driver::Radv, 32) };
+            Profile::of(&device).workarounds.miscompares_widened_integers
+        };
+        assert_eq!([Some([22, 3]), Some([26, 0]), None].map(needs_it), [true, false, false]);
     }
 
     #[test]

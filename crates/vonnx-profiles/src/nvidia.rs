@@ -29,7 +29,7 @@ pub const PROFILE: Profile = Profile {
         most_splits: 64,
     },
     gemv: Gemv { only_shape: None },
-    workarounds: Workarounds { approximate_division: true, ..Workarounds::NONE },
+    workarounds: Workarounds { approximate_division: true, slow_rounding_control: true, ..Workarounds::NONE },
 };
 
 pub const PRODUCT: Product = Product {

@@ -2,7 +2,7 @@
 
 macro_rules! workarounds {
     ($($(#[$doc:meta])+ $name:ident,)+) => {
-        /// Each is named for its symptom. Its remedy is right on every driver, and only costs time.
+        /// Each is named for its symptom. Any of them may be on for a driver that does not need it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub struct Workarounds {
             $($(#[$doc])+ pub $name: bool,)+
@@ -39,6 +39,16 @@ workarounds! {
     loads_after_loops,
     /// A thread's loops end silently after 65,535 iterations in all: on lavapipe. Long sums are split.
     ends_long_loops,
+    /// A signed integer that is widened to 64 bits compares wrongly with every constant. The fault is in the optimiser
+    /// that Mesa's drivers share. Version 22.3 shows it and 26 does not, so all before 26 are taken to have it.
+    /// Generated code hides the widening behind an `or` with an argument of zero.
+    miscompares_widened_integers,
+    /// `RoundingModeRTE` for f32 stops products and sums from merging, and attention takes 30% longer: with NVIDIA's
+    /// driver. It rounds to even anyway, so that control is not declared.
+    slow_rounding_control,
+    /// `DenormPreserve` for f32 rules out the fast multiply-add, which halves a product's speed: on AMD's GCN before
+    /// Vega. That control is not declared.
+    slow_subnormals,
     /// Cooperative matrices are offered, but are slower than plain code: with AMD's own drivers before RDNA3, which
     /// emulate them, and on Intel's GPUs before Xe2. The device gets the portable tier.
     slow_matrix_units,

@@ -50,7 +50,7 @@ impl Builder {
             properties.device_id,
             properties.driver_version,
             properties.pipeline_cache_uuid,
-            driver.adapter.extras.float_controls
+            driver.adapter.float_controls()
         );
         let root = driver.config.cache_dir.clone().or_else(disk::default_root);
         Builder {
@@ -70,7 +70,7 @@ impl Builder {
         }
         self.driver.switches.compiled_shaders.fetch_add(1, Ordering::Relaxed);
         let spirv = spirv::compile(shader.source(), self.for_vulkan_1_3).map_err(|log| refusal(shader, log))?;
-        let spirv = spirv::declare(&self.driver.adapter.extras.float_controls, &spirv);
+        let spirv = spirv::declare(&self.driver.adapter.float_controls(), &spirv);
         let mut entry = Entry { spirv, driver_data: Vec::new() };
         let (pipeline, driver_data) = self.create(shader, &entry)?;
         entry.driver_data = driver_data;

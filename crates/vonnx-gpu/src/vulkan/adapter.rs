@@ -4,7 +4,7 @@ use ash::vk;
 
 use super::extras::{Extras, text};
 use super::heaps::Heaps;
-use super::{Features, Instance, Placement, QueuePlan};
+use super::{Features, FloatControls, Instance, Placement, QueuePlan};
 use crate::{AdapterInfo, AdapterKind, Capabilities, Profile, Tier};
 
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl Adapter {
         }
 
         let mut profile = self.profile;
-        profile.workarounds.truncates_to_f16 |= !extras.float_controls.rounds_to_even.contains(&16);
+        profile.workarounds.truncates_to_f16 |= !self.float_controls().rounds_to_even.contains(&16);
         let [smallest, largest] = extras.subgroup_sizes;
         let can_choose = self.can_require_subgroup_size();
         let subgroup_size =
@@ -113,6 +113,10 @@ impl Adapter {
                 && features.core.sparse_binding & features.core.sparse_residency_buffer == vk::TRUE,
             unified_memory: self.heaps.unified,
         })
+    }
+
+    pub fn float_controls(&self) -> FloatControls {
+        self.extras.float_controls.usable(self.profile.workarounds)
     }
 
     pub fn can_require_subgroup_size(&self) -> bool {

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_void};
 use ash::vk;
 use vonnx_profiles::{Class, Driver, Identity};
 
-use super::{Features, FloatControls, Instance};
+use super::{Features, Instance, OfferedControls};
 
 /// `VkPhysicalDeviceCooperativeMatrix2PropertiesNV`, which is newer than ash.
 #[repr(C)]
@@ -25,7 +25,7 @@ pub struct Extras {
     pub(super) driver: String,
     driver_id: vk::DriverId,
     mesa_version: Option<[u32; 2]>,
-    pub float_controls: FloatControls,
+    pub float_controls: OfferedControls,
     pub max_allocation: u64,
     pub max_buffer: u64,
     /// A pipeline may ask for a subgroup size.
@@ -85,7 +85,7 @@ impl Extras {
             driver: format!("{} {driver_info}", text(v12.driver_name_as_c_str().ok())),
             driver_id: v12.driver_id,
             mesa_version: Identity::mesa_version_in(&driver_info),
-            float_controls: FloatControls::offered(&v12),
+            float_controls: OfferedControls::of(&v12),
             max_allocation,
             max_buffer: if maintenance4.max_buffer_size == 0 { max_allocation } else { maintenance4.max_buffer_size },
             can_require_subgroup_size: sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE),

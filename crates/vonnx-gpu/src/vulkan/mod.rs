@@ -23,7 +23,7 @@ pub(crate) use commands::{Commands, Encoder, Transfer};
 pub(crate) use driver::Driver;
 pub(crate) use features::Features;
 pub(crate) use findings::{Findings, unreported_findings};
-pub(crate) use float_controls::FloatControls;
+pub(crate) use float_controls::{FloatControls, OfferedControls};
 pub(crate) use heaps::Placement;
 pub(crate) use instance::Instance;
 pub(crate) use queues::QueuePlan;

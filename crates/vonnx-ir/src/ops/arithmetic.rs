@@ -72,7 +72,8 @@ fn modulo(b: &Builder, call: &Call) -> Result<Vec<View>> {
 
 fn sign(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let x = call.input(0);
-    Ok(vec![b.select(&b.lt(0, x)?, 1, b.select(&b.lt(x, 0)?, -1, x)?)?])
+    // What is left is NaN or a zero, which loses its sign.
+    Ok(vec![b.select(&b.lt(0, x)?, 1, b.select(&b.lt(x, 0)?, -1, b.unary(Function::Abs, x))?)?])
 }
 
 fn bit_cast_types(site: &Site) -> Result<Vec<DType>> {

@@ -54,7 +54,7 @@ fn cosh(b: &Builder, x: &View) -> Result<View> {
 /// An odd function, from its values for arguments that are not negative.
 fn odd(b: &Builder, x: &View, of_size: impl Fn(&View) -> Result<View>) -> Result<View> {
     let result = of_size(&b.unary(Abs, x))?;
-    b.select(&b.lt(x, 0)?, b.unary(Neg, &result), result)
+    b.select(&b.lt(x, 0)?, b.unary(Neg, &result), b.select(&b.eq(x, 0)?, x, result)?)
 }
 
 fn sinh(b: &Builder, x: &View) -> Result<View> {

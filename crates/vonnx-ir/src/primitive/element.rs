@@ -35,6 +35,8 @@ impl Element {
     pub fn from_i64(dtype: DType, value: i64) -> Element {
         let unused = 64 - dtype.bits();
         Element::Int(Dim::from(match dtype {
+            // By way of f64 it would be rounded twice.
+            DType::F32 => return Element::from_f64(dtype, (value as f32).into()),
             _ if dtype.is_float() => return Element::from_f64(dtype, value as f64),
             DType::Bool => i64::from(value != 0),
             _ if dtype.is_signed_integer() => value << unused >> unused,

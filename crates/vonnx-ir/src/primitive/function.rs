@@ -48,7 +48,7 @@ pub enum Function {
     /// Has the sign of the dividend.
     Rem,
     Pow,
-    /// NaN wins, here and in `Min`.
+    /// NaN wins, here and in `Min`. Of two zeros, the first does.
     Max,
     Min,
     ShiftLeft,

@@ -4,9 +4,15 @@
 #define e_INFINITY uintBitsToFloat(0x7f800000u)
 #define e_NAN uintBitsToFloat(0x7fc00000u)
 
-float e_with_sign_of(float magnitude, float x) {
-    return uintBitsToFloat(floatBitsToUint(magnitude) | (floatBitsToUint(x) & 0x80000000u));
-}
+int e_bits(float x) { return floatBitsToInt(x); }
+float e_from_bits(int bits) { return intBitsToFloat(bits); }
+
+#define e_T float
+#define e_I int
+#define e_WIDTH 32
+#define e_FRACTION 23
+#define e_BIAS 127
+#include "generated/ieee.glsl"
 
 // Rounds away the low bits of the significand, halves to even.
 float e_round_bits(float x, uint dropped) {
@@ -24,62 +30,40 @@ float e_round_f16(float x) {
     return isnan(x) ? x : e_with_sign_of(rounded, x);
 }
 
-// GPUs multiply by an approximate reciprocal, which makes floor(a / b) wrong for exact multiples.
-float e_div(float a, float b) {
-#if !APPROXIMATE_DIVISION
-    precise float quotient = a / b;
-    return quotient;
-#else
-    // The reciprocal of a divisor above 2^126 is subnormal, and is flushed to zero.
-    if (abs(b) > 8e37) { a *= 0.25; b *= 0.25; }
-    precise float quotient = a / b;
-    precise float rest = fma(-quotient, b, a);
-    precise float refined = fma(rest, 1.0 / b, quotient);
-    return abs(rest) > 0.0 && abs(refined) < e_INFINITY ? refined : quotient;
-#endif
-}
-
-float e_sqrt(float x) {
-    precise float root = sqrt(x);
-#if APPROXIMATE_DIVISION
-    precise float rest = fma(-root, root, x);
-    root = abs(rest) > 0.0 ? fma(rest, 0.5 / root, root) : root;
-#endif
-    return x < 0.0 ? e_NAN : root;
-}
-
 float e_exp(float x) { return x > 88.7228394 ? e_INFINITY : isnan(x) ? x : exp(x); }
 
 float e_sigmoid(float x) { return 1.0 / (1.0 + e_exp(-x)); }
 
-float e_log(float x) {
+float e_log(float argument) {
+    bool is_tiny = e_is_tiny(argument);
+    float lifted = e_lifted(argument), x = is_tiny ? lifted : argument;
     // Offsetting by the bits of sqrt(1/2) centres the significand on 1.
     int exponent = (floatBitsToInt(x) - 0x3f3504f3) >> 23;
     float significand = intBitsToFloat(floatBitsToInt(x) - (exponent << 23));
     float s = (significand - 1.0) / (significand + 1.0), t = s * s;
     float series = 2.0 * s + 2.0 * s * t * (1.0 / 3 + t * (1.0 / 5 + t * (1.0 / 7 + t * (1.0 / 9))));
-    float result = float(exponent) * 0.693147181 + series;
+    float result = float(exponent - (is_tiny ? 64 : 0)) * 0.693147181 + series;
     return x == 0.0 ? -e_INFINITY : x < 0.0 || isnan(x) ? e_NAN : isinf(x) ? x : result;
 }
 
 float e_expm1(float x) {
     float near_zero = x + x * x * (0.5 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120 + x * (1.0 / 720 + x * (1.0 / 5040))))));
-    return abs(x) < 0.4 ? near_zero : e_exp(x) - 1.0;
+    return e_with_sign_of(abs(x) < 0.4 ? near_zero : e_exp(x) - 1.0, x);
 }
 
 // The second term makes up for what the sum rounded away.
 #define e_LOG1P(T) \
     T e_log1p(T x) { \
         precise T sum = T(1) + x, lost = x - (sum - T(1)); \
-        return e_log(sum) + (sum > T(0) && sum < T(1e30) ? lost / sum : T(0)); \
+        return e_with_sign_of(e_log(sum) + (sum > T(0) && sum < T(1e30) ? lost / sum : T(0)), x); \
     }
 e_LOG1P(float)
 
 float e_tanh(float x) {
     float t = x * x;
     float near_zero = x + x * t * (-1.0 / 3 + t * (2.0 / 15 + t * (-17.0 / 315 + t * (62.0 / 2835 - t * (1382.0 / 155925)))));
-    float far = e_with_sign_of(1.0 - 2.0 / (exp(2.0 * min(abs(x), 20.0)) + 1.0), x);
-    return abs(x) >= 0.4 ? far : near_zero;
+    float far = 1.0 - 2.0 / (exp(2.0 * min(abs(x), 20.0)) + 1.0);
+    return e_with_sign_of(abs(x) >= 0.4 ? far : near_zero, x);
 }
 
 float e_erf(float x) {
@@ -106,9 +90,10 @@ float e_far_angle(float x, out int quadrant) {
 
 // The sine of x plus some quarter turns. The parts of pi / 2 have 8 bits, so their products are exact below 10^5.
 float e_turned_sin(float x, int turns) {
+    // A driver may split an `fma`, and then reorder its parts although the result is `precise`.
     precise float quarters = roundEven(x * 0.636619772);
-    precise float r = fma(quarters, -9.92093518e-10, fma(quarters, -1.2665987014770508e-6,
-        fma(quarters, -0.0004825592041015625, fma(quarters, -1.5703125, x))));
+    precise float r = x - quarters * 1.5703125 - quarters * 0.0004825592041015625 - quarters * 1.2665987014770508e-6
+        - quarters * 9.92093518e-10;
     int quadrant = int(quarters);
     if (abs(x) > 1e5) r = e_far_angle(x, quadrant);
     quadrant += turns;
@@ -119,7 +104,7 @@ float e_turned_sin(float x, int turns) {
     return isnan(x) || isinf(x) ? e_NAN : (quadrant & 2) == 0 ? result : -result;
 }
 
-float e_sin(float x) { return e_turned_sin(x, 0); }
+float e_sin(float x) { float sine = e_turned_sin(x, 0); return x == 0.0 ? x : sine; }
 float e_cos(float x) { return e_turned_sin(x, 1); }
 
 float e_atan(float x) {
@@ -152,24 +137,6 @@ int64_t e_pow(int64_t base, int64_t exponent) {
     for (uint64_t rest = uint64_t(abs(exponent)); rest != 0; rest >>= 1, base *= base) power *= (rest & 1) != 0 ? base : 1l;
     return power;
 }
-
-// The remainder comes from long division, in which each subtraction is exact.
-#define e_FLOAT_FUNCTIONS(T) \
-    T e_max(T a, T b) { return a > b || isnan(a) ? a : b; } \
-    T e_min(T a, T b) { return a < b || isnan(a) ? a : b; } \
-    T e_rem(T a, T b) { \
-        if (b == T(0) || isinf(a) || isnan(a) || isnan(b)) return T(e_NAN); \
-        precise T rest = abs(a), multiple = abs(b); \
-        int doublings = 0; \
-        for (; multiple * T(2) <= rest && doublings < 2200; doublings++) multiple *= T(2); \
-        for (; doublings >= 0; doublings--, multiple *= T(0.5)) rest = rest >= multiple ? rest - multiple : rest; \
-        return a < T(0) ? -rest : rest; \
-    }
-e_FLOAT_FUNCTIONS(float)
-e_FLOAT_FUNCTIONS(double)
-
-double e_div(double a, double b) { return a / b; }
-double e_sqrt(double x) { return x < 0.0lf ? double(e_NAN) : sqrt(x); }
 
 // Dividing by 0, and the least integer by -1, is undefined, as are `%` on negative numbers and shifts by the width.
 #define e_INTEGER_FUNCTIONS(T, bits, is_signed) \

@@ -7,11 +7,28 @@
 #define e_LN2_HIGH 6.93147180369123816490e-1lf
 #define e_LN2_LOW 1.90821492927058770002e-10lf
 
-double e_with_sign_of(double magnitude, double x) {
-    return uint64BitsToDouble(doubleBitsToUint64(magnitude) | (doubleBitsToUint64(x) & 0x8000000000000000ul));
-}
+int64_t e_bits(double x) { return doubleBitsToInt64(x); }
+double e_from_bits(int64_t bits) { return int64BitsToDouble(bits); }
+
+#define e_T double
+#define e_I int64_t
+#define e_WIDTH 64
+#define e_FRACTION 52
+#define e_BIAS 1023
+#include "generated/ieee.glsl"
 
 double e_two_to(int exponent) { return uint64BitsToDouble(uint64_t(exponent + 1023) << 52); }
+
+// The two conversions, which keep float32's subnormals.
+double e_widen(float x) {
+    double lowered = e_mul(double(e_lifted(x)), e_two_to(-64));
+    return e_is_below_normal(x) ? lowered : double(x);
+}
+
+float e_narrow(double x) {
+    int sign = int(e_bits(x) >> 32) & 0x80000000, steps = int(roundEven(min(abs(x), e_two_to(-126)) * e_two_to(149)));
+    return abs(x) < e_two_to(-126) ? intBitsToFloat(sign | steps) : float(x);
+}
 
 double e_expm1_near_zero(double x) {
     double series = 1.0lf;
@@ -39,9 +56,10 @@ double e_odd_series(double t) {
     return series;
 }
 
-double e_log(double x) {
-    int lifted = x < e_two_to(-1000) ? 64 : 0;
-    int64_t bits = doubleBitsToInt64(x * e_two_to(lifted)), exponent = (bits - 0x3fe6a09e667f3bcdl) >> 52;
+double e_log(double argument) {
+    int lifted = e_is_tiny(argument) ? 128 : 0;
+    double x = lifted != 0 ? e_lifted(argument) : argument;
+    int64_t bits = doubleBitsToInt64(x), exponent = (bits - 0x3fe6a09e667f3bcdl) >> 52;
     double significand = int64BitsToDouble(bits - (exponent << 52)), doublings = double(int(exponent) - lifted);
     double s = (significand - 1.0lf) / (significand + 1.0lf);
     precise double result = doublings * e_LN2_HIGH + (2.0lf * s * e_odd_series(s * s) + doublings * e_LN2_LOW);

@@ -7,6 +7,7 @@
 #elif ELEMENT == 7
 #define T int64_t
 #elif ELEMENT == 11
+#include "generated/math64.glsl"
 #define T double
 #elif ELEMENT == 12
 #define T uint

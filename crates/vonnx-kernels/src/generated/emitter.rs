@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 
 use vonnx_ir::DType;
-use vonnx_ir::primitive::{Element, Function, Op, Pick, PrimitiveId, View};
+use vonnx_ir::primitive::{Element, Op, Pick, PrimitiveId, View};
 use vonnx_ir::symbolic::Dim;
 
 use super::fields::{Field, Interface};
 use super::index::Index;
-use super::types::{decode, encode, fit, scalar, storage};
+use super::types::{decode, encode, scalar, storage};
 use super::{Request, element_bytes, functions};
 use crate::{OUTPUT, operand};
 
@@ -138,30 +138,6 @@ impl<'a> Emitter<'a> {
             },
         };
         format!("{}({field})", scalar(dtype))
-    }
-
-    fn map(&mut self, function: Function, dtype: DType, operands: &[View], position: &Index) -> String {
-        let source = operands[0].dtype();
-        let is_sensitive = function.is_discontinuous() && !(function == Function::Cast && dtype.is_float());
-        let mut values = Vec::new();
-        for view in operands {
-            let value = self.read(view, position);
-            let is_unrounded = source.is_float() && !self.request.source.stored[view.id().0];
-            values.push(if is_sensitive && is_unrounded {
-                self.bind(scalar(source), fit(source, &value))
-            } else {
-                value
-            });
-        }
-        if let Function::Check(code) = function {
-            self.declare(
-                "layout(buffer_reference, buffer_reference_align = 4) buffer e_Flag { uint code; };".to_owned(),
-            );
-            let flag = self.interface.error_flag();
-            // Later failures may only follow from the first, whose code is the lowest.
-            self.line(&format!("if (!{}) atomicMax(e_Flag({flag}).code, ~{code}u);", values[1]));
-        }
-        functions::expression(function, source, dtype, &values)
     }
 
     fn take(&mut self, source: &View, picks: &[Pick], position: &Index) -> String {

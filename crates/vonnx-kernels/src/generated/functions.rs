@@ -1,14 +1,35 @@
 //! The GLSL for each elementwise function.
 
+use std::sync::LazyLock;
+
 use vonnx_ir::DType;
 use vonnx_ir::primitive::Function;
 
 use super::types::{fit, scalar};
+use crate::source::expand;
 
 /// The functions that `body` may call.
 pub(super) fn library(body: &str) -> String {
-    let doubles = if body.contains("double") { include_str!("../../shaders/generated/math64.glsl") } else { "" };
-    format!("{}{doubles}", include_str!("../../shaders/generated/math.glsl"))
+    static FLOATS: LazyLock<String> = LazyLock::new(|| expand("generated/math.glsl"));
+    static DOUBLES: LazyLock<String> = LazyLock::new(|| expand("generated/math64.glsl"));
+    FLOATS.clone() + if body.contains("double") { &DOUBLES } else { "" }
+}
+
+/// A shorter form for floats that are neither tiny nor huge, if the function has one and `is_moderate` holds for the
+/// operands that matter to it.
+pub(super) fn for_moderate_floats(function: Function, is_moderate: &[bool], x: &[String]) -> Option<String> {
+    use Function::*;
+    let (a, b) = (&x[0], &x[x.len() - 1]);
+    Some(match function {
+        Div if is_moderate[1] => format!("e_quotient({a}, {b})"),
+        _ if is_moderate.contains(&false) => return None,
+        Max => format!("e_pick({a}, {b}, {a} < {b})"),
+        Min => format!("e_pick({a}, {b}, {b} < {a})"),
+        Equal => format!("{a} == {b}"),
+        Less => format!("{a} < {b}"),
+        LessOrEqual => format!("{a} <= {b}"),
+        _ => return None,
+    })
 }
 
 /// `source` is the type of the first operand. Operands are names or constants, so they need no brackets.
@@ -19,9 +40,17 @@ pub(super) fn expression(function: Function, source: DType, dtype: DType, x: &[S
     let infix = |operator: &str| format!("{a} {operator} {b}");
     let wrapped = |value: String| if dtype.is_integer() { fit(dtype, &value) } else { value };
     match function {
-        Copy | Store | Check(_) => format!("{}({a})", scalar(dtype)),
+        Copy | Store | Check(_) => convert(source, dtype, a),
         Cast => cast(source, dtype, a),
         Bitcast => bitcast(source, dtype, a),
+        Neg if source.is_float() => call("e_neg"),
+        Abs if source.is_float() => call("e_abs"),
+        Add if source.is_float() => call("e_add"),
+        Sub if source.is_float() => call("e_sub"),
+        Mul if source.is_float() => call("e_mul"),
+        Equal if source.is_float() => call("e_equal"),
+        Less if source.is_float() => call("e_less"),
+        LessOrEqual if source.is_float() => call("e_at_most"),
         Neg => wrapped(format!("-{a}")),
         Abs if source.is_integer() && !source.is_signed_integer() => a.clone(),
         Abs => wrapped(call("abs")),
@@ -36,8 +65,8 @@ pub(super) fn expression(function: Function, source: DType, dtype: DType, x: &[S
         Tanh => call("e_tanh"),
         Sigmoid => call("e_sigmoid"),
         Erf => call("e_erf"),
-        Floor => call("floor"),
-        Ceil => call("ceil"),
+        Floor => format!("floor(e_for_rounding({a}))"),
+        Ceil => format!("ceil(e_for_rounding({a}))"),
         Round => call("roundEven"),
         IsNan => call("isnan"),
         Not if is_bool => format!("!{a}"),
@@ -67,13 +96,22 @@ pub(super) fn expression(function: Function, source: DType, dtype: DType, x: &[S
 
 fn cast(source: DType, dtype: DType, value: &str) -> String {
     let converted = match dtype {
-        DType::Bool if source.is_float() => return format!("!({value} == {}(0))", scalar(source)),
+        DType::Bool if source.is_float() => return format!("e_is_nonzero({value})"),
         // A float beyond the target's range is undefined, so go by a type that holds more, and wrap as CPUs do.
         DType::U4 | DType::U8 | DType::U16 if source.is_float() => format!("uint(int({value}))"),
         DType::U32 if source.is_float() => format!("uint(int64_t({value}))"),
-        _ => format!("{}({value})", scalar(dtype)),
+        _ => convert(source, dtype, value),
     };
     fit(dtype, &converted)
+}
+
+fn convert(source: DType, dtype: DType, value: &str) -> String {
+    let function = match (scalar(source), scalar(dtype)) {
+        ("float", "double") => "e_widen",
+        ("double", "float") => "e_narrow",
+        (_, constructor) => constructor,
+    };
+    format!("{function}({value})")
 }
 
 fn bitcast(source: DType, dtype: DType, value: &str) -> String {

@@ -2,17 +2,19 @@
 //!
 //! Each pass computes the row's elements afresh, from cache, so a row may have any length.
 
+use std::collections::HashSet;
+
 use vonnx_ir::DType;
-use vonnx_ir::primitive::{Op, PrimitiveId, Reduction};
+use vonnx_ir::primitive::{Op, PrimitiveId, Reduction, View};
 use vonnx_ir::schedule::Rows;
 use vonnx_ir::symbolic::Dim;
 
 use super::{Frame, Standalone, Variant, lanes};
 use crate::generated::emitter::Emitter;
-use crate::generated::functions::expression;
+use crate::generated::functions::{expression, for_moderate_floats};
 use crate::generated::index::Index;
 use crate::generated::types::scalar;
-use crate::generated::{Request, Source};
+use crate::generated::{Request, Source, is_immediate};
 
 /// How many partial results a thread reads from shared memory in one step.
 const FAN_IN: u64 = 8;
@@ -93,6 +95,8 @@ impl RowPlan {
         for &id in &self.reductions {
             let primitive = emitter.request.source.primitive(id);
             let (Op::Reduce { reduction, source, .. }, dtype) = (&primitive.op, primitive.dtype) else { continue };
+            let combiner =
+                Combiner { reduction: *reduction, dtype, is_moderate: emitter.request.source.is_moderate(source.id()) };
             let identity = emitter.constant(dtype, &reduction.identity(dtype));
             let totals: Vec<String> = rows.iter().map(|_| emitter.variable(scalar(dtype), &identity)).collect();
             each_column(emitter, &|emitter| {
@@ -100,12 +104,13 @@ impl RowPlan {
                     emitter.lane = lane;
                     for column in columns() {
                         let element = emitter.read(source, &column.plus(row.clone(), &self.rows.length));
-                        accumulate(emitter, *reduction, dtype, total, element);
+                        combiner.accumulate(emitter, total, element);
                     }
                 }
             });
-            team.combine(emitter, *reduction, dtype, &totals[0]);
+            team.combine(emitter, combiner, &totals[0]);
             emitter.results.insert(id, totals);
+            self.hoist(group, emitter, &rows);
         }
 
         if self.rows.root_is_reduced {
@@ -124,11 +129,44 @@ impl RowPlan {
             items_per_workgroup: teams * rows_each,
         }
     }
+
+    /// Computes what follows from the totals alone, such as a norm's scale, once and not in each turn of a later loop.
+    fn hoist(&self, group: &Standalone, emitter: &mut Emitter, rows: &[Index]) {
+        let source = emitter.request.source;
+        let mut constants = HashSet::new();
+        for &id in &source.group(group.part).inlined {
+            let Op::Map(_, operands) = &source.primitive(id).op else { continue };
+            let is_constant = |view: &View| is_immediate(source.primitive(view.id())) || constants.contains(&view.id());
+            let is_known = |view: &View| is_constant(view) || emitter.results.contains_key(&view.id());
+            if operands.iter().all(is_constant) {
+                constants.insert(id);
+            } else if operands.iter().all(is_known) && source.primitive(id).count == self.count {
+                let of_row = |(lane, row)| {
+                    emitter.lane = lane;
+                    emitter.element(id, row)
+                };
+                let values = rows.iter().enumerate().map(of_row).collect();
+                emitter.results.insert(id, values);
+            }
+        }
+    }
 }
 
-fn accumulate(emitter: &mut Emitter, reduction: Reduction, dtype: DType, total: &str, element: String) {
-    let combined = expression(reduction.function(), dtype, dtype, &[total.to_owned(), element]);
-    emitter.line(&format!("{total} = {combined};"));
+/// How a reduction takes in one more element.
+#[derive(Clone, Copy)]
+struct Combiner {
+    reduction: Reduction,
+    dtype: DType,
+    is_moderate: bool,
+}
+
+impl Combiner {
+    fn accumulate(self, emitter: &mut Emitter, total: &str, element: String) {
+        let (function, operands) = (self.reduction.function(), [total.to_owned(), element]);
+        let combined = for_moderate_floats(function, &[self.is_moderate; 2], &operands)
+            .unwrap_or_else(|| expression(function, self.dtype, self.dtype, &operands));
+        emitter.line(&format!("{total} = {combined};"));
+    }
 }
 
 /// The threads that share a row.
@@ -153,13 +191,14 @@ impl Team {
     }
 
     /// Leaves the whole team's result in each member's `total`, the same bit for bit.
-    fn combine(&self, emitter: &mut Emitter, reduction: Reduction, dtype: DType, total: &str) {
+    fn combine(&self, emitter: &mut Emitter, combiner: Combiner, total: &str) {
+        let dtype = combiner.dtype;
         // Shuffling wider types is an optional feature.
         let shuffled = self.subgroup_size.filter(|_| dtype.bits() <= 32).map_or(1, u64::from).min(self.size);
         let mut done = 1;
         while done < shuffled {
             let other = emitter.variable(scalar(dtype), &format!("subgroupShuffleXor({total}, {done}u)"));
-            accumulate(emitter, reduction, dtype, total, other);
+            combiner.accumulate(emitter, total, other);
             done *= 2;
         }
         while done < self.size {
@@ -167,7 +206,7 @@ impl Team {
             emitter.declare(format!("shared {} {partials}[{}];", scalar(dtype), self.threads));
             let partial = |index: u64| format!("{partials}[(thread & ~{}u) + {}u]", done * fan - 1, index * done);
             emitter.line(&format!("{partials}[thread] = {total}; barrier(); {total} = {};", partial(0)));
-            (1..fan).for_each(|index| accumulate(emitter, reduction, dtype, total, partial(index)));
+            (1..fan).for_each(|index| combiner.accumulate(emitter, total, partial(index)));
             emitter.line("barrier();");
             done *= fan;
         }
