@@ -17,6 +17,7 @@ from onnxruntime_ep_vulkan import _library
 from harness import parse, random
 
 KIB, MIB = 1 << 10, 1 << 20
+ORT_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
 
 # The operators of ai.onnx.ml stay on the CPU.
 CPU_NODE = "ai.onnx.ml.Scaler<scale = [2.0], offset = [1.0]>"

@@ -121,7 +121,7 @@ LIVE_OBJECTS = """
         def unregister():
             global tensor
             # Before 1.28, ONNX Runtime crashes on freeing a tensor of no session after this.
-            if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 28):
+            if ORT_VERSION < (1, 28):
                 tensor = ort.OrtValue.ortvalue_from_numpy(x)
             ort.unregister_execution_provider_library(vk.get_ep_name())
 """

@@ -1,5 +1,6 @@
 """Registration, options, logs, errors and the command."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -149,3 +150,42 @@ def test_the_command_passes_on_its_exit_code():
     result = python("-m", "onnxruntime_ep_vulkan", "--no-such-flag")
     assert result.returncode == 2
     assert "Usage: vonnx" in result.stderr
+
+
+def test_naming_a_device_prints_no_warning(capfd):
+    vulkan_session(affine_model())
+    capfd.readouterr()
+    vulkan_session(affine_model(), {"device_id": device_id()})
+    ort.SessionOptions().add_provider_for_devices(ep_devices()[:1], {"device_id": str(device_id())})
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("policy", ["DEFAULT", "PREFER_CPU", "PREFER_GPU", "MAX_PERFORMANCE", "MIN_OVERALL_POWER"])
+def test_a_policy_picks_a_gpu_and_never_software(policy):
+    has_gpu = ep_devices()[0].ep_metadata["kind"] != "software"
+    options = ort.SessionOptions()
+    options.set_provider_selection_policy(getattr(ort.OrtExecutionProviderDevicePolicy, policy))
+    session = ort.InferenceSession(affine_model().SerializeToString(), options, enable_fallback=False)
+    assert (vk.get_ep_name() in session.get_providers()) == (has_gpu and policy in ("PREFER_GPU", "MAX_PERFORMANCE"))
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [({}, "files are missing"), ({"__init__.py": "__version__ = '1.24.4'"}, "this is 1.24.4")],
+    ids=["deleted", "overwritten"],
+)
+def test_registering_names_a_runtime_that_another_build_has_damaged(tmp_path, files, cause):
+    for name, text in {
+        **{f"onnxruntime/{name}": text for name, text in files.items()},
+        "onnxruntime/capi/left_over.txt": "",
+        "onnxruntime_directml-1.24.4.dist-info/METADATA": "Name: onnxruntime-directml\nVersion: 1.24.4\n",
+        "onnxruntime_directml-1.24.4.dist-info/top_level.txt": "onnxruntime\n",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    shutil.copytree(Path(vk.__file__).parent, tmp_path / vk.__name__, ignore=shutil.ignore_patterns("_native"))
+    result = python("-S", "-c", "import onnxruntime_ep_vulkan as vk; vk.register()", env={"PYTHONPATH": str(tmp_path)})
+    last_line = result.stderr.strip().splitlines()[-1]
+    assert last_line.startswith("RuntimeError"), result.stderr
+    assert cause in last_line
+    assert "pip uninstall -y onnxruntime onnxruntime-directml" in last_line

@@ -7,7 +7,7 @@ import onnxruntime as ort
 import pytest
 
 from harness import assert_close, check, cpu_session, parse, random, vulkan_session
-from plugin_support import CPU_NODE, ON_CPU, counting
+from plugin_support import CPU_NODE, ON_CPU, ORT_VERSION, counting
 
 # Each length comes three times: from its second run, ONNX Runtime puts tensors at offsets in one allocation.
 # The longest is too large to wait on the host.
@@ -80,3 +80,26 @@ def test_parallel_execution_of_a_split_model(route):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(compare, FEEDS * 3))
+
+
+def test_a_scalar_input_may_have_any_shape():
+    """ONNX Runtime checks no shape against a declared scalar. Each shape comes again, so a stale trace would show."""
+    model = parse(f"(float[2] x, float s) => (float[2] y) {{ a = Mul(x, s)  b = {CPU_NODE}(a)  y = Add(b, a) }}")
+    shapes = [(), (1,), (2,), (3, 2), (1, 1), (), (4, 2), (1,)]
+    check(model, *({"x": random(2), "s": random(*shape, seed=1)} for shape in shapes), on_cpu=ON_CPU)
+
+
+def test_operators_take_one_element_for_a_scalar_as_the_cpu_does():
+    text = """(float[4] x, int64 rate, float low) => (float[4] y, int64[N] steps) {
+        fast = Equal(rate, three)  steps = Range(zero, rate, one)
+        y = If(fast) <then_branch = a () => (float[4] t) { t = Clip(x, low) },
+                      else_branch = b () => (float[4] e) { e = Neg(x) }> }"""
+    model = parse(text, zero=np.int64(0), one=np.int64(1), three=np.int64(3))
+    given = [{"rate": np.full(shape, rate), "low": random(*shape)} for shape in [(1,), ()] for rate in (3, 5)]
+    check(model, *({"x": random(4), **feed} for feed in given), on_cpu={"If"} if ORT_VERSION < (1, 27) else ())
+
+
+def test_a_wrong_shape_that_a_model_declares_inside_is_not_trusted():
+    text = f"""(float[N, M] x) => (float[?, ?] y) <float[2, 3] b> {{
+        b = {CPU_NODE}(x)  c = Softmax(b)  y = Transpose(c) }}"""
+    check(parse(text), *({"x": random(*shape)} for shape in [(2, 3), (3, 2), (2, 7), (2, 3)]), on_cpu=ON_CPU)

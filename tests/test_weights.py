@@ -187,3 +187,19 @@ def test_external_data_streams_to_the_gpu(count, rows, limit, tmp_path, route):
     finally:
         (tmp_path / "data").unlink()
     assert peak < limit
+
+
+@pytest.mark.parametrize("source", ["tensor", "file in memory"])
+def test_external_initializers_replace_the_models_own(length, source, tmp_path):
+    def affine_with(weight):
+        return parse("(float[N] x) => (float[N] y) { y = Mul(x, w) }", w=weight)
+
+    path, replacement = tmp_path / "model.onnx", random(length, seed=9)
+    onnx.save(affine_with(random(length)), path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    options, value = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(replacement)
+    if source == "tensor":
+        options.add_external_initializers(["w"], [value])
+    else:
+        options.add_external_initializers_from_files_in_memory(["w.bin"], [replacement], [replacement.nbytes])
+    feed = {"x": random(length)}
+    assert_close(vulkan_session(path, session_options=options).run(None, feed)[0], feed["x"] * replacement)

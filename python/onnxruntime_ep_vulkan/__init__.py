@@ -5,15 +5,17 @@
 >>> session = ort.InferenceSession("model.onnx", providers=["VulkanExecutionProvider"])
 """
 
-import threading
+import os
 from pathlib import Path
 
-from . import _library
+from . import _bindings, _fork, _library, _runtime
 from ._cancel import CancelToken
 
 __all__ = ["CancelToken", "get_ep_name", "get_include", "get_library_path", "memory_stats", "register", "trim"]
 
-_registering = threading.Lock()
+_registering = _fork.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_fork.after_fork_in_child)
 
 
 def get_library_path() -> str:
@@ -34,14 +36,13 @@ def get_ep_name() -> str:
 def register() -> None:
     """Register the plugin with ONNX Runtime under the provider's name, unless it is registered already.
 
-    Raises `RuntimeError`, saying what to install, if there is no usable Vulkan device or ONNX Runtime is too old.
+    Raises `RuntimeError`, saying what to install, if there is no usable Vulkan device or ONNX Runtime is too old
+    or damaged.
     """
     # Imported late, so that the `vonnx` command starts without it.
-    import onnxruntime
-
-    if not hasattr(onnxruntime, "get_ep_devices"):
-        raise RuntimeError(f"vonnx needs ONNX Runtime 1.25 or later, but this is {onnxruntime.__version__}")
+    onnxruntime = _runtime.load()
     with _registering:
+        _bindings.keep_fresh(onnxruntime, get_ep_name())
         if any(device.ep_name == get_ep_name() for device in onnxruntime.get_ep_devices()):
             return
         path = get_library_path()

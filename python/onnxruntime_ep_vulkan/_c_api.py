@@ -1,12 +1,11 @@
 """The C API through ctypes, which releases the GIL for each call. `vonnx.h` holds the contracts."""
 
 import ctypes
-import threading
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_double, c_int32, c_size_t, c_uint64, c_void_p
 from typing import Any, ClassVar, NoReturn
 
-from . import _library
+from . import _fork, _library
 
 # The types of arguments, by letter: a pointer, a string, an int32_t, a size_t and a double.
 _TYPES: dict[str, Any] = {"p": c_void_p, "s": c_char_p, "i": c_int32, "n": c_size_t, "d": c_double}
@@ -85,7 +84,7 @@ class Handle:
     def __init__(self, kind: str, make: Callable[..., None], *arguments: object) -> None:
         self._as_parameter_, self._free = c_void_p(), getattr(library, f"{kind}_free")
         # Held around each call, for an object that any call changes.
-        self.lock = threading.Lock()
+        self.lock = _fork.Lock()
         make(*arguments, byref(self._as_parameter_))
 
     def __del__(self) -> None:

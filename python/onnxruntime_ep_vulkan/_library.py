@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,6 +22,15 @@ def load() -> ctypes.CDLL:
     library = ctypes.CDLL(str(path()))
     library.vonnx_python_memory_stats.restype = library.vonnx_python_trim.restype = None
     return library
+
+
+def is_loaded() -> bool:
+    """Whether anything in this process has loaded it. Not for Windows."""
+    try:
+        ctypes.CDLL(str(path()), os.RTLD_NOLOAD)
+    except (OSError, RuntimeError):
+        return False
+    return True
 
 
 def figures(function: Callable[[object], None]) -> dict[str, int]:

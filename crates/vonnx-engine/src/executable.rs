@@ -57,7 +57,7 @@ impl Executable {
 
     /// Runs to the end. `place` is asked once where each output is to go.
     pub fn run(&self, inputs: Vec<Tensor>, place: &mut Placer) -> Result<Vec<Tensor>> {
-        inputs::check(self.inputs(), &inputs)?;
+        inputs::check(&self.script, &inputs)?;
         let run = |inputs| Run::new(self, inputs, None);
         let Some(calls) = &self.calls else { return run(inputs).finish(Start::Model, place) };
         let outputs = run(inputs.clone()).finish(Start::Model, place)?;
@@ -72,7 +72,7 @@ impl Executable {
 
     /// Both [`run`](Self::run) and [`inspect`](Self::inspect).
     pub fn run_inspected(&self, inputs: Vec<Tensor>, place: &mut Placer) -> Result<(Vec<Tensor>, Report)> {
-        inputs::check(self.inputs(), &inputs)?;
+        inputs::check(&self.script, &inputs)?;
         let mut segments = Vec::new();
         let outputs = Run::new(self, inputs, Some(&mut segments)).finish(Start::Model, place)?;
         let weight_bytes = self.weights.iter().map(Buffer::len).sum();

@@ -58,7 +58,8 @@ impl AsRef<[u8]> for HostBlock {
 impl Drop for HostBlock {
     fn drop(&mut self) {
         let Some(home) = self.home.upgrade().filter(|_| self.bytes.len() >= SMALLEST_KEPT) else { return };
-        let mut spares = home.lock();
+        // In a forked child, the lock may be held by a thread that is gone.
+        let Some(mut spares) = home.try_lock() else { return };
         let kept: usize = spares.iter().map(Vec::len).sum();
         if spares.len() < MOST_KEPT_BLOCKS && kept + self.bytes.len() <= MOST_KEPT_BYTES {
             spares.push(std::mem::take(&mut self.bytes));

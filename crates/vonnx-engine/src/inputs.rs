@@ -1,10 +1,12 @@
 //! Checks a run's inputs against what the model declares. Tracing relies on that.
 
+use vonnx_ir::trace::Script;
 use vonnx_ir::{DeclaredDim, Value};
 
 use crate::{Error, Result, Tensor};
 
-pub(crate) fn check(declared: &[Value], given: &[Tensor]) -> Result<()> {
+pub(crate) fn check(script: &Script, given: &[Tensor]) -> Result<()> {
+    let declared = &script.inputs;
     if given.len() != declared.len() {
         return Err(Error::Invalid(format!("the model takes {} inputs, but got {}", declared.len(), given.len())));
     }
@@ -15,7 +17,7 @@ pub(crate) fn check(declared: &[Value], given: &[Tensor]) -> Result<()> {
                 "input {name:?} is {found}, but the model expects {dtype}; convert it"
             )));
         }
-        if let Some(shape) = shape.as_ref().filter(|shape| !fits(shape, tensor.shape())) {
+        if let Some(shape) = shape.as_ref().filter(|shape| !script.shapes_are_hints && !fits(shape, tensor.shape())) {
             let (found, expected) = (tensor.shape(), shape.iter().map(describe).collect::<Vec<_>>().join(", "));
             let message =
                 format!("input {name:?} has the shape {found:?}, but the model expects [{expected}]; reshape it");

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::external::ensure_no_queue_is_held;
+use crate::external::ensure_queues_are_usable;
 use crate::memory::{Memory, Source};
 use crate::vulkan::Placement;
 use crate::{Buffer, Device, Error, Result};
@@ -78,7 +78,7 @@ impl Allocator {
 
     /// A buffer whose contents are undefined, aligned and padded to 256 bytes.
     pub fn alloc(&self, bytes: u64) -> Result<Buffer> {
-        ensure_no_queue_is_held()?;
+        ensure_queues_are_usable()?;
         let source = match self.kind {
             AllocatorKind::Pooled => Source::Pool(Placement::Device),
             AllocatorKind::Bucketized => Source::Buckets,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::buffer::Access;
-use crate::external::ensure_no_queue_is_held;
+use crate::external::ensure_queues_are_usable;
 use crate::memory::Lease;
 use crate::transfer::front;
 use crate::vulkan::{Point, Span, Transfer};
@@ -55,7 +55,7 @@ impl Window {
 impl Stream {
     /// Reads the front of `buffer` into `out`.
     pub fn download(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
-        ensure_no_queue_is_held()?;
+        ensure_queues_are_usable()?;
         self.ensure_same_device(buffer)?;
         let buffer = front(buffer, out.len() as u64)?;
         let downloaded = match self.direct_pieces(&buffer, Access::Read) {

@@ -25,6 +25,12 @@ pub enum Error {
     Compile { name: String, log: String },
     #[error("the GPU was lost (a driver reset or a fault); release every session and tensor, then start again")]
     DeviceLost,
+    #[error(
+        "this process was made by fork while its parent had a Vulkan device open, and a driver does not survive that; \
+         start worker processes with `spawn`, as in multiprocessing.get_context(\"spawn\"), or fork before the first \
+         session is made"
+    )]
+    Forked,
     #[error("the work was cancelled")]
     Cancelled,
     #[error("{call} failed: {result:?}")]

@@ -9,7 +9,7 @@ use crate::buffer::Access;
 use crate::recording::SLOT_ALIGNMENT;
 use crate::testing::Config;
 use crate::vulkan::{Adapter, Driver, Features, Instance, QueuePlan, Span};
-use crate::{Buffer, Device, Error, Result};
+use crate::{Buffer, Device, Error, Result, ensure_not_forked};
 
 thread_local! {
     /// Whether this thread is inside [`Device::with_queue`].
@@ -25,8 +25,9 @@ impl Drop for QueueLoan {
     }
 }
 
-/// Work that needs a queue would wait for ever on the thread that has borrowed it.
-pub(crate) fn ensure_no_queue_is_held() -> Result<()> {
+/// Work that needs a queue would wait for ever on the thread that has borrowed it, or in a forked child.
+pub(crate) fn ensure_queues_are_usable() -> Result<()> {
+    ensure_not_forked()?;
     match HOLDS_QUEUE.get() {
         true => Err(Error::Invalid("vonnx cannot use a device while this thread holds a queue in with_queue".into())),
         false => Ok(()),
@@ -113,7 +114,7 @@ impl Device {
 
     /// Lends the first queue, keeping vonnx off it meanwhile. Within `work`, calls that need a queue fail.
     pub fn with_queue<T>(&self, work: impl FnOnce(vk::Queue) -> T) -> Result<T> {
-        ensure_no_queue_is_held()?;
+        ensure_queues_are_usable()?;
         let (queue, _loan) = (self.driver.queues[0].lock(), QueueLoan);
         HOLDS_QUEUE.set(true);
         Ok(work(*queue))
@@ -131,6 +132,7 @@ impl Buffer {
         if buffer == vk::Buffer::null() {
             return Err(Error::Invalid("the VkBuffer to wrap is null".into()));
         }
+        ensure_not_forked()?;
         // SAFETY: the caller vouches for the buffer.
         let size = unsafe { device.driver.raw.get_buffer_memory_requirements(buffer) }.size;
         // SAFETY: as above.
@@ -146,6 +148,7 @@ impl Buffer {
 
     /// Returns when all submitted work that writes this buffer is done, on whichever stream.
     pub fn wait_until_written(&self) -> Result<()> {
+        ensure_not_forked()?;
         self.wait_for(Access::Read)
     }
 

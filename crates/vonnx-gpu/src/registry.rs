@@ -5,7 +5,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, RwLock};
 
 use crate::choice::{choose, default_adapter};
-use crate::external::ensure_no_queue_is_held;
+use crate::external::ensure_queues_are_usable;
+use crate::fork::InUse;
 use crate::memory::Memory;
 use crate::testing::Config;
 use crate::vulkan::{Adapter, Driver, Instance, OfferedControls, QueuePlan};
@@ -46,6 +47,7 @@ fn adapters_of(instance: &Arc<Instance>) -> Result<Vec<AdapterInfo>> {
 
 /// Every Vulkan device of the system, usable or not. Listing leaves no thread and no GPU memory behind.
 pub fn adapters() -> Result<Vec<AdapterInfo>> {
+    let _in_use = InUse::new()?;
     let mut shared = SHARED.lock();
     shared.instance()?;
     Ok(shared.adapters.clone())
@@ -59,12 +61,13 @@ pub fn memory_stats() -> MemoryStats {
 /// Returns the unused memory of every open device to the driver.
 pub fn trim() {
     // Releasing tiles needs a queue.
-    if ensure_no_queue_is_held().is_ok() {
+    if ensure_queues_are_usable().is_ok() {
         visit_memories(Memory::trim);
     }
 }
 
 pub(crate) fn open(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
+    let _in_use = InUse::new()?;
     let mut shared = SHARED.lock();
     let instance = shared.instance()?;
     let index = choose(&shared.adapters, adapter, preference)?;
@@ -112,6 +115,7 @@ impl Drop for Membership {
 }
 
 fn visit_memories<T>(visit: impl Fn(&Memory) -> T) -> Vec<T> {
+    let Ok(_in_use) = InUse::new() else { return Vec::new() };
     let entries: Vec<_> = LIVE.lock().iter().filter_map(Weak::upgrade).collect();
     entries.iter().filter_map(|entry| entry.read().as_deref().map(&visit)).collect()
 }

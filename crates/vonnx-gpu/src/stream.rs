@@ -36,6 +36,7 @@ pub struct Stream(Arc<Shared>);
 impl Stream {
     /// Each lane has a queue of its own, for as long as the device has more.
     pub fn new(device: &Arc<Device>, StreamOptions { force_staging, lanes }: StreamOptions) -> Result<Stream> {
+        crate::ensure_not_forked()?;
         if lanes > MAX_LANES {
             return Err(Error::Invalid(format!("a stream has at most {MAX_LANES} lanes, not {lanes}")));
         }

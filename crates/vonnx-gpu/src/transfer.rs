@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ash::vk::PipelineStageFlags as Stages;
 
 use crate::buffer::Access;
-use crate::external::ensure_no_queue_is_held;
+use crate::external::ensure_queues_are_usable;
 use crate::memory::{Lease, Source};
 use crate::vulkan::{Commands, Placement, Point, Span, Transfer};
 use crate::{Buffer, Error, Result, Stream, StreamOptions};
@@ -27,7 +27,7 @@ impl Stream {
     /// Has `fill` write all of `buffer`, in chunks, given each one's offset. Every chunk but the last is a multiple of
     /// `granule` bytes. A chunk's old contents are undefined, and may be slow to read.
     pub fn upload_with(&self, buffer: &Buffer, granule: usize, mut fill: impl FnMut(u64, &mut [u8])) -> Result<()> {
-        ensure_no_queue_is_held()?;
+        ensure_queues_are_usable()?;
         self.ensure_same_device(buffer)?;
         let granule = granule.max(1) as u64;
         let uploaded = match self.direct_pieces(buffer, Access::Write) {
@@ -40,7 +40,7 @@ impl Stream {
     /// Copies `from` to the front of `to`. It may return before the copy is done; later uses wait for it.
     /// Buffers of other devices are copied through the host.
     pub fn copy(&self, from: &Buffer, to: &Buffer) -> Result<()> {
-        ensure_no_queue_is_held()?;
+        ensure_queues_are_usable()?;
         let to = &front(to, from.len())?;
         if self.ensure_same_device(from).and(self.ensure_same_device(to)).is_err() {
             return copy_between_devices(from, to, self.options());

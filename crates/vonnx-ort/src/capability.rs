@@ -4,18 +4,34 @@ use vonnx_ir::ops::{self, Features};
 use vonnx_ir::partition::convex_groups;
 use vonnx_ir::{Graph, Node};
 
-use crate::ort::sys::{OrtGraph, OrtNode};
+use crate::boundary::{Boundary, Signature};
+use crate::ort::sys::{OrtGraph, OrtNode, OrtValueInfo};
 use crate::ort::tables;
 use crate::{Result, convert};
 
-/// The groups of nodes that are each to become one partition.
-pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Vec<Vec<&'a OrtNode>>> {
+pub struct Claim<'a> {
+    /// Each is to become one partition.
+    pub groups: Vec<Vec<&'a OrtNode>>,
+    /// `None` if one partition is the whole graph.
+    pub boundary: Option<Boundary>,
+}
+
+pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Claim<'a>> {
     let nodes = offered.nodes()?;
     let graph = convert::outline(&nodes)?;
     let mut supported = Vec::with_capacity(nodes.len());
     for (original, node) in nodes.iter().zip(&graph.nodes) {
         let declined = |reason: &String| tracing::info!("declined {}: {reason}", node.describe());
         supported.push(!original.is_assigned()? && check(&graph, node, features).inspect_err(declined).is_ok());
+    }
+    let names = |values: Vec<&OrtValueInfo>| values.iter().map(|value| value.name()).collect::<Result<_>>();
+    let signature = Signature { inputs: names(offered.inputs()?)?, outputs: names(offered.outputs()?)? };
+    if offered.parent()?.is_none() {
+        for index in signature.ambiguous_producers(&graph, &supported) {
+            let node = graph.nodes[index].describe();
+            tracing::info!("declined {node}: a subgraph on the CPU reads both its output and an input of the model");
+            supported[index] = false;
+        }
     }
 
     let groups = convex_groups(&predecessors(&graph), &supported);
@@ -26,7 +42,10 @@ pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Vec<Vec<&
         offered.name()?,
         groups.len()
     );
-    Ok(groups.iter().map(|group| group.iter().map(|&index| nodes[index]).collect()).collect())
+    Ok(Claim {
+        boundary: signature.boundary(&graph, &groups),
+        groups: groups.iter().map(|group| group.iter().map(|&index| nodes[index]).collect()).collect(),
+    })
 }
 
 /// Whether the provider would take a node, with its subgraphs.

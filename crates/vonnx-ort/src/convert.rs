@@ -19,7 +19,9 @@ pub fn outline(nodes: &[&OrtNode]) -> Result<Graph> {
 pub fn partition(graph: &OrtGraph, fused: &OrtNode, weights: &Weights) -> Result<Graph> {
     let (inputs, outputs): (Vec<_>, Vec<_>) =
         (fused.inputs()?.into_iter().flatten().collect(), fused.outputs()?.into_iter().flatten().collect());
-    Converter { scopes: Vec::new(), weights: Some(weights) }.graph(graph, &inputs, &outputs)
+    let graph = Converter { scopes: Vec::new(), weights: Some(weights) }.graph(graph, &inputs, &outputs)?;
+    // ORT lets any shape through where a scalar is declared, and never checks the shapes of inner values.
+    Ok(Graph { shapes_are_hints: true, ..graph })
 }
 
 /// A graph being built, and the names that it has bound.

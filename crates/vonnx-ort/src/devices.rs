@@ -36,6 +36,9 @@ pub fn describe(factory: &'static OrtEpFactory, adapter: &AdapterInfo, is_defaul
     let tier = adapter.capabilities.as_ref().map(|capabilities| capabilities.tier.to_string()).unwrap_or_default();
     let metadata = Pairs::new(&[
         ("device_id", adapter.index.to_string()),
+        // Where ORT's Python package looks for a provider's `device_id` option, whatever the provider. It would also
+        // find it among the device's default options, but would then warn that the program overwrites one.
+        ("cuda_device_id", adapter.index.to_string()),
         ("name", adapter.name.clone()),
         ("kind", adapter.kind.to_string()),
         ("driver", adapter.driver.clone()),
@@ -43,12 +46,10 @@ pub fn describe(factory: &'static OrtEpFactory, adapter: &AdapterInfo, is_defaul
         ("tier", tier),
         ("default", u8::from(is_default).to_string()),
     ]);
-    // ORT matches a `device_id` provider option against these.
-    let options = Pairs::new(&[("device_id", adapter.index.to_string())]);
-    // SAFETY: ORT copies the maps, and never writes to the factory. The rest is static.
+    // SAFETY: ORT copies the map, and never writes to the factory. The rest is static.
     unsafe {
         let factory = std::ptr::from_ref(factory).cast_mut();
-        let device = get!(ep.CreateEpDevice(factory, handles.hardware, metadata.as_ptr(), options.as_ptr()))?;
+        let device = get!(ep.CreateEpDevice(factory, handles.hardware, metadata.as_ptr(), std::ptr::null()))?;
         call!(ep.EpDevice_AddAllocatorInfo(device, handles.memory))
             .inspect_err(|_| function!(ep.ReleaseEpDevice)(device))?;
         Ok(device)
@@ -86,11 +87,12 @@ fn handles(adapter: &AdapterInfo) -> Result<Handles> {
     // ORT's own search for GPUs finds none in most containers, so the hardware is described here.
     let discrete = u8::from(adapter.kind == AdapterKind::Discrete);
     let metadata = Pairs::new(&[("Description", adapter.name.clone()), ("Discrete", discrete.to_string())]);
+    let is_software = adapter.kind == AdapterKind::Software;
     let vendor = c_string(vendor_name(adapter.vendor_id));
     // SAFETY: ORT copies the strings and the map, and returns objects that are never released.
     let handles = unsafe {
         let hardware = get!(ep.CreateHardwareDevice(
-            sys::OrtHardwareDeviceType_GPU,
+            if is_software { sys::OrtHardwareDeviceType_CPU } else { sys::OrtHardwareDeviceType_GPU },
             adapter.vendor_id,
             adapter.device_id,
             vendor.as_ptr(),

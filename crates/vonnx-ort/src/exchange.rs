@@ -4,23 +4,35 @@ use bytes::Bytes;
 use vonnx_engine::{DeviceTensor, Executable, Place, Tensor};
 use vonnx_ir::{DType, HostTensor};
 
-use crate::memory::{Contents, Span, Storage, current_run};
+use crate::memory::{Contents, Reader, Span, Storage, current_run};
 use crate::ort::sys::{OrtKernelContext, OrtValue};
+use crate::split::Split;
 use crate::{Error, Result, counters};
 
 /// Kernels load this many bytes at a time. ORT's own offsets are multiples of it, but a caller may bind any.
 const KERNEL_ALIGNMENT: usize = 16;
 
-pub fn run(executable: &Executable, adapter: usize, kernel: &OrtKernelContext) -> Result<()> {
+pub fn run(executable: &Executable, adapter: usize, split: &Split, kernel: &OrtKernelContext) -> Result<()> {
+    let mut spans = Vec::new();
     let inputs = executable.inputs().iter().enumerate().map(|(index, declared)| {
-        input(kernel.input(index)?, adapter).map_err(|cause| error!("input {:?}: {cause}", declared.name))
+        let (value, name) = (kernel.input(index)?, declared.name.as_str());
+        let reader = if split.is_output(name) { Reader::OfOutput } else { Reader::OfInput };
+        let tensor = Storage::of(value).and_then(|storage| {
+            spans.extend(storage.span().map(|span| (name, span.clone())));
+            input(value, contents(storage, adapter, reader)?)
+        });
+        tensor.map_err(|cause| error!("input {name:?}: {cause}"))
     });
     let inputs = inputs.collect::<Result<_>>()?;
 
     let failed = |index: usize, cause: Error| error!("output {:?}: {cause}", executable.outputs()[index].name);
     let mut to_deliver = Vec::new();
     let outputs = executable.run(inputs, &mut |index, dtype, shape| {
-        let placed = output_storage(kernel, index, dtype, shape).and_then(|storage| place(storage, adapter));
+        let placed = output_storage(kernel, index, dtype, shape).and_then(|storage| {
+            let name = &executable.outputs()[index].name;
+            storage.span().map_or(Ok(()), |span| split.before_writing(name, span, &spans))?;
+            place(storage, adapter)
+        });
         let (place, later) = placed.map_err(|cause| failed(index, cause))?;
         to_deliver.extend(later.map(|storage| (index, storage)));
         Ok(place)
@@ -30,9 +42,9 @@ pub fn run(executable: &Executable, adapter: usize, kernel: &OrtKernelContext) -
         .try_for_each(|(index, to)| deliver(&outputs[index], to).map_err(|cause| failed(index, cause)))
 }
 
-fn input(value: &OrtValue, adapter: usize) -> Result<Tensor> {
+fn input(value: &OrtValue, contents: Contents) -> Result<Tensor> {
     let (dtype, shape) = value.dtype_and_shape()?;
-    Ok(match contents(Storage::of(value)?, adapter)? {
+    Ok(match contents {
         Contents::Host(bytes) => {
             counters::HOST_BYTES.add(bytes.len());
             Tensor::Host(HostTensor::new(dtype, shape, bytes).map_err(Error::Other)?)
@@ -41,11 +53,13 @@ fn input(value: &OrtValue, adapter: usize) -> Result<Tensor> {
     })
 }
 
-fn contents(storage: Storage, adapter: usize) -> Result<Contents> {
+fn contents(storage: Storage, adapter: usize, reader: Reader) -> Result<Contents> {
     Ok(match storage {
         Storage::Host(host) => Contents::Host(Bytes::copy_from_slice(host.bytes())),
-        Storage::Device(span) if span.adapter() != adapter => Contents::Host(span.to_bytes()?),
-        Storage::Device(span) => match span.contents()? {
+        Storage::Device(span) if span.adapter() != adapter => {
+            Contents::Host(span.to_bytes(span.contents_for(reader)?)?)
+        }
+        Storage::Device(span) => match span.contents_for(reader)? {
             Contents::Device(buffer) if !is_aligned(&span) => Contents::Device(span.duplicate(&buffer)?),
             contents => contents,
         },

@@ -4,6 +4,8 @@ use std::ffi::{CStr, c_char};
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
+use vonnx_gpu::AdapterKind;
+
 use crate::devices::{self, Selection};
 use crate::logging::Logger;
 use crate::memory::{self, Allocator, Owner};
@@ -17,21 +19,29 @@ const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_V
 };
 
 /// Static and stateless: ORT calls it to release sessions and tensors even after unregistering.
-static FACTORY: LazyLock<OrtEpFactory> = LazyLock::new(|| OrtEpFactory {
-    ort_version_supported: ORT_API_VERSION,
-    GetName: Some(name),
-    GetVendor: Some(vendor),
-    GetVendorId: Some(vendor_id),
-    GetVersion: Some(version),
-    GetSupportedDevices: Some(supported_devices),
-    CreateEp: Some(create_provider),
-    ReleaseEp: Some(provider::release),
-    CreateAllocator: Some(create_allocator),
-    ReleaseAllocator: Some(release_allocator),
-    CreateDataTransfer: Some(create_data_transfer),
-    IsStreamAware: Some(is_stream_aware),
-    ..Default::default()
-});
+static FACTORY: LazyLock<OrtEpFactory> = LazyLock::new(|| factory(vendor));
+
+/// Serves software devices. Every policy of ORT's for choosing a device ends with the first one of the type CPU, and
+/// the only ones that it does not rank above its own far faster provider are those with that provider's vendor.
+static SOFTWARE_FACTORY: LazyLock<OrtEpFactory> = LazyLock::new(|| factory(vendor_of_cpu_provider));
+
+fn factory(vendor: extern "C" fn(*const OrtEpFactory) -> *const c_char) -> OrtEpFactory {
+    OrtEpFactory {
+        ort_version_supported: ORT_API_VERSION,
+        GetName: Some(name),
+        GetVendor: Some(vendor),
+        GetVendorId: Some(vendor_id),
+        GetVersion: Some(version),
+        GetSupportedDevices: Some(supported_devices),
+        CreateEp: Some(create_provider),
+        ReleaseEp: Some(provider::release),
+        CreateAllocator: Some(create_allocator),
+        ReleaseAllocator: Some(release_allocator),
+        CreateDataTransfer: Some(create_data_transfer),
+        IsStreamAware: Some(is_stream_aware),
+        ..Default::default()
+    }
+}
 
 /// # Safety
 /// The arguments are as ORT's `CreateEpApiFactoriesFn` describes.
@@ -83,6 +93,10 @@ extern "C" fn vendor(_: *const OrtEpFactory) -> *const c_char {
     c"vonnx".as_ptr()
 }
 
+extern "C" fn vendor_of_cpu_provider(_: *const OrtEpFactory) -> *const c_char {
+    c"Microsoft".as_ptr()
+}
+
 extern "C" fn vendor_id(_: *const OrtEpFactory) -> u32 {
     devices::MEMORY_VENDOR_ID
 }
@@ -106,7 +120,8 @@ unsafe extern "C" fn supported_devices(
 ) -> *mut OrtStatus {
     guard(|| {
         for (position, adapter) in devices::usable()?.iter().take(capacity).enumerate() {
-            let device = devices::describe(&FACTORY, adapter, position == 0)?;
+            let factory = if adapter.kind == AdapterKind::Software { &SOFTWARE_FACTORY } else { &FACTORY };
+            let device = devices::describe(factory, adapter, position == 0)?;
             // SAFETY: ORT passes room for `capacity` devices and a place for the count.
             unsafe {
                 ep_devices.add(position).write(device);

@@ -12,6 +12,7 @@ macro_rules! error {
 #[macro_use]
 mod ort;
 
+mod boundary;
 /// cbindgen:ignore
 mod c_api;
 mod capability;
@@ -28,6 +29,7 @@ mod partition;
 mod provider;
 mod python;
 mod settings;
+mod split;
 mod testing;
 mod weights;
 

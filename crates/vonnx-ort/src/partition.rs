@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use vonnx_engine::Executable;
 
@@ -11,6 +11,7 @@ use crate::memory::current_run;
 use crate::ort::sys::*;
 use crate::ort::{guard, tables};
 use crate::provider::Provider;
+use crate::split::Split;
 use crate::weights::Weights;
 use crate::{Result, convert, counters, devices, exchange};
 
@@ -20,6 +21,7 @@ pub struct Partition {
     executable: Executable,
     adapter: usize,
     listed_as: usize,
+    split: Arc<Split>,
     logger: Logger,
     first_run: Once,
 }
@@ -38,7 +40,8 @@ impl Partition {
             ReleaseState: Some(release_state),
         };
         let (adapter, listed_as) = (provider.context.device.info().index, provider.listed_as);
-        Ok(Partition { base, executable, adapter, listed_as, logger: provider.logger.clone(), first_run: Once::new() })
+        let (split, logger) = (provider.split.clone(), provider.logger.clone());
+        Ok(Partition { base, executable, adapter, listed_as, split, logger, first_run: Once::new() })
     }
 
     /// Before 1.28, ORT releases a session's allocator through a pointer to the session's provider, and so crashes if
@@ -61,7 +64,7 @@ unsafe extern "C" fn compute(
     guard(|| {
         current_run::note_compute();
         partition.first_run.call_once(|| partition.pin_allocator(kernel));
-        partition.logger.scope(|| exchange::run(&partition.executable, partition.adapter, kernel))
+        partition.logger.scope(|| exchange::run(&partition.executable, partition.adapter, &partition.split, kernel))
     })
 }
 

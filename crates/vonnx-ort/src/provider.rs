@@ -15,6 +15,7 @@ use crate::ort::sys::*;
 use crate::ort::{self, guard};
 use crate::partition::Partition;
 use crate::settings::Settings;
+use crate::split::Split;
 use crate::{EP_NAME, Result, capability};
 
 #[repr(C)]
@@ -22,8 +23,6 @@ pub struct Provider {
     base: OrtEp,
     kernels: KernelRegistry,
     registration: Registration,
-    /// ORT runs an If, Loop or Scan itself, and so also copies their inputs, which need not last until the run ends.
-    has_subgraphs: AtomicBool,
     /// Without one, nothing marks the end of the inputs, and ORT's next copies are of outputs.
     has_partitions: AtomicBool,
     /// Unused memory goes back to the driver after each run.
@@ -31,6 +30,7 @@ pub struct Provider {
     /// The device that ORT takes the session's memory to be on. A preference may have chosen another.
     pub listed_as: usize,
     pub context: Arc<Context>,
+    pub split: Arc<Split>,
     pub logger: Logger,
 }
 
@@ -51,10 +51,9 @@ pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger
         ..Default::default()
     };
     let (kernels, registration) = (KernelRegistry::new()?, Registration::new(&context, &options));
-    let (has_subgraphs, has_partitions) = Default::default();
+    let (split, has_partitions) = Default::default();
     let listed_as = selection.adapter;
-    let provider =
-        Provider { base, kernels, registration, has_subgraphs, has_partitions, trims, listed_as, context, logger };
+    let provider = Provider { base, kernels, registration, split, has_partitions, trims, listed_as, context, logger };
     Ok(Box::into_raw(Box::new(provider)).cast())
 }
 
@@ -86,15 +85,17 @@ unsafe extern "C" fn get_capability(
     guard(|| {
         // SAFETY: ORT passes our provider and a graph that outlives the call.
         let (provider, graph) = unsafe { (&*ep.cast::<Provider>(), &*graph) };
-        if let Some(parent) = graph.parent()? {
-            // ORT offers a body before its If, Loop or Scan, which cannot be taken whole once parts of it are fused.
-            if capability::takes(parent, &provider.context.features())? {
-                return Ok(());
-            }
-            provider.has_subgraphs.store(true, Ordering::Relaxed);
+        let (parent, features) = (graph.parent()?, provider.context.features());
+        // ORT offers a body before its If, Loop or Scan, which cannot be taken whole once parts of it are fused.
+        if parent.map(|parent| capability::takes(parent, &features)).transpose()? == Some(true) {
+            return Ok(());
+        }
+        let claim = provider.logger.scope(|| capability::claim(graph, &features))?;
+        if parent.is_none() {
+            *provider.split.boundary.write() = claim.boundary;
         }
         let options = OrtNodeFusionOptions { ort_version_supported: ORT_API_VERSION, drop_constant_initializers: true };
-        for group in provider.logger.scope(|| capability::claim(graph, &provider.context.features()))? {
+        for group in claim.groups {
             // SAFETY: the nodes belong to the graph, and references have the layout of pointers.
             unsafe {
                 call!(ep.EpGraphSupportInfo_AddNodesToFuse(support, group.as_ptr().cast(), group.len(), &options))
@@ -150,11 +151,16 @@ unsafe extern "C" fn kernel_registry(ep: *mut OrtEp, registry: *mut *const OrtKe
 }
 
 unsafe extern "C" fn run_started(ep: *mut OrtEp, _: *const OrtRunOptions) -> *mut OrtStatus {
-    // SAFETY: ORT passes our provider. Without subgraphs, it copies only the caller's inputs before a partition runs.
+    // SAFETY: ORT passes our provider. Before a model's only partition, it copies nothing but the caller's inputs, and
+    // no node of its own can write to them.
     guard(|| unsafe {
+        vonnx_gpu::ensure_not_forked()?;
         let provider = &*ep.cast::<Provider>();
-        let may_borrow =
-            provider.has_partitions.load(Ordering::Relaxed) && !provider.has_subgraphs.load(Ordering::Relaxed);
+        let is_split = provider.split.boundary.read().is_some();
+        if is_split {
+            provider.split.start_run();
+        }
+        let may_borrow = provider.has_partitions.load(Ordering::Relaxed) && !is_split;
         current_run::start(provider.registration.owner(), may_borrow)
     })
 }
@@ -164,6 +170,9 @@ unsafe extern "C" fn run_ended(ep: *mut OrtEp, _: *const OrtRunOptions, _sync_st
     let provider = unsafe { &*ep.cast::<Provider>() };
     guard(|| {
         let ended = current_run::end();
+        if provider.split.boundary.read().is_some() {
+            provider.split.end_run();
+        }
         if provider.trims {
             provider.context.device.trim();
         }

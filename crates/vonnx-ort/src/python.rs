@@ -35,6 +35,11 @@ extern "C" fn vonnx_python_trim() {
     guard_or((), vonnx_gpu::trim);
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn vonnx_python_is_forked() -> i32 {
+    vonnx_gpu::is_forked().into()
+}
+
 /// Runs the `vonnx` command and returns its exit code.
 ///
 /// # Safety

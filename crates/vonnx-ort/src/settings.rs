@@ -33,7 +33,7 @@ impl Settings {
         if let Some(asked) = options.device_id.filter(|&asked| asked != given) {
             return Err(error!("the option device_id is {asked}, but the session was given device {given}"));
         }
-        // ORT fills in the id of the default device, which therefore yields to a preference.
+        // Programs often pass the default device's id without meaning a choice, so it yields to a preference.
         options.device_id = (!selection.is_default || options.preference == Default::default()).then_some(given);
         Ok(settings)
     }

@@ -16,13 +16,15 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use vonnx_genai::diffusion as inner;
+use vonnx_gpu::LeakOnFork;
 
+use crate::error::ensure_not_forked;
 use crate::folders::locate_folder;
 use crate::{Error, Result, SessionOptions, Tensor};
 
 /// A text encoder, a UNet and a decoder on one device. Any number of threads may use it at once.
 pub struct Pipeline {
-    pub(crate) inner: inner::Pipeline,
+    pub(crate) inner: LeakOnFork<inner::Pipeline>,
     folder: PathBuf,
 }
 
@@ -74,7 +76,7 @@ impl Pipeline {
         inner::check_family(&index_only).map_err(Error::from_engine)?;
         let folder = locate_folder(model.as_ref(), inner::INDEX, &inner::is_needed)?;
         let inner = inner::Pipeline::open(&folder, &options.context()?).map_err(Error::from_engine)?;
-        Ok(Pipeline { inner, folder })
+        Ok(Pipeline { inner: LeakOnFork::new(inner), folder })
     }
 
     /// Makes a picture. On one device and with the same options, a request always gives the same bytes.
@@ -92,6 +94,7 @@ impl Pipeline {
         request: &Request,
         mut progress: impl FnMut(usize, usize) -> ControlFlow<()>,
     ) -> Result<Option<Image>> {
+        ensure_not_forked()?;
         let latents = request.latents.as_ref().map(Tensor::to_host_tensor).transpose()?;
         let image = self.inner.generate(&inner::Request { latents, ..request.inner.clone() }, &mut progress);
         let publish = |inner::Image { width, height, pixels }| Image { width, height, pixels };

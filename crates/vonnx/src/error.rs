@@ -17,7 +17,7 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// There is no Vulkan loader, no driver or no usable device.
+    /// There is no Vulkan loader, no driver or no usable device, or the process was forked while one was open.
     NoDevice,
     /// The model's file is missing, unreadable or malformed, or a node cannot run on what it is given.
     Model,
@@ -96,10 +96,14 @@ impl Error {
     }
 }
 
+pub(crate) fn ensure_not_forked() -> Result<()> {
+    vonnx_gpu::ensure_not_forked().map_err(Error::from_gpu)
+}
+
 fn gpu_kind(error: &vonnx_gpu::Error) -> ErrorKind {
     use vonnx_gpu::Error::*;
     match error {
-        NoVulkan(_) => ErrorKind::NoDevice,
+        NoVulkan(_) | Forked => ErrorKind::NoDevice,
         OutOfMemory { .. } | TooLarge { .. } => ErrorKind::OutOfMemory,
         DeviceLost => ErrorKind::DeviceLost,
         Invalid(_) => ErrorKind::InvalidArgument,

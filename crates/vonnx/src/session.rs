@@ -4,7 +4,9 @@ use std::fmt;
 use std::path::Path;
 
 use vonnx_engine::{Context, Executable, Place};
+use vonnx_gpu::LeakOnFork;
 
+use crate::error::ensure_not_forked;
 use crate::locate::locate;
 use crate::{DeviceInfo, Error, ErrorKind, Report, Result, SessionOptions, Tensor, TensorInfo};
 
@@ -13,8 +15,8 @@ use crate::{DeviceInfo, Error, ErrorKind, Report, Result, SessionOptions, Tensor
 /// The first run compiles the model's kernels, or reads them from the cache on disk.
 /// The first run at each set of shapes records its commands, which later runs replay.
 pub struct Session {
-    pub(crate) executable: Executable,
-    pub(crate) context: Context,
+    pub(crate) executable: LeakOnFork<Executable>,
+    pub(crate) context: LeakOnFork<Context>,
     device: DeviceInfo,
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
@@ -50,8 +52,8 @@ impl Session {
             device: DeviceInfo::from_gpu(context.device.info()),
             inputs: executable.inputs().iter().map(TensorInfo::input).collect(),
             outputs: executable.outputs().iter().map(TensorInfo::output).collect(),
-            executable,
-            context: context.without_custom_operators(),
+            executable: LeakOnFork::new(executable),
+            context: LeakOnFork::new(context.without_custom_operators()),
         })
     }
 
@@ -105,6 +107,7 @@ impl Session {
         &self,
         given: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
     ) -> Result<Vec<vonnx_engine::Tensor>> {
+        ensure_not_forked()?;
         let mut slots = vec![None; self.inputs.len()];
         for (position, (name, tensor)) in given.into_iter().enumerate() {
             // Callers mostly keep the model's order, so the search starts where that would put the name.

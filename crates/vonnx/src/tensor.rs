@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use vonnx_engine::{Context, DeviceTensor};
+use vonnx_gpu::LeakOnFork;
 use vonnx_ir::HostTensor;
 
 use crate::{DType, Element, Error, Result};
@@ -27,7 +28,7 @@ pub struct Tensor(Storage);
 #[derive(Clone)]
 enum Storage {
     Host(HostTensor),
-    Device(DeviceTensor, Context),
+    Device(LeakOnFork<DeviceTensor>, LeakOnFork<Context>),
 }
 
 /// Lets a vector of elements back a tensor without a copy.
@@ -122,7 +123,7 @@ impl Tensor {
         let buffer = context.allocator.alloc(bytes.len() as u64).map_err(Error::from_gpu)?;
         context.stream.upload(&buffer, &bytes).map_err(Error::from_gpu)?;
         let tensor = DeviceTensor::new(self.dtype().to_ir(), self.shape().to_vec(), buffer);
-        Ok(Tensor(Storage::Device(tensor.map_err(Error::from_engine)?, context.clone())))
+        Ok(Tensor::from_engine(vonnx_engine::Tensor::Device(tensor.map_err(Error::from_engine)?), context))
     }
 
     /// A tensor from another device goes by way of the host.
@@ -130,7 +131,7 @@ impl Tensor {
         match &self.0 {
             Storage::Host(tensor) => Ok(vonnx_engine::Tensor::Host(tensor.clone())),
             Storage::Device(tensor, owner) if Arc::ptr_eq(&owner.device, &context.device) => {
-                Ok(vonnx_engine::Tensor::Device(tensor.clone()))
+                Ok(vonnx_engine::Tensor::Device(DeviceTensor::clone(tensor)))
             }
             // The caller wrapped it to avoid a copy, so a quiet one would hide a mistake.
             Storage::Device(tensor, _) if tensor.buffer().is_external() => {
@@ -161,7 +162,9 @@ impl Tensor {
     pub(crate) fn from_engine(tensor: vonnx_engine::Tensor, context: &Context) -> Tensor {
         Tensor(match tensor {
             vonnx_engine::Tensor::Host(tensor) => Storage::Host(tensor),
-            vonnx_engine::Tensor::Device(tensor) => Storage::Device(tensor, context.clone()),
+            vonnx_engine::Tensor::Device(tensor) => {
+                Storage::Device(LeakOnFork::new(tensor), LeakOnFork::new(context.clone()))
+            }
         })
     }
 }

@@ -48,18 +48,18 @@ pub fn of_session<'a>(
     inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
 ) -> Result<Vec<Workload>> {
     let job = Job { name: "this model".into(), calls: vec![Call::new(session.arrange(inputs)?)], weight: 1.0 };
-    Ok(vec![Workload { executable: session.executable, jobs: vec![job] }])
+    Ok(vec![Workload { executable: session.executable.into_inner(), jobs: vec![job] }])
 }
 
 /// What generators run. The model must have none.
 pub fn of_generator(model: Model, sizes: Sizes) -> Result<Vec<Workload>> {
-    let model = Arc::into_inner(model.inner).ok_or_else(|| Error::invalid("the model has generators"))?;
+    let model = Arc::into_inner(model.inner.into_inner()).ok_or_else(|| Error::invalid("the model has generators"))?;
     Ok(vec![model.rehearse(sizes).map_err(Error::from_engine)?])
 }
 
 /// What a pipeline runs for pictures of this request's size and guidance.
 pub fn of_pipeline(pipeline: Pipeline, request: Request) -> Result<Vec<Workload>> {
-    pipeline.inner.rehearse(request.inner).map_err(Error::from_engine)
+    pipeline.inner.into_inner().rehearse(request.inner).map_err(Error::from_engine)
 }
 
 /// Finds and stores the fastest kernels. Each job has an outcome of its own.

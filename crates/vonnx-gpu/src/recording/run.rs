@@ -9,7 +9,7 @@ use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame, SLICE};
 use super::slices::{Cursor, MAX_DISPATCHES};
 use super::{Binding, Recording, RunReport, Spares};
 use crate::buffer::Access;
-use crate::external::ensure_no_queue_is_held;
+use crate::external::ensure_queues_are_usable;
 use crate::pace::{self, LONGEST_WHOLE_RUN};
 use crate::testing::Fault;
 use crate::vulkan::{Point, Timestamps};
@@ -39,7 +39,7 @@ impl Recording {
         profile: bool,
         spares: &mut Spares,
     ) -> Result<RunReport> {
-        ensure_no_queue_is_held()?;
+        ensure_queues_are_usable()?;
         ensure_not_cancelled()?;
         if !Arc::ptr_eq(stream.device(), &self.device) || !Arc::ptr_eq(allocator.device(), &self.device) {
             return Err(Error::Invalid("a recording needs a stream and an allocator of its own device".into()));

@@ -6,6 +6,7 @@ use ash::vk;
 use super::findings::Findings;
 use super::loader::{self, INSTALL_DRIVER};
 use crate::error::During;
+use crate::fork::InUse;
 use crate::{Error, Result};
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
@@ -39,19 +40,28 @@ pub struct Instance {
     pub findings: Box<Findings>,
     messenger: Option<vk::DebugUtilsMessengerEXT>,
     owned: bool,
+    _in_use: InUse,
 }
 
 impl Instance {
     pub fn new() -> Result<Instance> {
-        let validation = Validation::from_environment()?;
+        let (_in_use, validation) = (InUse::new()?, Validation::from_environment()?);
         let with_layers = validation == Validation::AuditorAndLayers;
         let entry = loader::entry()?;
         let api_version = vk::API_VERSION_1_3;
         let raw = loader::exclusively(|| create(&entry, api_version, with_layers).inspect(|_| loader::pin_drivers()))?;
         crate::testing::INSTANCES.fetch_add(1, Ordering::Relaxed);
         let wants_auditor = validation != Validation::Off;
-        let mut instance =
-            Instance { entry, raw, api_version, wants_auditor, findings: Box::default(), messenger: None, owned: true };
+        let mut instance = Instance {
+            entry,
+            raw,
+            api_version,
+            wants_auditor,
+            findings: Box::default(),
+            messenger: None,
+            owned: true,
+            _in_use,
+        };
         if with_layers {
             instance.listen()?;
         }
@@ -65,6 +75,7 @@ impl Instance {
         raw: vk::Instance,
         api_version: u32,
     ) -> Result<Instance> {
+        let _in_use = InUse::new()?;
         let wants_auditor = Validation::from_environment()? != Validation::Off;
         // SAFETY: the caller vouches for the function and the handle.
         let (entry, raw) = unsafe {
@@ -72,7 +83,16 @@ impl Instance {
             let raw = ash::Instance::load(entry.static_fn(), raw);
             (entry, raw)
         };
-        Ok(Instance { entry, raw, api_version, wants_auditor, findings: Box::default(), messenger: None, owned: false })
+        Ok(Instance {
+            entry,
+            raw,
+            api_version,
+            wants_auditor,
+            findings: Box::default(),
+            messenger: None,
+            owned: false,
+            _in_use,
+        })
     }
 
     pub fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {

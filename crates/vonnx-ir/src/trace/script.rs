@@ -45,6 +45,8 @@ pub struct Script {
     pub outputs: Vec<Value>,
     /// The passes that did not apply, each with its node.
     pub misses: Vec<(String, Miss)>,
+    /// See [`Graph::shapes_are_hints`].
+    pub shapes_are_hints: bool,
     pub(super) input_ids: Vec<ValueId>,
     pub(super) output_ids: Vec<ValueId>,
     /// For each value, its contents if it is a constant that something reads.
@@ -62,7 +64,7 @@ impl Script {
         };
         let inputs: Vec<Value> = graph.inputs.iter().map(describe).collect();
         let outputs = graph.outputs.iter().map(|id| Value { constant: None, ..graph.value(*id).clone() }).collect();
-        let mut script = Script { inputs, outputs, ..Script::default() };
+        let mut script = Script { inputs, outputs, shapes_are_hints: graph.shapes_are_hints, ..Script::default() };
         if let Some(value) = script.inputs.iter().chain(&script.outputs).find(|value| value.dtype.is_none()) {
             return Err(format!("{:?} is not a tensor of a type that vonnx computes in", value.name));
         }

@@ -63,13 +63,16 @@ impl<'a> Tracer<'a> {
         let undeclared = Value::default();
         for (slot, id) in ids.iter().enumerate() {
             let (input, sizes) = (if inner.is_some() { &undeclared } else { &script.inputs[slot] }, slots.shape(slot));
-            if input.shape.is_none() {
+            if input.shape.is_none() || script.shapes_are_hints {
                 b.specialize(&b.bind(Symbol::Rank { slot }, sizes.len() as i64));
             }
             let mut shape = Vec::new();
             for (axis, &size) in sizes.iter().enumerate() {
-                let declared = input.shape.as_ref().and_then(|shape| shape.get(axis));
-                if let Some(DeclaredDim::Fixed(_)) = declared {
+                let declared = input.shape.as_ref().filter(|dims| dims.len() == sizes.len()).map(|dims| &dims[axis]);
+                if declared == Some(&DeclaredDim::Fixed(size)) {
+                    if script.shapes_are_hints {
+                        b.specialize(&b.bind(Symbol::Size { slot, axis }, size as i64));
+                    }
                     shape.push(Dim::from(size as i64));
                     continue;
                 }

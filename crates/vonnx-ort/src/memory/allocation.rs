@@ -9,9 +9,10 @@ use vonnx_engine::Context;
 use vonnx_gpu::Buffer;
 
 use super::current_run::{self, RunId};
+use super::original::Originals;
 use super::owners::Owner;
 use super::patches::{Patches, overlap};
-use super::pointer::Table;
+use super::pointer::{SIZE_LIMIT, Table};
 use crate::{Result, counters};
 
 static ALLOCATIONS: Mutex<Table<Arc<Allocation>>> = Mutex::new(Table::new());
@@ -22,8 +23,13 @@ pub fn live_allocations() -> usize {
 
 /// Returns the tagged pointer.
 pub fn allocate(owner: Owner, len: usize) -> Option<usize> {
+    if vonnx_gpu::is_forked() {
+        // Any pointer but null leads to a first use, which names the cause.
+        return Some(SIZE_LIMIT);
+    }
     let born_in = current_run::of(owner);
-    let allocation = Arc::new(Allocation { owner, len, born_in, state: Mutex::default() });
+    let allocation =
+        Arc::new(Allocation { owner, len, born_in, state: Mutex::default(), originals: Originals::default() });
     let pointer = ALLOCATIONS.lock().insert(len, allocation.clone())?;
     if born_in.is_none() {
         // ORT gives `Alloc` no way to say why it failed. The first use tries again, and reports the cause.
@@ -33,6 +39,9 @@ pub fn allocate(owner: Owner, len: usize) -> Option<usize> {
 }
 
 pub fn free(pointer: usize) -> Result<()> {
+    if vonnx_gpu::is_forked() {
+        return Ok(());
+    }
     // Dropped once the table is unlocked, since the last tensor closes the device.
     let allocation = ALLOCATIONS.lock().remove(pointer);
     allocation.map(drop)
@@ -43,6 +52,7 @@ pub struct Allocation {
     len: usize,
     born_in: Option<RunId>,
     state: Mutex<State>,
+    pub(super) originals: Originals,
 }
 
 #[derive(Default)]
@@ -52,6 +62,7 @@ struct State {
     /// Newer than what the buffer holds.
     patches: Patches,
     fallback: Option<Arc<Context>>,
+    was_written: bool,
 }
 
 impl Allocation {
@@ -105,14 +116,22 @@ pub enum Contents {
 }
 
 /// One tensor's part of an allocation. It is never empty.
+#[derive(Clone)]
 pub struct Span {
     allocation: Arc<Allocation>,
     range: Range<usize>,
 }
 
+impl PartialEq for Span {
+    fn eq(&self, other: &Span) -> bool {
+        Arc::ptr_eq(&self.allocation, &other.allocation) && self.range == other.range
+    }
+}
+
 impl Span {
     /// Fails for a pointer that is freed, foreign or out of range.
     pub fn resolve(pointer: usize, len: usize) -> Result<Span> {
+        vonnx_gpu::ensure_not_forked()?;
         let table = ALLOCATIONS.lock();
         let (allocation, range) = table.resolve(pointer, len)?;
         Ok(Span { allocation: allocation.clone(), range })
@@ -124,6 +143,15 @@ impl Span {
 
     pub fn offset(&self) -> usize {
         self.range.start
+    }
+
+    pub(super) fn range(&self) -> Range<usize> {
+        self.range.clone()
+    }
+
+    /// Whether anything has been put anywhere in its allocation.
+    pub fn was_written(&self) -> bool {
+        self.allocation.state.lock().was_written
     }
 
     pub fn adapter(&self) -> usize {
@@ -143,12 +171,14 @@ impl Span {
     }
 
     pub fn contents(&self) -> Result<Contents> {
+        let on_host = self.allocation.state.lock().patches.read(&self.range);
+        on_host.map_or_else(|| self.on_device().map(Contents::Device), |bytes| Ok(Contents::Host(bytes)))
+    }
+
+    pub(super) fn on_device(&self) -> Result<Buffer> {
         let mut state = self.allocation.state.lock();
-        if let Some(bytes) = state.patches.read(&self.range) {
-            return Ok(Contents::Host(bytes));
-        }
         self.allocation.upload_patches(&mut state, &self.range)?;
-        self.allocation.buffer(&mut state, &self.range).map(Contents::Device)
+        self.allocation.buffer(&mut state, &self.range)
     }
 
     /// The GPU memory, for a caller that is about to write all of it.
@@ -156,12 +186,15 @@ impl Span {
         let mut state = self.allocation.state.lock();
         let buffer = self.allocation.buffer(&mut state, &self.range)?;
         state.patches.erase(&self.range);
+        state.was_written = true;
         Ok(buffer)
     }
 
     /// Leaves new contents on the host. The caller sees to it that the allocation is settled.
     pub(super) fn patch(&self, bytes: Bytes) {
-        self.allocation.state.lock().patches.write(self.range.start, bytes);
+        let mut state = self.allocation.state.lock();
+        state.patches.write(self.range.start, bytes);
+        state.was_written = true;
     }
 
     pub fn upload(&self, bytes: &[u8]) -> Result<()> {
@@ -169,8 +202,9 @@ impl Span {
         Ok(self.context_for_copy()?.stream.upload(&self.overwrite()?, bytes)?)
     }
 
-    pub fn download(&self, into: &mut [u8]) -> Result<()> {
-        match self.contents()? {
+    /// `contents` are this span's.
+    pub fn download(&self, contents: Contents, into: &mut [u8]) -> Result<()> {
+        match contents {
             Contents::Host(bytes) => into.copy_from_slice(&bytes),
             Contents::Device(buffer) => {
                 counters::HOST_BYTES.add(into.len());
@@ -180,9 +214,9 @@ impl Span {
         Ok(())
     }
 
-    pub fn to_bytes(&self) -> Result<Bytes> {
+    pub fn to_bytes(&self, contents: Contents) -> Result<Bytes> {
         let mut bytes = vec![0; self.len()];
-        self.download(&mut bytes)?;
+        self.download(contents, &mut bytes)?;
         Ok(bytes.into())
     }
 

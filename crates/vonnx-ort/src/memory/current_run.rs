@@ -74,6 +74,11 @@ pub fn of(owner: Owner) -> Option<RunId> {
     with_run(|run| (run.owner == owner).then_some(run.id))
 }
 
+/// Whether the span was allocated in this thread's run.
+pub fn has_made(span: &Span) -> bool {
+    with_run_of(span, |_| ()).is_some()
+}
+
 pub fn note_compute() {
     COMPUTES.fetch_add(1, Ordering::SeqCst);
 }

@@ -9,6 +9,7 @@
 mod allocation;
 mod allocator;
 pub mod current_run;
+mod original;
 mod owners;
 mod patches;
 mod pointer;
@@ -17,6 +18,7 @@ mod transfer;
 
 pub use allocation::{Contents, Span, live_allocations};
 pub use allocator::Allocator;
+pub use original::{Original, Reader};
 pub use owners::{Owner, Registration, live_providers};
 pub use storage::Storage;
 pub use transfer::{DATA_TRANSFER, copy};

@@ -21,6 +21,10 @@ impl Storage<'_> {
         }
     }
 
+    pub fn span(&self) -> Option<&Span> {
+        if let Storage::Device(span) = self { Some(span) } else { None }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Storage::Host(host) => host.len,

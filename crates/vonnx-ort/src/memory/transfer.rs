@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::allocation::{Contents, Span};
 use super::current_run;
+use super::original::Reader;
 use super::storage::Storage;
 use crate::ort::sys::*;
 use crate::ort::{self, guard, guard_or};
@@ -16,17 +17,24 @@ pub static DATA_TRANSFER: OrtDataTransferImpl = OrtDataTransferImpl {
     CopyTensors: Some(copy_tensors),
 };
 
+/// For a Memcpy node, which never reads an output of the model.
+///
 /// # Safety
 /// ORT gave us `target` to write.
 pub unsafe fn copy(source: &OrtValue, target: &OrtValue) -> Result<()> {
     let upload = |span: &Span, bytes: &[u8]| current_run::write(span, bytes, || Bytes::copy_from_slice(bytes));
     // SAFETY: the caller's promise.
-    unsafe { copy_with(source, target, upload) }
+    unsafe { copy_with(source, target, Reader::OfInput, upload) }
 }
 
 /// # Safety
 /// ORT gave us `target` to write.
-unsafe fn copy_with(source: &OrtValue, target: &OrtValue, upload: fn(&Span, &[u8]) -> Result<()>) -> Result<()> {
+unsafe fn copy_with(
+    source: &OrtValue,
+    target: &OrtValue,
+    reader: Reader,
+    upload: fn(&Span, &[u8]) -> Result<()>,
+) -> Result<()> {
     if source.holds_strings()? || target.holds_strings()? {
         return match source.is_on_host() && target.is_on_host() {
             true => target.copy_strings_from(source),
@@ -44,19 +52,19 @@ unsafe fn copy_with(source: &OrtValue, target: &OrtValue, upload: fn(&Span, &[u8
             unsafe { target.fill(source.bytes()) }
         }
         (Storage::Host(source), Storage::Device(target)) => upload(&target, source.bytes()),
-        (Storage::Device(source), Storage::Host(mut target)) => match source.contents()? {
+        (Storage::Device(source), Storage::Host(mut target)) => match source.contents_for(reader)? {
             // A borrowed input may be the very array that the caller gave for this output.
             // SAFETY: the caller's promise.
             Contents::Host(bytes) => unsafe { target.fill(&bytes[..]) },
             // SAFETY: the caller's promise, and the source is on the GPU.
-            Contents::Device(_) => source.download(unsafe { target.bytes_mut() }),
+            contents => source.download(contents, unsafe { target.bytes_mut() }),
         },
-        (Storage::Device(source), Storage::Device(target)) => copy_on_device(&source, &target),
+        (Storage::Device(source), Storage::Device(target)) => copy_on_device(&source, &target, reader),
     }
 }
 
-fn copy_on_device(source: &Span, target: &Span) -> Result<()> {
-    match source.contents()? {
+fn copy_on_device(source: &Span, target: &Span, reader: Reader) -> Result<()> {
+    match source.contents_for(reader)? {
         Contents::Host(bytes) => current_run::write(target, &bytes, || bytes.clone()),
         Contents::Device(buffer) if source.overlaps(target) => target.copy_from(&source.duplicate(&buffer)?),
         Contents::Device(buffer) => target.copy_from(&buffer),
@@ -85,6 +93,6 @@ unsafe extern "C" fn copy_tensors(
     // SAFETY: ORT passes `count` live tensors to read, and as many to write.
     guard(|| unsafe {
         let mut pairs = ort::slice(sources, count).iter().zip(ort::slice(targets, count));
-        pairs.try_for_each(|(&source, &target)| copy_with(&*source, &*target, current_run::feed))
+        pairs.try_for_each(|(&source, &target)| copy_with(&*source, &*target, Reader::Transfer, current_run::feed))
     })
 }

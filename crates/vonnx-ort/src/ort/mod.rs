@@ -121,12 +121,12 @@ pub fn guard_or<T>(on_panic: T, body: impl FnOnce() -> T) -> T {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or(on_panic)
 }
 
-/// Frees an object that was handed to ORT.
+/// Frees an object that was handed to ORT, except in a forked child.
 ///
 /// # Safety
 /// `object` is null or came from `Box::<T>::into_raw`, and is not used again.
 pub unsafe fn release<T>(object: *mut T) {
-    if !object.is_null() {
+    if !object.is_null() && !vonnx_gpu::is_forked() {
         // SAFETY: the caller's promise.
         guard_or((), || drop(unsafe { Box::from_raw(object) }));
     }

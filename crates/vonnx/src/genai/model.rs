@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use vonnx_genai::text;
+use vonnx_gpu::LeakOnFork;
 
 use super::Config;
 use crate::{DeviceInfo, Error, Result, SessionOptions};
@@ -13,7 +14,7 @@ use crate::{DeviceInfo, Error, Result, SessionOptions};
 ///
 /// It holds the device and its weights there until it and its generators are dropped.
 pub struct Model {
-    pub(crate) inner: Arc<text::Model>,
+    pub(crate) inner: LeakOnFork<Arc<text::Model>>,
     config: Config,
     device: DeviceInfo,
 }
@@ -33,7 +34,7 @@ impl Model {
     pub fn from_config(config: &Config, options: &SessionOptions) -> Result<Model> {
         config.fetch_weights()?;
         let inner = text::Model::with_config(&config.folder, config.settings.clone(), options.context()?);
-        let inner = Arc::new(inner.map_err(Error::from_engine)?);
+        let inner = LeakOnFork::new(Arc::new(inner.map_err(Error::from_engine)?));
         Ok(Model { device: DeviceInfo::from_gpu(inner.context().device.info()), config: config.clone(), inner })
     }
 

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use vonnx_engine::{Context, DeviceTensor};
-use vonnx_gpu::RawBuffer;
 use vonnx_gpu::ash::vk::Handle;
+use vonnx_gpu::{LeakOnFork, RawBuffer};
 
 use super::Device;
 use crate::{DType, Error, Result, Tensor};
@@ -35,8 +35,8 @@ impl BufferRange {
 /// A range of your own `VkBuffer`, from [`Device::wrap_buffer`]. Every call that uses it returns with its work done.
 #[derive(Clone)]
 pub struct Buffer {
-    pub(super) range: vonnx_gpu::Buffer,
-    context: Context,
+    pub(super) range: LeakOnFork<vonnx_gpu::Buffer>,
+    context: LeakOnFork<Context>,
 }
 
 impl Device {
@@ -51,7 +51,7 @@ impl Device {
     pub unsafe fn wrap_buffer(&self, buffer: u64, offset: u64, len: u64) -> Result<Buffer> {
         // SAFETY: the caller makes the same promises.
         let range = unsafe { vonnx_gpu::Buffer::from_raw(&self.0.device, Handle::from_raw(buffer), offset, len) };
-        Ok(Buffer { range: range.map_err(Error::from_gpu)?, context: self.0.clone() })
+        Ok(Buffer { range: LeakOnFork::new(range.map_err(Error::from_gpu)?), context: self.0.clone() })
     }
 }
 
@@ -60,7 +60,7 @@ impl Buffer {
     ///
     /// For [`DType::Bool`], each byte must be 0 or 1.
     pub fn tensor(&self, dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Tensor> {
-        view(dtype, shape.into(), self.range.clone(), &self.context)
+        view(dtype, shape.into(), vonnx_gpu::Buffer::clone(&self.range), &self.context)
     }
 
     /// Copies a tensor, from the host or any device, to the front of the range.

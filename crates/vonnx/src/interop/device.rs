@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use vonnx_engine::{Context, Options};
-use vonnx_gpu::RawDevice;
 use vonnx_gpu::ash::vk::{self, Handle};
+use vonnx_gpu::{LeakOnFork, RawDevice};
 
 use crate::{Error, Result};
 
@@ -31,7 +31,7 @@ pub struct DeviceHandles {
 
 /// A hold on an open Vulkan device. Two holds are equal if they are on the same device.
 #[derive(Clone)]
-pub struct Device(pub(super) Context);
+pub struct Device(pub(super) LeakOnFork<Context>);
 
 impl Device {
     /// vonnx's own device with this [`id`](crate::DeviceInfo::id), or the fastest. Sessions share it.
@@ -94,7 +94,10 @@ impl Device {
     }
 
     fn hold(opened: vonnx_gpu::Result<Arc<vonnx_gpu::Device>>) -> Result<Device> {
-        Context::on(opened.map_err(Error::from_gpu)?, &Options::default()).map(Device).map_err(Error::from_engine)
+        Context::on(opened.map_err(Error::from_gpu)?, &Options::default())
+            .map(LeakOnFork::new)
+            .map(Device)
+            .map_err(Error::from_engine)
     }
 }
 

@@ -79,7 +79,7 @@ impl Session {
             let Some(buffer) = places[index] else { return Ok(Place::Device) };
             let name = &self.outputs()[index].name;
             let refuse = |cause: String| vonnx_engine::Error::Invalid(format!("output {name:?}: {cause}"));
-            let tensor = DeviceTensor::new(dtype, shape.to_vec(), buffer.range.clone());
+            let tensor = DeviceTensor::new(dtype, shape.to_vec(), vonnx_gpu::Buffer::clone(&buffer.range));
             let front = tensor.map_err(|error| refuse(error.to_string()))?.buffer().clone();
             if let Some((role, other, _)) = taken.iter().find(|(.., other)| other.overlaps(&front)) {
                 return Err(refuse(format!("its buffer overlaps {role} {other:?}")));

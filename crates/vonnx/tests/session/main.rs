@@ -1,5 +1,7 @@
 //! The public API, as a program uses it.
 
+#[cfg(unix)]
+mod fork;
 mod genai;
 mod model;
 
