@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -206,3 +207,30 @@ def test_unsupported_nodes_are_listed_with_reasons():
     assert header.split() == ["Unsupported", "Reason"]
     assert "Frobnicate" in row
     assert re.search("Frobnicate.*ONNX Runtime", fails("run", "odd.onnx", "-i", "x.npy"), re.DOTALL)
+
+
+@pytest.mark.parametrize("kind", ["float8e4m3fn", "float4e2m1"])
+@pytest.mark.parametrize("source", ["initializer", "constant", "input"])
+def test_a_type_that_vonnx_lacks_is_blamed_at_its_reader(kind, source):
+    weight = helper.make_tensor("w", getattr(onnx.TensorProto, kind.upper()), [2], [1, 2])
+    text = "low (float[2] x, float s) => (float[2] y) { d = DequantizeLinear(w, s)  y = Mul(x, d) }"
+    model = parser.parse_model(f'<ir_version: 11, opset_import: ["": 23]> {text}')
+    if source == "initializer":
+        model.graph.initializer.append(weight)
+    elif source == "constant":
+        model.graph.node.insert(0, helper.make_node("Constant", [], ["w"], value=weight))
+    else:
+        model.graph.input.append(helper.make_tensor_value_info("w", weight.data_type, [2]))
+    onnx.save(model, "low.onnx")
+    [_, row] = call("explain", "low.onnx").stdout.splitlines()
+    assert re.match(f'a DequantizeLinear node +"w" is a tensor of {kind}, ', row)
+
+
+def test_a_genai_folder_supplies_the_sizes_that_its_graph_only_names():
+    folder = Path(__file__).parent / "exports/genai/gemma3-cpu-int4"
+    head_size = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]["head_size"]
+    inputs = field(succeeds("explain", folder, "-d", "total_sequence_length=6"), "Run with")
+    # The first layer keeps a window of 8 tokens.
+    assert f"0.key: float32[1, 1, 8, {head_size}]" in inputs
+    assert f"1.key: float32[1, 1, 5, {head_size}]" in inputs
+    assert json.loads(succeeds("bench", folder / "model.onnx", "--runs", "1", "--json"))["runs"] == 1

@@ -53,7 +53,7 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let start = Instant::now();
     let session = arguments.model.load()?;
     let load = start.elapsed();
-    let inputs = arguments.seeded.complete(session.inputs(), arrays.name_for(session.inputs())?)?;
+    let inputs = arguments.seeded.complete(&arguments.model, session.inputs(), arrays.name_for(session.inputs())?)?;
     let destinations = arguments.outputs.match_with(&session)?;
     let (first_run, mut outputs) =
         time_run(&session, &inputs).map_err(|error| arguments.seeded.advise(error, session.inputs(), &inputs))?;

@@ -28,7 +28,7 @@ pub fn main(arguments: &Arguments, checker: Option<Checker>) -> Result<()> {
     )?;
     let arrays = arguments.inputs.read()?;
     let (path, declared) = arguments.model.find()?;
-    let inputs = arguments.seeded.complete(&declared, arrays.name_for(&declared)?)?;
+    let inputs = arguments.seeded.complete(&arguments.model, &declared, arrays.name_for(&declared)?)?;
     let describe = |(name, tensor): (&str, &vonnx::Tensor)| {
         let dtype = tensor.dtype().to_string();
         json!({ "name": name, "dtype": dtype, "shape": tensor.shape() })

@@ -40,7 +40,7 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         Err(error) if !error.unsupported_nodes().is_empty() => return refuse(out, error.unsupported_nodes()),
         loaded => loaded?,
     };
-    let inputs = arguments.seeded.complete(session.inputs(), arrays.name_for(session.inputs())?)?;
+    let inputs = arguments.seeded.complete(&arguments.model, session.inputs(), arrays.name_for(session.inputs())?)?;
     let report =
         session.explain(inputs.iter()).map_err(|error| arguments.seeded.advise(error, session.inputs(), &inputs))?;
     if let Some(path) = &arguments.memory {

@@ -7,6 +7,7 @@ mod chat;
 mod check;
 mod devices;
 mod explain;
+mod genai_dims;
 mod imagine;
 mod inputs;
 mod model;

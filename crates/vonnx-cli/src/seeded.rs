@@ -7,7 +7,9 @@ use clap::Args;
 use fastrand::Rng;
 use vonnx::{DType, Dim, Element, ErrorKind, Tensor, TensorInfo, bf16, f16};
 
+use crate::genai_dims;
 use crate::inputs::Inputs;
+use crate::model::ModelArguments;
 
 #[derive(Args)]
 pub struct SeededArguments {
@@ -22,7 +24,7 @@ pub struct SeededArguments {
 
 impl SeededArguments {
     /// Adds every input that the model needs and `given` lacks.
-    pub fn complete(&self, inputs: &[TensorInfo], mut given: Inputs) -> Result<Inputs> {
+    pub fn complete(&self, model: &ModelArguments, inputs: &[TensorInfo], mut given: Inputs) -> Result<Inputs> {
         let declared = |name: &str| inputs.iter().find(|input| input.name == name);
         let mut names: Vec<_> = inputs.iter().flat_map(named_axes).map(|(_, name)| name).collect();
         names.sort_unstable();
@@ -46,6 +48,7 @@ impl SeededArguments {
             sizes.extend(axes.filter_map(|(axis, name)| Some((name, *shape.get(axis)?))));
         }
         sizes.extend(self.dims.iter().map(|(name, size)| (name.as_str(), *size)));
+        genai_dims::complete(&vonnx::locate(&model.model)?, &mut sizes);
 
         let mut rng = Rng::with_seed(0);
         for input in inputs.iter().filter(|input| !input.has_default) {

@@ -71,7 +71,7 @@ fn tune_session(arguments: &Arguments, model: &ModelArguments, out: &mut dyn Wri
     let arrays = arguments.inputs.read()?;
     let session = model.load()?;
     let declared = session.inputs().to_vec();
-    let inputs = arguments.seeded.complete(&declared, arrays.name_for(&declared)?)?;
+    let inputs = arguments.seeded.complete(model, &declared, arrays.name_for(&declared)?)?;
     let advise = |error| arguments.seeded.advise(error, &declared, &inputs);
     arguments.tune(tuning::of_session(session, inputs.iter())?, Some(inputs.describe()), &advise, out)
 }

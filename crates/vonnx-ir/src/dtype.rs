@@ -34,6 +34,33 @@ impl DType {
         Self::ALL.into_iter().find(|dtype| *dtype as i64 == code)
     }
 
+    /// What messages call one of ONNX's element types that is no `DType`.
+    pub fn unsupported_name(code: i64) -> String {
+        let name = match code {
+            8 => "strings",
+            14 => "complex64",
+            15 => "complex128",
+            17 => "float8e4m3fn",
+            18 => "float8e4m3fnuz",
+            19 => "float8e5m2",
+            20 => "float8e5m2fnuz",
+            23 => "float4e2m1",
+            24 => "float8e8m0",
+            25 => "uint2",
+            26 => "int2",
+            27 => "float6e2m3",
+            28 => "float6e3m2",
+            _ => return format!("ONNX element type {code}"),
+        };
+        name.to_owned()
+    }
+
+    /// Describes a tensor of an element type that is defined, but is no `DType`.
+    pub fn unsupported_tensor(code: i64) -> Option<String> {
+        (code != 0 && DType::from_onnx(code).is_none())
+            .then(|| format!("a tensor of {}", DType::unsupported_name(code)))
+    }
+
     pub fn bits(self) -> usize {
         match self {
             U4 | I4 => 4,

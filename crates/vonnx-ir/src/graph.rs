@@ -89,6 +89,8 @@ pub struct Graph {
     pub outputs: Vec<ValueId>,
     /// What a subgraph reads from the graph directly around it: (id here, id there).
     pub captures: Vec<(ValueId, ValueId)>,
+    /// Describes the values whose type [`DType`] cannot express, for the messages that decline their readers.
+    pub unsupported_values: BTreeMap<ValueId, String>,
     /// The inputs may have other ranks and sizes than they declare. Otherwise a run refuses such inputs.
     pub shapes_are_hints: bool,
 }

@@ -101,9 +101,10 @@ impl<'ort> Converter<'ort, '_> {
     }
 
     fn define(&mut self, depth: usize, info: &OrtValueInfo) -> Result<ValueId> {
-        let (scope, value) = (&mut self.scopes[depth], info.declaration()?);
+        let (scope, (value, unsupported)) = (&mut self.scopes[depth], info.declaration()?);
         let name = value.name.clone();
         let id = scope.graph.add_value(value);
+        scope.graph.unsupported_values.extend(unsupported.map(|what| (id, what)));
         scope.ids.insert(name, id);
         Ok(id)
     }

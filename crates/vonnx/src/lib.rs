@@ -50,7 +50,7 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result, UnsupportedNode};
 pub use half::{bf16, f16};
 #[doc(hidden)]
-pub use locate::find_model;
+pub use locate::{find_model, locate};
 pub use options::{AllocatorKind, SessionOptions};
 pub use report::{NearMiss, Report, Segment, Step};
 pub use session::Session;

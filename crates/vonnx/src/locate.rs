@@ -16,10 +16,13 @@ pub fn find_model(model: &Path) -> Result<(PathBuf, Vec<TensorInfo>)> {
     Ok((path, graph.inputs.iter().map(|id| TensorInfo::input(&graph.values[id.0])).collect()))
 }
 
-pub(crate) fn locate(model: &Path) -> Result<PathBuf> {
+/// A model's file. Like [`find_model`], it is public only for the command.
+#[doc(hidden)]
+pub fn locate(model: &Path) -> Result<PathBuf> {
     let refuse = |problem: &str| Error::new(ErrorKind::Model, format!("{}: {problem}", model.display()));
     if model.is_dir() {
         let found = USUAL_FILES.iter().map(|file| model.join(file)).find(|path| path.exists());
+        let found = found.or_else(|| Some(model.join(vonnx_genai::text::Config::read(model).ok()?.filename)));
         return found.ok_or_else(|| refuse("this folder has no model.onnx or onnx/model.onnx; name the file itself"));
     }
     // Any other trouble, such as a denied permission, is the importer's to report.

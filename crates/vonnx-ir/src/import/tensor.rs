@@ -21,21 +21,14 @@ pub enum Contents {
 pub fn dense(bytes: &Bytes, files: &mut ExternalFiles, budget: &mut Budget) -> Result<(String, Contents), String> {
     let tensor: proto::Tensor = decode(bytes, budget)?;
     let Some(dtype) = DType::from_onnx(tensor.data_type.into()) else {
-        return Ok((tensor.name, Contents::Unsupported(format!("a tensor of {}", type_name(tensor.data_type)))));
+        return Ok((
+            tensor.name,
+            Contents::Unsupported(format!("a tensor of {}", DType::unsupported_name(tensor.data_type.into()))),
+        ));
     };
     match read(bytes, &tensor, dtype, files, budget) {
         Ok(contents) => Ok((tensor.name, Contents::Tensor(contents))),
         Err(cause) => Err(format!("tensor {:?}: {cause}", tensor.name)),
-    }
-}
-
-fn type_name(code: i32) -> String {
-    match code {
-        8 => "strings".into(),
-        14 | 15 => "complex numbers".into(),
-        17..=20 | 24 => "8-bit floats".into(),
-        23 => "4-bit floats".into(),
-        _ => format!("ONNX element type {code}"),
     }
 }
 

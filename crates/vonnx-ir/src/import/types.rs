@@ -7,12 +7,12 @@ use super::proto;
 use super::wire::{decode, decode_all};
 use crate::{DType, DeclaredDim, HostTensor, Value};
 
-/// Reads a `ValueInfoProto`. Anything but a tensor of a [`DType`] has no type.
-pub fn declared(bytes: &Bytes, budget: &mut Budget) -> Result<Value, String> {
+/// Reads a `ValueInfoProto`. Anything but a tensor of a [`DType`] has no type, and may come with a description.
+pub fn declared(bytes: &Bytes, budget: &mut Budget) -> Result<(Value, Option<String>), String> {
     let info: proto::ValueInfo = decode(bytes, budget)?;
     let mut value = Value { name: info.name, ..Value::default() };
     let Some(tensor) = decode::<proto::Type>(&info.r#type.unwrap_or_default(), budget)?.tensor_type else {
-        return Ok(value);
+        return Ok((value, None));
     };
     let tensor: proto::TensorType = decode(&tensor, budget)?;
     value.dtype = DType::from_onnx(tensor.elem_type.into());
@@ -21,7 +21,7 @@ pub fn declared(bytes: &Bytes, budget: &mut Budget) -> Result<Value, String> {
         limits::check_rank(dims.len()).map_err(|cause| format!("value {:?}: {cause}", value.name))?;
         value.shape = Some(decode_all(&dims, budget)?.into_iter().map(dimension).collect());
     }
-    Ok(value)
+    Ok((value, DType::unsupported_tensor(tensor.elem_type.into())))
 }
 
 fn dimension(dim: proto::Dimension) -> DeclaredDim {

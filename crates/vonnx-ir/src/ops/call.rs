@@ -54,7 +54,10 @@ impl Node {
     /// An attribute that names an element type.
     pub(crate) fn dtype_attribute(&self, name: &str) -> Result<Option<DType>> {
         match self.optional_int(name)?.map(|&code| (code, DType::from_onnx(code))) {
-            Some((code, None)) => bail!("its {name} is element type {code}, which vonnx does not compute in"),
+            Some((code, None)) => bail!(
+                "its attribute {name} asks for {}, which vonnx does not compute in",
+                DType::unsupported_name(code)
+            ),
             found => Ok(found.and_then(|(_, dtype)| dtype)),
         }
     }

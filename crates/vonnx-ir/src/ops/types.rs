@@ -1,5 +1,6 @@
 //! Decides whether a node can run, and infers the types of its outputs.
 
+use std::collections::HashSet;
 use std::ops::Deref;
 
 use super::{Features, NEWEST_OPSET, find};
@@ -8,7 +9,17 @@ use crate::{DType, Graph, Node, ValueId};
 
 /// Whether vonnx can run a node of `graph`, and if not, why. The types of the node's inputs must be known.
 pub fn check(graph: &Graph, node: &Node, features: &Features) -> Result<(), String> {
-    output_types(node, &|id| graph.value(id).dtype, features).map(drop).map_err(Stop::into_cause)
+    output_types(node, &|id| graph.value(id).dtype, features)
+        .map(drop)
+        .map_err(|stop| blame_type(graph, node).unwrap_or(stop.into_cause()))
+}
+
+/// Names a value of the node's whose type vonnx lacks.
+fn blame_type(graph: &Graph, node: &Node) -> Option<String> {
+    node.reads().chain(node.outputs.iter().flatten().copied()).find_map(|id| {
+        let (name, what) = (&graph.value(id).name, graph.unsupported_values.get(&id)?);
+        Some(format!("{name:?} is {what}, which vonnx does not compute in"))
+    })
 }
 
 /// Fills in the type of every value that it can, and lists the nodes that cannot run, with the reasons.
@@ -16,12 +27,18 @@ pub fn check(graph: &Graph, node: &Node, features: &Features) -> Result<(), Stri
 /// A node that only follows one of those, and so has inputs of unknown type, is not listed.
 pub fn infer_types(graph: &mut Graph, features: &Features) -> Vec<(String, String)> {
     let mut declined = Vec::new();
+    let read: HashSet<ValueId> = graph.nodes.iter().flat_map(Node::reads).collect();
     for node in &graph.nodes {
         let is_untyped = node.reads().any(|id| graph.value(id).dtype.is_none());
         match output_types(node, &|id| graph.value(id).dtype, features) {
             Ok(dtypes) => outputs(node, dtypes).for_each(|(id, dtype)| graph.values[id.0].dtype = Some(dtype)),
-            Err(_) if is_untyped && !declined.is_empty() && find(node).is_some() => {}
-            Err(stop) => declined.push((node.describe(), stop.into_cause())),
+            // The constant's readers are listed instead.
+            Err(_) if matches!(node.outputs[..], [Some(id)] if read.contains(&id) && graph.unsupported_values.contains_key(&id)) =>
+                {}
+            Err(stop) => match blame_type(graph, node) {
+                None if is_untyped && !declined.is_empty() && find(node).is_some() => {}
+                cause => declined.push((node.describe(), cause.unwrap_or(stop.into_cause()))),
+            },
         }
     }
     declined
@@ -134,7 +151,11 @@ impl Site<'_> {
         for node in &graph.nodes {
             match output_types(node, &|id| dtypes[id.0], self.features) {
                 Ok(results) => outputs(node, results).for_each(|(id, dtype)| dtypes[id.0] = Some(dtype)),
-                Err(stop) => bail!("in its {name}, {}: {}", node.describe(), stop.into_cause()),
+                Err(stop) => bail!(
+                    "in its {name}, {}: {}",
+                    node.describe(),
+                    blame_type(graph, node).unwrap_or(stop.into_cause())
+                ),
             }
         }
         let results: Option<Vec<DType>> = graph.outputs.iter().map(|id| dtypes[id.0]).collect();

@@ -134,22 +134,24 @@ impl OrtValueInfo {
         unsafe { get!(ValueInfo_IsConstantInitializer(self)) }
     }
 
-    /// The name, and the type and shape as far as ORT has inferred them.
-    pub fn declaration(&self) -> Result<Value> {
+    /// The name, and the type and shape as far as ORT has inferred them. A type that vonnx lacks is described.
+    pub fn declaration(&self) -> Result<(Value, Option<String>)> {
+        let mut unsupported = None;
         let mut value = Value { name: self.name()?, ..Value::default() };
         // SAFETY: type information is null or lives as long as the value. ORT fails the query for an untyped value.
         unsafe {
             let Some(info) = get!(GetValueInfoTypeInfo(self)).ok().and_then(|info| info.as_ref()) else {
-                return Ok(value);
+                return Ok((value, None));
             };
             if get!(GetOnnxTypeFromTypeInfo(info))? == sys::ONNX_TYPE_TENSOR
                 && let Some(tensor) = get!(CastTypeInfoToTensorInfo(info))?.as_ref()
             {
-                value.dtype = DType::from_onnx(get!(GetTensorElementType(tensor))?.into());
+                let code = get!(GetTensorElementType(tensor))?.into();
+                (value.dtype, unsupported) = (DType::from_onnx(code), DType::unsupported_tensor(code));
                 value.shape = tensor.declared_shape()?;
             }
         }
-        Ok(value)
+        Ok((value, unsupported))
     }
 
     /// An initializer's contents. ORT loads external data to answer.

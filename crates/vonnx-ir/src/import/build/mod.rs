@@ -104,10 +104,11 @@ impl Builder<'_> {
         scope: &mut Scope,
     ) -> Result<Vec<(ValueId, String)>, String> {
         for input in &proto.input {
-            let declared = types::declared(input, &mut self.budget)?;
+            let (declared, unsupported) = types::declared(input, &mut self.budget)?;
             let id = self.define(&declared.name, scope)?;
             types::complete(&mut self.current().values[id.0], declared);
             self.current().inputs.push(id);
+            self.current().unsupported_values.extend(unsupported.map(|what| (id, what)));
         }
         let mut uninitialized: HashSet<ValueId> = self.current().inputs.iter().copied().collect();
         let mut unsupported = Vec::new();
@@ -139,6 +140,7 @@ impl Builder<'_> {
         let graph = self.current();
         let used: HashSet<ValueId> = graph.nodes.iter().flat_map(Node::reads).chain(graph.outputs.clone()).collect();
         for (id, what) in initializers.into_iter().filter(|(id, _)| used.contains(id)) {
+            self.current().unsupported_values.insert(id, what.clone());
             let mut node = self.standard_node("Constant", id, scope);
             self.set_attribute(&mut node, "value".into(), Attribute::Unsupported(what))?;
             self.current().nodes.push(node);
@@ -198,7 +200,7 @@ impl Builder<'_> {
 
     fn declare_types(&mut self, infos: &[Bytes], scope: &Scope) -> Result<(), String> {
         for info in infos {
-            let mut declared = types::declared(info, &mut self.budget)?;
+            let (mut declared, _) = types::declared(info, &mut self.budget)?;
             if scope.call.is_some() {
                 // In a function, the same name can stand for another size in each call.
                 let named = declared.shape.iter_mut().flatten().filter(|dim| matches!(dim, DeclaredDim::Named(_)));

@@ -51,6 +51,11 @@ impl Builder<'_> {
         {
             types::set_constant(&mut self.current().values[output.0], tensor);
         } else {
+            if let ("Constant", Some(Attribute::Unsupported(what)), &[Some(output)]) =
+                (node.op_type.as_str(), node.attributes.values().next(), &node.outputs[..])
+            {
+                self.current().unsupported_values.insert(output, what.clone());
+            }
             self.current().nodes.push(node);
         }
         Ok(())
