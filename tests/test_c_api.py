@@ -70,7 +70,7 @@ def test_the_header_declares_what_the_library_exports_and_the_program_calls_it_a
     def functions(paths, pattern=r"\b(vonnx_\w+)\("):
         return {name for path in paths for name in re.findall(pattern, path.read_text())}
 
-    exported = functions((ROOT / "crates/vonnx-ort/src/c_api").glob("*.rs"), r'extern "C" fn (vonnx_\w+)')
+    exported = functions((ROOT / "crates/vonnx-c/src").glob("*.rs"), r'extern "C" fn (vonnx_\w+)')
     assert functions([header]) == exported == functions(SOURCES.iterdir())
 
 

@@ -2,7 +2,7 @@
 //!
 //! ORT loads this library, gets a [`factory`], and has it make one [`provider`] for each session. The provider claims
 //! nodes ([`capability`]) and turns each claimed group into a [`partition`] that the engine runs. Tensors that ORT
-//! keeps on the GPU live in [`memory`]. The library also exports the [`c_api`], which needs no ORT.
+//! keeps on the GPU live in [`memory`]. The library also exports the C API of `vonnx-c`, which needs no ORT.
 
 /// An error with a formatted message.
 macro_rules! error {
@@ -13,8 +13,6 @@ macro_rules! error {
 mod ort;
 
 mod boundary;
-/// cbindgen:ignore
-mod c_api;
 mod capability;
 mod convert;
 mod counters;

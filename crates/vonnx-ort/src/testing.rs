@@ -1,4 +1,7 @@
 //! What the Python tests call to watch the plugin and to hold its streams back. A `pointer` is a tensor's tagged one.
+//!
+//! A release build exports none of it, and so leaves it out.
+#![cfg_attr(not(any(debug_assertions, feature = "testing")), allow(dead_code))]
 
 use std::time::Duration;
 
@@ -15,7 +18,7 @@ static HELD: Mutex<Vec<Hold>> = Mutex::new(Vec::new());
 
 /// # Safety
 /// `report` can be called with any C string.
-#[unsafe(no_mangle)]
+#[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
 unsafe extern "C" fn vonnx_testing_counters(report: Report) {
     let figures = [
         (c"providers", memory::live_providers() as u64),
@@ -39,20 +42,20 @@ fn with_tensor(pointer: usize, body: impl FnOnce(Span) -> Result<i64>) -> i64 {
 }
 
 /// Makes `vonnx tune` in this process store a winner for every problem.
-#[unsafe(no_mangle)]
+#[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
 extern "C" fn vonnx_testing_rig_tuning() -> i64 {
     vonnx_engine::rig_tuning();
     0
 }
 
 /// How often the tensor's device has submitted work.
-#[unsafe(no_mangle)]
+#[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
 extern "C" fn vonnx_testing_submissions(pointer: usize) -> i64 {
     with_tensor(pointer, |span| Ok(testing::submissions(&span.context()?.device) as i64))
 }
 
 /// Gives each submission on the tensor's device this much work, or with 0 what is measured.
-#[unsafe(no_mangle)]
+#[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
 extern "C" fn vonnx_testing_fix_budget(pointer: usize, budget: usize) -> i64 {
     with_tensor(pointer, |span| {
         testing::fix_budget(&span.context()?.device, Some(budget as u64));
@@ -61,7 +64,7 @@ extern "C" fn vonnx_testing_fix_budget(pointer: usize, budget: usize) -> i64 {
 }
 
 /// Fails the allocations and submissions of the tensor's device, after `successes` of them.
-#[unsafe(no_mangle)]
+#[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
 extern "C" fn vonnx_testing_keep_failing_after(pointer: usize, successes: usize, loses_device: usize) -> i64 {
     let failure =
         if loses_device == 0 { vk::Result::ERROR_OUT_OF_DEVICE_MEMORY } else { vk::Result::ERROR_DEVICE_LOST };
@@ -72,18 +75,18 @@ extern "C" fn vonnx_testing_keep_failing_after(pointer: usize, successes: usize,
 }
 
 /// Whether the failure was still to come.
-#[unsafe(no_mangle)]
+#[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
 extern "C" fn vonnx_testing_cancel_failure(pointer: usize) -> i64 {
     with_tensor(pointer, |span| Ok(testing::cancel_failure(&span.context()?.device).into()))
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
 extern "C" fn vonnx_testing_is_being_written(pointer: usize) -> i64 {
     with_tensor(pointer, |span| Ok(matches!(span.contents()?, Contents::Device(gpu) if gpu.is_being_written()).into()))
 }
 
 /// Stalls the stream of the tensor's owner.
-#[unsafe(no_mangle)]
+#[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
 extern "C" fn vonnx_testing_hold(pointer: usize) -> i64 {
     with_tensor(pointer, |span| {
         HELD.lock().push(testing::hold(&span.context()?.stream)?);
@@ -92,7 +95,7 @@ extern "C" fn vonnx_testing_hold(pointer: usize) -> i64 {
 }
 
 /// Lets the stalled streams go from another thread, since a reader may wait with Python's lock held.
-#[unsafe(no_mangle)]
+#[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
 extern "C" fn vonnx_testing_release_after(milliseconds: usize) -> i64 {
     let held = std::mem::take(&mut *HELD.lock());
     let release = move || {

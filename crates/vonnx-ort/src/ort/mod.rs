@@ -32,8 +32,7 @@ mod pairs;
 pub mod sys;
 mod value;
 
-use std::any::Any;
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -41,6 +40,8 @@ use std::sync::OnceLock;
 pub use graph::ExternalData;
 pub use pairs::Pairs;
 use sys::{ORT_API_VERSION, OrtApi, OrtApiBase, OrtChar, OrtEpApi, OrtStatus};
+use vonnx_c::ffi::panic_message;
+pub use vonnx_c::ffi::{c_string, guard_or};
 
 use crate::Result;
 
@@ -116,11 +117,6 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> *mut OrtStatus {
     unsafe { function!(CreateStatus)(sys::ORT_FAIL, c_string(&message).as_ptr()) }
 }
 
-/// Runs the body of a callback that cannot report failure. The panic hook has printed any panic.
-pub fn guard_or<T>(on_panic: T, body: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or(on_panic)
-}
-
 /// Frees an object that was handed to ORT, except in a forked child.
 ///
 /// # Safety
@@ -130,15 +126,6 @@ pub unsafe fn release<T>(object: *mut T) {
         // SAFETY: the caller's promise.
         guard_or((), || drop(unsafe { Box::from_raw(object) }));
     }
-}
-
-pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    formatted.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
-}
-
-pub fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
 /// # Safety

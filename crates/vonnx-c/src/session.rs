@@ -8,7 +8,7 @@ use vonnx::{Dim, SessionOptions, Tensor};
 use super::arguments::{Growing, array, element, required, text, write_struct};
 use super::error::{Error, Out, Result, Status, guard, produce};
 use super::tensor::code_of;
-use crate::ort::c_string;
+use crate::ffi::c_string;
 
 struct Session {
     model: vonnx::Session,

@@ -7,7 +7,7 @@ use vonnx::genai::{self, Generator, GeneratorParams, Model};
 
 use super::arguments::{Growing, Place, array, required, text, write_struct};
 use super::error::{Error, Out, Result, Status, guard, produce};
-use crate::ort::c_string;
+use crate::ffi::c_string;
 
 pub struct Config {
     pub settings: genai::Config,

@@ -34,5 +34,5 @@ extern "C" fn vonnx_cancel_token_is_cancelled(token: Option<&CancelToken>) -> i3
 /// A thread that frees a token which it still watches could otherwise never work again.
 #[unsafe(no_mangle)]
 extern "C" fn vonnx_cancel_token_free(token: Option<Box<CancelToken>>) {
-    crate::ort::guard_or((), || while token.as_ref().is_some_and(|token| token.unwatch()) {});
+    crate::ffi::guard_or((), || while token.as_ref().is_some_and(|token| token.unwatch()) {});
 }

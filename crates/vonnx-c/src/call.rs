@@ -11,7 +11,7 @@ use super::arguments::{Growing, array, element, required, text, write_struct};
 use super::error::{Error, Result, Status, guard};
 use super::operator::{Foreign, Release};
 use super::tensor::{TensorInfo, dtype_of};
-use crate::ort::c_string;
+use crate::ffi::c_string;
 
 /// Which callback is running.
 pub enum Phase<'a> {

@@ -7,6 +7,7 @@ mod call;
 mod cancel;
 mod device;
 mod error;
+pub mod ffi;
 mod generator;
 mod operator;
 mod options;
@@ -16,9 +17,9 @@ mod tokenizer;
 
 use std::ffi::c_char;
 
-use crate::ort::guard_or;
 use arguments::{Growing, write_struct};
 use error::{Status, guard};
+use ffi::guard_or;
 
 /// Drops an object that C is done with.
 fn free<T>(object: Option<Box<T>>) {

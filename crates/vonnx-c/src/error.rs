@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use vonnx::ErrorKind;
 
 use super::arguments::required;
-use crate::ort::{c_string, panic_message};
+use crate::ffi::{c_string, panic_message};
 
 const OTHER: i32 = 1;
 const INVALID_ARGUMENT: i32 = 6;
