@@ -1,10 +1,13 @@
 """Models by their Hugging Face name, from a stand-in for the hub on this machine."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -14,36 +17,66 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 from onnx import numpy_helper, parser
 
-from command import fails, succeeds
+from command import COMMAND, fails, succeeds
 from pictures import unpack
 
 COMMIT = "0123456789" * 4
 
 
-class Hub(HTTPServer):
-    """Serves one repository, acme/adder."""
+class Hub(ThreadingHTTPServer):
+    """Serves one repository, acme/adder. It also answers as a proxy for itself, under any name."""
 
     def __init__(self, files):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.files, self.requests, self.cut_off, self.token = files, [], None, None
+        self.files, self.requests, self.token, self.takes_ranges = files, [], None, True
+        # By the end of a path: what goes wrong with its next requests. A number is a status.
+        self.faults = {}
+        self.ranges, self.stalled, self.released = [], threading.Event(), threading.Event()
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests.append(self.path)
+        path = re.sub("^http://[^/]+", "", self.path)
+        fault = next((faults.pop(0) for end, faults in hub.faults.items() if faults and path.endswith(end)), None)
         listing = {"sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]}
         pages = {f"/acme/adder/resolve/{COMMIT}/{name}": body for name, body in hub.files.items()}
         pages |= {f"/api/models/acme/adder/revision/{name}": json.dumps(listing).encode() for name in ["main", COMMIT]}
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             return self.send_error(401)
-        if self.path not in pages:
+        if path not in pages:
             return self.send_error(404)
-        body = pages[self.path]
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
+        if isinstance(fault, int):
+            return self.answer(fault, {"Retry-After": 0, "Content-Length": 0})
+        return None if fault == "hang up" else self.send_page(pages[path], fault)
+
+    def send_page(self, page, fault):
+        hub, start = self.server, int(re.sub(r"\D", "", self.headers.get("Range", "0")))
+        hub.ranges += [start] if start else []
+        if not (start and hub.takes_ranges):
+            self.answer(200, {"Content-Length": len(page)})
+        elif start < len(page):
+            span = f"bytes {start}-{len(page) - 1}/{len(page)}"
+            self.answer(206, {"Content-Length": len(page) - start, "Content-Range": span})
+            page = page[start:]
+        else:
+            return self.answer(416, {"Content-Length": 0})
+        self.wfile.write(page[:1] if fault else page)
+        if fault == "stall":
+            hub.stalled.set()
+            hub.released.wait(60)
+        return None
+
+    def answer(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
         self.end_headers()
-        return self.wfile.write(body[:-1] if hub.cut_off and self.path.endswith(hub.cut_off) else body)
+
+
+# A download that breaks off after one byte, and then meets a hub that stays down.
+OUTAGE = ["cut", *[503] * 7]
 
 
 @pytest.fixture
@@ -58,12 +91,13 @@ def hub(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.chdir(tmp_path)
         np.save("x.npy", np.float32([1, 2, 3]))
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        for name in [name for name in os.environ if re.match("HF_|HUGGING|TRANSFORMERS_|.*_PROXY$", name.upper())]:
+            monkeypatch.delenv(name)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("HF_HOME", str(tmp_path))
-        for name in ["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN"]:
-            monkeypatch.delenv(name, raising=False)
         yield server
+        server.released.set()
         server.shutdown()
 
 
@@ -80,12 +114,82 @@ def test_a_model_and_its_weights_are_downloaded_once_into_the_standard_cache(hub
     assert try_to_load_from_cache("acme/adder", "onnx/weights.bin", cache_dir=tmp_path / "hub")
 
 
-@pytest.mark.parametrize("file", ["model.onnx", "weights.bin"])
-def test_a_broken_download_is_not_kept(hub, file):
-    hub.cut_off = file
-    assert f"onnx/{file} broke off" in fails("run", "acme/adder", "-i", "x.npy")
-    hub.cut_off = None
+def cached(tmp_path):
+    folder = tmp_path / "hub/models--acme--adder"
+    return {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_only_the_model_is_cached(tmp_path):
+    assert cached(tmp_path).keys() == {
+        "refs/main",
+        *(f"snapshots/{COMMIT}/onnx/{name}" for name in ["model.onnx", "weights.bin"]),
+    }
+
+
+@pytest.mark.parametrize("takes_ranges", [True, False])
+def test_a_download_outlasts_rate_limits_and_dropped_connections(hub, tmp_path, takes_ranges):
+    hub.takes_ranges = takes_ranges
+    hub.faults = {
+        "main": [429, 503],
+        "model.onnx": ["cut", 429],
+        "weights.bin": ["cut", "cut" if takes_ranges else 502],
+    }
     assert_runs("acme/adder")
+    assert hub.ranges == ([1, 1, 2] if takes_ranges else [1, 1])
+    assert_only_the_model_is_cached(tmp_path)
+
+
+def test_a_request_that_gets_no_answer_or_stalls_is_made_again(hub):
+    hub.faults = {"main": ["hang up"], "weights.bin": ["stall"]}
+    assert_runs("acme/adder", HF_HUB_DOWNLOAD_TIMEOUT="1")
+    assert 1 in hub.ranges
+
+
+@pytest.mark.parametrize("left", ["as it is", "too long"])
+def test_a_failed_download_is_no_part_of_the_model_and_the_next_goes_on_from_it(hub, tmp_path, left):
+    hub.faults = {"weights.bin": [*OUTAGE]}
+    assert "HTTP 503; try again later" in fails("run", "acme/adder", "-i", "x.npy")
+    assert "the cache has no file onnx/weights.bin" in fails("run", "acme/adder", HF_HUB_OFFLINE="1")
+    [partial] = [path for name, path in cached(tmp_path).items() if name.endswith(".incomplete")]
+    shutil.copy(partial, str(partial).replace(COMMIT, "f" * 40))
+    if left == "too long":
+        partial.write_bytes(bytes(100))
+    assert_runs("acme/adder")
+    assert hub.ranges == [100 if left == "too long" else 1]
+    assert_only_the_model_is_cached(tmp_path)
+
+
+def test_processes_take_over_from_one_that_is_killed_and_fetch_the_rest_once(hub, tmp_path):
+    hub.faults = {"weights.bin": ["stall"]}
+    with subprocess.Popen([*COMMAND, "run", "acme/adder"]) as first, ThreadPoolExecutor() as pool:
+        assert hub.stalled.wait(60)
+        others = [pool.submit(assert_runs, "acme/adder") for _ in range(2)]
+        first.kill()
+        for other in others:
+            other.result()
+    assert sum(path.endswith("weights.bin") for path in hub.requests) == 2
+    assert_only_the_model_is_cached(tmp_path)
+
+
+def test_the_proxy_for_the_scheme_is_used_unless_the_host_is_exempt(hub):
+    address = os.environ["HF_ENDPOINT"]
+    ways = [
+        (True, {"http_proxy": address, "NO_PROXY": ""}),
+        (True, {"ALL_PROXY": address, "NO_PROXY": ""}),
+        (False, {"HTTPS_PROXY": address, "NO_PROXY": ""}),
+        (False, {"HTTP_PROXY": address, "NO_PROXY": "localhost, 127.0.0.1"}),
+    ]
+    for is_proxied, variables in ways:
+        hub.requests.clear()
+        assert "check the spelling" in fails("run", "acme/addre", **variables)
+        assert [path.startswith(address) for path in hub.requests] == [is_proxied], variables
+
+
+def test_the_older_names_of_settings_and_variables_in_paths(hub, tmp_path):
+    hub.token = "made-up"
+    assert "OFFLINE" in fails("run", "acme/adder", TRANSFORMERS_OFFLINE="1")
+    assert_runs("acme/adder", HUGGING_FACE_HUB_TOKEN=hub.token, HUGGINGFACE_HUB_CACHE="$HF_HOME/elsewhere")
+    assert try_to_load_from_cache("acme/adder", "onnx/weights.bin", cache_dir=tmp_path / "elsewhere")
 
 
 def test_a_private_model_needs_a_token(hub):
@@ -125,9 +229,8 @@ def test_only_what_generation_needs_of_one_folder_is_downloaded_and_only_once(hu
     og.Tokenizer("acme/adder/directml/int4")
     assert fetched(hub) == {f"directml/int4/{file}" for file in small}
 
-    hub.cut_off = ".data"
-    assert "model.onnx.data broke off" in fails("chat", "acme/adder/directml")
-    hub.cut_off = None
+    hub.faults = {".data": [*OUTAGE]}
+    assert "HTTP 503" in fails("chat", "acme/adder/directml")
     assert succeeds("chat", "acme/adder/directml", "-p", "Hello", "-n", "2").strip()
     assert fetched(hub) == {f"directml/int4/{file}" for file in {*small, "model.onnx", "model.onnx.data"}}
 

@@ -1,46 +1,52 @@
 //! Requests to the hub.
 //!
-//! The `hf-hub` crate does not fit: 1.0 brings an async runtime and hundreds of crates, and the versions before it fail
-//! on mirrors that send no ETag with a range.
+//! The `hf-hub` crate does not fit. Version 1.0 neither resumes a download nor retries one that breaks off. Version 0.5
+//! gives up on HTTP 429, has no timeouts, and corrupts a file if a mirror ignores the range that it resumes with.
 
-use std::cell::OnceCell;
-use std::io::{self, Write};
-use std::sync::Arc;
+use std::error::Error;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use ureq::config::RedirectAuthHeaders;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::header::{HeaderMap, RANGE};
 
+use super::retry::{Failure, with_retries};
 use super::settings::Settings;
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const PATH: &AsciiSet = &SEGMENT.remove(b'/');
 
 pub(super) struct Client {
-    settings: Settings,
+    pub settings: Settings,
     repository: String,
     /// Made at the first request, since reading the system's certificates takes time.
-    agent: OnceCell<Agent>,
-}
-
-/// A file whose contents are yet to be read.
-pub(super) struct Download {
-    file: String,
-    body: Body,
-    progress: bool,
+    http: OnceLock<Result<reqwest::blocking::Client, String>>,
+    /// Until the hub has answered once, a failure to connect means that the machine is offline, and is not retried.
+    was_reached: AtomicBool,
 }
 
 impl Client {
     pub fn new(settings: Settings, repository: &str) -> Client {
-        Client { settings, repository: repository.to_owned(), agent: OnceCell::new() }
+        Client {
+            settings,
+            repository: repository.to_owned(),
+            http: OnceLock::new(),
+            was_reached: AtomicBool::new(false),
+        }
     }
 
     /// The commit at `revision`, and its files.
     pub fn list(&self, revision: &str) -> Result<(String, Vec<String>), String> {
         let path = format!("api/models/{}/revision/{}", self.repository, utf8_percent_encode(revision, SEGMENT));
-        let text = self.get(&path, "such model or revision")?.read_to_vec().map_err(|error| error.to_string())?;
+        let text = with_retries(|| {
+            let response =
+                self.get(&path, "such model or revision", |request| request.timeout(self.settings.listing_timeout))?;
+            response
+                .bytes()
+                .map_err(|error| Failure::transient(format!("the list of files broke off ({})", cause(&error))))
+        })?;
         let listing: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
         let (Some(commit), Some(files)) = (listing["sha"].as_str(), listing["siblings"].as_array()) else {
             return Err(format!("{} did not answer with a list of files", self.settings.endpoint));
@@ -48,62 +54,70 @@ impl Client {
         Ok((commit.to_owned(), files.iter().filter_map(|file| file["rfilename"].as_str()).map(String::from).collect()))
     }
 
-    pub fn open(&self, commit: &str, file: &str) -> Result<Download, String> {
+    /// Asks for a file from `offset` on. The hub may send all of it, or answer that it is not that long.
+    pub fn open(&self, commit: &str, file: &str, offset: u64) -> Result<Response, Failure> {
         let path = format!("{}/resolve/{commit}/{}", self.repository, utf8_percent_encode(file, PATH));
-        let body = self.get(&path, &format!("file {file}"))?;
-        tracing::info!("downloading {file} from {}", self.repository);
-        Ok(Download { file: file.to_owned(), body, progress: self.settings.progress })
-    }
-
-    fn get(&self, path: &str, wanted: &str) -> Result<Body, String> {
-        let Settings { endpoint, token, offline, .. } = &self.settings;
-        if *offline {
-            return Err(format!("HF_HUB_OFFLINE is set, and the cache has no {wanted}"));
-        }
-        let mut request = self.agent.get_or_init(|| agent(&self.settings)).get(format!("{endpoint}/{path}"));
-        if let Some(token) = token {
-            request = request.header("Authorization", format!("Bearer {token}"));
-        }
-        request.call().map(|response| response.into_body()).map_err(|error| match error {
-            // The hub answers alike for what is absent and what is private.
-            ureq::Error::StatusCode(status @ (401 | 403 | 404)) => format!(
-                "the hub has no {wanted} (HTTP {status}); check the spelling, or set HF_TOKEN if it is private or gated"
-            ),
-            ureq::Error::StatusCode(status) => format!("{endpoint} answered with HTTP {status}; try again later"),
-            error => format!("cannot reach {endpoint} ({error})"),
+        self.get(&path, &format!("file {file}"), |request| match offset {
+            0 => request,
+            _ => request.header(RANGE, format!("bytes={offset}-")),
         })
     }
-}
 
-impl Download {
-    pub fn save(self, sink: &mut impl Write) -> Result<(), String> {
-        let bar = match (self.progress, self.body.content_length()) {
-            (false, _) => ProgressBar::hidden(),
-            (true, Some(length)) => ProgressBar::new(length),
-            (true, None) => ProgressBar::no_length(),
-        };
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}");
-        let bar = bar.with_style(style.expect("the template is valid")).with_message(self.file.clone());
-        let mut source = io::BufReader::with_capacity(1 << 20, bar.wrap_read(self.body.into_reader()));
-        let copied = io::copy(&mut source, sink);
-        bar.finish_and_clear();
-        copied.map(drop).map_err(|error| format!("the download of {} broke off ({error}); try again", self.file))
+    fn get(
+        &self,
+        path: &str,
+        wanted: &str,
+        adjust: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response, Failure> {
+        let Settings { endpoint, token, offline, .. } = &self.settings;
+        if *offline {
+            return Err(Failure::Final(format!("HF_HUB_OFFLINE is set, and the cache has no {wanted}")));
+        }
+        let http = self.http.get_or_init(|| connect(&self.settings).map_err(|error| cause(&*error)));
+        let request = adjust(http.clone().map_err(Failure::Final)?.get(format!("{endpoint}/{path}")));
+        let response = token.iter().fold(request, RequestBuilder::bearer_auth).send().map_err(|error| {
+            let problem = format!("cannot reach {endpoint} ({})", cause(&error));
+            let is_offline = (error.is_connect() || error.is_timeout()) && !self.was_reached.load(Ordering::Relaxed);
+            if error.is_request() && !is_offline { Failure::transient(problem) } else { Failure::Final(problem) }
+        })?;
+        self.was_reached.store(true, Ordering::Relaxed);
+        let status = response.status().as_u16();
+        let answered = || format!("{endpoint} answered with HTTP {status}");
+        match status {
+            200 | 206 | 416 => Ok(response),
+            // The hub answers alike for what is absent and what is private.
+            401 | 403 | 404 => Err(Failure::Final(format!(
+                "the hub has no {wanted} (HTTP {status}); check the spelling, or set HF_TOKEN if it is private or gated"
+            ))),
+            408 | 429 | 500 | 502..=504 => Err(Failure::Transient(answered(), asked_wait(status, response.headers()))),
+            _ => Err(Failure::Final(answered())),
+        }
     }
 }
 
-fn agent(settings: &Settings) -> Agent {
-    let system = rustls_native_certs::load_native_certs().certs;
-    let roots: Vec<_> = system.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
+/// From `Retry-After`, or for a 429 from the hub's own `RateLimit: "api";r=0;t=55`.
+fn asked_wait(status: u16, headers: &HeaderMap) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    let reset = || header("ratelimit")?.split(';').find_map(|part| part.trim().strip_prefix("t="));
+    header("retry-after").or_else(|| reset().filter(|_| status == 429))?.trim().parse().ok().map(Duration::from_secs)
+}
+
+/// The innermost error, as the outer ones say only that a request failed.
+pub(super) fn cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// reqwest reads the proxy variables, and drops the token when a redirect leaves the host.
+fn connect(settings: &Settings) -> Result<reqwest::blocking::Client, Box<dyn Error>> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     #[allow(deprecated, reason = "the other provider, aws-lc, adds minutes of C to every first build")]
     let crypto = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::Specific(Arc::new(roots)))
-        .unversioned_rustls_crypto_provider(crypto);
-    let config = Agent::config_builder()
-        .tls_config(tls.build())
-        .user_agent(concat!("vonnx/", env!("CARGO_PKG_VERSION")))
-        .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-        .timeout_connect(Some(settings.timeout))
-        .timeout_per_read(Some(settings.timeout));
-    config.build().new_agent()
+    let tls = rustls::ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
+    let builder = reqwest::blocking::Client::builder()
+        .tls_backend_preconfigured(tls.with_root_certificates(roots).with_no_client_auth())
+        .user_agent(&settings.user_agent)
+        .connect_timeout(settings.timeout)
+        .timeout(settings.timeout);
+    Ok(builder.build()?)
 }

@@ -1,10 +1,9 @@
 //! Models of several files.
 
 use std::fs;
-use std::io::Write;
 use std::path::PathBuf;
 
-use super::{Repository, failure, unwritable, write_whole};
+use super::{Repository, failure, write_whole};
 use crate::Result;
 use crate::folders::{choose, files_below};
 use crate::locate::HubName;
@@ -73,9 +72,8 @@ impl Repository<'_> {
 
     fn list_and_keep(&self, revision: &str) -> Result<(String, Vec<String>), String> {
         let (commit, files) = self.list(revision)?;
-        let (path, text) = (self.kept_listing(&commit), files.join("\n"));
         // A read-only cache that holds the files still serves.
-        let _ = write_whole(&path, |file| file.write_all(text.as_bytes()).map_err(|error| unwritable(&path, error)));
+        let _ = write_whole(&self.kept_listing(&commit), &files.join("\n"));
         Ok((commit, files))
     }
 }

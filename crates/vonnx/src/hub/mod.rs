@@ -1,7 +1,9 @@
 //! Models from Hugging Face, kept in the cache that its own clients use.
 
 mod client;
+mod download;
 mod folder;
+mod retry;
 mod settings;
 
 use std::fs;
@@ -11,6 +13,7 @@ use std::path::{Path, PathBuf};
 use self::client::Client;
 pub(crate) use self::folder::{fetch_folder, list_folder};
 use self::settings::Settings;
+use crate::genai::CONFIG_FILE;
 use crate::locate::{HubName, USUAL_FILES, stays_inside};
 use crate::{Error, ErrorKind, Result};
 
@@ -74,6 +77,11 @@ impl<'a> Repository<'a> {
     fn look_up(&self) -> Result<(String, String), String> {
         let (commit, files) = self.list(self.revision())?;
         let file = choose(self.name, &files)?;
+        // It has sizes that the graph only names.
+        let config = format!("{}{CONFIG_FILE}", folder_of(file));
+        if files.contains(&config) {
+            self.ensure(&commit, &config)?;
+        }
         self.ensure(&commit, file)?;
         self.refer_to(&commit)?;
         Ok((commit, file.to_owned()))
@@ -92,13 +100,12 @@ impl<'a> Repository<'a> {
         if is_commit(self.revision()) {
             return Ok(());
         }
-        let path = self.reference();
-        write_whole(&path, |file| file.write_all(commit.as_bytes()).map_err(|error| unwritable(&path, error)))
+        write_whole(&self.reference(), commit)
     }
 
     fn ensure_external_data(&self, commit: &str, model: &str) -> Result<()> {
         let external = vonnx_ir::import::external_data_locations(&self.snapshot(commit).join(model));
-        let parent = model.rfind('/').map_or("", |slash| &model[..=slash]);
+        let parent = folder_of(model);
         for location in external.map_err(|error| Error::new(ErrorKind::Model, error.to_string()))? {
             let file = format!("{parent}{}", location.trim_start_matches("./"));
             self.ensure(commit, &file).map_err(|problem| failure(self.name, problem))?;
@@ -111,12 +118,13 @@ impl<'a> Repository<'a> {
             return Err(format!("the file {file:?} lies outside the repository"));
         }
         let path = self.snapshot(commit).join(file);
-        if !path.is_file() {
-            let response = self.client.open(commit, file)?;
-            write_whole(&path, |sink| response.save(sink))?;
-        }
-        Ok(())
+        if path.is_file() { Ok(()) } else { self.download(commit, file, &path) }
     }
+}
+
+/// With its last slash.
+fn folder_of(file: &str) -> &str {
+    file.rfind('/').map_or("", |slash| &file[..=slash])
 }
 
 fn is_commit(text: &str) -> bool {
@@ -142,14 +150,14 @@ fn choose<'a>(name: &HubName<'a>, files: &[String]) -> Result<&'a str, String> {
 }
 
 /// Other processes share the cache, so a file appears there complete or not at all.
-fn write_whole(path: &Path, fill: impl FnOnce(&mut fs::File) -> Result<(), String>) -> Result<(), String> {
+fn write_whole(path: &Path, text: &str) -> Result<(), String> {
     let folder = path.parent().expect("cached files lie in a repository's folder");
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
     let created = fs::create_dir_all(folder).and_then(|()| builder.suffix(".incomplete").tempfile_in(folder));
     let mut temporary = created.map_err(|error| unwritable(path, error))?;
-    fill(temporary.as_file_mut())?;
+    temporary.write_all(text.as_bytes()).map_err(|error| unwritable(path, error))?;
     temporary.as_file().sync_all().map_err(|error| unwritable(path, error))?;
     temporary.persist(path).map(drop).map_err(|failure| unwritable(path, failure.error))
 }
