@@ -52,7 +52,7 @@ def _keep_for_ever(classes: tuple[type, ...]) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
 
 
-def _family(base: type) -> Iterator[type]:
+def _family(base: type[object]) -> Iterator[type]:
     yield base
     for subclass in base.__subclasses__():
         yield from _family(subclass)
