@@ -48,6 +48,13 @@ def test_the_wheel_has_the_sources_and_the_library_and_no_more(wheel):
     assert f"{PACKAGE}/py.typed" in expected
 
 
+@pytest.mark.skipif(os.getenv("VONNX_PROFILE") == "dev", reason="a debug build has them")
+def test_a_release_exports_the_c_api_and_no_hooks_for_tests(wheel):
+    library = wheel.read(LIBRARY)
+    assert b"vonnx_session_run\0" in library
+    assert b"vonnx_testing_" not in library
+
+
 def test_the_metadata(wheel):
     metadata = email.message_from_bytes(wheel.read(f"{INFO}/METADATA"))
     assert [needed for needed in metadata.get_all("Requires-Dist") if "extra" not in needed] == ["onnxruntime>=1.25"]
