@@ -30,6 +30,8 @@ pub struct SegmentReport {
     pub memory_svg: String,
     /// Its primitives and kernels, as text.
     pub ir: String,
+    /// The patterns that did not apply, each with its node.
+    pub misses: Vec<(String, Miss)>,
 }
 
 /// One kernel.
@@ -80,7 +82,7 @@ impl SegmentReport {
                     kernel: outline.label(work).to_owned(),
                     name: name(&kernel.root),
                     nodes: instructions.map(|instruction| instruction.node.op_type.clone()).collect(),
-                    fusions: kernel.patterns(primitives),
+                    fusions: kernel.names(primitives),
                     dispatches: 0,
                     gpu_nanos: 0,
                     problem: problems.entry(variant.twins[work.kernel]).or_insert_with(|| survey(work.kernel)).clone(),
@@ -95,7 +97,11 @@ impl SegmentReport {
         }
         let names: Vec<String> = outline.owners.iter().map(name).collect();
         let label = |kernel: usize| rows[kernel].map_or("", |row: usize| &steps[row].kernel);
+        let misses = variant.stage.misses.iter().chain(&variant.schedule.misses);
+        let located =
+            |(origin, miss): &(usize, Miss)| Some((script.instructions.get(*origin)?.node.describe(), miss.clone()));
         SegmentReport {
+            misses: misses.filter_map(located).collect(),
             ir: vonnx_ir::print::stage(script, &variant.stage, &variant.schedule, label),
             steps,
             barriers: plan.order.iter().filter(|scheduled| scheduled.barrier_before).count(),

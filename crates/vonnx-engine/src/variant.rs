@@ -72,7 +72,7 @@ impl Variant {
     }
 
     pub fn source<'a>(&'a self, kernel: usize, context: &'a Context) -> Source<'a> {
-        let Schedule { kernels, stored } = &self.schedule;
+        let Schedule { kernels, stored, .. } = &self.schedule;
         Source { primitives: &self.stage.primitives, stored, kernel: &kernels[kernel], target: &context.target }
     }
 

@@ -6,6 +6,7 @@
 #[macro_use]
 pub mod builder;
 mod dtype;
+pub mod format;
 mod graph;
 mod host_tensor;
 pub mod import;
@@ -13,6 +14,7 @@ mod miss;
 pub mod ops;
 pub mod partition;
 pub mod passes;
+mod patterns;
 pub mod primitive;
 pub mod print;
 pub mod schedule;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use crate::primitive::{Append, Attention, Conv, Element, Layout, Op, PrimitiveId, RmsNorm, View, Weights};
+use crate::primitive::{Append, Attention, Element, Layout, Masking, Op, Patches, PrimitiveId, Product, RmsNorm, View};
 use crate::schedule::Schedule;
 use crate::symbolic::Dim;
 use crate::trace::{Script, Stage};
@@ -108,18 +108,7 @@ impl Printer<'_> {
                 let parts = parts.iter().map(|(part, place)| format!("{} at {}", self.flat(part), layout(place)));
                 format!("Assemble({})", join(parts))
             }
-            Op::MatMul(left, right) => format!("Product({}, {})", self.matrices(left), self.matrices(right)),
-            Op::Projection(projection) => {
-                let right = match &projection.weights {
-                    Weights::Dense(matrix) => self.view(matrix),
-                    Weights::Quantized(q) => {
-                        let views = self.views([&q.steps, &q.scales].into_iter().chain(&q.zero_points));
-                        format!("int{} blocks of {}({views})", q.bits, q.block)
-                    }
-                };
-                format!("Product({}, {right})", self.normalised(&projection.input, projection.norm.as_ref()))
-            }
-            Op::Conv(conv) => format!("Product({}, {})", self.patches(conv), self.view(&conv.weights)),
+            Op::Product(product) => self.product(product),
             Op::Attention(attention) => self.attention(attention),
             Op::GroupNorm { source, each, epsilon } => {
                 format!("GroupNorm({}, each {each}, epsilon {:?})", self.view(source), f32::from_bits(*epsilon))
@@ -141,9 +130,20 @@ impl Printer<'_> {
         format!("RmsNorm({}, {}, epsilon {:?})", self.matrices(view), self.flat(gain), f32::from_bits(*epsilon))
     }
 
-    fn patches(&self, conv: &Conv) -> String {
+    fn product(&self, Product { left, patches, prologue, right }: &Product) -> String {
+        let left = match patches {
+            Some(patches) => self.patches(&left.values, patches),
+            None => self.normalised(&left.values, prologue.as_ref()),
+        };
+        match right.format.blocks() {
+            Some(blocks) => format!("Product({left}, {blocks}({}))", self.views(right.views())),
+            None => format!("Product({left}, {})", self.matrices(&right.values)),
+        }
+    }
+
+    fn patches(&self, images: &View, conv: &Patches) -> String {
         let parts = [
-            Some(self.view(&conv.input)),
+            Some(self.view(images)),
             conv.upsampled_size.as_ref().map(|size| format!("upsampled to {}", dims(size))),
             Some(format!("kernel {}", dims(&conv.kernel))),
             (conv.strides != [1, 1]).then(|| format!("strides {:?}", conv.strides)),
@@ -160,7 +160,7 @@ impl Printer<'_> {
             Some(format!("scale {:?}", f32::from_bits(attention.scale))),
             attention.softcap.map(|cap| format!("cap {:?}", f32::from_bits(cap))),
             attention.mask.as_ref().map(|mask| format!("mask {}", self.view(mask))),
-            attention.mask_fills.then(|| "which fills".to_owned()),
+            (attention.masking != Masking::Adds).then(|| format!("{:?}", attention.masking)),
             attention.causal_offset.as_ref().map(|offset| format!("causal from {offset}")),
             attention.window.map(|size| format!("window {size}")),
             attention.bounds.as_ref().map(|bounds| format!("bounds {}", self.flat(bounds))),

@@ -130,7 +130,7 @@ fn prefilling(append: &Append, target: &Target) -> Result<Vec<Way>> {
         k: cache,
         v: cache,
         mask: None,
-        mask_fills: false,
+        masking: Default::default(),
         scale: 0.1,
         softcap: None,
         causal_offset: Some(0),

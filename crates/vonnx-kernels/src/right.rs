@@ -1,41 +1,20 @@
 //! What a product's right matrix may be beyond plain floats: quantised, or one of a pair.
 
 use vonnx_gpu::Args;
+use vonnx_ir::format::{Blocks, ZeroPoints};
 
 use crate::matrix::element_bytes;
-use crate::source::Source;
 use crate::{Gemm, operand};
 
 /// The default is one plain matrix.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Right {
+    /// Steps in operand 1, scales of the product's type in operand 2, and any zero points in operand 3. The matrix then
+    /// has no offset, and its strides play no part.
     pub blocks: Option<Blocks>,
     /// The epilogue then takes a sum from each matrix: a `vec2` for one result, and a `mat2x4` for four.
     /// N is that of either, and a multiple of 8.
     pub second: Option<Second>,
-}
-
-/// Quantised weights, column after column in whole blocks: steps in operand 1, scales of the product's type in operand 2,
-/// and any zero points in operand 3. The matrix has no offset, and its strides play no part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Blocks {
-    /// 2, 4 or 8.
-    pub bits: u32,
-    /// A power of two, from 16 up.
-    pub length: u32,
-    pub zero_points: ZeroPoints,
-    /// The left matrix must not be rounded, even by less than the result will be.
-    pub exact_inputs: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ZeroPoints {
-    /// There are none, and the middle step is zero.
-    Middle,
-    /// Like steps, in whole bytes for each column.
-    Packed,
-    F16,
-    F32,
 }
 
 /// Where the second matrix of a pair is. It is laid out like the first.
@@ -45,36 +24,6 @@ pub enum Second {
     NextColumns,
     /// In the operands from this one on.
     Operands(usize),
-}
-
-impl Blocks {
-    pub(crate) fn count(&self, k: u64) -> u64 {
-        k.div_ceil(self.length.into())
-    }
-
-    /// The weights of one load, where a thread should take no more than `most`.
-    pub(crate) fn unit(&self, most: u32) -> u32 {
-        (128 / self.bits).min(self.length).min(most)
-    }
-
-    /// What a shader's name says of its weights.
-    pub(crate) fn label(blocks: Option<Blocks>) -> String {
-        blocks.map_or(String::new(), |blocks| format!(" int{}", blocks.bits))
-    }
-
-    /// The macros that `quantized.glsl` needs, apart from the unit and the count of blocks.
-    pub(crate) fn define(blocks: Option<Blocks>, source: &mut Source) {
-        source.define("STEP_BITS", blocks.map_or(0, |blocks| blocks.bits));
-        if let Some(Blocks { length, zero_points, .. }) = blocks {
-            source
-                .define("BLOCK", length)
-                .define("MIDDLE_ZERO", ZeroPoints::Middle as u32)
-                .define("PACKED_ZERO", ZeroPoints::Packed as u32)
-                .define("F16_ZERO", ZeroPoints::F16 as u32)
-                .define("F32_ZERO", ZeroPoints::F32 as u32)
-                .define("ZERO_POINTS", zero_points as u32);
-        }
-    }
 }
 
 impl Right {

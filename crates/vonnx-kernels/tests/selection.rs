@@ -68,7 +68,7 @@ fn attention(dtype: DType, length: u64, size: u64) -> Attention {
         causal_offset: None,
         window: None,
         bounded: false,
-        mask_fills: false,
+        masking: Default::default(),
         softcap: None,
         zero_when_all_masked: false,
         zero_when_nan: false,

@@ -105,7 +105,8 @@ impl Report {
             reason: miss.reason,
             node,
         };
-        let near_misses = report.misses.into_iter().map(miss).collect();
+        let of_segments = report.segments.iter().flat_map(|segment| segment.misses.clone());
+        let near_misses = report.misses.into_iter().chain(of_segments).map(miss).collect();
         Report {
             segments: report.segments.into_iter().map(segment).collect(),
             weight_bytes: report.weight_bytes,

@@ -2,32 +2,22 @@
 
 use super::{Builder, Result};
 use crate::DType;
-use crate::primitive::{Attention, Function, Op, Reduction, View};
+use crate::miss::{Match, Mismatch, require};
+use crate::primitive::{Attention, Function, Masking, Op, Reduction, View};
 use crate::symbolic::Dim;
 
 // The kernel gives all of a query's keys to one workgroup, which leaves the GPU idle in a decoder's step.
 const MANY_KEYS: i64 = 512;
 const FEW_QUERIES: i64 = 32;
 
-/// How a tensor came about, in the model's own shapes.
-#[derive(Clone)]
-pub(super) enum Provenance {
-    Map(Function, Vec<View>),
-    Reshape(View),
-    /// Along the last axis.
-    Softmax(View),
-    MatMul(View, View),
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct AttentionOptions {
     pub scale: f64,
     /// Scaled scores become `softcap * tanh(score / softcap)`.
     pub softcap: Option<f64>,
-    /// Floats that broadcast to `[batch, heads, queries, keys]`, added to the scaled and capped scores.
+    /// Floats that broadcast to `[batch, heads, queries, keys]`.
     pub mask: Option<View>,
-    /// A mask value below -1e30 replaces its score, even one that is NaN or infinite.
-    pub mask_fills: bool,
+    pub masking: Masking,
     /// A query sees the keys up to its own position plus this.
     pub causal_offset: Option<Dim>,
     /// Of the keys up to there, it sees only this many.
@@ -50,13 +40,15 @@ impl Builder<'_> {
         let fits = value.rank() == 4 && self.equal_shapes(&key.shape()[..3], &value.shape()[..3]);
         ensure!(fits, "the key {:?} and value {:?} differ", self.hints(key.shape()), self.hints(value.shape()));
         let (size, value_size) = (&query.shape()[3], &value.shape()[3]);
-        let is_plain = options.sinks.is_none() && value.dtype == query.dtype;
+        let fusion = require(options.sinks.is_none(), "it has sinks")
+            .and_then(|()| self.can_fuse_attention([query.dtype, value.dtype], &keys, [size, value_size]));
         // In f16 the pieces would store widened keys, and with bounds they would read the whole of a cache.
         let is_faster_in_pieces = query.dtype == DType::F32
             && options.bounds.is_none()
             && self.typical(&keys) >= MANY_KEYS
             && self.at_most(&batch * &heads * &queries, FEW_QUERIES);
-        if !is_plain || is_faster_in_pieces || !self.can_fuse_attention(query.dtype, &keys, size, value_size) {
+        if is_faster_in_pieces || fusion.is_err() {
+            fusion.err().and_then(|why| why.into_miss("attention")).into_iter().for_each(|miss| self.note(miss));
             let [.., weights] = self.attention_scores(query, key, options)?;
             let mut value = self.narrow(value, weights.dtype);
             if let Some(bounds) = &options.bounds {
@@ -74,7 +66,7 @@ impl Builder<'_> {
             key: self.forward_strided(key),
             value: self.forward_strided(value),
             mask: options.mask.as_ref().map(stored).transpose()?,
-            mask_fills: options.mask_fills,
+            masking: options.masking,
             scale: (options.scale as f32).to_bits(),
             softcap: options.softcap.map(|cap| (cap as f32).to_bits()),
             causal_offset: options.causal_offset.clone(),
@@ -99,10 +91,7 @@ impl Builder<'_> {
         let mut masked = capped.clone();
         if let Some(mask) = &options.mask {
             let mask = self.expand(&self.narrow(mask, masked.dtype), &shape)?;
-            masked = self.add(&masked, &mask)?;
-            if options.mask_fills {
-                masked = self.select(&self.lt(&mask, -1e30)?, &mask, masked)?;
-            }
+            masked = self.apply_mask(&masked, &mask, options.masking)?;
         }
         for condition in self.conditions(&shape, options)? {
             masked = self.select(&condition, &masked, f64::NEG_INFINITY)?;
@@ -111,7 +100,6 @@ impl Builder<'_> {
         let sinks = options.sinks.as_ref().map(|sinks| self.expand(&self.narrow(sinks, masked.dtype), &shape[1..2]));
         let sinks = sinks.transpose()?.map(|sinks| self.along(&sinks, 1, 4));
         let reference = sinks.iter().try_fold(peak.clone(), |peak, sinks| self.max(peak, sinks))?;
-        // This is not `softmax`, whose result would be recognised as attention and lead back here.
         let weight = |score: &View| self.sub(score, &reference).map(|lowered| self.unary(Function::Exp, &lowered));
         let total = self.sum(&weight(&masked)?, &[3])?;
         let total = sinks.iter().try_fold(total, |total, sinks| self.add(total, weight(sinks)?))?;
@@ -162,10 +150,16 @@ impl Builder<'_> {
         bail!("the query {query} and the key {key} do not fit, as [batch, heads, positions, size]")
     }
 
-    pub(super) fn can_fuse_attention(&self, dtype: DType, keys: &Dim, size: &Dim, value_size: &Dim) -> bool {
-        // The head size is part of the shader, so a symbolic one would compile a shader for each value.
-        let fits = |size: &Dim| size.fixed().is_some_and(|size| (1..=self.features.largest_head).contains(&size));
-        matches!(dtype, DType::F16 | DType::F32) && fits(size) && fits(value_size) && self.below(0, keys)
+    /// Whether the kernel takes queries and values of these types, and heads of these sizes.
+    pub(crate) fn can_fuse_attention(&self, dtypes: [DType; 2], keys: &Dim, sizes: [&Dim; 2]) -> Match<()> {
+        let largest = self.features.largest_head;
+        if largest == 0 || !self.below(0, keys) || !sizes.iter().all(|size| self.below(0, *size)) {
+            return Err(Mismatch::Unrelated);
+        }
+        let is_loadable = dtypes[0] == dtypes[1] && matches!(dtypes[0], DType::F16 | DType::F32);
+        require(is_loadable, "its queries and values are not both float16 or both float32")?;
+        let fits = sizes.iter().all(|size| self.at_most(*size, largest));
+        require(fits, &format!("its heads have more than {largest} elements"))
     }
 
     /// The product of each head of `x` with the head of `shared` that serves its group.
@@ -173,6 +167,8 @@ impl Builder<'_> {
         let [batch, heads, rows, depth] = std::array::from_fn(|axis| x.shape()[axis].clone());
         let (groups, columns) = (&shared.shape()[1], &shared.shape()[3]);
         let stacked = [batch.clone(), groups.clone(), heads.floor_div(groups) * &rows, depth];
-        self.reshape(&self.matmul(&self.reshape(x, &stacked)?, shared)?, &[batch, heads, rows, columns.clone()])
+        // A rewrite would find attention in it, and lead back here.
+        let result = self.matmul_then(&self.reshape(x, &stacked)?, shared, |_, plain| plain)?;
+        self.reshape(&result, &[batch, heads, rows, columns.clone()])
     }
 }

@@ -1,6 +1,6 @@
 //! Key/value caches, which a kernel updates in part.
 
-use super::{AttentionOptions, Builder, MAX_COUNT, Result};
+use super::{AttentionOptions, Builder, Result};
 use crate::DType;
 use crate::primitive::{Append, Decode, Element, Function, Layout, Op, RmsNorm, Rotation, View};
 use crate::symbolic::Dim;
@@ -24,8 +24,7 @@ impl Builder<'_> {
     ///
     /// `options` have the bounds of `tokens`. Rows that get no token keep what they held, and added rows are zero.
     pub fn cached_attention(&self, tokens: Tokens, length: &Dim, options: &AttentionOptions) -> Result<[View; 3]> {
-        let Tokens { mut new, past, capacity, bounds, mut norms, rotation } = tokens;
-        norms = norms.or_else(|| self.absorb_norms(&mut new));
+        let Tokens { new, past, capacity, bounds, norms, rotation } = tokens;
         let [batch, heads, queries, size] = std::array::from_fn(|axis| new[0].shape()[axis].clone());
         let width = self.specialize(&size);
         ensure!(width <= MAX_HEAD_SIZE, "its heads have {width} elements, but the most is {MAX_HEAD_SIZE}");
@@ -34,7 +33,7 @@ impl Builder<'_> {
             && options.mask.is_none()
             && options.sinks.is_none()
             && width % 8 == 0
-            && self.can_fuse_attention(dtype, length, &size, &size)
+            && self.can_fuse_attention([dtype; 2], length, [&size; 2]).is_ok()
             && self.equal(&queries, 1);
         let [keys, values] = past.each_ref().map(|past| {
             let padded = self.with_capacity(past, &capacity)?;
@@ -55,7 +54,8 @@ impl Builder<'_> {
             rotation: rotation.map(|rotation| Rotation { angles: self.forward_strided(&rotation.angles), ..rotation }),
             decode,
         };
-        let result = self.push_dense(Op::Append(Box::new(append)), dtype, &[batch, queries, heads, size]);
+        let result =
+            self.rewritten(self.push_dense(Op::Append(Box::new(append)), dtype, &[batch, queries, heads, size]));
         let [keys, values] = caches.map(|cache| if has_new_keys { self.updated(&cache, &result) } else { cache });
         let mut result = self.move_axis(&result, 2, 1);
         if !decodes {
@@ -64,25 +64,6 @@ impl Builder<'_> {
             result = self.attention(&result, &used(&keys)?, &used(&values)?, options)?;
         }
         Ok([result, keys, values])
-    }
-
-    /// Takes over the work of two norms over the heads of the queries and the keys.
-    fn absorb_norms(&self, [query, key, _]: &mut [View; 3]) -> Option<[RmsNorm; 2]> {
-        let before_norm = |x: &View| {
-            let (by_token, size) = (self.move_axis(x, 1, 2), &x.shape()[3]);
-            let rows = [x.count().exact_div(size)?, size.clone()];
-            let (source, norm) = self.match_rms_norm(&x.with_layout(by_token.layout.reshape(&rows)?), MAX_COUNT)?;
-            let fits = source.dtype == x.dtype && [x.dtype, DType::F32].contains(&norm.gain.dtype);
-            // Reshaping a part of packed projections takes a copy, which the kernel does not need.
-            let uncopied =
-                self.copied_from(&source).and_then(|from| Some(from.with_layout(x.layout.through(&from.layout)?)));
-            fits.then(|| (uncopied.unwrap_or(source.with_layout(x.layout.clone())), norm))
-        };
-        let ((plain_query, query_norm), (plain_key, key_norm)) = (before_norm(query)?, before_norm(key)?);
-        (query_norm.gain.dtype == key_norm.gain.dtype).then(|| {
-            (*query, *key) = (plain_query, plain_key);
-            [query_norm, key_norm]
-        })
     }
 
     fn with_capacity(&self, past: &View, capacity: &Dim) -> Result<View> {

@@ -1,6 +1,5 @@
 //! Elementwise functions with broadcasting.
 
-use super::attention::Provenance;
 use super::{Builder, Result};
 use crate::DType;
 use crate::primitive::{Element, Function, Layout, Op, View};
@@ -164,9 +163,7 @@ impl Builder<'_> {
             let is_uniform = folded.layout.strides[0] == 0;
             return folded.with_layout(if is_uniform { Layout::ordered(shape, &[]) } else { layout });
         }
-        let result = self.push(Op::Map(function, flat), dtype, count, layout);
-        self.remember(&result, || Provenance::Map(function, operands));
-        result
+        self.push(Op::Map(function, flat), dtype, count, layout)
     }
 
     /// The operand that is broadcast along the fewest axes, and among those one that is computed.

@@ -6,7 +6,8 @@
 use super::products::split_batch;
 use super::{Builder, Result, Window};
 use crate::DType;
-use crate::primitive::{Op, View};
+use crate::format::Format;
+use crate::primitive::{Factor, Op, View};
 use crate::symbolic::{Dim, product};
 
 const LARGEST_EXACT_SUM: i64 = 1 << 24;
@@ -14,47 +15,55 @@ const LARGEST_EXACT_SUM: i64 = 1 << 24;
 /// The kernels load this many f16 values at once.
 const PART_ALIGNMENT: i64 = 8;
 
-/// Integers less their zero point, as f16.
-#[derive(Clone, Debug)]
-pub struct Centred {
-    pub values: View,
-    /// No value is larger in magnitude.
-    bound: i64,
-}
-
 impl Builder<'_> {
-    /// `x` has 8 bits, and `zero_point` has its type and broadcasts to its shape.
-    pub fn centre(&self, x: &View, zero_point: Option<&View>) -> Result<Centred> {
-        let (low, high) = x.dtype.integer_range();
+    /// Integers of 8 bits less their zero points, as f16.
+    pub(super) fn centre(&self, integers: &Factor) -> Result<View> {
+        let (x, known) = (&integers.values, self.known_zero_point(integers));
         let mut values = self.cast(x, DType::F32);
-        let known = zero_point.map_or(Some(0.0), |zero_point| self.uniform_value(zero_point)).map(|zero| zero as i64);
-        if let Some(zero_point) = zero_point {
-            let zero_point = self.expand(&self.cast(zero_point, DType::F32), x.shape())?;
-            values = if known == Some(0) { values } else { self.sub(values, zero_point)? };
+        if let Some(zero_points) = &integers.zero_points {
+            let zero_points = self.expand(&self.cast(zero_points, DType::F32), x.shape())?;
+            values = if known == Some(0) { values } else { self.sub(values, zero_points)? };
         }
-        let bound = known.map_or(high - low, |zero| (high - zero).max(zero - low));
-        let values = match self.centred.borrow().get(&x.id) {
-            Some((zero, stored)) if known == Some(*zero) => stored.with_layout(x.layout.clone()),
-            _ => self.narrow(&values, DType::F16),
-        };
-        Ok(Centred { values, bound })
+        let stored = known.and_then(|zero| self.stored_centred(x, zero));
+        Ok(stored.unwrap_or_else(|| self.narrow(&values, integers.multiplied_as())))
     }
 
-    /// The integers of a whole primitive that holds them less `zero`. Centring them again costs nothing.
+    /// The integers of a whole weight that holds them less `zero`. Centring them again costs nothing.
     pub(crate) fn uncentre(&self, stored: &View, zero: i64, dtype: DType) -> Result<View> {
-        let integers = self.cast(&self.add(self.widen(stored), zero)?, dtype);
-        self.centred.borrow_mut().insert(integers.id, (zero, stored.clone()));
-        Ok(integers)
+        Ok(self.cast(&self.add(self.widen(stored), zero)?, dtype))
+    }
+
+    /// The same view of the weight that [`uncentre`](Self::uncentre) made `x` of.
+    fn stored_centred(&self, x: &View, zero: i64) -> Option<View> {
+        let first_operand = |view: &View| self.op(view).operands().first().map(|&operand| operand.clone());
+        let stored = std::iter::successors(Some(x.clone()), first_operand).nth(3)?;
+        let is_weight = stored.dtype == DType::F16 && matches!(self.op(&stored), Op::Weight(_));
+        // Equal primitives are one, so making it again shows whether it was made so.
+        (is_weight && self.uncentre(&stored, zero, x.dtype).ok()?.id == x.id)
+            .then(|| stored.with_layout(x.layout.clone()))
+    }
+
+    fn known_zero_point(&self, integers: &Factor) -> Option<i64> {
+        integers.zero_points.as_ref().map_or(Some(0), |zero| Some(self.uniform_value(zero)? as i64))
+    }
+
+    /// How many products one sum in f32 may take.
+    fn most_terms(&self, factors: [&Factor; 2]) -> i64 {
+        let largest = |integers: &Factor| {
+            let (low, high) = integers.values.dtype.integer_range();
+            self.known_zero_point(integers).map_or(high - low, |zero| (high - zero).max(zero - low))
+        };
+        LARGEST_EXACT_SUM / (largest(factors[0]) * largest(factors[1]))
     }
 
     /// The matrix product as int32, as in NumPy.
-    pub fn exact_matmul(&self, a: &Centred, b: &Centred) -> Result<View> {
-        self.matmul_in_parts(&a.values, &b.values, most_terms(a, b))
+    pub fn exact_matmul(&self, a: &Factor, b: &Factor) -> Result<View> {
+        self.matmul_in_parts(&self.loadable(a)?, &self.loadable(b)?, self.most_terms([a, b]))
     }
 
     /// Like [`conv`](Self::conv), with an int32 result.
-    pub fn exact_conv(&self, x: &Centred, weights: &Centred, groups: i64, windows: &[Window]) -> Result<View> {
-        let (most, x, weights) = (most_terms(x, weights), &x.values, &weights.values);
+    pub fn exact_conv(&self, x: &Factor, weights: &Factor, groups: i64, windows: &[Window]) -> Result<View> {
+        let (most, x, weights) = (self.most_terms([x, weights]), &self.loadable(x)?, &self.loadable(weights)?);
         // This checks the shapes. It costs nothing unless it is used.
         let whole = self.unrounded(x, weights, |x, weights| self.conv(x, weights, groups, windows))?;
         let (depth, taps) = (&weights.shape()[1], &weights.shape()[2..]);
@@ -126,15 +135,10 @@ impl Builder<'_> {
     fn unrounded(&self, a: &View, b: &View, multiply: impl Fn(&View, &View) -> Result<View>) -> Result<View> {
         let rounded = multiply(a, b)?;
         let primitive = self.primitives.borrow()[rounded.id.0].clone();
-        let sums = match primitive.op {
-            Op::MatMul(..) | Op::Conv(_) => self.push(primitive.op, DType::F32, primitive.count, rounded.layout),
-            _ => multiply(&self.widen(a), &self.widen(b))?,
+        let sums = match primitive.op.as_product().map(|product| product.right.format.traits().accumulator) {
+            Some(accumulator) => self.push(primitive.op, accumulator, primitive.count, rounded.layout),
+            None => multiply(&self.widen(a), &self.widen(b))?,
         };
-        Ok(self.cast(&sums, DType::I32))
+        Ok(self.cast(&sums, Format::Int8.traits().accumulator))
     }
-}
-
-/// How many products one sum in f32 may take.
-fn most_terms(a: &Centred, b: &Centred) -> i64 {
-    LARGEST_EXACT_SUM / (a.bound * b.bound)
 }

@@ -14,20 +14,19 @@ mod abbreviation;
 mod attention;
 mod bit_fields;
 mod cache;
+mod convolution;
 mod elementwise;
 mod exact;
 mod fold;
 mod gather;
 mod groups;
 mod host;
+mod masks;
 mod movement;
 mod nibbles;
 mod products;
-mod projection;
 mod random;
-mod recognition;
 mod reduce;
-mod rms_norm;
 mod routines;
 mod upsampling;
 mod window;
@@ -39,10 +38,10 @@ use std::ops::Deref;
 pub use attention::AttentionOptions;
 pub use cache::Tokens;
 pub use elementwise::Operand;
-pub use exact::Centred;
 pub use gather::Coordinate;
 pub use groups::WIDEST_GROUP;
 pub use host::{Slots, Symbol};
+pub(crate) use products::split_batch;
 pub use random::SEED_SLOT;
 pub use window::Window;
 
@@ -50,7 +49,7 @@ use crate::import::limits::MAX_RANK;
 use crate::ops::Features;
 use crate::primitive::{Element, Layout, Op, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, Shapes};
-use crate::{DType, HostTensor};
+use crate::{DType, HostTensor, Miss};
 
 /// No tensor has this many elements, which keeps every size in bytes far from overflow.
 pub const MAX_COUNT: i64 = 1 << 48;
@@ -76,6 +75,9 @@ impl Stop {
 
 pub type Result<T, E = Stop> = std::result::Result<T, E>;
 
+/// Is given the result of each product and each append as it is made, and gives an equal tensor that may cost less.
+pub(crate) type Rewrite = fn(&Builder, View) -> View;
+
 /// Methods take `&self`, so that calls nest. Questions about sizes go to the [`Shapes`] that it dereferences to.
 pub struct Builder<'a> {
     pub features: Features,
@@ -89,15 +91,13 @@ pub struct Builder<'a> {
     pub(crate) settled: RefCell<Vec<(usize, Vec<View>)>>,
     /// The true positions of each tensor of flags whose count the host has read, in this stage or an earlier one.
     pub(crate) counted: RefCell<Vec<[View; 2]>>,
+    /// The patterns that did not apply, each with its instruction.
+    pub(crate) misses: RefCell<Vec<(usize, Miss)>>,
     slots: &'a dyn Slots,
+    rewrite: Rewrite,
     known: RefCell<HashMap<(Op, DType, Dim), PrimitiveId>>,
-    provenance: RefCell<HashMap<View, attention::Provenance>>,
-    /// The source and the result of each nearest upsampling.
-    upsamplings: RefCell<HashMap<PrimitiveId, [View; 2]>>,
     /// The code of each condition and message that has been checked.
     check_codes: RefCell<HashMap<(View, String), u32>>,
-    /// For integers that are stored less a zero point: that, and what is stored.
-    centred: RefCell<HashMap<PrimitiveId, (i64, View)>>,
     values_read: RefCell<HashMap<(usize, usize), Element>>,
     abbreviations: RefCell<HashMap<Dim, Dim>>,
     /// How many random tensors there are so far.
@@ -115,7 +115,7 @@ impl Deref for Builder<'_> {
 }
 
 impl<'a> Builder<'a> {
-    pub(crate) fn new(features: Features, slots: &'a dyn Slots) -> Builder<'a> {
+    pub(crate) fn new(features: Features, slots: &'a dyn Slots, rewrite: Rewrite) -> Builder<'a> {
         Builder {
             features,
             shapes: Shapes::default(),
@@ -124,12 +124,11 @@ impl<'a> Builder<'a> {
             checks: RefCell::default(),
             settled: RefCell::default(),
             counted: RefCell::default(),
+            misses: RefCell::default(),
             slots,
+            rewrite,
             known: RefCell::default(),
-            provenance: RefCell::default(),
-            upsamplings: RefCell::default(),
             check_codes: RefCell::default(),
-            centred: RefCell::default(),
             values_read: RefCell::default(),
             abbreviations: RefCell::default(),
             draws: Cell::new(0),
@@ -165,8 +164,16 @@ impl<'a> Builder<'a> {
     }
 
     /// What makes the primitive that `view` looks into.
-    fn op(&self, view: &View) -> Op {
+    pub(crate) fn op(&self, view: &View) -> Op {
         self.primitives.borrow()[view.id.0].op.clone()
+    }
+
+    fn rewritten(&self, view: View) -> View {
+        (self.rewrite)(self, view)
+    }
+
+    pub(crate) fn note(&self, miss: Miss) {
+        self.misses.borrow_mut().push((self.origin.get(), miss));
     }
 
     /// Refuses negative dimensions and sizes that no device could hold.

@@ -1,6 +1,5 @@
 //! Operations that rearrange elements.
 
-use super::attention::Provenance;
 use super::fold::{MAX_FOLDED, positions};
 use super::{Builder, Result};
 use crate::primitive::{Function, Layout, Op, View};
@@ -60,7 +59,7 @@ impl Builder<'_> {
         if (count == 0 || count != product(shape)) && self.equal(count, 0) {
             return self.full(x.dtype, shape, 0);
         }
-        let result = match (x.layout.reshape(shape), self.copied_from(x)) {
+        Ok(match (x.layout.reshape(shape), self.copied_from(x)) {
             // Exporters merge axes, which may take a copy, only to part them again, which makes it needless.
             (Some(_), Some(original)) if x.layout.is_dense() && original.shape() == shape => original,
             (Some(layout), Some(original)) if !x.layout.is_dense() => {
@@ -71,9 +70,7 @@ impl Builder<'_> {
                 let copy = self.row_major(x);
                 copy.with_layout(copy.layout.reshape(shape).expect("one run takes any shape"))
             }
-        };
-        self.remember(&result, || Provenance::Reshape(x.clone()));
-        Ok(result)
+        })
     }
 
     /// If `x` looks into a row-major copy of a tensor, that tensor.

@@ -1,6 +1,5 @@
 //! Reductions, and the normalisations that are built from them.
 
-use super::attention::Provenance;
 use super::{Builder, Result};
 use crate::DType;
 use crate::primitive::{Element, Function, Layout, Op, Reduction, View};
@@ -81,11 +80,7 @@ impl Builder<'_> {
     pub fn softmax(&self, x: &View, axes: &[usize]) -> Result<View> {
         let wide = self.widen(x);
         let weights = self.unary(Function::Exp, &self.sub(&wide, self.reduce(Reduction::Max, &wide, axes)?)?);
-        let result = self.narrow(&self.div(&weights, self.sum(&weights, axes)?)?, x.dtype);
-        if axes == [x.rank().wrapping_sub(1)] {
-            self.provenance.borrow_mut().insert(result.clone(), Provenance::Softmax(x.clone()));
-        }
-        Ok(result)
+        Ok(self.narrow(&self.div(&weights, self.sum(&weights, axes)?)?, x.dtype))
     }
 
     /// The mean along `axes`, the reciprocal of the standard deviation, and `x` scaled by them. Widen `x` first.

@@ -1,42 +1,24 @@
-//! Nearest upsampling, which a convolution does as it reads.
+//! Nearest upsampling.
 
-use super::{Builder, Window};
-use crate::primitive::{Layout, View};
+use super::{Builder, Coordinate, Result};
+use crate::DType;
+use crate::primitive::View;
 use crate::symbolic::Dim;
 
-/// A kernel counts coordinates in fractions of a pixel, and in 32 bits.
-const MOST_FRACTIONS: i64 = 1 << 30;
-
 impl Builder<'_> {
-    /// Declares that along each axis, index `i` of `result` has what `source` has at `i * old size / new size`.
-    pub fn note_upsampling(&self, source: &View, result: &View) {
-        self.upsamplings.borrow_mut().insert(result.id, [source.clone(), result.clone()]);
+    /// Along each axis, index `i` of the result has what `x` has at `i * old size / new size`. No axis is empty.
+    pub fn upsample(&self, x: &View, shape: &[Dim]) -> Result<View> {
+        let coordinate = |(axis, (old, new)): (usize, (&Dim, &Dim))| match old == new {
+            true => Ok(Coordinate::Axis(axis)),
+            false => Ok(Coordinate::Index(self.along(&self.upsampling_index(old, new)?, axis, x.rank()))),
+        };
+        self.take(x, shape, &x.shape().iter().zip(shape).enumerate().map(coordinate).collect::<Result<Vec<_>>>()?)
     }
 
-    /// The smaller images that `[batch, channels, height, width]` is upsampled from, if a convolution can read those.
-    pub(super) fn smaller_images(&self, x: &View, windows: [&Window; 2]) -> Option<View> {
-        let source = self.before_upsampling(x).filter(|source| source.shape()[..2] == x.shape()[..2])?;
-        let is_in_range = |axis: usize| {
-            let (old, new, window) = (&source.shape()[2 + axis], &x.shape()[2 + axis], windows[axis]);
-            let reach = &window.count * window.stride + &window.size * window.dilation + &window.before + new;
-            new.exact_div(old).is_some() || self.at_most(reach * old, MOST_FRACTIONS)
-        };
-        (is_in_range(0) && is_in_range(1)).then_some(source)
-    }
-
-    /// It looks past conversions, and keeps the order of the axes of `x`.
-    fn before_upsampling(&self, x: &View) -> Option<View> {
-        let Some([source, result]) = self.upsamplings.borrow().get(&x.id).cloned() else {
-            return Some(self.cast(&self.before_upsampling(&self.before_conversion(x)?)?, x.dtype));
-        };
-        let original = |(size, stride): (&Dim, &Dim)| {
-            let is_same = |axis: &usize| result.shape()[*axis] == *size && result.layout.strides[*axis] == *stride;
-            let axis = (0..result.rank()).find(is_same);
-            let found = axis.map(|axis| (source.shape()[axis].clone(), source.layout.strides[axis].clone()));
-            if *size == 1 { Some((Dim::ONE, Dim::ZERO)) } else { found }
-        };
-        let (shape, strides) = x.shape().iter().zip(&x.layout.strides).map(original).collect::<Option<_>>()?;
-        let is_whole = x.layout.offset == result.layout.offset && x.count() == result.count();
-        is_whole.then(|| source.with_layout(Layout::new(shape, strides, source.layout.offset.clone())))
+    /// `i * old / new` for each `i` below `new`.
+    pub(crate) fn upsampling_index(&self, old: &Dim, new: &Dim) -> Result<View> {
+        let (step, divisor) = new.exact_div(old).map_or((old.clone(), new.clone()), |factor| (Dim::ONE, factor));
+        let positions = self.iota(if self.at_most(&step * new, 1 << 29) { DType::I32 } else { DType::I64 }, new);
+        self.div(if step == 1 { positions } else { self.mul(positions, step)? }, divisor)
     }
 }

@@ -4,7 +4,8 @@ use super::call::{axis, required};
 use super::heads::{shaped, without_flags, without_inputs};
 use super::prelude::*;
 use super::quantize::{dequantize, repeat_blocks};
-use crate::primitive::Quantized;
+use crate::format::{Blocks, Format, ZeroPoints};
+use crate::primitive::Factor;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("GatherBlockQuantized", 3..=4, gather_types, gather).domain(MICROSOFT).limits("integer data only"),
@@ -14,18 +15,18 @@ pub(super) const OPERATORS: &[Operator] = &[
 const LARGEST_ATTRIBUTE: i64 = 1 << 24;
 const F32_ACCURACY: i64 = 1;
 
-struct Format {
+struct Blocking {
     bits: i64,
     block: i64,
 }
 
-impl Format {
-    fn parse(node: &Node) -> Result<Format> {
+impl Blocking {
+    fn parse(node: &Node) -> Result<Blocking> {
         let (bits, block) = (node.int("bits", 4)?, node.int("block_size", 128)?);
         ensure!(matches!(bits, 2 | 4 | 8), "its bits are {bits}, but must be 2, 4 or 8");
         let is_valid = (16..=LARGEST_ATTRIBUTE).contains(&block) && block.count_ones() == 1;
         ensure!(is_valid, "its block_size is {block}, but must be a power of two from 16 to {LARGEST_ATTRIBUTE}");
-        Ok(Format { bits, block })
+        Ok(Blocking { bits, block })
     }
 
     fn blocks(&self, size: &Dim) -> Dim {
@@ -54,7 +55,7 @@ fn size_attribute(node: &Node, name: &str) -> Result<Dim> {
 }
 
 fn matmul_types(site: &Site) -> Result<Vec<DType>> {
-    Format::parse(site).and(size_attribute(site, "K")).and(size_attribute(site, "N"))?;
+    Blocking::parse(site).and(size_attribute(site, "K")).and(size_attribute(site, "N"))?;
     without_flags(site, &["weight_prepacked"]).and(without_inputs(site, &[(4, "g_idx")]))?;
     site.expect([1], Class("uint8", |dtype| dtype == DType::U8))?;
     site.expect([3], Class("uint8 or a float", |dtype| dtype == DType::U8 || dtype.is_float()))?;
@@ -62,8 +63,8 @@ fn matmul_types(site: &Site) -> Result<Vec<DType>> {
 }
 
 /// The weights, with scales of `dtype`.
-fn weights(b: &Builder, call: &Call, dtype: DType, columns: &Dim, depth: &Dim) -> Result<Quantized> {
-    let format = Format::parse(call)?;
+fn weights(b: &Builder, call: &Call, dtype: DType, columns: &Dim, depth: &Dim) -> Result<Factor> {
+    let format = Blocking::parse(call)?;
     let blocks = format.blocks(depth);
     // Older models have these as vectors.
     let fitted = |x: &View, inner: &[Dim], what: &str| {
@@ -72,18 +73,19 @@ fn weights(b: &Builder, call: &Call, dtype: DType, columns: &Dim, depth: &Dim) -
         ensure!(b.equal(x.count(), product(&shape)), "its {what} are {given:?}, but must be {wanted:?}");
         b.reshape(x, &shape)
     };
-    let zero_points = call.optional(3).map(|given| match given.dtype() {
-        DType::U8 => fitted(given, &[format.bytes(&blocks)], "zero points"),
-        DType::F16 => fitted(given, std::slice::from_ref(&blocks), "zero points"),
-        _ => fitted(&b.cast(given, DType::F32), std::slice::from_ref(&blocks), "zero points"),
-    });
-    Ok(Quantized {
-        bits: format.bits as u32,
-        block: format.block as u32,
-        exact_inputs: call.int("accuracy_level", 0)? == F32_ACCURACY,
-        zero_points: zero_points.transpose()?,
-        steps: fitted(call.input(1), &[blocks.clone(), format.bytes(&format.block.into())], "weights")?,
-        scales: fitted(&b.narrow(call.input(2), dtype), &[blocks], "scales")?,
+    let (form, zero_points) = match call.optional(3).map(|given| (given.dtype(), given)) {
+        None => (ZeroPoints::Middle, None),
+        Some((DType::U8, given)) => (ZeroPoints::Packed, Some((given.clone(), format.bytes(&blocks)))),
+        Some((DType::F16, given)) => (ZeroPoints::F16, Some((given.clone(), blocks.clone()))),
+        Some((_, given)) => (ZeroPoints::F32, Some((b.cast(given, DType::F32), blocks.clone()))),
+    };
+    let (bits, length) = (format.bits as u32, format.block as u32);
+    let exact_inputs = call.int("accuracy_level", 0)? == F32_ACCURACY;
+    Ok(Factor {
+        format: Format::Blocks(Blocks { bits, length, zero_points: form, exact_inputs }),
+        zero_points: zero_points.map(|(given, each)| fitted(&given, &[each], "zero points")).transpose()?,
+        values: fitted(call.input(1), &[blocks.clone(), format.bytes(&format.block.into())], "weights")?,
+        scales: Some(fitted(&b.narrow(call.input(2), dtype), &[blocks], "scales")?),
     })
 }
 
@@ -109,13 +111,13 @@ fn matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {
 }
 
 fn gather_types(site: &Site) -> Result<Vec<DType>> {
-    Format::parse(site).and(site.expect([1], INTEGER))?;
+    Blocking::parse(site).and(site.expect([1], INTEGER))?;
     site.same([0, 3], Class("uint8 or a 4-bit integer", |dtype| dtype == DType::U8 || dtype.bits() == 4))?;
     Ok(vec![site.same([2], SHORT_FLOAT)?])
 }
 
 fn gather(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let (format, stored) = (Format::parse(call)?, call.input_of_rank(0, 1)?);
+    let (format, stored) = (Blocking::parse(call)?, call.input_of_rank(0, 1)?);
     let (last, is_packed) = (stored.rank() - 1, stored.dtype() == DType::U8);
     let gathered = axis(call.int("gather_axis", 0)?, stored.rank())?;
     let quantized = axis(call.int("quantize_axis", 1)?, stored.rank())?;

@@ -6,6 +6,7 @@ use super::linear::right_matrix;
 use super::prelude::*;
 use super::quantize::{quantize_by_range, saturate};
 use super::sliding::Sliding;
+use crate::primitive::Factor;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("ConvInteger", 2..=4, |site| Sliding::parse(site).and(integer_types(site)), conv_integer)
@@ -79,7 +80,7 @@ fn by_column(b: &Builder, parameter: &View) -> Result<View> {
 fn product_of(b: &Builder, left: (&View, Option<&View>), right: (&View, Option<&View>)) -> Result<View> {
     let left_zero = left.1.map(|zero| by_row(b, zero)).transpose()?;
     let right_zero = right.1.map(|zero| by_column(b, zero)).transpose()?;
-    b.exact_matmul(&b.centre(left.0, left_zero.as_ref())?, &b.centre(right.0, right_zero.as_ref())?)
+    b.exact_matmul(&Factor::int8(left.0, left_zero), &Factor::int8(right.0, right_zero))
 }
 
 fn joint_scale(b: &Builder, left: &View, right: &View) -> Result<View> {
@@ -148,8 +149,8 @@ fn convolve(b: &Builder, call: &Call, [x, x_zero]: [usize; 2], [weights, weights
     let (windows, _) = Sliding::parse(call)?.windows(b, &x.shape()[2..], &weights.shape()[2..])?;
     let x_zero = call.optional(x_zero).map(|zero| b.scalar(zero)).transpose()?;
     let per_filter = |zero: &View| b.flatten(zero).map(|zero| b.along(&zero, 0, weights.rank()));
-    let weights = b.centre(weights, call.optional(weights_zero).map(per_filter).transpose()?.as_ref())?;
-    b.exact_conv(&b.centre(x, x_zero.as_ref())?, &weights, call.int("group", 1)?, &windows)
+    let weights = Factor::int8(weights, call.optional(weights_zero).map(per_filter).transpose()?);
+    b.exact_conv(&Factor::int8(x, x_zero), &weights, call.int("group", 1)?, &windows)
 }
 
 fn conv_integer(b: &Builder, call: &Call) -> Result<Vec<View>> {

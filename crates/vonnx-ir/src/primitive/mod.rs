@@ -7,7 +7,7 @@ mod cache;
 mod carried;
 mod element;
 mod function;
-mod projection;
+mod product;
 mod routine;
 mod view;
 
@@ -18,7 +18,7 @@ pub(crate) use carried::Source;
 pub use carried::{Carried, Form};
 pub use element::Element;
 pub use function::{Function, Reduction};
-pub use projection::{FEW_ROWS, Projection, Quantized, RmsNorm, Weights};
+pub use product::{FEW_ROWS, Factor, Patches, Product, RmsNorm};
 pub use routine::{Activation, Candidates, Cell, Curve, Recurrence, Routine};
 pub use view::{Layout, View};
 
@@ -63,10 +63,7 @@ pub enum Op {
     /// Each source, written to its place. The places cover the result once.
     /// The first source is the newest, and if a product makes it, that may write straight to its place.
     Assemble(Vec<(View, Layout)>),
-    /// `[b0, b1, m, k]` times `[b0, b1, k, n]`.
-    MatMul(View, View),
-    Projection(Box<Projection>),
-    Conv(Box<Conv>),
+    Product(Box<Product>),
     Attention(Box<Attention>),
     /// `[batch, pixels, channels]` with mean 0 and variance 1 in each image's groups of `each` channels.
     /// Channels have stride 1, and `epsilon` is the bits of an `f32`.
@@ -95,24 +92,6 @@ pub struct Pick {
     pub stride: Dim,
 }
 
-/// A two-dimensional convolution, whose result is `[batch, height, width, channels]`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Conv {
-    /// `[batch, height, width, channels]`.
-    pub input: View,
-    /// The height and width to which the input is first enlarged: index `i` reads `i * old size / new size`.
-    pub upsampled_size: Option<[Dim; 2]>,
-    /// `[kernel height * kernel width * channels in a group, output channels]`.
-    pub weights: View,
-    pub groups: i64,
-    pub out_size: [Dim; 2],
-    pub kernel: [Dim; 2],
-    pub strides: [i64; 2],
-    pub dilations: [i64; 2],
-    /// Above and to the left.
-    pub pads: [Dim; 2],
-}
-
 /// Scaled dot-product attention, whose result is `[batch, queries, heads, value size]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
@@ -120,10 +99,9 @@ pub struct Attention {
     pub query: View,
     pub key: View,
     pub value: View,
-    /// `[batch, heads, queries, keys]`, added to the scaled scores.
+    /// `[batch, heads, queries, keys]`.
     pub mask: Option<View>,
-    /// A mask value below -1e30 replaces its score, even one that is NaN or infinite.
-    pub mask_fills: bool,
+    pub masking: Masking,
     /// The bits of an `f32`.
     pub scale: u32,
     /// The bits of the `f32` toward which a tanh limits the scaled scores, before the mask.
@@ -140,6 +118,18 @@ pub struct Attention {
     pub zero_when_nan: bool,
 }
 
+/// What a mask does to the scaled and capped scores. One that replaces a score also hides its NaN or infinity.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Masking {
+    #[default]
+    Adds,
+    /// Each value but zero replaces its score.
+    Replaces,
+    /// A float32 value replaces its score if it is infinite or its lowest bit is set, and is added to it otherwise.
+    /// That bit is no part of the value.
+    AddsOrReplaces,
+}
+
 impl Op {
     pub fn operands(&self) -> Vec<&View> {
         match self {
@@ -148,9 +138,7 @@ impl Op {
             Op::Take { source, picks } => [source].into_iter().chain(picks.iter().map(|pick| &pick.index)).collect(),
             Op::Reduce { source, .. } | Op::GroupNorm { source, .. } => vec![source],
             Op::Assemble(parts) => parts.iter().map(|(source, _)| source).collect(),
-            Op::MatMul(a, b) => vec![a, b],
-            Op::Projection(projection) => projection.operands(),
-            Op::Conv(conv) => vec![&conv.input, &conv.weights],
+            Op::Product(product) => product.operands(),
             Op::Attention(a) => [&a.query, &a.key, &a.value].into_iter().chain(&a.mask).chain(&a.bounds).collect(),
             Op::Append(append) => append.operands(),
             Op::Updated { draft, by } => vec![draft, by],
@@ -166,9 +154,7 @@ impl Op {
             }
             Op::Reduce { source, .. } | Op::GroupNorm { source, .. } => vec![source],
             Op::Assemble(parts) => parts.iter_mut().map(|(source, _)| source).collect(),
-            Op::MatMul(a, b) => vec![a, b],
-            Op::Projection(projection) => projection.operands_mut(),
-            Op::Conv(conv) => vec![&mut conv.input, &mut conv.weights],
+            Op::Product(product) => product.operands_mut(),
             Op::Attention(a) => {
                 [&mut a.query, &mut a.key, &mut a.value].into_iter().chain(&mut a.mask).chain(&mut a.bounds).collect()
             }
@@ -180,6 +166,10 @@ impl Op {
     /// The operands that its kernel also writes.
     pub fn written_operands(&self) -> Vec<&View> {
         if let Op::Append(append) = self { append.written_operands() } else { Vec::new() }
+    }
+
+    pub fn as_product(&self) -> Option<&Product> {
+        if let Op::Product(product) = self { Some(product) } else { None }
     }
 
     /// Whether its elements exist before any kernel runs.

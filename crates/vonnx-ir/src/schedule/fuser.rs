@@ -2,18 +2,17 @@
 
 use super::access::{Access, Use, halves_rows, repeats_rows};
 use super::{Group, Kernel, Rows, Schedule};
-use crate::DType;
+use crate::miss::{Match, Mismatch};
+use crate::patterns::gated_pair;
 use crate::primitive::{Function, Op, Primitive, PrimitiveId, View};
 use crate::trace::Stage;
+use crate::{DType, Miss};
 
 // These bound the size of a shader and the work that it repeats.
 const MAX_INLINED: usize = 200;
 const MAX_USES: usize = 4;
 const MAX_REPEATED: u32 = 8;
 const MAX_FREE_COST: u32 = 48;
-
-/// Kernels take the columns of paired products in turn, this many at a time.
-const PAIRED_COLUMNS: i64 = 8;
 
 /// What follows from a primitive's operands.
 #[derive(Clone, Copy, Default)]
@@ -34,14 +33,23 @@ pub(super) struct Fuser<'a> {
     uses: Vec<Vec<Use>>,
     groups: Vec<(PrimitiveId, Group)>,
     other_accesses: usize,
+    misses: Vec<(usize, Miss)>,
 }
 
 impl<'a> Fuser<'a> {
     pub fn new(stage: &'a Stage, across_nodes: bool) -> Fuser<'a> {
         let count = stage.primitives.len();
         let (stored, uses) = (vec![false; count], vec![Vec::new(); count]);
-        let mut fuser =
-            Fuser { stage, across_nodes, traits: Vec::new(), stored, uses, groups: Vec::new(), other_accesses: 0 };
+        let mut fuser = Fuser {
+            stage,
+            across_nodes,
+            traits: Vec::new(),
+            stored,
+            uses,
+            groups: Vec::new(),
+            other_accesses: 0,
+            misses: Vec::new(),
+        };
         for primitive in &stage.primitives {
             fuser.traits.push(fuser.traits_of(primitive));
         }
@@ -70,7 +78,7 @@ impl<'a> Fuser<'a> {
             }
         }
         kernels.reverse();
-        Schedule { kernels, stored: self.stored }
+        Schedule { kernels, stored: self.stored, misses: self.misses }
     }
 
     fn traits_of(&self, primitive: &Primitive) -> Traits {
@@ -78,9 +86,7 @@ impl<'a> Fuser<'a> {
             Op::Iota => Traits { free_cost: Some(1), ..Traits::default() },
             Op::Literal(elements) if elements.len() == 1 => Traits { free_cost: Some(0), ..Traits::default() },
             Op::Reduce { .. } => Traits { follows_reduction: true, ..Traits::default() },
-            Op::MatMul(..) | Op::Projection(_) | Op::Conv(_) | Op::GroupNorm { .. } => {
-                Traits { follows_product: true, ..Traits::default() }
-            }
+            Op::Product(_) | Op::GroupNorm { .. } => Traits { follows_product: true, ..Traits::default() },
             Op::Map(function, operands) => {
                 let cost: Option<u32> = operands.iter().map(|view| self.traits[view.id.0].free_cost).sum();
                 let whole = || operands.iter().filter(|view| self.is_whole(view)).map(|view| self.traits[view.id.0]);
@@ -90,7 +96,8 @@ impl<'a> Fuser<'a> {
                     follows_product: whole().any(|traits| traits.follows_product),
                 }
             }
-            _ => Traits::default(),
+            Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Take { .. } | Op::Assemble(_) => Traits::default(),
+            Op::Attention(_) | Op::Routine(..) | Op::Append(_) | Op::Updated { .. } => Traits::default(),
         }
     }
 
@@ -152,13 +159,19 @@ impl<'a> Fuser<'a> {
                 let is_aligned = uses.iter().all(|each| each.access == access);
                 is_aligned && group.anchor.is_none() && *rows.get_or_insert(own.clone()) == own
             }
-            Op::MatMul(..) | Op::Projection(_) | Op::Conv(_) | Op::GroupNorm { .. } => {
+            Op::Product(_) | Op::GroupNorm { .. } => {
                 let root = self.primitive(*root);
                 let takes_epilogue = matches!(root.op, Op::Map(..)) || self.fills_first_part(&primitive.op, uses);
                 let is_float = matches!(root.dtype, DType::F16 | DType::F32);
-                takes_epilogue && is_float && group.rows.is_none() && self.can_anchor(&primitive.op, group, uses)
+                let is_possible = takes_epilogue && is_float && group.rows.is_none();
+                let anchors = is_possible.then(|| self.can_anchor(&primitive.op, group, uses));
+                let why = anchors.unwrap_or(Err(Mismatch::Unrelated)).err();
+                let pays = why.is_none();
+                self.misses.extend(why.and_then(|why| Some((primitive.origin, why.into_miss(gated_pair::NAME)?))));
+                pays
             }
-            _ => false,
+            Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Assemble(_) => false,
+            Op::Attention(_) | Op::Routine(..) | Op::Append(_) | Op::Updated { .. } => false,
         };
         if pays {
             self.groups[first.group].1.rows = rows;
@@ -174,34 +187,33 @@ impl<'a> Fuser<'a> {
     }
 
     /// Whether a product's kernel can run the group as its epilogue, alone or as one of a pair.
-    fn can_anchor(&self, product: &Op, group: &Group, uses: &[Use]) -> bool {
-        let columns = product.columns().and_then(|columns| columns.fixed());
+    fn can_anchor(&self, op: &Op, group: &Group, uses: &[Use]) -> Match<()> {
         let is_aligned = uses.iter().all(|each| each.access == Access::Root);
-        match (group.anchor, columns) {
-            (None, _) if is_aligned => true,
-            (None, Some(all)) => {
-                let is_half = |each: &Use| matches!(each.access, Access::Half { columns, .. } if 2 * columns == all);
-                all % (2 * PAIRED_COLUMNS) == 0 && uses.len() == 2 && uses.iter().all(is_half)
+        let anchor = group.anchor.map(|id| self.primitive(id).op.as_product());
+        let half = |each: &Use| if let Access::Half { columns, .. } = each.access { Some(columns) } else { None };
+        match (anchor, op.as_product(), &uses.iter().map(half).collect::<Vec<_>>()[..]) {
+            (None, ..) if is_aligned => Ok(()),
+            (None, Some(product), &[Some(first), Some(second)]) if first == second => {
+                gated_pair::of_halves(product, first)
             }
-            (Some(anchor), Some(columns)) => {
-                let is_free = group.partner.is_none() && columns % PAIRED_COLUMNS == 0;
-                is_aligned && is_free && self.primitive(anchor).op.has_same_left(product)
+            (Some(Some(first)), Some(second), _) if is_aligned && group.partner.is_none() => {
+                gated_pair::of_two(first, second)
             }
-            (_, None) => false,
+            _ => Err(Mismatch::Unrelated),
         }
     }
 
     /// Whether a product's rows are those of an assembly's first part, so that it can write them in their place.
     fn fills_first_part(&self, product: &Op, uses: &[Use]) -> bool {
         let (index, (root, group)) = (uses[0].group, &self.groups[uses[0].group]);
-        let (columns, parts) = match (product, &self.primitive(*root).op) {
-            (Op::MatMul(_, right), Op::Assemble(parts)) => (&right.shape()[3], parts),
-            (Op::Conv(conv), Op::Assemble(parts)) => (&conv.weights.shape()[1], parts),
-            _ => return false,
-        };
+        let (Op::Product(product), Op::Assemble(parts)) = (product, &self.primitive(*root).op) else { return false };
+        // The kernel for few rows writes only whole results.
+        if product.prologue.is_some() || product.right.format.blocks().is_some() {
+            return false;
+        }
         let is_first = index == 0 || self.groups[index - 1].0 != *root;
         let is_alone = group.anchor.is_none() && uses.iter().all(|each| each.access == Access::Root);
-        is_first && is_alone && parts[0].1.as_columns().is_some_and(|[_, width, _]| *columns == width)
+        is_first && is_alone && parts[0].1.as_columns().is_some_and(|[_, width, _]| *product.columns() == width)
     }
 
     /// Notes what a group reads to compute a primitive.
@@ -223,8 +235,8 @@ impl<'a> Fuser<'a> {
                 let access = if is_reduced { Access::Element } else { Access::Root };
                 self.read(source, &Use { group: at.group, access, repeated: None });
             }
-            Op::Iota => {}
-            tuned => {
+            Op::Iota | Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Assemble(_) | Op::Updated { .. } => {}
+            tuned @ (Op::Product(_) | Op::GroupNorm { .. } | Op::Attention(_) | Op::Routine(..) | Op::Append(_)) => {
                 // A product that is read by halves comes here once for each.
                 let group = &mut self.groups[at.group].1;
                 *if group.anchor.is_none() { &mut group.anchor } else { &mut group.partner } = Some(id);

@@ -5,10 +5,11 @@
 
 mod access;
 mod fuser;
-mod patterns;
+mod names;
 mod siblings;
 mod twins;
 
+use crate::Miss;
 use crate::primitive::PrimitiveId;
 use crate::symbolic::Dim;
 use crate::trace::Stage;
@@ -19,6 +20,8 @@ pub struct Schedule {
     pub kernels: Vec<Kernel>,
     /// For each primitive, whether its elements are in memory.
     pub stored: Vec<bool>,
+    /// The patterns that did not apply, each with its instruction.
+    pub misses: Vec<(usize, Miss)>,
 }
 
 /// Computes and stores one primitive.

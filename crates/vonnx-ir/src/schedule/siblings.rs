@@ -1,7 +1,7 @@
 //! Finds products that have the same left matrix and as many results, as those of Q, K and V have.
 
 use super::Kernel;
-use crate::primitive::{Op, Primitive, View};
+use crate::primitive::{Primitive, View};
 use crate::symbolic::Dim;
 
 /// The planner seldom brings together kernels that are further apart than this.
@@ -18,9 +18,6 @@ pub(super) fn count(kernels: &mut [Kernel], primitives: &[Primitive]) {
 fn family<'a>(kernel: &Kernel, primitives: &'a [Primitive]) -> Option<(&'a View, &'a Dim)> {
     let group = &kernel.groups[0];
     let product = &primitives[group.anchor.filter(|_| group.partner.is_none())?.0];
-    match &product.op {
-        Op::MatMul(left, _) => Some((left, &product.count)),
-        Op::Projection(projection) => Some((&projection.input, &product.count)),
-        _ => None,
-    }
+    let matrices = product.op.as_product().filter(|product| product.patches.is_none())?;
+    Some((&matrices.left.values, &product.count))
 }

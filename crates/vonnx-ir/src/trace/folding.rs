@@ -185,10 +185,15 @@ fn cost(Primitive { op, count, .. }: &Primitive) -> Option<u64> {
     let size = |dim: &Dim| u64::try_from(dim.fixed()?).ok();
     let longest_axis = || op.operands().into_iter().flat_map(View::shape).filter_map(size).max().unwrap_or(1);
     match op {
-        _ if op.is_given() => Some(0),
+        Op::Input(_) | Op::Weight(_) | Op::Literal(_) => Some(0),
         Op::Iota | Op::Map(..) | Op::Take { .. } | Op::Assemble(_) => size(count),
         Op::Reduce { source, .. } => size(&source.count()),
-        _ => size(count)?.checked_mul(longest_axis()),
+        Op::Product(_)
+        | Op::Attention(_)
+        | Op::GroupNorm { .. }
+        | Op::Routine(..)
+        | Op::Append(_)
+        | Op::Updated { .. } => size(count)?.checked_mul(longest_axis()),
     }
 }
 

@@ -62,7 +62,7 @@ impl Script {
         features: Features,
         slots: &dyn Slots,
     ) -> Result<Stage, String> {
-        let tracer = || Tracer::new(self, widening, Builder::new(features, slots), slots);
+        let tracer = || Tracer::new(self, widening, Builder::new(features, slots, crate::patterns::rewrite), slots);
         let body = match from {
             Start::Model => None,
             Start::Body(instruction) => Some(instruction),

@@ -17,6 +17,8 @@ pub struct Stage {
     pub exports: Vec<Export>,
     /// The message for each code of the error flag, from 1 on.
     pub failures: Vec<String>,
+    /// The patterns that did not apply, each with its instruction.
+    pub misses: Vec<(usize, crate::Miss)>,
     /// The values of its symbols when it was traced, with none below 2, for estimates.
     pub typical_symbols: Vec<i64>,
     pub next: Option<Resume>,

@@ -231,6 +231,7 @@ impl<'a> Tracer<'a> {
         Stage {
             primitives: b.primitives.take(),
             exports,
+            misses: b.misses.take(),
             failures: b.checks.take().into_iter().map(describe).collect(),
             typical_symbols: b.shapes.typical_symbols(),
             next,

@@ -94,3 +94,9 @@ fn a_block_of_an_image_decoder() {
 fn layers_of_8_bit_integers() {
     check("int8-layers", &here().join("int8-layers.onnx"), &[]);
 }
+
+#[test]
+fn attention_is_found_over_rows_too_long_for_one_reduction() {
+    let text = program(&exported("bert4-eager-script14-f32.onnx"), &[("batch", 1), ("sequence", 200_000)]);
+    assert!(text.contains(" = Attention(") && !text.contains("Exp("), "{text}");
+}

@@ -124,7 +124,7 @@ fn attention(count: u32, dtype: DType, [batch, heads, q_len, kv_len, size]: [u64
         causal_offset: None,
         window: None,
         bounded: false,
-        mask_fills: false,
+        masking: Default::default(),
         softcap: None,
         zero_when_all_masked: false,
         zero_when_nan: false,

@@ -170,8 +170,18 @@ float score(float product, float mask) {
 #else
     float value = product, scale = args.scale;
 #endif
+#if MASK_REPLACES
+    precise float scaled = value * scale;
+    return mask == 0 ? scaled : mask;
+#elif MASK_IS_MIXED
+    uint bits = floatBitsToUint(mask);
+    float term = uintBitsToFloat(bits & ~1u);
+    precise float masked = fma(value, scale, term);
+    return any(bvec2((bits & 1) != 0, bits << 1 == 0xff000000u)) ? term : masked;
+#else
     precise float masked = MASKED == 1 ? fma(value, scale, mask) : value * (scale * LOG2_E);
-    return MASK_FILLS == 1 && mask < -1e30 ? mask : masked;
+    return masked;
+#endif
 }
 
 // The difference comes first, because a score of the lowest finite value overflows when scaled.

@@ -10,7 +10,7 @@ use vonnx_ir::DType;
 pub use tile::AttentionTile;
 
 use crate::matrix::{check_float, count, element_bytes, push_divisor};
-use crate::{Launch, Launches, Matrix, OUTPUT, Target, operand};
+use crate::{Launch, Launches, Masking, Matrix, OUTPUT, Target, operand};
 use variant::Variant;
 
 /// The largest head that the kernels take.
@@ -36,10 +36,9 @@ pub struct Attention {
     pub k: Matrix,
     /// In operand 2.
     pub v: Matrix,
-    /// F16 or F32 values, `q_len` x `kv_len` in operand 3, that are added to the scaled scores.
+    /// F16 or F32 values, `q_len` x `kv_len` in operand 3.
     pub mask: Option<(DType, Matrix)>,
-    /// A mask value below -1e30 replaces its score, even one that is NaN or infinite.
-    pub mask_fills: bool,
+    pub masking: Masking,
     pub scale: f32,
     /// Scaled scores become `softcap * tanh(score / softcap)` before the mask is added.
     pub softcap: Option<f32>,

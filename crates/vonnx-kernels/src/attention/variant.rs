@@ -8,7 +8,7 @@ use vonnx_ir::DType;
 use super::{Attention, AttentionTile};
 use crate::matrix::{Access, chunk_length};
 use crate::source::{Dialect, Source};
-use crate::{ShaderCache, Target};
+use crate::{Masking, ShaderCache, Target};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
@@ -16,7 +16,7 @@ pub(super) struct Variant {
     dtype: DType,
     access: Access,
     mask: Option<(DType, Access)>,
-    mask_fills: bool,
+    masking: Masking,
     capped: bool,
     windowed: bool,
     bounded: bool,
@@ -59,7 +59,7 @@ impl Variant {
             dtype,
             access: attention.access(),
             mask,
-            mask_fills: attention.mask_fills,
+            masking: attention.masking,
             capped: attention.softcap.is_some(),
             windowed: attention.window.is_some(),
             bounded: attention.bounded,
@@ -94,7 +94,8 @@ impl Variant {
             .define("WINDOWED", self.windowed)
             .define("BOUNDED", self.bounded)
             .define("MASKED", self.mask.is_some())
-            .define("MASK_FILLS", self.mask_fills)
+            .define("MASK_REPLACES", self.masking == Masking::Replaces)
+            .define("MASK_IS_MIXED", self.masking == Masking::AddsOrReplaces)
             .define("MASK_F16", mask_dtype == DType::F16)
             .define("MASK_ACCESS", mask_access as u32);
         if let Some((fragment, subgroup_size)) = self.matrix_units {

@@ -6,17 +6,12 @@ use vonnx_ir::primitive::{self, Op, PrimitiveId, View};
 use super::Request;
 use super::epilogue::Epilogues;
 use crate::routine::Problem;
-use crate::{Append, Attention, Conv, Decode, GroupNorm, Launches, Matrix, Norms, Rotation};
+use crate::{Append, Attention, Decode, GroupNorm, Launches, Matrix, Norms, Rotation};
 
 pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilogues) -> Result<Launches, String> {
     let target = request.source.target;
     match &request.source.primitive(anchor).op {
-        Op::MatMul(..) | Op::Projection(_) => super::products::launches(request, anchor, epilogues),
-        Op::Conv(conv) => {
-            let (epilogue, args) = epilogues.select(request, anchor, &conv.weights.shape()[1]);
-            let product = request.placed(request.conv(conv).product()?);
-            product.launches(target, product.choose(target)?, epilogue, &args)
-        }
+        Op::Product(product) => super::products::launches(request, anchor, product, epilogues),
         Op::GroupNorm { source, each, epsilon } => {
             let (epilogue, args) = epilogues.select(request, anchor, &source.shape()[2]);
             let [batch, pixels, channels] = std::array::from_fn(|axis| request.size(&source.shape()[axis]));
@@ -31,7 +26,10 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
             let result_count = request.size(&request.source.primitive(anchor).count);
             Problem { target, operands: operands.iter().map(sized).collect(), result_count }.launches(routine)
         }
-        other => unreachable!("{other:?} has no tuned kernel"),
+        Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Updated { .. } => unreachable!("no kernel computes it"),
+        Op::Iota | Op::Map(..) | Op::Take { .. } | Op::Reduce { .. } | Op::Assemble(_) => {
+            unreachable!("its code is generated")
+        }
     }
 }
 
@@ -42,7 +40,7 @@ impl Request<'_> {
     }
 
     /// The strides of a view of at most rank 4, aligned to the right.
-    fn strides(&self, view: &View) -> [u64; 4] {
+    pub(super) fn strides(&self, view: &View) -> [u64; 4] {
         let mut strides = [0; 4];
         strides.iter_mut().rev().zip(view.layout().strides.iter().rev()).for_each(|(to, from)| *to = self.size(from));
         strides
@@ -51,27 +49,6 @@ impl Request<'_> {
     pub(super) fn matrix(&self, view: &View) -> Matrix {
         let [outer, inner, row_stride, col_stride] = self.strides(view);
         Matrix { offset: self.size(&view.layout().offset), batch_strides: [outer, inner], row_stride, col_stride }
-    }
-
-    fn conv(&self, conv: &primitive::Conv) -> Conv {
-        let [batch, height, width, in_channels] = self.shape(&conv.input);
-        Conv {
-            dtype: conv.input.dtype(),
-            batch,
-            in_size: [height, width],
-            upsampled_size: conv.upsampled_size.as_ref().map(|sizes| sizes.each_ref().map(|size| self.size(size))),
-            out_size: conv.out_size.each_ref().map(|size| self.size(size)),
-            in_channels,
-            out_channels: self.size(&conv.weights.shape()[1]),
-            groups: conv.groups as u64,
-            kernel: conv.kernel.each_ref().map(|size| self.size(size)),
-            strides: conv.strides.map(|stride| stride as u64),
-            dilations: conv.dilations.map(|dilation| dilation as u64),
-            pads: conv.pads.each_ref().map(|pad| self.size(pad)),
-            input_offset: self.size(&conv.input.layout().offset),
-            input_strides: self.strides(&conv.input),
-            weights: self.matrix(&conv.weights),
-        }
     }
 
     fn append(&self, append: &primitive::Append) -> Append {
@@ -120,7 +97,7 @@ impl Request<'_> {
             k: self.matrix(&attention.key),
             v: self.matrix(&attention.value),
             mask: attention.mask.as_ref().map(|mask| (mask.dtype(), self.matrix(mask))),
-            mask_fills: attention.mask_fills,
+            masking: attention.masking,
             scale: f32::from_bits(attention.scale),
             softcap: attention.softcap.map(f32::from_bits),
             causal_offset: attention.causal_offset.as_ref().map(|offset| offset.eval(self.symbols)),

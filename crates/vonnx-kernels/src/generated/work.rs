@@ -43,14 +43,10 @@ impl Sizes<'_> {
     /// For a result of `count` elements.
     fn operations(&self, op: &Op, count: f64) -> f64 {
         match op {
-            Op::MatMul(left, right) => count * self.size(left, 3) * self.product_cost(right),
-            Op::Projection(projection) => {
-                let input = &projection.input;
-                count * self.size(input, input.rank() - 1) * self.product_cost(input)
-            }
-            Op::Conv(conv) => {
-                let cost = if conv.groups == 1 { self.product_cost(&conv.input) } else { ELEMENTWISE };
-                count * self.size(&conv.weights, 0) * cost
+            Op::Product(product) => {
+                let is_grouped = product.patches.as_ref().is_some_and(|patches| patches.groups > 1);
+                let cost = if is_grouped { ELEMENTWISE } else { self.product_cost(&product.left.values) };
+                count * product.depth().eval(self.symbols) as f64 * cost
             }
             Op::Attention(attention) => {
                 let (query, value) = (&attention.query, &attention.value);
@@ -69,7 +65,8 @@ impl Sizes<'_> {
                 };
                 operations * BYTE
             }
-            _ => count * ELEMENTWISE,
+            Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Updated { .. } | Op::Append(_) => count * ELEMENTWISE,
+            Op::Iota | Op::Map(..) | Op::Take { .. } | Op::Assemble(_) | Op::GroupNorm { .. } => count * ELEMENTWISE,
         }
     }
 

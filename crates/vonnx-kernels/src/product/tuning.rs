@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::{Choice, Product};
 use crate::source::hash_folder;
 use crate::tuning::{Tunable, coarse, fine};
-use crate::{Blocks, Target};
+use crate::{Target, loader};
 
 impl Tunable for Product {
     type Way = Choice;
@@ -26,7 +26,7 @@ impl Tunable for Product {
         let [batches, m, n, k] = self.sizes();
         let kind = match self.patches.map(|conv| conv.kernel) {
             Some([height, width]) => format!("{height}x{width} conv"),
-            None => format!("gemm{}", Blocks::label(self.right.blocks)),
+            None => format!("gemm{}", loader::label(self.right.blocks)),
         };
         let batches = if batches > 1 { format!("{batches} of ") } else { String::new() };
         format!("{} {kind}, {batches}{m}x{n}x{k}", self.dtype)

@@ -8,7 +8,7 @@ use vonnx_ir::DType;
 use super::problem::Loads;
 use super::{Family, Product, Tile};
 use crate::source::{Dialect, Source};
-use crate::{Blocks, Epilogue, ShaderCache, Target};
+use crate::{Blocks, Epilogue, ShaderCache, Target, loader};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
@@ -92,9 +92,9 @@ impl Variant {
             .define("B_ACCESS", self.b.access as u32)
             .define("PAIRED", self.paired)
             .define("RESULT_ALIGNMENT", self.result_alignment);
-        Blocks::define(self.blocks, &mut source);
+        loader::define(self.blocks, &mut source);
         if let Some(blocks) = self.blocks {
-            source.define("UNIT", blocks.unit(tile.k.min(32))).define("HALF_ARITHMETIC", self.half_arithmetic);
+            source.define("UNIT", loader::unit(blocks, tile.k.min(32))).define("HALF_ARITHMETIC", self.half_arithmetic);
         }
         if let Some(rows) = self.slab_rows {
             source.define("SLAB_ROWS", rows);
@@ -106,7 +106,7 @@ impl Variant {
             (true, _) => ("merge splits".to_owned(), "merge"),
             (false, true) if self.upsamples => (format!("upsampling conv {tile}"), tile.family.name()),
             (false, true) => (format!("conv {tile}"), tile.family.name()),
-            (false, false) => (format!("gemm{} {tile}", Blocks::label(self.blocks)), tile.family.name()),
+            (false, false) => (format!("gemm{} {tile}", loader::label(self.blocks)), tile.family.name()),
         };
         let generated = [("epilogue_fields", epilogue.fields.as_str()), ("epilogue_code", epilogue.code.as_str())];
         let text = source.finish(&format!("product/{template}.comp"), &generated);

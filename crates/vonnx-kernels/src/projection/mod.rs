@@ -13,7 +13,7 @@ use vonnx_ir::primitive::FEW_ROWS;
 pub use spread::Spread;
 
 use crate::matrix::{Access, MAX_COUNT, chunk_length, element_bytes, push_divisor};
-use crate::{Epilogue, Gemm, Launch, Launches, OUTPUT, Right, Target, operand};
+use crate::{Epilogue, Gemm, Launch, Launches, OUTPUT, Right, Target, loader, operand};
 use variant::Variant;
 
 /// Inputs and plain weights are loaded this many at a time.
@@ -98,7 +98,7 @@ impl Projection {
 
     /// The elements of K that a thread takes at a time.
     fn unit(&self) -> u32 {
-        self.right.blocks.map_or(OCTET as u32, |blocks| blocks.unit(32))
+        self.right.blocks.map_or(OCTET as u32, |blocks| loader::unit(blocks, 32))
     }
 
     fn matrices(&self) -> u32 {

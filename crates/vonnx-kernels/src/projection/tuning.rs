@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::{Projection, Spread};
 use crate::source::hash_folder;
 use crate::tuning::{Tunable, fine};
-use crate::{Blocks, Gemm, Target};
+use crate::{Gemm, Target, loader};
 
 impl Tunable for Projection {
     type Way = Spread;
@@ -23,7 +23,7 @@ impl Tunable for Projection {
 
     fn describe(&self) -> String {
         let Gemm { dtype, m, n, k, .. } = self.gemm;
-        format!("{dtype}{} projection, {m}x{}x{k}", Blocks::label(self.right.blocks), n * u64::from(self.matrices()))
+        format!("{dtype}{} projection, {m}x{}x{k}", loader::label(self.right.blocks), n * u64::from(self.matrices()))
     }
 
     /// There is no cost model, only an order.

@@ -7,7 +7,7 @@ use vonnx_ir::DType;
 
 use super::{Projection, Spread};
 use crate::source::{Dialect, Source};
-use crate::{Blocks, Epilogue, ShaderCache, Target};
+use crate::{Blocks, Epilogue, ShaderCache, Target, loader};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
@@ -68,11 +68,11 @@ impl Variant {
             .define("K", self.k)
             .define("UNIT", self.unit)
             .define("PITCH", self.pitch);
-        Blocks::define(self.blocks, &mut source);
+        loader::define(self.blocks, &mut source);
         let generated = [("epilogue_fields", epilogue.fields.as_str()), ("epilogue_code", epilogue.code.as_str())];
         let text = source.finish(if digits { "projection/digits.comp" } else { "projection/floats.comp" }, &generated);
         Shader::new(
-            &format!("projection{} {}", Blocks::label(self.blocks), self.spread),
+            &format!("projection{} {}", loader::label(self.blocks), self.spread),
             text,
             digits.then_some(self.subgroup_size),
         )

@@ -109,7 +109,7 @@ fn attention(rng: &mut Rng, dtype: DType, form: Form, q_len: u64, kv_len: u64) -
         causal_offset: pick(rng, &[None, None, None, Some(0), Some(past), Some(-2), Some(i64::MAX)]),
         window: None,
         bounded: false,
-        mask_fills: false,
+        masking: Default::default(),
         softcap: None,
         zero_when_all_masked: rng.bool(),
         zero_when_nan: false,

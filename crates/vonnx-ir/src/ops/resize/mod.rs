@@ -80,6 +80,9 @@ fn resize(b: &Builder, call: &Call) -> Result<Vec<View>> {
     }
     ensure!(changed.iter().all(|axis| !b.equal(&axis.old, 0)), "it cannot make elements of an empty axis");
 
+    if options.filter.is_none() && changed.iter().all(|axis| axis.only_repeats(b, &options)) {
+        return Ok(vec![b.upsample(x, &shape)?]);
+    }
     let mut result = if options.filter.is_some() && x.dtype().is_integer() && !changed.is_empty() {
         integers::interpolate(b, x, &shape, &changed, &options)?
     } else {
@@ -91,10 +94,6 @@ fn resize(b: &Builder, call: &Call) -> Result<Vec<View>> {
         let position = axis.float_positions(b, &options, x.rank())?;
         let is_inside = b.and(b.le(0, &position)?, b.le(&position, &axis.old - 1)?)?;
         result = b.select(&is_inside, result, options.extrapolation)?;
-    }
-    let repeats = |axis: &Axis| axis.only_repeats(b, &options);
-    if options.filter.is_none() && !changed.is_empty() && changed.iter().all(repeats) {
-        b.note_upsampling(x, &result);
     }
     Ok(vec![result])
 }

@@ -4,7 +4,7 @@ use super::Kernel;
 use crate::primitive::{Function, Op, Primitive, Reduction};
 
 impl Kernel {
-    pub fn patterns(&self, primitives: &[Primitive]) -> Vec<&'static str> {
+    pub fn names(&self, primitives: &[Primitive]) -> Vec<&'static str> {
         let count = |test: &dyn Fn(&Op) -> bool| self.members().filter(|id| test(&primitives[id.0].op)).count();
         let maps = |wanted| count(&|op| matches!(op, Op::Map(function, _) if *function == wanted));
         let reductions = |wanted| count(&|op| matches!(op, Op::Reduce { reduction, .. } if *reduction == wanted));
@@ -14,7 +14,7 @@ impl Kernel {
         let products = maps(Function::Mul);
         let has_gate = (has(Function::Erf) && products >= 2) || (has(Function::Tanh) && products >= 5);
         let decodes = count(&|op| matches!(op, Op::Append(append) if append.decode.is_some()));
-        let takes_norm = count(&|op| matches!(op, Op::Projection(projection) if projection.norm.is_some())) > 0;
+        let takes_norm = count(&|op| op.as_product().is_some_and(|product| product.prologue.is_some())) > 0;
         let found = [
             ("Attention", count(&|op| matches!(op, Op::Attention(_))) + decodes > 0),
             ("GroupNorm", count(&|op| matches!(op, Op::GroupNorm { .. })) > 0),

@@ -1,0 +1,100 @@
+//! Convolutions, which are products whose rows are patches.
+
+use super::{Builder, Result, Window};
+use crate::primitive::{Factor, Patches, View};
+use crate::symbolic::{Dim, product};
+
+/// With fewer channels, a convolution gathers single elements in any layout, so moving them last would not pay.
+const CHANNELS_WORTH_MOVING: i64 = 8;
+
+impl Builder<'_> {
+    /// Convolves `[batch, channels, ..]` with `[output channels, channels in a group, ..]`, with zeros outside.
+    pub fn conv(&self, x: &View, weights: &View, groups: i64, windows: &[Window]) -> Result<View> {
+        let shapes = || format!("input {:?} and weights {:?}", self.hints(x.shape()), self.hints(weights.shape()));
+        ensure!(x.dtype == weights.dtype, "the input is {}, but the weights are {}", x.dtype, weights.dtype);
+        ensure!(x.rank() == windows.len() + 2 && weights.rank() == x.rank(), "the ranks of {} differ", shapes());
+        let (channels, outputs) = (&x.shape()[1], &weights.shape()[0]);
+        let sizes: Vec<Dim> = windows.iter().map(|window| window.size.clone()).collect();
+        let fits = groups > 0
+            && self.equal(channels, &weights.shape()[1] * groups)
+            && self.equal(outputs, outputs.floor_div(&groups.into()) * groups)
+            && self.equal_shapes(&sizes, &weights.shape()[2..]);
+        ensure!(fits, "{} do not fit a kernel of {:?} in {groups} groups", shapes(), self.hints(&sizes));
+        let mut shape = vec![x.shape()[0].clone(), outputs.clone()];
+        shape.extend(windows.iter().map(|window| window.count.clone()));
+        self.check_shape(&shape)?;
+
+        let factors = Factor::plain(x).zip(Factor::plain(weights));
+        let is_tiled = factors.is_some() && windows.iter().all(|w| self.at_most(0, &w.before));
+        if x.shape()[1..].iter().chain(&sizes).any(|size| self.equal(size, 0)) {
+            return self.full(x.dtype, &shape, 0);
+        }
+        if let Some((images, filters)) = factors.filter(|(images, _)| !images.format.traits().has_loader) {
+            let result = self.conv(&self.loadable(&images)?, &self.loadable(&filters)?, groups, windows)?;
+            return Ok(self.narrow(&result, x.dtype));
+        }
+        match windows {
+            [along] if is_tiled => {
+                let flat = Window { size: Dim::ONE, stride: 1, dilation: 1, before: Dim::ZERO, count: Dim::ONE };
+                let [x, weights] = [x, weights].map(|view| self.unsqueeze(view, 2));
+                self.squeeze(&self.tiled_conv(&x, &weights, groups, [&flat, along])?, &[2])
+            }
+            [down, across] if is_tiled => self.tiled_conv(x, weights, groups, [down, across]),
+            [deep, down, across] if is_tiled => self.conv_by_planes(x, weights, groups, deep, [down, across]),
+            _ => self.reshape(&self.conv_by_patches(x, weights, groups, windows)?, &shape),
+        }
+    }
+
+    fn tiled_conv(&self, x: &View, weights: &View, groups: i64, windows: [&Window; 2]) -> Result<View> {
+        let images = self.loadable_images(&self.move_axis(x, 1, 3));
+        let outputs = &weights.shape()[0];
+        let matrix = [outputs.clone(), product(&weights.shape()[1..])];
+        let weights = self.forward_strided(&self.reshape(&self.move_axis(weights, 1, 3), &matrix)?).select(&[1, 0]);
+        let out_size = windows.map(|window| window.count.clone());
+        let shape = [x.shape()[0].clone(), out_size[0].clone(), out_size[1].clone(), outputs.clone()];
+        let patches = Patches {
+            upsampled_size: None,
+            groups,
+            out_size,
+            kernel: windows.map(|window| window.size.clone()),
+            strides: windows.map(|window| window.stride),
+            dilations: windows.map(|window| window.dilation),
+            pads: windows.map(|window| window.before.clone()),
+        };
+        let result = self.plain_product(&images, Some(patches), &self.along(&weights, 2, 4), &shape);
+        Ok(self.move_axis(&self.rewritten(result), 3, 1))
+    }
+
+    /// `[batch, height, width, channels]`, in a layout from which patches load quickly.
+    pub(crate) fn loadable_images(&self, images: &View) -> View {
+        let images = self.forward_strided(images);
+        let is_slow = images.layout.strides[3] != 1 && self.hint(&images.shape()[3]) >= CHANNELS_WORTH_MOVING;
+        if is_slow { self.row_major(&images) } else { images }
+    }
+
+    /// A volume, as a batch of images whose channels hold all the planes under a window.
+    fn conv_by_planes(&self, x: &View, weights: &View, groups: i64, deep: &Window, flat: [&Window; 2]) -> Result<View> {
+        let [batch, _, _, height, width] = std::array::from_fn(|axis| x.shape()[axis].clone());
+        let [outputs, each, depth, rows, columns] = std::array::from_fn(|axis| weights.shape()[axis].clone());
+        let split = self.reshape(x, &[&[batch.clone(), groups.into(), each.clone()], &x.shape()[2..]].concat())?;
+        let planes = self.windows(&self.move_axis(&split, 3, 5), std::slice::from_ref(deep), 0)?;
+        let images = [&batch * &deep.count, height, width, &depth * &each * groups];
+        let images = self.reshape(&planes.select(&[0, 5, 3, 4, 1, 6, 2]), &images)?;
+        let filters = self.reshape(&weights.select(&[0, 3, 4, 2, 1]), &[outputs, rows, columns, depth * each])?;
+        let [images, filters] = [images, filters].map(|view| self.move_axis(&view, 3, 1));
+        let result = self.tiled_conv(&images, &filters, groups, flat)?;
+        let shape = [&[batch, deep.count.clone()], &result.shape()[1..]].concat();
+        Ok(self.move_axis(&self.reshape(&result, &shape)?, 2, 1))
+    }
+
+    /// Any rank and type, as `[batch, groups, outputs in a group, positions]`.
+    fn conv_by_patches(&self, x: &View, weights: &View, groups: i64, windows: &[Window]) -> Result<View> {
+        let (rank, depth) = (windows.len(), product(&weights.shape()[1..]));
+        let order: Vec<usize> = (0..2).chain(2 + rank..2 + 2 * rank).chain(2..2 + rank).collect();
+        let patches = self.windows(x, windows, 0)?.select(&order);
+        let positions = product(windows.iter().map(|window| &window.count));
+        let patches = self.reshape(&patches, &[x.shape()[0].clone(), groups.into(), depth.clone(), positions])?;
+        let per_group = weights.shape()[0].floor_div(&groups.into());
+        self.matmul(&self.reshape(weights, &[groups.into(), per_group, depth])?, &patches)
+    }
+}

@@ -1,0 +1,115 @@
+//! The one description of matrix products and convolutions.
+
+use super::View;
+use crate::DType;
+use crate::format::Format;
+use crate::symbolic::Dim;
+
+/// The most rows of a [`Product`] that has a prologue.
+pub const FEW_ROWS: i64 = 8;
+
+/// `[b0, b1, m, k]` times `[b0, b1, k, n]`. The schedule adds the epilogue, and the kernels choose a tile.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Product {
+    pub left: Factor,
+    /// If present, `left` is images `[batch, height, width, channels]`, and each row is one of their patches.
+    pub patches: Option<Box<Patches>>,
+    /// What is done to each row before it is multiplied.
+    pub prologue: Option<RmsNorm>,
+    pub right: Factor,
+}
+
+/// One side of a product.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Factor {
+    pub format: Format,
+    /// Blocks are dense bytes, `[n, blocks, bytes]`.
+    pub values: View,
+    /// Of blocks: dense, `[n, blocks]`.
+    pub scales: Option<View>,
+    /// Of blocks: dense, in the form that the format names. Of integers: they broadcast to the values.
+    pub zero_points: Option<View>,
+}
+
+/// A two-dimensional convolution, whose result is `[batch, height, width, channels]`. `k` runs over the kernel's rows,
+/// its columns, and the channels of a group.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Patches {
+    /// The height and width to which the images are first enlarged: index `i` reads `i * old size / new size`.
+    pub upsampled_size: Option<[Dim; 2]>,
+    pub groups: i64,
+    pub out_size: [Dim; 2],
+    pub kernel: [Dim; 2],
+    pub strides: [i64; 2],
+    pub dilations: [i64; 2],
+    /// Above and to the left.
+    pub pads: [Dim; 2],
+}
+
+/// Divides each row by the root of its mean square plus `epsilon`, and multiplies it by `gain`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RmsNorm {
+    /// `[k]`, dense.
+    pub gain: View,
+    /// The bits of an `f32`.
+    pub epsilon: u32,
+}
+
+impl Factor {
+    /// An ordinary tensor, if the tuned kernels serve its type.
+    pub fn plain(values: &View) -> Option<Factor> {
+        Some(Factor { format: Format::plain(values.dtype)?, values: values.clone(), scales: None, zero_points: None })
+    }
+
+    pub fn int8(values: &View, zero_points: Option<View>) -> Factor {
+        Factor { format: Format::Int8, values: values.clone(), scales: None, zero_points }
+    }
+
+    /// The type in which the kernels multiply its numbers.
+    pub fn multiplied_as(&self) -> DType {
+        let of_scales = || self.scales.as_ref().map(View::dtype);
+        self.format.traits().multiplied_as.or_else(of_scales).expect("a format that has no type has scales")
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        [&self.values].into_iter().chain(&self.scales).chain(&self.zero_points)
+    }
+
+    fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        [&mut self.values].into_iter().chain(&mut self.scales).chain(&mut self.zero_points)
+    }
+}
+
+impl Product {
+    /// `n`.
+    pub fn columns(&self) -> &Dim {
+        &self.right.values.shape()[if self.right.format.blocks().is_some() { 0 } else { 3 }]
+    }
+
+    /// `k`.
+    pub fn depth(&self) -> &Dim {
+        if self.patches.is_some() { &self.right.values.shape()[2] } else { &self.left.values.shape()[3] }
+    }
+
+    /// Whether it multiplies just one matrix by one other.
+    pub fn is_single(&self) -> bool {
+        self.patches.is_none() && self.left.values.shape()[..2] == [Dim::ONE, Dim::ONE]
+    }
+
+    /// The left factor's views, the right one's, and the gain.
+    pub(super) fn operands(&self) -> Vec<&View> {
+        self.left.views().chain(self.right.views()).chain(self.prologue.as_ref().map(|norm| &norm.gain)).collect()
+    }
+
+    pub(super) fn operands_mut(&mut self) -> Vec<&mut View> {
+        let gain = self.prologue.as_mut().map(|norm| &mut norm.gain);
+        self.left.views_mut().chain(self.right.views_mut()).chain(gain).collect()
+    }
+
+    /// Whether two products differ in nothing but where their right matrices are.
+    pub(crate) fn has_same_left(&self, other: &Product) -> bool {
+        let mut moved = self.clone();
+        moved.right.views_mut().zip(other.right.views()).for_each(|(view, place)| view.id = place.id);
+        moved == *other
+    }
+}
