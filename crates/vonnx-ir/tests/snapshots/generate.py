@@ -42,3 +42,18 @@ save(
     zero=np.uint8(128),
     signed_zero=np.int8(3),
 )
+save(
+    "capped-attention",
+    """(float16[batch, 2, queries, size] q, float16[batch, 2, size, keys] k, float16[batch, 2, keys, size] v,
+        bool[batch, 1, 1, keys] hidden) => (float16[batch, 2, queries, size] y) {
+        s = MatMul(q, k)
+        a = Div(s, cap)
+        t = Tanh(a)
+        c = Mul(t, cap)
+        m = Where(hidden, low, c)
+        p = Softmax(m)
+        y = MatMul(p, v)
+    }""",
+    cap=np.float16(32),
+    low=np.float16(-1e4),
+)

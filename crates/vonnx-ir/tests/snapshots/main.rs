@@ -96,7 +96,6 @@ fn layers_of_8_bit_integers() {
 }
 
 #[test]
-fn attention_is_found_over_rows_too_long_for_one_reduction() {
-    let text = program(&exported("bert4-eager-script14-f32.onnx"), &[("batch", 1), ("sequence", 200_000)]);
-    assert!(text.contains(" = Attention(") && !text.contains("Exp("), "{text}");
+fn attention_over_rows_too_long_for_one_reduction() {
+    check("capped-attention", &here().join("capped-attention.onnx"), &[("keys", 200_000)]);
 }
