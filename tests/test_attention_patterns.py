@@ -21,7 +21,7 @@ FORMS = {
     "cap": f"a = Div(s, cap)  h = Tanh(a)  t = Mul(cap, h)  {SOFTMAX}",
     "cap, then fill": f"a = Div(s, cap)  h = Tanh(a)  c = Mul(h, cap)  t = Where(hidden, low, c)  {SOFTMAX}",
     "subtracted bias": f"t = Sub(s, bias)  {SOFTMAX}",
-    "scale for each head": f"a = Mul(s, heat)  t = Add(a, bias)  {SOFTMAX}",
+    "scale for each head": f"a = Mul(s, gain)  t = Add(a, bias)  {SOFTMAX}",
     "scale from the head size": "z = Shape<start = -1>(q)  f = CastLike(z, s)  r = Sqrt(f)  t = Div(s, r)  " + SOFTMAX,
     "pieces": f"t = Add(s, bias)  {PIECES}  p = Div(e, n)",
     "pieces with a reciprocal": f"t = Identity(s)  {PIECES}  r = Reciprocal(n)  p = Mul(r, e)",
@@ -38,7 +38,7 @@ def model_of(form, dtype=np.float32):
     kind = {np.float32: "float", np.float16: "float16"}[dtype]
     numbers = {"low": max(-1e9, float(np.finfo(dtype).min)), "lowest": np.finfo(dtype).min, "never": -np.inf}
     constants = {name: dtype(value) for name, value in (numbers | {"small": -2, "zero": 0, "cap": 3}).items()}
-    constants |= {"heat": np.array([0.5, -1, 2], dtype).reshape(3, 1, 1), "last": np.array([-1])}
+    constants |= {"gain": np.array([0.5, -1, 2], dtype).reshape(3, 1, 1), "last": np.array([-1])}
     constants |= {"merged": np.array([-1, QUERIES, KEYS])}
     return parse(
         f"""({kind}[B, 3, Q, D] q, {kind}[B, 3, D, K] k, {kind}[B, 3, K, D] v, bool[B, 1, Q, K] hidden,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use vonnx_gpu::{Allocator, AllocatorKind, Device, Stream, StreamOptions, Tier};
 use vonnx_ir::DType;
-use vonnx_ir::ops::Features;
+use vonnx_ir::Features;
 use vonnx_kernels::tuning::Winners;
 use vonnx_kernels::{Attention, Target};
 

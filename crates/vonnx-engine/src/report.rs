@@ -85,7 +85,10 @@ impl SegmentReport {
                     fusions: kernel.names(primitives),
                     dispatches: 0,
                     gpu_nanos: 0,
-                    problem: problems.entry(variant.twins[work.kernel]).or_insert_with(|| survey(work.kernel)).clone(),
+                    problem: problems
+                        .entry(variant.originals[work.kernel])
+                        .or_insert_with(|| survey(work.kernel))
+                        .clone(),
                     overlaps: false,
                 });
                 steps.len() - 1

@@ -33,14 +33,14 @@ pub(crate) struct Variant {
     /// One for each kernel of the schedule.
     pub generators: Vec<Generator>,
     /// For each kernel, the first whose dispatches it shares.
-    pub twins: Vec<usize>,
+    pub originals: Vec<usize>,
     pub aliases: Aliases,
     pub programs: Recent<Program>,
 }
 
 impl Footprint for Variant {
     fn bytes(&self) -> usize {
-        let own = self.schedule.kernels.iter().enumerate().filter(|(index, _)| self.twins[*index] == *index);
+        let own = self.schedule.kernels.iter().enumerate().filter(|(index, _)| self.originals[*index] == *index);
         let shaders: usize = own.map(|(_, kernel)| kernel.groups.len()).sum();
         (1 + self.stage.primitives.len()) * BYTES_PER_PRIMITIVE + shaders * BYTES_PER_SHADER
     }
@@ -57,9 +57,9 @@ impl Variant {
         TRACES.fetch_add(1, Ordering::Relaxed);
         let schedule = Schedule::new(&stage, context.features().fuses);
         let programs = Recent::new(MAX_PROGRAMS);
-        let twins = schedule.twins(&stage.primitives);
+        let originals = schedule.originals(&stage.primitives);
         let mut variant =
-            Variant { stage, schedule, generators: Vec::new(), twins, aliases: Aliases::default(), programs };
+            Variant { stage, schedule, generators: Vec::new(), originals, aliases: Aliases::default(), programs };
         let kernels = 0..variant.schedule.kernels.len();
         variant.generators = kernels.map(|kernel| Generator::new(variant.source(kernel, context))).collect();
         variant.aliases = Aliases::new(&variant.stage, &variant.generators);

@@ -1,7 +1,7 @@
 //! Streams weights to the device, packing them on the way.
 
 use vonnx_gpu::{Buffer, in_parallel};
-use vonnx_ir::ops::Features;
+use vonnx_ir::Features;
 use vonnx_ir::trace::{Loader, Packing, Script, Weight};
 use vonnx_ir::{DType, HostTensor};
 use vonnx_kernels::{WeightOrder, weight_order};

@@ -115,7 +115,7 @@ impl Printer<'_> {
             }
             Op::Routine(routine, operands) => format!("{routine:?}({})", self.views(operands)),
             Op::Append(append) => self.append(append),
-            Op::Updated { draft, by } => format!("Updated({}, by {})", self.flat(draft), self.flat(by)),
+            Op::Updated { target, by } => format!("Updated({}, by {})", self.flat(target), self.flat(by)),
         }
     }
 

@@ -6,8 +6,8 @@ use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage,
 use vonnx_gpu::{Args, Capabilities, Tier};
 use vonnx_ir::DType::{self, F16, F32};
 use vonnx_kernels::{
-    Append, Attention, AttentionTile, Blocks, Choice, Decode, Epilogue, Family, Gemm, Launches, Matrix, Norm, Norms,
-    Projection, Right, Rotation, Second, Target, Tile, WeightOrder, ZeroPoints, weight_order,
+    Append, Attention, AttentionTile, Blocks, Choice, Decode, Epilogue, Family, Gemm, Gemv, Launches, Matrix, Norm,
+    Norms, Right, Rotation, Second, Target, Tile, WeightOrder, ZeroPoints, weight_order,
 };
 
 fn device(tier: Tier, fragment: [u32; 3], subgroup_size: u32, shared_bytes: u32) -> Target {
@@ -186,23 +186,23 @@ fn every_device_has_a_kernel_for_each_kind_of_weights() {
         let norm = Some(Norm { input: dtype, gain: dtype, epsilon: 1e-5 });
         for &right in rights.as_flattened() {
             for sizes in [[1, 8, 8], [1, 128256, 4096], [2, 4096, 14336], [8, 8192, 1 << 17]] {
-                let projection = Projection { gemm: gemm(target, dtype, sizes), right, norm };
-                assert!(projection.is_possible() && projection.choose(target).is_ok(), "{projection:?}");
-                assert!(projection.gemm.product_with(right).unwrap().choose(target).is_ok(), "{projection:?}");
+                let gemv = Gemv { gemm: gemm(target, dtype, sizes), right, norm };
+                assert!(gemv.is_possible() && gemv.choose(target).is_ok(), "{gemv:?}");
+                assert!(gemv.gemm.product_with(right).unwrap().choose(target).is_ok(), "{gemv:?}");
             }
         }
     }
 }
 
 #[test]
-fn projections_compile_for_every_subgroup_size() {
+fn gemv_compiles_for_every_subgroup_size() {
     let blocks = Some(Blocks { bits: 4, length: 32, zero_points: ZeroPoints::Packed, exact_inputs: false });
     for target in &devices()[..4] {
         for (dtype, blocks, rows) in [(F16, blocks, 1), (F32, blocks, 2), (F16, None, 3)] {
             let (right, norm) = (Right { blocks, second: None }, Some(Norm { input: dtype, gain: F32, epsilon: 1e-5 }));
-            let projection = Projection { gemm: gemm(target, dtype, [rows, 1024, 4104]), right, norm };
-            let (spread, epilogue) = (projection.choose(target).unwrap(), Arc::new(Epilogue::identity(dtype)));
-            assert_compiles(&projection.launches(target, spread, &epilogue, &Args::default()).unwrap());
+            let gemv = Gemv { gemm: gemm(target, dtype, [rows, 1024, 4104]), right, norm };
+            let (tile, epilogue) = (gemv.choose(target).unwrap(), Arc::new(Epilogue::identity(dtype)));
+            assert_compiles(&gemv.launches(target, tile, &epilogue, &Args::default()).unwrap());
         }
     }
 }

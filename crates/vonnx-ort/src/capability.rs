@@ -1,7 +1,7 @@
 //! Chooses the nodes that the provider takes, and groups them.
 
-use vonnx_ir::ops::{self, Features};
 use vonnx_ir::partition::convex_groups;
+use vonnx_ir::{Features, ops};
 use vonnx_ir::{Graph, Node};
 
 use crate::boundary::{Boundary, Signature};

@@ -47,7 +47,7 @@ pub(crate) struct Outline {
     pub owners: Vec<PrimitiveId>,
     pub steps: Vec<Step>,
     pub work: Vec<Work>,
-    /// Twins share theirs.
+    /// Duplicate kernels share theirs.
     launches: Vec<Launches>,
     /// For each of `launches`, the work of its first stage and of each later one.
     estimates: Vec<[vonnx_gpu::Work; 2]>,
@@ -85,8 +85,8 @@ impl Outline {
         in_place.iter().for_each(|&index| outline.buffers[index].home = Home::State);
         let mut firsts: Vec<Work> = Vec::with_capacity(kernels);
         for (kernel, generator) in variant.generators.iter().enumerate() {
-            let (root, twin) = (variant.schedule.kernels[kernel].root, variant.twins[kernel]);
-            let earlier = firsts.get(twin).copied();
+            let (root, original) = (variant.schedule.kernels[kernel].root, variant.originals[kernel]);
+            let earlier = firsts.get(original).copied();
             let source = earlier.map_or(outline.launches.len(), |earlier| earlier.source);
             if earlier.is_none() {
                 let instruction = executable.script.instructions.get(stage.primitives[root.0].origin);
@@ -115,7 +115,7 @@ impl Outline {
             }
             let written = stage.primitives[root.0].op.written_operands();
             let written: Vec<usize> = written.iter().filter_map(|view| known[view.id().0]).collect();
-            outline.add_steps(work, variant.source(twin, context).works_in_result(), &written);
+            outline.add_steps(work, variant.source(original, context).works_in_result(), &written);
         }
         let streams = context.stream.options().lanes;
         outline.plan = vonnx_plan::plan(&outline.buffers, &outline.steps, streams).map_err(Error::internal)?;
@@ -143,7 +143,7 @@ impl Outline {
         &self.launches[work.source].label
     }
 
-    /// `size` is given if a twin has worked it out.
+    /// `size` is given if a duplicate has worked it out.
     fn add_primitive(
         &mut self,
         variant: &Variant,

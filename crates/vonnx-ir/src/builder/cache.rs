@@ -37,7 +37,7 @@ impl Builder<'_> {
             && self.equal(&queries, 1);
         let [keys, values] = past.each_ref().map(|past| {
             let padded = self.with_capacity(past, &capacity)?;
-            Ok(if has_new_keys { self.draft(&padded) } else { self.dense(&padded) })
+            Ok(if has_new_keys { self.private_copy(&padded) } else { self.dense(&padded) })
         });
         let caches = [keys?, values?];
         let decode = decodes.then(|| Decode {
@@ -75,13 +75,13 @@ impl Builder<'_> {
     }
 
     /// A copy that nothing else reads.
-    fn draft(&self, x: &View) -> View {
+    fn private_copy(&self, x: &View) -> View {
         let id = self.push_distinct(Op::Map(Function::Copy, vec![x.clone()]), x.dtype, x.count());
         View { id, dtype: x.dtype, layout: Layout::row_major(x.shape()) }
     }
 
-    fn updated(&self, draft: &View, by: &View) -> View {
-        self.push_dense(Op::Updated { draft: draft.clone(), by: by.clone() }, draft.dtype, draft.shape())
+    fn updated(&self, target: &View, by: &View) -> View {
+        self.push_dense(Op::Updated { target: target.clone(), by: by.clone() }, target.dtype, target.shape())
     }
 
     /// Zeros in memory that kernels may write. All layers share them.

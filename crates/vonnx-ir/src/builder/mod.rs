@@ -45,8 +45,8 @@ pub(crate) use products::split_batch;
 pub use random::SEED_SLOT;
 pub use window::Window;
 
+use crate::Features;
 use crate::import::limits::MAX_RANK;
-use crate::ops::Features;
 use crate::primitive::{Element, Layout, Op, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, Shapes};
 use crate::{DType, HostTensor, Miss};

@@ -124,19 +124,6 @@ const MICROSOFT: &str = "com.microsoft";
 /// No limit on the number of inputs.
 const ANY: usize = usize::MAX;
 
-/// What the device offers, as far as it decides which nodes run and how.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Features {
-    pub f64: bool,
-    /// The largest head that the attention kernel takes. With 0, attention stays in pieces.
-    pub largest_head: i64,
-    /// There is a kernel that appends one token to a cache and attends with it.
-    pub decodes: bool,
-    /// One kernel may compute several nodes: maps and reductions, a product with its epilogue, or one with the norm
-    /// before it. Attention goes by `largest_head` instead.
-    pub fuses: bool,
-}
-
 /// The axes of a weight that a product sums over and those that it keeps, each outermost first.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MatrixAxes {

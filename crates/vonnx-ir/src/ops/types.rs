@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::ops::Deref;
 
-use super::{Features, NEWEST_OPSET, find};
+use super::{NEWEST_OPSET, find};
 use crate::builder::{Result, Stop};
-use crate::{DType, Graph, Node, ValueId};
+use crate::{DType, Features, Graph, Node, ValueId};
 
 /// Whether vonnx can run a node of `graph`, and if not, why. The types of the node's inputs must be known.
 pub fn check(graph: &Graph, node: &Node, features: &Features) -> Result<(), String> {

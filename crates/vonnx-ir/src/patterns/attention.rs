@@ -80,8 +80,8 @@ fn hide_for_good(look: Look, last: Option<&mut Step>, cleared: &View, cleared_wh
 /// A tensor before it was multiplied by a constant, and that constant.
 fn without_scale(look: Look, view: &View) -> (View, f64) {
     let scaled = look.step(view).and_then(|(function, x)| {
-        let way = |at: usize| Some((x[at].clone(), ordinary_scale(look.b, function, x.get(1 - at)?)?));
-        way(0).or_else(|| (function == Function::Mul).then(|| way(1))?)
+        let scaled_at = |at: usize| Some((x[at].clone(), ordinary_scale(look.b, function, x.get(1 - at)?)?));
+        scaled_at(0).or_else(|| (function == Function::Mul).then(|| scaled_at(1))?)
     });
     scaled.unwrap_or((view.clone(), 1.0))
 }

@@ -37,14 +37,14 @@ fn search(look: Look, scores: &View, visits: &mut usize) -> Option<([View; 2], V
     let (function, x) = look.function(scores).filter(|_| *visits < MOST_VISITS)?;
     let apply = |at: usize| (at, Step::Apply(function, x[1 - at].clone()));
     let fill = |at: usize| (at, Step::Fill { condition: x[0].clone(), when: at == 2, value: x[3 - at].clone() });
-    let ways = match function {
+    let choices = match function {
         Function::Add | Function::Mul => vec![apply(0), apply(1)],
         Function::Sub | Function::Div => vec![apply(0)],
         Function::Tanh => vec![(0, Step::Tanh)],
         Function::Select => vec![fill(2), fill(1)],
         _ => return None,
     };
-    ways.into_iter().find_map(|(at, step)| {
+    choices.into_iter().find_map(|(at, step)| {
         let (factors, mut steps) = search(look, &x[at], visits)?;
         steps.push(step);
         Some((factors, steps))
@@ -138,5 +138,7 @@ impl Scores {
 /// The constant by which a `Mul` or a `Div` multiplies, if the kernel can take it as its scale.
 pub(super) fn ordinary_scale(b: &Builder, function: Function, operand: &View) -> Option<f64> {
     let value = b.uniform_value(operand).filter(|value| ORDINARY_SCALES.contains(value))?;
-    [(Function::Mul, value), (Function::Div, 1.0 / value)].into_iter().find(|way| way.0 == function).map(|way| way.1)
+    [(Function::Mul, value), (Function::Div, 1.0 / value)]
+        .into_iter()
+        .find_map(|(own, scale)| (own == function).then_some(scale))
 }

@@ -9,7 +9,7 @@ use super::{RmsNorm, View};
 pub struct Append {
     /// The queries, keys and values, each `[batch, heads, tokens, size]`. The last two may have no tokens.
     pub new: [View; 3],
-    /// Dense, `[batch, key heads, capacity, size]`. They are [drafts](super::Op::Updated) if there are new keys.
+    /// Dense, `[batch, key heads, capacity, size]`. They are [updated](super::Op::Updated) if there are new keys.
     pub caches: [View; 2],
     /// Dense int32, `[batch, 2]`: the position of each entry's first token, and how many rows it has after its last.
     pub bounds: View,

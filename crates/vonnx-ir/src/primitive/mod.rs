@@ -74,11 +74,11 @@ pub enum Op {
     },
     Routine(Routine, Vec<View>),
     Append(Box<Append>),
-    /// What `draft` holds once the kernel of `by` has written parts of it. The two share their memory.
+    /// What `target` holds once the kernel of `by` has written parts of it. The two share their memory.
     ///
-    /// A draft is a copy that only that kernel reads. The copy is not made if the draft lies on its source.
+    /// The target is a copy that only that kernel reads. If it lies on its source, the update is in place, with no copy.
     Updated {
-        draft: View,
+        target: View,
         by: View,
     },
 }
@@ -141,7 +141,7 @@ impl Op {
             Op::Product(product) => product.operands(),
             Op::Attention(a) => [&a.query, &a.key, &a.value].into_iter().chain(&a.mask).chain(&a.bounds).collect(),
             Op::Append(append) => append.operands(),
-            Op::Updated { draft, by } => vec![draft, by],
+            Op::Updated { target, by } => vec![target, by],
         }
     }
 
@@ -159,7 +159,7 @@ impl Op {
                 [&mut a.query, &mut a.key, &mut a.value].into_iter().chain(&mut a.mask).chain(&mut a.bounds).collect()
             }
             Op::Append(append) => append.operands_mut(),
-            Op::Updated { draft, by } => vec![draft, by],
+            Op::Updated { target, by } => vec![target, by],
         }
     }
 

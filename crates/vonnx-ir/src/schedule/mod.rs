@@ -4,10 +4,10 @@
 //! outputs backward, each is inlined if its readers are in one kernel and that repeats little work.
 
 mod access;
+mod duplicates;
 mod fuser;
 mod names;
 mod siblings;
-mod twins;
 
 use crate::Miss;
 use crate::primitive::PrimitiveId;

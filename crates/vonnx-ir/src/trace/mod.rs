@@ -26,8 +26,8 @@ pub use stage::{Argument, Export, Invocation, Place, Point, Resume, Stage};
 pub use weights::Weight;
 pub use widening::Widening;
 
+use crate::Features;
 use crate::builder::{Builder, Slots, Symbol};
-use crate::ops::Features;
 use crate::symbolic::{Dim, Guard};
 use crate::{DType, HostTensor};
 use tracer::Tracer;

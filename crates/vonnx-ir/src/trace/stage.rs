@@ -90,7 +90,7 @@ pub enum Place {
 impl Stage {
     /// The primitive whose memory holds this one's elements.
     pub fn home(&self, id: PrimitiveId) -> PrimitiveId {
-        if let Op::Updated { draft, .. } = &self.primitives[id.0].op { draft.id } else { id }
+        if let Op::Updated { target, .. } = &self.primitives[id.0].op { target.id } else { id }
     }
 
     /// The slot that an export's memory starts as an exact copy of.

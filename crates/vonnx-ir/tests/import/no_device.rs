@@ -1,6 +1,6 @@
 //! A device for tests that run nothing.
 
-use vonnx_ir::ops::Features;
+use vonnx_ir::Features;
 use vonnx_ir::trace::{Loader, Script, Weight};
 use vonnx_ir::{DType, HostTensor};
 

@@ -5,7 +5,7 @@ use vonnx_ir::primitive::{self, Op, Patches, PrimitiveId};
 
 use super::Request;
 use super::epilogue::Epilogues;
-use crate::{Conv, Gemm, Launches, Matrix, Norm, Product, Projection, Right, Second};
+use crate::{Conv, Gemm, Gemv, Launches, Matrix, Norm, Product, Right, Second};
 
 pub(super) fn launches(
     request: Request,
@@ -30,9 +30,9 @@ pub(super) fn launches(
             gain: norm.gain.dtype(),
             epsilon: f32::from_bits(norm.epsilon),
         });
-        let projection = Projection { gemm, right, norm };
-        if norm.is_some() || (request.is_layer(product) && projection.is_possible()) {
-            return projection.launches(target, projection.choose(target)?, epilogue, &args);
+        let gemv = Gemv { gemm, right, norm };
+        if norm.is_some() || (request.is_layer(product) && gemv.is_possible()) {
+            return gemv.launches(target, gemv.choose(target)?, epilogue, &args);
         }
         gemm.product_with(right)?.one_of(source.kernel.siblings)
     };

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use vonnx_gpu::{Args, Profile};
 use vonnx_ir::DType;
-use vonnx_kernels::{
-    Blocks, Choice, Epilogue, Gemm, Launches, Matrix, Norm, Projection, Right, Second, Tile, ZeroPoints,
-};
+use vonnx_kernels::{Blocks, Choice, Epilogue, Gemm, Gemv, Launches, Matrix, Norm, Right, Second, Tile, ZeroPoints};
 
 use crate::products;
 use crate::runner::{Case, Expected, Targets, compiles_slowly, with_profile};
@@ -83,10 +81,10 @@ pub fn few_rows(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let m = if turn % 2 == 0 { 1 } else { pick(rng, &[2, 3, 8]) };
             let sizes = [m, if is_any_width { 37 } else { 40 }, [8200, 328, 1024, 8, 2056][turn % 5]];
             let problem = problem(dtype, sizes, format, turn % 3, (turn % 4 < 2).then_some(norm));
-            let spreads = problem.spreads(if turn % 7 < 4 { &hardware } else { target });
-            let spread = if rng.bool() { spreads[0] } else { pick(rng, &spreads) };
-            let launches = problem.launches(target, spread, &epilogue(dtype), &Args::default());
-            cases.push(case(rng, &problem, launches.unwrap(), spread.digits));
+            let tiles = problem.tiles(if turn % 7 < 4 { &hardware } else { target });
+            let tile = if rng.bool() { tiles[0] } else { pick(rng, &tiles) };
+            let launches = problem.launches(target, tile, &epilogue(dtype), &Args::default());
+            cases.push(case(rng, &problem, launches.unwrap(), tile.integer_dot));
         }
     }
     cases
@@ -97,7 +95,7 @@ fn epilogue(output: DType) -> Arc<Epilogue> {
 }
 
 /// `pairing` is 0 for one matrix, 1 for two halves of one, and 2 for two apart.
-fn problem(dtype: DType, [m, n, k]: [u64; 3], format: Format, pairing: usize, norm: Option<Norm>) -> Projection {
+fn problem(dtype: DType, [m, n, k]: [u64; 3], format: Format, pairing: usize, norm: Option<Norm>) -> Gemv {
     let (b, blocks) = match format {
         Format::Plain(order) => (order.matrix([1, 1, k, 2 * n]), None),
         Format::Quantized(bits, length, zero_points) => (
@@ -108,11 +106,11 @@ fn problem(dtype: DType, [m, n, k]: [u64; 3], format: Format, pairing: usize, no
     let next = 1 + Right { blocks, second: None }.operands() + usize::from(norm.is_some());
     let second = [None, Some(Second::NextColumns), Some(Second::Operands(next))][pairing];
     let gemm = Gemm { dtype, batch: [1, 1], m, n, k, a: Order::Rows.matrix([1, 1, m, k]), b };
-    Projection { gemm, right: Right { blocks, second }, norm }
+    Gemv { gemm, right: Right { blocks, second }, norm }
 }
 
 /// The operands of a matrix, and its values column after column.
-fn matrix(rng: &mut Rng, Projection { gemm, right, .. }: &Projection, columns: u64) -> (Vec<Tensor>, Vec<f64>) {
+fn matrix(rng: &mut Rng, Gemv { gemm, right, .. }: &Gemv, columns: u64) -> (Vec<Tensor>, Vec<f64>) {
     let Some(blocks) = right.blocks else {
         let b = Tensor::of_matrix(rng, gemm.dtype, &gemm.b, [1, 1, gemm.k, columns]);
         let values = indices([1, 1, columns, gemm.k]).map(|[.., col, k]| b.at(&gemm.b, [0, 0, k, col])).collect();
@@ -149,8 +147,8 @@ fn matrix(rng: &mut Rng, Projection { gemm, right, .. }: &Projection, columns: u
     ([steps, scales].into_iter().chain(zero_points).collect(), values)
 }
 
-fn case(rng: &mut Rng, problem: &Projection, launches: Launches, has_digits: bool) -> Case {
-    let Projection { gemm: Gemm { dtype, m, n, k, a: layout, .. }, right, norm } = *problem;
+fn case(rng: &mut Rng, problem: &Gemv, launches: Launches, rounds_inputs: bool) -> Case {
+    let Gemv { gemm: Gemm { dtype, m, n, k, a: layout, .. }, right, norm } = *problem;
     let a = Tensor::of_matrix(rng, norm.map_or(dtype, |norm| norm.input), &layout, [1, 1, m, k]);
     let mut rows: Vec<f64> = indices([1, 1, m, k]).map(|index| a.at(&layout, index)).collect();
     let (first, mut weights) = matrix(rng, problem, if right.second == Some(Second::NextColumns) { 2 * n } else { n });
@@ -174,12 +172,12 @@ fn case(rng: &mut Rng, problem: &Projection, launches: Launches, has_digits: boo
             column.zip(&rows[(row * k) as usize..]).map(move |(weight, x)| factor * weight * x)
         };
         let sum = products::sum(terms(col, 1.0).chain(terms(n + col, -0.5)).chain([((row + col) % 3) as f64]));
-        // As digits, an input is rounded to at worst a 31,400th of the largest of at most 32 neighbours.
+        // For integer dot products, an input is rounded to at worst a 31,400th of the largest of at most 32 neighbours.
         let units = rows[(row * k) as usize..][..k as usize].chunks(32);
         let halves = units.flat_map(|unit| [unit.iter().fold(0.0, |most, x| x.abs().max(most)) / 62800.0; 32]);
         let size = |col: u64, at: u64| weights.get((col * k + at) as usize).map_or(0.0, |weight| weight.abs());
         let rounding = (0..k).zip(halves).map(|(at, half)| half * (size(col, at) + 0.5 * size(n + col, at)));
-        Expected { slack: sum.slack + if has_digits { rounding.sum() } else { 0.0 }, ..sum }
+        Expected { slack: sum.slack + if rounds_inputs { rounding.sum() } else { 0.0 }, ..sum }
     };
     let expected = indices([1, 1, m, n]).map(result).collect();
     Case { name: format!("{problem:?}"), launches, operands, output: dtype, expected }

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use vonnx_gpu::{Args, Device};
 use vonnx_ir::DType;
 use vonnx_kernels::{
-    Blocks, Epilogue, Gemm, Launches, Matrix, Norm, Projection, Right, Second, Target, WeightOrder, ZeroPoints,
-    operand, weight_order,
+    Blocks, Epilogue, Gemm, Gemv, Launches, Matrix, Norm, Right, Second, Target, WeightOrder, ZeroPoints, operand,
+    weight_order,
 };
 
 use timer::Timer;
 
-const USAGE: &str = "usage: projections [--chosen] [--only PART_OF_MODEL/LAYER] (int4|int8|f16|f32):ROWS...";
+const USAGE: &str = "usage: gemv [--chosen] [--only PART_OF_MODEL/LAYER] (int4|int8|f16|f32):ROWS...";
 
 /// The hidden size, that of keys and values together, the feed-forward size, and the vocabulary.
 const MODELS: [(&str, [u64; 4]); 3] = [
@@ -48,7 +48,7 @@ fn main() -> ExitCode {
     match sweep() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("projections: {error}");
+            eprintln!("gemv: {error}");
             ExitCode::FAILURE
         }
     }
@@ -112,7 +112,7 @@ fn layers() -> impl Iterator<Item = (String, [u64; 2], Role)> {
     })
 }
 
-fn problem(target: &Target, format: &str, [m, n, k]: [u64; 3], role: Role) -> Result<Projection, String> {
+fn problem(target: &Target, format: &str, [m, n, k]: [u64; 3], role: Role) -> Result<Gemv, String> {
     let blocks = |bits| Some(Blocks { bits, length: 32, zero_points: ZeroPoints::Middle, exact_inputs: false });
     let (dtype, blocks) = match format {
         "int4" => (DType::F16, blocks(4)),
@@ -124,7 +124,7 @@ fn problem(target: &Target, format: &str, [m, n, k]: [u64; 3], role: Role) -> Re
     let rows = |row_stride| Matrix { row_stride, col_stride: 1, ..Matrix::default() };
     let along_k = blocks.is_some() || weight_order(target, dtype) == WeightOrder::KContiguous;
     let b = if along_k { rows(k).transposed() } else { rows(n) };
-    Ok(Projection {
+    Ok(Gemv {
         gemm: Gemm { dtype, batch: [1, 1], m, n, k, a: rows(k), b },
         right: Right { blocks, second: (role == Role::Gated).then_some(Second::Operands(timer::SECOND)) },
         norm: (role != Role::Residual).then_some(Norm { input: dtype, gain: dtype, epsilon: 1e-5 }),
@@ -132,15 +132,15 @@ fn problem(target: &Target, format: &str, [m, n, k]: [u64; 3], role: Role) -> Re
 }
 
 /// The first is the engine's. The tiled kernels leave the norm to another dispatch, which is not timed.
-fn ways(problem: &Projection, target: &Target, role: Role) -> Result<Vec<Launches>, String> {
+fn ways(problem: &Gemv, target: &Target, role: Role) -> Result<Vec<Launches>, String> {
     let code = format!("#define e_RESIDUAL {}{EPILOGUE}", role == Role::Residual);
     let epilogue = Arc::new(Epilogue { fields: "uint64_t e_residual;".to_owned(), code, output: problem.gemm.dtype });
     let mut args = Args::default();
     args.pointer(operand(0), 0);
     let mut ways = Vec::new();
     if problem.is_possible() {
-        for spread in problem.spreads(target) {
-            ways.push(problem.launches(target, spread, &epilogue, &args)?);
+        for tile in problem.tiles(target) {
+            ways.push(problem.launches(target, tile, &epilogue, &args)?);
         }
     }
     let product = problem.gemm.product_with(problem.right)?;

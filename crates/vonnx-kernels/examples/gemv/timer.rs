@@ -7,7 +7,7 @@ use half::f16;
 use vonnx_gpu::{
     Allocator, AllocatorKind, Binding, Buffer, Device, Dispatch, Recording, Region, Result, Step, Stream, StreamOptions,
 };
-use vonnx_kernels::{Launches, OUTPUT, Projection, WORKSPACE, operand};
+use vonnx_kernels::{Gemv, Launches, OUTPUT, WORKSPACE, operand};
 
 /// The first operand of a pair's second matrix, after any that the first has.
 pub const SECOND: usize = 5;
@@ -28,7 +28,7 @@ pub struct Timer {
 }
 
 /// The bytes of each operand from the first right matrix's on.
-fn operand_bytes(Projection { gemm, right, .. }: &Projection) -> Vec<u64> {
+fn operand_bytes(Gemv { gemm, right, .. }: &Gemv) -> Vec<u64> {
     let matrix = match right.blocks {
         Some(_) => right.column_bytes(gemm).map(|bytes| bytes * gemm.n)[..right.operands()].to_vec(),
         None => vec![gemm.n * gemm.k * gemm.dtype.bits() as u64 / 8],
@@ -39,7 +39,7 @@ fn operand_bytes(Projection { gemm, right, .. }: &Projection) -> Vec<u64> {
     bytes.iter().map(|bytes| bytes.next_multiple_of(256)).collect()
 }
 
-pub fn weight_bytes(problem: &Projection) -> u64 {
+pub fn weight_bytes(problem: &Gemv) -> u64 {
     operand_bytes(problem).iter().sum()
 }
 
@@ -62,13 +62,13 @@ impl Timer {
         Ok(Timer { device: device.clone(), allocator, stream, buffers, next_weights: 0, is_warm: false })
     }
 
-    pub fn fits(problem: &Projection, launches: &Launches) -> bool {
+    pub fn fits(problem: &Gemv, launches: &Launches) -> bool {
         let elements = problem.gemm.m * problem.gemm.n.max(problem.gemm.k);
         launches.workspace_bytes.max(4 * elements) <= ACTIVATION_BYTES && weight_bytes(problem) <= WEIGHT_BYTES
     }
 
     /// Microseconds for each link of each way. The ways take turns, so that a disturbance spoils only one run of each.
-    pub fn times(&mut self, problem: &Projection, ways: &[Launches]) -> Result<Vec<f64>> {
+    pub fn times(&mut self, problem: &Gemv, ways: &[Launches]) -> Result<Vec<f64>> {
         let start = Instant::now();
         // The GPU's clocks take a while to rise from idle.
         while !self.is_warm {
@@ -87,7 +87,7 @@ impl Timer {
         Ok(times)
     }
 
-    fn chain(&mut self, problem: &Projection, launches: &Launches, links: u64) -> Result<f64> {
+    fn chain(&mut self, problem: &Gemv, launches: &Launches, links: u64) -> Result<f64> {
         let whole = |slot: u32| Region { slot, offset: 0, len: self.buffers[slot as usize].len() };
         let (reads, writes) = ([WORKSPACE, operand(0), operand(1)].map(whole), [OUTPUT, WORKSPACE].map(whole));
         let (sizes, mut steps) = (operand_bytes(problem), Vec::new());

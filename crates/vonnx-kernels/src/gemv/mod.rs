@@ -1,6 +1,6 @@
-//! Products of a few rows with a matrix of weights, as a language model has them for each token.
+//! GEMV: products of a few rows with a matrix of weights, as a language model has them for each token.
 
-mod spread;
+mod tile;
 mod tuning;
 mod variant;
 
@@ -10,7 +10,7 @@ use vonnx_gpu::Args;
 use vonnx_ir::DType;
 use vonnx_ir::primitive::FEW_ROWS;
 
-pub use spread::Spread;
+pub use tile::GemvTile;
 
 use crate::matrix::{Access, MAX_COUNT, chunk_length, element_bytes, push_divisor};
 use crate::{Epilogue, Gemm, Launch, Launches, OUTPUT, Right, Target, loader, operand};
@@ -23,7 +23,7 @@ const LONGEST_SUM: u64 = 1 << 17;
 
 /// K and the weights' strides are compiled into the shader, so they should not change from run to run.
 #[derive(Clone, Copy, Debug)]
-pub struct Projection {
+pub struct Gemv {
     pub gemm: Gemm,
     pub right: Right,
     pub norm: Option<Norm>,
@@ -38,7 +38,7 @@ pub struct Norm {
     pub epsilon: f32,
 }
 
-impl Projection {
+impl Gemv {
     /// Whether the kernel can load these operands.
     pub fn is_possible(&self) -> bool {
         let Gemm { dtype, batch, m, n, k, a, b } = self.gemm;
@@ -53,24 +53,24 @@ impl Projection {
         batch == [1, 1] && sizes_suit && a_suits && b_suits && b.check_span("", k, n).is_ok()
     }
 
-    /// The spread that was measured to be fastest, or else that is expected to be.
-    pub fn choose(&self, target: &Target) -> Result<Spread, String> {
+    /// The tile that was measured to be fastest, or else that is expected to be.
+    pub fn choose(&self, target: &Target) -> Result<GemvTile, String> {
         target.choose(self).ok_or_else(|| "no kernel fits this product on this device".to_owned())
     }
 
     pub fn launches(
         &self,
         target: &Target,
-        spread: Spread,
+        tile: GemvTile,
         epilogue: &Arc<Epilogue>,
         epilogue_args: &Args,
     ) -> Result<Launches, String> {
-        if !self.is_possible() || !self.accepts(target, &spread) {
-            return Err(format!("{spread} cannot run this product on this device"));
+        if !self.is_possible() || !self.accepts(target, &tile) {
+            return Err(format!("{tile} cannot run this product on this device"));
         }
         let Gemm { dtype, m, n, a, b, .. } = self.gemm;
-        let row_tiles = m.div_ceil(spread.rows.into());
-        let workgroups = row_tiles * n.div_ceil((spread.parts * self.results(&spread)).into());
+        let row_tiles = m.div_ceil(tile.rows.into());
+        let workgroups = row_tiles * n.div_ceil((tile.parts * self.results(&tile)).into());
         let mut args = Args::default();
         args.pointer(OUTPUT, 0).pointer(operand(0), a.offset * element_bytes(self.input()));
         args.pointer_if(self.norm.is_some(), operand(1 + self.right.operands()), 0);
@@ -82,7 +82,7 @@ impl Projection {
         args.f32(self.norm.map_or(0.0, |norm| norm.epsilon));
         push_divisor(&mut args, row_tiles);
         args.extend(epilogue_args);
-        let shader = Variant::of(self, target, spread).shader(epilogue);
+        let shader = Variant::of(self, target, tile).shader(epilogue);
         let label = shader.name().to_owned();
         let launch = Launch { shader, grid: target.fold_grid(workgroups)?, args };
         Ok(Launches { stages: vec![vec![launch]], workspace_bytes: 0, label })
@@ -106,7 +106,7 @@ impl Projection {
     }
 
     /// The results of one part.
-    fn results(&self, spread: &Spread) -> u32 {
-        spread.columns / self.matrices()
+    fn results(&self, tile: &GemvTile) -> u32 {
+        tile.columns / self.matrices()
     }
 }

@@ -2,7 +2,7 @@
 #define ADDENDS 8
 #define CHECKS 0
 #define SUM_PITCH (SLICES % 16 == 0 ? SLICES + ADDENDS : SLICES)
-#include "projection/head.glsl"
+#include "gemv/head.glsl"
 
 #if STEP_BITS
 // The scale is applied to a unit's sum.

@@ -1,5 +1,5 @@
 // A product of a few rows with quantised weights, on dot products of four bytes, which halve the work for a weight.
-// The workgroup turns each unit of inputs into 16-bit integers with one scale, and shares them as two signed digits.
+// The workgroup turns each unit of inputs into 16-bit integers with one scale, and shares them as two signed bytes.
 // Their products with steps are exact. Where the rounding would show in a result, `recheck.glsl` repeats it in floats.
 #extension GL_EXT_integer_dot_product : require
 #extension GL_KHR_shader_subgroup_shuffle : require
@@ -7,36 +7,36 @@
 #define ADDENDS (SLICES / SUBGROUP)
 #define SUM_PITCH ADDENDS
 #define CHECKS (COLUMNS + 1)
-#include "projection/head.glsl"
+#include "gemv/head.glsl"
 
 float add_lanes(float sum, const uint first) {
     [[unroll]] for (uint lane = first; lane < SUBGROUP; lane *= 2) sum += subgroupShuffleXor(sum, lane);
     return sum;
 }
 
-#include "projection/recheck.glsl"
+#include "gemv/recheck.glsl"
 
 #define OCTETS (UNIT / 8)
 #define ITEMS (ROWS * SLICES * OCTETS)
 #define TURNS ((ITEMS + THREADS - 1) / THREADS)
-#define DIGIT_PITCH (SLICES + 4)
-#define DIGITS 2
+#define PLANE_PITCH (SLICES + 4)
+#define PLANES 2
 // A unit's step, over its largest input: 1/32,600, or up to 3% more. That varies by unit, so that a row that repeats
 // does not repeat its errors.
 #define STEP(unit) uintBitsToFloat(floatBitsToUint(1.0 / 32600.0) + ((unit) % min(SUBGROUP, 32) << 13))
 // Added to an integer, this leaves it in a float's low bytes, the lower raised so that it borrows nothing.
 #define RAISE 0x4b400080u
 
-// One digit of each of an octet's inputs, in the order of `step_bytes`.
-shared uvec2 digits[ROWS * DIGITS * OCTETS * DIGIT_PITCH];
+// The low or the high byte of each of an octet's inputs, in the order of `step_bytes`.
+shared uvec2 planes[ROWS * PLANES * OCTETS * PLANE_PITCH];
 shared float input_scales[ROWS * SLICES];
 shared int input_sums[ROWS * SLICES];
 #if NORM
 shared float input_squares[ROWS * SLICES];
 #endif
 
-uint digit_index(uint row, uint digit, uint octet, uint slice) {
-    return ((row * DIGITS + digit) * OCTETS + octet) * DIGIT_PITCH + slice;
+uint plane_index(uint row, uint plane, uint octet, uint slice) {
+    return ((row * PLANES + plane) * OCTETS + octet) * PLANE_PITCH + slice;
 }
 
 // An octet's steps as signed bytes: even and odd ones if they have 4 bits, and else in order, less 128.
@@ -45,7 +45,7 @@ ivec2 step_bytes(Unit unit, uint octet) {
     return ivec2(uvec2(unit_word(unit, 2 * octet), unit_word(unit, 2 * octet + 1)) ^ 0x80808080u);
 }
 
-uvec2 split_digits(uint a, uint b, uint c, uint d) {
+uvec2 split_bytes(uint a, uint b, uint c, uint d) {
     uint even = bitfieldInsert(a, c, 16, 16), odd = bitfieldInsert(b, d, 16, 16), low = 0x00ff00ffu;
     return uvec2((even & low | odd << 8 & ~low) ^ 0x80808080u, even >> 8 & low | odd & ~low);
 }
@@ -71,11 +71,11 @@ void share_inputs(uint item, Inputs inputs, bool exist) {
     }
 
     const uint next = STEP_BITS == 4 ? 2 : 1, other = STEP_BITS == 4 ? 1 : 4;
-    uvec2 first = split_digits(raised[0], raised[next], raised[2 * next], raised[3 * next]);
+    uvec2 first = split_bytes(raised[0], raised[next], raised[2 * next], raised[3 * next]);
     uvec2 second =
-        split_digits(raised[other], raised[other + next], raised[other + 2 * next], raised[other + 3 * next]);
-    [[unroll]] for (uint digit = 0; digit < DIGITS; digit++) {
-        digits[digit_index(unit / SLICES, digit, item % OCTETS, unit % SLICES)] = uvec2(first[digit], second[digit]);
+        split_bytes(raised[other], raised[other + next], raised[other + 2 * next], raised[other + 3 * next]);
+    [[unroll]] for (uint plane = 0; plane < PLANES; plane++) {
+        planes[plane_index(unit / SLICES, plane, item % OCTETS, unit % SLICES)] = uvec2(first[plane], second[plane]);
     }
     if (item % OCTETS != 0) return;
     // An infinity or a NaN makes the row's margins NaN, and so leaves it to floats.
@@ -87,18 +87,18 @@ void share_inputs(uint item, Inputs inputs, bool exist) {
 }
 
 void multiply(Unit units[COLUMNS], uint row, uint slice) {
-    ivec2 x[OCTETS][DIGITS];
-    [[unroll]] for (uint i = 0; i < OCTETS * DIGITS; i++) {
-        x[i / DIGITS][i % DIGITS] = ivec2(digits[digit_index(row, i % DIGITS, i / DIGITS, slice)]);
+    ivec2 x[OCTETS][PLANES];
+    [[unroll]] for (uint i = 0; i < OCTETS * PLANES; i++) {
+        x[i / PLANES][i % PLANES] = ivec2(planes[plane_index(row, i % PLANES, i / PLANES, slice)]);
     }
     int input_sum = input_sums[row * SLICES + slice];
     [[unroll]] for (uint j = 0; j < COLUMNS; j++) {
         ivec2 dots = ivec2(((STEP_BITS == 8 ? 128 : 0) - int(zero_step(units[j]))) * input_sum, 0);
         [[unroll]] for (uint octet = 0; octet < OCTETS; octet++) {
             ivec2 steps = step_bytes(units[j], octet);
-            [[unroll]] for (uint digit = 0; digit < DIGITS; digit++) {
-                dots[digit] += dotPacked4x8EXT(steps.x, x[octet][digit].x);
-                dots[digit] += dotPacked4x8EXT(steps.y, x[octet][digit].y);
+            [[unroll]] for (uint plane = 0; plane < PLANES; plane++) {
+                dots[plane] += dotPacked4x8EXT(steps.x, x[octet][plane].x);
+                dots[plane] += dotPacked4x8EXT(steps.y, x[octet][plane].y);
             }
         }
         float sum = float(dots.x + (dots.y << 8));

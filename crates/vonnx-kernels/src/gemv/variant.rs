@@ -1,17 +1,17 @@
-//! The parameters that are compiled into a projection's shader.
+//! The parameters that are compiled into a GEMV's shader.
 
 use std::sync::{Arc, LazyLock};
 
 use vonnx_gpu::Shader;
 use vonnx_ir::DType;
 
-use super::{Projection, Spread};
+use super::{Gemv, GemvTile};
 use crate::source::{Dialect, Source};
 use crate::{Blocks, Epilogue, ShaderCache, Target, loader};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
-    spread: Spread,
+    tile: GemvTile,
     dtype: DType,
     input: DType,
     /// Present with a norm.
@@ -28,19 +28,19 @@ pub(super) struct Variant {
 }
 
 impl Variant {
-    pub fn of(projection: &Projection, target: &Target, spread: Spread) -> Variant {
-        let Projection { gemm, right, norm } = *projection;
+    pub fn of(gemv: &Gemv, target: &Target, tile: GemvTile) -> Variant {
+        let Gemv { gemm, right, norm } = *gemv;
         Variant {
-            spread,
+            tile,
             dtype: gemm.dtype,
-            input: projection.input(),
+            input: gemv.input(),
             gain: norm.map(|norm| norm.gain),
             blocks: right.blocks,
             paired: right.second.is_some(),
-            along_k: projection.along_k(),
+            along_k: gemv.along_k(),
             k: gemm.k as u32,
-            unit: projection.unit(),
-            pitch: if projection.along_k() { gemm.b.col_stride } else { gemm.b.row_stride } as u32,
+            unit: gemv.unit(),
+            pitch: if gemv.along_k() { gemm.b.col_stride } else { gemm.b.row_stride } as u32,
             subgroup_size: target.capabilities.subgroup_size,
             dialect: target.dialect(),
         }
@@ -52,7 +52,7 @@ impl Variant {
     }
 
     fn build(&self, epilogue: &Epilogue) -> Arc<Shader> {
-        let Spread { rows, columns, slices, parts, digits } = self.spread;
+        let GemvTile { rows, columns, slices, parts, integer_dot } = self.tile;
         let mut source = Source::new(self.dtype, epilogue.output, self.dialect);
         source
             .define("ROWS", rows)
@@ -70,11 +70,11 @@ impl Variant {
             .define("PITCH", self.pitch);
         loader::define(self.blocks, &mut source);
         let generated = [("epilogue_fields", epilogue.fields.as_str()), ("epilogue_code", epilogue.code.as_str())];
-        let text = source.finish(if digits { "projection/digits.comp" } else { "projection/floats.comp" }, &generated);
+        let text = source.finish(if integer_dot { "gemv/integer_dot.comp" } else { "gemv/floats.comp" }, &generated);
         Shader::new(
-            &format!("projection{} {}", loader::label(self.blocks), self.spread),
+            &format!("gemv{} {}", loader::label(self.blocks), self.tile),
             text,
-            digits.then_some(self.subgroup_size),
+            integer_dot.then_some(self.subgroup_size),
         )
     }
 }

@@ -44,7 +44,7 @@ impl Signature {
 
 impl Schedule {
     /// For each kernel, the first that has the same dispatches at every size. That may be itself.
-    pub fn twins(&self, primitives: &[Primitive]) -> Vec<usize> {
+    pub fn originals(&self, primitives: &[Primitive]) -> Vec<usize> {
         let mut firsts = HashMap::new();
         let first = |(index, kernel)| *firsts.entry(Signature::new(kernel, primitives, &self.stored)).or_insert(index);
         self.kernels.iter().enumerate().map(first).collect()

@@ -1,0 +1,14 @@
+//! What lowering needs to know of a device.
+
+/// What the device offers, as far as it decides which nodes run and how.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features {
+    pub f64: bool,
+    /// The largest head that the attention kernel takes. With 0, attention stays in pieces.
+    pub largest_head: i64,
+    /// There is a kernel that appends one token to a cache and attends with it.
+    pub decodes: bool,
+    /// One kernel may compute several nodes: maps and reductions, a product with its epilogue, or one with the norm
+    /// before it. Attention goes by `largest_head` instead.
+    pub fuses: bool,
+}

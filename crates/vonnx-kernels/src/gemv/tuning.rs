@@ -1,0 +1,33 @@
+//! What `vonnx tune` needs to know of a GEMV.
+
+use std::sync::LazyLock;
+
+use super::{Gemv, GemvTile};
+use crate::source::hash_folder;
+use crate::tuning::{Tunable, fine};
+use crate::{Gemm, Target, loader};
+
+impl Tunable for Gemv {
+    type Way = GemvTile;
+
+    fn source() -> blake3::Hash {
+        static HASH: LazyLock<blake3::Hash> = LazyLock::new(|| hash_folder("gemv"));
+        *HASH
+    }
+
+    fn key(&self) -> String {
+        let Gemm { dtype, m, n, k, .. } = self.gemm;
+        let kind = (self.right.blocks, self.along_k(), self.matrices(), self.norm.is_some());
+        format!("gemv {dtype} {:?} {kind:?}", [m.next_power_of_two(), fine(n), k])
+    }
+
+    fn describe(&self) -> String {
+        let Gemm { dtype, m, n, k, .. } = self.gemm;
+        format!("{dtype}{} gemv, {m}x{}x{k}", loader::label(self.right.blocks), n * u64::from(self.matrices()))
+    }
+
+    /// There is no cost model, only an order.
+    fn ways(&self, target: &Target) -> Vec<(GemvTile, f32)> {
+        self.tiles(target).into_iter().zip((100..).map(|rank: u16| rank.into())).collect()
+    }
+}
