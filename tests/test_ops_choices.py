@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
-from harness import check, check_op, const, op_model, parse, random
+from harness import check, check_op, const, op_model, parse, random, run_op
 
 F32 = np.float32
+CROP = {"coordinate_transformation_mode": "tf_crop_and_resize"}
 TORCH = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
@@ -73,6 +75,19 @@ def test_a_repeated_axis_counts_once(op):
     ("op", "inputs", "attributes"),
     [
         ("AffineGrid", [random(1, 2, 3), const([1, 1, 1, 3])], {"align_corners": 1}),
+        ("ArgMax", [F32([[np.nan, 1, 2], [1, np.nan, 0], [-np.inf, -np.inf, np.nan]])], {"axis": 1}),
+        (
+            "ArgMin",
+            [F32([[np.nan, 1, 2], [1, np.nan, 0], [np.inf, np.inf, np.nan]])],
+            {"axis": 1, "select_last_index": 1},
+        ),
+        ("Clip", [F32([np.inf, -np.inf, np.nan]), const(0, F32)], {}),
+        ("Clip", [np.float16([np.inf, -np.inf])], {}),
+        ("NonZero", [F32(3)], {}),
+        ("OneHot", [np.array([-1, 1]), const(3), const([0, 1])], {"opset": 9}),
+        ("QuantizeLinear", [F32([np.nan, np.inf, 1]), const(1, F32), const(7, np.int8)], {}),
+        ("ReduceMean", [random(2, 0), const([1])], {}),
+        ("RoiAlign", [random(1, 1, 1, 1100), F32([[0, 0, 1100, 1]]), const([0])], {}),
         ("Dropout", [random(3)], {"opset": 10, "outputs": 2}),
         ("MeanVarianceNormalization", [random(2, 3, 4, 5)], {"opset": 8, "across_channels": 1}),
         ("MeanVarianceNormalization", [random(2, 3, 4, 5)], {"opset": 8, "normalize_variance": 0}),
@@ -89,6 +104,15 @@ def test_other_results(op, inputs, attributes):
         ("Compress", [random(2, 3), random(2, 2, dtype=bool)], {}),
         ("MeanVarianceNormalization", [random(2, 3, 4)], {}),
         ("PRelu", [random(4), random(3, 1)], {}),
+        ("Concat", [random(0, 0), random(2, 3), random(2, 1)], {"axis": -1}),
+        ("DeformConv", [random(1, 1, 2, 3), random(1, 1, 3, 3), random(1, 18, 1, 1)], {"strides": [2, 2]}),
+        ("GatherND", [random(0, 0), np.zeros((3, 1), np.int64)], {}),
+        ("Pad", [random(2, 3), np.array([1, 0, 0, 2]), None, np.array([0, -2])], {}),
+        ("ReduceMax", [random(), np.array([-1])], {}),
+        ("Reshape", [random(0, 6), np.array([-1, 0, 2])], {"allowzero": 1}),
+        ("Softmax", [random(dtype=np.float16)], {"axis": 0}),
+        ("Split", [random(6), np.zeros(0, np.int64)], {"outputs": 2}),
+        ("Resize", [random(2, 5), F32([0, 0.2, 1, 0.7]), F32([2])], {"axes": [1], **CROP}),
     ],
 )
 def test_inputs_that_onnx_forbids_but_the_cpu_takes(op, inputs, attributes):
@@ -96,3 +120,20 @@ def test_inputs_that_onnx_forbids_but_the_cpu_takes(op, inputs, attributes):
     for declared in model.graph.input:
         declared.type.tensor_type.ClearField("shape")
     check(model, feeds)
+
+
+@pytest.mark.parametrize(
+    ("to", "expected"),
+    [
+        (TensorProto.UINT8, [0, 0, 0, 0, 255, 44]),
+        (TensorProto.INT32, [*[-(2**31)] * 4, -1, 300]),
+        (TensorProto.INT64, [*[-(2**63)] * 3, 3_000_000_000, -1, 300]),
+    ],
+)
+def test_floats_out_of_range_are_cast_as_on_x86(to, expected):
+    assert run_op("Cast", [F32([np.nan, np.inf, -1e30, 3e9, -1.5, 300.7])], to=to)[0].tolist() == expected
+
+
+def test_a_vector_times_matrices_with_a_scale_for_each_column():
+    right = [random(2, 5, 3, dtype=np.int8, low=-60, high=60), random(2, 1, 3, low=0.1, high=1)]
+    check_op("DynamicQuantizeMatMul", [random(5), *right], domain="com.microsoft")

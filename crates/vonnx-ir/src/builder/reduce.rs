@@ -67,13 +67,19 @@ impl Builder<'_> {
     }
 
     /// The index along `axis` of the greatest or least element, the first or the last among equals, as int64.
+    ///
+    /// As in ONNX Runtime's loop, a NaN never replaces the best so far, and is never replaced if it comes first.
     pub fn arg_extreme(&self, extreme: Reduction, x: &View, axis: usize, last: bool) -> Result<View> {
-        let mut found = self.eq(x, self.reduce(extreme, x, &[axis])?)?;
-        if x.dtype.is_float() {
-            found = self.or(found, self.unary(Function::IsNan, x))?;
-        }
+        let index = self.coordinate(x.shape(), axis);
+        let found = if x.dtype.is_float() {
+            let is_skipped = self.and(self.unary(Function::IsNan, x), self.lt(0, &index)?)?;
+            let rivals = self.select(&is_skipped, self.literal(x.dtype, &[], vec![extreme.identity(x.dtype)]), x)?;
+            self.or(self.eq(x, self.reduce(extreme, &rivals, &[axis])?)?, self.unary(Function::IsNan, &rivals))?
+        } else {
+            self.eq(x, self.reduce(extreme, x, &[axis])?)?
+        };
         let (pick, otherwise) = if last { (Reduction::Max, Dim::ZERO) } else { (Reduction::Min, &x.shape()[axis] - 1) };
-        let candidates = self.select(&found, self.coordinate(x.shape(), axis), otherwise)?;
+        let candidates = self.select(&found, index, otherwise)?;
         Ok(self.cast(&self.reduce(pick, &candidates, &[axis])?, DType::I64))
     }
 

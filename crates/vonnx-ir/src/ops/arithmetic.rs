@@ -94,25 +94,48 @@ fn cast_target(node: &Node) -> Result<DType> {
 }
 
 fn cast(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![convert(b, call.input(0), cast_target(call)?)])
+    Ok(vec![convert(b, call.input(0), cast_target(call)?)?])
 }
 
 fn cast_like(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![convert(b, call.input(0), call.input(1).dtype())])
+    Ok(vec![convert(b, call.input(0), call.input(1).dtype())?])
 }
 
 /// ONNX rounds a float to the nearest 4-bit integer, but to other integers toward zero.
-fn convert(b: &Builder, x: &View, to: DType) -> View {
-    if x.dtype().is_float() && to.bits() == 4 { b.cast(&b.unary(Function::Round, x), to) } else { b.cast(x, to) }
+///
+/// ONNX and Vulkan both leave a float out of range undefined, and GPUs differ. This does what ONNX Runtime does on x86:
+/// it converts to int32 or int64, whose least value stands for NaN and all that does not fit, and then wraps.
+fn convert(b: &Builder, x: &View, to: DType) -> Result<View> {
+    if !x.dtype().is_float() || !to.is_integer() {
+        return Ok(b.cast(x, to));
+    }
+    let x = if to.bits() == 4 { b.unary(Function::Round, x) } else { x.clone() };
+    let signed = if to.bits() == 64 || to == DType::U32 { DType::I64 } else { DType::I32 };
+    let least = signed.integer_range().0;
+    let (limit, size) = (-(least as f64), b.unary(Function::Abs, &x));
+    let wrapped = b.cast(&b.select(&b.lt(size, limit)?, b.cast(&x, signed), least)?, to);
+    if to != DType::U64 {
+        return Ok(wrapped);
+    }
+    b.select(&b.and(b.le(0, &x)?, b.lt(&x, 2.0 * limit)?)?, b.cast(&x, to), wrapped)
 }
 
 fn clip(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let mut x = call.input(0).clone();
-    for (function, name, index) in [(Function::Max, "min", 1), (Function::Min, "max", 2)] {
+    // A bound that is left out is the type's greatest finite value, which clips infinity.
+    let widest = match x.dtype() {
+        DType::F16 if call.opset >= 11 => half::f16::MAX.into(),
+        DType::BF16 => half::bf16::MAX.into(),
+        DType::F64 if call.opset >= 11 => f64::MAX,
+        _ => f32::MAX.into(),
+    };
+    for (function, name, index, default) in [(Function::Max, "min", 1, -widest), (Function::Min, "max", 2, widest)] {
         if let Some(bound) = call.optional(index) {
             x = b.binary(function, x, b.scalar(bound)?)?;
         } else if let Some(bound) = call.optional_float(name)? {
             x = b.binary(function, x, f64::from(*bound))?;
+        } else if x.dtype().is_float() {
+            x = b.binary(function, x, default)?;
         }
     }
     Ok(vec![x])

@@ -45,6 +45,10 @@ fn gather_nd(b: &Builder, call: &Call) -> Result<Vec<View>> {
     ensure!(fits, "indices of shape {given:?} do not fit data of shape {data:?} with {batch} batch axes");
     let (batch, rest) = (batch as usize, (batch + depth) as usize);
     let shape = [&indices.shape()[..last], &x.shape()[rest..]].concat();
+    // ONNX Runtime does not check the indices of empty slices.
+    if b.equal(product(&x.shape()[rest..]), 0) {
+        return Ok(vec![b.full(x.dtype(), &shape, 0)?]);
+    }
     let mut coordinates: Vec<_> = (0..batch).map(Coordinate::Axis).collect();
     for (column, size) in (0..).zip(&x.shape()[batch..rest]) {
         let index = b.squeeze(&b.slice(indices, last, &Dim::from(column), &Dim::ONE, 1)?, &[last])?;
@@ -58,13 +62,11 @@ fn one_hot(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (indices, depth, values) = (call.input(0), b.scalar(call.input(1))?, b.flatten(call.input(2))?);
     let depth = if depth.dtype().is_float() { (b.read_floats(&depth)?[0] as i64).into() } else { b.read_dim(&depth)? };
     let axis = axis(call.int("axis", -1)?, indices.rank() + 1)?;
-    let mut indices = b.unsqueeze(&b.cast(indices, DType::I64), axis);
+    let indices = b.unsqueeze(&b.cast(indices, DType::I64), axis);
     let mut shape = indices.shape().to_vec();
     shape[axis] = depth.clone();
     b.check_shape(&shape)?;
-    if call.opset >= 11 {
-        indices = b.select(&b.lt(&indices, 0)?, b.add(&indices, depth)?, indices)?;
-    }
+    let indices = b.select(&b.lt(&indices, 0)?, b.add(&indices, depth)?, indices)?;
     ensure!(b.equal(values.count(), 2), "it has {} values, but needs two", b.hint(&values.count()));
     let [off, on] = [0, 1].map(|at| b.scalar(&b.slice(&values, 0, &Dim::from(at), &Dim::ONE, 1)?));
     Ok(vec![b.select(&b.eq(indices, b.cast(&b.coordinate(&shape, axis), DType::I64))?, on?, off?)?])

@@ -88,7 +88,10 @@ fn joint_scale(b: &Builder, left: &View, right: &View) -> Result<View> {
 }
 
 fn scaled(b: &Builder, sums: &View, scale: &View) -> Result<View> {
-    b.mul(b.cast(sums, DType::F32), b.expand(scale, sums.shape())?)
+    // The product of a vector has no axis of rows, which the scales of a batch of matrices do.
+    let lacks_rows = scale.rank() > sums.rank() && scale.rank() >= 2;
+    let scale = if lacks_rows { b.squeeze(scale, &[scale.rank() - 2])? } else { scale.clone() };
+    b.mul(b.cast(sums, DType::F32), b.expand(&scale, sums.shape())?)
 }
 
 /// The product of two quantised matrices, in f32.

@@ -1,6 +1,6 @@
 //! Padding and cropping.
 
-use super::call::{axes, required};
+use super::call::{axis, required};
 use super::prelude::*;
 use crate::builder::Coordinate;
 
@@ -17,8 +17,9 @@ fn pad_types(site: &Site) -> Result<Vec<DType>> {
     Ok(vec![site.same([0, 2], EVERY)?])
 }
 
+/// An axis may be named twice, and then the later amounts hold.
 fn chosen_axes(given: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
-    given.map_or(Ok((0..rank).collect()), |given| axes(given, rank))
+    given.map_or(Ok((0..rank).collect()), |given| given.iter().map(|&one| axis(one, rank)).collect())
 }
 
 fn pad(b: &Builder, call: &Call) -> Result<Vec<View>> {

@@ -100,7 +100,8 @@ pub(super) fn saturate(b: &Builder, steps: &View, zero_point: Option<&View>, dty
     let rounded = b.widen(&b.unary(Function::Round, steps));
     let shifted = zero_point.map_or(Ok(rounded.clone()), |zero| b.add(&rounded, b.cast(zero, DType::F32)))?;
     let (low, high) = dtype.integer_range();
-    Ok(b.cast(&b.clamp(&shifted, low, high)?, dtype))
+    // NaN gives the least value, as in ONNX Runtime.
+    Ok(b.cast(&b.select(&b.le(low, &shifted)?, b.min(&shifted, high)?, low)?, dtype))
 }
 
 fn dequantize_linear(b: &Builder, call: &Call) -> Result<Vec<View>> {

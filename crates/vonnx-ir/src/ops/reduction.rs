@@ -42,7 +42,10 @@ fn plain(b: &Builder, call: &Call, reduction: Reduction) -> Result<Vec<View>> {
 
 /// Integers are summed in 64 bits, as their mean fits their type even if their sum does not.
 fn mean(b: &Builder, x: &View, axes: &[usize]) -> Result<View> {
-    b.mean(&if x.dtype().is_integer() && x.dtype().bits() < 64 { b.cast(x, DType::I64) } else { x.clone() }, axes)
+    let x = if x.dtype().is_integer() && x.dtype().bits() < 64 { b.cast(x, DType::I64) } else { x.clone() };
+    // In ONNX Runtime, the mean of nothing is 0.
+    let is_empty = b.equal(product(axes.iter().map(|&axis| &x.shape()[axis])), 0);
+    if is_empty { b.sum(&x, axes) } else { b.mean(&x, axes) }
 }
 
 pub(super) fn sum_of_squares(b: &Builder, x: &View, axes: &[usize]) -> Result<View> {
@@ -58,7 +61,9 @@ fn log_sum_exp(b: &Builder, x: &View, axes: &[usize]) -> Result<View> {
 /// `combine` gets the widened input and its axes, and keeps those with size 1.
 fn reduce(b: &Builder, call: &Call, combine: impl Fn(&View, &[usize]) -> Result<View>) -> Result<Vec<View>> {
     let x = call.input(0);
-    let mut reduced = axis_set(&call.ints_or_input(b, "axes", 1)?.unwrap_or_default(), x.rank())?;
+    // ONNX Runtime takes any axes for a scalar.
+    let given = call.ints_or_input(b, "axes", 1)?.filter(|_| x.rank() > 0);
+    let mut reduced = axis_set(&given.unwrap_or_default(), x.rank())?;
     if reduced.is_empty() && !call.flag("noop_with_empty_axes", false)? {
         reduced.extend(0..x.rank());
     }

@@ -8,7 +8,8 @@ use crate::builder::Coordinate;
 pub(super) const OPERATORS: &[Operator] =
     &[operator("MaxRoiPool", 2..=2, roi_pool_types, roi_pool), operator("RoiAlign", 3..=3, roi_align_types, roi_align)];
 
-/// Along each axis of one bin. More would mean that a box is absurd, and would keep the GPU busy for minutes.
+/// Along each axis of one bin, unless the image is large. More would mean that a box is absurd, and would keep the GPU
+/// busy for minutes.
 const MOST_SAMPLES: i64 = 1 << 10;
 
 /// The shape of the result, given boxes of `columns` numbers.
@@ -79,7 +80,9 @@ fn roi_align(b: &Builder, call: &Call) -> Result<Vec<View>> {
     };
     let measures = [measure(0)?, measure(1)?];
     let most = if samples > 0 { vec![samples.into(); 2] } else { greatest(b, [&measures[0].1, &measures[1].1])? };
-    ensure!(most.iter().all(|most| b.at_most(most, MOST_SAMPLES)), "a box has bins of over {MOST_SAMPLES} pixels");
+    let is_sane = |(most, size): (&Dim, &Dim)| b.at_most(most, MOST_SAMPLES) || b.at_most(most, size * 2);
+    let are_sane = most.iter().zip(&x.shape()[2..]).all(is_sane);
+    ensure!(are_sane, "a box has bins of over {MOST_SAMPLES} pixels, and over twice the image's size");
 
     let mut along = vec![image(b, call, &b.along(&b.reshape(call.input(2), &shape[..1])?, 0, 4))?];
     along.extend(unchanged(1..2));

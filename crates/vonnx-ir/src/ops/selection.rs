@@ -31,7 +31,8 @@ fn non_zero(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let x = call.input(0);
     let positions = b.shared_true_positions(&b.cast(x, DType::Bool))?;
     if x.rank() == 0 {
-        return Ok(vec![b.full(DType::I64, &[Dim::ZERO, positions.count()], 0)?]);
+        // ONNX Runtime takes a scalar for a vector.
+        return Ok(vec![b.full(DType::I64, &[Dim::ONE, positions.count()], 0)?]);
     }
     let rows: Vec<View> = unravel(b, &positions, x.shape())?.iter().map(|index| b.unsqueeze(index, 0)).collect();
     Ok(vec![b.concat(&rows, 0)?])

@@ -4,7 +4,7 @@ use super::call::{axes, axis, axis_set, required};
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("Concat", 1..=ANY, same_type, |b, call| Ok(vec![b.concat(&call.all_inputs(), call.axis("axis", 1)?)?])),
+    operator("Concat", 1..=ANY, same_type, concat),
     operator("ConstantOfShape", 1..=1, constant_of_shape_types, constant_of_shape),
     operator("Expand", 2..=2, rearranged, expand),
     operator("Flatten", 1..=1, same_type, flatten),
@@ -25,6 +25,15 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// A shorter range is listed on the host, where shape arithmetic can use it.
 const LONGEST_LISTED_RANGE: i64 = 16;
+
+fn concat(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let join = |parts: &[View]| Ok(vec![b.concat(parts, axis(call.int("axis", 1)?, parts[0].rank())?)?]);
+    // Like PyTorch, ONNX Runtime passes over an empty tensor that does not fit the others.
+    join(&call.all_inputs()).or_else(|misfit| {
+        let filled = Vec::from_iter(call.all_inputs().into_iter().filter(|part| !b.equal(part.count(), 0)));
+        if filled.is_empty() { Err(misfit) } else { join(&filled) }
+    })
+}
 
 fn constant_of_shape_types(site: &Site) -> Result<Vec<DType>> {
     site.expect([0], INTEGER)?;
@@ -97,6 +106,9 @@ fn reshape(b: &Builder, call: &Call) -> Result<Vec<View>> {
     if let Some(axis) = inferred {
         let rest = product(&shape);
         let size = x.count().exact_div(&rest).or_else(|| b.floor_div(x.count(), rest));
+        // Any size fits beside a 0. ONNX Runtime takes the one that would fit if the empty axes were not there.
+        let filled = |sizes: &[Dim]| product(sizes.iter().filter(|size| !b.equal(*size, 0)));
+        let size = size.or_else(|| b.floor_div(filled(x.shape()), filled(&shape)));
         let Some(size) = size else { bail!("the -1 in the shape {asked:?} cannot be worked out") };
         shape[axis] = size;
     }
@@ -129,7 +141,8 @@ fn slice(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let mut x = call.input(0).clone();
     let starts = required(call.dims_or_input(b, "starts", 1)?, "starts")?;
     let ends = required(call.dims_or_input(b, "ends", 2)?, "ends")?;
-    let sliced = call.ints_or_input(b, "axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let sliced = call.ints_or_input(b, "axes", 3)?.filter(|given| !given.is_empty());
+    let sliced = sliced.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let steps = call.ints_or_input(b, "steps", 4)?.unwrap_or_else(|| vec![1; starts.len()]);
     let agree = [ends.len(), sliced.len(), steps.len()].iter().all(|&count| count == starts.len());
     ensure!(agree, "its starts, ends, axes and steps differ in length");
@@ -159,7 +172,7 @@ fn slice(b: &Builder, call: &Call) -> Result<Vec<View>> {
 
 fn split(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (x, axis, parts) = (call.input(0), call.axis("axis", 0)?, call.outputs.len());
-    let sizes = match call.dims_or_input(b, "split", 1)? {
+    let sizes = match call.dims_or_input(b, "split", 1)?.filter(|sizes| !sizes.is_empty()) {
         Some(sizes) => sizes,
         None => {
             let Some(each) = b.ceil_div(&x.shape()[axis], parts as i64) else { bail!("it has no outputs") };

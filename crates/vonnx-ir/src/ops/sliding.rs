@@ -42,6 +42,7 @@ impl<'a> Sliding<'a> {
         let (strides, dilations) = (self.list("strides", rank, 1)?, self.list("dilations", rank, 1)?);
         let pads = if self.auto_pad == "NOTSET" { self.list("pads", 2 * rank, 0)? } else { vec![0; 2 * rank] };
         let (rounds_up, is_pooling) = (self.node.flag("ceil_mode", false)?, self.node.op_type.ends_with("Pool"));
+        let keeps_overhang = is_pooling || self.node.op_type == "DeformConv";
         let along = |axis: usize| {
             let (size, stride, dilation) = (&sizes[axis], strides[axis], dilations[axis]);
             let (before, mut after) = (pads[axis].into(), Dim::from(pads[rank + axis]));
@@ -53,8 +54,8 @@ impl<'a> Sliding<'a> {
                 after = total - &window.before;
             } else {
                 let room = size + &window.before + &after - window.span();
-                // ONNX Runtime divides toward zero, so pooling keeps one window that overhangs by less than a stride.
-                let overhangs = is_pooling && stride > 1 && !rounds_up && b.below(&room, 0);
+                // ONNX Runtime divides toward zero, which keeps one window that overhangs by less than a stride.
+                let overhangs = keeps_overhang && stride > 1 && !rounds_up && b.below(&room, 0);
                 let slack = if rounds_up || overhangs { stride - 1 } else { 0 };
                 window.count = (room + slack).floor_div(&stride.into()) + 1;
                 // A last window that would start in the padding is left out.

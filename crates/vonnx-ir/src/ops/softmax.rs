@@ -16,7 +16,9 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// Before opset 13, the input counts as a matrix that is cut at the axis.
 fn softmax_axes(call: &Call) -> Result<Vec<usize>> {
-    Ok(if call.opset < 13 {
+    Ok(if call.input(0).rank() == 0 {
+        Vec::new()
+    } else if call.opset < 13 {
         (call.axis("axis", 1)?..call.input(0).rank()).collect()
     } else {
         vec![call.axis("axis", -1)?]
@@ -34,7 +36,8 @@ fn log_softmax(b: &Builder, x: &View, axes: &[usize]) -> Result<View> {
 
 fn hardmax(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (x, axes) = (call.input(0), softmax_axes(call)?);
-    let (axis, end) = (axes[0], axes[0] + axes.len());
+    let Some(&axis) = axes.first() else { return Ok(vec![b.full(x.dtype(), &[], 1)?]) };
+    let end = axis + axes.len();
     let rows = b.reshape(x, &[&x.shape()[..axis], &[product(&x.shape()[axis..end])], &x.shape()[end..]].concat())?;
     let position = b.cast(&b.coordinate(rows.shape(), axis), DType::I64);
     let is_first_largest = b.eq(position, b.arg_extreme(Reduction::Max, &rows, axis, false)?)?;

@@ -13,12 +13,13 @@ pub(super) fn interpolate(b: &Builder, x: &View, shape: &[Dim], changed: &[Axis]
     let is_last = x.rank() == 4 && changed.iter().any(|axis| axis.index == 1);
     let is_cubic = options.filter != Some(Filter::Linear);
     if options.antialias || (is_cubic && is_last) {
-        // As in Pillow, each axis from the last to the first gives integers, and halves go up.
+        // As in Pillow, each axis from the last to the first gives integers, and halves go away from zero.
         let mut axes: Vec<&Axis> = changed.iter().collect();
         axes.sort_by_key(|axis| axis.index);
         return axes.into_iter().try_rfold(x.clone(), |result, axis| {
             let blended = resample(b, &result, std::slice::from_ref(axis), options)?;
-            truncate(b, &b.unary(Function::Floor, &b.add(blended, 0.5)?), x.dtype())
+            let rounded = b.select(&b.lt(&blended, 0)?, b.sub(&blended, 0.5)?, b.add(&blended, 0.5)?)?;
+            truncate(b, &rounded, x.dtype())
         });
     }
     let spatial = if is_last { 1..3 } else { x.rank().saturating_sub(if x.rank() == 4 { 2 } else { 3 })..x.rank() };

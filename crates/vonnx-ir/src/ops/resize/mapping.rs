@@ -91,8 +91,10 @@ impl Axis {
             "half_pixel_symmetric" => {
                 let kept = b.div(&self.new, b.mul(&scale, &self.old)?)?;
                 let offset = b.mul(b.mul(b.sub(1, kept)?, &self.old)?, 0.5)?;
-                // ONNX Runtime rounds only the sum, which is as close as f32 gets where the two terms cancel.
-                b.add(offset, b.div(b.sub(b.add(&index, 0.5)?, b.mul(&scale, 0.5)?)?, &scale)?)
+                // This last part is in float64 there.
+                let wide = |x: &View| b.cast(x, if b.features.f64 { DType::F64 } else { float });
+                let centre = b.div(b.add(wide(&index), 0.5)?, wide(&scale))?;
+                Ok(b.cast(&b.sub(b.add(wide(&offset), centre)?, 0.5)?, float))
             }
             _ => b.sub(centre()?, 0.5),
         }

@@ -141,7 +141,14 @@ fn changed_axes(b: &Builder, call: &Call, options: &Options) -> Result<Vec<Axis>
         (None, Some(sizes)) => fit_sizes(b, &old, b.read_dims(sizes)?, options.aspect)?,
         _ => bail!("it needs either scales or sizes"),
     };
+    let rank = x.rank() as i64;
     let region = match (options.transform, given(1)) {
+        // ONNX Runtime also takes bounds for every axis, where the node names only some.
+        ("tf_crop_and_resize", Some(region)) if old.len() < x.rank() && b.equal(region.count(), 2 * rank) => {
+            let places =
+                [0, rank].into_iter().flat_map(|first| named.iter().map(move |&axis| (first + axis as i64).into()));
+            Some(b.take_along(&b.flatten(region)?, 0, &b.vector(&places.collect::<Vec<_>>()))?)
+        }
         ("tf_crop_and_resize", Some(region)) => Some(b.reshape(region, &[(2 * old.len() as i64).into()])?),
         ("tf_crop_and_resize", None) => Some(b.numbers(float, &[vec![0.0; old.len()], vec![1.0; old.len()]].concat())),
         _ => None,
