@@ -78,7 +78,7 @@ def judge(case, provider_options, read_log):
 def _compare(case, session, inputs, outputs, may_dispute):
     inputs, expected = ([_as_array(value) for value in values] for values in (inputs, outputs))
     try:
-        actual = _run(session, case.model, inputs)
+        actual = run_session(session, case.model, inputs)
     except Exception as error:
         return Verdict(Outcome.ERROR, _one_line(error))
     if not (difference := _difference(case, expected, actual)):
@@ -93,7 +93,7 @@ def _compare(case, session, inputs, outputs, may_dispute):
 
 def _second_opinion(case, inputs, expected):
     if SETTLED_BY_CPU.fullmatch(case.name):
-        return _run(open_session(case.model, None), case.model, inputs)
+        return run_session(open_session(case.model, None), case.model, inputs)
     if SETTLED_BY_FLOAT64.fullmatch(case.name):
         wide = [array.astype(np.float64) if array.dtype.kind == "f" else array for array in inputs]
         exact = ReferenceEvaluator(case.unexpanded).run(None, _feeds(case.unexpanded, wide))
@@ -142,7 +142,7 @@ def _feeds(model, inputs):
     return {declared.name: value for declared, value in zip(model.graph.input, inputs, strict=True)}
 
 
-def _run(session, model, inputs):
+def run_session(session, model, inputs):
     feeds = _feeds(model, inputs)
     kinds = {value.type.tensor_type.elem_type for value in [*model.graph.input, *model.graph.output]}
     if kinds & {onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING}:

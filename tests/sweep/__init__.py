@@ -1,0 +1,3 @@
+"""Seeded cases for every operator, which `test_sweep.py` compares with ONNX Runtime's CPU provider."""
+
+from . import attention, control, elementwise, indexing, layers, quantized, sampling, shapes, windows  # noqa: F401
