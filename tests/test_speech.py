@@ -1,8 +1,9 @@
-"""What the zoo leaves out of its speech models: Silero's batches and its branch for 8 kHz, another export of Whisper,
-and Kokoro's waveform."""
+"""What the zoo leaves out of its speech models: Piper stage by stage, Silero's batches and its branch for 8 kHz,
+another export of Whisper, and Kokoro's waveform."""
 
 import functools
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ class Pair:
 
 @pytest.fixture(scope="module")
 def say():
-    """Speaks phonemes with Piper, at 16 kHz and with its randomness muted. The zoo checks Piper itself on vonnx."""
+    """Speaks phonemes with Piper, at 16 kHz and with its randomness muted."""
     piper = cpu_session(CACHE.get("piper/model.onnx"))
 
     @functools.cache
@@ -53,6 +54,23 @@ def say():
 @pytest.fixture(scope="module")
 def silero():
     return Pair(CACHE.get("silero/silero_vad.onnx"))
+
+
+def test_each_stage_of_piper_agrees_on_equal_inputs():
+    """Its flow magnifies an error about sixty times and its vocoder twenty, so f32's rounding in the text encoder can
+    reach 2e-4 in the waveform. Each coupling layer and each upsampling therefore starts from the CPU's values."""
+    model = onnx.load(CACHE.get("piper/model.onnx"))
+    graph, (feed, _) = model.graph, piper_feed(CACHE, HELLO)
+    starts = [
+        node for node in graph.node if re.fullmatch(r"/flow/flows\.\d/Split|/dec/(conv_pre|ups\.\d)/Conv\w*", node.name)
+    ]
+    assert len(starts) == 8
+    graph.output.extend(helper.make_empty_tensor_value_info(node.input[0]) for node in starts)
+    for node, value in zip(starts, cpu_session(model).run(None, feed)[1:], strict=True):
+        node.input[0] = f"{node.name}/start"
+        graph.input.append(helper.make_tensor_value_info(node.input[0], TensorProto.FLOAT, value.shape))
+        feed[node.input[0]] = value
+    Pair(model).run(feed)
 
 
 @pytest.mark.parametrize("decimation", [1, 2])
