@@ -1,12 +1,15 @@
 """Greedy generation, and the logits that it is held to."""
 
 import json
+import re
+import shutil
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 from onnxruntime_ep_vulkan import genai
 
+import command
 from harness import cpu_session
 from real_models import TOLERANCES, widened
 
@@ -25,11 +28,15 @@ class Cpu:
         self.exact, self.in_f16 = cpu_session(widened(model)), cpu_session(rounding(model)) if is_f16 else None
         self.decoder = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
 
-    def logits(self, session, tokens):
-        ids = np.array([tokens], np.int64)
-        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(ids.size)[None]}
+    def feed(self, tokens, new=0):
+        """For the last `new` tokens, or all. The cache is empty."""
+        ids, positions = np.array([tokens], np.int64), np.arange(len(tokens))[None]
+        given = {"input_ids": ids[:, -new:], "attention_mask": np.ones_like(ids), "position_ids": positions[:, -new:]}
         empty = np.zeros((1, self.decoder["num_key_value_heads"], 0, self.decoder["head_size"]), np.float32)
-        return session.run(["logits"], {each.name: given.get(each.name, empty) for each in session.get_inputs()})[0][0]
+        return {each.name: given.get(each.name, empty) for each in self.exact.get_inputs()}
+
+    def logits(self, session, tokens):
+        return session.run(["logits"], self.feed(tokens))[0][0]
 
     def check(self, steps, tokens):
         """`steps` are the logits after each of the last tokens. Returns their errors, and those of f16 itself."""
@@ -38,11 +45,35 @@ class Cpu:
         if not self.in_f16:
             assert max(errors) <= TOLERANCES["f32"], len(tokens)
             return errors, []
-        # How much a model magnifies rounding differs severalfold between models, so that is measured.
+        # Storing each node's result in f16 alone moves these logits by more than 3e-3, by an amount that differs
+        # severalfold between models, so that is measured. This catches gross faults. The sharp checks are
+        # `check_nodes`, and the same generator on a folder from `widen`.
         inherent = [error(*pair) for pair in zip(self.logits(self.in_f16, tokens), exact, strict=True)]
         # Real kernels also round within nodes: unpacked weights, rotated keys, and attention's probabilities.
         assert max(errors) <= max(TOLERANCES["f16"], 2 * max(inherent)), len(tokens)
         return errors, inherent[-len(steps) :]
+
+
+def widen(source, folder):
+    """Copies an f16 folder into f32. Its graph is rewritten as the original is, but must agree to 1e-5."""
+    folder.mkdir(exist_ok=True)
+    shutil.copy(source / "genai_config.json", folder)
+    onnx.save(widened(onnx.load(source / "model.onnx")), folder / "model.onnx")
+    return folder
+
+
+def check_nodes(folder, scratch, tokens, new):
+    """Every node, on the CPU's values of its inputs, is within f16's flat limit as the last `new` tokens are read."""
+    cpu = Cpu(folder)
+    names = [output.name for output in cpu.exact.get_outputs() if output.name != "logits"]
+    presents = dict(zip(names, cpu.exact.run(names, cpu.feed(tokens[:-new])), strict=True)) if tokens[:-new] else {}
+    feed = cpu.feed(tokens, new) | {name.replace("present", "past_key_values"): presents[name] for name in presents}
+    halves = {name: array.astype(np.float16) for name, array in feed.items() if array.dtype == np.float32}
+    np.savez(scratch / "inputs.npz", **feed | halves)
+    report = command.succeeds("check", folder / "model.onnx", "-i", scratch / "inputs.npz")
+    assert command.field(report, "On the CPU") == "no node"
+    assert re.match(r"(\d+) of \1 agree", command.field(report, "Nodes")), report
+    assert "sensitive" not in report.lower(), report
 
 
 def rounding(model):

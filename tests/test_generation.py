@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import onnx
 import pytest
 from onnxruntime_ep_vulkan import genai
 
-from generation import Cpu, error, finish, start
+from generation import Cpu, check_nodes, error, finish, start, widen
 from real_models import TOLERANCES
 
 EXPORTS = Path(__file__).with_name("exports")
@@ -23,6 +24,13 @@ FORMS = ["llama-cpu-fp32", "llamauntied-dml-int4", "qwen2-cpu-int4", "phi3long-d
 ALL = [
     pytest.param(path.parent, id=path.parent.name, marks=[] if path.parent.name in FORMS else [pytest.mark.long])
     for path in sorted(FOLDERS.glob("*/expected.json"))
+]
+# The CPU provider has no norm of queries and keys within its attention.
+ON_CPU = [each for each in ALL if each.id != "qwen3-webgpu-int4"]
+IN_F16 = [
+    pytest.param(*each.values, id=each.id, marks=[] if each.id == "llamauntied-dml-int4" else [pytest.mark.long])
+    for each in ON_CPU
+    if re.search("dml|webgpu|cuda|fp16", each.id)
 ]
 
 
@@ -77,10 +85,20 @@ def test_tokens_are_onnxruntime_genais(folder):
             return
 
 
-# The CPU provider has no norm of queries and keys within its attention.
-@pytest.mark.parametrize("folder", [each for each in ALL if each.id != "qwen3-webgpu-int4"])
+@pytest.mark.parametrize("folder", ON_CPU)
 def test_logits_are_the_cpu_providers(folder):
     check_conversation(folder, Cpu(folder))
+
+
+@pytest.mark.parametrize("folder", IN_F16)
+def test_an_f16_folder_widened_to_f32_agrees_closely(folder, tmp_path):
+    check_conversation(widen(folder, tmp_path), Cpu(tmp_path))
+
+
+@pytest.mark.parametrize("new", [1, pytest.param(27, marks=pytest.mark.long)])
+@pytest.mark.parametrize("folder", IN_F16)
+def test_each_node_of_an_f16_folder_agrees_on_equal_inputs(folder, new, tmp_path):
+    check_nodes(folder, tmp_path, tokens(27), new)
 
 
 @pytest.mark.parametrize("folder", [each for each in ALL if each.id.startswith(("llama-cpu", "gemma2", "qwen3-dml"))])
