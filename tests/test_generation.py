@@ -161,7 +161,7 @@ def test_group_query_attention_with_a_copied_cache_takes_a_padded_batch(tmp_path
     ],
     ids=["positions", "mask"],
 )  # fmt: skip
-def test_a_graph_that_would_count_padding_as_tokens_refuses_it(name, nodes, tmp_path):
+def test_a_graph_that_would_count_padding_as_tokens_is_given_none(name, nodes, tmp_path):
     model = onnx.load(EXPORTS / "llama" / "model.onnx")
     lengths = "past = Shape<start = 2, end = 3>(keys)  new = Shape<start = 1>(input_ids)  total = Add(past, new)"
     made = onnx.parser.parse_graph(f"made () => () {{ {lengths}  {nodes} }}").node
@@ -170,8 +170,7 @@ def test_a_graph_that_would_count_padding_as_tokens_refuses_it(name, nodes, tmp_
     graph = onnx.helper.make_graph([*made, *model.graph.node], "g", inputs, model.graph.output, model.graph.initializer)
     model.graph.CopyFrom(graph)
     wrap_export(tmp_path, model)
-    with pytest.raises(RuntimeError, match="prompts of a batch must be equally long"):
-        check_batch(tmp_path, vocabulary=50)
+    check_batch(tmp_path, vocabulary=50)
 
 
 def test_two_models_work_at_once():

@@ -2,6 +2,8 @@
 
 pub mod diffusion;
 pub mod json;
+mod search;
+mod state;
 mod tensors;
 pub mod text;
 pub mod tokenizer;

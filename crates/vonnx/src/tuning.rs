@@ -54,12 +54,12 @@ pub fn of_session<'a>(
 /// What generators run. The model must have none.
 pub fn of_generator(model: Model, sizes: Sizes) -> Result<Vec<Workload>> {
     let model = Arc::into_inner(model.inner.into_inner()).ok_or_else(|| Error::invalid("the model has generators"))?;
-    Ok(vec![model.rehearse(sizes).map_err(Error::from_engine)?])
+    Ok(vec![model.warm_up(sizes).map_err(Error::from_engine)?])
 }
 
 /// What a pipeline runs for pictures of this request's size and guidance.
 pub fn of_pipeline(pipeline: Pipeline, request: Request) -> Result<Vec<Workload>> {
-    pipeline.inner.into_inner().rehearse(request.inner).map_err(Error::from_engine)
+    pipeline.inner.into_inner().warm_up(request.inner).map_err(Error::from_engine)
 }
 
 /// Finds and stores the fastest kernels. Each job has an outcome of its own.

@@ -64,7 +64,7 @@ impl Pipeline {
     }
 
     /// The runs of each model for pictures of this size and guidance, for `vonnx tune`.
-    pub fn rehearse(mut self, request: Request) -> Result<Vec<Workload>> {
+    pub fn warm_up(mut self, request: Request) -> Result<Vec<Workload>> {
         self.text_encoder.note_calls();
         self.unet.note_calls();
         self.decoder.note_calls();

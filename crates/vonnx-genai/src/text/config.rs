@@ -7,8 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 use vonnx_engine::{Error, Result};
 
-use super::search::{MAX_COUNT, Search};
 use crate::json::{self, misfit};
+use crate::search::{MAX_COUNT, Search, Vocabulary};
 
 const FILE_NAME: &str = "genai_config.json";
 
@@ -17,7 +17,7 @@ const MAX_VOCABULARY: i64 = 1 << 20;
 const MAX_WIDTH: i64 = 1 << 16;
 
 /// Values that only other kinds of model have.
-const UNSUPPORTED: [(&str, &str); 9] = [
+const UNSUPPORTED: [(&str, &str); 7] = [
     ("model.encoder", "an encoder"),
     ("model.vision", "images"),
     ("model.speech", "sound"),
@@ -25,8 +25,6 @@ const UNSUPPORTED: [(&str, &str); 9] = [
     ("model.decoder.pipeline", "a pipeline of graphs"),
     ("model.decoder.inputs.block_table", "a paged cache"),
     ("model.decoder.inputs.past_key_scale_names", "a quantised cache"),
-    ("model.decoder.inputs.past_conv_names", "a recurrent state"),
-    ("model.decoder.inputs.past_recurrent_names", "a recurrent state"),
 ];
 
 /// Only beams use these, so a folder that has none may give them any value.
@@ -47,8 +45,9 @@ pub struct Config {
     pub filename: PathBuf,
     pub search: Search,
     pub(super) layers: usize,
-    pub(super) kv_heads: usize,
-    pub(super) head_size: usize,
+    /// These two serve the caches whose sizes the graph leaves open.
+    pub(super) kv_heads: Option<usize>,
+    pub(super) head_size: Option<usize>,
     /// The graph's names for inputs and outputs, by their roles.
     names: HashMap<String, String>,
     /// Where the rotary tables for long contexts start, if they follow those for short ones.
@@ -71,9 +70,8 @@ impl Config {
         Fields(&root).config().map_err(|cause| Error::Model(format!("cannot use {}: {cause}", path.display())))
     }
 
-    /// `None` for a number outside the vocabulary, as a pad token or an end token may be.
-    pub(super) fn token_index(&self, token: i32) -> Option<usize> {
-        usize::try_from(token).ok().filter(|&index| index < self.vocab_size)
+    pub(super) fn vocabulary(&self) -> Vocabulary {
+        Vocabulary { size: self.vocab_size, pad: self.pad_token_id, ends: self.eos_token_ids.clone() }
     }
 
     /// The graph's name for what has this role. In a name that each layer has, `%d` stands for the layer.
@@ -81,6 +79,10 @@ impl Config {
         self.names.get(role).map(String::as_str).unwrap_or(match role {
             "past_key_names" => "past_key_values.%d.key",
             "past_value_names" => "past_key_values.%d.value",
+            "past_conv_names" => "past_key_values.%d.conv_state",
+            "past_recurrent_names" => "past_key_values.%d.recurrent_state",
+            "present_conv_names" => "present.%d.conv_state",
+            "present_recurrent_names" => "present.%d.recurrent_state",
             "present_key_names" => "present.%d.key",
             "present_value_names" => "present.%d.value",
             _ => role,
@@ -108,7 +110,6 @@ impl Fields<'_> {
         }
         let context_length = self.count("model.context_length", MAX_COUNT as i64)?;
         let eos_token_ids = self.tokens("model.eos_token_id")?;
-        let heads = ["num_key_value_heads", "num_attention_heads"].map(|key| format!("model.decoder.{key}"));
         Ok(Config {
             model_type: self.text("model.type")?.to_owned(),
             vocab_size: self.count("model.vocab_size", MAX_VOCABULARY)?,
@@ -119,8 +120,8 @@ impl Fields<'_> {
             filename: self.filename()?,
             search: self.search(context_length)?,
             layers: self.count("model.decoder.num_hidden_layers", MAX_WIDTH)?,
-            kv_heads: self.count(heads.iter().find(|path| self.get(path).is_some()).unwrap_or(&heads[0]), MAX_WIDTH)?,
-            head_size: self.count("model.decoder.head_size", MAX_WIDTH)?,
+            kv_heads: self.width("num_key_value_heads")?.or(self.width("num_attention_heads")?),
+            head_size: self.width("head_size")?,
             names: self.names()?,
             long_rotary_start: self.long_rotary_start()?,
         })
@@ -140,6 +141,13 @@ impl Fields<'_> {
 
     fn count(&self, path: &str, most: i64) -> Result<usize, String> {
         Ok(integer(path, self.required(path)?, 1..=most)? as usize)
+    }
+
+    /// A model without attention has none, or 0.
+    fn width(&self, key: &str) -> Result<Option<usize>, String> {
+        let path = format!("model.decoder.{key}");
+        let width = self.get(&path).map(|value| integer(&path, value, 0..=MAX_WIDTH)).transpose()?;
+        Ok(width.filter(|&width| width > 0).map(|width| width as usize))
     }
 
     /// One token or a list of them.

@@ -1,37 +1,31 @@
-//! Runs the model over the tokens that its cache does not hold yet.
+//! Runs the model over the tokens that its state does not hold yet.
 
 use std::sync::Arc;
 
 use vonnx_engine::{DeviceTensor, Error, Place, Replay, Report, Result, Tensor};
 use vonnx_ir::DType;
 
-use super::cache::{Cache, capacity_for};
+use super::Model;
 use super::rewrite::{FIRST_PRESENT, Feed, LOGITS, TOKENS};
-use super::{Model, Search};
+use crate::state::State;
 use crate::tensors::{host_tensor, numbers, to_floats};
 
 /// Enough rows for the matrix units of a large GPU, and few enough that scratch stays small beside the weights.
 pub(super) const CHUNK_TOKENS: usize = 512;
 
-/// What [`Sampler::inputs`](super::sampler::Sampler::inputs) gives for all sequences, or for none.
+/// What [`Sampler::inputs`](crate::search::Sampler::inputs) gives for all sequences, or for none.
 pub(super) type Sampling<'a> = &'a dyn Fn(bool) -> [Tensor; 3];
 
 pub(super) struct Decoder {
     model: Arc<Model>,
-    cache: Cache,
-    /// How many tokens of each sequence the cache holds.
-    cached: Vec<usize>,
-    /// For a cache that is not written in place: whether each of its rows holds a token, by sequence.
-    masks: Vec<Vec<bool>>,
+    state: State,
     /// The cached keys were turned by the rotary tables for long contexts.
     is_long: bool,
     chunk: usize,
     /// Those of the last step that computed any.
     logits: Option<DeviceTensor>,
-    /// The last step of one token a sequence, if the cache has stayed where it was.
-    replay: Option<Replay>,
-    /// If present, each step is timed by kernel and added.
-    pub reports: Option<Vec<Report>>,
+    /// For each of the state's phases, the last step of one token a sequence, if the caches have stayed where they were.
+    replays: [Option<Replay>; State::PHASES],
 }
 
 /// The tokens of one run of the model.
@@ -43,56 +37,53 @@ struct Step<'a> {
 }
 
 impl Decoder {
-    pub fn new(model: &Arc<Model>, search: &Search) -> Result<Decoder> {
-        let batch = search.batch_size;
+    pub fn new(model: &Arc<Model>, batch: usize, chunk_size: usize) -> Result<Decoder> {
         Ok(Decoder {
             model: model.clone(),
-            cache: Cache::empty(&model.interface.states, batch, &model.context)?,
-            cached: vec![0; batch],
-            masks: vec![Vec::new(); batch],
+            state: State::new(&model.interface.states, batch, &model.context)?,
             is_long: false,
-            chunk: if search.chunk_size > 0 { search.chunk_size } else { CHUNK_TOKENS.div_ceil(batch) },
+            chunk: if chunk_size > 0 { chunk_size } else { CHUNK_TOKENS.div_ceil(batch) },
             logits: None,
-            replay: None,
-            reports: None,
+            replays: Default::default(),
         })
     }
 
-    /// Forgets all but the first `length` tokens. A batch forgets everything.
     pub fn rewind(&mut self, length: usize) {
-        let length = if self.cached.len() == 1 { length } else { 0 };
-        self.cached.iter_mut().for_each(|cached| *cached = length.min(*cached));
-        self.masks.iter_mut().for_each(|mask| mask.truncate(length));
+        self.state.rewind(length);
     }
 
-    /// Computes the logits after `sequences`, none of which is empty, and returns the tokens chosen from them.
+    /// Computes the logits after `sequences`, none of which is empty, and returns the tokens chosen from them. Their
+    /// lengths differ only if the model takes padding. With `reports`, each step is timed by kernel and added.
     ///
-    /// After a failure the cache still holds what it says it does.
-    pub fn advance(&mut self, sequences: &[Vec<i32>], sampling: Sampling) -> Result<Vec<i32>> {
+    /// After a failure the state still holds what it says it does.
+    pub fn advance(
+        &mut self,
+        sequences: &[Vec<i32>],
+        sampling: Sampling,
+        reports: &mut Option<Vec<Report>>,
+    ) -> Result<Vec<i32>> {
         let longest = sequences.iter().map(Vec::len).max().unwrap_or(0);
-        if !self.model.interface.takes_padding && sequences.iter().any(|sequence| sequence.len() < longest) {
-            let cause = "the model lacks an attention mask or position ids";
-            return Err(Error::Invalid(format!("the prompts of a batch must be equally long, as {cause}")));
-        }
         let is_long = self.model.interface.long_context_from.is_some_and(|from| longest >= from);
         if std::mem::replace(&mut self.is_long, is_long) != is_long {
             self.rewind(0);
         }
-        if sequences.iter().zip(&self.cached).any(|(sequence, &cached)| cached >= sequence.len()) {
+        if sequences.iter().zip(self.state.lengths()).any(|(sequence, &cached)| cached >= sequence.len()) {
             self.rewind(longest - 1);
         }
         // The builder's subgraph for a causal mask takes several tokens only when none come before them.
-        if !self.model.interface.writes_in_place && sequences[0].len() > self.cached[0] + 1 {
+        if !self.model.interface.writes_in_place && sequences[0].len() > self.state.lengths()[0] + 1 {
             self.rewind(0);
         }
         loop {
             let step = self.next_step(sequences);
             self.make_room(longest, &step)?;
-            let tokens = match self.repeat(&step, sampling)? {
-                Some(tokens) => tokens,
-                None => self.run(&step, sampling)?,
+            let repeats =
+                step.width == 1 && step.needs_logits && self.model.interface.writes_in_place && reports.is_none();
+            let (tokens, presents) = match if repeats { self.repeat(&step, sampling)? } else { None } {
+                Some(tokens) => (tokens, Vec::new()),
+                None => self.run(&step, sampling, repeats, reports)?,
             };
-            self.cached.iter_mut().zip(&step.tokens).for_each(|(cached, tokens)| *cached += tokens.len());
+            self.state.commit(step.tokens.iter().map(|tokens| tokens.len()), presents);
             if step.needs_logits {
                 return Ok(tokens);
             }
@@ -108,7 +99,8 @@ impl Decoder {
     /// Logits come from a step's last column. So if the sequences have different numbers of tokens to come, each
     /// keeps its last back for a step that they take together.
     fn next_step<'a>(&self, sequences: &'a [Vec<i32>]) -> Step<'a> {
-        let mut tokens: Vec<&[i32]> = sequences.iter().zip(&self.cached).map(|(all, &held)| &all[held..]).collect();
+        let mut tokens: Vec<&[i32]> =
+            sequences.iter().zip(self.state.lengths()).map(|(all, &held)| &all[held..]).collect();
         let is_even = tokens.iter().all(|rest| rest.len() == tokens[0].len());
         let kept_back = usize::from(!is_even);
         let left = tokens.iter().map(|rest| rest.len() - kept_back).max().unwrap_or(0);
@@ -118,42 +110,34 @@ impl Decoder {
     }
 
     fn make_room(&mut self, longest: usize, step: &Step) -> Result<()> {
-        let (model, held) = (&self.model, self.cached.iter().copied().max().unwrap_or(0));
-        if !model.interface.writes_in_place {
-            return self.cache.resize(self.masks[0].len(), held, &model.resizer);
+        let (model, held) = (&self.model, self.state.lengths().iter().copied().max().unwrap_or(0));
+        let capacity = self.state.capacity_for(longest.max(held + step.width), model.config().context_length);
+        if !self.state.has_capacity(capacity) {
+            // They would keep the old caches alive.
+            self.replays = Default::default();
         }
-        let needed = longest.max(held + step.width);
-        let capacity = match self.cache.capacity() {
-            enough if enough >= needed => enough,
-            _ => capacity_for(needed).min(model.config().context_length).max(needed),
-        };
-        if !self.cache.has_capacity(capacity) {
-            // It would keep the old cache alive.
-            self.replay = None;
-            self.cache.resize(capacity, held, &model.resizer)?;
-        }
-        Ok(())
-    }
-
-    fn decodes_in_place(&self, step: &Step) -> bool {
-        step.width == 1 && step.needs_logits && self.model.interface.writes_in_place && self.reports.is_none()
+        self.state.prepare(capacity, &model.resizer, &model.context)
     }
 
     /// Takes the step as a replay of the last one like it, if there is one.
     fn repeat(&mut self, step: &Step, sampling: Sampling) -> Result<Option<Vec<i32>>> {
-        if self.replay.is_none() || !self.decodes_in_place(step) {
-            return Ok(None);
-        }
         let changes = self.inputs(step, sampling, |feed| !matches!(feed, Feed::Past(_)))?;
-        let Some(replay) = &mut self.replay else { return Ok(None) };
+        let Some(replay) = &mut self.replays[self.state.phase()] else { return Ok(None) };
         Ok(self.model.step.replay(replay, changes)?.map(|outputs| bytemuck::pod_collect_to_vec(&outputs[TOKENS])))
     }
 
-    fn run(&mut self, step: &Step, sampling: Sampling) -> Result<Vec<i32>> {
-        let (model, interface) = (&self.model, &self.model.interface);
+    /// Returns the chosen tokens and the state's presents. If the step `repeats`, it is kept as a replay.
+    fn run(
+        &mut self,
+        step: &Step,
+        sampling: Sampling,
+        repeats: bool,
+        reports: &mut Option<Vec<Report>>,
+    ) -> Result<(Vec<i32>, Vec<DeviceTensor>)> {
+        let model = &self.model;
         let inputs: Vec<Tensor> = self.inputs(step, sampling, |_| true)?.into_iter().map(|(_, input)| input).collect();
-        let repeatable = self.decodes_in_place(step).then(|| inputs.clone());
-        let count = if step.needs_logits { self.cached.len() * model.config().vocab_size } else { 0 };
+        let repeatable = repeats.then(|| inputs.clone());
+        let count = if step.needs_logits { step.tokens.len() * model.config().vocab_size } else { 0 };
         let mut place = |output: usize, _: DType, shape: &[usize]| match (output, &self.logits) {
             (TOKENS, _) => Ok(Place::Host),
             (LOGITS, _) if shape.iter().product::<usize>() != count => Err(Error::Model(format!(
@@ -161,12 +145,10 @@ impl Decoder {
                 model.config().vocab_size
             ))),
             (LOGITS, Some(logits)) => Ok(Place::Into(logits.buffer().clone())),
-            (FIRST_PRESENT.., _) if interface.writes_in_place => {
-                Ok(Place::Into(self.cache.tensors[output - FIRST_PRESENT].buffer().clone()))
-            }
+            (FIRST_PRESENT.., _) => self.state.place_present(output - FIRST_PRESENT, shape, step.width),
             _ => Ok(Place::Device),
         };
-        let outputs = match &mut self.reports {
+        let outputs = match reports {
             Some(reports) => model.step.run_inspected(inputs, &mut place).map(|(outputs, report)| {
                 reports.push(report);
                 outputs
@@ -174,12 +156,9 @@ impl Decoder {
             None => model.step.run(inputs, &mut place)?,
         };
         if let Some(inputs) = repeatable {
-            self.replay = model.step.replayable(inputs, outputs.clone())?;
+            self.replays[self.state.phase()] = model.step.replayable(inputs, outputs.clone())?;
         }
-        self.keep(step, outputs)
-    }
 
-    fn keep(&mut self, step: &Step, outputs: Vec<Tensor>) -> Result<Vec<i32>> {
         let (mut tokens, mut presents) = (Vec::new(), Vec::new());
         for (index, output) in outputs.into_iter().enumerate() {
             match output {
@@ -190,19 +169,7 @@ impl Decoder {
                 Tensor::Device(present) => presents.push(present),
             }
         }
-        if !self.model.interface.writes_in_place {
-            let (batch, rows) = (self.cached.len(), self.masks[0].len() + step.width);
-            let mut pairs = presents.iter().zip(&self.model.interface.states);
-            if let Some((present, _)) = pairs.find(|(present, state)| present.shape() != state.shape(batch, rows)) {
-                let shape = present.shape();
-                return Err(Error::Model(format!("the model gives a cache of shape {shape:?} after {rows} tokens")));
-            }
-            self.cache.tensors = presents;
-            for (mask, tokens) in self.masks.iter_mut().zip(&step.tokens) {
-                mask.extend((0..step.width).map(|column| column < tokens.len()));
-            }
-        }
-        Ok(tokens)
+        Ok((tokens, presents))
     }
 
     /// The sampler's and those that are `wanted`, with their indices.
@@ -214,11 +181,11 @@ impl Decoder {
     }
 
     fn input(&self, feed: Feed, dtype: DType, step: &Step) -> Result<Tensor> {
-        let (batch, width) = (self.cached.len(), step.width);
+        let (batch, width) = (step.tokens.len(), step.width);
         let padded = || step.tokens.iter().flat_map(|tokens| (0..width).map(|at| tokens.get(at).map_or(0, |&id| id)));
-        let starts = || self.cached.iter().map(|&cached| cached as i32);
+        let starts = || self.state.lengths().iter().map(|&held| held as i32);
         Ok(match feed {
-            Feed::Past(index) => Tensor::Device(self.cache.tensors[index].clone()),
+            Feed::Past(index) => Tensor::Device(self.state.past(index).clone()),
             Feed::Embeddings => {
                 let table = self.model.interface.embedding.as_ref().expect("the table comes with its feed");
                 table.look_up(&padded().collect::<Vec<_>>(), [batch, width])?
@@ -227,12 +194,10 @@ impl Decoder {
             Feed::Positions => integers(dtype, vec![batch, width], starts().flat_map(|at| at..at + width as i32)),
             // Padding is written like any token, after those that count, and the next step writes over it.
             Feed::LastPositions => integers(dtype, vec![batch], starts().map(|start| start + width as i32 - 1)),
+            // A graph that still has a mask is never given padding.
             Feed::Mask => {
-                // Attention needs a key, so a sequence with no token yet shows one of padding, for this step alone.
-                let rows = self.masks.iter().zip(&step.tokens).flat_map(|(mask, tokens)| {
-                    mask.iter().copied().chain((0..width).map(|column| column < tokens.len().max(1))).map(i32::from)
-                });
-                integers(dtype, vec![batch, self.masks[0].len() + width], rows)
+                let total = self.state.lengths()[0] + width;
+                integers(dtype, vec![batch, total], std::iter::repeat_n(1, batch * total))
             }
             Feed::IsLong => host_tensor(dtype, &[], &[u8::from(self.is_long)]),
             Feed::NeedsLogits => host_tensor(dtype, &[], &[u8::from(step.needs_logits)]),

@@ -2,19 +2,16 @@
 
 use std::sync::Arc;
 
-use vonnx_engine::{Error, Place, Report, Result, Tensor};
-use vonnx_ir::DType;
+use vonnx_engine::{Error, Report, Result};
 
-use super::decoder::Decoder;
-use super::sampler::Sampler;
+use super::batch::Batch;
 use super::{Model, Search};
-use crate::tensors::host_tensor;
+use crate::search::{Endings, Sampler};
 
 /// After a call that fails, it holds the tokens that it held before, and can be used further.
 pub struct Generator {
     model: Arc<Model>,
-    search: Search,
-    decoder: Decoder,
+    batch: Batch,
     sampler: Sampler,
     /// All of one length, padding included.
     sequences: Vec<Vec<i32>>,
@@ -22,8 +19,7 @@ pub struct Generator {
     contexts: Vec<Vec<i32>>,
     /// The last token that each sequence was given or chose.
     next_tokens: Vec<i32>,
-    /// Which sequences have chosen an end token.
-    ended: Vec<bool>,
+    endings: Endings,
     is_done: bool,
     /// `next_tokens` holds the first token that a rewind took away.
     is_rewound: bool,
@@ -47,13 +43,12 @@ impl Generator {
         }
         Ok(Generator {
             model: model.clone(),
-            decoder: Decoder::new(model, &search)?,
-            sampler: Sampler::new(&search),
-            search,
+            batch: Batch::new(model, search.chunk_size),
+            sampler: Sampler::new(search, model.config().vocabulary()),
             sequences: vec![Vec::new(); batch],
             contexts: vec![Vec::new(); batch],
             next_tokens: vec![0; batch],
-            ended: vec![false; batch],
+            endings: Endings::new(batch),
             is_done: false,
             is_rewound: false,
             logits: Logits::Unknown,
@@ -61,14 +56,14 @@ impl Generator {
     }
 
     pub fn search(&self) -> &Search {
-        &self.search
+        self.sampler.search()
     }
 
     /// Adds equally many tokens to each sequence, given one sequence after another, and runs the model over them.
     ///
     /// A batch takes tokens only while it is empty. Its prompts may be padded at either end with the pad token.
     pub fn append_tokens(&mut self, tokens: &[i32]) -> Result<()> {
-        let (batch, length, most) = (self.search.batch_size, self.token_count(), self.search.max_length);
+        let (batch, length, most) = (self.search().batch_size, self.token_count(), self.search().max_length);
         let count = tokens.len() / batch;
         if tokens.is_empty() {
             return invalid("there are no tokens to append".into());
@@ -100,7 +95,7 @@ impl Generator {
     ///
     /// The step in which the last of them ends adds nothing to the sequences; only `next_tokens` has its tokens.
     pub fn generate_next_token(&mut self) -> Result<()> {
-        let (pad, most) = (self.model.config().pad_token_id, self.search.max_length);
+        let (pad, most) = (self.model.config().pad_token_id, self.search().max_length);
         if self.token_count() >= most {
             return invalid(format!("no token can be generated, as the sequence has reached max_length, {most}"));
         } else if self.is_done {
@@ -113,21 +108,14 @@ impl Generator {
             self.is_done = true;
             return Ok(());
         }
-        let mut tokens = match &self.logits {
+        let tokens = match &self.logits {
             Logits::Computed(tokens) => tokens.clone(),
-            Logits::Given(logits) => self.choose(logits)?,
+            Logits::Given(logits) => self.model.chooser.choose(logits, &self.sequences, &self.sampler)?,
             Logits::Unknown => unreachable!("they were just computed"),
         };
-        if let Some(index) = tokens.iter().zip(&self.ended).position(|(&token, &ended)| token < 0 && !ended) {
-            return Err(Error::Model(format!("every logit of sequence {index} is NaN or minus infinity")));
-        }
-        for (token, ended) in tokens.iter_mut().zip(&mut self.ended) {
-            *token = if *ended { pad } else { *token };
-            *ended |= self.model.config().eos_token_ids.contains(token);
-        }
-        self.next_tokens = tokens;
+        self.next_tokens = self.endings.accept(tokens, self.sampler.vocabulary())?;
         self.sampler.draw();
-        self.is_done = !self.ended.contains(&false);
+        self.is_done = self.endings.all();
         if !self.is_done {
             self.push_next_tokens();
             self.is_done = self.token_count() == most;
@@ -160,13 +148,13 @@ impl Generator {
         self.ensure_logits()?;
         match &self.logits {
             Logits::Given(logits) => Ok(logits.clone()),
-            _ => self.decoder.logits(),
+            _ => self.batch.logits(),
         }
     }
 
     /// Replaces the logits for the next tokens.
     pub fn set_logits(&mut self, logits: &[f32]) -> Result<()> {
-        let (batch, size) = (self.search.batch_size, self.model.config().vocab_size);
+        let (batch, size) = (self.search().batch_size, self.model.config().vocab_size);
         if logits.len() != batch * size {
             return invalid(format!("there are {} logits, but a batch of {batch} needs {size} each", logits.len()));
         }
@@ -174,7 +162,7 @@ impl Generator {
         Ok(())
     }
 
-    /// Keeps the first `length` tokens, and their part of the cache. A batch can only be rewound to 0.
+    /// Keeps the first `length` tokens, and what the state can keep of them. A batch can only be rewound to 0.
     ///
     /// As in onnxruntime-genai, unless tokens are appended next, generating or reading logits takes back the first
     /// token that was cut and goes on after it.
@@ -184,7 +172,7 @@ impl Generator {
             return invalid(format!("cannot rewind to {length} tokens, as the sequence has only {count}"));
         } else if length == count {
             return Ok(());
-        } else if self.search.batch_size > 1 && length > 0 {
+        } else if self.search().batch_size > 1 && length > 0 {
             return invalid(format!("cannot rewind to {length} tokens, as a batch can only be rewound to 0"));
         }
         self.next_tokens.fill(if length > 0 { self.sequences[0][length] } else { 0 });
@@ -196,30 +184,30 @@ impl Generator {
 
     /// Does `work`, and reports the kernels of each run of the model with their times.
     pub fn profile(&mut self, work: impl FnOnce(&mut Generator) -> Result<()>) -> Result<Vec<Report>> {
-        self.decoder.reports = Some(Vec::new());
+        self.batch.reports = Some(Vec::new());
         let outcome = work(self);
-        outcome.and(Ok(self.decoder.reports.take().unwrap_or_default()))
+        outcome.and(Ok(self.batch.reports.take().unwrap_or_default()))
     }
 
     fn is_token(&self, token: i32) -> bool {
-        self.model.config().token_index(token).is_some()
+        self.sampler.vocabulary().index(token).is_some()
     }
 
     /// Pad tokens within a prompt stay: many models pad with the token that ends a turn.
     fn unpadded<'a>(&self, row: &'a [i32]) -> &'a [i32] {
-        let is_text = |&token: &i32| self.search.batch_size == 1 || token != self.model.config().pad_token_id;
+        let is_text = |&token: &i32| self.search().batch_size == 1 || token != self.model.config().pad_token_id;
         &row[row.iter().position(is_text).unwrap_or(0)..=row.iter().rposition(is_text).unwrap_or(0)]
     }
 
     fn reopen(&mut self) {
-        self.ended.fill(false);
+        self.endings.clear();
         (self.is_done, self.is_rewound) = (false, false);
     }
 
     /// `length` is 0 for a batch.
     fn truncate(&mut self, length: usize) {
         self.sequences.iter_mut().chain(&mut self.contexts).for_each(|tokens| tokens.truncate(length));
-        self.decoder.rewind(length);
+        self.batch.rewind(length);
         self.logits = Logits::Unknown;
     }
 
@@ -248,21 +236,9 @@ impl Generator {
     }
 
     fn compute(&mut self) -> Result<()> {
-        let sampling = |chooses: bool| {
-            self.sampler.inputs(if chooses { &self.sequences } else { &[] }, &self.search, self.model.config())
-        };
-        self.logits = Logits::Computed(self.decoder.advance(&self.contexts, &sampling)?);
+        let sampling = |rows| self.sampler.inputs(&self.sequences, rows);
+        self.logits = Logits::Computed(self.batch.advance(&self.contexts, &sampling)?);
         Ok(())
-    }
-
-    fn choose(&self, logits: &[f32]) -> Result<Vec<i32>> {
-        let config = self.model.config();
-        let mut inputs = vec![host_tensor(DType::F32, &[self.search.batch_size, config.vocab_size], logits)];
-        inputs.extend(self.sampler.inputs(&self.sequences, &self.search, config));
-        match &self.model.sampling.run(inputs, &mut |_, _, _| Ok(Place::Host))?[..] {
-            [Tensor::Host(tokens)] => Ok(bytemuck::pod_collect_to_vec(tokens.data())),
-            _ => unreachable!("its one output was placed on the host"),
-        }
     }
 }
 

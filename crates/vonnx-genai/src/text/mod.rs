@@ -1,18 +1,17 @@
 //! Generates tokens from a folder that onnxruntime-genai's builder made.
 
-mod cache;
+mod batch;
 mod config;
 mod decoder;
 mod embedding;
 mod generator;
 mod model;
-mod rehearsal;
 mod rewrite;
-mod sampler;
-mod search;
+mod warm_up;
 
 pub use config::Config;
 pub use generator::Generator;
 pub use model::Model;
-pub use rehearsal::Sizes;
-pub use search::Search;
+pub use warm_up::Sizes;
+
+pub use crate::search::Search;

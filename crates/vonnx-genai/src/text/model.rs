@@ -5,19 +5,19 @@ use std::path::Path;
 use vonnx_engine::{Context, Error, Executable, Options, Result};
 use vonnx_ir::import;
 
-use super::cache::Resizer;
 use super::rewrite::{Interface, rewrite};
-use super::{Config, Search, sampler};
+use super::{Config, Search};
+use crate::search::Chooser;
+use crate::state::Resizer;
 
 /// It holds the device, as its generators hold it. Any number of them may run at once, each on its own thread.
 pub struct Model {
     config: Config,
     pub(super) context: Context,
     pub(super) interface: Interface,
-    /// One step: from tokens and the cache to logits, the next tokens and the cache.
+    /// One step: from tokens and the state to logits, the next tokens and the state.
     pub(super) step: Executable,
-    /// Chooses from logits that the caller gives.
-    pub(super) sampling: Executable,
+    pub(super) chooser: Chooser,
     pub(super) resizer: Resizer,
 }
 
@@ -37,9 +37,9 @@ impl Model {
             Error::Model(cause) => unusable(cause),
             other => other,
         })?;
-        let sampling = Executable::new(sampler::graph(), &context)?;
+        let chooser = Chooser::new(&context)?;
         let resizer = Resizer::new(&interface.states, &context)?;
-        Ok(Model { config, context, interface, step, sampling, resizer })
+        Ok(Model { config, context, interface, step, chooser, resizer })
     }
 
     pub fn config(&self) -> &Config {

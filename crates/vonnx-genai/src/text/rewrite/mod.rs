@@ -6,10 +6,11 @@ pub(super) use vonnx_ir::passes::decoder::Feed;
 use vonnx_ir::passes::decoder::{Decoder, batch_axis, token_axis};
 use vonnx_ir::{DType, Graph};
 
+use super::Config;
 use super::embedding::Embedding;
-use super::{Config, sampler};
+use crate::search;
+use crate::state::{Kind, Layout};
 use signature::Signature;
-pub(super) use signature::State;
 
 // The step's outputs. The presents are in the order of the states.
 pub(super) const TOKENS: usize = 0;
@@ -20,10 +21,10 @@ pub(super) const FIRST_PRESENT: usize = 2;
 pub(super) struct Interface {
     /// One for each input before the sampler's.
     pub feeds: Vec<(Feed, DType)>,
-    pub states: Vec<State>,
-    /// Each present has its past's capacity and may share its memory. Otherwise it is longer by the step's tokens.
+    pub states: Vec<Layout>,
+    /// No cache is copied and there is no mask, so the step's shapes do not change with the sequences' length.
     pub writes_in_place: bool,
-    /// It can be told which tokens are padding, and where the others stand.
+    /// Padding leaves no trace in its state.
     pub takes_padding: bool,
     /// A sequence of this many tokens or more uses other rotary tables, for its earlier tokens too.
     pub long_context_from: Option<usize>,
@@ -31,24 +32,26 @@ pub(super) struct Interface {
 }
 
 pub(super) fn rewrite(graph: &mut Graph, config: &Config) -> Result<Interface, String> {
-    let Signature { feeds, states, logits, presents } = Signature::read(graph, config)?;
+    let Signature { feeds, mut states, logits, presents } = Signature::read(graph, config)?;
     graph.outputs = [&[logits], &presents[..]].concat();
     let mut decoder = Decoder::new(std::mem::take(graph), feeds);
 
     let long_context_from = decoder.feed_long_context(config.long_rotary_start)?.map(|most_short| most_short + 1);
     decoder.widen_windowed_caches();
-    let fed = decoder.feed_lengths();
+    let caches = Vec::from_iter((0..states.len()).filter(|&index| states[index].kind != Kind::Recurrent));
+    let fed = decoder.feed_lengths(&caches);
     let writes_in_place = fed.inspect_err(|why| tracing::info!("the cache is copied at each step: {why}")).is_ok();
+    if writes_in_place {
+        caches.iter().for_each(|&index| states[index].kind = Kind::InPlaceCache);
+    }
+    let takes_padding = states.iter().all(|state| state.kind == Kind::InPlaceCache);
     let embedding = decoder.feed_embeddings().as_ref().map(Embedding::new);
     decoder.keep_last_token();
-
-    let knows_positions = decoder.counts_positions() || decoder.input(Feed::Positions).is_some();
-    let takes_padding = writes_in_place || (knows_positions && decoder.input(Feed::Mask).is_some());
 
     *graph = decoder.graph;
     let dtypes = graph.inputs.iter().map(|&id| graph.value(id).dtype.expect("the signature has checked it"));
     let feeds = decoder.feeds.into_iter().zip(dtypes).collect();
-    let tokens = sampler::add_to(graph, graph.outputs[0]);
+    let tokens = search::add_to(graph, graph.outputs[0]);
     graph.outputs.insert(TOKENS, tokens);
     Ok(Interface { feeds, states, writes_in_place, takes_padding, long_context_from, embedding })
 }

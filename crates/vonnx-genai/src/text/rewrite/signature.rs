@@ -3,50 +3,62 @@
 use vonnx_ir::{DType, DeclaredDim, Graph, Value, ValueId};
 
 use super::{Feed, batch_axis, token_axis};
+use crate::state::{Axis, Kind, Layout};
 use crate::text::Config;
 
-/// The roles of a layer's past and present. Older models keep keys and values in one tensor.
-const SEPARATE: &[[&str; 2]] = &[["past_key_names", "present_key_names"], ["past_value_names", "present_value_names"]];
-const COMBINED: &[[&str; 2]] = &[["past_names", "present_names"]];
+/// The roles of a past and its present. A layer has any of them, or none.
+const ROLES: [([&str; 2], Reader); 5] = [
+    (["past_key_names", "present_key_names"], |shape, config| cache(&[], shape, config)),
+    (["past_value_names", "present_value_names"], |shape, config| cache(&[], shape, config)),
+    // Older models keep keys and values in one tensor.
+    (["past_names", "present_names"], |shape, config| cache(&[Axis::Fixed(2)], shape, config)),
+    (["past_conv_names", "present_conv_names"], recurrent),
+    (["past_recurrent_names", "present_recurrent_names"], recurrent),
+];
 
-/// A tensor that one step leaves for the next: `[batch, heads, tokens, head]`, or a pair of those.
-pub(in crate::text) struct State {
-    pub dtype: DType,
-    is_pair: bool,
-    heads: usize,
-    head_size: usize,
+/// Makes sense of a state's declared shape, or says what that should be.
+type Reader = fn(Option<&[DeclaredDim]>, &Config) -> Result<(Kind, Vec<Axis>), String>;
+
+/// `[batch, heads, tokens, head size]` after the `outer` axes. Layers may differ, so the graph's sizes come before the
+/// config's.
+fn cache(outer: &[Axis], shape: Option<&[DeclaredDim]>, config: &Config) -> Result<(Kind, Vec<Axis>), String> {
+    let rank = outer.len() + 4;
+    if shape.is_some_and(|shape| shape.len() != rank) {
+        return Err(format!("must have {rank} axes"));
+    }
+    let size = |axis: usize, usual: Option<usize>, name: &str| match shape.map(|shape| &shape[outer.len() + axis]) {
+        Some(&DeclaredDim::Fixed(size)) => Ok(Axis::Fixed(size)),
+        _ => usual.map(Axis::Fixed).ok_or_else(|| format!("leaves a size open, and the config lacks {name}")),
+    };
+    let [heads, head_size] =
+        [size(1, config.kv_heads, "num_key_value_heads")?, size(3, config.head_size, "head_size")?];
+    Ok((Kind::CopiedCache, [outer, &[Axis::Batch, heads, Axis::Tokens, head_size]].concat()))
 }
 
-impl State {
-    pub fn shape(&self, batch: usize, tokens: usize) -> Vec<usize> {
-        [2, batch, self.heads, tokens, self.head_size][usize::from(!self.is_pair)..].to_vec()
-    }
+fn recurrent(shape: Option<&[DeclaredDim]>, _: &Config) -> Result<(Kind, Vec<Axis>), String> {
+    let axis = |(index, size): (usize, &DeclaredDim)| match size {
+        _ if index == 0 => Some(Axis::Batch),
+        DeclaredDim::Fixed(size) => Some(Axis::Fixed(*size)),
+        _ => None,
+    };
+    let axes = shape.filter(|shape| !shape.is_empty()).and_then(|shape| shape.iter().enumerate().map(axis).collect());
+    Ok((Kind::Recurrent, axes.ok_or("must have fixed sizes after the batch")?))
+}
 
-    /// Also declares its sizes, which newer builders leave open, so that kernels are made for them.
-    fn read(past: &mut Value, is_pair: bool, config: &Config) -> Result<State, String> {
-        let Config { kv_heads: heads, head_size, .. } = *config;
-        let dtype = past.dtype.filter(|dtype| dtype.is_float());
-        let dtype = dtype.ok_or_else(|| format!("its cache {:?} does not hold floats", past.name))?;
-        let state = State { dtype, is_pair, heads, head_size };
-        let mut shape: Vec<DeclaredDim> = state.shape(0, 0).into_iter().map(DeclaredDim::Fixed).collect();
-        let rank = shape.len();
-        (shape[rank - 4], shape[rank - 2]) = (batch_axis(), DeclaredDim::Named("capacity".into()));
-        let differs = |pair| matches!(pair, (&DeclaredDim::Fixed(a), &DeclaredDim::Fixed(b)) if a != b);
-        if past.shape.as_ref().is_some_and(|given| given.len() != rank || given.iter().zip(&shape).any(differs)) {
-            let name = &past.name;
-            return Err(format!(
-                "its cache {name:?} does not fit num_key_value_heads {heads} and head_size {head_size}"
-            ));
-        }
-        past.shape = Some(shape);
-        Ok(state)
-    }
+/// Also declares the sizes, which newer builders leave open, so that kernels are made for them.
+fn layout(past: &mut Value, read: Reader, config: &Config) -> Result<Layout, String> {
+    let refuse = |cause: &str| format!("its state {:?} {cause}", past.name);
+    let dtype = past.dtype.filter(|dtype| dtype.is_float()).ok_or_else(|| refuse("does not hold floats"))?;
+    let (kind, axes) = read(past.shape.as_deref(), config).map_err(|cause| refuse(&cause))?;
+    let layout = Layout { kind, dtype, axes };
+    past.shape = Some(layout.declared(&batch_axis()));
+    Ok(layout)
 }
 
 pub(super) struct Signature {
     /// One for each input.
     pub feeds: Vec<Feed>,
-    pub states: Vec<State>,
+    pub states: Vec<Layout>,
     pub logits: ValueId,
     /// One for each state.
     pub presents: Vec<ValueId>,
@@ -73,23 +85,29 @@ impl Signature {
             feeds[index] = Some(feed);
         }
 
-        let is_pair = config.name(COMBINED[0][0]).contains("%d");
         let (mut states, mut presents) = (Vec::new(), Vec::new());
         for layer in 0..config.layers {
-            for roles in if is_pair { COMBINED } else { SEPARATE } {
+            for (roles, read) in ROLES {
                 let [past, present] = roles.map(|role| config.name(role).replace("%d", &layer.to_string()));
-                let expected = |cause| format!("{cause} (num_hidden_layers is {})", config.layers);
-                let index = find(graph, &graph.inputs, "input", &past).map_err(expected)?;
+                let found = find(graph, &graph.inputs, "input", &past).ok();
+                let Some(index) = found.filter(|&index| feeds[index].is_none()) else { continue };
                 feeds[index] = Some(Feed::Past(states.len()));
-                states.push(State::read(&mut graph.values[graph.inputs[index].0], is_pair, config)?);
+                states.push(layout(&mut graph.values[graph.inputs[index].0], read, config)?);
                 presents.push(graph.outputs[find(graph, &graph.outputs, "output", &present)?]);
             }
+        }
+        if states.is_empty() {
+            let example = config.name("past_key_names").replace("%d", "0");
+            return Err(format!("it keeps no state: it lacks the input {example:?} that the config names"));
         }
 
         let known = |(feed, &id): (Option<Feed>, &ValueId)| {
             let name = &graph.value(id).name;
             feed.ok_or_else(|| {
-                format!("its input {name:?} is not tokens, a mask, positions, or a layer's keys or values")
+                let layers = config.layers;
+                format!(
+                    "its input {name:?} is not tokens, a mask, positions, or the state of one of its {layers} layers"
+                )
             })
         };
         let feeds = feeds.into_iter().zip(&graph.inputs).map(known).collect::<Result<_, _>>()?;

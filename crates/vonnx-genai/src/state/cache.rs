@@ -1,11 +1,11 @@
-//! The keys and values of the tokens so far, on the device.
+//! How the keys and values of the tokens so far grow.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use vonnx_engine::{Context, DeviceTensor, Executable, Place, Result, Tensor};
 use vonnx_ir::{DType, DeclaredDim, Graph};
 
-use super::rewrite::State;
+use super::{Kind, Layout, allocate};
 use crate::tensors::host_tensor;
 
 /// A capacity is a multiple of this many tokens, and of a sixteenth of the power of two below it.
@@ -18,49 +18,21 @@ pub(super) fn capacity_for(tokens: usize) -> usize {
     wanted.next_multiple_of(((1 << wanted.ilog2()) / STEPS_PER_DOUBLING).max(LEAST_STEP))
 }
 
-/// One tensor for each [`State`], with its tokens along the last axis but one.
-pub(super) struct Cache {
-    pub tensors: Vec<DeviceTensor>,
-}
-
-impl Cache {
-    pub fn empty(states: &[State], batch: usize, context: &Context) -> Result<Cache> {
-        let empty = |state: &State| DeviceTensor::new(state.dtype, state.shape(batch, 0), context.allocator.alloc(0)?);
-        Ok(Cache { tensors: states.iter().map(empty).collect::<Result<_>>()? })
-    }
-
-    /// The least of its tensors', which differ only after a failure.
-    pub fn capacity(&self) -> usize {
-        self.tensors.iter().map(rows).min().unwrap_or(0)
-    }
-
-    pub fn has_capacity(&self, capacity: usize) -> bool {
-        self.tensors.iter().all(|tensor| rows(tensor) == capacity)
-    }
-
-    /// Keeps the first `kept` tokens. One tensor moves at a time, so the cache is never held twice.
-    pub fn resize(&mut self, capacity: usize, kept: usize, resizer: &Resizer) -> Result<()> {
-        for tensor in self.tensors.iter_mut().filter(|tensor| rows(tensor) != capacity) {
-            *tensor = resizer.resized(tensor, capacity, kept)?;
-        }
-        Ok(())
-    }
-}
-
-fn rows(tensor: &DeviceTensor) -> usize {
+pub(super) fn rows(tensor: &DeviceTensor) -> usize {
     tensor.shape()[tensor.shape().len() - 2]
 }
 
 /// Copies a tensor of a cache to one of another capacity.
-pub(super) struct Resizer {
+pub struct Resizer {
     pads: BTreeMap<DType, Executable>,
     context: Context,
 }
 
 impl Resizer {
-    pub fn new(states: &[State], context: &Context) -> Result<Resizer> {
+    pub fn new(layouts: &[Layout], context: &Context) -> Result<Resizer> {
         let mut pads = BTreeMap::new();
-        for dtype in states.iter().map(|state| state.dtype).collect::<BTreeSet<_>>() {
+        let caches = layouts.iter().filter(|layout| layout.kind != Kind::Recurrent);
+        for dtype in caches.map(|layout| layout.dtype).collect::<BTreeSet<_>>() {
             let mut graph = Graph::default();
             let cache = graph.add_input("cache", dtype, vec![DeclaredDim::Unknown; 3]);
             let amounts = graph.add_input("amounts", DType::I64, vec![DeclaredDim::Fixed(6)]);
@@ -72,18 +44,23 @@ impl Resizer {
         Ok(Resizer { pads, context: context.clone() })
     }
 
-    fn resized(&self, tensor: &DeviceTensor, capacity: usize, kept: usize) -> Result<DeviceTensor> {
+    /// Keeps the first `kept` tokens.
+    pub(super) fn resize(&self, tensor: &mut DeviceTensor, capacity: usize, kept: usize) -> Result<()> {
+        if rows(tensor) == capacity {
+            return Ok(());
+        }
         let (dtype, mut shape) = (tensor.dtype(), tensor.shape().to_vec());
         let axis = shape.len() - 2;
         let by_head = vec![shape[..axis].iter().product(), shape[axis], shape[axis + 1]];
         shape[axis] = capacity;
-        let buffer = self.context.allocator.alloc(dtype.bytes_for(&shape).map_or(u64::MAX, |bytes| bytes as u64))?;
+        let resized = allocate(dtype, shape, &self.context)?;
         if kept > 0 {
             let amounts = host_tensor(DType::I64, &[6], &[0, 0, 0, 0, capacity as i64 - rows(tensor) as i64, 0]);
             let source = Tensor::Device(DeviceTensor::new(dtype, by_head, tensor.buffer().clone())?);
-            self.pads[&dtype].run(vec![source, amounts], &mut |_, _, _| Ok(Place::Into(buffer.clone())))?;
+            self.pads[&dtype].run(vec![source, amounts], &mut |_, _, _| Ok(Place::Into(resized.buffer().clone())))?;
         }
-        DeviceTensor::new(dtype, shape, buffer)
+        *tensor = resized;
+        Ok(())
     }
 }
 

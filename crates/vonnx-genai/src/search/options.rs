@@ -1,9 +1,9 @@
-//! How tokens are chosen, and when generation ends.
+//! The search options.
 
 use vonnx_engine::{Error, Result};
 
 /// Lengths and positions are 32-bit on the GPU.
-pub(super) const MAX_COUNT: usize = 1 << 30;
+pub const MAX_COUNT: usize = 1 << 30;
 
 /// Options of beam search, at the value that leaves it off.
 const BEAM_OPTIONS: [(&str, f64); 4] =
@@ -41,7 +41,7 @@ pub struct Search {
 
 impl Search {
     /// What a folder gets for the options that it does not name.
-    pub(super) fn new(max_length: usize) -> Search {
+    pub(crate) fn new(max_length: usize) -> Search {
         Search {
             batch_size: 1,
             max_length,
@@ -115,7 +115,7 @@ impl Search {
         })
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let rules = [
             ("batch_size", (1..=65535).contains(&self.batch_size), "from 1 to 65535"),
             ("max_length", self.max_length >= 1, "at least 1"),

@@ -22,8 +22,8 @@ pub struct Sizes {
 }
 
 impl Model {
-    /// Decodes a token and reads a prompt.
-    pub fn rehearse(mut self, sizes: Sizes) -> Result<Workload> {
+    /// Decodes a token and reads a prompt, and returns those runs.
+    pub fn warm_up(mut self, sizes: Sizes) -> Result<Workload> {
         let (most, pad, vocabulary) =
             (self.config().context_length, self.config().pad_token_id, self.config().vocab_size);
         let batch_size = sizes.batch.unwrap_or(self.search().batch_size);
