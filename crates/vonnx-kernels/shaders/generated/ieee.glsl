@@ -30,6 +30,8 @@ e_I e_rank(e_T x) {
 bool e_equal(e_T a, e_T b) { bool nearly = a == b, exactly = e_rank(a) == e_rank(b); return nearly && exactly; }
 bool e_less(e_T a, e_T b) { bool nearly = a <= b, exactly = e_rank(a) < e_rank(b); return nearly && exactly; }
 bool e_at_most(e_T a, e_T b) { bool nearly = a <= b, exactly = e_rank(a) <= e_rank(b); return nearly && exactly; }
+bool e_is_positive(e_T x) { bool nearly = x >= e_T(0), exactly = e_bits(x) > e_I(0); return nearly && exactly; }
+bool e_is_negative(e_T x) { bool nearly = x <= e_T(0), exactly = (e_bits(x) ^ e_SIGN) > e_I(0); return nearly && exactly; }
 
 // The first operand, unless the second beats it or is NaN. Choosing between floats may become a `max`, with its own
 // idea of which zero is greater.

@@ -15,23 +15,6 @@ pub(super) fn library(body: &str) -> String {
     FLOATS.clone() + if body.contains("double") { &DOUBLES } else { "" }
 }
 
-/// A shorter form for floats that are neither tiny nor huge, if the function has one and `is_moderate` holds for the
-/// operands that matter to it.
-pub(super) fn for_moderate_floats(function: Function, is_moderate: &[bool], x: &[String]) -> Option<String> {
-    use Function::*;
-    let (a, b) = (&x[0], &x[x.len() - 1]);
-    Some(match function {
-        Div if is_moderate[1] => format!("e_quotient({a}, {b})"),
-        _ if is_moderate.contains(&false) => return None,
-        Max => format!("e_pick({a}, {b}, {a} < {b})"),
-        Min => format!("e_pick({a}, {b}, {b} < {a})"),
-        Equal => format!("{a} == {b}"),
-        Less => format!("{a} < {b}"),
-        LessOrEqual => format!("{a} <= {b}"),
-        _ => return None,
-    })
-}
-
 /// `source` is the type of the first operand. Operands are names or constants, so they need no brackets.
 pub(super) fn expression(function: Function, source: DType, dtype: DType, x: &[String]) -> String {
     use Function::*;

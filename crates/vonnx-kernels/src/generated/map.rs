@@ -1,14 +1,14 @@
 //! Applies an elementwise function to the elements of its operands.
 
 use vonnx_ir::DType;
-use vonnx_ir::primitive::{Element, Function, Op, PrimitiveId, View};
+use vonnx_ir::primitive::{Element, Function, Op, View};
 use vonnx_ir::symbolic::Dim;
 
-use super::Source;
 use super::emitter::Emitter;
 use super::fields::Field;
-use super::functions::{expression, for_moderate_floats};
+use super::functions::expression;
 use super::index::Index;
+use super::magnitude::shorter_form;
 use super::types::{fit, scalar};
 
 impl Emitter<'_> {
@@ -23,9 +23,9 @@ impl Emitter<'_> {
             self.line(&format!("if (!{}) atomicMax(e_Flag({flag}).code, ~{code}u);", values[1]));
         }
         let (source, from) = (self.request.source, operands[0].dtype());
-        let is_moderate: Vec<bool> = operands.iter().map(|view| source.is_moderate(view.id())).collect();
-        let result = for_moderate_floats(function, &is_moderate, &values)
-            .unwrap_or_else(|| expression(function, from, dtype, &values));
+        let magnitudes: Vec<_> = operands.iter().map(|view| source.magnitude(view.id())).collect();
+        let result =
+            shorter_form(function, &magnitudes, &values).unwrap_or_else(|| expression(function, from, dtype, &values));
         let widens = function == Function::Cast && scalar(from) == "int" && dtype.is_integer() && dtype.bits() == 64;
         match widens && source.target.profile().workarounds.miscompares_widened_integers {
             // Added zeros would cancel in a difference.
@@ -38,7 +38,8 @@ impl Emitter<'_> {
         let (source, own) = (self.request.source, view.dtype());
         let is_arithmetic = matches!(function, Function::Add | Function::Sub | Function::Mul | Function::Div);
         // Without `SignedZeroInfNanPreserve`, drivers fold `x * 0` and `x + 0` even where the result is `precise`.
-        if is_arithmetic && source.float_constant(view.id()) == Some(0.0f64.to_bits()) {
+        let is_zero = matches!(&source.primitive(view.id()).op, Op::Literal(all) if all[..] == [Element::Float(0)]);
+        if is_arithmetic && is_zero {
             return self.hidden_zero(own);
         }
         let value = self.read(view, position);
@@ -51,25 +52,5 @@ impl Emitter<'_> {
     fn hidden_zero(&mut self, dtype: DType) -> String {
         let field = if dtype.is_float() { Field::Float(0) } else { Field::Uint64(Dim::ZERO) };
         format!("{}({})", scalar(dtype), self.interface.field(field))
-    }
-}
-
-impl Source<'_> {
-    /// Whether it holds floats that are never subnormal, and never so tiny or huge that dividing by them needs care.
-    /// Shaders hold f16 values as f32, so that is true of all of those.
-    pub(super) fn is_moderate(&self, id: PrimitiveId) -> bool {
-        if let Some(size) = self.float_constant(id).map(|bits| f64::from_bits(bits).abs()) {
-            return size == 0.0 || (1e-18..1e18).contains(&size) || !size.is_finite();
-        }
-        let primitive = self.primitive(id);
-        let is_widened = |operand: &View| operand.dtype() == DType::F16 && primitive.dtype.is_float();
-        primitive.dtype == DType::F16
-            || matches!(&primitive.op, Op::Map(Function::Copy | Function::Cast, operands) if is_widened(&operands[0]))
-    }
-
-    /// The bits of an `f64`, if the primitive is one constant float.
-    fn float_constant(&self, id: PrimitiveId) -> Option<u64> {
-        let Op::Literal(elements) = &self.primitive(id).op else { return None };
-        if let [Element::Float(bits)] = elements[..] { Some(bits) } else { None }
     }
 }

@@ -11,8 +11,9 @@ use vonnx_ir::symbolic::Dim;
 
 use super::{Frame, Standalone, Variant, lanes};
 use crate::generated::emitter::Emitter;
-use crate::generated::functions::{expression, for_moderate_floats};
+use crate::generated::functions::expression;
 use crate::generated::index::Index;
+use crate::generated::magnitude::{Magnitude, shorter_form};
 use crate::generated::types::scalar;
 use crate::generated::{Request, Source, is_immediate};
 
@@ -96,7 +97,7 @@ impl RowPlan {
             let primitive = emitter.request.source.primitive(id);
             let (Op::Reduce { reduction, source, .. }, dtype) = (&primitive.op, primitive.dtype) else { continue };
             let combiner =
-                Combiner { reduction: *reduction, dtype, is_moderate: emitter.request.source.is_moderate(source.id()) };
+                Combiner { reduction: *reduction, dtype, magnitude: emitter.request.source.magnitude(source.id()) };
             let identity = emitter.constant(dtype, &reduction.identity(dtype));
             let totals: Vec<String> = rows.iter().map(|_| emitter.variable(scalar(dtype), &identity)).collect();
             each_column(emitter, &|emitter| {
@@ -157,13 +158,15 @@ impl RowPlan {
 struct Combiner {
     reduction: Reduction,
     dtype: DType,
-    is_moderate: bool,
+    /// Of the elements.
+    magnitude: Magnitude,
 }
 
 impl Combiner {
     fn accumulate(self, emitter: &mut Emitter, total: &str, element: String) {
         let (function, operands) = (self.reduction.function(), [total.to_owned(), element]);
-        let combined = for_moderate_floats(function, &[self.is_moderate; 2], &operands)
+        let of_total = if self.magnitude == Magnitude::Any { Magnitude::Any } else { Magnitude::Moderate };
+        let combined = shorter_form(function, &[of_total, self.magnitude], &operands)
             .unwrap_or_else(|| expression(function, self.dtype, self.dtype, &operands));
         emitter.line(&format!("{total} = {combined};"));
     }
