@@ -35,8 +35,9 @@ DISCERNING = [
     "t = Greater(x, zero)  y = CastLike(t, x)",
     "t = Less(x, zero)  y = CastLike(t, x)",
     "y = Min(x, one)",
-    "y = Min(x, zero)",
     "t = Cast<to = 9>(x)  y = CastLike(t, x)",
+    # Which of two zeros the CPU provider takes depends on the length.
+    "t = Min(x, zero)  y = Sign(t)",
     "t = Max(x, w)  y = Sign(t)",
     "t = Min(x, w)  y = Sign(t)",
     "t = Div(x, x)  y = Identity(t)",
