@@ -85,3 +85,42 @@ def test_the_manuals_c_program_runs(tmp_path):
     source.write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/interop.md").read_text(), re.DOTALL)[1])
     model = save(tmp_path, "negate (float[N, 4] x) => (float[N, 4] y) { y = Neg(x) }")
     assert output_of(build(tmp_path, source), model) == "-1\n"
+
+
+def test_a_forked_child_exits_whether_or_not_it_frees_its_session(tmp_path):
+    source = tmp_path / "fork.c"
+    source.write_text("""
+        #define _POSIX_C_SOURCE 200809L
+        #include <assert.h>
+        #include <stdio.h>
+        #include <string.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        #include <vonnx.h>
+
+        int main(int count, char **arguments) {
+            const char *name = "x";
+            size_t shape[] = {1, 4};
+            float data[4] = {0};
+            vonnx_session *session;
+            vonnx_tensor *x, *y;
+            assert(count == 2 && !vonnx_session_new(arguments[1], NULL, &session));
+            assert(!vonnx_tensor_new(VONNX_FLOAT32, shape, 2, data, sizeof data, &x));
+            for (int frees = 0, status; frees < 2; frees++) {
+                assert(!vonnx_session_run_on_device(session, &name, &x, 1, NULL, &y, 1));
+                if (fork() == 0) {
+                    alarm(60);
+                    assert(strstr(vonnx_error_message(vonnx_tensor_read(y, data, sizeof data)), "fork"));
+                    if (frees) vonnx_tensor_free(y), vonnx_session_free(session);
+                    return printf("child\\n") < 0;
+                }
+                assert(wait(&status) > 0 && status == 0);
+                assert(!vonnx_tensor_read(y, data, sizeof data));
+                vonnx_tensor_free(y);
+            }
+            vonnx_session_free(session);
+            return 0;
+        }
+    """)
+    model = save(tmp_path, "negate (float[N, 4] x) => (float[N, 4] y) { y = Neg(x) }")
+    assert output_of(build(tmp_path, source), model) == "child\n" * 2

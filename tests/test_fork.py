@@ -47,11 +47,13 @@ def test_a_child_of_onnx_runtime_exits_whatever_it_does_and_the_parent_goes_on()
             return vulkan_session(affine_model(), session_options=options)
 
         session, tensor = with_pool(), to_gpu(x)
-        binding = with_pool().io_binding()
+        binding = (other := with_pool()).io_binding()
         binding.bind_ortvalue_input("x", tensor)
         binding.bind_output("y", "gpu", device_id())
         held = {"session": session, "output": run_on_gpu(session, tensor), "binding": binding, "tensor": tensor}
-        del session, tensor, binding
+        # In newer versions, the binding alone keeps its session.
+        held["other"] = other if ORT_VERSION < (1, 32) else None
+        del session, tensor, binding, other
 
         def drop():
             held.clear()

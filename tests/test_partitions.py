@@ -31,6 +31,8 @@ def test_the_fewest_convex_partitions_surround_a_cpu_node(name, route):
     with counting() as rise:
         check(parse(f"(float[N] x) => (float[N] y) {{ {nodes} }}"), *FEEDS, options=route, on_cpu=ON_CPU)
     assert rise["partitions"] == partitions
+    # A node on the CPU could overwrite an input that is read in place.
+    assert rise["lent_bytes"] == 0
 
 
 def test_strings_stay_on_the_cpu():

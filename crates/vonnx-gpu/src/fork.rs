@@ -46,12 +46,37 @@ fn watch_for_forks() {
     // Not a `Once`, which a fork could leave running for ever. Registering twice is harmless.
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     extern "C" fn in_child() {
-        IS_FORKED.fetch_or(USES.load(SeqCst) > 0, SeqCst);
+        if USES.load(SeqCst) > 0 {
+            IS_FORKED.store(true, SeqCst);
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            skip_inherited_exit_handlers();
+        }
     }
     if !IS_WATCHING.load(SeqCst) {
-        // SAFETY: the handler only touches atomics, which is allowed after a fork.
+        // SAFETY: the handler touches atomics and glibc's own state, which glibc has made usable by then.
         IS_WATCHING.store(unsafe { libc::pthread_atfork(None, None, Some(in_child)) } == 0, SeqCst);
     }
+}
+
+/// Drivers and layers register exit handlers that wait for their threads, or that close what the parent still uses.
+/// Handlers run newest first, so this one comes after the child's own, and ends the process before any of those.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn skip_inherited_exit_handlers() {
+    use std::ffi::{c_int, c_void};
+    use std::ptr::null_mut;
+
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    extern "C" fn leave(status: c_int, _: *mut c_void) {
+        // SAFETY: null stands for every stream, and the process is ending anyway.
+        unsafe {
+            libc::fflush(null_mut());
+            libc::_exit(status)
+        }
+    }
+    // SAFETY: the handler ignores its argument, and this library is never unloaded.
+    unsafe { on_exit(leave, null_mut()) };
 }
 
 /// Holds something that keeps a device open. A forked child leaks it, as it still belongs to the parent.
