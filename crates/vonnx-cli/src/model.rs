@@ -40,6 +40,10 @@ pub struct SessionArguments {
     #[arg(long, value_name = "KIND", default_value = "pooled", help_heading = HEADING)]
     allocator: Allocator,
 
+    /// With f16, the products of an f32 model run in f16, on weights of half the size
+    #[arg(long, value_name = "TYPE", default_value = "model", help_heading = HEADING)]
+    precision: Precision,
+
     /// Do not fuse nodes into larger kernels
     #[arg(long, help_heading = HEADING)]
     no_fusion: bool,
@@ -57,13 +61,23 @@ enum Allocator {
     Bucketized,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Precision {
+    Model,
+    F16,
+}
+
 impl SessionArguments {
     pub fn options(&self) -> SessionOptions {
         let allocator = match self.allocator {
             Allocator::Pooled => AllocatorKind::Pooled,
             Allocator::Bucketized => AllocatorKind::Bucketized,
         };
-        let options = SessionOptions::new().allocator(allocator);
+        let precision = match self.precision {
+            Precision::Model => vonnx::Precision::Model,
+            Precision::F16 => vonnx::Precision::F16,
+        };
+        let options = SessionOptions::new().allocator(allocator).precision(precision);
         let options = options.fusion(!self.no_fusion).force_staging(self.force_staging);
         let options = self.device_id.into_iter().fold(options, SessionOptions::device_id);
         let options = self.tier.into_iter().fold(options, SessionOptions::tier);
@@ -91,6 +105,7 @@ impl ModelArguments {
             "force_staging": session.force_staging,
             "fusion": !session.no_fusion,
             "gpu_mem_limit": session.gpu_mem_limit,
+            "precision": session.precision.to_possible_value().map(|value| value.get_name().to_owned()),
             "streams": session.streams,
             "tier": session.tier.map(|tier| tier.to_string()),
         })

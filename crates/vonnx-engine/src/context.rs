@@ -31,8 +31,9 @@ impl Context {
     pub fn on(device: Arc<Device>, options: &Options) -> Result<Context> {
         let lanes = options.stream_count()?;
         let target = Target::new(device.capabilities(), options.highest_tier());
-        let fits =
-            |head: &u64| [DType::F16, DType::F32].iter().all(|&dtype| Attention::fits(&target, dtype, *head, *head));
+        let fits = |head: &u64| {
+            [DType::F16, DType::BF16, DType::F32].iter().all(|&dtype| Attention::fits(&target, dtype, *head, *head))
+        };
         let largest_head = [512, 256, 128, 64].into_iter().find(fits).filter(|_| !options.no_fusion).unwrap_or(0);
         let needs_whole_buffers = options.custom_operators.iter().any(|operator| operator.needs_whole_buffers());
         let kind = if needs_whole_buffers { AllocatorKind::Bucketized } else { options.allocator };
@@ -46,6 +47,7 @@ impl Context {
                 largest_head: largest_head as i64,
                 decodes: device.capabilities().subgroup_shuffle,
                 fuses: !options.no_fusion,
+                half_precision: options.half_precision,
             },
             target: Arc::new(target.with_winners(winners)),
             device,

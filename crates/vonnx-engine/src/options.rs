@@ -9,7 +9,7 @@ use vonnx_plan::MAX_STREAMS;
 use crate::{CustomOperator, Error, Result};
 
 const KEYS: &str = "allocator, device_filter, device_id, disable_metacommands, force_staging, fusion, gpu_mem_limit, \
-                    performance_preference, streams, tier";
+                    performance_preference, precision, streams, tier";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -24,6 +24,8 @@ pub struct Options {
     pub gpu_mem_limit: Option<u64>,
     pub allocator: AllocatorKind,
     pub no_fusion: bool,
+    /// The products of an f32 model run in f16.
+    pub half_precision: bool,
     pub force_staging: bool,
     pub custom_operators: Vec<Arc<dyn CustomOperator>>,
 }
@@ -59,6 +61,13 @@ impl Options {
                     "default" | "high_performance" => false,
                     "minimum_power" => true,
                     _ => return Err(invalid("default, high_performance or minimum_power")),
+                }
+            }
+            "precision" => {
+                self.half_precision = match value {
+                    "model" => false,
+                    "f16" => true,
+                    _ => return Err(invalid("model or f16")),
                 }
             }
             "streams" => self.streams = Some(parse(value).ok_or_else(|| invalid("a number"))?),

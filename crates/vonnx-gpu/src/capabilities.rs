@@ -51,6 +51,8 @@ pub struct Capabilities {
     pub tier: Tier,
     /// M, N and K of the KHR cooperative matrix product of f16 inputs and an f32 sum.
     pub fragment: Option<[u32; 3]>,
+    /// There is a product of that shape for bf16 inputs too.
+    pub bf16_fragments: bool,
     /// The subgroup size that a shader gets when it asks for this one.
     pub subgroup_size: u32,
     /// Subgroup sums and extrema work, over subgroups of exactly `subgroup_size`.
@@ -83,6 +85,7 @@ impl Default for Capabilities {
             profile: Profile::CAUTIOUS,
             tier: Tier::Portable,
             fragment: None,
+            bf16_fragments: false,
             subgroup_size: 32,
             subgroup_arithmetic: false,
             subgroup_shuffle: false,

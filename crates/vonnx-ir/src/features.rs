@@ -11,4 +11,6 @@ pub struct Features {
     /// One kernel may compute several nodes: maps and reductions, a product with its epilogue, or one with the norm
     /// before it. Attention goes by `largest_head` instead.
     pub fuses: bool,
+    /// The user lets the products of an f32 model run in f16.
+    pub half_precision: bool,
 }

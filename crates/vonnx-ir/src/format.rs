@@ -43,8 +43,6 @@ pub enum ZeroPoints {
 /// How a format reaches the kernels.
 #[derive(Clone, Copy, Debug)]
 pub struct Traits {
-    /// The kernels read it as it is stored. Any other is first converted by generated code.
-    pub has_loader: bool,
     /// `None` stands for the type of its scales.
     pub multiplied_as: Option<DType>,
     /// The type of the sums that the epilogue gets.
@@ -60,14 +58,14 @@ impl Format {
     }
 
     pub fn traits(self) -> Traits {
-        let (has_loader, multiplied_as, accumulator) = match self {
-            Format::F32 => (true, Some(DType::F32), DType::F32),
-            Format::F16 => (true, Some(DType::F16), DType::F32),
-            Format::BF16 => (false, Some(DType::F32), DType::F32),
-            Format::Int8 => (false, Some(DType::F16), DType::I32),
-            Format::Blocks(_) => (true, None, DType::F32),
+        let (multiplied_as, accumulator) = match self {
+            Format::F32 => (Some(DType::F32), DType::F32),
+            Format::F16 => (Some(DType::F16), DType::F32),
+            Format::BF16 => (Some(DType::BF16), DType::F32),
+            Format::Int8 => (Some(DType::F16), DType::I32),
+            Format::Blocks(_) => (None, DType::F32),
         };
-        Traits { has_loader, multiplied_as, accumulator }
+        Traits { multiplied_as, accumulator }
     }
 
     pub fn blocks(self) -> Option<Blocks> {

@@ -1,4 +1,4 @@
-// Shared by every template. Needs INPUT_F16, OUTPUT_F16, the macros of `Dialect`, and the values of `Access`.
+// Shared by every template. Needs the macros of `Source::new`.
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 #extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_shader_16bit_storage : require
@@ -14,7 +14,7 @@
 #endif
 
 // A chunk is 16 bytes of consecutive input elements, the unit of every fast load.
-#if INPUT_F16
+#if INPUT_F16 || INPUT_BF16
 #define INPUT_BYTES 2
 #define InputBits uint16_t
 #else
@@ -24,20 +24,39 @@
 #define CHUNK (16 / INPUT_BYTES)
 #define CHUNK_QUADS (CHUNK / 4)
 
+// The nearest bf16 values, in the low bits. A NaN must not round to infinity.
+uvec4 bf16_bits(vec4 values) {
+    uvec4 bits = floatBitsToUint(values);
+    bvec4 is_nan = greaterThan(bits & 0x7fffffffu, uvec4(0x7f800000u));
+    return mix((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16, uvec4(0x7fc0u), is_nan);
+}
+
+// OutputScalar and OutputVector convert floats to the types that are stored.
 #if OUTPUT_F16
 #define OUTPUT_BYTES 2
-#define OutputScalar float16_t
-#define OutputVector f16vec4
+#define StoredScalar float16_t
+#define StoredVector f16vec4
+#elif OUTPUT_BF16
+#define OUTPUT_BYTES 2
+#define StoredScalar uint16_t
+#define StoredVector u16vec4
 #else
 #define OUTPUT_BYTES 4
-#define OutputScalar float
-#define OutputVector vec4
+#define StoredScalar float
+#define StoredVector vec4
+#endif
+#if OUTPUT_BF16
+#define OutputScalar(value) StoredScalar(bf16_bits(vec4(value)).x)
+#define OutputVector(values) StoredVector(bf16_bits(values))
+#else
+#define OutputScalar StoredScalar
+#define OutputVector StoredVector
 #endif
 
 layout(buffer_reference, buffer_reference_align = 16) readonly buffer InputChunk { uvec4 bits; };
 layout(buffer_reference, buffer_reference_align = INPUT_BYTES) readonly buffer InputElement { InputBits bits; };
-layout(buffer_reference, buffer_reference_align = OUTPUT_BYTES) writeonly buffer OutputElement { OutputScalar value; };
-layout(buffer_reference, buffer_reference_align = 4 * OUTPUT_BYTES) writeonly buffer OutputQuad { OutputVector value; };
+layout(buffer_reference, buffer_reference_align = OUTPUT_BYTES) writeonly buffer OutputElement { StoredScalar value; };
+layout(buffer_reference, buffer_reference_align = 4 * OUTPUT_BYTES) writeonly buffer OutputQuad { StoredVector value; };
 
 // An argument that a shader divides by, with the multiplier and shift that do it. Dividends stay below 2^31.
 #define DIVISOR(name) uint name; uint name##_multiplier; uint name##_shift
@@ -54,13 +73,18 @@ uint workgroup_index() { return gl_WorkGroupID.x + gl_WorkGroupID.y * gl_NumWork
 
 uint64_t input_address(uint64_t base, uint index) { return base + uint64_t(index) * INPUT_BYTES; }
 
+// The two inputs of 16 bits in a word.
+vec2 unpack_pair(uint bits) {
+    return INPUT_BF16 == 1 ? uintBitsToFloat(uvec2(bits << 16, bits & 0xffff0000u)) : unpackHalf2x16(bits);
+}
+
 float load_element(uint64_t base, uint index) {
     uint bits = uint(InputElement(input_address(base, index)).bits);
-    return INPUT_F16 == 1 ? unpackHalf2x16(bits).x : uintBitsToFloat(bits);
+    return INPUT_BYTES == 2 ? unpack_pair(bits).x : uintBitsToFloat(bits);
 }
 
 uvec4 pack_chunk(uint bits[CHUNK]) {
-#if INPUT_F16
+#if INPUT_BYTES == 2
     return uvec4(bits[0], bits[2], bits[4], bits[6]) | uvec4(bits[1], bits[3], bits[5], bits[7]) << 16;
 #else
     return uvec4(bits[0], bits[1], bits[2], bits[3]);
@@ -69,9 +93,9 @@ uvec4 pack_chunk(uint bits[CHUNK]) {
 
 // Four of a chunk's elements, as floats.
 vec4 chunk_quad(uvec4 chunk, uint quad) {
-#if INPUT_F16
+#if INPUT_BYTES == 2
     uvec2 pairs = quad == 0 ? chunk.xy : chunk.zw;
-    return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
+    return vec4(unpack_pair(pairs.x), unpack_pair(pairs.y));
 #else
     return uintBitsToFloat(chunk);
 #endif

@@ -15,7 +15,7 @@ pub struct Epilogue {
     /// Defines `float epilogue(uint row, uint col, float acc)` and `vec4 epilogue4(uint row, uint col, vec4 acc)`,
     /// which is called only when `col` and N are multiples of 4. Its other names start with `e_`.
     pub code: String,
-    /// F16 or F32.
+    /// F16, BF16 or F32.
     pub output: DType,
 }
 

@@ -92,8 +92,8 @@ pub(crate) fn chunk_length(dtype: DType) -> u64 {
 
 pub(crate) fn check_float(name: &str, dtype: DType) -> Result<(), String> {
     match dtype {
-        DType::F16 | DType::F32 => Ok(()),
-        _ => Err(format!("{name} must be float16 or float32, not {dtype}")),
+        DType::F16 | DType::BF16 | DType::F32 => Ok(()),
+        _ => Err(format!("{name} must be float16, bfloat16 or float32, not {dtype}")),
     }
 }
 

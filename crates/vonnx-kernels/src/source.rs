@@ -13,6 +13,7 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files![
     "common.glsl",
+    "matrix_units.glsl",
     "attention/coopmat.comp",
     "attention/coopmat2.comp",
     "attention/fragments.glsl",
@@ -118,7 +119,9 @@ impl Source {
             .define("RAGGED", Access::Ragged as u32)
             .define("GATHER", Access::Gather as u32)
             .define("INPUT_F16", input == DType::F16)
-            .define("OUTPUT_F16", output == DType::F16);
+            .define("INPUT_BF16", input == DType::BF16)
+            .define("OUTPUT_F16", output == DType::F16)
+            .define("OUTPUT_BF16", output == DType::BF16);
         source
     }
 

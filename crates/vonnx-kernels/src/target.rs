@@ -32,7 +32,8 @@ impl Target {
 
     /// The M, N and K of a cooperative matrix product, if inputs of this type may use the matrix units.
     pub fn fragment(&self, input: DType) -> Option<[u32; 3]> {
-        let usable = self.tier >= Tier::Coopmat && input == DType::F16;
+        let has_type = input == DType::F16 || (input == DType::BF16 && self.capabilities.bf16_fragments);
+        let usable = self.tier >= Tier::Coopmat && has_type;
         // Fragments are addressed in 16-byte steps of shared memory.
         self.capabilities.fragment.filter(|shape| usable && shape.iter().all(|size| size % 8 == 0))
     }

@@ -51,7 +51,7 @@ pub use error::{Error, ErrorKind, Result, UnsupportedNode};
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use locate::{find_model, locate};
-pub use options::{AllocatorKind, SessionOptions};
+pub use options::{AllocatorKind, Precision, SessionOptions};
 pub use report::{NearMiss, Report, Segment, Step};
 pub use session::Session;
 pub use signature::{Dim, TensorInfo};

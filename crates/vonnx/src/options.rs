@@ -15,6 +15,17 @@ pub enum AllocatorKind {
     Bucketized,
 }
 
+/// The types in which a model is computed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Those that the model states.
+    #[default]
+    Model,
+    /// The products of an f32 model run in f16, on weights of half the size. Inputs and outputs keep their types.
+    F16,
+}
+
 /// Options for [`Session::with_options`](crate::Session::with_options). The defaults suit most uses.
 ///
 /// ```
@@ -66,6 +77,12 @@ impl SessionOptions {
             AllocatorKind::Pooled => vonnx_gpu::AllocatorKind::Pooled,
             AllocatorKind::Bucketized => vonnx_gpu::AllocatorKind::Bucketized,
         };
+        self
+    }
+
+    /// Trades an f32 model's last digits for speed and memory.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.engine.half_precision = precision == Precision::F16;
         self
     }
 

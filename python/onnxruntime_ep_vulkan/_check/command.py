@@ -38,14 +38,15 @@ def main(request: bytes) -> int:
                 raise CheckError(f'input "{name}" is given twice')
             feed[name] = np.frombuffer(request, entry["dtype"], math.prod(shape), offset).reshape(shape).copy()
             offset += feed[name].nbytes
-        return 0 if check(Model(path), feed, Gpu(options, path.parent)) else 1
+        halved = Gpu(options, path.parent) if options["precision"] == "f16" else None
+        return 0 if check(Model(path), feed, Gpu(options | {"precision": "model"}, path.parent), halved) else 1
     except CheckError as error:
         print(f"error: {_printable(str(error))}", file=sys.stderr)
         return 1
 
 
-def check(model: Model, feed: Mapping[str, Array], gpu: Gpu) -> bool:
-    """Prints the report, and returns whether the model agrees."""
+def check(model: Model, feed: Mapping[str, Array], gpu: Gpu, halved: Gpu | None = None) -> bool:
+    """Prints the report, and returns whether the model agrees. The report also says what it costs to use `halved`."""
     model.check_inputs(feed)
     _row("Device", gpu.describe())
     _row("Inputs", _listed([f"{name}: {Value.of(array)}" for name, array in feed.items()]) or "none")
@@ -63,6 +64,8 @@ def check(model: Model, feed: Mapping[str, Array], gpu: Gpu) -> bool:
         findings = nodes.compare(whole.cpu, gpu)
         _report_nodes(findings)
         agrees, verdict = _verdict(whole, found, findings)
+        if halved and found and not _report_half_precision(Whole(whole.cpu, halved)) and agrees:
+            agrees, verdict = False, "agrees as it is, but not in f16: use precision=model"
     _row("Verdict", verdict)
     return agrees
 
@@ -103,6 +106,18 @@ def _report_outputs(whole: Whole, found: Comparison) -> None:
         _row("", f"and {len(names) - _LISTED} more, none worse")
     declined = _counted(operator for operator, _ in found.on_cpu)
     _row("On the CPU", f"{declined}: not compared; `vonnx explain` says why" if declined else "no node")
+
+
+def _report_half_precision(whole: Whole) -> bool:
+    """Returns whether the outputs keep their shapes and stay finite. How much error is too much is for the user to say."""
+    try:
+        errors = whole.compare().errors
+    except RunError as error:
+        _row("In f16", f"the run fails: {error}")
+        return False
+    for name in sorted(errors, key=lambda name: -errors[name])[:_LISTED]:
+        _row("In f16", f"{name}: {_off(errors[name])}")
+    return all(map(math.isfinite, errors.values()))
 
 
 def _report_nodes(findings: nodes.Findings) -> None:

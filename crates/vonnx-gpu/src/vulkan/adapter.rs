@@ -7,6 +7,9 @@ use super::heaps::Heaps;
 use super::{Features, FloatControls, Instance, Placement, QueuePlan};
 use crate::{AdapterInfo, AdapterKind, Capabilities, Profile, Tier};
 
+/// It is newer than ash.
+const BFLOAT16: vk::ComponentTypeKHR = vk::ComponentTypeKHR::from_raw(1_000_141_000);
+
 #[derive(Clone)]
 pub struct Adapter {
     pub physical: vk::PhysicalDevice,
@@ -84,7 +87,9 @@ impl Adapter {
         let f16_arithmetic = features.v12.shader_float16 == vk::TRUE;
         let has_coopmat = features.coopmat.cooperative_matrix & features.v12.vulkan_memory_model == vk::TRUE;
         let uses_coopmat = has_coopmat && !profile.workarounds.slow_matrix_units;
-        let fragment = (uses_coopmat && f16_arithmetic && is_exact).then(|| self.fragment(instance)).flatten();
+        let fragment_of =
+            |input| (uses_coopmat && f16_arithmetic && is_exact).then(|| self.fragment(instance, input))?;
+        let fragment = fragment_of(vk::ComponentTypeKHR::FLOAT16);
         Ok(Capabilities {
             profile,
             tier: match fragment {
@@ -93,6 +98,7 @@ impl Adapter {
                 None => Tier::Portable,
             },
             fragment,
+            bf16_fragments: features.has_bf16_matrices() && fragment.is_some() && fragment_of(BFLOAT16) == fragment,
             subgroup_size,
             subgroup_arithmetic: subgroups_do(vk::SubgroupFeatureFlags::ARITHMETIC),
             subgroup_shuffle: subgroups_do(vk::SubgroupFeatureFlags::SHUFFLE | vk::SubgroupFeatureFlags::VOTE),
@@ -123,15 +129,15 @@ impl Adapter {
         self.extras.can_require_subgroup_size && self.features.size_control.subgroup_size_control == vk::TRUE
     }
 
-    /// The largest subgroup-wide product of f16 inputs with an f32 sum, up to 16 a side if there is one.
-    fn fragment(&self, instance: &Instance) -> Option<[u32; 3]> {
+    /// The largest subgroup-wide product of these inputs with an f32 sum, up to 16 a side if there is one.
+    fn fragment(&self, instance: &Instance, input: vk::ComponentTypeKHR) -> Option<[u32; 3]> {
         use vk::ComponentTypeKHR as Type;
         let extension = ash::khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
         // SAFETY: the device has the extension.
         let shapes = unsafe { extension.get_physical_device_cooperative_matrix_properties(self.physical) }.ok()?;
         let usable = shapes.iter().filter(|shape| {
             [shape.a_type, shape.b_type, shape.c_type, shape.result_type]
-                == [Type::FLOAT16, Type::FLOAT16, Type::FLOAT32, Type::FLOAT32]
+                == [input, input, Type::FLOAT32, Type::FLOAT32]
                 && shape.scope == vk::ScopeKHR::SUBGROUP
                 && shape.saturating_accumulation == vk::FALSE
         });

@@ -32,6 +32,39 @@ impl Default for Coopmat2Features {
 // SAFETY: the structure has the layout that the extension defines, and extends this one.
 unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for Coopmat2Features {}
 
+pub const BFLOAT16: &CStr = c"VK_KHR_shader_bfloat16";
+
+/// `VkPhysicalDeviceShaderBfloat16FeaturesKHR`, which is newer than ash.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Bfloat16Features {
+    s_type: vk::StructureType,
+    p_next: *mut c_void,
+    scalar_type: vk::Bool32,
+    dot_product: vk::Bool32,
+    cooperative_matrix: vk::Bool32,
+}
+
+impl Bfloat16Features {
+    const TYPE: vk::StructureType = vk::StructureType::from_raw(1_000_141_000);
+}
+
+impl Default for Bfloat16Features {
+    fn default() -> Self {
+        let [scalar_type, dot_product, cooperative_matrix] = [vk::FALSE; 3];
+        Bfloat16Features {
+            s_type: Self::TYPE,
+            p_next: std::ptr::null_mut(),
+            scalar_type,
+            dot_product,
+            cooperative_matrix,
+        }
+    }
+}
+
+// SAFETY: the structure has the layout that the extension defines, and extends this one.
+unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for Bfloat16Features {}
+
 /// A set of features: those that a device has, or those that are enabled on it.
 #[derive(Clone, Default)]
 pub struct Features {
@@ -45,6 +78,7 @@ pub struct Features {
     pub dot_product: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
     pub coopmat: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     coopmat2: Coopmat2Features,
+    bfloat16: Bfloat16Features,
 }
 
 // SAFETY: the only pointers are the chain's links, which are followed only inside `with_chain`, where they are set.
@@ -73,6 +107,7 @@ impl Features {
         let mut names =
             vec![ash::khr::cooperative_matrix::NAME, ash::ext::memory_budget::NAME, ash::khr::portability_subset::NAME];
         names.extend(self.has_coopmat2().then_some(COOPMAT2));
+        names.extend(self.has_bf16_matrices().then_some(BFLOAT16));
         names.extend((self.api_version < vk::API_VERSION_1_3).then_some(ash::ext::subgroup_size_control::NAME));
         let extensions = names.into_iter().filter(|name| self.has(name)).map(CString::from).collect();
         let mut wanted = Features { api_version: self.api_version, extensions, ..Features::default() };
@@ -84,7 +119,7 @@ impl Features {
             uniform_buffer_standard_layout, shader_subgroup_extended_types, shader_buffer_int64_atomics,
             vulkan_memory_model, vulkan_memory_model_device_scope);
         copy_fields!(self.coopmat => wanted.coopmat; cooperative_matrix);
-        copy_fields!(self => wanted; size_control, maintenance4, dot_product, coopmat2);
+        copy_fields!(self => wanted; size_control, maintenance4, dot_product, coopmat2, bfloat16);
         wanted
     }
 
@@ -153,6 +188,10 @@ impl Features {
             // SAFETY: the type was just checked.
             self.coopmat2 = unsafe { link.cast::<Coopmat2Features>().read() };
         }
+        if s_type == Bfloat16Features::TYPE {
+            // SAFETY: the type was just checked.
+            self.bfloat16 = unsafe { link.cast::<Bfloat16Features>().read() };
+        }
     }
 
     /// Links the structures that this version and these extensions define.
@@ -160,6 +199,7 @@ impl Features {
         let is_1_3 = self.api_version >= vk::API_VERSION_1_3;
         let has_size_control = self.knows_size_control();
         let (has_coopmat, has_coopmat2) = (self.has(ash::khr::cooperative_matrix::NAME), self.has(COOPMAT2));
+        let has_bfloat16 = self.has(BFLOAT16);
         let mut chain = vk::PhysicalDeviceFeatures2::default().features(self.core);
         macro_rules! link {
             ($($field:ident if $present:expr),+) => {$(
@@ -170,7 +210,7 @@ impl Features {
             )+};
         }
         link!(v11 if true, v12 if true, size_control if has_size_control, maintenance4 if is_1_3,
-            dot_product if is_1_3, coopmat if has_coopmat, coopmat2 if has_coopmat2);
+            dot_product if is_1_3, coopmat if has_coopmat, coopmat2 if has_coopmat2, bfloat16 if has_bfloat16);
         let result = call(&mut chain);
         self.core = chain.features;
         result
@@ -187,6 +227,10 @@ impl Features {
     /// lavapipe names the extension but has only some of its features.
     pub fn has_coopmat2(&self) -> bool {
         self.has(COOPMAT2) && self.coopmat2.features == [vk::TRUE; 7]
+    }
+
+    pub fn has_bf16_matrices(&self) -> bool {
+        self.has(BFLOAT16) && self.bfloat16.scalar_type & self.bfloat16.cooperative_matrix == vk::TRUE
     }
 
     /// The names of the features of the floor that are not in this set.

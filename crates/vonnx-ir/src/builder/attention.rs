@@ -2,6 +2,7 @@
 
 use super::{Builder, Result};
 use crate::DType;
+use crate::format::Format;
 use crate::miss::{Match, Mismatch, require};
 use crate::primitive::{Attention, Function, Masking, Op, Reduction, View};
 use crate::symbolic::Dim;
@@ -156,8 +157,8 @@ impl Builder<'_> {
         if largest == 0 || !self.below(0, keys) || !sizes.iter().all(|size| self.below(0, *size)) {
             return Err(Mismatch::Unrelated);
         }
-        let is_loadable = dtypes[0] == dtypes[1] && matches!(dtypes[0], DType::F16 | DType::F32);
-        require(is_loadable, "its queries and values are not both float16 or both float32")?;
+        let is_loadable = dtypes[0] == dtypes[1] && Format::plain(dtypes[0]).is_some();
+        require(is_loadable, "its queries and values are not floats of one type, of at most 32 bits")?;
         let fits = sizes.iter().all(|size| self.at_most(*size, largest));
         require(fits, &format!("its heads have more than {largest} elements"))
     }

@@ -33,6 +33,7 @@ impl Builder<'_> {
             && options.mask.is_none()
             && options.sinks.is_none()
             && width % 8 == 0
+            && dtype != DType::BF16
             && self.can_fuse_attention([dtype; 2], length, [&size; 2]).is_ok()
             && self.equal(&queries, 1);
         let [keys, values] = past.each_ref().map(|past| {

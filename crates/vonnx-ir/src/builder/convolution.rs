@@ -1,7 +1,8 @@
 //! Convolutions, which are products whose rows are patches.
 
 use super::{Builder, Result, Window};
-use crate::primitive::{Factor, Patches, View};
+use crate::format::Format;
+use crate::primitive::{Patches, View};
 use crate::symbolic::{Dim, product};
 
 /// With fewer channels, a convolution gathers single elements in any layout, so moving them last would not pay.
@@ -24,14 +25,9 @@ impl Builder<'_> {
         shape.extend(windows.iter().map(|window| window.count.clone()));
         self.check_shape(&shape)?;
 
-        let factors = Factor::plain(x).zip(Factor::plain(weights));
-        let is_tiled = factors.is_some() && windows.iter().all(|w| self.at_most(0, &w.before));
+        let is_tiled = Format::plain(x.dtype).is_some() && windows.iter().all(|w| self.at_most(0, &w.before));
         if x.shape()[1..].iter().chain(&sizes).any(|size| self.equal(size, 0)) {
             return self.full(x.dtype, &shape, 0);
-        }
-        if let Some((images, filters)) = factors.filter(|(images, _)| !images.format.traits().has_loader) {
-            let result = self.conv(&self.loadable(&images)?, &self.loadable(&filters)?, groups, windows)?;
-            return Ok(self.narrow(&result, x.dtype));
         }
         match windows {
             [along] if is_tiled => {

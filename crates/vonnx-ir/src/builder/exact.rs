@@ -65,7 +65,7 @@ impl Builder<'_> {
     pub fn exact_conv(&self, x: &Factor, weights: &Factor, groups: i64, windows: &[Window]) -> Result<View> {
         let (most, x, weights) = (self.most_terms([x, weights]), &self.loadable(x)?, &self.loadable(weights)?);
         // This checks the shapes. It costs nothing unless it is used.
-        let whole = self.unrounded(x, weights, |x, weights| self.conv(x, weights, groups, windows))?;
+        let whole = self.exact(x, weights, |x, weights| self.conv(x, weights, groups, windows))?;
         let (depth, taps) = (&weights.shape()[1], &weights.shape()[2..]);
         if self.at_most(depth * product(taps), most) {
             return Ok(whole);
@@ -89,7 +89,7 @@ impl Builder<'_> {
         let parts = self.specialize(&x.shape()[2]);
         let x = self.reshape(&x, &[&[batch, product(&x.shape()[1..4])], &x.shape()[4..]].concat())?;
         let weights = self.reshape(&weights, &[&[product(&weights.shape()[..3])], &weights.shape()[3..]].concat())?;
-        let partial = self.unrounded(&x, &weights, |x, weights| self.conv(x, weights, groups * parts, windows))?;
+        let partial = self.exact(&x, &weights, |x, weights| self.conv(x, weights, groups * parts, windows))?;
         let total = self.sum(&self.unflatten(&partial, 1, &[groups_dim, parts.into(), per_group])?, &[2])?;
         self.reshape(&total, whole.shape())
     }
@@ -101,7 +101,7 @@ impl Builder<'_> {
 
     fn matmul_in_parts(&self, a: &View, b: &View, most: i64) -> Result<View> {
         // This checks the shapes. It costs nothing unless it is used.
-        let whole = self.unrounded(a, b, |a, b| self.matmul(a, b))?;
+        let whole = self.exact(a, b, |a, b| self.matmul(a, b))?;
         let depth = &a.shape()[a.rank() - 1];
         if self.at_most(depth, most) {
             return Ok(whole);
@@ -115,7 +115,7 @@ impl Builder<'_> {
         let depth = [depth.fixed().map_or(b.shape()[b.rank() - 2].clone(), Dim::from)];
         let (a, b) = (self.unflatten(&a, a.rank() - 1, &depth)?, self.unflatten(&b, b.rank() - 2, &depth)?);
         let a = self.move_axis(&self.cut(&a, a.rank() - 1, most)?, a.rank() - 1, a.rank() - 2);
-        let partial = self.unrounded(&a, &self.cut(&b, b.rank() - 2, most)?, |a, b| self.matmul(a, b))?;
+        let partial = self.exact(&a, &self.cut(&b, b.rank() - 2, most)?, |a, b| self.matmul(a, b))?;
         self.reshape(&self.sum(&partial, &[partial.rank() - 3])?, whole.shape())
     }
 
@@ -131,14 +131,18 @@ impl Builder<'_> {
         self.unflatten(&self.pad(x, &amounts, 0)?, axis, &[parts, length.into()])
     }
 
-    /// A product of f16 operands as int32, from sums that were never rounded to f16.
-    fn unrounded(&self, a: &View, b: &View, multiply: impl Fn(&View, &View) -> Result<View>) -> Result<View> {
+    /// A product of f16 operands as int32.
+    fn exact(&self, a: &View, b: &View, multiply: impl Fn(&View, &View) -> Result<View>) -> Result<View> {
+        Ok(self.cast(&self.unrounded(a, b, multiply)?, Format::Int8.traits().accumulator))
+    }
+
+    /// A product of f16 operands as its sums in f32, which are never rounded to f16.
+    pub fn unrounded(&self, a: &View, b: &View, multiply: impl Fn(&View, &View) -> Result<View>) -> Result<View> {
         let rounded = multiply(a, b)?;
         let primitive = self.primitives.borrow()[rounded.id.0].clone();
-        let sums = match primitive.op.as_product().map(|product| product.right.format.traits().accumulator) {
-            Some(accumulator) => self.push(primitive.op, accumulator, primitive.count, rounded.layout),
-            None => multiply(&self.widen(a), &self.widen(b))?,
-        };
-        Ok(self.cast(&sums, Format::Int8.traits().accumulator))
+        match primitive.op.as_product().map(|product| product.right.format.traits().accumulator) {
+            Some(accumulator) => Ok(self.push(primitive.op, accumulator, primitive.count, rounded.layout)),
+            None => multiply(&self.widen(a), &self.widen(b)),
+        }
     }
 }

@@ -31,13 +31,13 @@ impl Builder<'_> {
         if self.equal(&a_matrix[1], 0) {
             return self.full(a.dtype, &shape, 0);
         }
-        let (Some(left), Some(right)) = (Factor::plain(&a), Factor::plain(&b)) else {
+        if Format::plain(a.dtype).is_none() {
             let inner = a.rank() - 1;
             let terms = self.mul(self.unsqueeze(&a, inner + 1), self.unsqueeze(&b, inner - 1))?;
             return self.squeeze(&self.sum(&terms, &[inner])?, &[inner]);
-        };
-        let [left, right] = self.with_two_batch_axes(&self.loadable(&left)?, &self.loadable(&right)?)?;
-        Ok(self.narrow(&finish(self, self.plain_product(&left, None, &right, &shape)), a.dtype))
+        }
+        let [left, right] = self.with_two_batch_axes(&a, &b)?;
+        Ok(finish(self, self.plain_product(&left, None, &right, &shape)))
     }
 
     /// `[rows, depth]` times quantised weights whose scales have its type: f16 or f32.
@@ -55,8 +55,7 @@ impl Builder<'_> {
     /// A factor's numbers as the kernels load them.
     pub(super) fn loadable(&self, factor: &Factor) -> Result<View> {
         match factor.format {
-            Format::F32 | Format::F16 | Format::Blocks(_) => Ok(factor.values.clone()),
-            Format::BF16 => Ok(self.narrow(&factor.values, factor.multiplied_as())),
+            Format::F32 | Format::F16 | Format::BF16 | Format::Blocks(_) => Ok(factor.values.clone()),
             Format::Int8 => self.centre(factor),
         }
     }

@@ -20,7 +20,7 @@ fn conv(b: &Builder, call: &Call) -> Result<Vec<View>> {
 /// By the node's attributes, and with its bias. Channels are the second axis.
 pub(super) fn convolve(b: &Builder, call: &Call, x: &View, weights: &View) -> Result<View> {
     let (windows, _) = Sliding::parse(call)?.windows(b, &x.shape()[2..], &weights.shape()[2..])?;
-    let result = b.conv(x, weights, call.int("group", 1)?, &windows)?;
+    let result = call.multiply(b, [x, weights], |x, weights| b.conv(x, weights, call.int("group", 1)?, &windows))?;
     call.optional(2).map_or(Ok(result.clone()), |bias| b.add(&result, per_channel(b, bias, &result)?))
 }
 

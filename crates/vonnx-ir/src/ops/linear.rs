@@ -17,7 +17,7 @@ pub(super) fn right_matrix(node: &Node, rank: usize) -> Option<MatrixAxes> {
 }
 
 fn matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![b.matmul(call.input(0), call.input(1))?])
+    Ok(vec![call.multiply(b, [call.input(0), call.input(1)], |left, right| b.matmul(left, right))?])
 }
 
 fn gemm_types(site: &Site) -> Result<Vec<DType>> {
@@ -36,7 +36,8 @@ pub(super) fn gemm(b: &Builder, call: &Call) -> Result<Vec<View>> {
         if factor == 1.0 { Ok(x.clone()) } else { b.mul(b.widen(x), factor).map(|wide| b.narrow(&wide, x.dtype())) }
     };
     let (alpha, beta) = (call.float("alpha", 1.0)?, call.float("beta", 1.0)?);
-    let mut result = scaled(&b.matmul(&matrix(0, "transA")?, &matrix(1, "transB")?)?, alpha)?;
+    let sums = call.multiply(b, [&matrix(0, "transA")?, &matrix(1, "transB")?], |left, right| b.matmul(left, right))?;
+    let mut result = scaled(&sums, alpha)?;
     if let Some(addend) = call.optional(2).filter(|_| beta != 0.0) {
         result = b.add(&result, scaled(&b.expand(addend, result.shape())?, beta)?)?;
     }

@@ -16,11 +16,11 @@ mod cumulative;
 mod einsum;
 mod fused_layers;
 mod fused_vision;
-mod generation;
 pub(crate) mod group_query;
 mod heads;
 mod indexing;
 mod integer_products;
+pub(crate) mod internal;
 mod linear;
 mod linear_attention;
 mod logic;
@@ -221,7 +221,7 @@ pub(crate) fn find(node: &Node) -> Option<&'static Operator> {
     if node.custom.is_some() {
         return Some(&control::CUSTOM);
     }
-    if let Some(own) = generation::OPERATORS.iter().find(|own| node.is_internal && own.name == node.op_type) {
+    if let Some(own) = internal::OPERATORS.iter().find(|own| node.is_internal && own.name == node.op_type) {
         return Some(own);
     }
     static BY_NAME: LazyLock<HashMap<&str, Vec<&Operator>>> = LazyLock::new(|| {

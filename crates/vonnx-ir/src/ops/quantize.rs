@@ -110,16 +110,27 @@ fn dequantize_linear(b: &Builder, call: &Call) -> Result<Vec<View>> {
     Ok(vec![b.narrow(&values, chosen_type(call, "output_dtype")?.unwrap_or(call.input(1).dtype()))])
 }
 
+/// Integers of 8 bits less their zero points, which are spread as DequantizeLinear's are. That is exact in f16.
+pub(super) fn centre(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let zero_point = call.optional(1).map(|zero| spread(b, call, zero)).transpose()?;
+    Ok(vec![b.narrow(&steps(b, call.input(0), zero_point.as_ref())?, DType::F16)])
+}
+
 /// `(x - zero_point) * scale` in f32.
 pub(super) fn dequantize(b: &Builder, x: &View, scale: &View, zero_point: Option<&View>) -> Result<View> {
+    let steps = steps(b, x, zero_point)?;
+    // This changes no value. If a product reads the same steps, only those are stored.
+    b.mul(if x.dtype().bits() == 8 { b.widen(&b.narrow(&steps, DType::F16)) } else { steps }, b.widen(scale))
+}
+
+fn steps(b: &Builder, x: &View, zero_point: Option<&View>) -> Result<View> {
     let float = |x: &View| b.cast(x, DType::F32);
-    let steps = match zero_point {
+    match zero_point {
         // Large 32-bit values are not exact as floats, though their difference may be.
-        Some(zero) if x.dtype() == DType::I32 => float(&b.sub(b.cast(x, DType::I64), b.cast(zero, DType::I64))?),
-        Some(zero) => b.sub(float(x), float(zero))?,
-        None => float(x),
-    };
-    b.mul(steps, b.widen(scale))
+        Some(zero) if x.dtype() == DType::I32 => Ok(float(&b.sub(b.cast(x, DType::I64), b.cast(zero, DType::I64))?)),
+        Some(zero) => b.sub(float(x), float(zero)),
+        None => Ok(float(x)),
+    }
 }
 
 /// [`dequantize`] with one scale and zero point.

@@ -16,6 +16,12 @@ impl Graph {
         self.add_value(Value { dtype: Some(tensor.dtype()), constant: Some(tensor), ..Value::default() })
     }
 
+    /// A constant vector, followed by `ones` axes of size 1.
+    pub(super) fn add_vector<T: bytemuck::Pod>(&mut self, dtype: DType, values: &[T], ones: usize) -> ValueId {
+        let (shape, bytes) = ([vec![values.len()], vec![1; ones]].concat(), bytemuck::cast_slice(values).to_vec());
+        self.add_constant(HostTensor::new(dtype, shape, bytes.into()).expect("the values are of the type"))
+    }
+
     /// A node of one of ONNX's operators or of vonnx's own, with new values for its outputs. The caller gives it its
     /// place among the nodes.
     pub fn new_node<const N: usize>(&mut self, op_type: &str, inputs: &[ValueId]) -> (Node, [ValueId; N]) {

@@ -1,17 +1,19 @@
 //! Rewrites of graphs, before they are traced. Patterns rewrite primitives instead.
 //!
 //! The passes in [`PASSES`] keep a graph's inputs, outputs and results, so every model gets them, through every
-//! interface. Those in [`decoder`] change what a graph is given, and a text generator asks for them.
+//! interface. [`half_precision`] changes the results, and a user asks for it. Those in [`decoder`] change what a graph is given, and a text generator asks for them.
 
 mod dead_code;
 pub mod decoder;
 mod edit;
+mod half_precision;
 mod links;
 mod packed_qkv;
+mod quantized_product;
 mod rotary;
 
 use crate::miss::Match;
-use crate::{Graph, Miss, Node};
+use crate::{Features, Graph, Miss, Node};
 use links::Links;
 
 /// What a pass does once it has matched. It may add nodes, but only by [`Insertions`], so that indices stay valid.
@@ -22,21 +24,22 @@ type Insertions = Vec<(usize, Node)>;
 
 struct Pass {
     name: &'static str,
-    /// The operator of the nodes at which it starts to look.
-    anchor: &'static str,
+    /// The operators of the nodes at which it starts to look.
+    anchors: &'static [&'static str],
     /// Is given the index of such a node.
     find: fn(&Links, usize) -> Match<Change>,
 }
 
 /// In the order in which they run.
-const PASSES: &[Pass] = &[rotary::PASS, packed_qkv::PASS];
+const PASSES: &[Pass] = &[rotary::PASS, packed_qkv::PASS, quantized_product::PASS];
 
 /// Returns each miss with the node where it was.
-pub(crate) fn run(graph: &mut Graph) -> Vec<(String, Miss)> {
+pub(crate) fn run(graph: &mut Graph, features: &Features) -> Vec<(String, Miss)> {
     dead_code::remove(graph);
     let mut misses = Vec::new();
     for pass in PASSES {
-        let anchors = Vec::from_iter((0..graph.nodes.len()).filter(|&at| links::is(&graph.nodes[at], pass.anchor)));
+        let is_anchor = |at: &usize| pass.anchors.iter().any(|anchor| links::is(&graph.nodes[*at], anchor));
+        let anchors = Vec::from_iter((0..graph.nodes.len()).filter(is_anchor));
         if anchors.is_empty() {
             continue;
         }
@@ -47,11 +50,18 @@ pub(crate) fn run(graph: &mut Graph) -> Vec<(String, Miss)> {
                 Err(why) => misses.extend(why.into_miss(pass.name).map(|miss| (graph.nodes[index].describe(), miss))),
             }
         }
+        if changes.is_empty() {
+            continue;
+        }
         let mut insertions = Insertions::new();
         changes.into_iter().for_each(|change| change(graph, &mut insertions));
         let mut nodes = Vec::from_iter(std::mem::take(&mut graph.nodes).into_iter().enumerate().chain(insertions));
         nodes.sort_by_key(|(index, _)| *index);
         graph.nodes = nodes.into_iter().map(|(_, node)| node).collect();
+        dead_code::remove(graph);
+    }
+    if features.half_precision {
+        misses.extend(half_precision::run(graph));
         dead_code::remove(graph);
     }
     misses

@@ -8,7 +8,7 @@ use crate::miss::{Match, Mismatch, require};
 use crate::ops::group_query::GROUP_QUERY_ATTENTION;
 use crate::{Attribute, DType, Graph, HostTensor, Node, Value, ValueId};
 
-pub(super) const PASS: Pass = Pass { name: "one product for Q, K and V", anchor: GROUP_QUERY_ATTENTION, find };
+pub(super) const PASS: Pass = Pass { name: "one product for Q, K and V", anchors: &[GROUP_QUERY_ATTENTION], find };
 
 /// What may come between a product and attention.
 const BETWEEN: &[&str] = &["Cast", "Reshape", "RMSNormalization", "RotaryEmbedding", "SimplifiedLayerNormalization"];
@@ -41,8 +41,7 @@ fn find(links: &Links, index: usize) -> Match<Change> {
             packed = node.output_id(0);
             insertions.push((place, node));
         }
-        let sizes = bytemuck::cast_slice(&columns.map(|count| count as i64)).to_vec();
-        let sizes = graph.add_constant(HostTensor::new(DType::I64, vec![3], sizes.into()).expect("there are three"));
+        let sizes = graph.add_vector(DType::I64, &columns.map(|count| count as i64), 0);
         let (mut split, []) = graph.new_node("Split", &[packed.expect("there is a product"), sizes]);
         split.attributes.insert("axis".into(), Attribute::Int(-1));
         split.outputs = results.map(Some).into();
@@ -56,7 +55,8 @@ impl Widening {
         let mut node = graph.nodes[self.nodes[0]].clone();
         self.nodes.iter().for_each(|&index| graph.nodes[index].outputs.clear());
         node.inputs[0] = left.or(node.inputs[0]);
-        node.outputs = vec![Some(graph.add_value(Value::default()))];
+        let dtype = node.output_id(0).and_then(|id| graph.value(id).dtype);
+        node.outputs = vec![Some(graph.add_value(Value { dtype, ..Value::default() }))];
         for (place, tensor) in self.operands {
             node.inputs[place] = Some(graph.add_constant(tensor));
         }

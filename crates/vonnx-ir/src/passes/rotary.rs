@@ -7,7 +7,7 @@ use crate::miss::{Match, Mismatch, require};
 use crate::ops::group_query::{COSINES, EMBEDDING_HEADS, GROUP_QUERY_ATTENTION, KEY_NORM, POSITIONS, SINES};
 use crate::ops::rotary::{ROTARY_EMBEDDING, table_and_position_inputs};
 
-pub(super) const PASS: Pass = Pass { name: "rotary embedding into attention", anchor: GROUP_QUERY_ATTENTION, find };
+pub(super) const PASS: Pass = Pass { name: "rotary embedding into attention", anchors: &[GROUP_QUERY_ATTENTION], find };
 
 fn find(links: &Links, index: usize) -> Match<Change> {
     let attention = &links.graph.nodes[index];

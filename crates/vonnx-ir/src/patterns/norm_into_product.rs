@@ -3,6 +3,7 @@
 use super::Pattern;
 use super::look::Look;
 use super::rms_norm::{self, ALIGNMENT};
+use crate::DType;
 use crate::builder::Builder;
 use crate::miss::{Match, Mismatch, require};
 use crate::primitive::{FEW_ROWS, Factor, Layout, Op, Product, View};
@@ -19,6 +20,7 @@ fn rewrite(b: &Builder, result: &View) -> Match<View> {
     let rows = product.left.values.select(&[2, 3]);
     let (x, norm) = rms_norm::find(Look { b, dtype: rows.dtype }, &rows)?;
     let fits = rms_norm::check(&x, &norm)
+        .and(require(result.dtype != DType::BF16, "the product is of bfloat16"))
         .and(require(x.layout.is_dense(), "the norm's input is not contiguous"))
         .and(require(is_loadable(&product), "the weight's sizes are not fixed multiples of 8"));
     // With more rows a kernel of its own costs the norm less, so that is no miss.

@@ -162,7 +162,10 @@ impl<'a> Fuser<'a> {
             Op::Product(_) | Op::GroupNorm { .. } => {
                 let root = self.primitive(*root);
                 let takes_epilogue = matches!(root.op, Op::Map(..)) || self.fills_first_part(&primitive.op, uses);
-                let is_float = matches!(root.dtype, DType::F16 | DType::F32);
+                // Some kernels for f16 have no way to store bf16.
+                let reads_f16 = primitive.op.operands()[0].dtype == DType::F16;
+                let is_float =
+                    matches!(root.dtype, DType::F16 | DType::F32) || (root.dtype == DType::BF16 && !reads_f16);
                 let is_possible = takes_epilogue && is_float && group.rows.is_none();
                 let anchors = is_possible.then(|| self.can_anchor(&primitive.op, group, uses));
                 let why = anchors.unwrap_or(Err(Mismatch::Unrelated)).err();

@@ -6,7 +6,7 @@ use super::Loader;
 use super::loops::Body;
 use super::weights::{Constant, Weight};
 use crate::ops::{self, Operator};
-use crate::{Attribute, Graph, HostTensor, Miss, Node, Value, ValueId, passes};
+use crate::{Attribute, Features, Graph, HostTensor, Miss, Node, Value, ValueId, passes};
 
 /// For each value, its contents if it is a constant.
 pub(super) type Contents = Vec<Option<HostTensor>>;
@@ -47,6 +47,7 @@ pub struct Script {
     pub misses: Vec<(String, Miss)>,
     /// See [`Graph::shapes_are_hints`].
     pub shapes_are_hints: bool,
+    pub(super) features: Features,
     pub(super) input_ids: Vec<ValueId>,
     pub(super) output_ids: Vec<ValueId>,
     /// For each value, its contents if it is a constant that something reads.
@@ -64,7 +65,13 @@ impl Script {
         };
         let inputs: Vec<Value> = graph.inputs.iter().map(describe).collect();
         let outputs = graph.outputs.iter().map(|id| Value { constant: None, ..graph.value(*id).clone() }).collect();
-        let mut script = Script { inputs, outputs, shapes_are_hints: graph.shapes_are_hints, ..Script::default() };
+        let mut script = Script {
+            inputs,
+            outputs,
+            shapes_are_hints: graph.shapes_are_hints,
+            features: loader.features(),
+            ..Script::default()
+        };
         if let Some(value) = script.inputs.iter().chain(&script.outputs).find(|value| value.dtype.is_none()) {
             return Err(format!("{:?} is not a tensor of a type that vonnx computes in", value.name));
         }
@@ -98,7 +105,7 @@ impl Script {
         outer: &[ValueId],
         contents: &mut Contents,
     ) -> Result<(Vec<ValueId>, Vec<ValueId>), String> {
-        self.misses.extend(passes::run(&mut graph));
+        self.misses.extend(passes::run(&mut graph, &self.features));
         let mut ids: Vec<ValueId> = (contents.len()..).take(graph.values.len()).map(ValueId).collect();
         contents.extend(graph.values.iter_mut().map(|value| value.constant.take()));
         graph.inputs.iter().for_each(|id| contents[ids[id.0].0] = None);

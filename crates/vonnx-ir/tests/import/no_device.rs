@@ -9,7 +9,7 @@ pub struct NoDevice;
 
 impl Loader for NoDevice {
     fn features(&self) -> Features {
-        Features { f64: true, largest_head: 512, decodes: true, fuses: true }
+        Features { f64: true, largest_head: 512, decodes: true, fuses: true, half_precision: false }
     }
 
     fn sums_innermost(&self, dtype: DType) -> bool {

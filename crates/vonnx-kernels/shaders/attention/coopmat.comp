@@ -4,6 +4,7 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
+#include "matrix_units.glsl"
 #include "common.glsl"
 #include "attention/head.glsl"
 
@@ -71,7 +72,12 @@ void softmax_step(uint first_key) {
             vec4 quad = scores[2 * i + c / 2];
             vec2 pair = vec2(weight(quad[c % 2 * 2], reference), weight(quad[c % 2 * 2 + 1], reference));
             total += pair.x + pair.y;
+#if INPUT_BF16
+            uvec4 bits = bf16_bits(pair.xyxy);
+            halves[c] = bits.x | bits.y << 16;
+#else
             halves[c] = packFloat2x16(f16vec2(pair));
+#endif
         }
         chunks[pad_row + part * OWN_CHUNKS + i] = halves;
     }

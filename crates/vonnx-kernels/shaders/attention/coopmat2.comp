@@ -7,6 +7,7 @@
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 #extension GL_NV_cooperative_matrix2 : require
+#include "matrix_units.glsl"
 #include "common.glsl"
 #include "attention/head.glsl"
 

@@ -3,6 +3,7 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
+#include "matrix_units.glsl"
 #include "common.glsl"
 #include "product/args.glsl"
 #include "product/operands.glsl"
@@ -28,12 +29,12 @@ void multiply(uint stage) {
     uint a_start = a_index(stage, subgroup_m * FRAGMENT_M, slice * depth);
     uint b_start = b_index(stage, subgroup_n * PART_N, slice * depth) - B_START;
     HOT_LOOP for (uint k = 0; k < depth; k += FRAGMENT_K) {
-        coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB> b[FRAGMENTS_N];
+        coopmat<Half, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB> b[FRAGMENTS_N];
         [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
             coopMatLoad(b[j], chunks, b_start + b_index(0, j * FRAGMENT_N, k), B_PITCH, B_LAYOUT);
         }
         [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
-            coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA> a;
+            coopmat<Half, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA> a;
             coopMatLoad(a, chunks, a_start + a_index(0, i * SUBGROUPS_M * FRAGMENT_M, k), A_PITCH, A_LAYOUT);
             [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
         }

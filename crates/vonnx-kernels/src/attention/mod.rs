@@ -20,7 +20,7 @@ const MAX_HEAD_SIZE: u64 = 512;
 /// The result is dense, `[batch, q_len, heads, value_size]`, and of `dtype`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attention {
-    /// F16 or F32.
+    /// F16, BF16 or F32.
     pub dtype: DType,
     pub batch: u64,
     pub heads: u64,
@@ -58,7 +58,7 @@ pub struct Attention {
 impl Attention {
     /// Whether there is a kernel for heads of this type and size.
     pub fn fits(target: &Target, dtype: DType, head_size: u64, value_size: u64) -> bool {
-        matches!(dtype, DType::F16 | DType::F32)
+        check_float("", dtype).is_ok()
             && [head_size, value_size].iter().all(|size| (1..=MAX_HEAD_SIZE).contains(size))
             && AttentionTile::all(target, dtype).any(|tile| tile.fits(target, head_size, value_size))
     }

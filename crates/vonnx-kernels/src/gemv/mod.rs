@@ -50,7 +50,7 @@ impl Gemv {
         };
         let a_suits = is_whole(a.row_access(chunk_length(self.input()), batch, m, k)) && a.check_span("", m, k).is_ok();
         let sizes_suit = m <= FEW_ROWS as u64 && n >= OCTET && k.is_multiple_of(OCTET) && k <= LONGEST_SUM;
-        batch == [1, 1] && sizes_suit && a_suits && b_suits && b.check_span("", k, n).is_ok()
+        dtype != DType::BF16 && batch == [1, 1] && sizes_suit && a_suits && b_suits && b.check_span("", k, n).is_ok()
     }
 
     /// The tile that was measured to be fastest, or else that is expected to be.

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use vonnx_gpu::Args;
+use vonnx_ir::DType;
 use vonnx_ir::primitive::{Op, PrimitiveId};
 use vonnx_ir::symbolic::Dim;
 
@@ -52,7 +53,8 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
                 Op::Assemble(parts) => emitter.read(&parts[0].0, &position),
                 _ => emitter.element(root, &position),
             };
-            encode(output, &result, request.source.target)
+            // The template itself rounds to bf16, as that takes it from floats to bits.
+            if output == DType::BF16 { result } else { encode(output, &result, request.source.target) }
         };
         let results: Vec<String> = (0..lanes.len()).map(lane).collect();
         let result_type = if lanes.len() > 1 { "vec4" } else { "float" };

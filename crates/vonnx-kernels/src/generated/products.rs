@@ -60,9 +60,9 @@ impl Request<'_> {
     fn gemm(&self, primitive::Product { left, right, .. }: &primitive::Product, n: u64) -> Gemm {
         let [outer, inner, m, k] = self.shape(&left.values);
         let b = match right.format {
-            Format::F32 | Format::F16 => self.matrix(&right.values),
+            Format::F32 | Format::F16 | Format::BF16 => self.matrix(&right.values),
             Format::Blocks(_) => Matrix { row_stride: 1, col_stride: k, ..Matrix::default() },
-            Format::BF16 | Format::Int8 => unreachable!("a format without a loader has been converted"),
+            Format::Int8 => unreachable!("a format without a loader has been converted"),
         };
         Gemm { dtype: right.multiplied_as(), batch: [outer, inner], m, n, k, a: self.matrix(&left.values), b }
     }

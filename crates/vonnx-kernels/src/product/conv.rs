@@ -10,7 +10,7 @@ use crate::matrix::{Access, check_float, check_span, chunk_length, count};
 /// A two-dimensional convolution; pairs are (height, width). The result is dense: `[batch, height, width, channels]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Conv {
-    /// F16 or F32.
+    /// F16, BF16 or F32.
     pub dtype: DType,
     pub batch: u64,
     pub in_size: [u64; 2],

@@ -9,7 +9,7 @@ use crate::{Matrix, Right};
 /// A batch of matrix products. The result is dense: `[batch[0], batch[1], m, n]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gemm {
-    /// F16 or F32.
+    /// F16, BF16 or F32.
     pub dtype: DType,
     pub batch: [u64; 2],
     pub m: u64,

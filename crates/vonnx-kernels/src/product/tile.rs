@@ -75,7 +75,8 @@ impl Tile {
             None => (Family::Portable, profile.portable_tiles),
             Some(_) => (Family::Coopmat, profile.coopmat_tiles),
         };
-        let wide = if fragment.is_some() && target.tier == Tier::Coopmat2 { profile.coopmat2_tiles } else { &[] };
+        let has_wide = fragment.is_some() && target.tier == Tier::Coopmat2 && dtype == DType::F16;
+        let wide = if has_wide { profile.coopmat2_tiles } else { &[] };
         let chunk = chunk_length(dtype) as u32;
         // A thread takes four columns that run along K, or else a chunk of columns; in f32 those are the same.
         let widths = (4..=chunk).step_by(4);

@@ -1,12 +1,43 @@
-//! The operators that text generation adds to a graph. Only an [internal](Node::is_internal) node can be one.
+//! The operators that passes and text generation add to a graph. Only an [internal](Node::is_internal) node can be one.
 
 use super::prelude::*;
 use crate::primitive::{Candidates, Routine};
 
+/// On an internal Conv, Gemm or MatMul of f16: its result is the sums in f32.
+pub(crate) const UNROUNDED: &str = "unrounded";
+
 pub(super) const OPERATORS: &[Operator] = &[
+    operator("Centre", 1..=2, |_| Ok(vec![DType::F16]), super::quantize::centre),
+    operator(
+        "Convert",
+        1..=1,
+        |site| Ok(vec![target(site)?]),
+        |b, call| Ok(vec![b.narrow(call.input(0), target(call)?)]),
+    ),
     operator("LastRow", 2..=2, |site| site.expect([1], BOOL).map(|()| vec![site.dtype(0)]), last_row),
     operator("SampleToken", 4..=4, sample_types, sample),
 ];
+
+/// Convert is a Cast between floats that rounds only if its result is stored.
+fn target(node: &Node) -> Result<DType> {
+    super::call::required(node.dtype_attribute("to")?, "to")
+}
+
+impl Call<'_> {
+    /// What `multiply` makes of two operands, as the node wants it.
+    pub(super) fn multiply(
+        &self,
+        b: &Builder,
+        [left, right]: [&View; 2],
+        multiply: impl Fn(&View, &View) -> Result<View>,
+    ) -> Result<View> {
+        if self.is_internal && self.flag(UNROUNDED, false)? {
+            b.unrounded(left, right, multiply)
+        } else {
+            multiply(left, right)
+        }
+    }
+}
 
 /// The last row of each matrix if the second input is true, and otherwise no rows.
 fn last_row(b: &Builder, call: &Call) -> Result<Vec<View>> {

@@ -1,0 +1,83 @@
+//! `(sx (x - zx)) (sw (w - zw))`, as QDQ models write a layer, becomes `sx sw ((x - zx) (w - zw))`.
+//!
+//! Integers of 8 bits less a zero point are exact in f16, so the product moves to the f16 kernels and loses nothing.
+//! The scales and the bias join its epilogue, as do the next QuantizeLinear and DequantizeLinear.
+
+use super::links::{Links, int};
+use super::{Change, Pass};
+use crate::miss::{Match, Mismatch, require};
+use crate::ops::internal::UNROUNDED;
+use crate::{Attribute, DType, Graph, Node, ValueId};
+
+pub(super) const PASS: Pass = Pass { name: "product of 8-bit integers", anchors: &["Conv", "Gemm", "MatMul"], find };
+
+fn find(links: &Links, index: usize) -> Match<Change> {
+    let node = &links.graph.nodes[index];
+    let [Some(input), Some(weight)] = [0, 1].map(|at| links.made_by(node.input_id(at), "DequantizeLinear")) else {
+        return Err(Mismatch::Unrelated);
+    };
+    let shape = links.constant(weight.input_id(0)).ok_or(Mismatch::Unrelated)?.shape();
+    let [input_scales, weight_scales] = [scales(links, input)?, scales(links, weight)?];
+    require(input_scales.len() == 1, "the input has several scales")?;
+    let is_conv = node.op_type == "Conv";
+    require(if is_conv { shape.len() > 2 } else { shape.len() == 2 }, "the weight is not a matrix")?;
+    let kept = usize::from(!is_conv && int(node, "transB", 0) == 0);
+    let is_by_column = [kept as i64, kept as i64 - shape.len() as i64].contains(&int(weight, "axis", 1));
+    let fits = weight_scales.len() == 1 || (is_by_column && weight_scales.len() == shape[kept]);
+    require(fits, "the weight's scales are not one for each output channel")?;
+    let is_unscaled = |name| node.float(name, 1.0).is_ok_and(|factor| factor == 1.0);
+    require(is_unscaled("alpha") && is_unscaled("beta"), "it has factors of its own")?;
+    let scales: Vec<f32> = weight_scales.iter().map(|scale| scale * input_scales[0]).collect();
+    require(scales.iter().all(|scale| scale.is_normal()), "the product of the scales is out of float32's range")?;
+
+    // A vector with a value for each channel needs axes for a convolution's pixels.
+    let spatial = if is_conv { shape.len() - 2 } else { 0 };
+    let (mut node, operands) = (node.clone(), [input.clone(), weight.clone()]);
+    Ok(Box::new(move |graph, insertions| {
+        let mut nodes = Vec::new();
+        let (bias, outputs) = (node.input_id(2), std::mem::take(&mut graph.nodes[index].outputs));
+        node.inputs = operands.iter().map(|operand| Some(centre(graph, &mut nodes, operand))).collect();
+        let sums = graph.add_value(Default::default());
+        (node.outputs, node.is_internal) = (vec![Some(sums)], true);
+        node.attributes.insert(UNROUNDED.to_owned(), Attribute::Int(1));
+        nodes.push(node);
+        let scales = graph.add_vector(DType::F32, &scales, spatial);
+        let mut add = |graph: &mut Graph, op_type: &str, inputs: [ValueId; 2]| {
+            let (node, [output]) = graph.new_node(op_type, &inputs);
+            nodes.push(node);
+            output
+        };
+        let scaled = add(graph, "Mul", [sums, scales]);
+        if let Some(mut bias) = bias {
+            if spatial > 0 {
+                let axes = graph.add_vector(DType::I64, &Vec::from_iter(1..=spatial as i64), 0);
+                bias = add(graph, "Unsqueeze", [bias, axes]);
+            }
+            add(graph, "Add", [scaled, bias]);
+        }
+        nodes.last_mut().expect("there is the product").outputs = outputs;
+        insertions.extend(nodes.into_iter().map(|node| (index, node)));
+    }))
+}
+
+/// Those of a DequantizeLinear from 8 bits to f32.
+fn scales(links: &Links, node: &Node) -> Match<Vec<f32>> {
+    let stored = [0, 2].into_iter().find_map(|at| links.graph.value(node.input_id(at)?).dtype);
+    require(matches!(stored, Some(DType::U8 | DType::I8)), "an operand is not of 8 bits")?;
+    require(int(node, "block_size", 0) == 0, "an operand has scales for blocks")?;
+    let scales = links.constant(node.input_id(1)).ok_or("a scale is not constant")?;
+    let is_f32 = scales.dtype() == DType::F32 && [0, DType::F32 as i64].contains(&int(node, "output_dtype", 0));
+    if !is_f32 || scales.shape().len() > 1 {
+        return Err(Mismatch::Unrelated);
+    }
+    let bits = (0..).map_while(|position| scales.bits_at(position));
+    Ok(bits.map(|bits| f32::from_bits(bits as u32)).collect())
+}
+
+/// Adds the part of a DequantizeLinear that comes before its scale.
+fn centre(graph: &mut Graph, nodes: &mut Vec<Node>, dequantize: &Node) -> ValueId {
+    let inputs = Vec::from_iter([0, 2].into_iter().filter_map(|at| dequantize.input_id(at)));
+    let (node, [centred]) = graph.new_node("Centre", &inputs);
+    nodes.push(Node { name: dequantize.name.clone(), attributes: dequantize.attributes.clone(), ..node });
+    centred
+}
