@@ -109,7 +109,7 @@ def _report_outputs(whole: Whole, found: Comparison) -> None:
 
 
 def _report_half_precision(whole: Whole) -> bool:
-    """Returns whether the outputs keep their shapes and stay finite. How much error is too much is for the user to say."""
+    """Returns whether the outputs keep their shapes and stay finite. The user judges the error."""
     try:
         errors = whole.compare().errors
     except RunError as error:
