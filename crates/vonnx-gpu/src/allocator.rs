@@ -5,8 +5,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::external::ensure_queues_are_usable;
+use crate::account::{Account, Charge};
 use crate::memory::{Memory, Source};
+use crate::queue_loan::ensure_queues_are_usable;
 use crate::vulkan::Placement;
 use crate::{Buffer, Device, Error, Result};
 
@@ -34,25 +35,6 @@ impl FromStr for AllocatorKind {
     fn from_str(text: &str) -> Result<AllocatorKind> {
         let found = [AllocatorKind::Pooled, AllocatorKind::Bucketized].into_iter().find(|k| k.to_string() == text);
         found.ok_or_else(|| Error::Invalid(format!("unknown allocator {text:?}: expected pooled or bucketized")))
-    }
-}
-
-/// What one allocator and its clones hold.
-#[derive(Debug)]
-struct Account {
-    limit: u64,
-    in_use: AtomicU64,
-}
-
-/// Bytes that count against an allocator's limit until this is dropped.
-pub(crate) struct Charge {
-    account: Arc<Account>,
-    bytes: u64,
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.account.in_use.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 

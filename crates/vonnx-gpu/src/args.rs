@@ -3,6 +3,9 @@
 /// A pointer to this slot reaches a `u32` that is zero when a run starts and is reported when it ends.
 pub const ERROR_SLOT: u32 = u32::MAX;
 
+/// Kernels load this many bytes at once, and a misaligned load is a fault that loses the device.
+pub(crate) const SLOT_ALIGNMENT: u64 = 16;
+
 /// A byte range of the buffer that is bound to a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::allocator::Charge;
-use crate::download::{WINDOW, Window};
+use crate::account::Charge;
 use crate::memory::Lease;
-use crate::testing::Fault;
+use crate::switches::Fault;
 use crate::vulkan::{Point, Span};
+use crate::window::{WINDOW, Window};
 use crate::{Device, Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -5,14 +5,12 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::Mutex;
 
 use crate::copier::Copier;
+use crate::live::Membership;
 use crate::memory::Memory;
 use crate::pace::Pace;
 use crate::pipeline::PipelineCache;
-use crate::registry::Membership;
 use crate::vulkan::Driver;
-use crate::{
-    AdapterInfo, CacheKind, Capabilities, DiskCache, MemoryStats, Pipeline, Preference, Result, Shader, registry,
-};
+use crate::{AdapterInfo, CacheKind, Capabilities, DiskCache, MemoryStats, Pipeline, Result, Shader};
 
 /// An open GPU. Allocators, buffers, streams and recordings hold it, and it closes with the last of them.
 pub struct Device {
@@ -30,17 +28,6 @@ pub struct Device {
 }
 
 impl Device {
-    /// The device of an adapter, or of the default one. While anyone holds it, opening it again gives the same device.
-    pub fn open(adapter: Option<usize>) -> Result<Arc<Device>> {
-        Device::open_preferring(adapter, Preference::default())
-    }
-
-    /// As [`open`](Self::open), but `preference` chooses if no adapter is named. Listing the adapters first would make
-    /// a Vulkan instance only for that, which is slow with some drivers.
-    pub fn open_preferring(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
-        registry::open(adapter, preference)
-    }
-
     pub(crate) fn new(driver: Arc<Driver>, info: AdapterInfo) -> Result<Arc<Device>> {
         let memory = Arc::new(Memory::new(&driver));
         let device = Arc::new(Device {

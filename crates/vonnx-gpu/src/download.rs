@@ -1,29 +1,16 @@
 //! Copies from a device to the host.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use crate::buffer::Access;
-use crate::external::ensure_queues_are_usable;
-use crate::memory::Lease;
+use crate::queue_loan::ensure_queues_are_usable;
 use crate::transfer::front;
-use crate::vulkan::{Point, Span, Transfer};
+use crate::vulkan::{Span, Transfer};
+use crate::window::{WINDOW, Window};
 use crate::{Buffer, Error, Result, Stream};
 
-/// A download fills this much staging at a time, in slices that the host drains as they arrive.
-pub(crate) const WINDOW: u64 = 16 << 20;
 const SLICE: u64 = 1 << 20;
 const SLICES_IN_FLIGHT: usize = 3;
-
-/// Up to a [`WINDOW`] of a buffer, on its way into staging memory.
-pub(crate) struct Window {
-    pub from: Span,
-    to: Span,
-    staging: Arc<Lease>,
-    submitted: u64,
-    /// The end and the length of each slice that the host has yet to take.
-    in_flight: VecDeque<(Point, u64)>,
-}
 
 impl Window {
     fn new(stream: &Stream, buffer: &Buffer, offset: u64) -> Result<Window> {

@@ -1,38 +1,15 @@
 //! Working with a caller's own Vulkan objects.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use ash::vk;
 
+use crate::args::SLOT_ALIGNMENT;
 use crate::buffer::Access;
-use crate::recording::SLOT_ALIGNMENT;
-use crate::testing::Config;
+use crate::queue_loan::{QueueLoan, ensure_queues_are_usable};
+use crate::switches::Config;
 use crate::vulkan::{Adapter, Driver, Features, Instance, QueuePlan, Span};
 use crate::{Buffer, Device, Error, Result, ensure_not_forked};
-
-thread_local! {
-    /// Whether this thread is inside [`Device::with_queue`].
-    static HOLDS_QUEUE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Marks this thread as holding a queue, until it is dropped.
-struct QueueLoan;
-
-impl Drop for QueueLoan {
-    fn drop(&mut self) {
-        HOLDS_QUEUE.set(false);
-    }
-}
-
-/// Work that needs a queue would wait for ever on the thread that has borrowed it, or in a forked child.
-pub(crate) fn ensure_queues_are_usable() -> Result<()> {
-    ensure_not_forked()?;
-    match HOLDS_QUEUE.get() {
-        true => Err(Error::Invalid("vonnx cannot use a device while this thread holds a queue in with_queue".into())),
-        false => Ok(()),
-    }
-}
 
 /// The handles of a device.
 #[derive(Clone, Copy, Debug)]
@@ -115,8 +92,7 @@ impl Device {
     /// Lends the first queue, keeping vonnx off it meanwhile. Within `work`, calls that need a queue fail.
     pub fn with_queue<T>(&self, work: impl FnOnce(vk::Queue) -> T) -> Result<T> {
         ensure_queues_are_usable()?;
-        let (queue, _loan) = (self.driver.queues[0].lock(), QueueLoan);
-        HOLDS_QUEUE.set(true);
+        let (queue, _loan) = (self.driver.queues[0].lock(), QueueLoan::new());
         Ok(work(*queue))
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! Shaders are trusted: nothing stops one from reaching outside the regions that its step declares.
 
+mod account;
 mod allocator;
 mod args;
 mod audit;
@@ -19,20 +20,25 @@ mod disk;
 mod download;
 mod error;
 mod external;
+mod findings;
 mod fork;
 mod host;
+mod live;
 mod memory;
 mod pace;
 mod parallel;
 mod pipeline;
+mod queue_loan;
 mod recording;
 mod registry;
 mod shader;
 mod stream;
+mod switches;
 #[doc(hidden)]
 pub mod testing;
 mod transfer;
 mod vulkan;
+mod window;
 
 pub use allocator::{Allocator, AllocatorKind};
 pub use args::{Args, ERROR_SLOT, Region};
@@ -47,12 +53,13 @@ pub use error::{Error, Result};
 pub use external::{RawBuffer, RawDevice};
 pub use fork::{LeakOnFork, ensure_not_forked, is_forked};
 pub use host::Readback;
+pub use live::{memory_stats, trim};
 pub use memory::{ALIGNMENT, MemoryStats};
 pub use pace::Work;
 pub use parallel::in_parallel;
 pub use pipeline::Pipeline;
 pub use recording::{Binding, CustomCommands, CustomContext, Dispatch, Recording, RunReport, Spares, Step};
-pub use registry::{adapters, memory_stats, trim};
+pub use registry::adapters;
 pub use shader::Shader;
 pub use stream::{Stream, StreamOptions};
 pub use vonnx_profiles::Profile;

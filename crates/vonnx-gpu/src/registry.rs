@@ -2,15 +2,13 @@
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use crate::choice::{choose, default_adapter};
-use crate::external::ensure_queues_are_usable;
 use crate::fork::InUse;
-use crate::memory::Memory;
-use crate::testing::Config;
+use crate::switches::Config;
 use crate::vulkan::{Adapter, Driver, Instance, OfferedControls, QueuePlan};
-use crate::{AdapterInfo, AdapterKind, Device, Error, MemoryStats, Preference, Result};
+use crate::{AdapterInfo, AdapterKind, Device, Error, Preference, Result};
 
 /// The devices that everyone shares. The lock is held while one opens, so that an adapter gets only one.
 struct Shared {
@@ -21,12 +19,6 @@ struct Shared {
 }
 
 static SHARED: Mutex<Shared> = Mutex::new(Shared { instance: Weak::new(), adapters: Vec::new(), devices: Vec::new() });
-
-/// A device's memory, until the device closes.
-type Entry = RwLock<Option<Arc<Memory>>>;
-
-/// The shared devices and those that callers made.
-static LIVE: Mutex<Vec<Weak<Entry>>> = Mutex::new(Vec::new());
 
 impl Shared {
     fn instance(&mut self) -> Result<Arc<Instance>> {
@@ -53,20 +45,20 @@ pub fn adapters() -> Result<Vec<AdapterInfo>> {
     Ok(shared.adapters.clone())
 }
 
-/// The sum over all open devices.
-pub fn memory_stats() -> MemoryStats {
-    visit_memories(Memory::stats).into_iter().sum()
-}
+impl Device {
+    /// The device of an adapter, or of the default one. While anyone holds it, opening it again gives the same device.
+    pub fn open(adapter: Option<usize>) -> Result<Arc<Device>> {
+        Device::open_preferring(adapter, Preference::default())
+    }
 
-/// Returns the unused memory of every open device to the driver.
-pub fn trim() {
-    // Releasing tiles needs a queue.
-    if ensure_queues_are_usable().is_ok() {
-        visit_memories(Memory::trim);
+    /// As [`open`](Self::open), but `preference` chooses if no adapter is named. Listing the adapters first would make
+    /// a Vulkan instance only for that, which is slow with some drivers.
+    pub fn open_preferring(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
+        open(adapter, preference)
     }
 }
 
-pub(crate) fn open(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
+fn open(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
     let _in_use = InUse::new()?;
     let mut shared = SHARED.lock();
     let instance = shared.instance()?;
@@ -92,32 +84,6 @@ pub(crate) fn open_private(config: Config) -> Result<Arc<Device>> {
     let instance = Arc::new(Instance::new()?);
     let index = default_adapter(&adapters_of(&instance)?)?;
     create(instance, index, config)
-}
-
-/// Lists a device's memory until it is dropped.
-pub(crate) struct Membership(Arc<Entry>);
-
-impl Membership {
-    pub fn new(memory: &Arc<Memory>) -> Membership {
-        let entry = Arc::new(RwLock::new(Some(memory.clone())));
-        let mut live = LIVE.lock();
-        live.retain(|entry| entry.strong_count() > 0);
-        live.push(Arc::downgrade(&entry));
-        Membership(entry)
-    }
-}
-
-impl Drop for Membership {
-    /// Waits for visitors, since a caller may destroy its own `VkDevice` as soon as it has let go of ours.
-    fn drop(&mut self) {
-        self.0.write().take();
-    }
-}
-
-fn visit_memories<T>(visit: impl Fn(&Memory) -> T) -> Vec<T> {
-    let Ok(_in_use) = InUse::new() else { return Vec::new() };
-    let entries: Vec<_> = LIVE.lock().iter().filter_map(Weak::upgrade).collect();
-    entries.iter().filter_map(|entry| entry.read().as_deref().map(&visit)).collect()
 }
 
 fn create(instance: Arc<Instance>, index: usize, config: Config) -> Result<Arc<Device>> {

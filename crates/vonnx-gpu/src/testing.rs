@@ -2,76 +2,19 @@
 //!
 //! Nothing here can be reached through an option or the environment.
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use ash::vk;
 
-use crate::vulkan::{self, Point};
-use crate::{Device, Profile, Result, Stream, registry};
-
-/// How a private device differs from the adapter's usual one.
-#[derive(Clone, Debug, Default)]
-pub struct Config {
-    /// Turns the hazard auditor on, whatever `VONNX_VALIDATE` says.
-    pub audit: bool,
-    /// Replaces the device's profile, apart from the workarounds that its driver needs.
-    pub profile: Option<Profile>,
-    /// Declares no float controls, as on a device that offers none.
-    pub no_float_controls: bool,
-    pub no_sparse: bool,
-    /// Treats unified memory as a discrete GPU's.
-    pub discrete: bool,
-    /// Lowers the driver's budget for each heap.
-    pub budget: Option<u64>,
-    /// Lowers the driver's largest allocation.
-    pub max_allocation: Option<u64>,
-    pub queue_family: Option<u32>,
-    pub cache_dir: Option<PathBuf>,
-}
+use crate::switches::{BUILT_PIPELINES, INSTANCES};
+pub use crate::switches::{Config, Fault};
+use crate::vulkan::Point;
+use crate::{Device, Result, Stream, registry};
 
 /// A device of the default adapter that no one else is given.
 pub fn private_device(config: Config) -> Result<Arc<Device>> {
     registry::open_private(config)
-}
-
-/// A guard to switch off, to show that a test notices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// Commands are recorded without the barriers between them.
-    DropBarriers,
-    /// Nothing makes the device's writes available to the host.
-    DropHostBarriers,
-    /// Nothing waits for a buffer's earlier writer or readers.
-    SkipBufferWaits,
-    /// Lanes do not wait for each other's steps.
-    SkipLaneWaits,
-    /// Dropped buffers are reused at once.
-    FreeEarly,
-}
-
-#[derive(Default)]
-pub(crate) struct Switches {
-    faults: AtomicU32,
-    /// The failure is due when this falls from 1 to 0.
-    calls_to_failure: AtomicU64,
-    failure: AtomicI32,
-    /// Calls after the one that failed fail too.
-    lasts: AtomicBool,
-    pub compiled_shaders: AtomicU64,
-}
-
-impl Switches {
-    pub fn has(&self, fault: Fault) -> bool {
-        self.faults.load(Ordering::Relaxed) >> fault as u32 & 1 == 1
-    }
-
-    pub fn next_failure(&self) -> Option<vk::Result> {
-        let left = self.calls_to_failure.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
-        (left == Ok(1) || (left.is_err() && self.lasts.load(Ordering::SeqCst)))
-            .then(|| vk::Result::from_raw(self.failure.load(Ordering::SeqCst)))
-    }
 }
 
 /// Replaces the device's faults.
@@ -124,14 +67,10 @@ pub fn compiled_shaders(device: &Device) -> u64 {
     device.driver.switches.compiled_shaders.load(Ordering::Relaxed)
 }
 
-pub(crate) static BUILT_PIPELINES: AtomicU64 = AtomicU64::new(0);
-
 /// How many pipelines the process has made, from GLSL or from the cache on disk.
 pub fn built_pipelines() -> u64 {
     BUILT_PIPELINES.load(Ordering::Relaxed)
 }
-
-pub(crate) static INSTANCES: AtomicU64 = AtomicU64::new(0);
 
 /// How many Vulkan instances the process has made.
 pub fn instances() -> u64 {
@@ -140,7 +79,7 @@ pub fn instances() -> u64 {
 
 /// How many times the layers or the auditor found something too late for any call to return it.
 pub fn unreported_findings() -> usize {
-    vulkan::unreported_findings()
+    crate::findings::unreported_findings()
 }
 
 /// Keeps the work of a stream from starting until it is dropped.

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use ash::vk::PipelineStageFlags as Stages;
+use ash::vk::PipelineStageFlags as PipelineStages;
 
 use crate::buffer::Access;
-use crate::external::ensure_queues_are_usable;
 use crate::memory::{Lease, Source};
+use crate::queue_loan::ensure_queues_are_usable;
 use crate::vulkan::{Commands, Placement, Point, Span, Transfer};
 use crate::{Buffer, Error, Result, Stream, StreamOptions};
 
@@ -134,7 +134,7 @@ impl Stream {
         let mut commands = Commands::new(&device.driver, 1)?;
         commands.record(0, |encoder| {
             encoder.copy(&copy);
-            encoder.barrier(Stages::TRANSFER, Stages::HOST);
+            encoder.barrier(PipelineStages::TRANSFER, PipelineStages::HOST);
             Ok(())
         })?;
 

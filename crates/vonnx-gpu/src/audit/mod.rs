@@ -14,19 +14,19 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ash::vk::PipelineStageFlags as Stages;
+use ash::vk::PipelineStageFlags as PipelineStages;
 
 use crate::Region;
-use crate::vulkan::Findings;
+use crate::findings::Findings;
 use clock::Clock;
 use shadow::{Shadow, Stamp};
 
 /// Work in different stages is unordered, so each stage of each timeline is an agent with a counter of its own.
-const STAGES: [Stages; 2] = [Stages::COMPUTE_SHADER, Stages::TRANSFER];
+const STAGES: [PipelineStages; 2] = [PipelineStages::COMPUTE_SHADER, PipelineStages::TRANSFER];
 
 pub enum Op {
-    Barrier { from: Stages, to: Stages },
-    Work { stage: Stages, name: Arc<str>, touches: Vec<Touch> },
+    Barrier { from: PipelineStages, to: PipelineStages },
+    Work { stage: PipelineStages, name: Arc<str>, touches: Vec<Touch> },
 }
 
 pub struct Touch {
@@ -67,7 +67,7 @@ struct Lane {
 
 impl Lane {
     /// All work of the given stages so far, and all that happens before it.
-    fn scope(&self, lane: usize, stages: Stages) -> Clock {
+    fn scope(&self, lane: usize, stages: PipelineStages) -> Clock {
         let mut clock = Clock::default();
         for stage in indices(stages) {
             clock.join(&self.before[stage]);
@@ -112,7 +112,8 @@ impl Auditor {
             }
         }
         let lane = &mut self.lanes[timeline];
-        let signal = Knowledge { done: lane.scope(timeline, Stages::ALL_COMMANDS), flushed: lane.flushed.clone() };
+        let signal =
+            Knowledge { done: lane.scope(timeline, PipelineStages::ALL_COMMANDS), flushed: lane.flushed.clone() };
         lane.signals.push_back((value, signal));
     }
 
@@ -153,16 +154,16 @@ impl Auditor {
         signals.iter().find(|&&(signalled, _)| signalled == value).map(|(_, signal)| signal)
     }
 
-    fn barrier(&mut self, timeline: usize, from: Stages, to: Stages) {
+    fn barrier(&mut self, timeline: usize, from: PipelineStages, to: PipelineStages) {
         let lane = &mut self.lanes[timeline];
         let earlier = lane.scope(timeline, from);
         indices(to).for_each(|stage| lane.before[stage].join(&earlier));
-        if to.contains(Stages::HOST) {
+        if to.contains(PipelineStages::HOST) {
             lane.flushed.join(&earlier);
         }
     }
 
-    fn work(&mut self, timeline: usize, stage: Stages, name: &Arc<str>, touches: &[Touch], slots: &[u64]) {
+    fn work(&mut self, timeline: usize, stage: PipelineStages, name: &Arc<str>, touches: &[Touch], slots: &[u64]) {
         let stage = usize::from(stage == STAGES[1]);
         let place = |touch: &Touch| {
             let base = touch.slot.map_or(Some(0), |slot| slots.get(slot as usize).copied())?;
@@ -197,6 +198,6 @@ fn agent(timeline: usize, stage: usize) -> usize {
     timeline * STAGES.len() + stage
 }
 
-fn indices(stages: Stages) -> impl Iterator<Item = usize> {
-    (0..STAGES.len()).filter(move |&stage| stages.intersects(STAGES[stage] | Stages::ALL_COMMANDS))
+fn indices(stages: PipelineStages) -> impl Iterator<Item = usize> {
+    (0..STAGES.len()).filter(move |&stage| stages.intersects(STAGES[stage] | PipelineStages::ALL_COMMANDS))
 }

@@ -1,9 +1,9 @@
 use super::*;
 
-const COMPUTE: Stages = Stages::COMPUTE_SHADER;
-const TRANSFER: Stages = Stages::TRANSFER;
+const COMPUTE: PipelineStages = PipelineStages::COMPUTE_SHADER;
+const TRANSFER: PipelineStages = PipelineStages::TRANSFER;
 
-fn work(stage: Stages, addresses: Range<u64>, writes: bool) -> Op {
+fn work(stage: PipelineStages, addresses: Range<u64>, writes: bool) -> Op {
     Op::Work { stage, name: "work".into(), touches: vec![Touch::at(addresses, writes)] }
 }
 
@@ -15,7 +15,7 @@ fn write(addresses: Range<u64>) -> Op {
     work(COMPUTE, addresses, true)
 }
 
-fn barrier(from: Stages, to: Stages) -> Op {
+fn barrier(from: PipelineStages, to: PipelineStages) -> Op {
     Op::Barrier { from, to }
 }
 
@@ -79,7 +79,7 @@ fn the_host_needs_a_wait_to_write_and_a_barrier_too_to_read() {
                 0,
                 1,
                 [],
-                &[write(0..8), barrier(COMPUTE, if flushes { Stages::HOST } else { COMPUTE })],
+                &[write(0..8), barrier(COMPUTE, if flushes { PipelineStages::HOST } else { COMPUTE })],
                 &[],
             );
             auditor.host_saw(0, waits.into());

@@ -86,7 +86,7 @@ impl Builder {
     fn create(&self, shader: &Shader, entry: &Entry) -> Result<(Pipeline, Vec<u8>)> {
         let (driver, raw) = (&self.driver, &self.driver.raw);
         let mut size = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
-        let stage = self.stage(shader, &entry.spirv, &mut size)?;
+        let stage = self.shader_stage(shader, &entry.spirv, &mut size)?;
         let module_info = vk::ShaderModuleCreateInfo::default().code(&entry.spirv);
         let cache_info = vk::PipelineCacheCreateInfo::default().initial_data(&entry.driver_data);
         // SAFETY: the module is glslang's output and the data is this driver's own, both under a checksum if they come
@@ -113,7 +113,7 @@ impl Builder {
         }
     }
 
-    fn stage<'a>(
+    fn shader_stage<'a>(
         &self,
         shader: &Shader,
         module: &[u32],

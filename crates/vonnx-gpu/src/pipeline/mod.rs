@@ -108,7 +108,7 @@ impl PipelineCache {
         if shaders.is_empty() {
             return HashMap::new();
         }
-        crate::testing::BUILT_PIPELINES.fetch_add(shaders.len() as u64, Ordering::Relaxed);
+        crate::switches::BUILT_PIPELINES.fetch_add(shaders.len() as u64, Ordering::Relaxed);
         let (next, built) = (AtomicUsize::new(0), Mutex::new(HashMap::new()));
         let work = || {
             while let Some(shader) = shaders.get(next.fetch_add(1, Ordering::Relaxed)) {

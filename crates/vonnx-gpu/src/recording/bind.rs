@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::routes::Route;
 use super::{Binding, Recording, SlotUse, Spares, check_buffer};
 use crate::buffer::Access;
-use crate::download::WINDOW;
 use crate::memory::Lease;
 use crate::vulkan::{Placement, Point, Span, Transfer};
+use crate::window::WINDOW;
 use crate::{Allocator, Buffer, Error, Result, Stream};
 
 /// The most mapped memory that one run takes for all its host data.
@@ -90,7 +90,7 @@ impl Bound {
                 }
                 Binding::Readback(out) => match recording.route_out(stream, out.span.len, usage) {
                     Route::Direct => out.span,
-                    _ => bound.stage_out(allocator, out.span)?,
+                    _ => bound.download_staged(allocator, out.span)?,
                 },
                 Binding::HostOut(out) => {
                     let route = bound.within_bounds(recording.route_out(stream, out.len() as u64, usage));
@@ -128,14 +128,14 @@ impl Bound {
     }
 
     /// Has `data` copied to `to` before the steps start.
-    pub fn stage(&mut self, stream: &Stream, data: &[u8], to: Span) -> Result<()> {
+    pub fn upload_staged(&mut self, stream: &Stream, data: &[u8], to: Span) -> Result<()> {
         let from = self.lease_filled(stream, Placement::Host, data)?;
         self.copies_in.extend((!data.is_empty()).then_some(Transfer { from, to }));
         Ok(())
     }
 
     /// Memory on the device that is copied to `to` after the steps.
-    fn stage_out(&mut self, allocator: &Allocator, to: Span) -> Result<Span> {
+    fn download_staged(&mut self, allocator: &Allocator, to: Span) -> Result<Span> {
         let from = self.allocate(allocator, to.len)?;
         self.copies_out.extend((to.len > 0).then_some(Transfer { from, to }));
         Ok(from)
@@ -154,7 +154,7 @@ impl Bound {
             },
             Route::Staged => {
                 let span = self.allocate(from, data.len() as u64)?;
-                self.stage(stream, data, span)?;
+                self.upload_staged(stream, data, span)?;
                 Ok(span)
             }
             Route::Chunked => {
@@ -173,7 +173,7 @@ impl Bound {
             }
             Route::Staged => {
                 let to = self.lease(stream, Placement::Host, len)?;
-                (self.stage_out(from, to)?, Pickup::Mapped(to))
+                (self.download_staged(from, to)?, Pickup::Mapped(to))
             }
             Route::Chunked => {
                 let buffer = from.alloc(len)?;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use ash::vk::PipelineStageFlags as Stages;
+use ash::vk::PipelineStageFlags as PipelineStages;
 
 use super::Recording;
 use super::bind::Bound;
@@ -46,7 +46,7 @@ impl Frame {
     pub fn prepare(&mut self, recording: &Recording, stream: &Stream, bound: &mut Bound) -> Result<()> {
         self.update_table(recording, stream, bound)?;
         self.record_copies(COPIES_IN, &bound.copies_in, work_stages(recording))?;
-        self.record_copies(COPIES_OUT, &bound.copies_out, Stages::HOST)
+        self.record_copies(COPIES_OUT, &bound.copies_out, PipelineStages::HOST)
     }
 
     /// Records every step, unless an earlier run has.
@@ -83,21 +83,21 @@ impl Frame {
         );
         let table = self.table.span.slice(0, bytes.len() as u64);
         if table.host.is_none() || stream.options().force_staging {
-            return bound.stage(stream, &bytes, table);
+            return bound.upload_staged(stream, &bytes, table);
         }
         // SAFETY: the frame holds the memory, and its last run is done.
         unsafe { recording.device.write_mapped(&table, &bytes) };
         Ok(())
     }
 
-    fn record_copies(&mut self, index: usize, copies: &[Transfer], before: Stages) -> Result<()> {
+    fn record_copies(&mut self, index: usize, copies: &[Transfer], before: PipelineStages) -> Result<()> {
         if copies.is_empty() || self.copies[index] == copies {
             return Ok(());
         }
         self.copies[index] = copies.to_vec();
         self.commands.record(index, |encoder| {
             copies.iter().for_each(|copy| encoder.copy(copy));
-            encoder.barrier(Stages::TRANSFER, before);
+            encoder.barrier(PipelineStages::TRANSFER, before);
             Ok(())
         })
     }

@@ -18,6 +18,7 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
+use crate::args::SLOT_ALIGNMENT;
 use crate::{Args, Buffer, Device, ERROR_SLOT, Error, Pipeline, Readback, Region, Result, Work};
 use batches::Batch;
 pub use custom::{CustomCommands, CustomContext};
@@ -26,8 +27,6 @@ pub use spares::Spares;
 use table::Table;
 use warm::Warming;
 
-/// Kernels load this many bytes at once, and a misaligned load is a fault that loses the device.
-pub(crate) const SLOT_ALIGNMENT: u64 = 16;
 /// Keeps a stray slot number from sizing a table.
 const MAX_SLOTS: usize = 1 << 24;
 

@@ -1,6 +1,6 @@
 //! Writes steps to command buffers.
 
-use ash::vk::PipelineStageFlags as Stages;
+use ash::vk::PipelineStageFlags as PipelineStages;
 
 use super::batches::Batch;
 use super::bind::Bound;
@@ -10,14 +10,14 @@ use crate::vulkan::{Encoder, Span, Timestamps};
 use crate::{ERROR_SLOT, RawBuffer, Region, Result};
 
 /// The stages that steps run in. A custom step may use any.
-pub fn work_stages(recording: &Recording) -> Stages {
-    if recording.has_custom_steps { Stages::ALL_COMMANDS } else { Stages::COMPUTE_SHADER }
+pub fn work_stages(recording: &Recording) -> PipelineStages {
+    if recording.has_custom_steps { PipelineStages::ALL_COMMANDS } else { PipelineStages::COMPUTE_SHADER }
 }
 
 pub struct Recorder<'a> {
     recording: &'a Recording,
     bound: &'a Bound,
-    work: Stages,
+    work: PipelineStages,
     table: Span,
     /// An interval for each step.
     timestamps: Option<&'a Timestamps>,
@@ -35,7 +35,7 @@ impl<'a> Recorder<'a> {
             self.timed_piece(encoder, &Piece::whole(index, step), step.barrier_before)?;
         }
         if batch.ends_lane {
-            encoder.barrier(self.work, Stages::TRANSFER | Stages::HOST);
+            encoder.barrier(self.work, PipelineStages::TRANSFER | PipelineStages::HOST);
         }
         Ok(())
     }
@@ -48,7 +48,7 @@ impl<'a> Recorder<'a> {
             let step = &self.recording.steps[piece.step];
             self.timed_piece(encoder, piece, step.barrier_before || !step.waits_for.is_empty())?;
         }
-        encoder.barrier(self.work, self.work | Stages::TRANSFER | Stages::HOST);
+        encoder.barrier(self.work, self.work | PipelineStages::TRANSFER | PipelineStages::HOST);
         Ok(())
     }
 

@@ -9,9 +9,9 @@ use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame, SLICE};
 use super::slices::{Cursor, MAX_DISPATCHES};
 use super::{Binding, Recording, RunReport, Spares};
 use crate::buffer::Access;
-use crate::external::ensure_queues_are_usable;
 use crate::pace::{self, LONGEST_WHOLE_RUN};
-use crate::testing::Fault;
+use crate::queue_loan::ensure_queues_are_usable;
+use crate::switches::Fault;
 use crate::vulkan::{Point, Timestamps};
 use crate::{Allocator, Error, Result, Stream, ensure_not_cancelled};
 

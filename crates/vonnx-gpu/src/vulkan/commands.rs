@@ -3,11 +3,11 @@
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
-use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stages};
+use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as PipelineStages};
 
 use super::{Driver, Span, Timestamps};
 use crate::audit::{Op, Touch};
-use crate::testing::Fault;
+use crate::switches::Fault;
 use crate::{Region, Result};
 
 const MAX_SPARE_KITS: usize = 32;
@@ -142,25 +142,25 @@ pub struct Encoder<'a> {
 
 impl Encoder<'_> {
     /// Orders all earlier work in the stages `from` before all later work in `to`, and shows it the writes.
-    pub fn barrier(&mut self, from: Stages, mut to: Stages) {
+    pub fn barrier(&mut self, from: PipelineStages, mut to: PipelineStages) {
         if self.driver.switches.has(Fault::DropHostBarriers) {
-            to &= !Stages::HOST;
+            to &= !PipelineStages::HOST;
         }
-        if to.is_empty() || (self.driver.switches.has(Fault::DropBarriers) && !to.contains(Stages::HOST)) {
+        if to.is_empty() || (self.driver.switches.has(Fault::DropBarriers) && !to.contains(PipelineStages::HOST)) {
             return;
         }
         let (mut written, mut seen) = (Access::empty(), Access::empty());
         for (stage, reads, writes) in [
-            (Stages::COMPUTE_SHADER, Access::SHADER_READ, Access::SHADER_WRITE),
-            (Stages::TRANSFER, Access::TRANSFER_READ, Access::TRANSFER_WRITE),
-            (Stages::ALL_COMMANDS, Access::MEMORY_READ, Access::MEMORY_WRITE),
-            (Stages::HOST, Access::HOST_READ, Access::HOST_WRITE),
+            (PipelineStages::COMPUTE_SHADER, Access::SHADER_READ, Access::SHADER_WRITE),
+            (PipelineStages::TRANSFER, Access::TRANSFER_READ, Access::TRANSFER_WRITE),
+            (PipelineStages::ALL_COMMANDS, Access::MEMORY_READ, Access::MEMORY_WRITE),
+            (PipelineStages::HOST, Access::HOST_READ, Access::HOST_WRITE),
         ] {
             written |= if from.contains(stage) { writes } else { Access::empty() };
             seen |= if to.contains(stage) { reads | writes } else { Access::empty() };
         }
         // Only a transfer ever writes arguments.
-        if from.contains(Stages::TRANSFER) && to.contains(Stages::COMPUTE_SHADER) {
+        if from.contains(PipelineStages::TRANSFER) && to.contains(PipelineStages::COMPUTE_SHADER) {
             seen |= Access::UNIFORM_READ;
         }
         let memory = [vk::MemoryBarrier::default().src_access_mask(written).dst_access_mask(seen)];
@@ -176,7 +176,7 @@ impl Encoder<'_> {
         // SAFETY: the buffer is recording, and a span lies within its buffer.
         unsafe { self.driver.raw.cmd_copy_buffer(self.buffer.raw, from.buffer, to.buffer, &[region]) };
         self.log(|| Op::Work {
-            stage: Stages::TRANSFER,
+            stage: PipelineStages::TRANSFER,
             name: "a copy".into(),
             touches: vec![Touch::at(from.addresses(), false), Touch::at(to.addresses(), true)],
         });
@@ -204,7 +204,7 @@ impl Encoder<'_> {
             let reads = reads.iter().map(|region| Touch::of(region, false));
             let writes = writes.iter().map(|region| Touch::of(region, true));
             let touches = reads.chain(writes).chain([Touch::at(table.addresses(), false)]).collect();
-            Op::Work { stage: Stages::COMPUTE_SHADER, name: name().into(), touches }
+            Op::Work { stage: PipelineStages::COMPUTE_SHADER, name: name().into(), touches }
         });
     }
 
@@ -224,7 +224,9 @@ impl Encoder<'_> {
     pub fn timestamp(&mut self, timestamps: &Timestamps, interval: usize, is_end: bool) {
         let query = 2 * interval as u32 + u32::from(is_end);
         // SAFETY: the buffer is recording, and the query has been reset since it was last written.
-        unsafe { self.driver.raw.cmd_write_timestamp(self.buffer.raw, Stages::BOTTOM_OF_PIPE, timestamps.raw, query) };
+        unsafe {
+            self.driver.raw.cmd_write_timestamp(self.buffer.raw, PipelineStages::BOTTOM_OF_PIPE, timestamps.raw, query)
+        };
     }
 
     fn log(&mut self, op: impl FnOnce() -> Op) {

@@ -10,7 +10,7 @@ use super::commands::Kit;
 use super::{Adapter, Instance, QueuePlan, Timeline, loader};
 use crate::audit::Auditor;
 use crate::error::During;
-use crate::testing::{Config, Switches};
+use crate::switches::{Config, Switches};
 use crate::{Capabilities, Error, Result};
 
 #[derive(Default)]

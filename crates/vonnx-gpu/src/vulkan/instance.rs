@@ -3,9 +3,9 @@ use std::sync::atomic::Ordering;
 
 use ash::vk;
 
-use super::findings::Findings;
 use super::loader::{self, INSTALL_DRIVER};
 use crate::error::During;
+use crate::findings::Findings;
 use crate::fork::InUse;
 use crate::{Error, Result};
 
@@ -50,7 +50,7 @@ impl Instance {
         let entry = loader::entry()?;
         let api_version = vk::API_VERSION_1_3;
         let raw = loader::exclusively(|| create(&entry, api_version, with_layers).inspect(|_| loader::pin_drivers()))?;
-        crate::testing::INSTANCES.fetch_add(1, Ordering::Relaxed);
+        crate::switches::INSTANCES.fetch_add(1, Ordering::Relaxed);
         let wants_auditor = validation != Validation::Off;
         let mut instance = Instance {
             entry,
