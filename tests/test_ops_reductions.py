@@ -124,3 +124,9 @@ def test_einsum(equation, shapes):
 def test_bad_input_is_named(text, feeds, message):
     with pytest.raises(Exception, match=message):
         vulkan_session(parse(text, w=random(2, 3))).run(None, feeds)
+
+
+def test_a_long_sum_of_remainders_that_each_take_hundreds_of_steps():
+    """In one kernel, a thread would pass the 65,535 iterations after which lavapipe 22 ends its loops."""
+    model = parse("(float[N] x) => (float[1] y) { r = Mod<fmod = 1>(x, d)  y = ReduceSum(r) }", d=np.float32(1e-20))
+    check(model, {"x": random(131071, low=1e20, high=1e21)}, tolerance=1e-4)

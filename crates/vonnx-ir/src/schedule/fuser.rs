@@ -141,6 +141,11 @@ impl<'a> Fuser<'a> {
         let pays = match &primitive.op {
             Op::Iota => true,
             Op::Map(Function::Store, _) => false,
+            // A float remainder loops up to thousands of times, and lavapipe bounds the sum of a thread's loops.
+            _ if is_float_remainder(primitive) => false,
+            Op::Reduce { .. } | Op::Product(_) | Op::GroupNorm { .. } if is_float_remainder(self.primitive(*root)) => {
+                false
+            }
             _ if traits.free_cost.is_some() && self.across_nodes => true,
             Op::Map(Function::Copy, x)
                 if self.across_nodes && self.is_whole(&x[0]) && self.primitive(x[0].id).op.is_given() =>
@@ -285,4 +290,8 @@ impl<'a> Fuser<'a> {
             None => uses.push(added),
         }
     }
+}
+
+fn is_float_remainder(primitive: &Primitive) -> bool {
+    matches!(primitive.op, Op::Map(Function::Rem, _)) && primitive.dtype.is_float()
 }

@@ -86,7 +86,7 @@ impl Standalone {
         if request.size(&self.count) == 0 {
             return Ok(None);
         }
-        let threads_per_row = self.rows.as_ref().map_or(0, |rows| rows.threads_per_row(request));
+        let threads_per_row = self.rows.as_ref().map_or(Ok(0), |rows| rows.threads_per_row(request))?;
         let variant = |quads: bool| {
             let variant = Variant { wide: request.wide, quads, threads_per_row };
             self.variants.lock().entry(variant).or_insert_with(|| Arc::new(self.generate(request, variant))).clone()

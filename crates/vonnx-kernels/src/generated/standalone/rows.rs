@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use vonnx_ir::DType;
-use vonnx_ir::primitive::{Op, PrimitiveId, Reduction, View};
+use vonnx_ir::primitive::{Function, Op, PrimitiveId, Reduction, View};
 use vonnx_ir::schedule::Rows;
 use vonnx_ir::symbolic::Dim;
 
@@ -31,6 +31,8 @@ pub(super) struct RowPlan {
     /// A row's elements lie apart in memory, so it is neighbouring rows that load well together.
     is_strided: bool,
     is_short: bool,
+    /// About how many loop iterations one element takes, over all passes.
+    iterations: u64,
 }
 
 impl RowPlan {
@@ -43,22 +45,28 @@ impl RowPlan {
         let is_strided = first.op.operands()[0].layout().runs().last().is_some_and(|(_, stride)| *stride != 1);
         let operations = (reductions.len() * (group.inlined.len() + 1)) as i64;
         let is_short = rows.length.fixed().is_some_and(|length| length <= MOST_UNROLLED / operations);
-        Some(RowPlan { rows, count: first.count.clone(), reductions, is_strided, is_short })
+        let inner: u64 = group.inlined.iter().chain([&source.kernel.root]).map(|&id| iterations(source, id)).sum();
+        // A function is computed for one reduction, and perhaps again for the result.
+        let iterations = reductions.len() as u64 + 1 + 2 * inner;
+        Some(RowPlan { rows, count: first.count.clone(), reductions, is_strided, is_short, iterations })
     }
 
     /// One of three sizes, so that changing shapes compile few shaders.
-    pub fn threads_per_row(&self, request: Request) -> u64 {
+    pub fn threads_per_row(&self, request: Request) -> Result<u64, String> {
         let rows_per_unit = request.size(&self.count) / u64::from(request.source.target.capabilities.compute_units);
         let length = request.size(&self.rows.length);
         let suits_one_thread =
             self.is_strided && length <= 2048 && rows_per_unit >= if length <= 64 { 32 } else { 512 };
-        if length <= 16 || suits_one_thread {
+        let fastest = if length <= 16 || suits_one_thread {
             1
         } else if length <= 256 || (length <= 4096 && rows_per_unit >= 16) {
             32
         } else {
             256
-        }
+        };
+        let ends = |threads: u64| length.div_ceil(threads) * self.iterations <= request.source.target.max_iterations();
+        let threads = [1, 32, 256].into_iter().find(|&threads| threads >= fastest && ends(threads));
+        threads.ok_or_else(|| format!("its rows of {length} elements need longer loops than this driver runs"))
     }
 
     pub fn emit(&self, group: &Standalone, emitter: &mut Emitter, variant: Variant) -> Frame {
@@ -213,5 +221,15 @@ impl Team {
             emitter.line("barrier();");
             done *= fan;
         }
+    }
+}
+
+/// The most loop iterations within a primitive's function: a series in f64, or a power by squaring.
+fn iterations(source: Source, id: PrimitiveId) -> u64 {
+    let primitive = source.primitive(id);
+    match primitive.op {
+        Op::Map(function, _) if function.is_costly() && primitive.dtype == DType::F64 => 20,
+        Op::Map(Function::Pow, _) => 8,
+        _ => 0,
     }
 }
