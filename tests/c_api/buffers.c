@@ -30,7 +30,7 @@ void test_buffers(const Application *app, const char *model) {
     CHECK(handles.device == app->device && handles.queue == app->queue);
     INVALID(vonnx_device_with_queue(device, NULL, NULL), "work is NULL");
 
-    vonnx_buffer *input, *output, *small;
+    vonnx_buffer *input, *output, *small, *shifted;
     vonnx_tensor *x, *outputs[2], *copy;
     uint64_t handle = (uint64_t)app->buffer;
     INVALID(vonnx_buffer_wrap(device, handle, 4, 32, &input), "aligned");
@@ -39,13 +39,15 @@ void test_buffers(const Application *app, const char *model) {
     OK(vonnx_buffer_wrap(device, handle, 64, 32, &input));
     OK(vonnx_buffer_wrap(device, handle, 128, 32, &output));
     OK(vonnx_buffer_wrap(device, handle, 192, 16, &small));
+    OK(vonnx_buffer_wrap(device, handle, 80, 32, &shifted));
     vonnx_device_free(device);
     INVALID(vonnx_buffer_as_tensor(small, VONNX_FLOAT32, SHAPE, 2, &x), "16 bytes");
     OK(vonnx_buffer_as_tensor(input, VONNX_FLOAT32, SHAPE, 2, &x));
     memcpy(app->mapped + 16, X, sizeof X);
 
-    vonnx_buffer *overlapping[] = {input, NULL}, *too_small[] = {NULL, small}, *places[] = {output, NULL};
+    vonnx_buffer *overlapping[] = {shifted, NULL}, *too_small[] = {NULL, small}, *places[] = {output, NULL};
     INVALID(vonnx_session_run_on_device(session, NAMES, &x, 1, overlapping, outputs, 2), "overlaps input \"x\"");
+    vonnx_buffer_free(shifted);
     INVALID(vonnx_session_run_on_device(session, NAMES, &x, 1, too_small, outputs, 2), "output \"negative\"");
     OK(vonnx_session_run_on_device(session, NAMES, &x, 1, places, outputs, 2));
     CHECK(memcmp(app->mapped + 32, Y, sizeof Y) == 0 && holds(outputs[0], Y));

@@ -1,6 +1,7 @@
 //! How a session is set up.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use crate::{Error, Result, Tier, interop};
 
@@ -39,12 +40,21 @@ pub struct SessionOptions {
     pub(crate) engine: vonnx_engine::Options,
     /// Every device that an option names. They must agree.
     pub(crate) devices: Vec<interop::Device>,
+    pub(crate) external_data_folder: Option<PathBuf>,
 }
 
 impl SessionOptions {
     /// The defaults.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Where [`Session::from_bytes`](crate::Session::from_bytes) finds the files of a model's external data.
+    ///
+    /// A model that is loaded by its path always finds them beside itself.
+    pub fn external_data_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.external_data_folder = Some(folder.into());
+        self
     }
 
     /// Runs on the device with this [`id`](crate::DeviceInfo::id) instead of the fastest.

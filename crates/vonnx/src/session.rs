@@ -3,8 +3,11 @@
 use std::fmt;
 use std::path::Path;
 
+use bytes::Bytes;
 use vonnx_engine::{Context, Executable, Place};
 use vonnx_gpu::LeakOnFork;
+use vonnx_ir::Graph;
+use vonnx_ir::import::{self, ImportError};
 
 use crate::error::ensure_not_forked;
 use crate::locate::locate;
@@ -39,13 +42,32 @@ impl Session {
     /// Loads a model as [`Session::new`] does, with options.
     pub fn with_options(model: impl AsRef<Path>, options: &SessionOptions) -> Result<Session> {
         let model = model.as_ref();
-        let graph = vonnx_ir::import::load(&locate(model)?);
+        Session::from_import(import::load(&locate(model)?), model.display(), options)
+    }
+
+    /// Loads the contents of an ONNX file, such as a `Vec<u8>` or what `include_bytes!` gives. They are not copied, and
+    /// are dropped once the weights are on the device.
+    ///
+    /// A model with external data needs [`SessionOptions::external_data_folder`]. Without that, no file is read.
+    pub fn from_bytes(model: impl AsRef<[u8]> + Send + 'static, options: &SessionOptions) -> Result<Session> {
+        let graph = match &options.external_data_folder {
+            Some(folder) => import::from_bytes_in(Bytes::from_owner(model), folder),
+            None => import::from_bytes(Bytes::from_owner(model)),
+        };
+        Session::from_import(graph, "the model", options)
+    }
+
+    fn from_import(
+        graph: Result<Graph, ImportError>,
+        name: impl fmt::Display,
+        options: &SessionOptions,
+    ) -> Result<Session> {
         let mut graph = graph.map_err(|error| Error::new(ErrorKind::Model, error.to_string()))?;
         let context = options.context()?;
         context.assign_custom_operators(&mut graph);
         let unsupported = vonnx_engine::unsupported(&mut graph, &context.features());
         if !unsupported.is_empty() {
-            return Err(Error::unsupported(model.display(), unsupported));
+            return Err(Error::unsupported(name, unsupported));
         }
         let executable = Executable::new(graph, &context).map_err(Error::from_engine)?;
         Ok(Session {

@@ -137,7 +137,8 @@ vonnx_error *vonnx_session_run(const vonnx_session *session, const char *const *
                                vonnx_tensor *const *inputs, size_t input_count, vonnx_tensor **outputs,
                                size_t output_count);
 /* The same, but the outputs stay on the device. `places` is NULL or has an entry for each output: NULL for vonnx's
- * memory, or a buffer whose front the output is written to. No output may overlap an input or another output. */
+ * memory, or a buffer whose front the output is written to. An output may start exactly where an input does, and then
+ * replaces it, as a cache is updated in place. Any other overlap is an error. */
 vonnx_error *vonnx_session_run_on_device(const vonnx_session *session, const char *const *input_names,
                                          vonnx_tensor *const *inputs, size_t input_count,
                                          vonnx_buffer *const *places, vonnx_tensor **outputs, size_t output_count);

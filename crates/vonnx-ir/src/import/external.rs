@@ -56,7 +56,7 @@ impl<'a> ExternalFiles<'a> {
         }
         let Some(model) = self.model else {
             return Err(format!(
-                "its data is in the file {location:?}, so load the model by its path, not from memory"
+                "its data is in the file {location:?}, so load the model by its path, or name the folder of its external data"
             ));
         };
         if !self.mapped.contains_key(location) {

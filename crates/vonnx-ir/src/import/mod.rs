@@ -59,6 +59,11 @@ pub fn from_bytes(bytes: Bytes) -> Result<Graph, ImportError> {
     build::model(bytes, None).map_err(|cause| ImportError { path: None, cause })
 }
 
+/// Reads a model from memory, and maps its external data from `folder` as if the model's file were there.
+pub fn from_bytes_in(bytes: Bytes, folder: &Path) -> Result<Graph, ImportError> {
+    build::model(bytes, Some(&folder.join("model.onnx"))).map_err(|cause| ImportError { path: None, cause })
+}
+
 /// Maps `length` bytes (`None`: the rest) at `offset` of the file that `model` calls `location`.
 ///
 /// The file must be in the model's folder or below, or be a link into the Hugging Face cache that holds the model.

@@ -62,7 +62,10 @@ impl Session {
 
     /// Runs as [`Session::run_on_device`] does, but writes the named outputs to the fronts of your buffers.
     ///
-    /// It returns every output, the named ones as views of their buffers. None may overlap an input or another output.
+    /// It returns every output, the named ones as views of their buffers.
+    ///
+    /// An output may start exactly where an input does. It then replaces that input, with the result that separate
+    /// buffers would give; a key/value cache gets only its new rows written. Any other overlap is an error.
     pub fn run_into<'a>(
         &self,
         inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
@@ -81,7 +84,10 @@ impl Session {
             let refuse = |cause: String| vonnx_engine::Error::Invalid(format!("output {name:?}: {cause}"));
             let tensor = DeviceTensor::new(dtype, shape.to_vec(), vonnx_gpu::Buffer::clone(&buffer.range));
             let front = tensor.map_err(|error| refuse(error.to_string()))?.buffer().clone();
-            if let Some((role, other, _)) = taken.iter().find(|(.., other)| other.overlaps(&front)) {
+            let replaces =
+                |role: &str, other: &vonnx_gpu::Buffer| role == "input" && other.address() == front.address();
+            let clash = taken.iter().find(|(role, _, other)| other.overlaps(&front) && !replaces(role, other));
+            if let Some((role, other, _)) = clash {
                 return Err(refuse(format!("its buffer overlaps {role} {other:?}")));
             }
             taken.push(("output", name, front.clone()));

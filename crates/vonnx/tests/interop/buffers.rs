@@ -114,6 +114,29 @@ fn bad_ranges_are_refused() {
 }
 
 #[test]
+fn an_output_replaces_the_input_that_it_starts_on() {
+    let application = Application::new().unwrap();
+    let mapped = application.buffer(64).unwrap();
+    mapped.write(&numbers(64, 0));
+    let cache = wrap(&application, &mapped, 0, 256).unwrap();
+    let join = Node::new("Concat", &["new", "past"], &["present"]).attribute(
+        "axis",
+        2,
+        crate::onnx::Message::default().int(3, 0),
+    );
+    let graph = Graph::default().input("past").input("new").node(join).node(Node::new("Neg", &["past"], &["negative"]));
+    let session = load(graph.outputs(&["present", "negative"]), &options(&application));
+    let mut expected = numbers(5, 0);
+    for seed in 1..4 {
+        let (past, new) = (cache.tensor(DType::F32, [expected.len()]).unwrap(), tensor(&[3], seed));
+        let outputs = session.run_into([("past", &past), ("new", &new)], [("present", &cache)]).unwrap();
+        assert_eq!(floats(&outputs[1]), map(&expected, |x| -x));
+        expected.splice(..0, numbers(3, seed));
+        assert_eq!(mapped.read()[..expected.len()], expected);
+    }
+}
+
+#[test]
 fn bad_places_for_outputs_are_refused_before_anything_is_written() {
     let application = Application::new().unwrap();
     let mapped = application.buffer(64).unwrap();

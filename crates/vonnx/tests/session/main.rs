@@ -30,6 +30,21 @@ fn a_session_describes_its_model_and_device() {
 }
 
 #[test]
+fn a_model_in_memory_reads_files_only_from_the_folder_that_it_is_given() {
+    let (inline, external, x) = (model::binary("Add"), model::external_sum(), rows(&[1., 2., 3.]));
+    let load = |model: &model::Model, options| Session::from_bytes(std::fs::read(&model.path).unwrap(), &options);
+    let beside = |model: &model::Model| SessionOptions::new().external_data_folder(model.path.parent().unwrap());
+    for session in [load(&inline, SessionOptions::new()), load(&external, beside(&external))] {
+        assert_eq!(only(session.unwrap().run([("x", &x)])), [11., 22., 33.]);
+    }
+    for (options, cause) in [(SessionOptions::new(), "name the folder"), (beside(&inline), "bias.bin is missing")] {
+        let error = load(&external, options).unwrap_err();
+        assert!(error.kind() == ErrorKind::Model && error.to_string().contains(cause), "{error}");
+    }
+    assert_eq!(Session::from_bytes(b"not a model", &SessionOptions::new()).unwrap_err().kind(), ErrorKind::Model);
+}
+
+#[test]
 fn an_input_overrides_its_default_for_one_run() {
     let (session, x) = (session("Add"), rows(&[1., 2., 3.]));
     let bias = Tensor::from_vec([3], vec![-1f32; 3]).unwrap();
