@@ -1,4 +1,4 @@
-"""`vonnx tune`. Which way wins depends on timing, so the search and the store have their own tests in Rust."""
+"""`vonnx tune`. Which candidate wins depends on timing, so the search and the store have their own tests in Rust."""
 
 import json
 
@@ -38,26 +38,26 @@ def test_later_sessions_run_what_tune_reports_until_it_is_forgotten(model, tmp_p
     done = call("tune", model, "-d", "rows=3", "--seconds=600")
     assert done.returncode == 0, done.stderr
     assert "Trying tiles" in done.stderr
-    tried, _, ways = field(done.stdout, "Tried").split()[:3]
-    assert int(tried) == int(ways) > 0
+    tried, _, candidates = field(done.stdout, "Tried").split()[:3]
+    assert int(tried) == int(candidates) > 0
 
-    winners = list(tmp_path.glob("cache/winners/*"))
-    assert len(winners) == int("1 winner stored" in done.stdout)
-    assert done.stdout.endswith(f"{kernel(model)}\n") if winners else kernel(model) == default
+    stored = list(tmp_path.glob("cache/winners/*"))
+    assert len(stored) == int("1 tuned choice stored" in done.stdout)
+    assert done.stdout.endswith(f"{kernel(model)}\n") if stored else kernel(model) == default
     want = np.maximum(X.astype(np.float64) @ WEIGHTS, 0)
     assert np.linalg.norm(run(model, {"x": X}, tmp_path)["y"] - want) <= 1e-5 * np.linalg.norm(want)
 
-    assert succeeds("tune", model, "-d", "rows=3", "--forget").startswith(f"Forgot {len(winners)} winner")
+    assert succeeds("tune", model, "-d", "rows=3", "--forget").startswith(f"Forgot {len(stored)} tuned choice")
     assert kernel(model) == default
 
 
 def test_forgetting_everything_needs_no_model_and_spares_other_files(model, tmp_path):
-    assert succeeds("tune", "--forget") == "Forgot 0 winners\n"
+    assert succeeds("tune", "--forget") == "Forgot 0 tuned choices\n"
     folder = tmp_path / "cache/winners"
     folder.mkdir(parents=True)
     for name in ["a.winner", "b.winner", "notes.txt"]:
         (folder / name).touch()
-    assert succeeds("tune", "--forget") == "Forgot 2 winners\n"
+    assert succeeds("tune", "--forget") == "Forgot 2 tuned choices\n"
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
 
 
@@ -74,5 +74,5 @@ def test_what_keeps_it_from_tuning_is_named(model, tmp_path):
     # Permissions would not stop the superuser.
     (tmp_path / "cache/winners").rmdir()
     (tmp_path / "cache/winners").touch()
-    assert f"cannot store winners in {tmp_path / 'cache/winners'}" in fails("tune", model)
+    assert f"cannot store tuned choices in {tmp_path / 'cache/winners'}" in fails("tune", model)
     succeeds("bench", model, "--runs=1")

@@ -8,7 +8,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use vonnx::diffusion::{Pipeline, Request};
 use vonnx::genai::{Config, Model};
-use vonnx::tuning::{self, Runner, Sizes, Tuned, Winner, Workload};
+use vonnx::tuning::{self, Runner, Sizes, Tuned, TunedChoice, Workload};
 
 use crate::bench::parse_seconds;
 use crate::inputs::InputArguments;
@@ -33,7 +33,7 @@ pub struct Arguments {
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = parse_seconds)]
     seconds: Duration,
 
-    /// Remove the winners that the model uses at these sizes, or without a model all winners
+    /// Remove the tuned choices that the model uses at these sizes, or without a model all tuned choices
     #[arg(long, conflicts_with = "seconds")]
     forget: bool,
 
@@ -101,7 +101,7 @@ impl Arguments {
         let outcomes = tuning::tune(workloads, self.seconds, &mut show);
         bar.finish_and_clear();
 
-        // One job's failure leaves the others' winners stored, so those are reported all the same.
+        // One job's failure leaves the others' tuned choices stored, so those are reported all the same.
         let (mut first_row, mut failures) = (Some(("Device", device)), Vec::new());
         for outcome in outcomes? {
             match outcome {
@@ -120,38 +120,41 @@ impl Arguments {
 }
 
 fn report(out: &mut dyn Write, heading: impl Iterator<Item = (&'static str, String)>, tuned: Tuned) -> Result<()> {
-    let Tuned { problems, ways, tried, times: [default, tuned], mut winners, .. } = tuned;
-    let hint = if tried < ways { "; more --seconds would try more" } else { "" };
-    let gain = match winners.len() {
+    let Tuned { problems, candidates, tried, times: [default, tuned], mut tuned_choices, .. } = tuned;
+    let hint = if tried < candidates { "; more --seconds would try more" } else { "" };
+    let gain = match tuned_choices.len() {
         0 => "no gain; the defaults stay".to_owned(),
         count => format!(
             "{}, {:.1}% less, with {} stored",
             text::duration(tuned),
             100.0 * (1.0 - tuned.div_duration_f64(default)),
-            counted(count, "winner")
+            counted(count, "tuned choice")
         ),
     };
     let rows = [
-        ("Tried", format!("{tried} of {} to run {}{hint}", counted(ways, "other way"), counted(problems, "problem"))),
+        (
+            "Tried",
+            format!("{tried} of {} for {}{hint}", counted(candidates, "other candidate"), counted(problems, "problem")),
+        ),
         ("Default", text::duration(default)),
         ("Tuned", gain),
     ];
     text::table(out, 0, &heading.chain(rows).map(|(label, value)| [label.to_owned(), value]).collect::<Vec<_>>())?;
-    if winners.is_empty() {
+    if tuned_choices.is_empty() {
         return Ok(());
     }
-    winners.sort_by_key(|winner| std::cmp::Reverse(winner.times[0].saturating_sub(winner.times[1])));
-    let row = |Winner { problem, count, kernels: [default, winner], times }| {
+    tuned_choices.sort_by_key(|choice| std::cmp::Reverse(choice.times[0].saturating_sub(choice.times[1])));
+    let row = |TunedChoice { problem, count, kernels: [default, choice], times }| {
         let [before, after] = times.map(|time: Duration| text::duration(time / count as u32));
-        [count.to_string(), before, after, problem, default, winner]
+        [count.to_string(), before, after, problem, default, choice]
     };
-    let heading = ["Steps", "Default", "Tuned", "Problem", "Default kernel", "Winner"].map(String::from);
+    let heading = ["Steps", "Default", "Tuned", "Problem", "Default kernel", "Tuned kernel"].map(String::from);
     writeln!(out)?;
-    Ok(text::table(out, 3, &[heading].into_iter().chain(winners.into_iter().map(row)).collect::<Vec<_>>())?)
+    Ok(text::table(out, 3, &[heading].into_iter().chain(tuned_choices.into_iter().map(row)).collect::<Vec<_>>())?)
 }
 
 fn write_forgotten(out: &mut dyn Write, count: usize) -> Result<()> {
-    Ok(writeln!(out, "Forgot {}", counted(count, "winner"))?)
+    Ok(writeln!(out, "Forgot {}", counted(count, "tuned choice"))?)
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -37,7 +37,7 @@ impl Context {
         let largest_head = [512, 256, 128, 64].into_iter().find(fits).filter(|_| !options.no_fusion).unwrap_or(0);
         let needs_whole_buffers = options.custom_operators.iter().any(|operator| operator.needs_whole_buffers());
         let kind = if needs_whole_buffers { AllocatorKind::Bucketized } else { options.allocator };
-        let winners = Winners::of(&device, target.tier);
+        let tuned_choices = Winners::of(&device, target.tier);
         Ok(Context {
             custom_operators: options.custom_operators.as_slice().into(),
             allocator: Allocator::new(&device, kind, options.gpu_mem_limit),
@@ -49,7 +49,7 @@ impl Context {
                 fuses: !options.no_fusion,
                 half_precision: options.half_precision,
             },
-            target: Arc::new(target.with_winners(winners)),
+            target: Arc::new(target.with_winners(tuned_choices)),
             device,
         })
     }

@@ -9,14 +9,14 @@ use crate::host_memory::HostMemory;
 use crate::run::Run;
 use crate::seeds::Seeds;
 use crate::tensor::Placer;
-use crate::traces::Traces;
+use crate::trace_cache::TraceCache;
 use crate::{Call, Context, Error, Place, Report, Result, Tensor, inputs, weights};
 
 /// Any number of threads may run it at once.
 pub struct Executable {
     pub(crate) script: Script,
     pub(crate) weights: Vec<Buffer>,
-    pub(crate) traces: Traces,
+    pub(crate) traces: TraceCache,
     pub(crate) seeds: Seeds,
     pub(crate) host_memory: HostMemory,
     pub(crate) context: Context,
@@ -39,7 +39,7 @@ impl Executable {
         Ok(Executable {
             script,
             weights,
-            traces: Traces::new(),
+            traces: TraceCache::new(),
             seeds: Seeds::new(),
             host_memory: HostMemory::default(),
             context: context.clone(),
@@ -73,9 +73,9 @@ impl Executable {
     /// Both [`run`](Self::run) and [`inspect`](Self::inspect).
     pub fn run_inspected(&self, inputs: Vec<Tensor>, place: &mut Placer) -> Result<(Vec<Tensor>, Report)> {
         inputs::check(&self.script, &inputs)?;
-        let mut segments = Vec::new();
-        let outputs = Run::new(self, inputs, Some(&mut segments)).finish(Start::Model, place)?;
+        let mut stages = Vec::new();
+        let outputs = Run::new(self, inputs, Some(&mut stages)).finish(Start::Model, place)?;
         let weight_bytes = self.weights.iter().map(Buffer::len).sum();
-        Ok((outputs, Report { segments, weight_bytes, misses: self.script.misses.clone() }))
+        Ok((outputs, Report { stages, weight_bytes, misses: self.script.misses.clone() }))
     }
 }

@@ -1,7 +1,8 @@
 //! Compiles and runs graphs for vonnx.
 //!
-//! An [`Executable`] holds a model's weights on the device. Its first run traces the model into a *variant*, which
-//! serves every run that passes its guards. Each set of sizes then gets a *program*: planned, recorded and replayed.
+//! An [`Executable`] holds a model's weights on the device. A run goes through one or more *stages*, between which the
+//! host has work. A *trace* is a stage with its kernels, and serves every run that passes its guards. Each set of sizes
+//! gets a *program* from it: a plan of *steps*, which is recorded once and then replayed.
 
 mod aliases;
 mod cache;
@@ -20,9 +21,9 @@ mod run;
 mod seeds;
 mod slots;
 mod tensor;
-mod traces;
+mod trace_cache;
+mod traced;
 mod tune;
-mod variant;
 mod weights;
 
 pub use context::Context;
@@ -31,8 +32,10 @@ pub use error::{Error, Result};
 pub use executable::Executable;
 pub use options::Options;
 pub use replay::Replay;
-pub use report::{Report, SegmentReport, StepReport};
+pub use report::{KernelReport, Report, StageReport};
 pub use tensor::{DeviceTensor, Place, Tensor};
-pub use tune::{Call, Job, Progress, Tuned, Winner, Workload, forget_all_winners, forget_winners, rig_tuning, tune};
-pub use variant::traces;
+pub use traced::traces;
+pub use tune::{
+    Call, Job, Progress, Tuned, TunedChoice, Workload, forget_all_choices, forget_choices, rig_tuning, tune,
+};
 pub use vonnx_ir::ops::infer_types as unsupported;

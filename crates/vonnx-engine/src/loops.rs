@@ -6,7 +6,7 @@ use vonnx_ir::trace::Start;
 use vonnx_ir::{DType, DeclaredDim, HostTensor, Value};
 
 use crate::run::{MAX_AWAITED_BYTES, Run};
-use crate::{Context, DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor};
+use crate::{Context, DeviceTensor, Error, Executable, Place, Result, StageReport, Tensor};
 
 /// A kernel's result must start at a multiple of this.
 const RESULT_ALIGNMENT: u64 = 16;
@@ -18,7 +18,7 @@ pub(crate) fn run(
     executable: &Executable,
     instruction: usize,
     arguments: Vec<Option<Tensor>>,
-    mut reports: Option<&mut Vec<SegmentReport>>,
+    mut reports: Option<&mut Vec<StageReport>>,
 ) -> Result<Vec<Tensor>> {
     let (script, context) = (&executable.script, &executable.context);
     let body = &script.bodies[&instruction];

@@ -14,12 +14,12 @@ use vonnx_ir::{DType, HostTensor};
 use crate::aliases::Route;
 use crate::program::Program;
 use crate::slots::RunSlots;
-use crate::variant::Variant;
+use crate::traced::Trace;
 use crate::{Executable, Result, Tensor};
 
 /// It keeps the run's buffers alive, its scratch included.
 pub struct Replay {
-    variant: Arc<Variant>,
+    trace: Arc<Trace>,
     program: Arc<Program>,
     inputs: Vec<Tensor>,
     outputs: Vec<Tensor>,
@@ -35,22 +35,22 @@ impl Executable {
             return Ok(None);
         }
         let watched = Watched { run: RunSlots::new(self, inputs.clone()), read: RefCell::default() };
-        let (variant, symbols) = self.traces.select(self, &Start::Model, &watched)?;
+        let (trace, symbols) = self.traces.select(self, &Start::Model, &watched)?;
         let steering = watched.read.into_inner();
-        if variant.stage.next.is_some() || steering.iter().any(|&slot| matches!(inputs[slot], Tensor::Device(_))) {
+        if trace.stage.next.is_some() || steering.iter().any(|&slot| matches!(inputs[slot], Tensor::Device(_))) {
             return Ok(None);
         }
         let buffers = outputs.iter().enumerate().filter_map(|(index, output)| match output {
             Tensor::Device(tensor) => Some((index, tensor.buffer())),
             Tensor::Host(_) => None,
         });
-        let routes = variant.aliases.routes(|slot| inputs.get(slot), buffers);
+        let routes = trace.aliases.routes(|slot| inputs.get(slot), buffers);
         if routes.contains(&Route::Detour) {
             return Ok(None);
         }
         let in_place: Vec<usize> = (0..routes.len()).filter(|&index| routes[index] == Route::InPlace).collect();
-        let program = self.traces.program(self, &variant, &symbols, &in_place)?;
-        Ok(Some(Replay { variant, program, inputs, outputs, steering, spares: Spares::default() }))
+        let program = self.traces.program(self, &trace, &symbols, &in_place)?;
+        Ok(Some(Replay { trace, program, inputs, outputs, steering, spares: Spares::default() }))
     }
 
     /// Runs one of its own replays with some inputs replaced, and returns the bytes of the outputs on the host.
@@ -77,7 +77,7 @@ impl Executable {
             false,
             &mut replay.spares,
         )?;
-        replay.variant.check_flag(outcome.error_flag)?;
+        replay.trace.check_flag(outcome.error_flag)?;
         Ok(Some(results))
     }
 }

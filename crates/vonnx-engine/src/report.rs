@@ -10,11 +10,11 @@ use vonnx_kernels::tuning::Problem;
 
 use crate::Executable;
 use crate::program::Outline;
-use crate::variant::Variant;
+use crate::traced::Trace;
 
 #[derive(Clone, Debug)]
 pub struct Report {
-    pub segments: Vec<SegmentReport>,
+    pub stages: Vec<StageReport>,
     pub weight_bytes: u64,
     /// The passes that did not apply, each with its node.
     pub misses: Vec<(String, Miss)>,
@@ -22,8 +22,8 @@ pub struct Report {
 
 /// One stage.
 #[derive(Clone, Debug)]
-pub struct SegmentReport {
-    pub steps: Vec<StepReport>,
+pub struct StageReport {
+    pub kernels: Vec<KernelReport>,
     pub barriers: usize,
     pub scratch_bytes: u64,
     pub live_peak_bytes: u64,
@@ -36,7 +36,7 @@ pub struct SegmentReport {
 
 /// One kernel.
 #[derive(Clone, Debug)]
-pub struct StepReport {
+pub struct KernelReport {
     pub kernel: String,
     /// The name of the last node that it computes.
     pub name: String,
@@ -51,17 +51,12 @@ pub struct StepReport {
     pub(crate) overlaps: bool,
 }
 
-impl SegmentReport {
-    pub(crate) fn new(
-        executable: &Executable,
-        variant: &Variant,
-        outline: &Outline,
-        step_nanos: &[u64],
-    ) -> SegmentReport {
-        let (script, primitives, plan) = (&executable.script, &variant.stage.primitives, &outline.plan);
+impl StageReport {
+    pub(crate) fn new(executable: &Executable, trace: &Trace, outline: &Outline, step_nanos: &[u64]) -> StageReport {
+        let (script, primitives, plan) = (&executable.script, &trace.stage.primitives, &outline.plan);
         let mut problems = HashMap::new();
         let survey = |kernel: usize| {
-            let (source, generator) = (variant.source(kernel, &executable.context), &variant.generators[kernel]);
+            let (source, generator) = (trace.source(kernel, &executable.context), &trace.generators[kernel]);
             let problem =
                 source.target.survey(|target| drop(generator.launches(Source { target, ..source }, &outline.symbols)));
             problem.map(Arc::new)
@@ -69,44 +64,44 @@ impl SegmentReport {
         let name = |id: &PrimitiveId| {
             script.instructions.get(primitives[id.0].origin).map_or(String::new(), |found| found.node.name.clone())
         };
-        let (mut steps, mut rows) = (Vec::new(), vec![None; variant.generators.len()]);
+        let (mut kernels, mut rows) = (Vec::new(), vec![None; trace.generators.len()]);
         for (position, (scheduled, nanos)) in plan.order.iter().zip(step_nanos).enumerate() {
-            let work = &outline.work[scheduled.step];
-            let row = *rows[work.kernel].get_or_insert_with(|| {
-                let kernel = &variant.schedule.kernels[work.kernel];
+            let phase = &outline.phases[scheduled.step];
+            let row = *rows[phase.kernel].get_or_insert_with(|| {
+                let kernel = &trace.schedule.kernels[phase.kernel];
                 let mut origins: Vec<usize> = kernel.members().map(|id| primitives[id.0].origin).collect();
                 origins.sort_unstable();
                 origins.dedup();
                 let instructions = origins.into_iter().filter_map(|origin| script.instructions.get(origin));
-                steps.push(StepReport {
-                    kernel: outline.label(work).to_owned(),
+                kernels.push(KernelReport {
+                    kernel: outline.label(phase).to_owned(),
                     name: name(&kernel.root),
                     nodes: instructions.map(|instruction| instruction.node.op_type.clone()).collect(),
                     fusions: kernel.names(primitives),
                     dispatches: 0,
                     gpu_nanos: 0,
                     problem: problems
-                        .entry(variant.originals[work.kernel])
-                        .or_insert_with(|| survey(work.kernel))
+                        .entry(trace.originals[phase.kernel])
+                        .or_insert_with(|| survey(phase.kernel))
                         .clone(),
                     overlaps: false,
                 });
-                steps.len() - 1
+                kernels.len() - 1
             });
-            steps[row].dispatches += outline.launches(work).len();
-            steps[row].gpu_nanos += nanos;
+            kernels[row].dispatches += outline.launches(phase).len();
+            kernels[row].gpu_nanos += nanos;
             let joins_last = |at: usize| at > 0 && plan.order.get(at).is_some_and(|step| !step.barrier_before);
-            steps[row].overlaps |= joins_last(position) || joins_last(position + 1);
+            kernels[row].overlaps |= joins_last(position) || joins_last(position + 1);
         }
         let names: Vec<String> = outline.owners.iter().map(name).collect();
-        let label = |kernel: usize| rows[kernel].map_or("", |row: usize| &steps[row].kernel);
-        let misses = variant.stage.misses.iter().chain(&variant.schedule.misses);
+        let label = |kernel: usize| rows[kernel].map_or("", |row: usize| &kernels[row].kernel);
+        let misses = trace.stage.misses.iter().chain(&trace.schedule.misses);
         let located =
             |(origin, miss): &(usize, Miss)| Some((script.instructions.get(*origin)?.node.describe(), miss.clone()));
-        SegmentReport {
+        StageReport {
             misses: misses.filter_map(located).collect(),
-            ir: vonnx_ir::print::stage(script, &variant.stage, &variant.schedule, label),
-            steps,
+            ir: vonnx_ir::print::stage(script, &trace.stage, &trace.schedule, label),
+            kernels,
             barriers: plan.order.iter().filter(|scheduled| scheduled.barrier_before).count(),
             scratch_bytes: plan.scratch_bytes,
             live_peak_bytes: plan.live_peak_bytes,

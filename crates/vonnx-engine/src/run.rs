@@ -11,8 +11,8 @@ use crate::host_memory::HostBlock;
 use crate::program::Outline;
 use crate::slots::RunSlots;
 use crate::tensor::Placer;
-use crate::variant::Variant;
-use crate::{DeviceTensor, Error, Executable, Place, Result, SegmentReport, Tensor, custom, loops};
+use crate::traced::Trace;
+use crate::{DeviceTensor, Error, Executable, Place, Result, StageReport, Tensor, custom, loops};
 
 /// A result that the next stage waits for comes back with its own stage if it is this small.
 pub(crate) const MAX_AWAITED_BYTES: usize = 4096;
@@ -20,7 +20,7 @@ pub(crate) const MAX_AWAITED_BYTES: usize = 4096;
 pub(crate) struct Run<'a> {
     executable: &'a Executable,
     slots: RunSlots<'a>,
-    reports: Option<&'a mut Vec<SegmentReport>>,
+    reports: Option<&'a mut Vec<StageReport>>,
 }
 
 /// The memory for an export, before its stage has run.
@@ -42,24 +42,20 @@ impl Destination {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(
-        executable: &'a Executable,
-        inputs: Vec<Tensor>,
-        reports: Option<&'a mut Vec<SegmentReport>>,
-    ) -> Run<'a> {
+    pub fn new(executable: &'a Executable, inputs: Vec<Tensor>, reports: Option<&'a mut Vec<StageReport>>) -> Run<'a> {
         Run { executable, slots: RunSlots::new(executable, inputs), reports }
     }
 
     pub fn finish(mut self, mut start: Start, place: &mut Placer) -> Result<Vec<Tensor>> {
         loop {
             let selected = self.executable.traces.select(self.executable, &start, &self.slots);
-            let (variant, symbols) = selected.map_err(|error| self.slots.failed_fetch.take().unwrap_or(error))?;
-            let Some(resume) = &variant.stage.next else { return self.run_stage(&variant, &symbols, place) };
-            let exports = self.run_stage(&variant, &symbols, &mut |index, dtype, shape| {
+            let (trace, symbols) = selected.map_err(|error| self.slots.failed_fetch.take().unwrap_or(error))?;
+            let Some(resume) = &trace.stage.next else { return self.run_stage(&trace, &symbols, place) };
+            let exports = self.run_stage(&trace, &symbols, &mut |index, dtype, shape| {
                 let is_small = dtype.bytes_for(shape).is_some_and(|bytes| bytes <= MAX_AWAITED_BYTES);
-                Ok(if variant.stage.exports[index].is_awaited && is_small { Place::Host } else { Place::Device })
+                Ok(if trace.stage.exports[index].is_awaited && is_small { Place::Host } else { Place::Device })
             })?;
-            let arguments = self.slots.advance(&variant.stage, resume, &symbols, exports)?;
+            let arguments = self.slots.advance(&trace.stage, resume, &symbols, exports)?;
             if let Some(invocation) = &resume.invocation {
                 let results = self.invoke(invocation.instruction, arguments)?;
                 self.slots.give(results);
@@ -78,8 +74,8 @@ impl<'a> Run<'a> {
         custom::run(node, arguments.into_iter().flatten().collect(), &executable.context)
     }
 
-    fn run_stage(&mut self, variant: &Variant, symbols: &[i64], place: &mut Placer) -> Result<Vec<Tensor>> {
-        let (executable, stage) = (self.executable, &variant.stage);
+    fn run_stage(&mut self, trace: &Trace, symbols: &[i64], place: &mut Placer) -> Result<Vec<Tensor>> {
+        let (executable, stage) = (self.executable, &trace.stage);
         if stage.exports.is_empty() {
             return Ok(Vec::new());
         }
@@ -94,7 +90,7 @@ impl<'a> Run<'a> {
         let mut destinations: Vec<Destination> =
             stage.exports.iter().enumerate().map(prepare).collect::<Result<_>>()?;
         let buffers = chosen.iter().filter_map(|&index| Some((index, destinations[index].buffer()?)));
-        let routes = variant.aliases.routes(|slot| self.slots.tensor(slot), buffers);
+        let routes = trace.aliases.routes(|slot| self.slots.tensor(slot), buffers);
         let taking = |route: Route| chosen.iter().copied().filter(|&index| routes[index] == route).collect::<Vec<_>>();
         let (in_place, mut detours) = (taking(Route::InPlace), Vec::new());
         for index in taking(Route::Detour) {
@@ -103,7 +99,7 @@ impl<'a> Run<'a> {
             detours.push((index, std::mem::replace(&mut destinations[index], elsewhere)));
         }
 
-        let program = executable.traces.program(executable, variant, symbols, &in_place)?;
+        let program = executable.traces.program(executable, trace, symbols, &in_place)?;
         let bindings = destinations.iter_mut().map(|destination| match destination {
             Destination::Host(_, _, block) => Binding::HostOut(block.as_mut_slice()),
             Destination::Staging(_, _, staging) => Binding::Readback(staging),
@@ -119,7 +115,7 @@ impl<'a> Run<'a> {
             self.reports.is_some(),
             &mut Spares::default(),
         )?;
-        variant.check_flag(outcome.error_flag)?;
+        trace.check_flag(outcome.error_flag)?;
         for (index, destination) in detours {
             if let (Some(from), Some(to)) = (destinations[index].buffer(), destination.buffer()) {
                 executable.context.stream.copy(from, to)?;
@@ -127,8 +123,8 @@ impl<'a> Run<'a> {
             destinations[index] = destination;
         }
         if let Some(reports) = &mut self.reports {
-            let outline = Outline::new(executable, variant, symbols, &in_place)?;
-            reports.push(SegmentReport::new(executable, variant, &outline, &outcome.step_nanos));
+            let outline = Outline::new(executable, trace, symbols, &in_place)?;
+            reports.push(StageReport::new(executable, trace, &outline, &outcome.step_nanos));
         }
         let finish = |destination| match destination {
             Destination::Host(dtype, shape, block) => {

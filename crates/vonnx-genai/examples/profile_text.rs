@@ -55,7 +55,7 @@ fn time(count: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
 /// One row for the like kernels of all layers. Timing keeps kernels apart, so their sum can exceed the whole.
 fn print(title: &str, micros: f64, reports: &[Report], only: &str) {
     let mut rows: BTreeMap<(String, &str), (usize, usize, f64)> = BTreeMap::new();
-    for step in reports.iter().flat_map(|report| &report.segments).flat_map(|segment| &segment.steps) {
+    for step in reports.iter().flat_map(|report| &report.stages).flat_map(|stage| &stage.kernels) {
         if step.dispatches > 0 {
             let name = step.name.replace(|letter: char| letter.is_ascii_digit(), "").replace("/model/layers./", "");
             let row = rows.entry((name, &step.kernel)).or_default();

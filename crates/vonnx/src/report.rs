@@ -84,7 +84,7 @@ impl Report {
     }
 
     pub(crate) fn from_engine(report: vonnx_engine::Report) -> Report {
-        let step = |step: vonnx_engine::StepReport| Step {
+        let step = |step: vonnx_engine::KernelReport| Step {
             kernel: step.kernel,
             node: step.name,
             operators: step.nodes,
@@ -92,8 +92,8 @@ impl Report {
             dispatches: step.dispatches,
             gpu_time: Duration::from_nanos(step.gpu_nanos),
         };
-        let segment = |segment: vonnx_engine::SegmentReport| Segment {
-            steps: segment.steps.into_iter().map(step).collect(),
+        let segment = |segment: vonnx_engine::StageReport| Segment {
+            steps: segment.kernels.into_iter().map(step).collect(),
             barriers: segment.barriers,
             scratch_bytes: segment.scratch_bytes,
             live_peak_bytes: segment.live_peak_bytes,
@@ -105,10 +105,10 @@ impl Report {
             reason: miss.reason,
             node,
         };
-        let of_segments = report.segments.iter().flat_map(|segment| segment.misses.clone());
+        let of_segments = report.stages.iter().flat_map(|segment| segment.misses.clone());
         let near_misses = report.misses.into_iter().chain(of_segments).map(miss).collect();
         Report {
-            segments: report.segments.into_iter().map(segment).collect(),
+            segments: report.stages.into_iter().map(segment).collect(),
             weight_bytes: report.weight_bytes,
             near_misses,
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use vonnx_engine::{Call, Job};
-pub use vonnx_engine::{Progress, Tuned, Winner, Workload};
+pub use vonnx_engine::{Progress, Tuned, TunedChoice, Workload};
 use vonnx_genai::diffusion::INDEX;
 pub use vonnx_genai::text::Sizes;
 
@@ -68,14 +68,14 @@ pub fn tune(workloads: Vec<Workload>, budget: Duration, progress: Progress) -> R
     Ok(outcomes.into_iter().map(|outcome| outcome.map_err(Error::from_engine)).collect())
 }
 
-/// Removes the winners that these runs would use, and returns how many there were.
+/// Removes the tuned choices that these runs would use, and returns how many there were.
 pub fn forget(workloads: Vec<Workload>) -> Result<usize> {
-    vonnx_engine::forget_winners(workloads).map_err(Error::from_engine)
+    vonnx_engine::forget_choices(workloads).map_err(Error::from_engine)
 }
 
-/// Removes the winners of every model and device, and returns how many there were.
+/// Removes the tuned choices of every model and device, and returns how many there were.
 pub fn forget_all() -> Result<usize> {
-    vonnx_engine::forget_all_winners().map_err(Error::from_engine)
+    vonnx_engine::forget_all_choices().map_err(Error::from_engine)
 }
 
 #[cfg(test)]

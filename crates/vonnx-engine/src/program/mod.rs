@@ -8,7 +8,7 @@ use vonnx_ir::builder::SEED_SLOT;
 use crate::cache::Footprint;
 use crate::{Context, Executable, Result, Tensor};
 pub(crate) use outline::Outline;
-use outline::{Origin, Work};
+use outline::{Origin, Phase};
 
 /// For the driver's command pool and descriptors.
 const BYTES_PER_RECORDING: usize = 64 << 10;
@@ -59,25 +59,25 @@ impl Program {
 
         // One request, so that whatever is new compiles in parallel.
         let order = std::mem::take(&mut outline.plan.order);
-        let launches = order.iter().flat_map(|scheduled| outline.launches(&outline.work[scheduled.step]));
+        let launches = order.iter().flat_map(|scheduled| outline.launches(&outline.phases[scheduled.step]));
         let shaders: Vec<_> = launches.map(|launch| launch.shader.clone()).collect();
         let mut pipelines = device.pipelines(&shaders)?.into_iter();
-        let mut dispatches = |work: &Work| {
+        let mut dispatches = |phase: &Phase| {
             let bind = |(launch, pipeline): (&vonnx_kernels::Launch, _)| {
                 let mut args = launch.args.clone();
                 args.relocate(|slot| {
-                    let region = regions[outline.slots[work.slots + slot as usize]];
+                    let region = regions[outline.slots[phase.slots + slot as usize]];
                     (region.slot, region.offset)
                 });
                 Dispatch { pipeline, grid: launch.grid, args }
             };
-            outline.launches(work).iter().zip(&mut pipelines).map(bind).collect()
+            outline.launches(phase).iter().zip(&mut pipelines).map(bind).collect()
         };
         let touched = |buffers: &[usize]| buffers.iter().map(|&buffer| regions[buffer]).collect();
         let step = |scheduled: vonnx_plan::Scheduled| Step {
-            dispatches: dispatches(&outline.work[scheduled.step]),
+            dispatches: dispatches(&outline.phases[scheduled.step]),
             custom: None,
-            work: outline.estimate(&outline.work[scheduled.step]),
+            work: outline.estimate(&outline.phases[scheduled.step]),
             reads: touched(&outline.steps[scheduled.step].reads),
             writes: touched(&outline.steps[scheduled.step].writes),
             lane: scheduled.stream,

@@ -5,7 +5,7 @@ use vonnx_kernels::generated::element_bytes;
 use vonnx_kernels::{Launch, Launches};
 use vonnx_plan::{Buffer, Home, Plan, Step};
 
-use crate::variant::Variant;
+use crate::traced::Trace;
 use crate::{Error, Executable, Result};
 
 /// Kernels load 16 bytes at a time.
@@ -26,13 +26,13 @@ pub(crate) enum Origin {
     Scratch,
 }
 
-/// One stage of a kernel.
+/// One phase of a kernel: dispatches that need the phase before, but not each other. It is a step of the plan.
 #[derive(Clone, Copy)]
-pub(crate) struct Work {
+pub(crate) struct Phase {
     pub kernel: usize,
     /// An index into [`Outline::launches`].
     source: usize,
-    stage: usize,
+    index: usize,
     /// Where the buffers that its slots stand for start in [`Outline::slots`].
     pub slots: usize,
 }
@@ -46,10 +46,10 @@ pub(crate) struct Outline {
     /// The primitive that each buffer holds, or whose workspace it is.
     pub owners: Vec<PrimitiveId>,
     pub steps: Vec<Step>,
-    pub work: Vec<Work>,
+    pub phases: Vec<Phase>,
     /// Duplicate kernels share theirs.
     launches: Vec<Launches>,
-    /// For each of `launches`, the work of its first stage and of each later one.
+    /// For each of `launches`, the work of its first phase and of each later one.
     estimates: Vec<[vonnx_gpu::Work; 2]>,
     pub slots: Vec<usize>,
     pub literals: Vec<u8>,
@@ -58,9 +58,9 @@ pub(crate) struct Outline {
 }
 
 impl Outline {
-    pub fn new(executable: &Executable, variant: &Variant, symbols: &[i64], in_place: &[usize]) -> Result<Outline> {
-        let (stage, context) = (&variant.stage, &executable.context);
-        let kernels = variant.generators.len();
+    pub fn new(executable: &Executable, trace: &Trace, symbols: &[i64], in_place: &[usize]) -> Result<Outline> {
+        let (stage, context) = (&trace.stage, &executable.context);
+        let kernels = trace.generators.len();
         let mut outline = Outline {
             symbols: symbols.to_vec(),
             in_place: in_place.to_vec(),
@@ -68,7 +68,7 @@ impl Outline {
             origins: Vec::with_capacity(3 * kernels),
             owners: Vec::with_capacity(3 * kernels),
             steps: Vec::with_capacity(kernels),
-            work: Vec::with_capacity(kernels),
+            phases: Vec::with_capacity(kernels),
             launches: Vec::new(),
             estimates: Vec::new(),
             slots: Vec::with_capacity(6 * kernels),
@@ -79,13 +79,13 @@ impl Outline {
         let mut known = vec![None; stage.primitives.len()];
         for (index, export) in stage.exports.iter().enumerate() {
             let home = stage.home(export.id);
-            known[home.0] = Some(outline.add_primitive(variant, home, Some(Origin::Export(index)), None));
+            known[home.0] = Some(outline.add_primitive(trace, home, Some(Origin::Export(index)), None));
         }
         // The exports are the first buffers.
         in_place.iter().for_each(|&index| outline.buffers[index].home = Home::State);
-        let mut firsts: Vec<Work> = Vec::with_capacity(kernels);
-        for (kernel, generator) in variant.generators.iter().enumerate() {
-            let (root, original) = (variant.schedule.kernels[kernel].root, variant.originals[kernel]);
+        let mut firsts: Vec<Phase> = Vec::with_capacity(kernels);
+        for (kernel, generator) in trace.generators.iter().enumerate() {
+            let (root, original) = (trace.schedule.kernels[kernel].root, trace.originals[kernel]);
             let earlier = firsts.get(original).copied();
             let source = earlier.map_or(outline.launches.len(), |earlier| earlier.source);
             if earlier.is_none() {
@@ -93,29 +93,29 @@ impl Outline {
                 let failed = |cause: String| {
                     Error::Model(instruction.map_or(String::new(), |found| found.node.describe() + ": ") + &cause)
                 };
-                let launches = generator.launches(variant.source(kernel, context), symbols).map_err(failed)?;
-                outline.estimates.push(variant.source(kernel, context).work(symbols, launches.stages.len()));
+                let launches = generator.launches(trace.source(kernel, context), symbols).map_err(failed)?;
+                outline.estimates.push(trace.source(kernel, context).work(symbols, launches.stages.len()));
                 outline.launches.push(launches);
             }
-            let work = Work { kernel, source, stage: 0, slots: outline.slots.len() };
+            let phase = Phase { kernel, source, index: 0, slots: outline.slots.len() };
             for (slot, id) in [Some(&root), None].into_iter().chain(generator.operands.iter().map(Some)).enumerate() {
                 let buffer = match id.map(|id| stage.home(*id)) {
                     Some(id) => *known[id.0].get_or_insert_with(|| {
                         let size = earlier.map(|earlier| outline.buffers[outline.slots[earlier.slots + slot]].size);
-                        outline.add_primitive(variant, id, None, size)
+                        outline.add_primitive(trace, id, None, size)
                     }),
                     None => outline.add_buffer(root, outline.launches[source].workspace_bytes, Origin::Scratch),
                 };
                 outline.slots.push(buffer);
             }
-            firsts.push(work);
-            if outline.buffers[outline.slots[work.slots]].home == Home::State {
+            firsts.push(phase);
+            if outline.buffers[outline.slots[phase.slots]].home == Home::State {
                 // This is the copy, whose result is in place already.
                 continue;
             }
             let written = stage.primitives[root.0].op.written_operands();
             let written: Vec<usize> = written.iter().filter_map(|view| known[view.id().0]).collect();
-            outline.add_steps(work, variant.source(original, context).works_in_result(), &written);
+            outline.add_steps(phase, trace.source(original, context).works_in_result(), &written);
         }
         let streams = context.stream.options().lanes;
         outline.plan = vonnx_plan::plan(&outline.buffers, &outline.steps, streams).map_err(Error::internal)?;
@@ -130,28 +130,22 @@ impl Outline {
         Ok(outline)
     }
 
-    pub fn launches(&self, work: &Work) -> &[Launch] {
-        &self.launches[work.source].stages[work.stage]
+    pub fn launches(&self, phase: &Phase) -> &[Launch] {
+        &self.launches[phase.source].stages[phase.index]
     }
 
-    pub fn estimate(&self, work: &Work) -> vonnx_gpu::Work {
-        self.estimates[work.source][work.stage.min(1)]
+    pub fn estimate(&self, phase: &Phase) -> vonnx_gpu::Work {
+        self.estimates[phase.source][phase.index.min(1)]
     }
 
     /// The name of the kernel's variant.
-    pub fn label(&self, work: &Work) -> &str {
-        &self.launches[work.source].label
+    pub fn label(&self, phase: &Phase) -> &str {
+        &self.launches[phase.source].label
     }
 
     /// `size` is given if a duplicate has worked it out.
-    fn add_primitive(
-        &mut self,
-        variant: &Variant,
-        id: PrimitiveId,
-        origin: Option<Origin>,
-        size: Option<u64>,
-    ) -> usize {
-        let primitive = &variant.stage.primitives[id.0];
+    fn add_primitive(&mut self, trace: &Trace, id: PrimitiveId, origin: Option<Origin>, size: Option<u64>) -> usize {
+        let primitive = &trace.stage.primitives[id.0];
         let bytes = element_bytes(primitive.dtype);
         let origin = origin.unwrap_or_else(|| match &primitive.op {
             Op::Weight(index) => Origin::Weight(*index),
@@ -181,10 +175,10 @@ impl Outline {
         self.buffers.len() - 1
     }
 
-    /// Each stage but the last writes the workspace, and each but the first reads it. A lone stage has it to itself.
+    /// Each phase but the last writes the workspace, and each but the first reads it. A lone phase has it to itself.
     /// With `works_in_result`, each writes both the workspace and the result, and each but the first reads both.
     /// Each writes the operands in `written`.
-    fn add_steps(&mut self, first: Work, works_in_result: bool, written: &[usize]) {
+    fn add_steps(&mut self, first: Phase, works_in_result: bool, written: &[usize]) {
         let count = self.launches[first.source].stages.len();
         let [result, workspace, ref operands @ ..] = self.slots[first.slots..] else { unreachable!("it has both") };
         let carriers: &[usize] = if works_in_result { &[result, workspace] } else { &[workspace] };
@@ -198,7 +192,7 @@ impl Outline {
             writes.retain(|&buffer| self.buffers[buffer].size > 0);
             let traffic = reads.iter().chain(&writes).map(|&buffer| self.buffers[buffer].size / BYTES_PER_NANO);
             self.steps.push(Step { cost: traffic.fold(DISPATCH_NANOS, u64::saturating_add), reads, writes });
-            self.work.push(Work { stage: index, ..first });
+            self.phases.push(Phase { index, ..first });
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Finds the fastest way to run each product and attention of a model, and stores it for later sessions.
+//! Finds the fastest kernel for each product and attention of a model, and stores it for later sessions.
 //!
-//! Ways are timed where they will run: in the model itself, with its epilogues, its data and its caches.
+//! Candidates are timed where they will run: in the model itself, with its epilogues, its data and its caches.
 
 mod search;
 mod stopwatch;
@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use vonnx_kernels::tuning::Winners;
 
-use crate::{Error, Executable, Result, StepReport};
-use search::{Contest, Found, Search};
+use crate::{Error, Executable, KernelReport, Result};
+use search::{Found, Search, Tunable};
 use stopwatch::Subject;
 use workload::Trial;
 pub use workload::{Call, Job, Workload};
@@ -25,7 +25,7 @@ pub type Progress<'a> = &'a mut dyn FnMut(&str, &'static str, f64);
 
 static IS_RIGGED: AtomicBool = AtomicBool::new(false);
 
-/// From now on each problem's first rival wins untimed. Tests need winners whatever the clock says.
+/// From now on each problem's first candidate wins untimed. Tests need tuned choices whatever the clock says.
 pub fn rig_tuning() {
     IS_RIGGED.store(true, Ordering::Relaxed);
 }
@@ -34,19 +34,19 @@ pub fn rig_tuning() {
 #[derive(Clone, Debug)]
 pub struct Tuned {
     pub job: String,
-    /// How many distinct problems it has that can run in several ways.
+    /// How many distinct problems it has with several candidates.
     pub problems: usize,
-    /// How many other ways than the default they have, and how many of those there was time for.
-    pub ways: usize,
+    /// How many candidates they have besides the defaults, and how many of those there was time for.
+    pub candidates: usize,
     pub tried: usize,
-    /// The whole run, by default and with the winners.
+    /// The whole run, by default and with the tuned choices.
     pub times: [Duration; 2],
-    pub winners: Vec<Winner>,
+    pub tuned_choices: Vec<TunedChoice>,
 }
 
-/// A problem for which the default was beaten. Pairs are the default's and the winner's.
+/// A problem for which the default was beaten. Pairs are the default's and the tuned choice's.
 #[derive(Clone, Debug)]
-pub struct Winner {
+pub struct TunedChoice {
     pub problem: String,
     /// How often a run meets it.
     pub count: usize,
@@ -55,8 +55,8 @@ pub struct Winner {
     pub times: [Duration; 2],
 }
 
-/// Removes the winners of every model and device, and returns how many there were.
-pub fn forget_all_winners() -> Result<usize> {
+/// Removes the tuned choices of every model and device, and returns how many there were.
+pub fn forget_all_choices() -> Result<usize> {
     Winners::KIND.clear().map_err(|error| Error::Other(error.to_string()))
 }
 
@@ -74,13 +74,13 @@ pub fn tune(mut workloads: Vec<Workload>, budget: Duration, progress: Progress) 
     Ok(outcomes)
 }
 
-/// Removes the winners that the jobs would use, and returns how many there were.
-pub fn forget_winners(mut workloads: Vec<Workload>) -> Result<usize> {
+/// Removes the tuned choices that the jobs would use, and returns how many there were.
+pub fn forget_choices(mut workloads: Vec<Workload>) -> Result<usize> {
     let mut count = 0;
     for Workload { executable, jobs } in &mut workloads {
         let store = store_of(executable)?;
         for job in jobs {
-            for Contest { key, .. } in contests(&Trial::new(executable, job).steps()?) {
+            for Tunable { key, .. } in tunables(&Trial::new(executable, job).kernels()?) {
                 count += usize::from(store.forget(&key).map_err(|error| Error::Other(error.to_string()))?);
             }
         }
@@ -94,7 +94,7 @@ struct Tuner<'a> {
     /// Of all jobs, and of those still to come.
     weight: f64,
     weight_left: f64,
-    /// The keys of earlier jobs' problems, whose winners a later job must not undo.
+    /// The keys of earlier jobs' problems, whose tuned choices a later job must not undo.
     settled: HashSet<String>,
     progress: Progress<'a>,
 }
@@ -105,50 +105,52 @@ impl Tuner<'_> {
         let seconds = self.budget.saturating_sub(self.start.elapsed()).as_secs_f64() * share;
         self.weight_left -= job.weight;
         (self.progress)(&job.name, "Compiling", 0.0);
-        let defaults = trial.steps()?;
-        let mut contests = contests(&defaults);
-        contests.retain(|contest| !self.settled.contains(&contest.key));
-        for Contest { key, rivals, .. } in &mut contests {
-            // An earlier winner goes first, so that a short budget cannot lose it.
-            if let Some(at) = store.load(key).and_then(|earlier| rivals.iter().position(|way| *way == earlier)) {
-                rivals[..=at].rotate_right(1);
+        let defaults = trial.kernels()?;
+        let mut problems = tunables(&defaults);
+        problems.retain(|problem| !self.settled.contains(&problem.key));
+        for Tunable { key, candidates, .. } in &mut problems {
+            // An earlier tuned choice goes first, so that a short budget cannot lose it.
+            if let Some(at) = store.load(key).and_then(|earlier| candidates.iter().position(|name| *name == earlier)) {
+                candidates[..=at].rotate_right(1);
             }
         }
 
-        let found = self.search(&mut trial, job, &contests, seconds)?;
-        for Contest { key, .. } in &contests {
-            let stored = found.ways.get(key).map_or_else(|| store.forget(key).map(drop), |way| store.store(key, way));
+        let found = self.search(&mut trial, job, &problems, seconds)?;
+        for Tunable { key, .. } in &problems {
+            let stored =
+                found.choices.get(key).map_or_else(|| store.forget(key).map(drop), |name| store.store(key, name));
             stored.map_err(|error| unwritable(store, error))?;
             self.settled.insert(key.clone());
         }
-        trial.follow(&found.ways);
-        let tuned = trial.steps()?;
-        let winner = |Contest { key, .. }: &Contest| {
+        trial.follow(&found.choices);
+        let tuned = trial.kernels()?;
+        let choice = |Tunable { key, .. }: &Tunable| {
             let times = found.kernel_seconds.get(key)?.map(Duration::from_secs_f64);
-            let [default, winner] = [&defaults, &tuned].map(|steps| steps.iter().find(|step| has_key(step, key)));
-            Some(Winner {
+            let [default, choice] =
+                [&defaults, &tuned].map(|kernels| kernels.iter().find(|kernel| has_key(kernel, key)));
+            Some(TunedChoice {
                 problem: default?.problem.as_ref()?.description.clone(),
-                count: defaults.iter().filter(|step| has_key(step, key)).count(),
-                kernels: [default?.kernel.clone(), winner?.kernel.clone()],
+                count: defaults.iter().filter(|kernel| has_key(kernel, key)).count(),
+                kernels: [default?.kernel.clone(), choice?.kernel.clone()],
                 times,
             })
         };
         Ok(Tuned {
             job: job.name.clone(),
-            problems: contests.len(),
-            ways: contests.iter().map(|contest| contest.rivals.len()).sum(),
+            problems: problems.len(),
+            candidates: problems.iter().map(|problem| problem.candidates.len()).sum(),
             tried: found.tried,
             times: found.run_seconds.map(Duration::from_secs_f64),
-            winners: contests.iter().filter_map(winner).collect(),
+            tuned_choices: problems.iter().filter_map(choice).collect(),
         })
     }
 
-    fn search(&mut self, trial: &mut Trial, job: &Job, contests: &[Contest], seconds: f64) -> Result<Found> {
+    fn search(&mut self, trial: &mut Trial, job: &Job, problems: &[Tunable], seconds: f64) -> Result<Found> {
         if IS_RIGGED.load(Ordering::Relaxed) {
-            return Ok(Found::first_rivals(contests));
+            return Ok(Found::first_candidates(problems));
         }
         let progress = &mut |doing, fraction| (self.progress)(&job.name, doing, fraction);
-        let search = Search::new(trial, contests, seconds, progress)?;
+        let search = Search::new(trial, problems, seconds, progress)?;
         if let Some(needed) = search.needs_more_time() {
             let (budget, least) = (self.budget.as_secs_f64(), (needed * self.weight / job.weight).ceil());
             return Err(Error::Invalid(format!(
@@ -161,32 +163,33 @@ impl Tuner<'_> {
 }
 
 fn store_of(executable: &Executable) -> Result<Winners> {
-    let off = || Error::Invalid("winners need the cache on disk, which is off; set VONNX_CACHE_DIR to a folder".into());
+    let off =
+        || Error::Invalid("tuned choices need the cache on disk, which is off; set VONNX_CACHE_DIR to a folder".into());
     Winners::of(&executable.context.device, executable.context.target.tier).ok_or_else(off)
 }
 
 fn unwritable(store: &Winners, error: std::io::Error) -> Error {
     let folder = store.folder().display();
-    Error::Other(format!("cannot store winners in {folder}: {error}; set VONNX_CACHE_DIR to a writable folder"))
+    Error::Other(format!("cannot store tuned choices in {folder}: {error}; set VONNX_CACHE_DIR to a writable folder"))
 }
 
-fn has_key(step: &StepReport, key: &str) -> bool {
-    step.problem.as_ref().is_some_and(|problem| problem.key == key)
+fn has_key(kernel: &KernelReport, key: &str) -> bool {
+    kernel.problem.as_ref().is_some_and(|problem| problem.key == key)
 }
 
 /// One for each distinct problem that has a choice.
-fn contests(steps: &[StepReport]) -> Vec<Contest> {
-    let mut contests: Vec<Contest> = Vec::new();
-    for step in steps {
-        let Some(problem) = step.problem.as_ref().filter(|problem| !problem.rivals.is_empty()) else { continue };
-        match contests.iter_mut().find(|contest| contest.key == problem.key) {
-            Some(contest) => contest.overlaps |= step.overlaps,
-            None => contests.push(Contest {
+fn tunables(kernels: &[KernelReport]) -> Vec<Tunable> {
+    let mut problems: Vec<Tunable> = Vec::new();
+    for kernel in kernels {
+        let Some(problem) = kernel.problem.as_ref().filter(|problem| !problem.rivals.is_empty()) else { continue };
+        match problems.iter_mut().find(|known| known.key == problem.key) {
+            Some(known) => known.overlaps |= kernel.overlaps,
+            None => problems.push(Tunable {
                 key: problem.key.clone(),
-                rivals: problem.rivals.clone(),
-                overlaps: step.overlaps,
+                candidates: problem.rivals.clone(),
+                overlaps: kernel.overlaps,
             }),
         }
     }
-    contests
+    problems
 }

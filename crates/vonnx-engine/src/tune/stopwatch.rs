@@ -20,8 +20,8 @@ pub(super) type KernelTimes = HashMap<String, f64>;
 
 /// A model that can be timed.
 pub(super) trait Subject {
-    /// From now on, these ways replace the defaults.
-    fn follow(&mut self, ways: &Ways);
+    /// From now on, these candidates replace the defaults.
+    fn follow(&mut self, choices: &Ways);
     /// Runs one kernel at a time, and adds up the GPU's time for each problem's key.
     fn profile(&mut self) -> Result<KernelTimes>;
     fn run(&mut self) -> Result<()>;
@@ -57,8 +57,8 @@ impl<'a, S: Subject> Stopwatch<'a, S> {
     }
 
     /// The least of a few profiles.
-    pub fn time_kernels(&mut self, ways: &Ways) -> Result<KernelTimes> {
-        self.subject.follow(ways);
+    pub fn time_kernels(&mut self, choices: &Ways) -> Result<KernelTimes> {
+        self.subject.follow(choices);
         let mut least = KernelTimes::new();
         for _ in 0..self.repeats().min(MAX_PROFILES) {
             for (key, time) in self.subject.profile()? {
@@ -68,19 +68,19 @@ impl<'a, S: Subject> Stopwatch<'a, S> {
         Ok(least)
     }
 
-    /// The same, for ways that have yet to be compiled.
-    pub fn time_new_kernels(&mut self, ways: &Ways) -> Result<KernelTimes> {
+    /// The same, for candidates that have yet to be compiled.
+    pub fn time_new_kernels(&mut self, choices: &Ways) -> Result<KernelTimes> {
         let start = self.clock();
-        let times = self.time_kernels(ways)?;
+        let times = self.time_kernels(choices)?;
         if self.clock() - start < self.costs[0] + IDLE_SECONDS {
             return Ok(times);
         }
         self.wake(AWAKE_FACTOR * self.run_seconds)?;
-        self.time_kernels(ways)
+        self.time_kernels(choices)
     }
 
-    pub fn time_runs(&mut self, ways: &Ways) -> Result<f64> {
-        self.subject.follow(ways);
+    pub fn time_runs(&mut self, choices: &Ways) -> Result<f64> {
+        self.subject.follow(choices);
         // The first run records its commands.
         self.subject.run()?;
         Ok(median(&(0..self.repeats()).map(|_| self.time_a_run()).collect::<Result<Vec<_>>>()?))

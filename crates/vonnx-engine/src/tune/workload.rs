@@ -8,16 +8,16 @@ use parking_lot::Mutex;
 use vonnx_kernels::tuning::Ways;
 
 use super::stopwatch::Subject;
-use crate::{Executable, Place, Result, StepReport, Tensor};
+use crate::{Executable, KernelReport, Place, Result, Tensor};
 
-/// It takes the executable, because its results change while ways are tried.
+/// It takes the executable, because its results change while candidates are tried.
 pub struct Workload {
     pub executable: Executable,
     pub jobs: Vec<Job>,
 }
 
 impl Workload {
-    /// For people: what its winners belong to.
+    /// For people: what its tuned choices belong to.
     pub fn device(&self) -> String {
         let context = &self.executable.context;
         format!("{}, {} tier", context.device.info().name, context.tier())
@@ -73,7 +73,7 @@ pub(super) struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    /// It starts with the default ways.
+    /// It starts with the default candidates.
     pub fn new(executable: &'a mut Executable, job: &'a Job) -> Trial<'a> {
         executable.calls = None;
         let mut trial = Trial { executable, calls: &job.calls, start: Instant::now() };
@@ -81,27 +81,27 @@ impl<'a> Trial<'a> {
         trial
     }
 
-    pub fn steps(&self) -> Result<Vec<StepReport>> {
-        let mut steps = Vec::new();
+    pub fn kernels(&self) -> Result<Vec<KernelReport>> {
+        let mut kernels = Vec::new();
         for call in self.calls {
             let place = &mut |output, _, _: &[usize]| Ok(call.place(output).unwrap_or(Place::Device));
             let (_, report) = self.executable.run_inspected(call.inputs.clone(), place)?;
-            steps.extend(report.segments.into_iter().flat_map(|segment| segment.steps));
+            kernels.extend(report.stages.into_iter().flat_map(|stage| stage.kernels));
         }
-        Ok(steps)
+        Ok(kernels)
     }
 }
 
 impl Subject for Trial<'_> {
-    fn follow(&mut self, ways: &Ways) {
+    fn follow(&mut self, choices: &Ways) {
         let Executable { context, traces, .. } = &mut *self.executable;
-        context.target = Arc::new(context.target.trying(ways.clone()));
+        context.target = Arc::new(context.target.trying(choices.clone()));
         traces.forget_programs();
     }
 
     fn profile(&mut self) -> Result<HashMap<String, f64>> {
         let mut seconds = HashMap::new();
-        for StepReport { problem, gpu_nanos, .. } in self.steps()? {
+        for KernelReport { problem, gpu_nanos, .. } in self.kernels()? {
             if let Some(problem) = problem {
                 *seconds.entry(problem.key.clone()).or_default() += gpu_nanos as f64 * 1e-9;
             }

@@ -58,12 +58,12 @@ fn only_the_last_chunk_of_a_prompt_computes_logits() {
     let mut generator = Generator::new(&LLAMA, Search { chunk_size: 2, ..LLAMA.search() }).unwrap();
     let reports = generator.profile(|generator| generator.append_tokens(&PROMPT)).unwrap();
     let runs = |name: &str| -> Vec<bool> {
-        let steps = reports.iter().map(|report| &report.segments[0].steps);
+        let steps = reports.iter().map(|report| &report.stages[0].kernels);
         steps.map(|steps| steps.iter().any(|step| step.dispatches > 0 && step.name.contains(name))).collect()
     };
     assert_eq!([runs("lm_head"), runs("layers.1/mlp")], [[false, false, true]; 2]);
     assert_eq!(runs("layers.0/mlp"), [true; 3]);
-    assert!(reports.iter().all(|report| report.segments.len() == 1));
+    assert!(reports.iter().all(|report| report.stages.len() == 1));
 }
 
 /// Each allocation and submission fails in turn, in the cache's growth and in the run after it.

@@ -1,5 +1,6 @@
 //! Failing drivers and cancelled work, as a program sees them. Failures are made in the wrapper, never on the GPU.
 
+#[allow(dead_code, reason = "the tests of sessions use the rest")]
 #[path = "../session/model.rs"]
 mod model;
 

@@ -1,6 +1,6 @@
-"""Winners that `vonnx tune` stores reach ONNX Runtime, the generator and the pipeline, which stay right.
+"""Tuned choices that `vonnx tune` stores reach ONNX Runtime, the generator and the pipeline, which stay right.
 
-The command is rigged to store a rival of the default for every problem. The debug log then says which way each ran.
+The command is rigged to replace the default of every problem. The debug log then says which candidate each ran.
 """
 
 import re
@@ -33,14 +33,14 @@ def command_line(*arguments):
 
 
 def tune(*arguments):
-    """The problems that it reports winners for."""
+    """The problems that it reports tuned choices for."""
     report = in_new_process(f"hook('rig_tuning')\n{command_line('tune', *arguments)}").stdout
     rows = [re.split(r"\s{2,}", line.strip()) for line in report.splitlines() if re.match(r"\s*\d", line)]
     assert rows
     return {row[3] for row in rows}
 
 
-def assert_runs_only_winners(log, tuned):
+def assert_runs_only_tuned_choices(log, tuned):
     assert re.findall(r".* has no winner", log) == []
     assert [problem for problem in tuned if f"{problem} runs its winner" not in log] == []
 
@@ -55,7 +55,7 @@ def test_a_session_in_onnx_runtime_runs_them(tmp_path):
         ort.set_default_logger_severity(0)
         check({str(path)!r}, {{"x": random(27, 40)}})
     """).stderr
-    assert_runs_only_winners(log, tuned)
+    assert_runs_only_tuned_choices(log, tuned)
 
 
 @pytest.mark.long
@@ -71,7 +71,7 @@ def test_bert_in_onnx_runtime_runs_them(name):
         outputs = vulkan_session({str(path)!r}).run(None, feed)
         assert max(Reference(onnx.load({str(path)!r})).errors(feed, outputs)) <= TOLERANCES[{name[-3:]!r}]
     """).stderr
-    assert_runs_only_winners(log, tuned)
+    assert_runs_only_tuned_choices(log, tuned)
 
 
 def check_generator(folder, prompt=27):
@@ -89,7 +89,7 @@ def check_generator(folder, prompt=27):
             generator.generate_next_token()
         Cpu(Path({str(folder)!r})).check(steps, generator.get_sequence(0)[:-1])
     """).stderr
-    assert_runs_only_winners(log, tuned)
+    assert_runs_only_tuned_choices(log, tuned)
     return sizes
 
 
@@ -98,7 +98,7 @@ def test_the_generator_runs_them_until_they_are_forgotten(cache):
     folder = EXPORTS / "genai/llamauntied-dml-int4"
     sizes = check_generator(folder, prompt=1)
     stored = len(list(cache.glob("winners/*")))
-    assert succeeds("tune", folder, *sizes, "--forget") == f"Forgot {stored} winners\n"
+    assert succeeds("tune", folder, *sizes, "--forget") == f"Forgot {stored} tuned choices\n"
 
 
 @pytest.mark.long
@@ -122,7 +122,7 @@ def test_the_pipeline_runs_them(index, sizes, tmp_path):
     flags += [f"--size={case['width']}x{case['height']}"] if "width" in case else []
     done = call("imagine", folder, case["prompt"], *flags, "-o", folder / "out.png", "-vv")
     assert done.returncode == 0, done.stderr
-    assert_runs_only_winners(done.stderr, tuned)
+    assert_runs_only_tuned_choices(done.stderr, tuned)
     assert_same_picture(read(folder / "out.png"), read(folder / f"expected/{index}.png"), "f32")
 
 

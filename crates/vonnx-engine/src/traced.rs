@@ -27,7 +27,7 @@ pub fn traces() -> u64 {
     TRACES.load(Ordering::Relaxed)
 }
 
-pub(crate) struct Variant {
+pub(crate) struct Trace {
     pub stage: Stage,
     pub schedule: Schedule,
     /// One for each kernel of the schedule.
@@ -38,7 +38,7 @@ pub(crate) struct Variant {
     pub programs: Recent<Program>,
 }
 
-impl Footprint for Variant {
+impl Footprint for Trace {
     fn bytes(&self) -> usize {
         let own = self.schedule.kernels.iter().enumerate().filter(|(index, _)| self.originals[*index] == *index);
         let shaders: usize = own.map(|(_, kernel)| kernel.groups.len()).sum();
@@ -46,8 +46,8 @@ impl Footprint for Variant {
     }
 }
 
-impl Variant {
-    pub fn trace(executable: &Executable, from: &Start, widening: &Widening, slots: &dyn Slots) -> Result<Variant> {
+impl Trace {
+    pub fn new(executable: &Executable, from: &Start, widening: &Widening, slots: &dyn Slots) -> Result<Trace> {
         let context = &executable.context;
         // Models are untrusted, and a check that some operator lacks must not take the host program down.
         let traced = catch_unwind(AssertUnwindSafe(|| {
@@ -58,17 +58,13 @@ impl Variant {
         let schedule = Schedule::new(&stage, context.features().fuses);
         let programs = Recent::new(MAX_PROGRAMS);
         let originals = schedule.originals(&stage.primitives);
-        let mut variant =
-            Variant { stage, schedule, generators: Vec::new(), originals, aliases: Aliases::default(), programs };
-        let kernels = 0..variant.schedule.kernels.len();
-        variant.generators = kernels.map(|kernel| Generator::new(variant.source(kernel, context))).collect();
-        variant.aliases = Aliases::new(&variant.stage, &variant.generators);
-        tracing::debug!(
-            "traced {} primitives into {} kernels",
-            variant.stage.primitives.len(),
-            variant.generators.len()
-        );
-        Ok(variant)
+        let mut trace =
+            Trace { stage, schedule, generators: Vec::new(), originals, aliases: Aliases::default(), programs };
+        let kernels = 0..trace.schedule.kernels.len();
+        trace.generators = kernels.map(|kernel| Generator::new(trace.source(kernel, context))).collect();
+        trace.aliases = Aliases::new(&trace.stage, &trace.generators);
+        tracing::debug!("traced {} primitives into {} kernels", trace.stage.primitives.len(), trace.generators.len());
+        Ok(trace)
     }
 
     pub fn source<'a>(&'a self, kernel: usize, context: &'a Context) -> Source<'a> {
