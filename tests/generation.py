@@ -18,7 +18,7 @@ class Cpu:
     """The folder's graph as it is, on a whole sequence at once."""
 
     def __init__(self, folder):
-        model = onnx.load(folder / "model.onnx")
+        self.model = model = onnx.load(folder / "model.onnx")
         for node in model.graph.node:
             # These let the CPU round activations to 8 bits, and ask for a cache of a window's size.
             kept = [each for each in node.attribute if each.name not in {"accuracy_level", "sliding_window_cache"}]
@@ -70,7 +70,8 @@ def check_nodes(folder, scratch, tokens, new):
     feed = cpu.feed(tokens, new) | {name.replace("present", "past_key_values"): presents[name] for name in presents}
     halves = {name: array.astype(np.float16) for name, array in feed.items() if array.dtype == np.float32}
     np.savez(scratch / "inputs.npz", **feed | halves)
-    report = command.succeeds("check", folder / "model.onnx", "-i", scratch / "inputs.npz")
+    onnx.save(cpu.model, scratch / "model.onnx")
+    report = command.succeeds("check", scratch / "model.onnx", "-i", scratch / "inputs.npz")
     assert command.field(report, "On the CPU") == "no node"
     assert re.match(r"(\d+) of \1 agree", command.field(report, "Nodes")), report
     assert "sensitive" not in report.lower(), report
