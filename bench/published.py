@@ -72,14 +72,31 @@ def inputs(row: Row) -> Feed:
 
 def steady_kokoro(model: onnx.ModelProto) -> None:
     """Changes some weights, and none of the work, so that the waveform is not mostly amplified rounding."""
+    convolutions = (node for node in model.graph.node if node.op_type == "Conv")
+    branch_ends = {
+        name for node in convolutions if re.search("generator.*convs2", node.name) for name in node.input[1:]
+    }
     for tensor in model.graph.initializer:
         values = onnx.numpy_helper.to_array(tensor).copy()
-        if "F0_proj" in tensor.name:
+        if tensor.name in branch_ends:
+            # The norms in the vocoder's residual branches magnify each error, and the branches are in series.
+            values /= 4
+        elif "F0_proj" in tensor.name:
             # With no pitch, the norms over time divide by almost nothing. This one's running sum is exact.
             values[:] = 24_000 / 256 if tensor.name.endswith("bias") else 0
+        elif "N_proj" in tensor.name:
+            # The same predictor gives the energy, after five LSTMs and six norms that magnify rounding a hundredfold.
+            values[:] = 1 if tensor.name.endswith("bias") else 0
+        elif tensor.name.endswith("l_sin_gen/Constant_8_output_0"):
+            # It scales the source's phase, from frames to samples. At 300 that reaches 25,000 radians, where one
+            # rounding of the interpolation after it moves the sine by 2e-3.
+            values[...] = 1
         elif re.search(r"noise_convs\.\d\.weight$", tensor.name):
             # These read the phases of the source's spectrum, which are rounding noise wherever a bin is empty.
             values[:, values.shape[1] // 2 :] = 0
+        elif tensor.name.endswith("conv_post.bias"):
+            # Seeded weights give a nearly flat spectrum, which is an impulse where the inverse STFT's window is zero.
+            values[:] = np.resize([1, -1], values.shape)
         elif tensor.name.endswith("window_sum"):
             # The first samples are divided by it, and would outweigh all the others.
             values[:] = 1

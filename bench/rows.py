@@ -13,7 +13,7 @@ PUBLISHED = {
     "whisper-encoder": 1e-5,
     "whisper-decoder": 1e-5,
     "piper": 2e-4,
-    "kokoro": 1e-2,
+    "kokoro": 2e-4,
     "minilm-int8": 5e-2,
 }
 GROUPS = {
