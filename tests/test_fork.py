@@ -91,13 +91,18 @@ def test_a_child_of_onnx_runtime_exits_whatever_it_does_and_the_parent_goes_on()
     """)
 
 
-def test_a_child_that_is_forked_with_no_device_open_uses_the_gpu():
+def test_a_child_that_is_forked_with_no_device_open_uses_the_gpu_if_the_driver_starts_again():
     run("""
         def work():
             assert_close(vulkan_session(affine_model()).run(None, {"x": x})[0], affine(x))
 
+        def without_the_driver():
+            os.environ["VK_DRIVER_FILES"] = os.devnull
+            refused(work)
+
         work()
         in_child(work)
+        in_child(without_the_driver)
     """)
 
 

@@ -26,9 +26,8 @@ pub enum Error {
     #[error("the GPU was lost (a driver reset or a fault); release every session and tensor, then start again")]
     DeviceLost,
     #[error(
-        "this process was made by fork while its parent had a Vulkan device open, and a driver does not survive that; \
-         start worker processes with `spawn`, as in multiprocessing.get_context(\"spawn\"), or fork before the first \
-         session is made"
+        "this process was made by fork after its parent had used Vulkan, and the driver has not survived that; \
+         start worker processes with `spawn`, as in multiprocessing.get_context(\"spawn\")"
     )]
     Forked,
     #[error("the work was cancelled")]

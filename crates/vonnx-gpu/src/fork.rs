@@ -11,6 +11,7 @@ use crate::{Error, Result};
 
 static USES: AtomicUsize = AtomicUsize::new(0);
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
+static INHERITS_DRIVERS: AtomicBool = AtomicBool::new(false);
 
 /// Whether this process, or one that it descends from, was forked while Vulkan was in use.
 pub fn is_forked() -> bool {
@@ -20,6 +21,11 @@ pub fn is_forked() -> bool {
 /// Comes before taking any lock that another thread may have held at the fork.
 pub fn ensure_not_forked() -> Result<()> {
     if is_forked() { Err(Error::Forked) } else { Ok(()) }
+}
+
+/// Whether it was forked after the drivers were loaded, even with no device open. Not every driver need start again.
+pub(crate) fn inherits_drivers() -> bool {
+    INHERITS_DRIVERS.load(SeqCst)
 }
 
 /// Marks Vulkan as in use, until it is dropped.
@@ -46,6 +52,7 @@ fn watch_for_forks() {
     // Not a `Once`, which a fork could leave running for ever. Registering twice is harmless.
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     extern "C" fn in_child() {
+        INHERITS_DRIVERS.store(true, SeqCst);
         if USES.load(SeqCst) > 0 {
             IS_FORKED.store(true, SeqCst);
             #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::choice::{choose, default_adapter};
-use crate::fork::InUse;
+use crate::fork::{InUse, inherits_drivers};
 use crate::switches::Config;
 use crate::vulkan::{Adapter, Driver, Instance, OfferedControls, QueuePlan};
 use crate::{AdapterInfo, AdapterKind, Device, Error, Preference, Result};
@@ -25,8 +25,13 @@ impl Shared {
         if let Some(instance) = self.instance.upgrade() {
             return Ok(instance);
         }
-        let instance = Arc::new(Instance::new()?);
-        self.adapters = adapters_of(&instance)?;
+        let listed = Instance::new().map(Arc::new).and_then(|instance| Ok((adapters_of(&instance)?, instance)));
+        // The loader leaves out a driver that fails to start, and another device would then get its id.
+        if inherits_drivers() && listed.as_ref().map_or(0, |(adapters, _)| adapters.len()) < self.adapters.len() {
+            return Err(Error::Forked);
+        }
+        let instance;
+        (self.adapters, instance) = listed?;
         self.instance = Arc::downgrade(&instance);
         Ok(instance)
     }
@@ -68,7 +73,10 @@ fn open(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
     if let Some(device) = shared.devices.iter().filter_map(Weak::upgrade).find(is_wanted) {
         return Ok(device);
     }
-    let device = create(instance, index, Config::default())?;
+    let device = create(instance, index, Config::default()).map_err(|error| match error {
+        Error::Vulkan { .. } if inherits_drivers() && !error.is_exhaustion() => Error::Forked,
+        error => error,
+    })?;
     if adapter.is_none() && preference == Preference::default() && device.info().kind == AdapterKind::Software {
         tracing::warn!("no usable GPU was found, so vonnx runs on the CPU through {}", device.info().name);
     }
