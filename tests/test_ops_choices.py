@@ -24,6 +24,7 @@ def test_a_reversing_slice_to_the_greatest_integer_reaches_the_start(end, wrap):
         ("AveragePool", 8, {"kernel_shape": [3], "strides": [2], "auto_pad": "VALID", "ceil_mode": 1}),
         ("MaxPool", 1, {"kernel_shape": [2], "strides": [2]}),
         ("AveragePool", 2, {"kernel_shape": [4], "strides": [3], "count_include_pad": 1}),
+        ("AveragePool", 2, {"kernel_shape": [4], "strides": [3], "count_include_pad": 1, "opset": 11}),
         ("LpPool", 12, {"kernel_shape": [2], "strides": [6], "auto_pad": "SAME_UPPER"}),
     ],
 )
@@ -49,6 +50,11 @@ def test_same_padding_with_a_kernel_below_the_stride(op, auto_pad):
 )
 def test_interpolated_integers(dtype, scales, attributes):
     check_op("Resize", [random(1, 4, 5, 6, dtype=dtype), None, const(scales, F32)], **{"mode": "linear", **attributes})
+
+
+def test_integers_with_a_crop_that_is_fed():
+    inputs = [random(2, 2, 9, 7, dtype=np.uint8), F32([0, 0, 0.3, -0.1, 1, 1, 0.9, 0.8]), const([1, 1, 2, 0.7], F32)]
+    check_op("Resize", inputs, mode="linear", **CROP)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
@@ -87,6 +93,7 @@ def test_a_repeated_axis_counts_once(op):
         ("OneHot", [np.array([-1, 1]), const(3), const([0, 1])], {"opset": 9}),
         ("QuantizeLinear", [F32([np.nan, np.inf, 1]), const(1, F32), const(7, np.int8)], {}),
         ("ReduceMean", [random(2, 0), const([1])], {}),
+        ("Reshape", [random(0, 5, 2), np.array([0, 0, -1])], {"allowzero": 1}),
         ("RoiAlign", [random(1, 1, 1, 1100), F32([[0, 0, 1100, 1]]), const([0])], {}),
         ("Dropout", [random(3)], {"opset": 10, "outputs": 2}),
         ("MeanVarianceNormalization", [random(2, 3, 4, 5)], {"opset": 8, "across_channels": 1}),
@@ -106,8 +113,13 @@ def test_other_results(op, inputs, attributes):
         ("PRelu", [random(4), random(3, 1)], {}),
         ("Concat", [random(0, 0), random(2, 3), random(2, 1)], {"axis": -1}),
         ("DeformConv", [random(1, 1, 2, 3), random(1, 1, 3, 3), random(1, 18, 1, 1)], {"strides": [2, 2]}),
+        ("Conv", [random(1, 2, 6), random(3, 2, 2)], {"strides": [2, 1], "pads": [1, 0, 0, 0]}),
+        ("GatherND", [random(2, 4, 3), np.array([[[1]], [[2]], [[0]], [[3]]])], {"batch_dims": 1}),
+        ("Gemm", [random(4), random(4, 3)], {}),
+        ("NonMaxSuppression", [random(1, 5, 4), random(1, 1, 5), np.array([3, 4]), F32([0.5, 0])], {}),
         ("GatherND", [random(0, 0), np.zeros((3, 1), np.int64)], {}),
         ("Pad", [random(2, 3), np.array([1, 0, 0, 2]), None, np.array([0, -2])], {}),
+        ("Pad", [random(2, 0), np.array([0, 1, 0, -1])], {"mode": "edge"}),
         ("ReduceMax", [random(), np.array([-1])], {}),
         ("Reshape", [random(0, 6), np.array([-1, 0, 2])], {"allowzero": 1}),
         ("Softmax", [random(dtype=np.float16)], {"axis": 0}),
@@ -132,6 +144,19 @@ def test_inputs_that_onnx_forbids_but_the_cpu_takes(op, inputs, attributes):
 )
 def test_floats_out_of_range_are_cast_as_on_x86(to, expected):
     assert run_op("Cast", [F32([np.nan, np.inf, -1e30, 3e9, -1.5, 300.7])], to=to)[0].tolist() == expected
+
+
+def test_the_scales_of_a_fused_integer_product_may_be_swapped():
+    inputs = [
+        random(4, 3, dtype=np.uint8),
+        random(3, 4, dtype=np.uint8),
+        random(4),
+        random(1),
+        None,
+        None,
+        random(1, 1, 4),
+    ]
+    check_op("MatMulIntegerToFloat", inputs, domain="com.microsoft")
 
 
 def test_a_vector_times_matrices_with_a_scale_for_each_column():

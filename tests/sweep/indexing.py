@@ -39,7 +39,7 @@ def gather_nd(d):
     x = d.edges(d.shape(d.int(1, 4)), d.dtype())
     batch = d.int(0, x.ndim - 1) * (d.opset >= 12)
     indices = _tuples(d, [*x.shape[:batch], *d.shape(d.int(0, 2))], x.shape[batch : d.int(batch, x.ndim)])
-    return d.case([x, indices], batch_dims=batch)
+    return d.case([x[:1] if batch and d.chance(0.3) else x, indices], batch_dims=batch)
 
 
 def _reduction(d):

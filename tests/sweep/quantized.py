@@ -69,7 +69,8 @@ def matmul(d):
     zeros, bias = [d.maybe(a_zero), d.maybe(b_zero)], d.maybe(d.tensor(b.shape[-1:], F32)) if b.ndim > 1 else None
     if d.op == "DynamicQuantizeMatMul":
         return d.case([d.tensor(a.shape, F32), b, b_scale, zeros[1], bias])
-    return d.case([a, b, *zeros] if d.op == "MatMulInteger" else [a, b, a_scale, b_scale, *zeros, bias])
+    scales = [b_scale, a_scale] if zeros[1] is None and d.chance() else [a_scale, b_scale]
+    return d.case([a, b, *zeros] if d.op == "MatMulInteger" else [a, b, *scales, *zeros, bias])
 
 
 @generates("QGemm", domain=MICROSOFT)

@@ -20,7 +20,7 @@ def resize(d):
     shape = [d.size(1, 30 if rank < 5 else 5) if axis in changed else d.size(0, 2) for axis in range(rank)]
     dtype = d.pick(F32, F32, U8, I8, I32, d.dtype())
     x = d.tensor(shape, dtype) if is_float(dtype) else d.tensor(shape, dtype, -999, 999)
-    mode = d.pick(None, "nearest", "linear", "linear", "cubic")
+    mode = d.pick(None, "nearest", "linear", "linear", "cubic" if d.opset >= 11 and dtype != I8 else None)
     factors = [1, 2, 2, 3, 1.5, 1.1, 2.3, *[0.5, 0.7, 1 / 3] * (d.op == "Resize")]
     scales = np.array([d.vary(*factors) if axis in changed else 1 for axis in range(rank)], F32)
     if d.opset < 11:

@@ -52,7 +52,7 @@ def fused_conv(d):
         "Clip": [-1.0, 2.0],
         "HardSigmoid": [0.3, 0.4],
     }
-    name = d.pick(None, *choices)
+    name = d.pick(None, "HardSwish", *choices)
     return d.case(inputs, activation=name, activation_params=choices.get(name), **attributes)
 
 

@@ -36,7 +36,8 @@ fn bias_split_gelu(b: &Builder, call: &Call) -> Result<Vec<View>> {
 
 /// The name and the parameters.
 fn activation(node: &Node) -> Result<(&'static str, Vec<f64>)> {
-    let name = node.choice("activation", &["", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid"])?;
+    let names = ["", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid", "HardSwish"];
+    let name = node.choice("activation", &names)?;
     let parameters: Vec<f64> = match node.attributes.get("activation_params") {
         Some(Attribute::Floats(given)) => given.iter().map(|&value| value.into()).collect(),
         _ => Vec::new(),
@@ -65,6 +66,7 @@ fn fused_conv(b: &Builder, call: &Call) -> Result<Vec<View>> {
         "LeakyRelu" => leaky_relu(b, &x, parameters[0])?,
         "Clip" => b.clamp(&x, parameters[0], parameters[1])?,
         "HardSigmoid" => hard_sigmoid(b, &x, parameters[0], parameters[1])?,
+        "HardSwish" => b.mul(&x, hard_sigmoid(b, &x, 1.0 / 6.0, 0.5)?)?,
         _ => x,
     };
     Ok(vec![b.narrow(&result, sum.dtype())])

@@ -38,24 +38,31 @@ fn gather_nd(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (x, indices, batch) = (call.input(0), call.input_of_rank(1, 1)?, call.int("batch_dims", 0)?);
     let last = indices.rank() - 1;
     let depth = b.specialize(&indices.shape()[last]);
-    let fits = (0..=last as i64).contains(&batch)
-        && batch + depth <= x.rank() as i64
-        && (0..batch as usize).all(|axis| b.equal(&x.shape()[axis], &indices.shape()[axis]));
     let [data, given] = [x, indices].map(|view| b.hints(view.shape()));
-    ensure!(fits, "indices of shape {given:?} do not fit data of shape {data:?} with {batch} batch axes");
+    let misfit = format!("indices of shape {given:?} do not fit data of shape {data:?} with {batch} batch axes");
+    ensure!((0..=last as i64).contains(&batch) && batch + depth <= x.rank() as i64, "{misfit}");
     let (batch, rest) = (batch as usize, (batch + depth) as usize);
     let shape = [&indices.shape()[..last], &x.shape()[rest..]].concat();
     // ONNX Runtime does not check the indices of empty slices.
     if b.equal(product(&x.shape()[rest..]), 0) {
         return Ok(vec![b.full(x.dtype(), &shape, 0)?]);
     }
-    let mut coordinates: Vec<_> = (0..batch).map(Coordinate::Axis).collect();
+    let (mut source, mut coordinates) = (x.clone(), Vec::from_iter((0..batch).map(Coordinate::Axis)));
+    if !b.equal_shapes(&x.shape()[..batch], &indices.shape()[..batch]) {
+        // ONNX Runtime shares the lookups out evenly among the data's batch, which broadcasts a batch of one.
+        let (entries, lookups) = (product(&x.shape()[..batch]), product(&shape[..last]));
+        let each = b.floor_div(&lookups, &entries).filter(|each| b.equal(each * &entries, &lookups));
+        let Some(each) = each else { bail!("{misfit}") };
+        let entry = b.reshape(&b.div(b.iota(DType::I64, &lookups), each)?, &shape[..last])?;
+        source = b.reshape(x, &[&[entries], &x.shape()[batch..]].concat())?;
+        coordinates = vec![Coordinate::Index(b.along(&entry, 0, shape.len()))];
+    }
     for (column, size) in (0..).zip(&x.shape()[batch..rest]) {
         let index = b.squeeze(&b.slice(indices, last, &Dim::from(column), &Dim::ONE, 1)?, &[last])?;
         coordinates.push(Coordinate::Index(b.along(&b.checked_indices(&index, size)?, 0, shape.len())));
     }
     coordinates.extend((last..shape.len()).map(Coordinate::Axis));
-    Ok(vec![b.take(x, &shape, &coordinates)?])
+    Ok(vec![b.take(&source, &shape, &coordinates)?])
 }
 
 fn one_hot(b: &Builder, call: &Call) -> Result<Vec<View>> {

@@ -1,8 +1,7 @@
 //! Matrix products and convolutions of 8-bit integers.
 
 use super::convolution::{filters, per_channel};
-use super::heads::shape_of;
-use super::linear::right_matrix;
+use super::linear::{gemm_operand, right_matrix};
 use super::prelude::*;
 use super::quantize::{quantize_by_range, saturate};
 use super::sliding::Sliding;
@@ -106,7 +105,9 @@ fn requantize(b: &Builder, sums: &View, scale: &View, new_scale: &View, zero_poi
 }
 
 fn with_bias(b: &Builder, x: &View, bias: Option<&View>) -> Result<View> {
-    bias.map_or(Ok(x.clone()), |bias| b.add(x, b.expand(&b.widen(bias), x.shape())?))
+    let Some(bias) = bias else { return Ok(x.clone()) };
+    let bias = if bias.rank() > x.rank() { b.flatten(bias)? } else { bias.clone() };
+    b.add(x, b.expand(&b.widen(&bias), x.shape())?)
 }
 
 fn matmul_integer(b: &Builder, call: &Call) -> Result<Vec<View>> {
@@ -119,11 +120,7 @@ fn quantized_matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {
 }
 
 fn quantized_gemm(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let matrix = |index: usize, transposed: &str| {
-        let x = call.input(index);
-        shape_of::<2>(b, x, "operand")?;
-        Ok(if call.flag(transposed, false)? { b.move_axis(x, 0, 1) } else { x.clone() })
-    };
+    let matrix = |index: usize, transposed: &str| gemm_operand(b, call, index, transposed);
     let sums = product_of(b, (&matrix(0, "transA")?, call.optional(2)), (&matrix(3, "transB")?, call.optional(5)))?;
     let sums = with_bias(b, &sums, call.optional(6))?;
     let left_scale = b.mul(call.input(1), call.float("alpha", 1.0)?)?;
@@ -142,7 +139,10 @@ fn dynamic_matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {
 
 fn matmul_to_float(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let operand = |index: usize| (call.input(index), call.input(2 + index), call.optional(4 + index));
-    let result = with_bias(b, &scaled_product(b, operand(0), operand(1))?, call.optional(6))?;
+    // The optimiser that writes this node may swap the scales, so here a vector is one for each column on either side.
+    let (left, scale, zero_point) = operand(0);
+    let scale = if scale.rank() == 1 { b.unsqueeze(scale, 0) } else { scale.clone() };
+    let result = with_bias(b, &scaled_product(b, (left, &scale, zero_point), operand(1))?, call.optional(6))?;
     Ok(vec![b.narrow(&result, call.input(2).dtype())])
 }
 

@@ -26,12 +26,16 @@ fn gemm_types(site: &Site) -> Result<Vec<DType>> {
     numbers(site)
 }
 
+/// An input of a Gemm, transposed if the flag of this name says so. ONNX Runtime takes a first vector for one row.
+pub(super) fn gemm_operand(b: &Builder, call: &Call, index: usize, transposed: &str) -> Result<View> {
+    let x = call.input(index);
+    let x = if (index, x.rank()) == (0, 1) { b.unsqueeze(x, 0) } else { x.clone() };
+    ensure!(x.rank() == 2, "input {index} has rank {}, but must be a matrix", x.rank());
+    Ok(if call.flag(transposed, false)? { b.move_axis(&x, 0, 1) } else { x })
+}
+
 pub(super) fn gemm(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let matrix = |index: usize, transposed: &str| {
-        let x = call.input(index);
-        ensure!(x.rank() == 2, "input {index} has rank {}, but must be a matrix", x.rank());
-        Ok(if call.flag(transposed, false)? { b.move_axis(x, 0, 1) } else { x.clone() })
-    };
+    let matrix = |index: usize, transposed: &str| gemm_operand(b, call, index, transposed);
     let scaled = |x: &View, factor: f64| {
         if factor == 1.0 { Ok(x.clone()) } else { b.mul(b.widen(x), factor).map(|wide| b.narrow(&wide, x.dtype())) }
     };

@@ -45,7 +45,11 @@ fn pad_with_own_elements(b: &Builder, x: &View, amounts: &[[Dim; 2]], mode: &str
     for (axis, amount) in amounts.iter().enumerate() {
         let [before, after] = amount.clone().map(|amount| b.larger(amount, 0));
         let size = &shape[axis] - &before - &after;
-        ensure!(b.at_most(0, &size), "it crops more than the {} elements of axis {axis}", b.hint(&x.shape()[axis]));
+        if !b.at_most(0, &size) {
+            let had = b.hint(&x.shape()[axis]);
+            ensure!(b.equal(product(&shape), 0), "it crops more than the {had} elements of axis {axis}");
+            return b.full(x.dtype(), &shape, 0);
+        }
         kept = b.slice(&kept, axis, &(&before - &amount[0]), &size, 1)?;
         if before == 0 && after == 0 {
             coordinates.push(Coordinate::Axis(axis));

@@ -115,6 +115,11 @@ fn average_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
     for (index, (window, after)) in windows.iter().zip(after).enumerate() {
         let (axis, size) = (2 + index, &x.shape()[2 + index]);
         let (low, high) = match call.flag("count_include_pad", false)? {
+            // In these opsets, ONNX Runtime also counts what a kernel that is too large has beyond the padding.
+            true if call.opset < 19 && !call.flag("ceil_mode", false)? => {
+                taps = b.mul(taps, &window.size)?;
+                continue;
+            }
             true => (-&window.before, size + after),
             false => (Dim::ZERO, size.clone()),
         };

@@ -120,7 +120,10 @@ fn suppression(b: &Builder, call: &Call) -> Result<Vec<View>> {
     ensure!(fits, "its boxes of {:?} and scores of {:?} do not fit together", b.hints(boxes.shape()), b.hints(&shape));
     let setting = |index: usize, dtype: DType| {
         let given = call.optional(index).filter(|given| !b.equal(given.count(), 0));
-        given.map(|given| b.scalar(&b.cast(given, dtype))).transpose()
+        // Of several values, ONNX Runtime reads the first.
+        given
+            .map(|given| b.scalar(&b.slice(&b.flatten(&b.cast(given, dtype))?, 0, &Dim::ZERO, &Dim::ONE, 1)?))
+            .transpose()
     };
     let most =
         setting(2, DType::I64)?.map_or_else(|| b.full(DType::I64, &[], 0), |most| b.clamp(&most, 0, i32::MAX))?;

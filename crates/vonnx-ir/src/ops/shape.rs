@@ -105,7 +105,7 @@ fn reshape(b: &Builder, call: &Call) -> Result<Vec<View>> {
     }
     if let Some(axis) = inferred {
         let rest = product(&shape);
-        let size = x.count().exact_div(&rest).or_else(|| b.floor_div(x.count(), rest));
+        let size = x.count().exact_div(&rest).filter(|size| *size != 0).or_else(|| b.floor_div(x.count(), rest));
         // Any size fits beside a 0. ONNX Runtime takes the one that would fit if the empty axes were not there.
         let filled = |sizes: &[Dim]| product(sizes.iter().filter(|size| !b.equal(*size, 0)));
         let size = size.or_else(|| b.floor_div(filled(x.shape()), filled(&shape)));

@@ -27,10 +27,10 @@ impl<'a> Sliding<'a> {
         Ok(Sliding { node, auto_pad: if is_blank { modes[0] } else { node.choice("auto_pad", &modes)? } })
     }
 
-    /// A list with `count` values, or the default for each.
+    /// A list with `count` values, or the default for each. ONNX Runtime's convolutions ignore any more.
     pub fn list(&self, name: &str, count: usize, default: i64) -> Result<Vec<i64>> {
         let given = self.node.ints(name)?.filter(|values| !values.is_empty());
-        let values = given.map_or(vec![default; count], <[i64]>::to_vec);
+        let values = given.map_or(vec![default; count], |values| values.iter().copied().take(count).collect());
         ensure!(values.len() == count, "it has {} {name}, but needs {count}", values.len());
         Ok(values)
     }

@@ -10,7 +10,7 @@ use crate::ops::taps::{Filter, Position};
 const FIXED_ONE: i64 = 1 << 10;
 
 pub(super) fn interpolate(b: &Builder, x: &View, shape: &[Dim], changed: &[Axis], options: &Options) -> Result<View> {
-    let is_last = x.rank() == 4 && changed.iter().any(|axis| axis.index == 1);
+    let is_last = x.rank() == 4 && changed.iter().any(|axis| axis.index == 1 && axis.scale.new != axis.scale.old);
     let is_cubic = options.filter != Some(Filter::Linear);
     if options.antialias || (is_cubic && is_last) {
         // As in Pillow, each axis from the last to the first gives integers, and halves go away from zero.
@@ -23,10 +23,14 @@ pub(super) fn interpolate(b: &Builder, x: &View, shape: &[Dim], changed: &[Axis]
         });
     }
     let spatial = if is_last { 1..3 } else { x.rank().saturating_sub(if x.rank() == 4 { 2 } else { 3 })..x.rank() };
-    if is_cubic || options.excludes_outside || changed.iter().any(|axis| !spatial.contains(&axis.index)) {
+    if is_cubic || options.excludes_outside {
         // ONNX Runtime refuses these, and ONNX's reference rounds them.
         return truncate(b, &b.unary(Function::Round, &resample(b, x, changed, options)?), x.dtype());
     }
+    // ONNX Runtime resizes no other axes. They may only seem to change, if their crop is not a constant.
+    let x = &changed.iter().filter(|axis| !spatial.contains(&axis.index)).try_fold(x.clone(), |x, axis| {
+        truncate(b, &resample(b, &x, std::slice::from_ref(axis), options)?, x.dtype())
+    })?;
     let dtype = if is_last && x.dtype().bits() == 8 { DType::I32 } else { DType::F32 };
     let neighbours = |index: usize| {
         let position = match changed.iter().find(|axis| axis.index == index) {
