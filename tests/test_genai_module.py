@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnxruntime_ep_vulkan as vk
 import onnxruntime_ep_vulkan.genai as og
 import pytest
 
@@ -58,6 +59,16 @@ def test_the_manuals_script_runs(tmp_path):
     assert run_python(script.replace("max_length=512", "max_length=48"), tmp_path)
 
 
+def test_a_model_larger_than_its_limit_gives_the_same_tokens():
+    config = og.Config(FOLDER)
+    config.set_provider_option("vulkan", "gpu_mem_limit", str(300 << 10))
+    generator = start(og.Model(config), do_sample=False)
+    for _ in range(8):
+        generator.generate_next_token()
+    assert list(generator.get_sequence(0))[-8:] == TOKENS[:8]
+    assert vk.memory_stats()["spilled"] > 0
+
+
 def test_other_providers_give_way_to_vulkan_and_its_options():
     config = og.Config(FOLDER)
     config.append_provider("dml")
@@ -66,7 +77,7 @@ def test_other_providers_give_way_to_vulkan_and_its_options():
         config.set_provider_option("vulkan", "enable_cuda_graph", "1")
     config.set_provider_option("vulkan", "gpu_mem_limit", "1000")
     with pytest.raises(RuntimeError, match="gpu_mem_limit"):
-        og.Model(config)
+        start(og.Model(config)).generate_next_token()
     config.clear_providers()
     with pytest.raises(RuntimeError, match="overlay"):
         config.overlay("{")

@@ -65,6 +65,13 @@ def test_the_picture_is_that_of_diffusers(name, index, tmp_path):
     check_case(unpack(name, tmp_path), index, "f32" if name.endswith("f32") else "f16")
 
 
+def test_models_larger_than_the_limit_make_the_same_picture(folder):
+    arguments = [*flags(cases(folder.name)[1], folder), "-o", "out.png", "--gpu-mem-limit=2MiB"]
+    done = call("imagine", folder, *arguments)
+    assert (done.returncode, done.stderr.count("are in host memory")) == (0, 1), done.stderr
+    assert_same_picture(read(folder.parent / "out.png"), read(folder / "expected/1.png"), "f32")
+
+
 def retype_input(path, name, dtype, shape):
     """The model takes another type, and a scalar as a vector, but computes as before."""
 

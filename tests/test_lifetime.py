@@ -76,12 +76,12 @@ def test_freeing_a_tensor_after_its_session_touches_no_freed_memory():
     run(code, env=poison)
 
 
-def test_a_session_that_fails_to_start_leaves_nothing():
+def test_a_session_that_fails_to_start_or_to_run_leaves_nothing():
     run("""
-        for options in ({"gpu_mem_limit": 4096}, {"no_such_option": 1}):
+        for options in ({"gpu_mem_limit": 256}, {"no_such_option": 1}):
             with contextlib.suppress(Exception):
-                vulkan_session(layers_model(256), options)
-                raise SystemExit("the session started")
+                vulkan_session(layers_model(256), options).run(None, {"h0": np.ones((2, 256), np.float32)})
+                raise SystemExit("the session ran")
             assert_at_rest()
     """)
 

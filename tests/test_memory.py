@@ -115,11 +115,6 @@ def test_the_tensors_of_a_session_count_towards_its_limit(route):
         assert_close(to_host(value), affine(x))
 
 
-def test_weights_over_the_limit_are_refused():
-    with pytest.raises(Exception, match=OUT_OF_MEMORY):
-        vulkan_session(layers_model(KIB), {"gpu_mem_limit": 8 * MIB})
-
-
 @pytest.mark.parametrize("size", [250 << 30, 1 << 40])
 def test_a_tensor_larger_than_the_device_is_an_error(size):
     session = vulkan_session(affine_model())

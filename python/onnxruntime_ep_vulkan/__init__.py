@@ -58,6 +58,7 @@ def memory_stats() -> dict[str, int]:
     - `in_use`: the bytes that weights, tensors and runs in flight hold.
     - `peak`: the highest that `in_use` has been.
     - `reserved`: the bytes that the driver has handed out, in use or not.
+    - `spilled`: the bytes of weights that are in host memory for lack of room. The others leave them out.
     - `driver_allocations`: how many times the driver has been asked for memory.
     """
     return _library.figures(_library.load().vonnx_python_memory_stats)

@@ -79,6 +79,7 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
             "device": device, "tier": tier.to_string(), "load_ms": ms(load), "first_run_ms": ms(first_run),
             "runs": times.len(), "median_ms": ms(median), "p10_ms": ms(p10), "p90_ms": ms(p90),
             "peak_bytes": memory.peak, "reserved_bytes": memory.reserved, "weight_bytes": plan.weight_bytes,
+            "spilled_bytes": plan.spilled_bytes,
             "scratch_bytes": plan.scratch_bytes(), "live_peak_bytes": plan.live_peak_bytes(),
             "dispatches": plan.dispatches(), "stages": plan.segments.len(),
         });

@@ -69,10 +69,16 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         ("Unsupported", "none".to_owned()),
         ("Fusions", fusions(&report)),
         ("Dispatches", format!("{dispatches} in {} steps, with {barriers} barriers", report.steps().count())),
-        ("Weights", text::bytes(report.weight_bytes)),
+        ("Weights", weights(&report)),
         ("Scratch", format!("{scratch}, for at most {live} alive at once")),
     ];
     Ok(text::table(out, 0, &rows.map(|(label, value)| [label.to_owned(), value]))?)
+}
+
+fn weights(report: &Report) -> String {
+    let [all, gpu, host] =
+        [report.weight_bytes, report.weight_bytes - report.spilled_bytes, report.spilled_bytes].map(text::bytes);
+    if report.spilled_bytes == 0 { all } else { format!("{all}: {gpu} on the GPU and {host} in host memory") }
 }
 
 fn refuse(out: &mut dyn Write, nodes: &[UnsupportedNode]) -> Result<()> {

@@ -88,7 +88,8 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
 
     let start = Instant::now();
     let pipeline = Pipeline::with_options(&arguments.model, &arguments.session.options())?;
-    let (load, weight_bytes) = (start.elapsed(), vonnx::memory_stats().in_use);
+    let (load, loaded) = (start.elapsed(), vonnx::memory_stats());
+    let weight_bytes = loaded.in_use + loaded.spilled;
     for index in 0..arguments.count.map_or(1, NonZeroU32::get) {
         let seed = first_seed.wrapping_add(index.into());
         let (path, start) = (arguments.destination(seed), Instant::now());

@@ -1,6 +1,6 @@
 //! A session's hold on a device.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use vonnx_gpu::{Allocator, AllocatorKind, Device, Stream, StreamOptions, Tier};
 use vonnx_ir::DType;
@@ -8,6 +8,7 @@ use vonnx_ir::Features;
 use vonnx_kernels::tuning::Winners;
 use vonnx_kernels::{Attention, Target};
 
+use crate::sharing::Catalogue;
 use crate::{CustomOperator, Options, Result};
 
 /// Clones share the stream and the limit on memory.
@@ -18,6 +19,8 @@ pub struct Context {
     pub stream: Stream,
     pub(crate) target: Arc<Target>,
     pub(crate) custom_operators: Arc<[Arc<dyn CustomOperator>]>,
+    pub(crate) catalogue: Arc<Catalogue>,
+    spill_warning: Arc<Once>,
     features: Features,
 }
 
@@ -42,6 +45,8 @@ impl Context {
             custom_operators: options.custom_operators.as_slice().into(),
             allocator: Allocator::new(&device, kind, options.gpu_mem_limit),
             stream: Stream::new(&device, StreamOptions { force_staging: options.force_staging, lanes })?,
+            catalogue: Arc::default(),
+            spill_warning: Arc::new(Once::new()),
             features: Features {
                 f64: device.capabilities().f64,
                 largest_head: largest_head as i64,
@@ -57,6 +62,20 @@ impl Context {
     /// The highest tier that its kernels use.
     pub fn tier(&self) -> Tier {
         self.target.tier
+    }
+
+    /// Warns once. It is for the end of a run, since only then is it known what room the scratch has left.
+    pub(crate) fn warn_of_spills(&self) {
+        if self.allocator.spilled() == 0 {
+            return;
+        }
+        self.spill_warning.call_once(|| {
+            let [gpu, host] = self.catalogue.bytes_by_place().map(|bytes| bytes as f64 / f64::from(1 << 20));
+            tracing::warn!(
+                "the model does not fit in the GPU memory that it may use: {gpu:.1} MiB of its weights are on the \
+                 GPU, and {host:.1} MiB are in host memory, where they are slower to read"
+            );
+        });
     }
 
     pub fn features(&self) -> Features {

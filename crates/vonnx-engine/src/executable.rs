@@ -1,13 +1,13 @@
 //! A model that is ready to run.
 
 use parking_lot::Mutex;
-use vonnx_gpu::Buffer;
 use vonnx_ir::trace::{Script, Start, Weight};
 use vonnx_ir::{Graph, Value, ops};
 
 use crate::host_memory::HostMemory;
 use crate::run::Run;
 use crate::seeds::Seeds;
+use crate::sharing::bytes_by_place;
 use crate::tensor::Placer;
 use crate::trace_cache::TraceCache;
 use crate::{Call, Context, Error, Place, Report, Result, Tensor, inputs, weights};
@@ -15,7 +15,7 @@ use crate::{Call, Context, Error, Place, Report, Result, Tensor, inputs, weights
 /// Any number of threads may run it at once.
 pub struct Executable {
     pub(crate) script: Script,
-    pub(crate) weights: Vec<Buffer>,
+    pub(crate) weights: Vec<vonnx_gpu::Weight>,
     pub(crate) traces: TraceCache,
     pub(crate) seeds: Seeds,
     pub(crate) host_memory: HostMemory,
@@ -35,7 +35,7 @@ impl Executable {
     }
 
     pub(crate) fn from_script(script: Script, weights: Vec<Weight>, context: &Context) -> Result<Executable> {
-        let weights = weights.into_iter().map(|weight| weights::upload(weight, context)).collect::<Result<_>>()?;
+        let weights = weights::upload_all(weights, context)?;
         Ok(Executable {
             script,
             weights,
@@ -58,9 +58,11 @@ impl Executable {
     /// Runs to the end. `place` is asked once where each output is to go.
     pub fn run(&self, inputs: Vec<Tensor>, place: &mut Placer) -> Result<Vec<Tensor>> {
         inputs::check(&self.script, &inputs)?;
-        let run = |inputs| Run::new(self, inputs, None);
-        let Some(calls) = &self.calls else { return run(inputs).finish(Start::Model, place) };
-        let outputs = run(inputs.clone()).finish(Start::Model, place)?;
+        let mut run = |inputs| {
+            Run::new(self, inputs, None).finish(Start::Model, place).inspect(|_| self.context.warn_of_spills())
+        };
+        let Some(calls) = &self.calls else { return run(inputs) };
+        let outputs = run(inputs.clone())?;
         calls.lock().push(Call { inputs, outputs: outputs.clone() });
         Ok(outputs)
     }
@@ -75,7 +77,9 @@ impl Executable {
         inputs::check(&self.script, &inputs)?;
         let mut stages = Vec::new();
         let outputs = Run::new(self, inputs, Some(&mut stages)).finish(Start::Model, place)?;
-        let weight_bytes = self.weights.iter().map(Buffer::len).sum();
-        Ok((outputs, Report { stages, weight_bytes, misses: self.script.misses.clone() }))
+        self.context.warn_of_spills();
+        let [on_gpu, spilled_bytes] = bytes_by_place(&self.weights);
+        let weight_bytes = on_gpu + spilled_bytes;
+        Ok((outputs, Report { stages, weight_bytes, spilled_bytes, misses: self.script.misses.clone() }))
     }
 }

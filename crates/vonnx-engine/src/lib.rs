@@ -19,6 +19,7 @@ mod replay;
 mod report;
 mod run;
 mod seeds;
+mod sharing;
 mod slots;
 mod tensor;
 mod trace_cache;

@@ -16,6 +16,8 @@ use crate::traced::Trace;
 pub struct Report {
     pub stages: Vec<StageReport>,
     pub weight_bytes: u64,
+    /// The part of `weight_bytes` that is in the host's memory.
+    pub spilled_bytes: u64,
     /// The passes that did not apply, each with its node.
     pub misses: Vec<(String, Miss)>,
 }

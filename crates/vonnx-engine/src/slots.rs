@@ -91,7 +91,7 @@ impl<'a> RunSlots<'a> {
             trace::Place::Slot(slot) => self.filled(*slot).clone(),
             trace::Place::Export(index) => exports[*index].clone(),
             trace::Place::Weight(index) => {
-                let buffer = self.executable.weights[*index].clone();
+                let buffer = self.executable.weights[*index].buffer();
                 hold(Tensor::Device(DeviceTensor::new(*dtype, sizes(shape, symbols), buffer)?))
             }
             trace::Place::Literal(elements) => {

@@ -1,11 +1,13 @@
 //! Streams weights to the device, packing them on the way.
 
-use vonnx_gpu::{Buffer, in_parallel};
+use vonnx_gpu::in_parallel;
 use vonnx_ir::Features;
-use vonnx_ir::trace::{Loader, Packing, Script, Weight};
+use vonnx_ir::trace::{Loader, Packing, Script, Start, Weight};
 use vonnx_ir::{DType, HostTensor};
 use vonnx_kernels::{WeightOrder, weight_order};
 
+use crate::run::Run;
+use crate::sharing::{Contents, Fingerprint};
 use crate::{Context, Executable, Place, Result, Tensor};
 
 /// Lines that are gathered together. In a transposition they share cache lines of the source.
@@ -23,35 +25,51 @@ impl Loader for Context {
     }
 
     fn evaluate(&self, script: Script, weights: Vec<Weight>) -> Option<Vec<HostTensor>> {
-        let run = |executable: Executable| executable.run(Vec::new(), &mut |_, _, _| Ok(Place::Host));
+        let run = |executable: Executable| {
+            Run::new(&executable, Vec::new(), None).finish(Start::Model, &mut |_, _, _| Ok(Place::Host))
+        };
         let results = Executable::from_script(script, weights, self).and_then(run);
         let results = results.inspect_err(|error| tracing::debug!("constants are left to each run: {error}")).ok()?;
         results.into_iter().map(|result| if let Tensor::Host(tensor) = result { Some(tensor) } else { None }).collect()
     }
 }
 
-pub(crate) fn upload(weight: Weight, context: &Context) -> Result<Buffer> {
-    vonnx_gpu::ensure_not_cancelled()?;
-    let tensor = weight.elements();
-    let Some(packing) = weight.packing.filter(|packing| !packing.changes_nothing()) else {
-        let buffer = context.allocator.alloc(tensor.data().len() as u64)?;
-        context.stream.upload(&buffer, tensor.data())?;
-        return Ok(buffer);
+/// Weights that an earlier model of the context has uploaded are not stored again.
+pub(crate) fn upload_all(weights: Vec<Weight>, context: &Context) -> Result<Vec<vonnx_gpu::Weight>> {
+    let mut fresh = Vec::new();
+    let upload = |weight: Weight| {
+        vonnx_gpu::ensure_not_cancelled()?;
+        let (tensor, packing) = (weight.elements(), weight.packing.filter(|packing| !packing.changes_nothing()));
+        let contents = match (&packing, tensor.dtype().bits()) {
+            (None, _) => Contents::Plain(tensor.data()),
+            (Some(packing), 8) => packed::<1>(&tensor, packing),
+            (Some(packing), 16) => packed::<2>(&tensor, packing),
+            (Some(packing), 32) => packed::<4>(&tensor, packing),
+            (Some(packing), _) => packed::<8>(&tensor, packing),
+        };
+        let fingerprint = Fingerprint::of(tensor.data(), contents.len());
+        if let Some(equal) = context.catalogue.find(fingerprint, &contents, &context.stream)? {
+            return Ok(equal);
+        }
+        let buffer = context.allocator.alloc_for_weight(contents.len() as u64)?;
+        match contents {
+            Contents::Plain(data) => context.stream.upload(&buffer, data)?,
+            Contents::Lines { line_bytes, fill, .. } => context.stream.upload_with(&buffer, line_bytes, fill)?,
+        }
+        let stored = vonnx_gpu::Weight::new(&context.allocator, buffer);
+        fresh.push((fingerprint, stored.downgrade()));
+        Ok(stored)
     };
-    match tensor.dtype().bits() {
-        8 => upload_packed::<1>(&tensor, &packing, context),
-        16 => upload_packed::<2>(&tensor, &packing, context),
-        32 => upload_packed::<4>(&tensor, &packing, context),
-        _ => upload_packed::<8>(&tensor, &packing, context),
-    }
+    let stored = weights.into_iter().map(upload).collect::<Result<_>>()?;
+    context.catalogue.add(fresh);
+    Ok(stored)
 }
 
-fn upload_packed<const BYTES: usize>(tensor: &HostTensor, packing: &Packing, context: &Context) -> Result<Buffer> {
+fn packed<'a, const BYTES: usize>(tensor: &'a HostTensor, packing: &'a Packing) -> Contents<'a> {
     let (elements, _) = tensor.data().as_chunks::<BYTES>();
     let [starts, steps] = packing.positions();
     let line_bytes = packing.pitch * BYTES;
-    let buffer = context.allocator.alloc((packing.lines * line_bytes) as u64)?;
-    let pack = |(share, starts): (&mut [u8], &[usize])| {
+    let pack = move |(share, starts): (&mut [u8], &[usize])| {
         // Staging memory may be write-combined, so lines are put together here and then copied in order.
         let mut block = vec![[0; BYTES]; packing.pitch * LINES_AT_ONCE.min(starts.len())];
         for (lines, starts) in share.chunks_mut(line_bytes * LINES_AT_ONCE).zip(starts.chunks(LINES_AT_ONCE)) {
@@ -65,9 +83,9 @@ fn upload_packed<const BYTES: usize>(tensor: &HostTensor, packing: &Packing, con
         }
     };
     let lines_each = BYTES_PER_THREAD.div_ceil(line_bytes).next_multiple_of(LINES_AT_ONCE);
-    context.stream.upload_with(&buffer, line_bytes, |offset, chunk| {
+    let fill = move |offset: u64, chunk: &mut [u8]| {
         let starts = &starts[offset as usize / line_bytes..][..chunk.len() / line_bytes];
-        in_parallel(chunk.chunks_mut(lines_each * line_bytes).zip(starts.chunks(lines_each)), pack);
-    })?;
-    Ok(buffer)
+        in_parallel(chunk.chunks_mut(lines_each * line_bytes).zip(starts.chunks(lines_each)), &pack);
+    };
+    Contents::Lines { lines: packing.lines, line_bytes, fill: Box::new(fill) }
 }

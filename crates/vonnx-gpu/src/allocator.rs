@@ -3,13 +3,19 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use crate::account::{Account, Charge};
 use crate::memory::{Memory, Source};
 use crate::queue_loan::ensure_queues_are_usable;
+use crate::residency::{ReturnClock, Room};
 use crate::vulkan::Placement;
 use crate::{Buffer, Device, Error, Result};
+
+/// The budget is not asked about a smaller weight, since asking is slow with some drivers.
+const SMALL_WEIGHT: u64 = 1 << 20;
+/// Weights leave a 32nd of the budget, up to this, for staging, pipelines and command buffers.
+const MOST_HEADROOM: u64 = 128 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AllocatorKind {
@@ -44,13 +50,15 @@ pub struct Allocator {
     device: Arc<Device>,
     kind: AllocatorKind,
     account: Arc<Account>,
+    returns: Arc<ReturnClock>,
 }
 
 impl Allocator {
-    /// `limit` caps the bytes that this allocator's buffers hold at once.
+    /// `limit` caps the bytes that this allocator's buffers hold on the GPU at once.
     pub fn new(device: &Arc<Device>, kind: AllocatorKind, limit: Option<u64>) -> Allocator {
-        let account = Arc::new(Account { limit: limit.unwrap_or(u64::MAX), in_use: AtomicU64::new(0) });
-        Allocator { device: device.clone(), kind, account }
+        let (in_use, spilled) = Default::default();
+        let account = Arc::new(Account { limit: limit.unwrap_or(u64::MAX), in_use, spilled });
+        Allocator { device: device.clone(), kind, account, returns: Arc::default() }
     }
 
     /// An allocator of another kind under the same limit.
@@ -58,16 +66,34 @@ impl Allocator {
         Allocator { kind, ..self.clone() }
     }
 
-    /// A buffer whose contents are undefined, aligned and padded to 256 bytes.
+    /// A buffer on the GPU whose contents are undefined, aligned and padded to 256 bytes. Weights make way for it.
     pub fn alloc(&self, bytes: u64) -> Result<Buffer> {
         ensure_queues_are_usable()?;
-        let source = match self.kind {
-            AllocatorKind::Pooled => Source::Pool(Placement::Device),
-            AllocatorKind::Bucketized => Source::Buckets,
-        };
-        let charge = self.charge(bytes, Memory::padded(source, bytes))?;
-        let lease = self.device.memory.lease(source, bytes);
-        self.device.driver.validated(lease.map(|lease| Buffer::leased(&self.device, lease, bytes, charge)))
+        loop {
+            let refusal = match self.alloc_on_gpu(bytes) {
+                Err(refusal @ Error::OutOfMemory { .. }) => refusal,
+                outcome => return outcome,
+            };
+            match self.device.residency.make_room(self, self.padded(bytes)) {
+                Ok(true) => self.returns.restart(),
+                Err(error) if !error.is_lack_of_room() => return Err(error),
+                _ => return Err(refusal),
+            }
+        }
+    }
+
+    /// A buffer for a [`Weight`](crate::Weight): on the GPU if there is room, or else in the host's memory.
+    pub fn alloc_for_weight(&self, bytes: u64) -> Result<Buffer> {
+        ensure_queues_are_usable()?;
+        // The host's memory comes only in plain blocks.
+        if bytes > self.device.driver.largest_block() {
+            return self.alloc(bytes);
+        }
+        let may_fit = bytes < SMALL_WEIGHT || self.room_for_weights().holds(bytes);
+        match may_fit.then(|| self.alloc_on_gpu(bytes)) {
+            None | Some(Err(Error::OutOfMemory { .. })) => self.alloc_spilled(bytes),
+            Some(outcome) => outcome,
+        }
     }
 
     pub fn device(&self) -> &Arc<Device> {
@@ -83,17 +109,68 @@ impl Allocator {
         self.account.in_use.load(Ordering::Relaxed)
     }
 
-    /// Whether `buffer` came from this allocator or a clone of it.
-    pub fn owns(&self, buffer: &Buffer) -> bool {
-        buffer.charge().is_some_and(|charge| Arc::ptr_eq(&charge.account, &self.account))
+    /// The bytes of its weights that are in the host's memory.
+    pub fn spilled(&self) -> u64 {
+        self.account.spilled.load(Ordering::Relaxed)
     }
 
-    fn charge(&self, asked: u64, bytes: u64) -> Result<Charge> {
-        let Account { limit, in_use } = &*self.account;
+    /// Whether `buffer` is on the GPU, and came from this allocator or a clone of it.
+    pub fn owns(&self, buffer: &Buffer) -> bool {
+        buffer.charge().is_some_and(|charge| Arc::ptr_eq(&charge.account, &self.account) && !charge.is_spilled)
+    }
+
+    pub(crate) fn shares_limit_with(&self, other: &Allocator) -> bool {
+        Arc::ptr_eq(&self.account, &other.account)
+    }
+
+    pub(crate) fn is_return_due(&self) -> bool {
+        self.returns.is_due()
+    }
+
+    pub(crate) fn padded(&self, bytes: u64) -> u64 {
+        Memory::padded(self.source(), bytes)
+    }
+
+    pub(crate) fn room(&self) -> Room {
+        self.room_leaving(|_| 0)
+    }
+
+    pub(crate) fn room_for_weights(&self) -> Room {
+        self.room_leaving(|budget| MOST_HEADROOM.min(budget / 32))
+    }
+
+    pub(crate) fn alloc_on_gpu(&self, asked: u64) -> Result<Buffer> {
+        let (Account { limit, in_use, .. }, bytes) = (&*self.account, self.padded(asked));
         let add = |held: u64| held.checked_add(bytes).filter(|total| total <= limit);
-        match in_use.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add) {
-            Ok(_) => Ok(Charge { account: self.account.clone(), bytes }),
-            Err(in_use) => Err(Error::OutOfMemory { asked, in_use, limit: *limit, bound: "gpu_mem_limit" }),
+        let refusal = |in_use| Error::OutOfMemory { asked, in_use, limit: *limit, bound: "gpu_mem_limit" };
+        in_use.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).map_err(refusal)?;
+        self.take(self.source(), asked, Charge { account: self.account.clone(), bytes, is_spilled: false })
+    }
+
+    pub(crate) fn alloc_spilled(&self, asked: u64) -> Result<Buffer> {
+        let source = Source::Pool(Placement::Spill);
+        let bytes = Memory::padded(source, asked);
+        self.account.spilled.fetch_add(bytes, Ordering::Relaxed);
+        self.take(source, asked, Charge { account: self.account.clone(), bytes, is_spilled: true })
+    }
+
+    fn take(&self, source: Source, bytes: u64, charge: Charge) -> Result<Buffer> {
+        let lease = self.device.memory.lease(source, bytes);
+        self.device.driver.validated(lease.map(|lease| Buffer::leased(&self.device, lease, bytes, charge)))
+    }
+
+    fn source(&self) -> Source {
+        match self.kind {
+            AllocatorKind::Pooled => Source::Pool(Placement::Device),
+            AllocatorKind::Bucketized => Source::Buckets,
         }
+    }
+
+    /// Where both memories are one heap, spilling frees none of the budget, so the budget plays no part.
+    fn room_leaving(&self, headroom: fn(u64) -> u64) -> Room {
+        let memory = &self.device.memory;
+        let budget = memory.can_spill().then(|| memory.budget(Placement::Device));
+        let left = |budget: u64| (budget - headroom(budget)).saturating_sub(memory.stats().in_use);
+        Room { limit: self.account.limit.saturating_sub(self.in_use()), budget: budget.map_or(u64::MAX, left) }
     }
 }

@@ -56,7 +56,7 @@ pub struct Buffer {
 
 impl Buffer {
     pub(crate) fn leased(device: &Arc<Device>, lease: Lease, len: u64, charge: Charge) -> Buffer {
-        device.memory.count_use(lease.span.len);
+        device.memory.count_use(lease.span.len, charge.is_spilled);
         Buffer::new(device, lease.span.slice(0, len), Some((lease, charge)))
     }
 
@@ -111,6 +111,11 @@ impl Buffer {
 
     pub(crate) fn charge(&self) -> Option<&Charge> {
         self.allocation.memory.as_ref().map(|(_, charge)| charge)
+    }
+
+    /// Whether it is a weight's, in the host's memory.
+    pub fn is_spilled(&self) -> bool {
+        self.charge().is_some_and(|charge| charge.is_spilled)
     }
 
     /// Whether it is a caller's own.
@@ -192,8 +197,8 @@ impl Drop for Allocation {
         if self.device.driver.switches.has(Fault::FreeEarly) {
             pending.clear();
         }
-        if let Some((lease, _)) = self.memory.take() {
-            self.device.memory.count_free(lease.span.len);
+        if let Some((lease, charge)) = self.memory.take() {
+            self.device.memory.count_free(lease.span.len, charge.is_spilled);
             self.device.memory.retire(pending, lease);
         } else {
             // The caller may destroy the buffer next. A lost device no longer uses it either.

@@ -9,6 +9,7 @@ use crate::live::Membership;
 use crate::memory::Memory;
 use crate::pace::Pace;
 use crate::pipeline::PipelineCache;
+use crate::residency::Residency;
 use crate::vulkan::Driver;
 use crate::{AdapterInfo, CacheKind, Capabilities, DiskCache, MemoryStats, Pipeline, Result, Shader};
 
@@ -17,12 +18,13 @@ pub struct Device {
     info: AdapterInfo,
     _membership: Membership,
     pub(crate) memory: Arc<Memory>,
+    pub(crate) residency: Residency,
     pipelines: PipelineCache,
     pub(crate) copier: Copier,
     pub(crate) pace: Pace,
     /// Held from reading buffers' uses until the submission that waits for them is noted as their next use.
     pub(crate) ordering: Mutex<()>,
-    /// How many submissions have written a buffer that a recording holds as a constant.
+    /// How often a recording's constant has been written by a submission, or a weight has moved.
     pub(crate) constant_writes: AtomicU64,
     pub(crate) driver: Arc<Driver>,
 }
@@ -35,6 +37,7 @@ impl Device {
             info,
             _membership: Membership::new(&memory),
             memory,
+            residency: Residency::default(),
             pipelines: PipelineCache::new(&driver),
             copier: Copier::default(),
             ordering: Mutex::default(),

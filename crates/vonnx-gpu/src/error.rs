@@ -57,6 +57,10 @@ impl<T> During<T> for std::result::Result<T, vk::Result> {
 }
 
 impl Error {
+    pub(crate) fn is_lack_of_room(&self) -> bool {
+        matches!(self, Error::OutOfMemory { .. } | Error::TooLarge { .. })
+    }
+
     /// The driver refused memory, and might not once some is freed.
     pub fn is_exhaustion(&self) -> bool {
         use vk::Result as Code;

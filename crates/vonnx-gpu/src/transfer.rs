@@ -62,7 +62,8 @@ impl Stream {
 
     /// Where the host can reach the buffer's own memory at full speed.
     pub(crate) fn direct_pieces(&self, buffer: &Buffer, access: Access) -> Option<Vec<Span>> {
-        let kind = self.device().driver.adapter.heaps.choose(Placement::Device, u32::MAX)?;
+        let placement = if buffer.is_spilled() { Placement::Spill } else { Placement::Device };
+        let kind = self.device().driver.adapter.heaps.choose(placement, u32::MAX)?;
         let is_fast = kind.mapped && (kind.cached || access == Access::Write);
         (is_fast && !self.options().force_staging).then(|| buffer.mapped_pieces())?
     }

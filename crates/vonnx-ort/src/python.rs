@@ -23,6 +23,7 @@ unsafe extern "C" fn vonnx_python_memory_stats(report: Report) {
             (c"in_use", stats.in_use),
             (c"peak", stats.peak),
             (c"reserved", stats.reserved),
+            (c"spilled", stats.spilled),
             (c"driver_allocations", stats.driver_allocations),
         ];
         // SAFETY: the caller's promise.

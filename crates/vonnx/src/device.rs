@@ -139,12 +139,14 @@ pub struct MemoryStats {
     pub peak: u64,
     /// Taken from the driver, in use or not.
     pub reserved: u64,
+    /// Weights that are in host memory, because the GPU has no room for them. The other figures leave them out.
+    pub spilled: u64,
 }
 
 /// The process's use of GPU memory.
 pub fn memory_stats() -> MemoryStats {
     let stats = vonnx_gpu::memory_stats();
-    MemoryStats { in_use: stats.in_use, peak: stats.peak, reserved: stats.reserved }
+    MemoryStats { in_use: stats.in_use, peak: stats.peak, reserved: stats.reserved, spilled: stats.spilled }
 }
 
 /// Returns to the driver the GPU memory that is reserved but not in use.

@@ -8,8 +8,10 @@ use std::time::Duration;
 pub struct Report {
     /// The run's submissions to the GPU, in order. A size that depends on data ends one and starts the next.
     pub segments: Vec<Segment>,
-    /// The GPU memory that the model's weights take.
+    /// The memory that the model's weights take.
     pub weight_bytes: u64,
+    /// The part of `weight_bytes` that is in host memory, because the GPU has no room for it.
+    pub spilled_bytes: u64,
     /// The fusions that nearly applied. They may be why a model is slow.
     pub near_misses: Vec<NearMiss>,
 }
@@ -110,6 +112,7 @@ impl Report {
         Report {
             segments: report.stages.into_iter().map(segment).collect(),
             weight_bytes: report.weight_bytes,
+            spilled_bytes: report.spilled_bytes,
             near_misses,
         }
     }

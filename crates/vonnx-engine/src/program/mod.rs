@@ -85,7 +85,7 @@ impl Program {
             waits_for: scheduled.waits_for,
         };
         Ok(Program {
-            recording: Recording::new(device, weights, order.into_iter().map(step).collect())?,
+            recording: Recording::with_weights(device, weights, order.into_iter().map(step).collect())?,
             scratch_bytes: outline.plan.scratch_bytes,
             symbols: outline.symbols,
             in_place: outline.in_place,

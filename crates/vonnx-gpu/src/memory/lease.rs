@@ -18,7 +18,7 @@ pub enum Source {
 
 pub(super) struct Pools {
     /// By placement.
-    pools: [Mutex<Pool>; 3],
+    pools: [Mutex<Pool>; 4],
     buckets: Mutex<Buckets>,
 }
 
@@ -36,7 +36,7 @@ pub struct Lease {
 
 impl Pools {
     pub fn new(driver: &Arc<Driver>) -> Arc<Pools> {
-        let pools = [Placement::Device, Placement::Window, Placement::Host].map(|p| Mutex::new(Pool::new(driver, p)));
+        let pools = Placement::ALL.map(|placement| Mutex::new(Pool::new(driver, placement)));
         Arc::new(Pools { pools, buckets: Mutex::default() })
     }
 

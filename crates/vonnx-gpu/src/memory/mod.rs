@@ -26,6 +26,8 @@ pub struct MemoryStats {
     pub in_use: u64,
     /// The most that `in_use` has been.
     pub peak: u64,
+    /// Weights that are in the host's memory for lack of room. No other figure includes them.
+    pub spilled: u64,
     /// All that the driver has handed out.
     pub reserved: u64,
     /// The part of `reserved` that serves transfers and kernels' arguments.
@@ -41,6 +43,7 @@ impl std::iter::Sum for MemoryStats {
         each.fold(MemoryStats::default(), |a, b| MemoryStats {
             in_use: a.in_use + b.in_use,
             peak: a.peak + b.peak,
+            spilled: a.spilled + b.spilled,
             reserved: a.reserved + b.reserved,
             staging: a.staging + b.staging,
             driver_allocations: a.driver_allocations + b.driver_allocations,
@@ -61,12 +64,13 @@ pub(crate) struct Memory {
     retired: Mutex<Vec<Retired>>,
     in_use: AtomicU64,
     peak: AtomicU64,
+    spilled: AtomicU64,
 }
 
 impl Memory {
     pub fn new(driver: &Arc<Driver>) -> Memory {
-        let (in_use, peak) = Default::default();
-        Memory { driver: driver.clone(), pools: Pools::new(driver), retired: Mutex::default(), in_use, peak }
+        let (in_use, peak, spilled) = Default::default();
+        Memory { driver: driver.clone(), pools: Pools::new(driver), retired: Mutex::default(), in_use, peak, spilled }
     }
 
     /// How much a request for `len` bytes takes. Even an empty one gets an address that is safe to read.
@@ -91,13 +95,30 @@ impl Memory {
             }
         }
         let placement = if let Source::Pool(placement) = source { placement } else { Placement::Device };
-        let heap = self.driver.adapter.heaps.choose(placement, u32::MAX).map_or(0, |kind| kind.heap);
+        let (in_use, bound) = match placement {
+            Placement::Device => (&self.in_use, "the driver's budget"),
+            Placement::Spill => (&self.spilled, "the driver's budget for weights in the host's memory"),
+            Placement::Window | Placement::Host => (&self.in_use, "the budget for staging memory"),
+        };
         Err(Error::OutOfMemory {
             asked: len,
-            in_use: self.in_use.load(Ordering::Relaxed),
-            limit: self.driver.budget(heap),
-            bound: if placement == Placement::Device { "the driver's budget" } else { "the budget for staging memory" },
+            in_use: in_use.load(Ordering::Relaxed),
+            limit: self.budget(placement),
+            bound,
         })
+    }
+
+    pub fn budget(&self, placement: Placement) -> u64 {
+        self.driver.budget(self.heap(placement))
+    }
+
+    /// Whether spilled weights have another heap than tensors.
+    pub fn can_spill(&self) -> bool {
+        self.heap(Placement::Spill) != self.heap(Placement::Device)
+    }
+
+    fn heap(&self, placement: Placement) -> usize {
+        self.driver.adapter.heaps.choose(placement, u32::MAX).map_or(0, |kind| kind.heap)
     }
 
     /// Drops `resource` once every point of `after` has passed.
@@ -128,12 +149,15 @@ impl Memory {
         self.driver.drop_spare_kits();
     }
 
-    pub fn count_use(&self, len: u64) {
-        self.peak.fetch_max(self.in_use.fetch_add(len, Ordering::Relaxed) + len, Ordering::Relaxed);
+    pub fn count_use(&self, len: u64, is_spilled: bool) {
+        match is_spilled {
+            true => self.spilled.fetch_add(len, Ordering::Relaxed),
+            false => self.peak.fetch_max(self.in_use.fetch_add(len, Ordering::Relaxed) + len, Ordering::Relaxed),
+        };
     }
 
-    pub fn count_free(&self, len: u64) {
-        self.in_use.fetch_sub(len, Ordering::Relaxed);
+    pub fn count_free(&self, len: u64, is_spilled: bool) {
+        if is_spilled { &self.spilled } else { &self.in_use }.fetch_sub(len, Ordering::Relaxed);
     }
 
     pub fn reset_peak(&self) {
@@ -145,7 +169,8 @@ impl Memory {
         MemoryStats {
             in_use: get(&self.in_use),
             peak: get(&self.peak),
-            reserved: counters.reserved.iter().map(get).sum(),
+            spilled: get(&self.spilled),
+            reserved: counters.reserved.iter().map(get).sum::<u64>().saturating_sub(get(&counters.spill)),
             staging: get(&counters.staging),
             driver_allocations: get(&counters.allocations),
             devices: 1,

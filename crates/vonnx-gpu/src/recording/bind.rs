@@ -21,6 +21,8 @@ enum Pickup {
 
 /// The memory of one run. It must be kept until the device is done.
 pub struct Bound {
+    /// Where the recording's constants are, once they are pinned.
+    pub constants: Arc<[Span]>,
     /// By binding.
     pub spans: Vec<Span>,
     /// Buffers that other submissions may use too.
@@ -56,6 +58,7 @@ impl Bound {
         unsafe { recording.device.write_mapped(&error_flag, &[0; 4]) };
         let (spans, shared, outbound, copies_in, copies_out, pickups, private) = Default::default();
         let mut bound = Bound {
+            constants: Arc::default(),
             spans,
             shared,
             outbound,

@@ -1,5 +1,6 @@
 //! The command buffers and the argument table that one run at a time uses.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ash::vk::PipelineStageFlags as PipelineStages;
@@ -9,7 +10,7 @@ use super::bind::Bound;
 use super::recorder::{Recorder, work_stages};
 use super::slices::Piece;
 use crate::memory::{Lease, Source};
-use crate::vulkan::{Commands, Placement, Timestamps, Transfer};
+use crate::vulkan::{Commands, Placement, Span, Timestamps, Transfer};
 use crate::{Result, Stream};
 
 /// The indices of a frame's command buffers. Only those of the copies name a run's buffers.
@@ -24,6 +25,8 @@ pub struct Frame {
     table: Lease,
     /// The addresses of the bindings and the error flag that the table holds.
     addresses: Vec<u64>,
+    /// The places of the constants that the table holds.
+    constants: Arc<[Span]>,
     /// What the command buffers `COPIES_IN` and `COPIES_OUT` hold.
     copies: [Vec<Transfer>; 2],
     is_recorded: bool,
@@ -33,13 +36,14 @@ impl Frame {
     pub fn new(recording: &Recording, profile: bool) -> Result<Frame> {
         let device = &recording.device;
         let lease = |placement| device.memory.lease(Source::Pool(placement), recording.table.len());
-        // Other programs may have filled the window.
-        let table = lease(Placement::Window).or_else(|_| lease(Placement::Device))?;
+        // Other programs may have filled the window, and weights the rest.
+        let table =
+            lease(Placement::Window).or_else(|_| lease(Placement::Device)).or_else(|_| lease(Placement::Host))?;
         let mut commands = Commands::new(&device.driver, FIRST_BATCH + recording.batches.len())?;
         commands.point_at(&table.span, recording.table.range)?;
         let timestamps = profile.then(|| Timestamps::new(&device.driver, recording.steps.len())).transpose()?;
-        let (addresses, copies) = Default::default();
-        Ok(Frame { commands, timestamps, table, addresses, copies, is_recorded: false })
+        let (addresses, constants, copies) = Default::default();
+        Ok(Frame { commands, timestamps, table, addresses, constants, copies, is_recorded: false })
     }
 
     /// Brings the table and the copies up to date. In a steady run nothing has changed.
@@ -71,16 +75,11 @@ impl Frame {
 
     fn update_table(&mut self, recording: &Recording, stream: &Stream, bound: &mut Bound) -> Result<()> {
         let addresses = || bound.spans.iter().chain([&bound.error_flag]).map(|span| span.address);
-        if addresses().eq(self.addresses.iter().copied()) {
+        if addresses().eq(self.addresses.iter().copied()) && Arc::ptr_eq(&self.constants, &bound.constants) {
             return Ok(());
         }
-        self.addresses = addresses().collect();
-        let bytes = recording.table.resolve(
-            recording.constants.len(),
-            &self.addresses,
-            bound.error_flag.address,
-            self.table.span.address,
-        );
+        (self.addresses, self.constants) = (addresses().collect(), bound.constants.clone());
+        let bytes = recording.table.resolve(&self.addresses, bound.error_flag.address, self.table.span.address);
         let table = self.table.span.slice(0, bytes.len() as u64);
         if table.host.is_none() || stream.options().force_staging {
             return bound.upload_staged(stream, &bytes, table);

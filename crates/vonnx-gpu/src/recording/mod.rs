@@ -2,6 +2,7 @@
 
 mod batches;
 mod bind;
+mod constants;
 mod custom;
 mod frame;
 mod recorder;
@@ -19,8 +20,9 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::Mutex;
 
 use crate::args::SLOT_ALIGNMENT;
-use crate::{Args, Buffer, Device, ERROR_SLOT, Error, Pipeline, Readback, Region, Result, Work};
+use crate::{Args, Buffer, Device, ERROR_SLOT, Error, Pipeline, Readback, Region, Result, Weight, Work};
 use batches::Batch;
+use constants::Constants;
 pub use custom::{CustomCommands, CustomContext};
 use frame::Frame;
 pub use spares::Spares;
@@ -103,28 +105,31 @@ pub struct Recording {
     work: Work,
     /// How long the last run took, or 0 before the first.
     last_nanos: AtomicU64,
-    constants: Vec<Buffer>,
-    /// The device's count of writes to constants when ours were last known to be whole.
-    settled_at: AtomicU64,
+    constants: Constants,
     device: Arc<Device>,
 }
 
 impl Recording {
     /// Steps may not write `constants`. Commands are recorded by the first run.
     pub fn new(device: &Arc<Device>, constants: Vec<Buffer>, steps: Vec<Step>) -> Result<Recording> {
+        Recording::with_weights(device, constants.into_iter().map(Weight::fixed).collect(), steps)
+    }
+
+    /// The same, with constants that may move between runs.
+    pub fn with_weights(device: &Arc<Device>, constants: Vec<Weight>, steps: Vec<Step>) -> Result<Recording> {
         let slots = slot_uses(&steps, constants.len())?;
-        for (slot, (constant, usage)) in constants.iter().zip(&slots).enumerate() {
+        for (slot, (constant, usage)) in constants.iter().map(Weight::buffer).zip(&slots).enumerate() {
             if usage.written {
                 return Err(Error::Invalid(format!("slot {slot} is a constant, but a step writes it")));
             }
-            check_buffer(device, slot, constant)?;
+            check_buffer(device, slot, &constant)?;
             usage.check_len(slot, constant.len())?;
             constant.mark_constant();
         }
         steps.iter().flat_map(|step| &step.dispatches).try_for_each(|dispatch| check_dispatch(device, dispatch))?;
-        let mut table = Table::new(&device.driver.adapter.properties.limits, &steps, &constants)?;
+        let mut table = Table::new(&device.driver.adapter.properties.limits, &steps, constants.len())?;
         Ok(Recording {
-            warming: Warming::new(device, &steps, &constants, &mut table)?,
+            warming: Warming::new(device, &steps, constants.len(), &mut table)?,
             idle: Mutex::default(),
             batches: batches::split(&steps)?,
             table,
@@ -132,10 +137,9 @@ impl Recording {
             dispatches: steps.iter().map(|step| step.dispatches.len().max(1)).sum(),
             work: steps.iter().map(|step| step.work).fold(Work::default(), Work::plus),
             last_nanos: AtomicU64::new(0),
+            constants: Constants::new(constants, &steps),
             steps,
             slots,
-            constants,
-            settled_at: AtomicU64::new(u64::MAX),
             device: device.clone(),
         })
     }

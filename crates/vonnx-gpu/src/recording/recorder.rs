@@ -101,9 +101,9 @@ impl<'a> Recorder<'a> {
     }
 
     fn locate(&self, region: &Region) -> RawBuffer {
-        let constants = &self.recording.constants;
+        let constants = &self.bound.constants;
         let span = match constants.get(region.slot as usize) {
-            Some(constant) => constant.span,
+            Some(constant) => *constant,
             None if region.slot == ERROR_SLOT => return RawBuffer::of(self.bound.error_flag),
             None => self.bound.spans[region.slot as usize - constants.len()],
         };

@@ -8,7 +8,6 @@ use super::bind::Bound;
 use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame, SLICE};
 use super::slices::{Cursor, MAX_DISPATCHES};
 use super::{Binding, Recording, RunReport, Spares};
-use crate::buffer::Access;
 use crate::pace::{self, LONGEST_WHOLE_RUN};
 use crate::queue_loan::ensure_queues_are_usable;
 use crate::switches::Fault;
@@ -61,11 +60,12 @@ impl Recording {
         profile: bool,
         spares: &mut Spares,
     ) -> Result<RunReport> {
-        self.settle_constants()?;
         // After a failure the frame is dropped, so a half-updated one is never reused.
         let mut frame = self.take_frame(profile)?;
         let offered = Some(std::mem::take(spares)).filter(|spares| spares.suit(allocator));
         let mut bound = Bound::new(self, stream, allocator, bindings, offered.unwrap_or_default())?;
+        let pinned = self.constants.pin(&self.device, allocator)?;
+        bound.constants = self.constants.settle(&self.device, &self.table)?;
         frame.prepare(self, stream, &mut bound)?;
 
         let last = Some(Duration::from_nanos(self.last_nanos.load(Ordering::Relaxed))).filter(|took| !took.is_zero());
@@ -75,6 +75,7 @@ impl Recording {
         } else {
             self.run_in_slices(stream, &mut frame, &bound)?
         };
+        drop(pinned);
         self.last_nanos.store((took.as_nanos() as u64).max(1), Ordering::Relaxed);
 
         // SAFETY: every submission of the run is done.
@@ -135,17 +136,7 @@ impl Recording {
         if !self.device.is_audited() {
             return Vec::new();
         }
-        self.constants.iter().map(|constant| &constant.span).chain(&bound.spans).map(|span| span.address).collect()
-    }
-
-    /// A model has hundreds of constants, so they are looked at only if one of the device's has been written.
-    fn settle_constants(&self) -> Result<()> {
-        let writes = self.device.constant_writes.load(Ordering::SeqCst);
-        if self.settled_at.load(Ordering::SeqCst) != writes {
-            self.constants.iter().try_for_each(|constant| constant.wait_for(Access::Read))?;
-            self.settled_at.store(writes, Ordering::SeqCst);
-        }
-        Ok(())
+        bound.constants.iter().chain(&bound.spans).map(|span| span.address).collect()
     }
 
     fn take_frame(&self, profile: bool) -> Result<Frame> {

@@ -3,15 +3,17 @@
 use std::ops::Range;
 
 use ash::vk;
+use parking_lot::Mutex;
 
 use super::Step;
 use crate::args::read_u64;
-use crate::{Args, Buffer, ERROR_SLOT, Error, Region, Result};
+use crate::vulkan::Span;
+use crate::{Args, ERROR_SLOT, Error, Region, Result};
 
 /// A pointer to this slot reaches the table itself.
 pub const TABLE_SLOT: u32 = ERROR_SLOT - 1;
 
-/// A pointer that differs between runs.
+/// A pointer that is filled in later.
 struct Patch {
     position: usize,
     slot: u32,
@@ -20,7 +22,10 @@ struct Patch {
 
 pub struct Table {
     /// With pointers to constants already resolved.
-    bytes: Vec<u8>,
+    bytes: Mutex<Vec<u8>>,
+    constants: usize,
+    constant_patches: Vec<Patch>,
+    /// The pointers that differ between runs.
     patches: Vec<Patch>,
     /// Where the arguments of each step's first dispatch start, and where the last step's end.
     step_starts: Vec<usize>,
@@ -31,53 +36,53 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(limits: &vk::PhysicalDeviceLimits, steps: &[Step], constants: &[Buffer]) -> Result<Table> {
+    pub fn new(limits: &vk::PhysicalDeviceLimits, steps: &[Step], constants: usize) -> Result<Table> {
         let alignment = limits.min_uniform_buffer_offset_alignment.max(16) as usize;
-        let (bytes, patches, step_starts) = Default::default();
+        let (bytes, constant_patches, patches, step_starts) = Default::default();
         let most_range = limits.max_uniform_buffer_range;
-        let mut table = Table { bytes, patches, step_starts, alignment, range: 16, most_range };
+        let mut table =
+            Table { bytes, constants, constant_patches, patches, step_starts, alignment, range: 16, most_range };
         for step in steps {
-            table.step_starts.push(table.bytes.len());
+            table.step_starts.push(table.bytes.get_mut().len());
             for dispatch in &step.dispatches {
-                table.append_arguments(dispatch.pipeline.name(), &dispatch.args, constants)?;
+                table.append_arguments(dispatch.pipeline.name(), &dispatch.args)?;
             }
         }
-        table.step_starts.push(table.bytes.len());
+        table.step_starts.push(table.bytes.get_mut().len());
         Ok(table)
     }
 
     /// Adds a kernel's uniform block, and returns where it starts.
-    pub fn append_arguments(&mut self, kernel: &str, args: &Args, constants: &[Buffer]) -> Result<u32> {
+    pub fn append_arguments(&mut self, kernel: &str, args: &Args) -> Result<u32> {
         let (len, most) = (args.bytes.len(), self.most_range);
         self.range = self.range.max(len.next_multiple_of(16) as u64);
         if self.range > u64::from(most) {
             return Err(Error::Invalid(format!("{kernel} has {len} bytes of arguments; the device allows {most}")));
         }
-        self.append(args, constants)
+        self.append(args)
     }
 
     /// Adds data of any length, and returns where it starts.
-    pub fn append(&mut self, args: &Args, constants: &[Buffer]) -> Result<u32> {
-        let start = self.bytes.len();
+    pub fn append(&mut self, args: &Args) -> Result<u32> {
+        let bytes = self.bytes.get_mut();
+        let start = bytes.len();
         if start > i32::MAX as usize {
             return Err(Error::Invalid("the arguments of a run's kernels take more than 2 GiB".into()));
         }
-        self.bytes.extend_from_slice(&args.bytes);
-        self.bytes.resize(start + args.bytes.len().next_multiple_of(self.alignment), 0);
+        bytes.extend_from_slice(&args.bytes);
+        bytes.resize(start + args.bytes.len().next_multiple_of(self.alignment), 0);
         for pointer in &args.pointers {
             let offset = read_u64(&args.bytes, pointer.position);
             let patch = Patch { position: start + pointer.position, slot: pointer.slot, offset };
-            match constants.get(pointer.slot as usize) {
-                Some(constant) => patch.apply(&mut self.bytes, constant.address()),
-                None => self.patches.push(patch),
-            }
+            let is_constant = (pointer.slot as usize) < self.constants;
+            if is_constant { &mut self.constant_patches } else { &mut self.patches }.push(patch);
         }
         Ok(start as u32)
     }
 
     /// With room for the last dispatch to see its whole range.
     pub fn len(&self) -> u64 {
-        self.bytes.len() as u64 + self.range
+        self.bytes.lock().len() as u64 + self.range
     }
 
     pub fn arguments_of(&self, steps: Range<usize>) -> Region {
@@ -94,14 +99,20 @@ impl Table {
         })
     }
 
+    /// Resolves the pointers to constants.
+    pub fn point_at(&self, constants: &[Span]) {
+        let mut bytes = self.bytes.lock();
+        self.constant_patches.iter().for_each(|patch| patch.apply(&mut bytes, constants[patch.slot as usize].address));
+    }
+
     /// The table for one run, given the address of each binding and its own.
-    pub fn resolve(&self, first_binding: usize, bindings: &[u64], error_flag: u64, table: u64) -> Vec<u8> {
-        let mut bytes = self.bytes.clone();
+    pub fn resolve(&self, bindings: &[u64], error_flag: u64, table: u64) -> Vec<u8> {
+        let mut bytes = self.bytes.lock().clone();
         for patch in &self.patches {
             let address = match patch.slot {
                 ERROR_SLOT => error_flag,
                 TABLE_SLOT => table,
-                slot => bindings[slot as usize - first_binding],
+                slot => bindings[slot as usize - self.constants],
             };
             patch.apply(&mut bytes, address);
         }

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use super::Step;
 use super::table::{TABLE_SLOT, Table};
 use crate::vulkan::Encoder;
-use crate::{Args, Buffer, Device, ERROR_SLOT, Pipeline, Region, Result, Shader};
+use crate::{Args, Device, ERROR_SLOT, Pipeline, Region, Result, Shader};
 
 /// A run that touches no more than this stays in the cache of any GPU.
 const ALWAYS_CACHED: u64 = 2 << 20;
@@ -39,12 +39,12 @@ pub struct Warming {
 
 impl Warming {
     /// Adds the dispatches' arguments to `table`, if the steps are worth any.
-    pub fn new(device: &Device, steps: &[Step], constants: &[Buffer], table: &mut Table) -> Result<Option<Warming>> {
+    pub fn new(device: &Device, steps: &[Step], constants: usize, table: &mut Table) -> Result<Option<Warming>> {
         let pays = device.capabilities().profile.prefetches_weights || device.driver.config.discrete;
         if !pays || traffic(steps) <= ALWAYS_CACHED {
             return Ok(None);
         }
-        let groups = plan(steps, constants.len(), |steps| table.arguments_of(steps).len);
+        let groups = plan(steps, constants, |steps| table.arguments_of(steps).len);
         if groups.is_empty() {
             return Ok(None);
         }
@@ -58,8 +58,8 @@ impl Warming {
                 }
             }
             let mut args = Args::default();
-            args.pointer(TABLE_SLOT, table.append(&stretches, constants)?.into()).pointer(ERROR_SLOT, 0).u32(0);
-            dispatches[steps.start - 1] = Some((table.append_arguments("warm", &args, constants)?, count));
+            args.pointer(TABLE_SLOT, table.append(&stretches)?.into()).pointer(ERROR_SLOT, 0).u32(0);
+            dispatches[steps.start - 1] = Some((table.append_arguments("warm", &args)?, count));
         }
         Ok(Some(Warming { pipeline: device.pipelines(std::slice::from_ref(&SHADER))?.remove(0), dispatches }))
     }

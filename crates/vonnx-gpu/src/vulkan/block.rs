@@ -92,7 +92,7 @@ pub(super) struct RawMemory {
     pub host: Option<NonNull<u8>>,
     len: u64,
     heap: usize,
-    is_staging: bool,
+    placement: Placement,
 }
 
 // SAFETY: a mapping may be used from any thread.
@@ -113,12 +113,11 @@ impl RawMemory {
         // SAFETY: `info` outlives the call.
         let raw = driver.call("vkAllocateMemory", |device| unsafe { device.allocate_memory(&info, None) })?;
 
-        let is_staging = placement != Placement::Device;
         counters.allocations.fetch_add(1, Ordering::Relaxed);
         counters.live_allocations.fetch_add(1, Ordering::Relaxed);
         counters.reserved[kind.heap].fetch_add(len, Ordering::Relaxed);
-        counters.staging.fetch_add(if is_staging { len } else { 0 }, Ordering::Relaxed);
-        let mut memory = RawMemory { driver: driver.clone(), raw, host: None, len, heap: kind.heap, is_staging };
+        counters.part(placement).map(|part| part.fetch_add(len, Ordering::Relaxed));
+        let mut memory = RawMemory { driver: driver.clone(), raw, host: None, len, heap: kind.heap, placement };
         if kind.mapped {
             // SAFETY: the memory is host-visible and not yet mapped.
             let map = |device: &ash::Device| unsafe { device.map_memory(raw, 0, vk::WHOLE_SIZE, Default::default()) };
@@ -135,7 +134,7 @@ impl Drop for RawMemory {
         let counters = &self.driver.counters;
         counters.live_allocations.fetch_sub(1, Ordering::Relaxed);
         counters.reserved[self.heap].fetch_sub(self.len, Ordering::Relaxed);
-        counters.staging.fetch_sub(if self.is_staging { self.len } else { 0 }, Ordering::Relaxed);
+        counters.part(self.placement).map(|part| part.fetch_sub(self.len, Ordering::Relaxed));
     }
 }
 

@@ -7,7 +7,7 @@ use ash::vk;
 use parking_lot::Mutex;
 
 use super::commands::Kit;
-use super::{Adapter, Instance, QueuePlan, Timeline, loader};
+use super::{Adapter, Instance, Placement, QueuePlan, Timeline, loader};
 use crate::audit::Auditor;
 use crate::error::During;
 use crate::switches::{Config, Switches};
@@ -19,10 +19,23 @@ pub struct Counters {
     pub reserved: [AtomicU64; vk::MAX_MEMORY_HEAPS],
     /// The part of `reserved` that holds no tensors.
     pub staging: AtomicU64,
+    /// The part of `reserved` that is for spilled weights.
+    pub spill: AtomicU64,
     pub live_allocations: AtomicU64,
     pub allocations: AtomicU64,
     pub submissions: AtomicU64,
     pub recordings: AtomicU64,
+}
+
+impl Counters {
+    /// The part of `reserved` that a placement counts in, if any.
+    pub fn part(&self, placement: Placement) -> Option<&AtomicU64> {
+        match placement {
+            Placement::Device => None,
+            Placement::Window | Placement::Host => Some(&self.staging),
+            Placement::Spill => Some(&self.spill),
+        }
+    }
 }
 
 /// Every Vulkan object holds this, so the device is destroyed after the last of them.

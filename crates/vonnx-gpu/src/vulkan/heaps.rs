@@ -13,6 +13,12 @@ pub enum Placement {
     Window,
     /// Host memory that the device can reach, cached if possible.
     Host,
+    /// Weights that the device has no room for: host memory, uncached if possible, so that reads need no snooping.
+    Spill,
+}
+
+impl Placement {
+    pub const ALL: [Placement; 4] = [Placement::Device, Placement::Window, Placement::Host, Placement::Spill];
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +62,7 @@ impl Heaps {
                 Placement::Device => (local, size, has(MAPPABLE) == self.unified, has(Flags::HOST_CACHED)),
                 Placement::Window => (local, u64::from(has(MAPPABLE)), true, has(Flags::HOST_CACHED)),
                 Placement::Host => (has(MAPPABLE), u64::from(has(Flags::HOST_CACHED)), local == self.unified, true),
+                Placement::Spill => (has(MAPPABLE) && !local, size, has(MAPPABLE), has(Flags::HOST_CACHED) == local),
             }
         };
         let types = self.properties.memory_types_as_slice().iter().enumerate();
