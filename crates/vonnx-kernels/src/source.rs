@@ -36,6 +36,7 @@ const FILES: &[(&str, &str)] = files![
     "product/dequantize.glsl",
     "product/direct.comp",
     "product/fragment_tiles.glsl",
+    "product/halo.comp",
     "product/matvec.comp",
     "product/merge.comp",
     "product/operands.glsl",

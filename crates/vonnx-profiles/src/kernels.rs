@@ -7,6 +7,8 @@ pub struct Product {
     /// For fragments of 16 x 16 x 16. Other fragments scale them, which keeps the registers of a thread the same.
     pub coopmat_tiles: &'static [ProductTile],
     pub coopmat2_tiles: &'static [ProductTile],
+    /// For 3 x 3 convolutions on matrix units. M counts pixels in rows of 16, and K is the channels of one fragment.
+    pub halo_tiles: &'static [ProductTile],
     pub portable: ProductRates,
     pub coopmat: ProductRates,
     pub coopmat2: ProductRates,

@@ -18,7 +18,17 @@ pub const PROFILE: Profile = Profile {
     unrolls: true,
     always_uses_dot_products: false,
     matrix_speedup: 4,
-    product: &PRODUCT,
+    product: &Product {
+        halo_tiles: &[
+            tile([256, 64, 16], [64, 64], 1, 1),
+            tile([128, 64, 16], [32, 64], 1, 1),
+            tile([128, 64, 16], [64, 32], 1, 1),
+            tile([256, 32, 16], [64, 32], 1, 1),
+            tile([512, 32, 16], [128, 32], 1, 1),
+            tile([256, 16, 16], [64, 16], 1, 1),
+        ],
+        ..PRODUCT
+    },
     attention: &ATTENTION,
     decode: Decode {
         threads: 256,
@@ -59,6 +69,7 @@ pub const PRODUCT: Product = Product {
     ],
     // By tensor loads, and through shared memory for operands that those cannot read.
     coopmat2_tiles: &[tile([128, 128, 64], [64, 64], 1, 0), tile([128, 128, 64], [64, 64], 1, 1)],
+    halo_tiles: &[],
     portable: ProductRates {
         products_per_cycle: 133.0,
         operand_cost: 0.18,

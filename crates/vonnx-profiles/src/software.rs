@@ -21,6 +21,7 @@ pub const PROFILE: Profile = Profile {
         portable_tiles: &[tile([32, 64, 16], [8, 8], 1, 1)],
         coopmat_tiles: &[tile([64, 64, 32], [32, 32], 1, 1)],
         coopmat2_tiles: &[],
+        halo_tiles: &[tile([128, 32, 16], [32, 32], 1, 1)],
         ..nvidia::PRODUCT
     },
     attention: &Attention {

@@ -3,10 +3,11 @@
 use vonnx_gpu::Args;
 use vonnx_ir::DType;
 
+use super::halo::Halo;
 use super::tile::FLAT_THREADS;
 use super::{Choice, Conv, Family, Product};
 use crate::matrix::{element_bytes, push_divisor};
-use crate::{Gemm, OUTPUT, WORKSPACE, operand};
+use crate::{Gemm, OUTPUT, Target, WORKSPACE, operand};
 
 /// How a dispatch numbers its tiles, or its threads' results: `fast` varies fastest, then `slow`, split and batch.
 pub(super) struct Numbering {
@@ -21,11 +22,16 @@ pub(super) struct Numbering {
 }
 
 impl Numbering {
-    pub fn of(product: &Product, Choice { tile, splits }: Choice) -> Numbering {
+    pub fn of(product: &Product, target: &Target, Choice { tile, splits }: Choice) -> Numbering {
         let Product { m, n, k, .. } = *product;
         if tile.family == Family::Direct {
             let (fast, slow) = if product.patches.is_some() { (product.batches() * n, n) } else { (n, m) };
             return Numbering::flat(product.batches() * m * n, fast, slow);
+        }
+        if let Some(conv) = product.patches.filter(|_| tile.family == Family::Halo) {
+            let ([across, down], cols) = (Halo::new(tile, product, target).counts(&conv), n.div_ceil(tile.n.into()));
+            let work_items = cols * across * down;
+            return Numbering { workgroups: work_items, ..Numbering::flat(work_items, cols, across) };
         }
         let split_length = k.div_ceil(splits.into()).next_multiple_of(tile.k.into());
         let splits = k.div_ceil(split_length);

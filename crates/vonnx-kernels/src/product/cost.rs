@@ -5,6 +5,7 @@
 
 use vonnx_profiles::kernels::ProductRates;
 
+use super::halo::{Halo, TAPS};
 use super::{Choice, Family, Product, Tile};
 use crate::Target;
 use crate::matrix::{Access, element_bytes};
@@ -26,20 +27,25 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
 
     let profile = target.profile().product;
     let rates = match tile.family {
-        Family::Coopmat => profile.coopmat,
+        Family::Coopmat | Family::Halo => profile.coopmat,
         Family::Coopmat2 => profile.coopmat2,
         Family::Matvec => profile.matvec,
         Family::Portable | Family::Depthwise | Family::Direct => profile.portable,
     };
-    let step_work = step_work(product, &tile, &rates);
+    let halo =
+        product.patches.filter(|_| tile.family == Family::Halo).map(|conv| (Halo::new(tile, product, target), conv));
+    // The lines that a step stages, the part of K that it covers, and the tiles down the result.
+    let (lines, step, row_tiles) = match halo {
+        Some((halo, conv)) => (halo.pixels() + TAPS * tile.n, TAPS * tile.k, halo.counts(&conv).iter().product()),
+        None => (tile.m + tile.n, tile.k, product.m.div_ceil(tile.m.into())),
+    };
+    let step_work = step_work(product, &tile, halo.map(|(halo, _)| halo), &rates);
     let (sums, threads) = ((tile.m * tile.n * tile.slices) as f32, tile.threads(target) as f32);
-    let prefetched = (u64::from((tile.m + tile.n) * tile.k) * element_bytes(product.dtype) / 4) as f32;
+    let prefetched = (u64::from(lines * tile.k) * element_bytes(product.dtype) / 4) as f32;
     let resident = (profile.unit_registers / (sums + prefetched + OTHER_REGISTERS * threads)).floor().max(1.0);
 
-    let tiles = product.batches() as f32
-        * ((product.m as u32).div_ceil(tile.m) as f32)
-        * ((product.n as u32).div_ceil(tile.n) as f32);
-    let all_steps = (product.k as u32).div_ceil(tile.k);
+    let tiles = product.batches() as f32 * row_tiles as f32 * ((product.n as u32).div_ceil(tile.n) as f32);
+    let all_steps = (product.k as u32).div_ceil(step);
     let cost = move |splits: u32| {
         if matches!(tile.family, Family::Direct | Family::Depthwise) {
             // Each thread goes through K alone, a load at a time.
@@ -75,14 +81,16 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
 }
 
 /// The cycles of a compute unit that one step along K takes up.
-fn step_work(product: &Product, tile: &Tile, rates: &ProductRates) -> f32 {
+fn step_work(product: &Product, tile: &Tile, halo: Option<Halo>, rates: &ProductRates) -> f32 {
     let [m, n, k, part_m, part_n] = [tile.m, tile.n, tile.k, tile.part[0], tile.part[1]].map(|size| size as f32);
     let [patches, gathering, dequantising] = rates.surcharges;
     let only_if = |applies: bool, surcharge: f32| if applies { surcharge } else { 0.0 };
     let [a, b] =
         [product.a_loads, product.b_loads].map(|loads| 1.0 + only_if(loads.access == Access::Gather, gathering));
-    let lines = m * (a + only_if(product.patches.is_some(), patches))
-        + n * (b + only_if(product.right.blocks.is_some(), dequantising));
-    m * n * k / rates.products_per_cycle * (1.0 + rates.operand_cost * (1.0 / part_m + 1.0 / part_n))
+    let (taps, rows, load_share) =
+        halo.map_or((1.0, m, 1.0), |halo| (TAPS as f32, halo.pixels() as f32, halo.load_share()));
+    let lines = rows * (a + only_if(product.patches.is_some(), patches))
+        + taps * n * (b + only_if(product.right.blocks.is_some(), dequantising));
+    taps * m * n * k / rates.products_per_cycle * (1.0 + rates.operand_cost * (1.0 / part_m + load_share / part_n))
         + lines * k * element_bytes(product.dtype) as f32 / rates.loaded_bytes_per_cycle
 }

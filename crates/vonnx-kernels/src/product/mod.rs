@@ -3,6 +3,7 @@
 mod arguments;
 mod conv;
 mod cost;
+mod halo;
 mod problem;
 mod tile;
 mod tuning;
@@ -46,7 +47,7 @@ impl Product {
 
     /// The most splits that `tile` allows: each needs a step of K, and the partial sums need 32-bit indices.
     pub fn max_splits(&self, tile: &Tile) -> u32 {
-        if matches!(tile.family, Family::Direct | Family::Depthwise) {
+        if matches!(tile.family, Family::Direct | Family::Depthwise | Family::Halo) {
             return 1;
         }
         self.k.div_ceil(tile.k.into()).min((1 << 28) / self.partial_sums()).max(1) as u32
@@ -75,7 +76,7 @@ impl Product {
                 args,
             })
         };
-        let numbering = Numbering::of(&product, choice);
+        let numbering = Numbering::of(&product, target, choice);
         let first = launch(Variant::of(&product, target, tile), &numbering)?;
         let mut launches =
             Launches { label: first.shader.name().to_owned(), stages: vec![vec![first]], workspace_bytes: 0 };

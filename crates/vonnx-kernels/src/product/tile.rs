@@ -7,6 +7,7 @@ use vonnx_ir::DType;
 use vonnx_profiles::kernels::ProductTile;
 
 use super::Product;
+use super::halo::Halo;
 use crate::matrix::{Access, MAX_COUNT, chunk_length};
 use crate::{Right, Target};
 
@@ -19,6 +20,8 @@ pub enum Family {
     Coopmat,
     /// Sums in one cooperative matrix of the workgroup, whose loads the driver stages.
     Coopmat2,
+    /// As `Coopmat`, for a 3 x 3 convolution whose pixels are staged once for all taps.
+    Halo,
     /// Few rows; B goes straight to registers.
     Matvec,
     /// A convolution with one filter for each channel.
@@ -33,6 +36,7 @@ impl Family {
             Family::Portable => "portable",
             Family::Coopmat => "coopmat",
             Family::Coopmat2 => "coopmat2",
+            Family::Halo => "halo",
             Family::Matvec => "matvec",
             Family::Depthwise => "depthwise",
             Family::Direct => "direct",
@@ -89,7 +93,10 @@ impl Tile {
         let depthwise = tile(Family::Depthwise, [16 * chunk, 32, 64], [4, chunk], 1, 0, 1);
         let own = own.iter().map(move |listed| Tile::listed(family, listed).scaled(fragment.unwrap_or([16; 3])));
         let wide = wide.iter().map(|listed| Tile::listed(Family::Coopmat2, listed));
-        own.chain(wide).chain(matvec).chain([depthwise, Tile::DIRECT])
+        let halo = fragment.into_iter().flat_map(|shape| {
+            profile.halo_tiles.iter().map(move |listed| Tile::listed(Family::Halo, listed).scaled(shape))
+        });
+        own.chain(wide).chain(halo).chain(matvec).chain([depthwise, Tile::DIRECT])
     }
 
     fn listed(family: Family, &ProductTile { size, part, slices, stages }: &ProductTile) -> Tile {
@@ -103,13 +110,13 @@ impl Tile {
     }
 
     pub(super) fn uses_matrix_units(&self) -> bool {
-        matches!(self.family, Family::Coopmat | Family::Coopmat2)
+        matches!(self.family, Family::Coopmat | Family::Coopmat2 | Family::Halo)
     }
 
     pub(super) fn threads(&self, target: &Target) -> u32 {
         let parts = self.m * self.n / (self.part[0] * self.part[1]) * self.slices;
         match self.family {
-            Family::Coopmat | Family::Coopmat2 => parts * target.capabilities.subgroup_size,
+            Family::Coopmat | Family::Coopmat2 | Family::Halo => parts * target.capabilities.subgroup_size,
             Family::Direct => FLAT_THREADS,
             _ => parts,
         }
@@ -128,6 +135,7 @@ impl Tile {
                 self.fragment_chunks(product).max(self.slab_rows(product, target) * self.slab_row_chunks())
             }
             Family::Coopmat2 if stages > 0 => self.fragment_chunks(product),
+            Family::Halo => Halo::new(*self, product, target).shared_chunks(),
             Family::Matvec => slices * m * n / 4,
             Family::Depthwise => k * n / 4,
             Family::Coopmat2 | Family::Direct => 0,
@@ -179,6 +187,7 @@ impl Product {
             }
             Family::Portable => self.shares_out_loads(target, tile),
             Family::Coopmat => on_matrix_units && self.shares_out_loads(target, tile),
+            Family::Halo => on_matrix_units && Halo::new(*tile, self, target).suits(self, target),
             Family::Coopmat2 => {
                 let loads =
                     if tile.stages == 0 { self.has_tensor_layouts() } else { self.shares_out_loads(target, tile) };

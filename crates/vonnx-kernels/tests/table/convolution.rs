@@ -93,6 +93,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             Family::Matvec => continue,
             Family::Coopmat2 if tile.stages == 0 => continue,
             Family::Depthwise => depthwise(rng, dtype, tile),
+            Family::Halo => three_by_three(rng, dtype, tile),
             _ => grouped(rng, dtype, tile, packed(target, dtype)),
         };
         let first = cases.len();
@@ -104,7 +105,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             &cases[first..],
             target,
             &tile,
-            !matches!(tile.family, Family::Direct | Family::Depthwise),
+            !matches!(tile.family, Family::Direct | Family::Depthwise | Family::Halo),
         );
     }
     for target in targets {
@@ -117,6 +118,24 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let most = if compiles_slowly(target) && dtype == DType::F16 { 3 } else { convs.len() };
     cases.extend(convs.iter().take(most).filter_map(|conv| case(rng, target, conv, None)));
     cases
+}
+
+/// Images that end inside a tile in both directions, and filters that end inside a quad.
+fn three_by_three(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
+    let (n, k) = (u64::from(tile.n), u64::from(tile.k));
+    let sizes = [
+        ([1, 1], [k, 8], None),
+        ([35, 17], [2 * k, n + 8], None),
+        ([9, 33], [3 * k, 3], None),
+        ([6, 18], [k, 8], Some([2, 3])),
+    ];
+    let conv = |(out_size, channels, upsampling): (_, _, Option<_>)| {
+        let pads = if upsampling.is_some() { [1, 1] } else { [rng.u64(..2), rng.u64(..2)] };
+        let plain =
+            Shape { kernel: [3, 3], strides: [1, 1], dilations: [1, 1], ..Shape::random(rng, 1, 1, channels, true) };
+        (Shape { batch: 2, out_size, pads, upsampling, ..plain }.conv(dtype, Order::Columns), 1)
+    };
+    sizes.map(conv).into()
 }
 
 /// Aligned channels-last inputs, and unaligned ones in either layout; each with its number of splits.

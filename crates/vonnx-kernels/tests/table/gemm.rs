@@ -22,7 +22,7 @@ const LAYOUTS: [(Order, Order, [u64; 3]); 7] = [
 pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut cases = Vec::new();
     for (index, (target, tile)) in products::tiles(targets, dtype).into_iter().enumerate() {
-        if tile.family == Family::Depthwise {
+        if matches!(tile.family, Family::Depthwise | Family::Halo) {
             continue;
         }
         let first = cases.len();
