@@ -30,12 +30,12 @@ pub(super) enum Atom {
     Symbol(usize),
     /// Rounded down. The divisor is positive, and unless it is fixed, the dividend is not negative.
     Quotient(Dim, Dim),
-    /// Two sums that would give more than [`MOST_TERMS`] if they were multiplied out.
+    /// Two factors that would pass [`LONGEST_PRODUCT`] if they were multiplied out.
     Product(Dim, Dim),
 }
 
-/// Enough for a padded volume with symbolic sizes. Each further axis would double the terms.
-const MOST_TERMS: usize = 64;
+/// The [complexity](Dim::complexity) up to which products are multiplied out. Each factor that is a sum doubles it.
+const LONGEST_PRODUCT: usize = 4096;
 
 impl Atom {
     pub fn product(a: Dim, b: Dim) -> Atom {
@@ -134,7 +134,7 @@ impl Dim {
                 top.atoms.remove(position);
             }
             let step = Dim::from_terms(vec![top]);
-            rest = rest - &step * divisor;
+            rest = rest - step.multiplied_out(divisor);
             quotient = quotient + step;
         }
         Some(quotient)
@@ -210,10 +210,15 @@ impl Dim {
             (_, Some(1)) => return self.clone(),
             _ => {}
         }
-        let lengths = [self, other].map(|dim| dim.symbolic_terms().len());
-        if lengths.iter().all(|&length| length > 1) && lengths[0] * lengths[1] > MOST_TERMS {
+        let [own, others] = [self, other].map(|dim| dim.symbolic_terms().len());
+        let repeats_factors = own > 0 && others > 0 && own + others > 2;
+        if repeats_factors && own * other.complexity() + others * self.complexity() > LONGEST_PRODUCT {
             return Dim::atom(Atom::product(self.clone(), other.clone()));
         }
+        self.multiplied_out(other)
+    }
+
+    fn multiplied_out(&self, other: &Dim) -> Dim {
         let (mut terms, others) = (Vec::new(), other.terms());
         for a in self.terms() {
             for b in &others {
