@@ -86,9 +86,10 @@ def _choices(count, taken, otherwise):
 
 
 def chain(count=12):
-    nodes = _choices(count, lambda i: f"a{i} = Sin(y{i})", lambda i: f"b{i} = Sub(one, y{i})")
+    nodes = _choices(count, lambda i: f"a{i} = MatMul(y{i}, w)", lambda i: f"b{i} = MatMul(y{i}, v)")
     text = f"(float[3, 4] y0, float[{count}] gates) => (float[3, 4] y{count}) {{ {nodes} }}"
-    model = parse(text, zero=np.float32(0), one=np.float32(1), **numbers(count))
+    w, v = (np.linalg.qr(random(4, 4, seed=seed))[0] for seed in range(2))
+    model = parse(text, zero=np.float32(0), w=w, v=v, **numbers(count))
     return model, normal(y0=(3, 4), gates=count), TOLERANCE
 
 

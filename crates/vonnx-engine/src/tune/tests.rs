@@ -109,7 +109,7 @@ fn whole_runs_overrule_kernels_that_were_timed_alone() {
 }
 
 #[test]
-fn a_short_budget_tries_the_first_ways_and_too_short_a_one_says_so() {
+fn a_short_budget_tries_the_first_candidates_and_too_short_a_one_says_so() {
     let problems = [problem("many", &[&["0.8 0.8"], &["1 1"; 1000][..], &["0.1 0.1"]].concat(), true)];
     let found = search(&problems, 0.01, 1.0).unwrap();
     assert_eq!(tuned_choices(&found), [("many", "0.8 0.8")]);
@@ -119,13 +119,13 @@ fn a_short_budget_tries_the_first_ways_and_too_short_a_one_says_so() {
 }
 
 #[test]
-fn a_way_is_not_judged_while_the_clock_rises_after_its_compilation() {
+fn a_candidate_is_not_judged_while_the_clock_rises_after_its_compilation() {
     let found = search(&[problem("rises", &["0.9 0.9", "0.8 0.8", "0.5 0.5 new"], false)], 0.01, 10.0).unwrap();
     assert_eq!(tuned_choices(&found), [("rises", "0.5 0.5 new")]);
 }
 
 #[test]
-fn a_way_that_needs_too_much_memory_is_left_out() {
+fn a_candidate_that_needs_too_much_memory_is_left_out() {
     let found = search(&[problem("splits", &["huge", "0.8 0.8"], false)], 0.0, 10.0).unwrap();
     assert_eq!((tuned_choices(&found), found.tried), (vec![("splits", "0.8 0.8")], 1));
 }

@@ -16,8 +16,8 @@ use crate::vulkan::Driver;
 use crate::{DiskCache, Result, Shader};
 use build::Builder;
 
-/// Far more than a model uses. Recordings hold their pipelines, so eviction never breaks one.
-const MAX_CACHED: usize = 2048;
+/// How many pipelines are kept that no recording uses. One can take megabytes, and the disk has the rest.
+const MAX_IDLE: usize = 256;
 /// glslang and drivers recurse over expressions, and generated ones can be deep.
 const COMPILER_STACK: usize = 16 << 20;
 
@@ -47,43 +47,43 @@ impl Drop for Pipeline {
     }
 }
 
-/// A map that forgets the entries that have gone unused the longest.
+/// A map that keeps what others hold too, and the most recently used of the rest.
 struct Recent<V> {
-    entries: HashMap<[u8; 32], (V, u64)>,
+    entries: HashMap<[u8; 32], (Arc<V>, u64)>,
     clock: u64,
     capacity: usize,
 }
 
-impl<V: Clone> Recent<V> {
+impl<V> Recent<V> {
     fn new(capacity: usize) -> Self {
         Recent { entries: HashMap::new(), clock: 0, capacity }
     }
 
-    fn get(&mut self, key: &[u8; 32]) -> Option<V> {
+    fn get(&mut self, key: &[u8; 32]) -> Option<Arc<V>> {
         let (value, used) = self.entries.get_mut(key)?;
         self.clock += 1;
         *used = self.clock;
         Some(value.clone())
     }
 
-    fn insert(&mut self, key: [u8; 32], value: V) {
+    fn insert(&mut self, key: [u8; 32], value: Arc<V>) {
         self.clock += 1;
         self.entries.insert(key, (value, self.clock));
-        if self.entries.len() > self.capacity {
-            let oldest = self.entries.values().map(|&(_, used)| used).min();
-            self.entries.retain(|_, &mut (_, used)| Some(used) != oldest);
-        }
+        let mut idle: Vec<_> = self.entries.iter().filter(|(_, (value, _))| Arc::strong_count(value) == 1).collect();
+        idle.sort_unstable_by_key(|(_, (_, used))| std::cmp::Reverse(*used));
+        let dropped: Vec<[u8; 32]> = idle.iter().skip(self.capacity).map(|(key, _)| **key).collect();
+        dropped.iter().for_each(|key| drop(self.entries.remove(key)));
     }
 }
 
 pub(crate) struct PipelineCache {
     builder: Builder,
-    recent: Mutex<Recent<Arc<Pipeline>>>,
+    recent: Mutex<Recent<Pipeline>>,
 }
 
 impl PipelineCache {
     pub fn new(driver: &Arc<Driver>) -> PipelineCache {
-        PipelineCache { builder: Builder::new(driver), recent: Mutex::new(Recent::new(MAX_CACHED)) }
+        PipelineCache { builder: Builder::new(driver), recent: Mutex::new(Recent::new(MAX_IDLE)) }
     }
 
     pub fn disk(&self) -> Option<&DiskCache> {
@@ -134,12 +134,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_unused_entry_is_evicted() {
-        let mut recent = Recent::new(2);
-        recent.insert([1; 32], 1);
-        recent.insert([2; 32], 2);
+    fn the_longest_unused_entry_that_no_one_holds_is_evicted() {
+        let (mut recent, held) = (Recent::new(2), Arc::new(0));
+        recent.insert([0; 32], held.clone());
+        recent.insert([1; 32], 1.into());
+        recent.insert([2; 32], 2.into());
         recent.get(&[1; 32]);
-        recent.insert([3; 32], 3);
-        assert_eq!([1, 2, 3].map(|key| recent.get(&[key; 32])), [Some(1), None, Some(3)]);
+        recent.insert([3; 32], 3.into());
+        assert_eq!([0, 1, 2, 3].map(|key| recent.get(&[key; 32]).is_some()), [true, true, false, true]);
     }
 }
