@@ -15,11 +15,14 @@ pytest.register_assert_rewrite("generation", "harness", "plugin_support")
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests that take minutes or gigabytes")
+    parser.addoption("--imitate", metavar="DEVICE", help="card, amd-laptop or intel-laptop: see docs/devices.md")
     parser.addoption("--seed", type=int, default=0, help="picks the cases of test_sweep.py")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: takes minutes or gigabytes; runs only with --long")
+    if name := config.getoption("--imitate"):
+        importlib.import_module("plugin_support").imitate(name)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -96,6 +96,11 @@ def counters():
     return _library.figures(_library.load().vonnx_testing_counters)
 
 
+def imitate(name):
+    """Has the devices that open from now on imitate one in vonnx-gpu's imitation.rs, or with `None` nothing."""
+    assert _library.load().vonnx_testing_imitate((name or "").encode()) == bool(name), f"there is no device {name}"
+
+
 def hook(name, *arguments):
     """Calls one of the functions in the library's testing.rs."""
     function = _library.load()[f"vonnx_testing_{name}"]

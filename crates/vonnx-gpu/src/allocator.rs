@@ -104,6 +104,11 @@ impl Allocator {
         self.kind
     }
 
+    /// The most bytes that one buffer should span.
+    pub fn largest(&self) -> u64 {
+        self.device.memory.largest(self.source())
+    }
+
     /// The bytes that count against the limit.
     pub fn in_use(&self) -> u64 {
         self.account.in_use.load(Ordering::Relaxed)

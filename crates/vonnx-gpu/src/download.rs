@@ -71,7 +71,7 @@ impl Stream {
         for piece in pieces {
             let out = &mut out[(piece.address - buffer.address()) as usize..][..piece.len as usize];
             // SAFETY: `buffer` holds the memory, and its writer is done.
-            unsafe { self.device().read_mapped(piece, out) };
+            unsafe { self.device().read_mapped(piece, out) }?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::choice::{choose, default_adapter};
 use crate::fork::{InUse, inherits_drivers};
-use crate::switches::Config;
+use crate::switches::{Config, IMITATION};
 use crate::vulkan::{Adapter, Driver, Instance, OfferedControls, QueuePlan};
 use crate::{AdapterInfo, AdapterKind, Device, Error, Preference, Result};
 
@@ -73,7 +73,8 @@ fn open(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
     if let Some(device) = shared.devices.iter().filter_map(Weak::upgrade).find(is_wanted) {
         return Ok(device);
     }
-    let device = create(instance, index, Config::default()).map_err(|error| match error {
+    let config = Config { imitation: *IMITATION.lock(), ..Config::default() };
+    let device = create(instance, index, config).map_err(|error| match error {
         Error::Vulkan { .. } if inherits_drivers() && !error.is_exhaustion() => Error::Forked,
         error => error,
     })?;
@@ -98,6 +99,9 @@ fn create(instance: Arc<Instance>, index: usize, config: Config) -> Result<Arc<D
     let physical = instance.physical_devices()?.get(index).copied();
     let physical = physical.ok_or_else(|| Error::NoVulkan(format!("device {index} has been removed")))?;
     let mut adapter = Adapter::new(&instance, physical);
+    if let Some(imitation) = &config.imitation {
+        imitation.apply(&mut adapter);
+    }
     adapter.heaps.unified &= !config.discrete;
     if let Some(profile) = config.profile {
         adapter.profile = profile.in_place_of(&adapter.profile);

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering};
 
 use ash::vk;
+use parking_lot::Mutex;
 
 use crate::Profile;
+use crate::vulkan::Imitation;
 
 /// How a private device differs from the adapter's usual one.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +19,9 @@ pub struct Config {
     /// Declares no float controls, as on a device that offers none.
     pub no_float_controls: bool,
     pub no_sparse: bool,
+    /// Fails every binding of a sparse buffer's tiles.
+    pub refuses_binds: bool,
+    pub imitation: Option<Imitation>,
     /// Treats unified memory as a discrete GPU's.
     pub discrete: bool,
     /// Lowers the driver's budget for each heap.
@@ -65,5 +70,7 @@ impl Switches {
     }
 }
 
+/// What the shared devices that open from now on imitate.
+pub(crate) static IMITATION: Mutex<Option<Imitation>> = Mutex::new(None);
 pub(crate) static BUILT_PIPELINES: AtomicU64 = AtomicU64::new(0);
 pub(crate) static INSTANCES: AtomicU64 = AtomicU64::new(0);

@@ -7,14 +7,20 @@ use std::sync::atomic::Ordering;
 
 use ash::vk;
 
-use crate::switches::{BUILT_PIPELINES, INSTANCES};
+use crate::switches::{BUILT_PIPELINES, IMITATION, INSTANCES};
 pub use crate::switches::{Config, Fault};
+pub use crate::vulkan::Imitation;
 use crate::vulkan::Point;
 use crate::{Device, Result, Stream, registry};
 
 /// A device of the default adapter that no one else is given.
 pub fn private_device(config: Config) -> Result<Arc<Device>> {
     registry::open_private(config)
+}
+
+/// Has the shared devices that open from now on imitate another.
+pub fn imitate(imitation: Option<Imitation>) {
+    *IMITATION.lock() = imitation;
 }
 
 /// Replaces the device's faults.

@@ -84,7 +84,7 @@ impl Stream {
             let whole = if piece.len == left { left } else { piece.len / granule * granule };
             if whole > 0 {
                 // SAFETY: `buffer` holds the memory, and its users are done.
-                unsafe { device.fill_mapped(&piece.slice(0, whole), |chunk| fill(done, chunk)) };
+                unsafe { device.fill_mapped(&piece.slice(0, whole), |chunk| fill(done, chunk)) }?;
                 done += whole;
                 continue;
             }
@@ -96,7 +96,7 @@ impl Stream {
             for part in parts(pieces, buffer.address() + done, len as u64) {
                 let (head, rest) = bytes.split_at_mut(part.len as usize);
                 // SAFETY: as above.
-                unsafe { device.write_mapped(&part, head) };
+                unsafe { device.write_mapped(&part, head) }?;
                 bytes = rest;
             }
             done += len as u64;
@@ -111,7 +111,7 @@ impl Stream {
             let to = buffer.span.slice(offset, chunk_len.min(buffer.len() - offset));
             let (staging, from) = self.staging(to.len)?;
             // SAFETY: the memory was just leased.
-            unsafe { self.device().fill_mapped(&from, |chunk| fill(offset, chunk)) };
+            unsafe { self.device().fill_mapped(&from, |chunk| fill(offset, chunk)) }?;
             self.pace(&self.submit_copy(Transfer { from, to }, &[(buffer, Access::Write)], Some(staging))?)?;
         }
         Ok(())

@@ -3,11 +3,12 @@
 //! A release build exports none of it, and so leaves it out.
 #![cfg_attr(not(any(debug_assertions, feature = "testing")), allow(dead_code))]
 
+use std::ffi::{CStr, c_char};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use vonnx_gpu::ash::vk;
-use vonnx_gpu::testing::{self, Hold};
+use vonnx_gpu::testing::{self, Hold, Imitation};
 
 use crate::memory::{self, Contents, Span};
 use crate::ort::guard_or;
@@ -46,6 +47,19 @@ fn with_tensor(pointer: usize, body: impl FnOnce(Span) -> Result<i64>) -> i64 {
 extern "C" fn vonnx_testing_rig_tuning() -> i64 {
     vonnx_engine::rig_tuning();
     0
+}
+
+/// Has the devices that open from now on imitate the named one. Gives 0 for any other name, which ends that.
+///
+/// # Safety
+/// `name` is a C string.
+#[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
+unsafe extern "C" fn vonnx_testing_imitate(name: *const c_char) -> i32 {
+    // SAFETY: the caller's promise.
+    let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+    let found = Imitation::ALL.into_iter().find(|imitation| imitation.name.as_bytes() == name);
+    testing::imitate(found);
+    found.is_some().into()
 }
 
 /// How often the tensor's device has submitted work.

@@ -22,6 +22,7 @@ mod order;
 mod pack;
 mod planner;
 mod reuse;
+mod split;
 mod streams;
 mod timeline;
 mod usage;
@@ -30,6 +31,7 @@ mod verifier;
 pub use draw::svg;
 pub use error::PlanError;
 pub use planner::plan;
+pub use split::{Blocks, split};
 pub use verifier::{Violation, verify};
 
 /// Every scratch buffer starts at a multiple of this.

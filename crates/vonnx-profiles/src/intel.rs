@@ -36,5 +36,12 @@ pub const PROFILE: Profile = Profile {
 
 pub fn profile(device: &Identity) -> Profile {
     let is_before_xe2 = device.smallest_subgroup < 16;
-    Profile { workarounds: Workarounds { slow_matrix_units: is_before_xe2, ..PROFILE.workarounds }, ..PROFILE }
+    Profile {
+        workarounds: Workarounds {
+            slow_matrix_units: is_before_xe2,
+            slow_sparse_buffers: is_before_xe2,
+            ..PROFILE.workarounds
+        },
+        ..PROFILE
+    }
 }

@@ -52,4 +52,7 @@ workarounds! {
     /// Cooperative matrices are offered, but are slower than plain code: with AMD's own drivers before RDNA3, which
     /// emulate them, and on Intel's GPUs before Xe2. The device gets the portable tier.
     slow_matrix_units,
+    /// Once a sparse buffer exists, the driver flushes more at every barrier: on Intel's GPUs before Xe2. Tensors go in
+    /// plain blocks.
+    slow_sparse_buffers,
 }

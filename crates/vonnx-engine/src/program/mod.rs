@@ -14,12 +14,12 @@ use outline::{Origin, Phase};
 const BYTES_PER_RECORDING: usize = 64 << 10;
 const BYTES_PER_DISPATCH: usize = 1 << 10;
 
-/// Its slots are the weights that it reads, the scratch, the literals, the exports, and the run's slots that it reads.
+/// Its slots are the weights that it reads, the blocks of scratch, the literals, the exports, and the run's slots that it reads.
 pub(crate) struct Program {
     pub symbols: Vec<i64>,
     pub in_place: Vec<usize>,
     recording: Recording,
-    scratch_bytes: u64,
+    scratch_blocks: Vec<u64>,
     literals: Vec<u8>,
     inputs: Vec<usize>,
     dispatches: usize,
@@ -38,19 +38,21 @@ impl Program {
         let mut used = vec![false; outline.buffers.len()];
         outline.steps.iter().flat_map(|step| &step.reads).for_each(|&buffer| used[buffer] = true);
         let scratch = outline.origins.iter().filter(|origin| matches!(origin, Origin::Weight(_))).count();
+        let blocks = vonnx_plan::split(&outline.buffers, &outline.plan, executable.context.allocator.largest());
+        let literals = scratch + blocks.sizes.len();
         let place = |(buffer, origin): (usize, &Origin)| {
             let (slot, offset) = match *origin {
                 Origin::Weight(index) => {
                     weights.push(executable.weights[index].clone());
                     (weights.len() - 1, 0)
                 }
-                Origin::Scratch => (scratch, outline.plan.offsets[buffer].unwrap_or(0)),
-                Origin::Literal(offset) => (scratch + 1, offset),
-                Origin::Export(index) => (scratch + 2 + index, 0),
+                Origin::Scratch => (scratch + blocks.places[buffer].0, blocks.places[buffer].1),
+                Origin::Literal(offset) => (literals, offset),
+                Origin::Export(index) => (literals + 1 + index, 0),
                 Origin::Slot(_) if !used[buffer] => (scratch, 0),
                 Origin::Slot(slot) => {
                     inputs.push(slot);
-                    (scratch + 1 + outline.exports + inputs.len(), 0)
+                    (literals + outline.exports + inputs.len(), 0)
                 }
             };
             Region { slot: slot as u32, offset, len: outline.buffers[buffer].size }
@@ -86,7 +88,7 @@ impl Program {
         };
         Ok(Program {
             recording: Recording::with_weights(device, weights, order.into_iter().map(step).collect())?,
-            scratch_bytes: outline.plan.scratch_bytes,
+            scratch_blocks: blocks.sizes,
             symbols: outline.symbols,
             in_place: outline.in_place,
             literals: outline.literals,
@@ -109,8 +111,8 @@ impl Program {
             Tensor::Device(tensor) => Binding::Device(tensor.buffer()),
         };
         let input = |&slot: &usize| if slot == SEED_SLOT { Binding::HostIn(seed) } else { tensor(slot) };
-        let own = [Binding::Scratch(self.scratch_bytes), Binding::HostIn(&self.literals)];
-        let mut bindings: Vec<Binding> = own.into_iter().chain(exports).chain(self.inputs.iter().map(input)).collect();
+        let own = self.scratch_blocks.iter().copied().map(Binding::Scratch).chain([Binding::HostIn(&self.literals)]);
+        let mut bindings: Vec<Binding> = own.chain(exports).chain(self.inputs.iter().map(input)).collect();
         Ok(self.recording.run_with(&context.stream, &context.allocator, &mut bindings, profile, spares)?)
     }
 }

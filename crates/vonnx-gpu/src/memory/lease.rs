@@ -1,14 +1,15 @@
 //! Memory that goes back to its pool when dropped.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
 use super::bfc::Chunk;
 use super::buckets::Buckets;
 use super::pool::Pool;
-use crate::Result;
-use crate::vulkan::{Block, Driver, Placement, Span};
+use crate::vulkan::{Block, Driver, Placement, Span, SparseBuffer};
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -16,14 +17,19 @@ pub enum Source {
     Buckets,
 }
 
+/// The index of the pool for tensors that is over sparse buffers.
+const SPARSE: usize = Placement::ALL.len();
+
 pub(super) struct Pools {
-    /// By placement.
-    pools: [Mutex<Pool>; 4],
+    /// Of plain blocks by placement, and then [`SPARSE`].
+    pools: Vec<Mutex<Pool>>,
     buckets: Mutex<Buckets>,
+    /// The device has sparse buffers, and has never failed to bind one.
+    prefers_sparse: AtomicBool,
 }
 
 enum Origin {
-    Pool(Placement, Chunk),
+    Pool(usize, Chunk),
     Bucket(Option<Block>),
 }
 
@@ -36,16 +42,30 @@ pub struct Lease {
 
 impl Pools {
     pub fn new(driver: &Arc<Driver>) -> Arc<Pools> {
-        let pools = Placement::ALL.map(|placement| Mutex::new(Pool::new(driver, placement)));
-        Arc::new(Pools { pools, buckets: Mutex::default() })
+        let plain = Placement::ALL.map(|placement| Pool::new(driver, placement, false));
+        let pools = plain.into_iter().chain([Pool::new(driver, Placement::Device, true)]).map(Mutex::new).collect();
+        Arc::new(Pools { pools, buckets: Mutex::default(), prefers_sparse: driver.capabilities.sparse_buffers.into() })
+    }
+
+    pub fn prefers_sparse(&self) -> bool {
+        self.prefers_sparse.load(Ordering::Relaxed)
     }
 
     pub fn take(self: &Arc<Self>, driver: &Arc<Driver>, source: Source, len: u64) -> Result<Lease> {
+        let from =
+            |pool: usize| self.pools[pool].lock().take(len).map(|(chunk, span)| (span, Origin::Pool(pool, chunk)));
+        let needs_sparse = || driver.capabilities.sparse_buffers && len > driver.largest_block();
         let (span, origin) = match source {
-            Source::Pool(placement) => {
-                let (chunk, span) = self.pools[placement as usize].lock().take(len)?;
-                (span, Origin::Pool(placement, chunk))
-            }
+            Source::Pool(Placement::Device) if needs_sparse() => from(SPARSE)?,
+            Source::Pool(Placement::Device) if self.prefers_sparse() => match from(SPARSE) {
+                Err(error @ Error::Vulkan { call: SparseBuffer::BIND, .. }) => {
+                    tracing::debug!("{error}, so tensors go in plain blocks from now on");
+                    self.prefers_sparse.store(false, Ordering::Relaxed);
+                    from(Placement::Device as usize)?
+                }
+                outcome => outcome?,
+            },
+            Source::Pool(placement) => from(placement as usize)?,
             Source::Buckets => {
                 let block = self.buckets.lock().take(driver, len)?;
                 (block.span, Origin::Bucket(Some(block)))
@@ -65,7 +85,7 @@ impl Lease {
     pub fn mapped_pieces(&self, part: &Span) -> Option<Vec<Span>> {
         match &self.origin {
             _ if part.host.is_some() => Some(vec![*part]),
-            Origin::Pool(placement, chunk) => self.pools.pools[*placement as usize].lock().mapped_pieces(chunk, part),
+            Origin::Pool(pool, chunk) => self.pools.pools[*pool].lock().mapped_pieces(chunk, part),
             Origin::Bucket(_) => None,
         }
     }
@@ -74,7 +94,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         match &mut self.origin {
-            Origin::Pool(placement, chunk) => self.pools.pools[*placement as usize].lock().give(*chunk),
+            Origin::Pool(pool, chunk) => self.pools.pools[*pool].lock().give(*chunk),
             Origin::Bucket(block) => block.take().into_iter().for_each(|block| self.pools.buckets.lock().give(block)),
         }
     }

@@ -108,6 +108,14 @@ impl Memory {
         })
     }
 
+    /// The most that one lease can be relied on to hold, if there is room.
+    pub fn largest(&self, source: Source) -> u64 {
+        let (adapter, block) = (&self.driver.adapter, self.driver.largest_block());
+        // Other sparse buffers take some of the address space, and each is a whole number of tiles.
+        let sparse = adapter.extras.max_buffer.min(adapter.properties.limits.sparse_address_space_size / 2) >> 28 << 28;
+        if source == Source::Pool(Placement::Device) && self.pools.prefers_sparse() { block.max(sparse) } else { block }
+    }
+
     pub fn budget(&self, placement: Placement) -> u64 {
         self.driver.budget(self.heap(placement))
     }

@@ -27,13 +27,14 @@ impl Arena {
 pub struct Pool {
     driver: Arc<Driver>,
     placement: Placement,
+    is_sparse: bool,
     free: Bfc,
     arenas: Vec<Option<Arena>>,
 }
 
 impl Pool {
-    pub fn new(driver: &Arc<Driver>, placement: Placement) -> Pool {
-        Pool { driver: driver.clone(), placement, free: Bfc::default(), arenas: Vec::new() }
+    pub fn new(driver: &Arc<Driver>, placement: Placement, is_sparse: bool) -> Pool {
+        Pool { driver: driver.clone(), placement, is_sparse, free: Bfc::default(), arenas: Vec::new() }
     }
 
     pub fn take(&mut self, len: u64) -> Result<(Chunk, Span)> {
@@ -97,7 +98,7 @@ impl Pool {
 
     /// The size of the largest sparse buffer that can still be made.
     fn sparse_room(&self) -> u64 {
-        if self.placement != Placement::Device || !self.driver.capabilities.sparse_buffers {
+        if !self.is_sparse {
             return 0;
         }
         let adapter = &self.driver.adapter;
@@ -120,7 +121,7 @@ impl Pool {
         let largest = self.driver.largest_block();
         if len > largest {
             let room = self.sparse_room();
-            let reason = if self.placement == Placement::Device && self.driver.capabilities.sparse_buffers {
+            let reason = if self.is_sparse {
                 "that is the most that the driver lets one buffer span"
             } else {
                 "that is the driver's largest allocation, and it has no sparse buffers to join several"

@@ -55,7 +55,7 @@ impl Bound {
         let flag = spares.lease(stream, Placement::Host, 4)?;
         let error_flag = flag.span.slice(0, 4);
         // SAFETY: the memory was just leased.
-        unsafe { recording.device.write_mapped(&error_flag, &[0; 4]) };
+        unsafe { recording.device.write_mapped(&error_flag, &[0; 4]) }?;
         let (spans, shared, outbound, copies_in, copies_out, pickups, private) = Default::default();
         let mut bound = Bound {
             constants: Arc::default(),
@@ -91,9 +91,9 @@ impl Bound {
                 Binding::Readback(out) if !Arc::ptr_eq(&out.device, &recording.device) => {
                     return Err(Error::Invalid(format!("the staging in slot {slot} is on another device")));
                 }
-                Binding::Readback(out) => match recording.route_out(stream, out.span.len, usage) {
-                    Route::Direct => out.span,
-                    _ => bound.download_staged(allocator, out.span)?,
+                Binding::Readback(out) => match recording.route_out(stream, out.span().len, usage) {
+                    Route::Direct => out.span(),
+                    _ => bound.download_staged(allocator, out.span())?,
                 },
                 Binding::HostOut(out) => {
                     let route = bound.within_bounds(recording.route_out(stream, out.len() as u64, usage));
@@ -115,13 +115,18 @@ impl Bound {
             let Binding::HostOut(out) = &mut bindings[*index] else { continue };
             match pickup {
                 // SAFETY: `leases` holds the memory, and the run is done.
-                Pickup::Mapped(span) => unsafe { stream.device().read_mapped(span, out) },
+                Pickup::Mapped(span) => unsafe { stream.device().read_mapped(span, out) }?,
                 Pickup::Download(buffer) => stream.download(buffer, out)?,
+            }
+        }
+        for binding in bindings {
+            if let Binding::Readback(out) = binding {
+                stream.device().invalidate(&out.span())?;
             }
         }
         let mut flag = [0; 4];
         // SAFETY: as above.
-        unsafe { stream.device().read_mapped(&self.error_flag, &mut flag) };
+        unsafe { stream.device().read_mapped(&self.error_flag, &mut flag) }?;
         Ok(u32::from_ne_bytes(flag))
     }
 
@@ -238,7 +243,7 @@ impl Bound {
     fn lease_filled(&mut self, stream: &Stream, placement: Placement, data: &[u8]) -> Result<Span> {
         let span = self.lease(stream, placement, data.len() as u64)?;
         // SAFETY: the memory was just leased.
-        unsafe { stream.device().write_mapped(&span, data) };
+        unsafe { stream.device().write_mapped(&span, data) }?;
         Ok(span)
     }
 }

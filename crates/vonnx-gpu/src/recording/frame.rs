@@ -85,8 +85,7 @@ impl Frame {
             return bound.upload_staged(stream, &bytes, table);
         }
         // SAFETY: the frame holds the memory, and its last run is done.
-        unsafe { recording.device.write_mapped(&table, &bytes) };
-        Ok(())
+        unsafe { recording.device.write_mapped(&table, &bytes) }
     }
 
     fn record_copies(&mut self, index: usize, copies: &[Transfer], before: PipelineStages) -> Result<()> {

@@ -116,6 +116,7 @@ impl Adapter {
             f64: features.core.shader_float64 == vk::TRUE,
             queues: queues.count as usize,
             sparse_buffers: queues.sparse.is_some()
+                && !profile.workarounds.slow_sparse_buffers
                 && features.core.sparse_binding & features.core.sparse_residency_buffer == vk::TRUE,
             unified_memory: self.heaps.unified,
         })

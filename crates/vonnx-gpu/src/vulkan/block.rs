@@ -22,6 +22,8 @@ pub struct Span {
     pub len: u64,
     /// Where the whole range is mapped, if it is mapped in one piece.
     pub host: Option<NonNull<u8>>,
+    /// The memory, if its mapping is not coherent. The buffer starts where it does.
+    pub incoherent: Option<vk::DeviceMemory>,
 }
 
 // SAFETY: a mapping may be used from any thread; access to it is ordered by timelines and leases.
@@ -37,7 +39,8 @@ impl Span {
         let info = vk::BufferDeviceAddressInfo::default().buffer(buffer);
         // SAFETY: the caller vouches for the buffer.
         let address = unsafe { driver.raw.get_buffer_device_address(&info) };
-        Span { buffer, buffer_id: NEXT_ID.fetch_add(1, Ordering::Relaxed), offset: 0, address, len, host: None }
+        let buffer_id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Span { buffer, buffer_id, offset: 0, address, len, host: None, incoherent: None }
     }
 
     pub fn slice(&self, offset: u64, len: u64) -> Span {
@@ -62,6 +65,7 @@ pub(super) struct RawBuffer {
 impl RawBuffer {
     pub fn new(driver: &Arc<Driver>, len: u64, flags: vk::BufferCreateFlags) -> Result<RawBuffer> {
         use vk::BufferUsageFlags as Usage;
+        debug_assert!(len <= driver.adapter.extras.max_buffer, "a buffer of {len} bytes exceeds the device's limit");
         let for_kernels = Usage::STORAGE_BUFFER | Usage::UNIFORM_BUFFER | Usage::SHADER_DEVICE_ADDRESS;
         let usage = for_kernels | Usage::INDIRECT_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
         let info = vk::BufferCreateInfo::default().flags(flags).size(len).usage(usage);
@@ -153,8 +157,9 @@ impl Block {
         let memory = RawMemory::new(driver, buffer.needs.size, kind, placement)?;
         // SAFETY: the memory was made to this buffer's requirements.
         driver.call("vkBindBufferMemory", |device| unsafe { device.bind_buffer_memory(buffer.raw, memory.raw, 0) })?;
+        let incoherent = (kind.mapped && !kind.coherent).then_some(memory.raw);
         // SAFETY: the buffer now has memory, and both were made with device addresses.
-        let span = Span { host: memory.host, ..unsafe { Span::whole(driver, buffer.raw, len) } };
+        let span = Span { host: memory.host, incoherent, ..unsafe { Span::whole(driver, buffer.raw, len) } };
         Ok(Block { span, buffer, _memory: memory })
     }
 }

@@ -115,7 +115,7 @@ impl Features {
             sparse_residency_buffer);
         copy_fields!(self.v11 => wanted.v11; storage_buffer16_bit_access, uniform_and_storage_buffer16_bit_access);
         copy_fields!(self.v12 => wanted.v12; buffer_device_address, timeline_semaphore, storage_buffer8_bit_access,
-            uniform_and_storage_buffer8_bit_access, shader_int8, shader_float16, scalar_block_layout,
+            uniform_and_storage_buffer8_bit_access, shader_int8, shader_float16,
             uniform_buffer_standard_layout, shader_subgroup_extended_types, shader_buffer_int64_atomics,
             vulkan_memory_model, vulkan_memory_model_device_scope);
         copy_fields!(self.coopmat => wanted.coopmat; cooperative_matrix);
@@ -176,7 +176,6 @@ impl Features {
             PhysicalDevice8BitStorageFeatures => |to, from| copy_fields!(from => to.v12; storage_buffer8_bit_access),
             PhysicalDeviceBufferDeviceAddressFeatures => |to, from| copy_fields!(from => to.v12; buffer_device_address),
             PhysicalDeviceTimelineSemaphoreFeatures => |to, from| copy_fields!(from => to.v12; timeline_semaphore),
-            PhysicalDeviceScalarBlockLayoutFeatures => |to, from| copy_fields!(from => to.v12; scalar_block_layout),
             PhysicalDeviceShaderFloat16Int8Features =>
                 |to, from| copy_fields!(from => to.v12; shader_float16, shader_int8),
             PhysicalDeviceShaderSubgroupExtendedTypesFeatures =>
@@ -238,7 +237,6 @@ impl Features {
         let floor = [
             ("bufferDeviceAddress", self.v12.buffer_device_address),
             ("timelineSemaphore", self.v12.timeline_semaphore),
-            ("scalarBlockLayout", self.v12.scalar_block_layout),
             ("storageBuffer8BitAccess", self.v12.storage_buffer8_bit_access),
             ("storageBuffer16BitAccess", self.v11.storage_buffer16_bit_access),
             ("shaderInt8", self.v12.shader_int8),

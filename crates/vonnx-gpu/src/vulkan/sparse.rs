@@ -19,6 +19,9 @@ pub struct SparseBuffer {
 }
 
 impl SparseBuffer {
+    /// The call that an error names when the driver fails to bind.
+    pub const BIND: &str = "vkQueueBindSparse";
+
     /// `len` is a multiple of `tile_len`.
     pub fn new(driver: &Arc<Driver>, len: u64, tile_len: u64) -> Result<SparseBuffer> {
         let flags = vk::BufferCreateFlags::SPARSE_BINDING | vk::BufferCreateFlags::SPARSE_RESIDENCY;
@@ -27,6 +30,9 @@ impl SparseBuffer {
             return Err(Error::Vulkan { call: "choosing a tile size", result: vk::Result::ERROR_FEATURE_NOT_PRESENT });
         }
         let kind = buffer.memory_type(Placement::Device)?;
+        if driver.adapter.heaps.choose(Placement::Device, u32::MAX).is_some_and(|usual| usual.heap != kind.heap) {
+            return Err(Error::Vulkan { call: "choosing a heap", result: vk::Result::ERROR_FEATURE_NOT_PRESENT });
+        }
         // SAFETY: a sparse buffer has its address before it has memory.
         let span = unsafe { Span::whole(driver, buffer.raw, len) };
         Ok(SparseBuffer { span, buffer, kind, tile_len, tiles: (0..len / tile_len).map(|_| None).collect() })
@@ -94,7 +100,10 @@ impl SparseBuffer {
         unsafe {
             let fence = driver.call("vkCreateFence", |raw| raw.create_fence(&Default::default(), None))?;
             let bound = driver
-                .call("vkQueueBindSparse", |raw| {
+                .call(SparseBuffer::BIND, |raw| {
+                    if driver.config.refuses_binds {
+                        return Err(vk::Result::ERROR_UNKNOWN);
+                    }
                     raw.queue_bind_sparse(*driver.queues[driver.sparse_queue].lock(), &[info], fence)
                 })
                 .and_then(|()| driver.note("vkWaitForFences", driver.raw.wait_for_fences(&[fence], true, u64::MAX)));

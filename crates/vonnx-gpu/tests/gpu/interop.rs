@@ -35,7 +35,6 @@ impl Application {
             let mut v12 = vk::PhysicalDeviceVulkan12Features::default()
                 .buffer_device_address(true)
                 .timeline_semaphore(true)
-                .scalar_block_layout(true)
                 .storage_buffer8_bit_access(true)
                 .shader_int8(true);
             let info = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_features(&core);

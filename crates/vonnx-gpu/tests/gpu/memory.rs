@@ -103,6 +103,15 @@ fn the_limit_is_one_sessions_and_leaves_it_usable() {
     assert_eq!(limited.allocator.in_use(), 0);
 }
 
+#[test]
+fn plain_blocks_serve_where_binding_fails() {
+    let rig = Rig::new(Config { refuses_binds: true, ..Config::default() }, false);
+    assert_eq!(rig.run_host(&rig.chain(9), &words(9, 1), 20 * MIB).unwrap(), after(&words(9, 1), &[1, 2]));
+    assert_eq!(rig.read(&rig.buffer(&[1, 2])), [1, 2]);
+    rig.device.trim();
+    assert_eq!(rig.device.memory_stats().reserved, 0);
+}
+
 fn tight() -> Config {
     Config { budget: Some(200 * MIB), ..Config::default() }
 }
