@@ -41,8 +41,8 @@ def tune(*arguments):
 
 
 def assert_runs_only_tuned_choices(log, tuned):
-    assert re.findall(r".* has no winner", log) == []
-    assert [problem for problem in tuned if f"{problem} runs its winner" not in log] == []
+    assert re.findall(r".* has no tuned choice", log) == []
+    assert [problem for problem in tuned if f"{problem} runs its tuned choice" not in log] == []
 
 
 def test_a_session_in_onnx_runtime_runs_them(tmp_path):

@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 use vonnx_gpu::{Allocator, AllocatorKind, Device, Stream, StreamOptions, Tier};
 use vonnx_ir::DType;
 use vonnx_ir::Features;
-use vonnx_kernels::tuning::Winners;
+use vonnx_kernels::tuning::TunedChoices;
 use vonnx_kernels::{Attention, Target};
 
 use crate::sharing::Catalogue;
@@ -40,7 +40,7 @@ impl Context {
         let largest_head = [512, 256, 128, 64].into_iter().find(fits).filter(|_| !options.no_fusion).unwrap_or(0);
         let needs_whole_buffers = options.custom_operators.iter().any(|operator| operator.needs_whole_buffers());
         let kind = if needs_whole_buffers { AllocatorKind::Bucketized } else { options.allocator };
-        let tuned_choices = Winners::of(&device, target.tier);
+        let tuned_choices = TunedChoices::of(&device, target.tier);
         Ok(Context {
             custom_operators: options.custom_operators.as_slice().into(),
             allocator: Allocator::new(&device, kind, options.gpu_mem_limit),
@@ -54,7 +54,7 @@ impl Context {
                 fuses: !options.no_fusion,
                 half_precision: options.half_precision,
             },
-            target: Arc::new(target.with_winners(tuned_choices)),
+            target: Arc::new(target.with_tuned_choices(tuned_choices)),
             device,
         })
     }

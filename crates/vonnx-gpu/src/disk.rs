@@ -82,7 +82,7 @@ impl DiskCache {
             self.prune();
         }
         let (name, path) = self.locate(key);
-        let mut file = self.draft()?;
+        let mut file = self.temporary_file()?;
         // The name is part of the checksum, so a file under another's name counts as damaged.
         file.write_all(blake3::keyed_hash(&name, body).as_bytes())?;
         file.write_all(body)?;
@@ -92,7 +92,7 @@ impl DiskCache {
 
     /// Fails if [`DiskCache::store`] would.
     pub fn check_writable(&self) -> io::Result<()> {
-        self.draft()?.write_all(&[0])
+        self.temporary_file()?.write_all(&[0])
     }
 
     /// Returns whether there was such an entry.
@@ -112,7 +112,7 @@ impl DiskCache {
         }
     }
 
-    fn draft(&self) -> io::Result<NamedTempFile> {
+    fn temporary_file(&self) -> io::Result<NamedTempFile> {
         fs::create_dir_all(&self.folder)?;
         tempfile::Builder::new().suffix(&format!(".{}", self.kind.name)).tempfile_in(&self.folder)
     }

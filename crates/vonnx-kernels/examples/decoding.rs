@@ -46,13 +46,14 @@ fn main() -> Result<()> {
         sizes.extend((sizes.len() == 4).then_some(1));
         let [heads, kv_heads, head_size, context, tokens] = sizes[..] else { return Err(USAGE.into()) };
         let append = layer([heads, kv_heads, head_size, context, tokens]);
-        let ways = if tokens == 1 { decoding(&append, &target)? } else { prefilling(&append, &target)? };
-        let ways = &ways[..if only_chosen { 1 + usize::from(tokens > 1) } else { ways.len() }];
-        let shaders: Vec<_> = ways.iter().map(|way| way.launches.stages[0][0].shader.clone()).collect();
+        let candidates = if tokens == 1 { decoding(&append, &target)? } else { prefilling(&append, &target)? };
+        let candidates = &candidates[..if only_chosen { 1 + usize::from(tokens > 1) } else { candidates.len() }];
+        let shaders: Vec<_> =
+            candidates.iter().map(|candidate| candidate.launches.phases[0][0].shader.clone()).collect();
         let _compiled_together = device.pipelines(&shaders)?;
         let bounds = [context - tokens, context];
-        let time = |way| Ok((timer.time(way, &append, bounds)?, way.name.as_str()));
-        let mut times = ways.iter().map(time).collect::<Result<Vec<_>>>()?;
+        let time = |candidate| Ok((timer.time(candidate, &append, bounds)?, candidate.name.as_str()));
+        let mut times = candidates.iter().map(time).collect::<Result<Vec<_>>>()?;
         let bandwidth = (4 * kv_heads * context * head_size) as f64 / times[0].0 / 1e6;
         println!("{word}: {:.1} µs, {bandwidth:.2} TB/s of cache, {}", times[0].0, times[0].1);
         times[1..].sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -84,14 +85,14 @@ fn layer([heads, kv_heads, head_size, context, tokens]: [u64; 5]) -> Append {
     }
 }
 
-struct Way {
+struct Candidate {
     name: String,
     launches: Launches,
     /// The operand that is the key cache. The value cache and the bounds follow it.
     key_cache: usize,
 }
 
-fn decoding(append: &Append, target: &Target) -> Result<Vec<Way>> {
+fn decoding(append: &Append, target: &Target) -> Result<Vec<Candidate>> {
     let chosen = DecodeTile::choose(append, target);
     let mut tiles = vec![chosen];
     for rows in [1, 2, 4].map(|rows: u32| rows.min(chosen.rows.max((append.heads / append.kv_heads) as u32))) {
@@ -107,14 +108,14 @@ fn decoding(append: &Append, target: &Target) -> Result<Vec<Way>> {
     let is_used =
         |tile: &DecodeTile| tile.fits(append, target) && u64::from(tile.splits) <= tile.blocks(append, target);
     tiles.retain(|tile| *tile == chosen || is_used(tile) && sensible.contains(&threads(tile)));
-    let way = |tile: DecodeTile| {
-        Ok(Way { name: tile.to_string(), launches: append.decode_with(target, tile)?, key_cache: 3 })
+    let candidate = |tile: DecodeTile| {
+        Ok(Candidate { name: tile.to_string(), launches: append.decode_with(target, tile)?, key_cache: 3 })
     };
-    tiles.into_iter().map(way).collect()
+    tiles.into_iter().map(candidate).collect()
 }
 
 /// The attention as chosen, the appending, and the attention with each tile.
-fn prefilling(append: &Append, target: &Target) -> Result<Vec<Way>> {
+fn prefilling(append: &Append, target: &Target) -> Result<Vec<Candidate>> {
     let Append { dtype, heads, kv_heads, tokens, head_size, capacity, .. } = *append;
     let cache = Matrix { offset: 0, batch_strides: [0, capacity * head_size], row_stride: head_size, col_stride: 1 };
     let attention = Attention {
@@ -139,12 +140,12 @@ fn prefilling(append: &Append, target: &Target) -> Result<Vec<Way>> {
         zero_when_all_masked: true,
         zero_when_nan: false,
     };
-    let way = |launches: Launches, key_cache| Way { name: launches.label.clone(), launches, key_cache };
-    let mut ways = vec![way(attention.launches(target)?, 1), way(append.launches(target)?, 3)];
+    let candidate = |launches: Launches, key_cache| Candidate { name: launches.label.clone(), launches, key_cache };
+    let mut candidates = vec![candidate(attention.launches(target)?, 1), candidate(append.launches(target)?, 3)];
     for tile in attention.candidates(target) {
-        ways.push(way(attention.launches_with(target, tile)?, 1));
+        candidates.push(candidate(attention.launches_with(target, tile)?, 1));
     }
-    Ok(ways)
+    Ok(candidates)
 }
 
 impl Timer {
@@ -164,9 +165,9 @@ impl Timer {
     }
 
     /// Microseconds for each layer, with its barrier.
-    fn time(&mut self, way: &Way, append: &Append, bounds: [u64; 2]) -> Result<f64> {
+    fn time(&mut self, candidate: &Candidate, append: &Append, bounds: [u64; 2]) -> Result<f64> {
         let (launch, [keys, values, lengths]) =
-            (&way.launches.stages[0][0], [0, 1, 2].map(|at| operand(way.key_cache + at)));
+            (&candidate.launches.phases[0][0], [0, 1, 2].map(|at| operand(candidate.key_cache + at)));
         let cache_bytes = 2 * append.kv_heads * append.capacity * append.head_size;
         let layers = LAYERS.min(self.caches.len() / (2 * cache_bytes));
         if layers == 0 || 2 * append.tokens * append.new[0].row_stride > OPERAND_BYTES {
@@ -174,7 +175,7 @@ impl Timer {
         }
         let mut buffers = vec![self.noise.clone(); operand(8) as usize];
         buffers[0] = self.allocator.alloc(OPERAND_BYTES)?;
-        buffers[1] = self.allocator.alloc(way.launches.workspace_bytes)?;
+        buffers[1] = self.allocator.alloc(candidate.launches.workspace_bytes)?;
         let counters = vec![0; append.heads as usize];
         for (slot, numbers) in [(lengths, &bounds[..]), (operand(7), &counters)] {
             let bytes: Vec<u8> = numbers.iter().flat_map(|&number| (number as u32).to_ne_bytes()).collect();

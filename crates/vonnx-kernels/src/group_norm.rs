@@ -125,9 +125,9 @@ impl GroupNorm {
         };
         let label = format!("group norm x{}", self.width());
         Ok(match blocks.merges {
-            false => Launches { stages: vec![launch(true, Some(epilogue))?], workspace_bytes: 0, label },
+            false => Launches { phases: vec![launch(true, Some(epilogue))?], workspace_bytes: 0, label },
             true => Launches {
-                stages: vec![launch(true, None)?, launch(false, Some(epilogue))?],
+                phases: vec![launch(true, None)?, launch(false, Some(epilogue))?],
                 workspace_bytes: 16 * self.batch * self.groups * parts,
                 label: format!("{label} in parts"),
             },

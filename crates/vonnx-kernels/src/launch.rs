@@ -9,7 +9,7 @@ use vonnx_gpu::{Args, Shader};
 
 /// The slot of the result in a launch's arguments.
 pub const OUTPUT: u32 = 0;
-/// The slot of the [`Launches::workspace_bytes`] that carry data between stages.
+/// The slot of the [`Launches::workspace_bytes`] that carry data between phases.
 pub const WORKSPACE: u32 = 1;
 
 /// The slot of the operand with this index.
@@ -28,8 +28,8 @@ pub struct Launch {
 /// The dispatches that compute one result.
 #[derive(Clone, Debug, Default)]
 pub struct Launches {
-    /// Each stage needs the one before; the launches of a stage are independent.
-    pub stages: Vec<Vec<Launch>>,
+    /// Each phase needs the one before; the launches of a phase are independent.
+    pub phases: Vec<Vec<Launch>>,
     pub workspace_bytes: u64,
     /// Names the kernel and its variant, for profiles.
     pub label: String,

@@ -84,7 +84,7 @@ fn assert_compiles(launches: &Launches) {
     let compiler = Compiler::acquire().unwrap();
     let target = glslang::Target::Vulkan { version: VulkanVersion::Vulkan1_3, spirv_version: SpirvVersion::SPIRV1_6 };
     let options = CompilerOptions { target, ..CompilerOptions::default() };
-    for launch in launches.stages.iter().flatten() {
+    for launch in launches.phases.iter().flatten() {
         let source = ShaderSource::from(launch.shader.source());
         let input = ShaderInput::new(&source, ShaderStage::Compute, &options, None::<&[(&str, Option<&str>)]>, None);
         let compiled = compiler.create_shader(input.unwrap()).and_then(|shader| shader.compile());
@@ -115,7 +115,7 @@ fn every_device_has_a_kernel_for_every_size_within_its_limits() {
     let sizes = [1, 3, 64, 129, 4096, 50_000];
     for (target, dtype) in devices().iter().flat_map(|target| [(target, F16), (target, F32)]) {
         for shape in sizes.iter().flat_map(|&m| sizes.iter().flat_map(move |&n| sizes.map(|k| [m, n, k]))) {
-            for launch in launches(&gemm(target, dtype, shape), target).unwrap().stages.iter().flatten() {
+            for launch in launches(&gemm(target, dtype, shape), target).unwrap().phases.iter().flatten() {
                 assert!(launch.grid.iter().all(|size| (1..=65535).contains(size)), "{shape:?}");
             }
         }

@@ -1,23 +1,23 @@
-//! Winners on disk, as the choice of kernels sees them.
+//! Tuned choices on disk, as the choice of kernels sees them.
 
 use std::path::Path;
 
 use vonnx_gpu::{Capabilities, DiskCache, Tier};
 use vonnx_ir::DType;
-use vonnx_kernels::tuning::{Problem, Winners};
+use vonnx_kernels::tuning::{Problem, TunedChoices};
 use vonnx_kernels::{Choice, Gemm, Matrix, Product, Target, Tile};
 
-fn winners(root: &Path, driver: &str, tier: Tier) -> Winners {
-    Winners::new(DiskCache::new(root, Winners::KIND, driver), tier)
+fn tuned_choices(root: &Path, driver: &str, tier: Tier) -> TunedChoices {
+    TunedChoices::new(DiskCache::new(root, TunedChoices::KIND, driver), tier)
 }
 
-fn store(root: &Path) -> Winners {
-    winners(root, "driver", Tier::Portable)
+fn store(root: &Path) -> TunedChoices {
+    tuned_choices(root, "driver", Tier::Portable)
 }
 
-fn session(winners: Option<Winners>) -> Target {
+fn session(tuned_choices: Option<TunedChoices>) -> Target {
     let capabilities = Capabilities { compute_units: 64, shared_bytes: 48 << 10, ..Capabilities::default() };
-    Target::new(&capabilities, None).with_winners(winners)
+    Target::new(&capabilities, None).with_tuned_choices(tuned_choices)
 }
 
 fn product(m: u64) -> Product {
@@ -34,7 +34,7 @@ fn chosen(target: &Target, m: u64) -> String {
 }
 
 #[test]
-fn a_winner_serves_its_own_driver_tier_and_bucket() {
+fn a_tuned_choice_serves_its_own_driver_tier_and_bucket() {
     let (root, Problem { key, rivals, .. }) = (tempfile::tempdir().unwrap(), problem(128));
     let (root, default) = (root.path(), session(None));
     assert!(!rivals.contains(&chosen(&default, 128)));
@@ -47,7 +47,7 @@ fn a_winner_serves_its_own_driver_tier_and_bucket() {
     for m in [96, 129] {
         assert_eq!(chosen(&tuned, m), chosen(&default, m));
     }
-    for other in [winners(root, "newer driver", Tier::Portable), winners(root, "driver", Tier::Coopmat)] {
+    for other in [tuned_choices(root, "newer driver", Tier::Portable), tuned_choices(root, "driver", Tier::Coopmat)] {
         assert_eq!(chosen(&session(Some(other)), 128), chosen(&default, 128));
     }
 }
@@ -80,8 +80,8 @@ fn an_entry_that_names_no_way_of_its_problem_is_ignored() {
         Choice { tile: Tile::DIRECT, splits: 1 },
     ];
     let of_one_row = chosen(&session(None), 1);
-    for way in unfit.map(|way| format!("{way:?}")).into_iter().chain([of_one_row, String::new()]) {
-        store(root.path()).store(&key, &way).unwrap();
-        assert_eq!(product(128).choose(&session(Some(store(root.path())))).unwrap(), good, "{way}");
+    for candidate in unfit.map(|candidate| format!("{candidate:?}")).into_iter().chain([of_one_row, String::new()]) {
+        store(root.path()).store(&key, &candidate).unwrap();
+        assert_eq!(product(128).choose(&session(Some(store(root.path())))).unwrap(), good, "{candidate}");
     }
 }

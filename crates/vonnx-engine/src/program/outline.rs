@@ -94,7 +94,7 @@ impl Outline {
                     Error::Model(instruction.map_or(String::new(), |found| found.node.describe() + ": ") + &cause)
                 };
                 let launches = generator.launches(trace.source(kernel, context), symbols).map_err(failed)?;
-                outline.estimates.push(trace.source(kernel, context).work(symbols, launches.stages.len()));
+                outline.estimates.push(trace.source(kernel, context).work(symbols, launches.phases.len()));
                 outline.launches.push(launches);
             }
             let phase = Phase { kernel, source, index: 0, slots: outline.slots.len() };
@@ -131,7 +131,7 @@ impl Outline {
     }
 
     pub fn launches(&self, phase: &Phase) -> &[Launch] {
-        &self.launches[phase.source].stages[phase.index]
+        &self.launches[phase.source].phases[phase.index]
     }
 
     pub fn estimate(&self, phase: &Phase) -> vonnx_gpu::Work {
@@ -179,7 +179,7 @@ impl Outline {
     /// With `works_in_result`, each writes both the workspace and the result, and each but the first reads both.
     /// Each writes the operands in `written`.
     fn add_steps(&mut self, first: Phase, works_in_result: bool, written: &[usize]) {
-        let count = self.launches[first.source].stages.len();
+        let count = self.launches[first.source].phases.len();
         let [result, workspace, ref operands @ ..] = self.slots[first.slots..] else { unreachable!("it has both") };
         let carriers: &[usize] = if works_in_result { &[result, workspace] } else { &[workspace] };
         for index in 0..count {

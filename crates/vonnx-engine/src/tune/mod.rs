@@ -12,7 +12,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use vonnx_kernels::tuning::Winners;
+use vonnx_kernels::tuning::TunedChoices;
 
 use crate::{Error, Executable, KernelReport, Result};
 use search::{Found, Search, Tunable};
@@ -57,7 +57,7 @@ pub struct TunedChoice {
 
 /// Removes the tuned choices of every model and device, and returns how many there were.
 pub fn forget_all_choices() -> Result<usize> {
-    Winners::KIND.clear().map_err(|error| Error::Other(error.to_string()))
+    TunedChoices::KIND.clear().map_err(|error| Error::Other(error.to_string()))
 }
 
 /// Tunes the jobs in turn, and gives each one's outcome. Time that one leaves goes to those after it.
@@ -100,7 +100,7 @@ struct Tuner<'a> {
 }
 
 impl Tuner<'_> {
-    fn tune(&mut self, mut trial: Trial, job: &Job, store: &Winners) -> Result<Tuned> {
+    fn tune(&mut self, mut trial: Trial, job: &Job, store: &TunedChoices) -> Result<Tuned> {
         let share = (job.weight / self.weight_left).min(1.0);
         let seconds = self.budget.saturating_sub(self.start.elapsed()).as_secs_f64() * share;
         self.weight_left -= job.weight;
@@ -162,13 +162,13 @@ impl Tuner<'_> {
     }
 }
 
-fn store_of(executable: &Executable) -> Result<Winners> {
+fn store_of(executable: &Executable) -> Result<TunedChoices> {
     let off =
         || Error::Invalid("tuned choices need the cache on disk, which is off; set VONNX_CACHE_DIR to a folder".into());
-    Winners::of(&executable.context.device, executable.context.target.tier).ok_or_else(off)
+    TunedChoices::of(&executable.context.device, executable.context.target.tier).ok_or_else(off)
 }
 
-fn unwritable(store: &Winners, error: std::io::Error) -> Error {
+fn unwritable(store: &TunedChoices, error: std::io::Error) -> Error {
     let folder = store.folder().display();
     Error::Other(format!("cannot store tuned choices in {folder}: {error}; set VONNX_CACHE_DIR to a writable folder"))
 }

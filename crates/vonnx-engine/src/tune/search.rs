@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use vonnx_kernels::tuning::Ways;
+use vonnx_kernels::tuning::Choices;
 
 use super::stopwatch::{KernelTimes, Stopwatch, Subject, median};
 use crate::{Error, Result};
@@ -32,7 +32,7 @@ pub(super) struct Tunable {
 
 #[derive(Debug, Default)]
 pub(super) struct Found {
-    pub choices: Ways,
+    pub choices: Choices,
     /// For each key of `choices`, the time by default and with its tuned choice.
     pub kernel_seconds: HashMap<String, [f64; 2]>,
     pub run_seconds: [f64; 2],
@@ -135,7 +135,7 @@ impl<'a, S: Subject> Search<'a, S> {
 
     /// The best of many noisy times flatters its candidate, so the best candidates meet the defaults afresh.
     fn run_finals(&mut self) -> Result<()> {
-        let mut sides = vec![Ways::new()];
+        let mut sides = vec![Choices::new()];
         sides.extend(
             (0..FINALISTS).map(|place| self.choices(|index| self.rounds[index].get(place).map(|(name, _)| *name))),
         );
@@ -172,7 +172,7 @@ impl<'a, S: Subject> Search<'a, S> {
             (self.progress)("Timing kernels that overlap", done as f64 / shared.len() as f64);
             let (key, current) = (&self.problems[index].key, self.found.choices.clone());
             let candidates = self.rounds[index].iter().take(OVERLAP_CANDIDATES).copied().map(Some);
-            let mut best = (f64::INFINITY, None, Ways::new());
+            let mut best = (f64::INFINITY, None, Choices::new());
             for candidate in candidates.chain([None]).collect::<Vec<_>>() {
                 let mut choices = current.clone();
                 choices.remove(key);
@@ -200,7 +200,7 @@ impl<'a, S: Subject> Search<'a, S> {
             return Ok(());
         }
         (self.progress)("Timing the whole model", 0.0);
-        let [default, tuned] = self.duel([&Ways::new(), &self.found.choices.clone()])?.map(|times| median(&times));
+        let [default, tuned] = self.duel([&Choices::new(), &self.found.choices.clone()])?.map(|times| median(&times));
         if tuned >= default {
             (self.found.choices, self.found.kernel_seconds) = Default::default();
         }
@@ -208,7 +208,7 @@ impl<'a, S: Subject> Search<'a, S> {
         Ok(())
     }
 
-    fn duel(&mut self, sides: [&Ways; 2]) -> Result<[Vec<f64>; 2]> {
+    fn duel(&mut self, sides: [&Choices; 2]) -> Result<[Vec<f64>; 2]> {
         let mut times = [Vec::new(), Vec::new()];
         for side in (0..TURNS).flat_map(|turn| [turn % 2, 1 - turn % 2]) {
             times[side].push(self.watch.time_runs(sides[side])?);
@@ -221,7 +221,7 @@ impl<'a, S: Subject> Search<'a, S> {
         self.problems.iter().map(|problem| times.get(&problem.key).copied().unwrap_or(f64::INFINITY)).collect()
     }
 
-    fn choices(&self, candidate_of: impl Fn(usize) -> Option<&'a String>) -> Ways {
+    fn choices(&self, candidate_of: impl Fn(usize) -> Option<&'a String>) -> Choices {
         let name = |(index, problem): (usize, &Tunable)| Some((problem.key.clone(), candidate_of(index)?.clone()));
         self.problems.iter().enumerate().filter_map(name).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use vonnx_kernels::tuning::Ways;
+use vonnx_kernels::tuning::Choices;
 
 use crate::Result;
 
@@ -21,7 +21,7 @@ pub(super) type KernelTimes = HashMap<String, f64>;
 /// A model that can be timed.
 pub(super) trait Subject {
     /// From now on, these candidates replace the defaults.
-    fn follow(&mut self, choices: &Ways);
+    fn follow(&mut self, choices: &Choices);
     /// Runs one kernel at a time, and adds up the GPU's time for each problem's key.
     fn profile(&mut self) -> Result<KernelTimes>;
     fn run(&mut self) -> Result<()>;
@@ -45,9 +45,9 @@ impl<'a, S: Subject> Stopwatch<'a, S> {
             watch.wake(0.0)?;
         }
         let start = watch.clock();
-        watch.run_seconds = watch.time_runs(&Ways::new())?;
+        watch.run_seconds = watch.time_runs(&Choices::new())?;
         let middle = watch.clock();
-        let defaults = watch.time_kernels(&Ways::new())?;
+        let defaults = watch.time_kernels(&Choices::new())?;
         watch.costs = [watch.clock() - middle, (middle - start).max(SAMPLE_SECONDS + watch.run_seconds)];
         Ok((watch, defaults))
     }
@@ -57,7 +57,7 @@ impl<'a, S: Subject> Stopwatch<'a, S> {
     }
 
     /// The least of a few profiles.
-    pub fn time_kernels(&mut self, choices: &Ways) -> Result<KernelTimes> {
+    pub fn time_kernels(&mut self, choices: &Choices) -> Result<KernelTimes> {
         self.subject.follow(choices);
         let mut least = KernelTimes::new();
         for _ in 0..self.repeats().min(MAX_PROFILES) {
@@ -69,7 +69,7 @@ impl<'a, S: Subject> Stopwatch<'a, S> {
     }
 
     /// The same, for candidates that have yet to be compiled.
-    pub fn time_new_kernels(&mut self, choices: &Ways) -> Result<KernelTimes> {
+    pub fn time_new_kernels(&mut self, choices: &Choices) -> Result<KernelTimes> {
         let start = self.clock();
         let times = self.time_kernels(choices)?;
         if self.clock() - start < self.costs[0] + IDLE_SECONDS {
@@ -79,7 +79,7 @@ impl<'a, S: Subject> Stopwatch<'a, S> {
         self.time_kernels(choices)
     }
 
-    pub fn time_runs(&mut self, choices: &Ways) -> Result<f64> {
+    pub fn time_runs(&mut self, choices: &Choices) -> Result<f64> {
         self.subject.follow(choices);
         // The first run records its commands.
         self.subject.run()?;
@@ -88,7 +88,7 @@ impl<'a, S: Subject> Stopwatch<'a, S> {
 
     /// Keeps the GPU busy until it is at full speed, which a run of the defaults in `awake_seconds` proves.
     fn wake(&mut self, awake_seconds: f64) -> Result<()> {
-        self.subject.follow(&Ways::new());
+        self.subject.follow(&Choices::new());
         let end = self.clock() + WAKING_SECONDS;
         while self.clock() < end && self.time_a_run()? > awake_seconds {}
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use vonnx_gpu::testing::{Config, private_device};
 use vonnx_ir::DType;
-use vonnx_kernels::tuning::{Ways, Winners};
+use vonnx_kernels::tuning::{Choices, TunedChoices};
 use vonnx_kernels::{Gemm, Matrix, Target};
 
 use super::search::{Found, Search, Tunable};
@@ -15,7 +15,7 @@ use crate::{Context, Error, Options, Result};
 /// One that ends in "new" takes two seconds to compile, after which all is four times as slow for a while.
 struct Fake {
     keys: Vec<String>,
-    choices: Ways,
+    choices: Choices,
     clock: f64,
     compiled: Vec<String>,
     slow_until: f64,
@@ -41,7 +41,7 @@ impl Fake {
 }
 
 impl Subject for Fake {
-    fn follow(&mut self, choices: &Ways) {
+    fn follow(&mut self, choices: &Choices) {
         self.choices = choices.clone();
     }
 
@@ -142,7 +142,7 @@ fn contexts_follow_the_tuned_choices_that_were_stored_before_them() {
 
     let early = context();
     let (default, problem) = (choose(&early.target), early.target.survey(|target| drop(choose(target))).unwrap());
-    Winners::of(&device, early.target.tier).unwrap().store(&problem.key, &problem.rivals[0]).unwrap();
+    TunedChoices::of(&device, early.target.tier).unwrap().store(&problem.key, &problem.rivals[0]).unwrap();
     assert_ne!(default, problem.rivals[0]);
     assert_eq!(choose(&context().target), problem.rivals[0]);
     assert_eq!(choose(&early.target), default);

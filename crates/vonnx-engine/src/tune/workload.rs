@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use vonnx_kernels::tuning::Ways;
+use vonnx_kernels::tuning::Choices;
 
 use super::stopwatch::Subject;
 use crate::{Executable, KernelReport, Place, Result, Tensor};
@@ -77,7 +77,7 @@ impl<'a> Trial<'a> {
     pub fn new(executable: &'a mut Executable, job: &'a Job) -> Trial<'a> {
         executable.calls = None;
         let mut trial = Trial { executable, calls: &job.calls, start: Instant::now() };
-        trial.follow(&Ways::new());
+        trial.follow(&Choices::new());
         trial
     }
 
@@ -93,7 +93,7 @@ impl<'a> Trial<'a> {
 }
 
 impl Subject for Trial<'_> {
-    fn follow(&mut self, choices: &Ways) {
+    fn follow(&mut self, choices: &Choices) {
         let Executable { context, traces, .. } = &mut *self.executable;
         context.target = Arc::new(context.target.trying(choices.clone()));
         traces.forget_programs();

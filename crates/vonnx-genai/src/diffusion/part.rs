@@ -8,7 +8,7 @@ use vonnx_ir::{DType, DeclaredDim, Graph, HostTensor, Value, ValueId};
 use super::folder::FAMILIES;
 
 /// A model that is read and checked, but not yet on the device.
-pub struct Draft<const INPUTS: usize> {
+pub struct Unloaded<const INPUTS: usize> {
     path: PathBuf,
     graph: Graph,
     pub inputs: [Input; INPUTS],
@@ -41,7 +41,7 @@ impl Input {
     }
 }
 
-impl<const INPUTS: usize> Draft<INPUTS> {
+impl<const INPUTS: usize> Unloaded<INPUTS> {
     /// Any input that `names` lacks must have a default, which then becomes a constant.
     pub fn read(folder: &Path, names: [&str; INPUTS]) -> Result<Self> {
         let path = folder.join("model.onnx");
@@ -64,7 +64,7 @@ impl<const INPUTS: usize> Draft<INPUTS> {
             let value = graph.value(graph.inputs[index]);
             Input { dtype: value.dtype.expect("the type is checked above"), shape: value.shape.clone() }
         });
-        Ok(Draft { path, graph, inputs })
+        Ok(Unloaded { path, graph, inputs })
     }
 
     /// Uploads the model. Its only output is what `finish` makes of its first.

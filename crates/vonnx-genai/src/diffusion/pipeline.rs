@@ -8,7 +8,7 @@ use vonnx_ir::{Attribute, DType, HostTensor};
 
 use super::folder::{FAMILIES, Folder, MODELS};
 use super::noise::Noise;
-use super::part::{Draft, Part};
+use super::part::{Part, Unloaded};
 use super::scheduler::{Mix, STATE_ROWS, Schedule, State};
 use super::tokenizer::Tokenizer;
 use super::update::{Factors, Terms, Update};
@@ -35,9 +35,9 @@ impl Pipeline {
         let folder = Folder::open(path)?;
         let tokenizer = Tokenizer::open(&path.join("tokenizer"))?;
         let [text_encoder, unet, decoder] = MODELS.map(|name| path.join(name));
-        let unet = Draft::read(&unet, ["sample", "timestep", "encoder_hidden_states"])?;
-        let text_encoder = Draft::read(&text_encoder, ["input_ids"])?;
-        let decoder = Draft::read(&decoder, ["latent_sample"])?;
+        let unet = Unloaded::read(&unet, ["sample", "timestep", "encoder_hidden_states"])?;
+        let text_encoder = Unloaded::read(&text_encoder, ["input_ids"])?;
+        let decoder = Unloaded::read(&decoder, ["latent_sample"])?;
         let [sample, _, text] = unet.inputs.clone();
         if let Some(channels) = sample.fixed(1).filter(|&channels| channels != CHANNELS) {
             let problem = format!("the UNet takes latents of {channels} channels, not {CHANNELS}");

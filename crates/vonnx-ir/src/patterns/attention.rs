@@ -3,7 +3,7 @@
 //! The weights may then be cleared where they are NaN, or where the last fill of `f` hid their scores.
 
 use super::look::Look;
-use super::scores::{self, Scores, Step, ordinary_scale};
+use super::scores::{self, Scores, Transform, ordinary_scale};
 use super::{Pattern, softmax};
 use crate::builder::{AttentionOptions, Builder, split_batch};
 use crate::miss::{Match, Mismatch, require};
@@ -22,7 +22,7 @@ fn rewrite(b: &Builder, result: &View) -> Match<View> {
     let (cleared, weights) =
         before_clearing(look, &weights).map_or((None, weights), |(at, weights)| (Some(at), weights));
     let softmax_of = softmax::find(look, &weights).ok_or(Mismatch::Unrelated)?;
-    let ([query, transposed_key], mut steps) =
+    let ([query, transposed_key], mut transforms) =
         scores::find(look, &softmax_of).ok_or("the scores are not a product with only scales, masks and a cap")?;
     let ([keys, value_size], [_, size]) = (matrix(&value), matrix(&query));
     b.can_fuse_attention([query.dtype, value.dtype], keys, [size, value_size])?;
@@ -33,21 +33,21 @@ fn rewrite(b: &Builder, result: &View) -> Match<View> {
         options.zero_when_nan =
             when && look.operands(&condition, Function::IsNan).is_some_and(|[x]| look.same(&x, &weights));
         if !options.zero_when_nan {
-            hide_for_good(look, steps.last_mut(), &condition, when)?;
+            hide_for_good(look, transforms.last_mut(), &condition, when)?;
         }
     }
     let (query, query_scale) = without_scale(look, &query);
     let (transposed_key, key_scale) = without_scale(look, &transposed_key);
-    let masks: Vec<View> = steps.iter_mut().flat_map(Step::tensors).map(|mask| mask.clone()).collect();
+    let masks: Vec<View> = transforms.iter_mut().flat_map(Transform::tensors).map(|mask| mask.clone()).collect();
     let batch = batch_and_heads(b, &query, &value, &masks);
     if b.equal(&batch[1], 0) {
         return Err(Mismatch::Unrelated);
     }
     let by_head = |view: &View| b.reshape(view, &[&batch, split_batch(view).1].concat());
     let mut scores = Scores::new(by_head(&query)?, query_scale * key_scale);
-    for mut step in steps {
-        step.tensors().into_iter().try_for_each(|tensor| by_head(tensor).map(|shaped| *tensor = shaped))?;
-        scores.take(b, step)?;
+    for mut transform in transforms {
+        transform.tensors().into_iter().try_for_each(|tensor| by_head(tensor).map(|shaped| *tensor = shaped))?;
+        scores.take(b, transform)?;
     }
     (options.scale, options.softcap, (options.mask, options.masking)) = (scores.scale, scores.cap, scores.mask(b)?);
     let [key, value] = without_repeated_heads(b, [b.move_axis(&by_head(&transposed_key)?, 3, 2), by_head(&value)?]);
@@ -67,10 +67,10 @@ fn before_clearing(look: Look, weights: &View) -> Option<((View, bool), View)> {
     Some(((condition, when), kept))
 }
 
-/// Makes the last step fill with minus infinity, if that is the same as clearing the weights afterwards.
-fn hide_for_good(look: Look, last: Option<&mut Step>, cleared: &View, cleared_when: bool) -> Match<()> {
+/// Makes the last transform fill with minus infinity, if that is the same as clearing the weights afterwards.
+fn hide_for_good(look: Look, last: Option<&mut Transform>, cleared: &View, cleared_when: bool) -> Match<()> {
     let reason = "weights are cleared after the softmax, by another mask or after a fill above -65,504";
-    let Some(Step::Fill { condition, when, value }) = last else { return Err(reason.into()) };
+    let Some(Transform::Fill { condition, when, value }) = last else { return Err(reason.into()) };
     let is_swallowed = look.b.uniform_value(value).is_some_and(|fill| fill <= SWALLOWED);
     require(is_swallowed && *when == cleared_when && look.same(condition, cleared), reason)?;
     *value = look.b.full(value.dtype, value.shape(), f64::NEG_INFINITY)?;

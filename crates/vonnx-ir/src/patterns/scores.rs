@@ -12,7 +12,7 @@ const MOST_VISITS: usize = 64;
 /// A scale outside this range is applied to the queries, where the kernel's arithmetic does not depend on it.
 const ORDINARY_SCALES: std::ops::Range<f64> = 1e-6..1e6;
 
-pub(super) enum Step {
+pub(super) enum Transform {
     /// `Mul`, `Div`, `Add` or `Sub`, with this as the second operand.
     Apply(Function, View),
     Tanh,
@@ -24,39 +24,39 @@ pub(super) enum Step {
     },
 }
 
-/// The queries, the transposed keys, and the steps in the order in which they are taken.
-pub(super) fn find(look: Look, scores: &View) -> Option<([View; 2], Vec<Step>)> {
+/// The queries, the transposed keys, and the transforms in the order in which they are taken.
+pub(super) fn find(look: Look, scores: &View) -> Option<([View; 2], Vec<Transform>)> {
     search(look, scores, &mut 0)
 }
 
-fn search(look: Look, scores: &View, visits: &mut usize) -> Option<([View; 2], Vec<Step>)> {
+fn search(look: Look, scores: &View, visits: &mut usize) -> Option<([View; 2], Vec<Transform>)> {
     *visits += 1;
     if let Some(factors) = look.factors(scores) {
         return Some((factors, Vec::new()));
     }
     let (function, x) = look.function(scores).filter(|_| *visits < MOST_VISITS)?;
-    let apply = |at: usize| (at, Step::Apply(function, x[1 - at].clone()));
-    let fill = |at: usize| (at, Step::Fill { condition: x[0].clone(), when: at == 2, value: x[3 - at].clone() });
+    let apply = |at: usize| (at, Transform::Apply(function, x[1 - at].clone()));
+    let fill = |at: usize| (at, Transform::Fill { condition: x[0].clone(), when: at == 2, value: x[3 - at].clone() });
     let choices = match function {
         Function::Add | Function::Mul => vec![apply(0), apply(1)],
         Function::Sub | Function::Div => vec![apply(0)],
-        Function::Tanh => vec![(0, Step::Tanh)],
+        Function::Tanh => vec![(0, Transform::Tanh)],
         Function::Select => vec![fill(2), fill(1)],
         _ => return None,
     };
-    choices.into_iter().find_map(|(at, step)| {
-        let (factors, mut steps) = search(look, &x[at], visits)?;
-        steps.push(step);
-        Some((factors, steps))
+    choices.into_iter().find_map(|(at, transform)| {
+        let (factors, mut transforms) = search(look, &x[at], visits)?;
+        transforms.push(transform);
+        Some((factors, transforms))
     })
 }
 
-impl Step {
+impl Transform {
     pub fn tensors(&mut self) -> Vec<&mut View> {
         match self {
-            Step::Apply(_, operand) => vec![operand],
-            Step::Tanh => Vec::new(),
-            Step::Fill { condition, value, .. } => vec![condition, value],
+            Transform::Apply(_, operand) => vec![operand],
+            Transform::Tanh => Vec::new(),
+            Transform::Fill { condition, value, .. } => vec![condition, value],
         }
     }
 }
@@ -77,13 +77,15 @@ impl Scores {
         Scores { query, scale, cap: None, bias: None, hidden: None, only_fills: true }
     }
 
-    /// The step's tensors are `[batch, heads, queries, keys]`.
-    pub fn take(&mut self, b: &Builder, step: Step) -> Match<()> {
-        match step {
-            Step::Apply(function @ (Function::Mul | Function::Div), factor) => self.multiply(b, function, &factor)?,
+    /// The transform's tensors are `[batch, heads, queries, keys]`.
+    pub fn take(&mut self, b: &Builder, transform: Transform) -> Match<()> {
+        match transform {
+            Transform::Apply(function @ (Function::Mul | Function::Div), factor) => {
+                self.multiply(b, function, &factor)?
+            }
             // PyTorch exports `baddbmm` with a term of zeros.
-            Step::Apply(_, term) if b.uniform_value(&term) == Some(0.0) => {}
-            Step::Apply(function, term) => {
+            Transform::Apply(_, term) if b.uniform_value(&term) == Some(0.0) => {}
+            Transform::Apply(function, term) => {
                 self.only_fills = false;
                 self.bias = Some(match &self.bias {
                     Some(bias) => b.binary(function, b.widen(bias), b.widen(&term))?,
@@ -91,11 +93,13 @@ impl Scores {
                     None => term,
                 });
             }
-            Step::Tanh => {
+            Transform::Tanh => {
                 require(self.bias.is_none() && self.cap.is_none(), "a bias, a mask or a cap comes before a tanh")?;
                 self.cap = Some(1.0);
             }
-            Step::Fill { condition, when, value } => {
+            // Exporters fold a mask that hides nothing to a constant, but keep its fill.
+            Transform::Fill { condition, when, .. } if b.uniform_value(&condition) == Some(f64::from(!when)) => {}
+            Transform::Fill { condition, when, value } => {
                 self.only_fills &= b.uniform_value(&value).is_some_and(|value| value.abs() >= 1.0);
                 let (value, kept) = match &self.bias {
                     Some(bias) => (b.widen(&value), b.widen(bias)),

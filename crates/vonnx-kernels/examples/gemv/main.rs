@@ -1,4 +1,4 @@
-//! Times every way to run the products of a language model, and compares the engine's choice with the best.
+//! Times every candidate for the products of a language model, and compares the engine's choice with the best.
 
 mod timer;
 
@@ -73,26 +73,26 @@ fn sweep() -> Result<(), Box<dyn Error>> {
         let mut trials = Vec::new();
         for (name, sizes, role) in layers().filter(|(name, ..)| name.contains(&filter)) {
             let problem = problem(&target, &format, [rows, sizes[0], sizes[1]], role)?;
-            let mut ways = ways(&problem, &target, role)?;
-            ways.retain(|way| Timer::fits(&problem, way));
-            ways.truncate(most);
-            trials.extend((!ways.is_empty()).then_some((name, problem, ways)));
+            let mut candidates = candidates(&problem, &target, role)?;
+            candidates.retain(|candidate| Timer::fits(&problem, candidate));
+            candidates.truncate(most);
+            trials.extend((!candidates.is_empty()).then_some((name, problem, candidates)));
         }
-        let launches = trials.iter().flat_map(|trial| &trial.2).flat_map(|way| way.stages.iter().flatten());
+        let launches = trials.iter().flat_map(|trial| &trial.2).flat_map(|candidate| candidate.phases.iter().flatten());
         let _compiled_together = device.pipelines(&launches.map(|launch| launch.shader.clone()).collect::<Vec<_>>())?;
-        for (name, problem, ways) in &trials {
-            let times = timer.times(problem, ways)?;
+        for (name, problem, candidates) in &trials {
+            let times = timer.times(problem, candidates)?;
             let Gemm { m, n, k, .. } = problem.gemm;
             let products = m * n * k * if problem.right.second.is_some() { 2 } else { 1 };
             let rates = [timer::weight_bytes(problem) as f64 / 1e3, 2e-6 * products as f64].map(|work| work / times[0]);
             let [gigabytes, teraflops] = rates;
             println!(
                 "{format}:{rows} {name:22} {:7.1} µs {gigabytes:5.0} GB/s {teraflops:5.1} TFLOP/s  {}",
-                times[0], ways[0].label
+                times[0], candidates[0].label
             );
-            let mut others: Vec<_> = times.iter().zip(ways).skip(1).collect();
+            let mut others: Vec<_> = times.iter().zip(candidates).skip(1).collect();
             others.sort_by(|a, b| a.0.total_cmp(b.0));
-            others.iter().for_each(|(time, way)| println!("    {time:7.1} µs  {}", way.label));
+            others.iter().for_each(|(time, candidate)| println!("    {time:7.1} µs  {}", candidate.label));
         }
     }
     Ok(())
@@ -132,24 +132,24 @@ fn problem(target: &Target, format: &str, [m, n, k]: [u64; 3], role: Role) -> Re
 }
 
 /// The first is the engine's. The tiled kernels leave the norm to another dispatch, which is not timed.
-fn ways(problem: &Gemv, target: &Target, role: Role) -> Result<Vec<Launches>, String> {
+fn candidates(problem: &Gemv, target: &Target, role: Role) -> Result<Vec<Launches>, String> {
     let code = format!("#define e_RESIDUAL {}{EPILOGUE}", role == Role::Residual);
     let epilogue = Arc::new(Epilogue { fields: "uint64_t e_residual;".to_owned(), code, output: problem.gemm.dtype });
     let mut args = Args::default();
     args.pointer(operand(0), 0);
-    let mut ways = Vec::new();
+    let mut candidates = Vec::new();
     if problem.is_possible() {
         for tile in problem.tiles(target) {
-            ways.push(problem.launches(target, tile, &epilogue, &args)?);
+            candidates.push(problem.launches(target, tile, &epilogue, &args)?);
         }
     }
     let product = problem.gemm.product_with(problem.right)?;
     let mut choices = vec![product.choose(target)?];
-    for tile in product.candidates(target).filter(|_| ways.is_empty()) {
+    for tile in product.candidates(target).filter(|_| candidates.is_empty()) {
         choices.extend(product.estimates(target, tile).map(|(choice, _)| choice));
     }
     for choice in choices {
-        ways.push(product.launches(target, choice, &epilogue, &args)?);
+        candidates.push(product.launches(target, choice, &epilogue, &args)?);
     }
-    Ok(ways)
+    Ok(candidates)
 }

@@ -67,21 +67,21 @@ impl Timer {
         launches.workspace_bytes.max(4 * elements) <= ACTIVATION_BYTES && weight_bytes(problem) <= WEIGHT_BYTES
     }
 
-    /// Microseconds for each link of each way. The ways take turns, so that a disturbance spoils only one run of each.
-    pub fn times(&mut self, problem: &Gemv, ways: &[Launches]) -> Result<Vec<f64>> {
+    /// Microseconds for each link of each candidate. The candidates take turns, so that a disturbance spoils only one run of each.
+    pub fn times(&mut self, problem: &Gemv, candidates: &[Launches]) -> Result<Vec<f64>> {
         let start = Instant::now();
         // The GPU's clocks take a while to rise from idle.
         while !self.is_warm {
-            self.chain(problem, &ways[0], 1)?;
+            self.chain(problem, &candidates[0], 1)?;
             self.is_warm = start.elapsed().as_millis() > 600;
         }
         let overhead = (0..20).try_fold(f64::INFINITY, |least, _| self.run(vec![]).map(|time| time.min(least)))?;
         // Chains of about a millisecond make the cost of a submission small.
-        let links = (2000.0 / (self.chain(problem, &ways[0], 2)? - overhead).max(1.0)).clamp(2.0, 128.0) as u64;
-        let mut times = vec![f64::INFINITY; ways.len()];
+        let links = (2000.0 / (self.chain(problem, &candidates[0], 2)? - overhead).max(1.0)).clamp(2.0, 128.0) as u64;
+        let mut times = vec![f64::INFINITY; candidates.len()];
         for _ in 0..RUNS {
-            for (time, way) in times.iter_mut().zip(ways) {
-                *time = time.min((self.chain(problem, way, links)? - overhead) / links as f64);
+            for (time, candidate) in times.iter_mut().zip(candidates) {
+                *time = time.min((self.chain(problem, candidate, links)? - overhead) / links as f64);
             }
         }
         Ok(times)
@@ -95,7 +95,7 @@ impl Timer {
             let total = weight_bytes(problem);
             let start = if self.next_weights + total > WEIGHT_BYTES { 0 } else { self.next_weights };
             self.next_weights = start + total;
-            for launch in launches.stages.iter().flatten() {
+            for launch in launches.phases.iter().flatten() {
                 let pipeline = self.device.pipelines(std::slice::from_ref(&launch.shader))?.remove(0);
                 let mut args = launch.args.clone();
                 args.relocate(|slot| match slot.checked_sub(operand(1)) {

@@ -26,14 +26,14 @@ struct Options {
     extra: Tiles,
     csv: Option<String>,
     only_chosen: bool,
-    /// Only products' ways whose estimate is within this factor of the best are timed.
+    /// Only products' candidates whose estimate is within this factor of the best are timed.
     within: f32,
     filters: Vec<String>,
 }
 
-/// The ways to run one layer. The first is the cost model's.
+/// The candidates for one layer. The first is the cost model's.
 struct Trials {
-    ways: Vec<(String, Launches)>,
+    candidates: Vec<(String, Launches)>,
     /// The number of products, and M, N and K.
     sizes: [u64; 4],
     weight_bytes: u64,
@@ -84,25 +84,30 @@ fn sweep(options: &Options) -> Result<(), Box<dyn Error>> {
     let mut csv = "model,layer,count,batches,m,n,k,tile,splits,chosen,microseconds\n".to_owned();
     for (model, layers) in models {
         let trials = layers.iter().map(|layer| trials(layer, &target, options)).collect::<Result<Vec<_>, _>>()?;
-        let launches = trials.iter().flat_map(|trials| &trials.ways).flat_map(|(_, way)| way.stages.iter().flatten());
+        let launches = trials
+            .iter()
+            .flat_map(|trials| &trials.candidates)
+            .flat_map(|(_, candidate)| candidate.phases.iter().flatten());
         let _compiled_together = device.pipelines(&launches.map(|launch| launch.shader.clone()).collect::<Vec<_>>())?;
         let timer = &mut timers[usize::from(model.contains("f16"))];
-        timer.warm_up(&trials[0].ways[0].1)?;
+        timer.warm_up(&trials[0].candidates[0].1)?;
         let (mut chosen_total, mut best_total) = (0.0, 0.0);
-        for (layer, Trials { ways, sizes, weight_bytes }) in layers.iter().zip(&trials) {
+        for (layer, Trials { candidates, sizes, weight_bytes }) in layers.iter().zip(&trials) {
             // Chains of about a quarter of a millisecond make the cost of a submission small.
-            let repeats = (250.0 / timer.time(&ways[0].1, *weight_bytes, 2)?).clamp(2.0, 32.0) as u64;
-            let times =
-                ways.iter().map(|(_, way)| timer.time(way, *weight_bytes, repeats)).collect::<Result<Vec<_>, _>>()?;
-            for (index, ((way, _), time)) in ways.iter().zip(&times).enumerate() {
+            let repeats = (250.0 / timer.time(&candidates[0].1, *weight_bytes, 2)?).clamp(2.0, 32.0) as u64;
+            let times = candidates
+                .iter()
+                .map(|(_, candidate)| timer.time(candidate, *weight_bytes, repeats))
+                .collect::<Result<Vec<_>, _>>()?;
+            for (index, ((candidate, _), time)) in candidates.iter().zip(&times).enumerate() {
                 let (Layer { name, count, .. }, [batches, m, n, k]) = (layer, sizes);
-                writeln!(csv, "{model},{name},{count},{batches},{m},{n},{k},{way},{},{time:.2}", index == 0)?;
+                writeln!(csv, "{model},{name},{count},{batches},{m},{n},{k},{candidate},{},{time:.2}", index == 0)?;
             }
             let best = (0..times.len()).min_by(|a, b| times[*a].total_cmp(&times[*b])).unwrap_or(0);
             let teraflops = 2e-6 * sizes.iter().product::<u64>() as f64 / times[0];
             println!(
                 "  {:36} {:7.1} µs {teraflops:5.1} TFLOP/s  {:34} best {:7.1} µs  {}",
-                layer.name, times[0], ways[0].0, times[best], ways[best].0
+                layer.name, times[0], candidates[0].0, times[best], candidates[best].0
             );
             chosen_total += f64::from(layer.count) * times[0];
             best_total += f64::from(layer.count) * times[best];
@@ -132,22 +137,26 @@ fn trials(layer: &Layer, target: &Target, options: &Options) -> Result<Trials, S
             let estimates: Vec<_> = tiles.flat_map(|tile| product.estimates(target, tile)).collect();
             let most = options.within * estimates.iter().fold(f32::INFINITY, |least, (_, cost)| least.min(*cost));
             choices.extend(estimates.into_iter().filter(|(_, cost)| *cost <= most).map(|(choice, _)| choice));
-            let mut ways = Vec::new();
+            let mut candidates = Vec::new();
             for choice in choices.into_iter().take(limit) {
                 let name = format!("{},{}", tiles::describe(&choice.tile), choice.splits);
-                ways.push((name, product.launches(target, choice, &epilogue, &args)?));
+                candidates.push((name, product.launches(target, choice, &epilogue, &args)?));
             }
-            ways.retain(|(_, way)| Timer::fits(way));
-            Ok(Trials { ways, sizes, weight_bytes: bytes(batches * n * k) + bytes(batches * n) })
+            candidates.retain(|(_, candidate)| Timer::fits(candidate));
+            Ok(Trials { candidates, sizes, weight_bytes: bytes(batches * n * k) + bytes(batches * n) })
         }
         Work::Attention(attention) => {
             let extra = options.extra.attentions.iter().copied().filter(|tile| attention.accepts(target, tile));
             let tiles = [attention.choose(target)?].into_iter().chain(attention.candidates(target)).chain(extra);
-            let way =
+            let candidate =
                 |tile| Ok((format!("{},1", tiles::describe_attention(&tile)), attention.launches_with(target, tile)?));
             let width = attention.head_size + attention.value_size;
             let sizes = [attention.batch * attention.heads, attention.q_len, attention.kv_len, width];
-            Ok(Trials { ways: tiles.take(limit).map(way).collect::<Result<_, String>>()?, sizes, weight_bytes: 0 })
+            Ok(Trials {
+                candidates: tiles.take(limit).map(candidate).collect::<Result<_, String>>()?,
+                sizes,
+                weight_bytes: 0,
+            })
         }
     }
 }

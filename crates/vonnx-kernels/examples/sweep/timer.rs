@@ -71,7 +71,7 @@ impl Timer {
         let whole = |slot| Region { slot, offset: 0, len: ACTIVATION_BYTES };
         let mut steps = Vec::new();
         for repeat in 0..repeats {
-            for launch in launches.stages.iter().flatten() {
+            for launch in launches.phases.iter().flatten() {
                 let pipeline = self.device.pipelines(std::slice::from_ref(&launch.shader))?.remove(0);
                 let mut args = launch.args.clone();
                 args.relocate(|slot| (slot, if slot == operand(1) { repeat * weight_bytes } else { 0 }));

@@ -90,7 +90,7 @@ impl Attention {
         let shader = Variant::of(self, target, tile).shader();
         let label = shader.name().to_owned();
         let launch = Launch { shader, grid: target.fold_grid(tile.workgroups(self))?, args: self.arguments(&tile) };
-        Ok(Launches { stages: vec![vec![launch]], workspace_bytes: 0, label })
+        Ok(Launches { phases: vec![vec![launch]], workspace_bytes: 0, label })
     }
 
     fn check(&self) -> Result<(), String> {

@@ -8,7 +8,7 @@ use crate::source::hash_folder;
 use crate::tuning::{Tunable, coarse};
 
 impl Tunable for Attention {
-    type Way = AttentionTile;
+    type Candidate = AttentionTile;
 
     fn source() -> blake3::Hash {
         static HASH: LazyLock<blake3::Hash> = LazyLock::new(|| hash_folder("attention"));
@@ -30,7 +30,7 @@ impl Tunable for Attention {
         format!("{dtype} attention, {} of {q_len}x{kv_len}x{head_size}", batch * heads)
     }
 
-    fn ways(&self, target: &Target) -> Vec<(AttentionTile, f32)> {
+    fn costed_candidates(&self, target: &Target) -> Vec<(AttentionTile, f32)> {
         self.candidates(target).map(|tile| (tile, tile.cost(self, target))).collect()
     }
 }

@@ -67,7 +67,7 @@ impl Append {
     pub fn launches(&self, target: &Target) -> Result<Launches, String> {
         self.check()?;
         if self.decode.is_some() {
-            return self.decode_with(target, target.choose(self).expect("the usual tile is always a way"));
+            return self.decode_with(target, target.choose(self).expect("the usual tile is always a candidate"));
         }
         let variant = Variant::appending(self, target);
         let rows = self.batch * self.tokens * self.token_rows();
@@ -160,5 +160,5 @@ impl Append {
 }
 
 fn single(launch: Launch, workspace_bytes: u64) -> Launches {
-    Launches { label: launch.shader.name().to_owned(), stages: vec![vec![launch]], workspace_bytes }
+    Launches { label: launch.shader.name().to_owned(), phases: vec![vec![launch]], workspace_bytes }
 }

@@ -8,7 +8,7 @@ use crate::source::hash_folder;
 use crate::tuning::{Tunable, coarse, near};
 
 impl Tunable for Append {
-    type Way = DecodeTile;
+    type Candidate = DecodeTile;
 
     fn source() -> blake3::Hash {
         static HASH: LazyLock<blake3::Hash> = LazyLock::new(|| hash_folder("cache"));
@@ -24,7 +24,7 @@ impl Tunable for Append {
         format!("{} attention, {} of 1x{}x{}", self.dtype, self.batch * self.heads, self.visible_keys(), self.head_size)
     }
 
-    fn ways(&self, target: &Target) -> Vec<(DecodeTile, f32)> {
+    fn costed_candidates(&self, target: &Target) -> Vec<(DecodeTile, f32)> {
         let usual = DecodeTile::choose(self, target);
         let tile = |[threads, keys, splits]: [u32; 3]| {
             let tile = DecodeTile { threads, keys, splits, ..usual };

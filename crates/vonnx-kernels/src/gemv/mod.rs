@@ -85,7 +85,7 @@ impl Gemv {
         let shader = Variant::of(self, target, tile).shader(epilogue);
         let label = shader.name().to_owned();
         let launch = Launch { shader, grid: target.fold_grid(workgroups)?, args };
-        Ok(Launches { stages: vec![vec![launch]], workspace_bytes: 0, label })
+        Ok(Launches { phases: vec![vec![launch]], workspace_bytes: 0, label })
     }
 
     fn input(&self) -> DType {

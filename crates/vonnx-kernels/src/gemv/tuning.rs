@@ -8,7 +8,7 @@ use crate::tuning::{Tunable, fine};
 use crate::{Gemm, Target, loader};
 
 impl Tunable for Gemv {
-    type Way = GemvTile;
+    type Candidate = GemvTile;
 
     fn source() -> blake3::Hash {
         static HASH: LazyLock<blake3::Hash> = LazyLock::new(|| hash_folder("gemv"));
@@ -27,7 +27,7 @@ impl Tunable for Gemv {
     }
 
     /// There is no cost model, only an order.
-    fn ways(&self, target: &Target) -> Vec<(GemvTile, f32)> {
+    fn costed_candidates(&self, target: &Target) -> Vec<(GemvTile, f32)> {
         self.tiles(target).into_iter().zip((100..).map(|rank: u16| rank.into())).collect()
     }
 }

@@ -99,10 +99,10 @@ impl Generator {
         let launches = standalone::launch_all(&self.parts, request)?;
         let Some((anchor, epilogues)) = &self.anchor else {
             let label = if self.parts.len() > 1 { "concat" } else { launches[0].shader.name() }.to_owned();
-            return Ok(Launches { stages: vec![launches], workspace_bytes: 0, label });
+            return Ok(Launches { phases: vec![launches], workspace_bytes: 0, label });
         };
         let mut tuned = tuned::launches(request, *anchor, epilogues)?;
-        if let Some(last) = tuned.stages.last_mut().filter(|_| !launches.is_empty()) {
+        if let Some(last) = tuned.phases.last_mut().filter(|_| !launches.is_empty()) {
             last.extend(launches);
             tuned.label += " into concat";
         }
@@ -111,7 +111,7 @@ impl Generator {
 }
 
 impl<'a> Source<'a> {
-    /// Whether every stage of the kernel uses the result's memory, and not only the last.
+    /// Whether every phase of the kernel uses the result's memory, and not only the last.
     pub fn works_in_result(&self) -> bool {
         matches!(&self.primitive(self.kernel.root).op, Op::Routine(routine, _) if crate::routine::works_in_result(routine))
     }

@@ -10,13 +10,13 @@ const BYTE: f64 = 16.0;
 const ELEMENTWISE: f64 = 4.0;
 
 impl Source<'_> {
-    /// The work of the first of the kernel's `stages`, and of each later one.
-    pub fn work(&self, symbols: &[i64], stages: usize) -> [Work; 2] {
+    /// The work of the first of the kernel's `phases`, and of each later one.
+    pub fn work(&self, symbols: &[i64], phases: usize) -> [Work; 2] {
         let sizes = Sizes { source: *self, symbols };
         let result = Work::exactly((sizes.bytes(self.kernel.root, f64::INFINITY) * BYTE) as u64);
         let all = self.kernel.members().map(|id| sizes.work(id)).fold(result, Work::plus);
         match self.primitive(self.kernel.root).op {
-            Op::Routine(..) => [all.share(1, stages as u64); 2],
+            Op::Routine(..) => [all.share(1, phases as u64); 2],
             _ => [all, result],
         }
     }

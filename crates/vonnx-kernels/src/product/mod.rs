@@ -21,7 +21,7 @@ use crate::{Epilogue, Launch, Launches, Target};
 use arguments::Numbering;
 use variant::Variant;
 
-/// One way to run a product.
+/// A candidate for running a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Choice {
     pub tile: Tile,
@@ -79,10 +79,10 @@ impl Product {
         let numbering = Numbering::of(&product, target, choice);
         let first = launch(Variant::of(&product, target, tile), &numbering)?;
         let mut launches =
-            Launches { label: first.shader.name().to_owned(), stages: vec![vec![first]], workspace_bytes: 0 };
+            Launches { label: first.shader.name().to_owned(), phases: vec![vec![first]], workspace_bytes: 0 };
         if numbering.splits > 1 {
             let merging = Numbering::merging(&product, numbering.splits);
-            launches.stages.push(vec![launch(Variant::merging(&product, target), &merging)?]);
+            launches.phases.push(vec![launch(Variant::merging(&product, target), &merging)?]);
             launches.workspace_bytes = 4 * numbering.splits * product.partial_sums();
             launches.label += &format!(" split {}", numbering.splits);
         }

@@ -8,7 +8,7 @@ use crate::tuning::{Tunable, coarse, fine};
 use crate::{Target, loader};
 
 impl Tunable for Product {
-    type Way = Choice;
+    type Candidate = Choice;
 
     fn source() -> blake3::Hash {
         static HASH: LazyLock<blake3::Hash> = LazyLock::new(|| hash_folder("product"));
@@ -32,7 +32,7 @@ impl Tunable for Product {
         format!("{} {kind}, {batches}{m}x{n}x{k}", self.dtype)
     }
 
-    fn ways(&self, target: &Target) -> Vec<(Choice, f32)> {
+    fn costed_candidates(&self, target: &Target) -> Vec<(Choice, f32)> {
         self.candidates(target).flat_map(|tile| self.estimates(target, tile)).collect()
     }
 }

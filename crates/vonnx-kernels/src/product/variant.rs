@@ -12,7 +12,7 @@ use crate::{Blocks, Epilogue, ShaderCache, Target, loader};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
-    /// This is the second stage of a split product.
+    /// This is the second phase of a split product.
     merges: bool,
     tile: Tile,
     dtype: DType,

@@ -1,7 +1,7 @@
 //! The hand-written kernels of [`Routine`]s.
 //!
 //! No thread loops more than some thousands of times, however large the operands: GPUs would be slow, and lavapipe
-//! would stop early. Longer work is spread over stages.
+//! would stop early. Longer work is spread over phases.
 
 mod determinant;
 mod order;
@@ -26,7 +26,7 @@ const THREADS: u64 = 256;
 /// The shaders index in 32 bits. The margin covers threads past the end.
 const MAX_ELEMENTS: u64 = (1 << 31) - (1 << 20);
 
-type Stages = Vec<Vec<Launch>>;
+type Phases = Vec<Vec<Launch>>;
 
 /// A routine's operands at one set of sizes. Its result is not empty.
 pub(crate) struct Problem<'a> {
@@ -35,7 +35,7 @@ pub(crate) struct Problem<'a> {
     pub result_count: u64,
 }
 
-/// Whether stages before the last use the result's memory too.
+/// Whether phases before the last use the result's memory too.
 pub(crate) fn works_in_result(routine: &Routine) -> bool {
     matches!(routine, Routine::LastWriter | Routine::Suppress | Routine::Determinant | Routine::Recur(_))
 }
@@ -47,7 +47,7 @@ impl Problem<'_> {
         if largest > MAX_ELEMENTS {
             return Err(format!("it takes tensors of up to {MAX_ELEMENTS} elements, but one has {largest}"));
         }
-        let (label, (stages, workspace_bytes)) = match routine {
+        let (label, (phases, workspace_bytes)) = match routine {
             Routine::Scan { multiplies } => ("scan", self.scan(*multiplies)?),
             Routine::Sort => ("sort", self.sort()?),
             Routine::Search => ("search", self.search()?),
@@ -58,7 +58,7 @@ impl Problem<'_> {
             Routine::Sample(candidates) => ("sample", self.sample(*candidates)?),
             Routine::Recur(recurrence) => ("recurrence", self.recur(recurrence)?),
         };
-        Ok(Launches { stages, workspace_bytes, label: label.to_owned() })
+        Ok(Launches { phases, workspace_bytes, label: label.to_owned() })
     }
 
     fn dtype(&self, operand: usize) -> DType {
@@ -85,8 +85,8 @@ impl Problem<'_> {
         })
     }
 
-    /// A stage of one dispatch with at least this many threads.
-    fn stage(&self, shader: &Arc<Shader>, threads: u64, args: Args) -> Result<Vec<Launch>, String> {
+    /// A phase of one dispatch with at least this many threads.
+    fn phase(&self, shader: &Arc<Shader>, threads: u64, args: Args) -> Result<Vec<Launch>, String> {
         if threads > 2 * MAX_ELEMENTS {
             return Err(format!("{threads} threads are more than one dispatch can hold"));
         }

@@ -2,7 +2,7 @@
 
 use vonnx_ir::primitive::{Cell, Recurrence};
 
-use super::{Problem, Stages, arguments};
+use super::{Phases, Problem, arguments};
 use crate::{OUTPUT, WORKSPACE, operand};
 
 /// The threads that share one unit's products.
@@ -12,7 +12,7 @@ const MOST_ROWS: u64 = 3;
 
 impl Problem<'_> {
     /// The workspace holds two hidden states, which take turns, and the cell.
-    pub(super) fn recur(&self, recurrence: &Recurrence) -> Result<(Stages, u64), String> {
+    pub(super) fn recur(&self, recurrence: &Recurrence) -> Result<(Phases, u64), String> {
         let [steps, batch, directions, _, size] = self.shape(0);
         let rows = if batch == 1 { 1 } else { MOST_ROWS };
         let (state, threads) = (directions * batch * size * 4, directions * batch.div_ceil(rows) * size * TEAM);
@@ -28,7 +28,7 @@ impl Problem<'_> {
         let couples_gates = recurrence.cell == Cell::Lstm { couples_gates: true };
         let first_reversed = u64::from(!recurrence.starts_reversed);
 
-        let (mut stages, scratch_cell) = (Stages::new(), (WORKSPACE, 2 * state));
+        let (mut phases, scratch_cell) = (Phases::new(), (WORKSPACE, 2 * state));
         let (mut hidden, mut cell) = ((operand(4), 0), if has_cell { (operand(5), 0) } else { scratch_cell });
         for step in 0..steps {
             let is_last = step + 1 == steps;
@@ -43,10 +43,10 @@ impl Problem<'_> {
                 args.u32(activation.curve as u32).u32(activation.alpha).u32(activation.beta);
             }
             for shader in &shaders {
-                stages.push(self.stage(shader, threads, args.clone())?);
+                phases.push(self.phase(shader, threads, args.clone())?);
             }
             (hidden, cell) = (next_hidden, next_cell);
         }
-        Ok((stages, 3 * state))
+        Ok((phases, 3 * state))
     }
 }

@@ -1,6 +1,6 @@
 //! Running sums and products.
 
-use super::{Problem, Stages, THREADS, arguments};
+use super::{Phases, Problem, THREADS, arguments};
 use crate::matrix::element_bytes;
 use crate::{OUTPUT, WORKSPACE, operand};
 
@@ -11,7 +11,7 @@ const TILE: u64 = THREADS * PER_THREAD;
 const ENOUGH_WORKGROUPS: u64 = 1024;
 
 impl Problem<'_> {
-    pub(super) fn scan(&self, multiplies: bool) -> Result<(Stages, u64), String> {
+    pub(super) fn scan(&self, multiplies: bool) -> Result<(Phases, u64), String> {
         let ([outer, size, stride], dtype) = (self.shape(0), self.dtype(0));
         let (lines, tiles) = (outer * stride, size.div_ceil(TILE));
         // Neighbouring threads then read neighbouring elements, and there are enough of them.
@@ -26,7 +26,7 @@ impl Problem<'_> {
         let pass = |only_totals: u64| {
             let pointers = [(OUTPUT, 0), (operand(0), 0), (WORKSPACE, 0)];
             let args = arguments(&pointers, &[lines, size, stride, parts, part_size, only_totals]);
-            self.stage(&shader, if is_serial { lines } else { lines * parts * THREADS }, args)
+            self.phase(&shader, if is_serial { lines } else { lines * parts * THREADS }, args)
         };
         Ok(match parts {
             1 => (vec![pass(0)?], 0),

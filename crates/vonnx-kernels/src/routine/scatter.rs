@@ -3,7 +3,7 @@
 use vonnx_ir::DType;
 use vonnx_ir::primitive::Reduction;
 
-use super::{Problem, Stages, arguments};
+use super::{Phases, Problem, arguments};
 use crate::matrix::element_bytes;
 use crate::{OUTPUT, WORKSPACE, operand};
 
@@ -11,18 +11,18 @@ use crate::{OUTPUT, WORKSPACE, operand};
 const LEAST_BLOCK: u64 = 1024;
 
 impl Problem<'_> {
-    pub(super) fn last_writer(&self) -> Result<(Stages, u64), String> {
+    pub(super) fn last_writer(&self) -> Result<(Phases, u64), String> {
         let ([count], places) = (self.shape(0), self.result_count);
         let shader = self.shader("last_writer", DType::I32, &[]);
         let args = |clears: u64| arguments(&[(OUTPUT, 0), (operand(0), 0)], &[places, count, clears]);
-        let mut stages = vec![self.stage(&shader, places, args(1))?];
+        let mut phases = vec![self.phase(&shader, places, args(1))?];
         if count > 0 {
-            stages.push(self.stage(&shader, count, args(0))?);
+            phases.push(self.phase(&shader, count, args(0))?);
         }
-        Ok((stages, 0))
+        Ok((phases, 0))
     }
 
-    pub(super) fn reduce_runs(&self, reduction: Reduction) -> Result<(Stages, u64), String> {
+    pub(super) fn reduce_runs(&self, reduction: Reduction) -> Result<(Phases, u64), String> {
         let ([updates, width], dtype) = (self.shape(2), self.dtype(0));
         let block = (updates.isqrt() / 2).next_power_of_two().max(LEAST_BLOCK);
         if 2 * block + updates / block > self.target.max_iterations() {
@@ -38,7 +38,7 @@ impl Problem<'_> {
         let shader = self.shader("reduce_runs", dtype, &[("REDUCTION", code)]);
         let pointers = [OUTPUT, operand(0), operand(1), operand(2), WORKSPACE].map(|slot| (slot, 0));
         let pass = |(count, only_totals): (u64, u64)| {
-            self.stage(&shader, count, arguments(&pointers, &[count, width, updates, block, only_totals]))
+            self.phase(&shader, count, arguments(&pointers, &[count, width, updates, block, only_totals]))
         };
         let passes = [(totals, 1), (self.result_count, 0)].into_iter().filter(|(count, _)| *count > 0);
         Ok((passes.map(pass).collect::<Result<_, _>>()?, totals * element_bytes(dtype)))

@@ -2,11 +2,11 @@
 
 use vonnx_ir::DType;
 
-use super::{Problem, Stages, THREADS, arguments};
+use super::{Phases, Problem, THREADS, arguments};
 use crate::{OUTPUT, WORKSPACE, operand};
 
 impl Problem<'_> {
-    pub(super) fn suppress(&self) -> Result<(Stages, u64), String> {
+    pub(super) fn suppress(&self) -> Result<(Phases, u64), String> {
         let [batch, classes, size] = self.shape(1);
         let (rows, tiles) = (batch * classes, size.div_ceil(THREADS));
         let shader = self.shader("suppress", DType::F32, &[]);
@@ -14,7 +14,7 @@ impl Problem<'_> {
             [OUTPUT, WORKSPACE].into_iter().chain((0..5).map(operand)).map(|slot| (slot, 0)).collect();
         let round = |round: u64| {
             let args = arguments(&pointers, &[rows, classes, size, tiles, round]);
-            self.stage(&shader, rows * (tiles - round) * THREADS, args)
+            self.phase(&shader, rows * (tiles - round) * THREADS, args)
         };
         Ok(((0..tiles).map(round).collect::<Result<_, _>>()?, rows * tiles * 4))
     }

@@ -20,6 +20,6 @@ pub fn assert_reached(cases: &[Case], target: &Target, tile: &Tile, splits: bool
     if cases.is_empty() && !runner::holds_every_tile(target) {
         return;
     }
-    let reached = |stages| cases.iter().any(|case| case.launches.stages.len() == stages);
+    let reached = |phases| cases.iter().any(|case| case.launches.phases.len() == phases);
     assert!(reached(1) && (reached(2) || !splits), "the cases miss a variant of {tile:?}");
 }

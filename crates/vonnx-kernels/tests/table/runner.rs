@@ -82,7 +82,7 @@ pub fn compiles_slowly(target: &Target) -> bool {
 /// The target as `vonnx tune` might leave it: with a random rival for the choice that `choose` makes.
 pub fn tuned<T>(rng: &mut Rng, target: &Target, choose: impl FnOnce(&Target) -> T) -> Target {
     let problem = target.survey(|target| drop(choose(target))).expect("it makes a choice");
-    target.trying(rng.choice(problem.rivals).map(|way| (problem.key, way)).into_iter().collect())
+    target.trying(rng.choice(problem.rivals).map(|candidate| (problem.key, candidate)).into_iter().collect())
 }
 
 /// Whether `target` has the shared memory for every tile. With less, some tiles accept no case.
@@ -107,7 +107,7 @@ impl Runner {
         let targets: Vec<_> = tiers.map(|tier| Target::new(capabilities, Some(tier))).collect();
         let cases: Vec<Updating> = cases(&mut Rng::with_seed(1), &targets, dtype).into_iter().map(C::into).collect();
 
-        let launches = cases.iter().flat_map(|each| each.case.launches.stages.iter().flatten());
+        let launches = cases.iter().flat_map(|each| each.case.launches.phases.iter().flatten());
         let mut shaders: Vec<_> = launches.map(|launch| launch.shader.clone()).collect();
         shaders.sort_by_key(|shader| shader.key());
         shaders.dedup_by_key(|shader| shader.key());
@@ -157,9 +157,9 @@ impl Runner {
         let outcomes: Vec<usize> = [0, 1].into_iter().chain(updated.iter().map(|operand| 2 + operand)).collect();
 
         let mut steps = Vec::new();
-        for stage in &case.launches.stages {
+        for phase in &case.launches.phases {
             let mut dispatches = Vec::new();
-            for launch in stage {
+            for launch in phase {
                 let pipeline = self.device.pipelines(std::slice::from_ref(&launch.shader))?.remove(0);
                 let mut args = launch.args.clone();
                 args.relocate(|slot| (slot, if [OUTPUT, WORKSPACE].contains(&slot) { GUARD_BYTES as u64 } else { 0 }));

@@ -54,10 +54,10 @@ pub fn tiled(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let product = problem.gemm.product_with(problem.right).unwrap();
             product.accepts(target, &tile).then_some((target, tile, problem, product))
         };
-        let ways: Vec<_> = tiles.iter().filter_map(sized).collect();
-        assert!(!ways.is_empty(), "no tile takes {format:?}");
+        let candidates: Vec<_> = tiles.iter().filter_map(sized).collect();
+        assert!(!candidates.is_empty(), "no tile takes {format:?}");
         let each = if software { 1 } else { 3 };
-        for &(target, tile, problem, product) in ways.iter().cycle().skip(turn * each).take(each) {
+        for &(target, tile, problem, product) in candidates.iter().cycle().skip(turn * each).take(each) {
             for splits in [1, 2] {
                 let launches = product.launches(target, Choice { tile, splits }, &epilogue(dtype), &Args::default());
                 cases.push(case(rng, &problem, launches.unwrap(), false));
