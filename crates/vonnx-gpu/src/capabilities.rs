@@ -134,6 +134,8 @@ pub struct AdapterInfo {
     pub kind: AdapterKind,
     pub vendor_id: u32,
     pub device_id: u32,
+    /// How Windows identifies the adapter to every graphics API.
+    pub luid: Option<u64>,
     /// The driver's name and version.
     pub driver: String,
     /// The size of the largest device-local heap, in bytes.

@@ -80,6 +80,7 @@ mod tests {
             kind,
             vendor_id: 0,
             device_id: 0,
+            luid: None,
             driver: String::new(),
             memory,
             capabilities: tier

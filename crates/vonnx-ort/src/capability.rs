@@ -20,9 +20,14 @@ pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Claim<'a>
     let nodes = offered.nodes()?;
     let graph = convert::outline(&nodes)?;
     let mut supported = Vec::with_capacity(nodes.len());
-    for (original, node) in nodes.iter().zip(&graph.nodes) {
+    let providers = nodes.iter().map(|node| node.provider()).collect::<Result<Vec<_>>>()?;
+    let is_left_nothing = !nodes.is_empty() && providers.iter().all(|provider| provider == "CPUExecutionProvider");
+    if is_left_nothing && offered.parent()?.is_none() {
+        tracing::warn!("nothing runs on Vulkan, as the CPU provider has taken every node: list Vulkan's before it");
+    }
+    for (provider, node) in providers.iter().zip(&graph.nodes) {
         let declined = |reason: &String| tracing::info!("declined {}: {reason}", node.describe());
-        supported.push(!original.is_assigned()? && check(&graph, node, features).inspect_err(declined).is_ok());
+        supported.push(provider.is_empty() && check(&graph, node, features).inspect_err(declined).is_ok());
     }
     let names = |values: Vec<&OrtValueInfo>| values.iter().map(|value| value.name()).collect::<Result<_>>();
     let signature = Signature { inputs: names(offered.inputs()?)?, outputs: names(offered.outputs()?)? };

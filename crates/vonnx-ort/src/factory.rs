@@ -9,9 +9,10 @@ use vonnx_gpu::AdapterKind;
 use crate::devices::{self, Selection};
 use crate::logging::Logger;
 use crate::memory::{self, Allocator, Owner};
+use crate::name::Name;
 use crate::ort::sys::*;
 use crate::ort::{self, guard, guard_or};
-use crate::{EP_NAME, provider};
+use crate::{dxgi, provider};
 
 const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
     Ok(version) => version,
@@ -19,16 +20,23 @@ const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_V
 };
 
 /// Static and stateless: ORT calls it to release sessions and tensors even after unregistering.
-static FACTORY: LazyLock<OrtEpFactory> = LazyLock::new(|| factory(vendor));
+#[repr(C)]
+struct Factory {
+    base: OrtEpFactory,
+    name: Name,
+}
+
+static FACTORY: LazyLock<Factory> = LazyLock::new(|| factory(Name::Vulkan, vendor));
+static WEBGPU_FACTORY: LazyLock<Factory> = LazyLock::new(|| factory(Name::WebGpu, vendor));
 
 /// Serves software devices. Every policy of ORT's for choosing a device ends with the first one of the type CPU, and
 /// the only ones that it does not rank above its own far faster provider are those with that provider's vendor.
-static SOFTWARE_FACTORY: LazyLock<OrtEpFactory> = LazyLock::new(|| factory(vendor_of_cpu_provider));
+static SOFTWARE_FACTORY: LazyLock<Factory> = LazyLock::new(|| factory(Name::Vulkan, vendor_of_cpu_provider));
 
-fn factory(vendor: extern "C" fn(*const OrtEpFactory) -> *const c_char) -> OrtEpFactory {
-    OrtEpFactory {
+fn factory(name: Name, vendor: extern "C" fn(*const OrtEpFactory) -> *const c_char) -> Factory {
+    let base = OrtEpFactory {
         ort_version_supported: ORT_API_VERSION,
-        GetName: Some(name),
+        GetName: Some(get_name),
         GetVendor: Some(vendor),
         GetVendorId: Some(vendor_id),
         GetVersion: Some(version),
@@ -40,28 +48,33 @@ fn factory(vendor: extern "C" fn(*const OrtEpFactory) -> *const c_char) -> OrtEp
         CreateDataTransfer: Some(create_data_transfer),
         IsStreamAware: Some(is_stream_aware),
         ..Default::default()
-    }
+    };
+    Factory { base, name }
 }
 
 /// # Safety
 /// The arguments are as ORT's `CreateEpApiFactoriesFn` describes.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn CreateEpFactories(
-    _registered_name: *const c_char,
+    registered_name: *const c_char,
     base: *const OrtApiBase,
     _logger: *const OrtLogger,
     factories: *mut *mut OrtEpFactory,
     capacity: usize,
     count: *mut usize,
 ) -> *mut OrtStatus {
-    // SAFETY: ORT passes its own entry table, a place for the count, and room for `capacity` factories.
+    // SAFETY: ORT passes a string, its own entry table, a place for the count, and room for `capacity` factories.
     guard_or(null_mut(), || unsafe {
         count.write(0);
         let status = ort::connect(&*base);
         if status.is_null() && capacity > 0 {
             #[cfg(windows)]
             pin_library();
-            factories.write(std::ptr::from_ref(&*FACTORY).cast_mut());
+            let factory: &Factory = match Name::for_registration(CStr::from_ptr(registered_name)) {
+                Name::Vulkan => &FACTORY,
+                Name::WebGpu => &WEBGPU_FACTORY,
+            };
+            factories.write(std::ptr::from_ref(factory).cast_mut().cast());
             count.write(1);
         }
         status
@@ -82,11 +95,12 @@ fn pin_library() {
         fn GetModuleHandleExW(flags: u32, address: *const u16, module: *mut usize) -> i32;
     }
     // SAFETY: the address lies in this library.
-    unsafe { GetModuleHandleExW(PIN_FROM_ADDRESS, EP_NAME.as_ptr().cast(), &mut 0) };
+    unsafe { GetModuleHandleExW(PIN_FROM_ADDRESS, VERSION.as_ptr().cast(), &mut 0) };
 }
 
-extern "C" fn name(_: *const OrtEpFactory) -> *const c_char {
-    EP_NAME.as_ptr()
+unsafe extern "C" fn get_name(factory: *const OrtEpFactory) -> *const c_char {
+    // SAFETY: ORT passes one of our factories.
+    unsafe { (*factory.cast::<Factory>()).name.text().as_ptr() }
 }
 
 extern "C" fn vendor(_: *const OrtEpFactory) -> *const c_char {
@@ -111,17 +125,25 @@ extern "C" fn is_stream_aware(_: *const OrtEpFactory) -> bool {
 }
 
 unsafe extern "C" fn supported_devices(
-    _: *mut OrtEpFactory,
-    _hardware: *const *const OrtHardwareDevice,
-    _hardware_count: usize,
+    factory: *mut OrtEpFactory,
+    hardware: *const *const OrtHardwareDevice,
+    hardware_count: usize,
     ep_devices: *mut *mut OrtEpDevice,
     capacity: usize,
     count: *mut usize,
 ) -> *mut OrtStatus {
     guard(|| {
+        // SAFETY: ORT passes one of our factories, which are static, and `hardware_count` live devices.
+        let (own, dxgi) = unsafe {
+            let hardware = ort::slice(hardware, hardware_count).iter().map(|&device| &*device);
+            (&*factory.cast::<Factory>(), dxgi::Adapters::among(hardware))
+        };
+        // onnxruntime-genai gives a session every device of the provider's name.
+        let capacity = if own.name == Name::WebGpu { capacity.min(1) } else { capacity };
         for (position, adapter) in devices::usable()?.iter().take(capacity).enumerate() {
-            let factory = if adapter.kind == AdapterKind::Software { &SOFTWARE_FACTORY } else { &FACTORY };
-            let device = devices::describe(factory, adapter, position == 0)?;
+            let is_software = own.name == Name::Vulkan && adapter.kind == AdapterKind::Software;
+            let factory = if is_software { &*SOFTWARE_FACTORY } else { own };
+            let device = devices::describe(&factory.base, own.name, adapter, position == 0, &dxgi)?;
             // SAFETY: ORT passes room for `capacity` devices and a place for the count.
             unsafe {
                 ep_devices.add(position).write(device);
@@ -133,7 +155,7 @@ unsafe extern "C" fn supported_devices(
 }
 
 unsafe extern "C" fn create_provider(
-    _: *mut OrtEpFactory,
+    factory: *mut OrtEpFactory,
     _hardware: *const *const OrtHardwareDevice,
     metadata: *const *const OrtKeyValuePairs,
     count: usize,
@@ -141,27 +163,32 @@ unsafe extern "C" fn create_provider(
     logger: *const OrtLogger,
     ep: *mut *mut OrtEp,
 ) -> *mut OrtStatus {
-    // SAFETY: ORT passes `count` live maps, live options, the logger of the session and a place for the provider.
+    // SAFETY: ORT passes our factory, `count` live maps, live options, the session's logger and a place for the provider.
     guard(|| unsafe {
         let &[metadata] = ort::slice(metadata, count) else {
             return Err(error!("a session runs on one device, but {count} were given"));
         };
-        ep.write(provider::create(&Selection::from_metadata(&*metadata)?, &*options, Logger::new(logger))?);
+        let selection = Selection::from_metadata((*factory.cast::<Factory>()).name, &*metadata)?;
+        ep.write(provider::create(&selection, &*options, Logger::new(logger))?);
         Ok(())
     })
 }
 
 unsafe extern "C" fn create_allocator(
-    _: *mut OrtEpFactory,
+    factory: *mut OrtEpFactory,
     info: *const OrtMemoryInfo,
     _options: *const OrtKeyValuePairs,
     allocator: *mut *mut OrtAllocator,
 ) -> *mut OrtStatus {
-    // SAFETY: the memory info is null or alive, and ORT passes a place for the allocator.
+    // SAFETY: the memory info is null or alive, and ORT passes our factory and a place for the allocator.
     guard(|| unsafe {
         let device = info.as_ref().and_then(|info| function!(ep.MemoryInfo_GetMemoryDevice)(info).as_ref());
-        let adapter = device.and_then(OrtMemoryDevice::adapter).ok_or_else(|| error!("this is not Vulkan memory"))?;
-        allocator.write(Allocator::create(Owner::nobody(adapter), adapter)?);
+        let id = device.and_then(OrtMemoryDevice::adapter).ok_or_else(|| error!("this is not Vulkan memory"))?;
+        let adapter = match (*factory.cast::<Factory>()).name {
+            Name::Vulkan => id,
+            Name::WebGpu => vonnx_gpu::default_adapter(&vonnx_gpu::adapters()?)?,
+        };
+        allocator.write(Allocator::create(Owner::nobody(adapter), id)?);
         Ok(())
     })
 }

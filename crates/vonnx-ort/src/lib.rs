@@ -17,12 +17,14 @@ mod capability;
 mod convert;
 mod counters;
 mod devices;
+mod dxgi;
 mod exchange;
 mod factory;
 mod loan;
 mod logging;
 mod memcpy;
 mod memory;
+mod name;
 mod partition;
 mod provider;
 mod python;
@@ -31,10 +33,6 @@ mod split;
 mod testing;
 mod weights;
 
-use std::ffi::CStr;
-
 use vonnx_engine::Error;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
-
-const EP_NAME: &CStr = c"VulkanExecutionProvider";

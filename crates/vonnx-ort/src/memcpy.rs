@@ -3,19 +3,20 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
+use crate::Result;
 use crate::memory;
+use crate::name::Name;
 use crate::ort::sys::*;
 use crate::ort::{self, guard};
-use crate::{EP_NAME, Result};
 
 pub struct KernelRegistry(*mut OrtKernelRegistry);
 
 impl KernelRegistry {
-    pub fn new() -> Result<KernelRegistry> {
+    pub fn new(name: Name) -> Result<KernelRegistry> {
         // SAFETY: ORT returns a new registry, which `Drop` releases.
         let registry = KernelRegistry(unsafe { get!(ep.CreateKernelRegistry()) }?);
-        registry.add(c"MemcpyFromHost", OrtMemTypeCPUInput, OrtMemTypeDefault)?;
-        registry.add(c"MemcpyToHost", OrtMemTypeDefault, OrtMemTypeCPUOutput)?;
+        registry.add(name, c"MemcpyFromHost", OrtMemTypeCPUInput, OrtMemTypeDefault)?;
+        registry.add(name, c"MemcpyToHost", OrtMemTypeDefault, OrtMemTypeCPUOutput)?;
         Ok(registry)
     }
 
@@ -23,7 +24,7 @@ impl KernelRegistry {
         self.0
     }
 
-    fn add(&self, op_type: &CStr, input: OrtMemType, output: OrtMemType) -> Result<()> {
+    fn add(&self, name: Name, op_type: &CStr, input: OrtMemType, output: OrtMemType) -> Result<()> {
         // SAFETY: the builder and the definition are ours until released, and the registry copies the definition.
         unsafe {
             let builder = get!(ep.CreateKernelDefBuilder())?;
@@ -31,7 +32,7 @@ impl KernelRegistry {
                 call!(ep.KernelDefBuilder_SetOperatorType(builder, op_type.as_ptr()))?;
                 call!(ep.KernelDefBuilder_SetDomain(builder, c"".as_ptr()))?;
                 call!(ep.KernelDefBuilder_SetSinceVersion(builder, 1, 1))?;
-                call!(ep.KernelDefBuilder_SetExecutionProvider(builder, EP_NAME.as_ptr()))?;
+                call!(ep.KernelDefBuilder_SetExecutionProvider(builder, name.text().as_ptr()))?;
                 call!(ep.KernelDefBuilder_SetInputMemType(builder, 0, input))?;
                 call!(ep.KernelDefBuilder_SetOutputMemType(builder, 0, output))?;
                 get!(ep.KernelDefBuilder_Build(builder))

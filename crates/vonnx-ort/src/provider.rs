@@ -11,16 +11,18 @@ use crate::devices::Selection;
 use crate::logging::Logger;
 use crate::memcpy::KernelRegistry;
 use crate::memory::{Allocator, Registration, current_run};
+use crate::name::Name;
 use crate::ort::sys::*;
 use crate::ort::{self, guard};
 use crate::partition::Partition;
 use crate::settings::Settings;
 use crate::split::Split;
-use crate::{EP_NAME, Result, capability};
+use crate::{Result, capability};
 
 #[repr(C)]
 pub struct Provider {
     base: OrtEp,
+    name: Name,
     kernels: KernelRegistry,
     registration: Registration,
     /// Without one, nothing marks the end of the inputs, and ORT's next copies are of outputs.
@@ -40,7 +42,7 @@ pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger
     let context = Arc::new(logger.scope(|| open(selection, &options))?);
     let base = OrtEp {
         ort_version_supported: ORT_API_VERSION,
-        GetName: Some(name),
+        GetName: Some(get_name),
         GetCapability: Some(get_capability),
         Compile: Some(compile),
         ReleaseNodeComputeInfos: Some(release_partitions),
@@ -50,10 +52,12 @@ pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger
         OnRunEnd: Some(run_ended),
         ..Default::default()
     };
-    let (kernels, registration) = (KernelRegistry::new()?, Registration::new(&context, &options));
+    let name = selection.name;
+    let (kernels, registration) = (KernelRegistry::new(name)?, Registration::new(&context, &options));
     let (split, has_partitions) = Default::default();
-    let listed_as = selection.adapter;
-    let provider = Provider { base, kernels, registration, split, has_partitions, trims, listed_as, context, logger };
+    let listed_as = name.memory_id(selection.adapter);
+    let provider =
+        Provider { base, name, kernels, registration, split, has_partitions, trims, listed_as, context, logger };
     Ok(Box::into_raw(Box::new(provider)).cast())
 }
 
@@ -73,8 +77,9 @@ fn open(selection: &Selection, options: &Options) -> Result<Context> {
     Ok(context)
 }
 
-extern "C" fn name(_: *const OrtEp) -> *const c_char {
-    EP_NAME.as_ptr()
+unsafe extern "C" fn get_name(ep: *const OrtEp) -> *const c_char {
+    // SAFETY: ORT passes our provider.
+    unsafe { (*ep.cast::<Provider>()).name.text().as_ptr() }
 }
 
 unsafe extern "C" fn get_capability(

@@ -1,13 +1,17 @@
-//! Reads a session's options: our own, and those that a program written for DirectML still sets.
+//! Reads a session's options: our own, and those that a program written for DirectML or WebGPU still sets.
 
 use vonnx_engine::Options;
 
 use crate::Result;
 use crate::devices::Selection;
+use crate::name::Name;
 use crate::ort::sys::OrtSessionOptions;
 
 /// ORT keeps provider options among the session's own, under this prefix.
 const PROVIDER_PREFIX: &str = "ep.vulkanexecutionprovider.";
+const WEBGPU_PREFIX: &str = "ep.webgpuexecutionprovider.";
+/// WebGPU's options that change what a graph computes. Its others only tune that provider.
+const WEBGPU_UNSUPPORTED: [&str; 2] = ["multiRotaryCacheConcatOffset", "kvCacheQuantizationBits"];
 const DIRECTML_PREFIX: &str = "ep.dml.";
 const DIRECTML_KEYS: &str = "disable_graph_fusion, disable_memory_arena, enable_cpu_sync_spinning, \
                              enable_graph_capture and enable_graph_serialization";
@@ -26,6 +30,11 @@ impl Settings {
         for (key, value) in under(DIRECTML_PREFIX, &entries) {
             settings.set_directml(key, value)?;
         }
+        if selection.name == Name::WebGpu {
+            under(WEBGPU_PREFIX, &entries).try_for_each(|(key, value)| settings.set_webgpu(key, value))?;
+            // Only the default device is listed under this name, so any other is reached by its option.
+            return Ok(settings);
+        }
         for (key, value) in under(PROVIDER_PREFIX, &entries) {
             settings.options.set(key, value)?;
         }
@@ -36,6 +45,20 @@ impl Settings {
         // Programs often pass the default device's id without meaning a choice, so it yields to a preference.
         options.device_id = (!selection.is_default || options.preference == Default::default()).then_some(given);
         Ok(settings)
+    }
+
+    /// WebGPU's own options are in camel case, and none of ours is.
+    fn set_webgpu(&mut self, key: &str, value: &str) -> Result<()> {
+        if WEBGPU_UNSUPPORTED.contains(&key) && value != "0" {
+            return Err(error!("vonnx does not support WebGPU's option {key}; use a model built for dml, cuda or cpu"));
+        }
+        match key {
+            // onnxruntime-genai makes its cache in a session of its own, which gets only options that it knows.
+            "deviceId" => self.options.set("device_id", value),
+            "device_id" => Err(error!("under WebGPU's name, the option device_id is spelt deviceId")),
+            _ if key.contains(char::is_uppercase) => Ok(()),
+            _ => self.options.set(key, value),
+        }
     }
 
     fn set_directml(&mut self, key: &str, value: &str) -> Result<()> {

@@ -55,6 +55,7 @@ impl Adapter {
             kind: kind(&self.properties),
             vendor_id: self.properties.vendor_id,
             device_id: self.properties.device_id,
+            luid: self.extras.luid,
             driver: self.extras.driver.clone(),
             memory: self.heaps.capacity(Placement::Device),
             capabilities: self.capabilities(instance),

@@ -23,6 +23,7 @@ unsafe impl vk::ExtendsPhysicalDeviceProperties2 for Coopmat2Properties {}
 #[derive(Clone, Default)]
 pub struct Extras {
     pub(super) driver: String,
+    pub(super) luid: Option<u64>,
     driver_id: vk::DriverId,
     mesa_version: Option<[u32; 2]>,
     pub float_controls: OfferedControls,
@@ -83,6 +84,7 @@ impl Extras {
         let driver_info = text(v12.driver_info_as_c_str().ok());
         Extras {
             driver: format!("{} {driver_info}", text(v12.driver_name_as_c_str().ok())),
+            luid: (v11.device_luid_valid == vk::TRUE).then(|| u64::from_le_bytes(v11.device_luid)),
             driver_id: v12.driver_id,
             mesa_version: Identity::mesa_version_in(&driver_info),
             float_controls: OfferedControls::of(&v12),

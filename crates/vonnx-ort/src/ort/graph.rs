@@ -79,9 +79,9 @@ impl OrtNode {
         string!(self, Node_GetDomain)
     }
 
-    /// Whether some provider has already taken the node.
-    pub fn is_assigned(&self) -> Result<bool> {
-        Ok(!string!(self, Node_GetEpName)?.is_empty())
+    /// The provider that has already taken the node, or nothing.
+    pub fn provider(&self) -> Result<String> {
+        string!(self, Node_GetEpName)
     }
 
     pub fn since_version(&self) -> Result<i64> {
