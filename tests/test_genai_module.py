@@ -89,13 +89,21 @@ def test_a_seed_repeats_a_sample(model):
     assert first == again != other
 
 
+def test_annotations_may_name_the_classes_for_pictures_and_sound():
+    def load() -> tuple[og.Images | None, og.Audios]: ...
+
+    assert "Images" in repr(load.__annotations__["return"])
+
+
 def test_what_is_unsupported_is_refused_by_name(model):
     params, generator = og.GeneratorParams(model), start(model)
     attempts = {
         "num_beams": lambda: start(model, num_beams=3),
         "typical_p": lambda: start(model, typical_p=0.5),
         "top_k": lambda: start(model, top_k="5"),
-        "genai.Images": lambda: og.Images,
+        "genai.Adapters": lambda: og.Adapters,
+        "Images.open": lambda: og.Images.open("cat.png"),
+        "genai.Audios": og.Audios,
         "GeneratorParams.set_guidance": lambda: params.set_guidance("regex", "a"),
         "GeneratorParams.input_ids; pass the prompt": lambda: setattr(params, "input_ids", PROMPT),
         "Generator.get_output; get_logits": lambda: generator.get_output("logits"),
@@ -160,3 +168,24 @@ for order in [("model", "generator"), ("generator", "model")]:
     # The kernel lists a thread for a moment after it has been joined.
     assert any(threads() == before or time.sleep(0.01) for _ in range(3000))
 """)
+
+
+def test_the_calls_of_onnxruntime_genais_chat_example_work():
+    config = og.Config(str(FOLDER))
+    config.clear_providers()
+    config.append_provider("dml")
+    config.overlay('{"search": {}}')
+    model = og.Model(config)
+    tokenizer, params = og.Tokenizer(model), og.GeneratorParams(model)
+    params.set_search_options(batch_size=1, do_sample=False, num_beams=1, num_return_sequences=1)
+    generator, template = og.Generator(model, params), (FOLDER / "chat_template.jinja").read_text()
+    for role in ["system", "user"]:
+        messages = json.dumps([{"role": role, "content": "Hello"}])
+        prompt = tokenizer.apply_chat_template(
+            messages=messages, tools="", add_generation_prompt=role == "user", template_str=template
+        )
+        assert "Hello" in prompt
+        generator.append_tokens(tokenizer.encode(prompt))
+    length = generator.token_count()
+    generator.generate_next_token()
+    assert generator.token_count() == length + 1

@@ -18,12 +18,15 @@ from ._generator import Generator, GeneratorParams
 from ._model import Config, Model
 from ._tokenizer import Tokenizer, TokenizerStream
 from ._tokens import Tensor
+from ._unsupported import absent as _absent
 from ._unsupported import refusal as _refusal
 
 __all__ = [
+    "Audios",
     "Config",
     "Generator",
     "GeneratorParams",
+    "Images",
     "Model",
     "Tensor",
     "Tokenizer",
@@ -36,6 +39,8 @@ __all__ = [
     "is_webgpu_available",
 ]
 __version__: str = _library.version().decode()
+# The text examples of onnxruntime-genai share a module with those for pictures and sound.
+Images, Audios = _absent("Images"), _absent("Audios")
 
 
 def disable_telemetry_events() -> None:

@@ -19,6 +19,21 @@ def refusal(owner: str, name: str) -> UnsupportedError:
     return UnsupportedError(f"vonnx does not support {owner}.{name}{advice}")
 
 
+class _Absent(type):
+    if not TYPE_CHECKING:
+
+        def __call__(cls, *_, **__):
+            raise refusal("genai", cls.__name__)
+
+        def __getattr__(cls, name):
+            raise refusal(cls.__name__, name)
+
+
+def absent(name: str) -> type:
+    """A class that may be named, as scripts do in annotations, but not used."""
+    return _Absent(name, (), {})
+
+
 class Partial:
     """A class that has only a part of its namesake's members. Its subclasses list theirs in `__slots__`."""
 
