@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import gc
+import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -12,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 import onnxruntime_ep_vulkan as vk
+import pytest
 from onnxruntime_ep_vulkan import _library
 
 from harness import parse, random
@@ -49,6 +52,21 @@ def layers_model(width, depth=3):
 def ep_devices():
     vk.register()
     return [device for device in ort.get_ep_devices() if device.ep_name == vk.get_ep_name()]
+
+
+def two_lavapipes(folder):
+    """The environment in which lavapipe and a copy of it are the only devices."""
+    ep_devices()
+    loaded = [Path(word) for word in Path("/proc/self/maps").read_text().split() if word.endswith("/libvulkan_lvp.so")]
+    if not loaded:
+        pytest.skip("its two devices are copies of lavapipe")
+    manifests = []
+    for index, library in enumerate([loaded[0], shutil.copy(loaded[0], folder)]):
+        driver = {"library_path": str(library), "api_version": "1.3.0"}
+        manifests.append(folder / f"{index}.json")
+        manifests[-1].write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
+    libraries = [*filter(None, [os.getenv("LD_LIBRARY_PATH")]), str(loaded[0].parent)]
+    return {"VK_DRIVER_FILES": os.pathsep.join(map(str, manifests)), "LD_LIBRARY_PATH": os.pathsep.join(libraries)}
 
 
 def device_id():

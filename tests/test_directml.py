@@ -1,9 +1,7 @@
 """What a program brings from DirectML: its options, and the guide's examples in C and Rust."""
 
-import json
 import os
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,7 @@ from huggingface_hub import hf_hub_download
 
 from command import output_of
 from harness import assert_close, cpu_session, parse, random, vulkan_session
-from plugin_support import MIB, affine, affine_model, ep_devices, in_new_process, whole_numbers
+from plugin_support import MIB, affine, affine_model, ep_devices, in_new_process, two_lavapipes, whole_numbers
 from real_models import MINILM, TOLERANCES
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -99,21 +97,6 @@ def test_without_an_arena_a_run_gives_its_memory_back():
         assert_close(session.run(None, {"x": x})[0], cpu_session(model).run(None, {"x": x})[0])
         kept[disabled] = vk.memory_stats()["reserved"] - before
     assert kept["1"] <= kept["0"] - 32 * MIB
-
-
-def two_lavapipes(folder):
-    """The environment in which lavapipe and a copy of it are the only devices."""
-    ep_devices()
-    loaded = [Path(word) for word in Path("/proc/self/maps").read_text().split() if word.endswith("/libvulkan_lvp.so")]
-    if not loaded:
-        pytest.skip("its two devices are copies of lavapipe")
-    manifests = []
-    for index, library in enumerate([loaded[0], shutil.copy(loaded[0], folder)]):
-        driver = {"library_path": str(library), "api_version": "1.3.0"}
-        manifests.append(folder / f"{index}.json")
-        manifests[-1].write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
-    libraries = [*filter(None, [os.getenv("LD_LIBRARY_PATH")]), str(loaded[0].parent)]
-    return {"VK_DRIVER_FILES": os.pathsep.join(map(str, manifests)), "LD_LIBRARY_PATH": os.pathsep.join(libraries)}
 
 
 def test_minimum_power_moves_a_session_to_another_device(tmp_path):

@@ -10,8 +10,19 @@ from pathlib import Path
 
 from . import _bindings, _fork, _library, _runtime
 from ._cancel import CancelToken
+from ._stand_in import no_stand_in, stand_in
 
-__all__ = ["CancelToken", "get_ep_name", "get_include", "get_library_path", "memory_stats", "register", "trim"]
+__all__ = [
+    "CancelToken",
+    "get_ep_name",
+    "get_include",
+    "get_library_path",
+    "memory_stats",
+    "no_stand_in",
+    "register",
+    "stand_in",
+    "trim",
+]
 
 _registering = _fork.Lock()
 if hasattr(os, "register_at_fork"):

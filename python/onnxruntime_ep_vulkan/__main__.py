@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 
-from . import _library
+from . import _library, no_stand_in
 
 _Checker = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
 
@@ -20,7 +20,9 @@ def _check(request: bytes) -> int:
     if hasattr(signal, "SIGPIPE"):
         # The reader may have had enough, as in `vonnx check model.onnx | head`.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    return command.main(request)
+    # The reference must be the real CPU provider.
+    with no_stand_in():
+        return command.main(request)
 
 
 def main() -> int:
