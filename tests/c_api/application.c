@@ -58,16 +58,14 @@ Application open_application(void) {
 
     float priority = 1;
     VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, NULL, 0, app.family, 1, &priority};
-    VkPhysicalDeviceFeatures core = {.shaderInt16 = VK_TRUE, .shaderInt64 = VK_TRUE};
+    VkPhysicalDeviceFeatures core = {.shaderInt64 = VK_TRUE};
     VkPhysicalDeviceVulkan11Features v11 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
                                             .storageBuffer16BitAccess = VK_TRUE};
     VkPhysicalDeviceVulkan12Features v12 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
                                             .pNext = &v11,
                                             .bufferDeviceAddress = VK_TRUE,
                                             .timelineSemaphore = VK_TRUE,
-                                            .scalarBlockLayout = VK_TRUE,
-                                            .storageBuffer8BitAccess = VK_TRUE,
-                                            .shaderInt8 = VK_TRUE};
+                                            .storageBuffer8BitAccess = VK_TRUE};
     VkDeviceCreateInfo device = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                  .pNext = &v12,
                                  .queueCreateInfoCount = 1,

@@ -67,6 +67,8 @@ pub struct Capabilities {
     /// Streaming multiprocessors or their like; an estimate where the driver does not say.
     pub compute_units: u32,
     pub f16_arithmetic: bool,
+    /// Shaders may hold 8-bit integers, and not only load and store them.
+    pub byte_arithmetic: bool,
     /// A dot product of four signed bytes exists, and is worth using.
     pub byte_dot_products: bool,
     pub f64: bool,
@@ -95,6 +97,7 @@ impl Default for Capabilities {
             max_workgroups: [65535; 3],
             compute_units: 1,
             f16_arithmetic: false,
+            byte_arithmetic: false,
             byte_dot_products: false,
             f64: false,
             queues: 1,

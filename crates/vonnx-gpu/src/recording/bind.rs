@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::constants::Places;
 use super::routes::Route;
 use super::{Binding, Recording, SlotUse, Spares, check_buffer};
 use crate::buffer::Access;
@@ -22,7 +23,7 @@ enum Pickup {
 /// The memory of one run. It must be kept until the device is done.
 pub struct Bound {
     /// Where the recording's constants are, once they are pinned.
-    pub constants: Arc<[Span]>,
+    pub constants: Arc<Places>,
     /// By binding.
     pub spans: Vec<Span>,
     /// Buffers that other submissions may use too.

@@ -9,12 +9,21 @@ use super::Step;
 use super::table::Table;
 use crate::buffer::Access;
 use crate::vulkan::Span;
-use crate::{Allocator, Device, Result, Weight};
+use crate::{Allocator, Buffer, Device, Result, Weight};
+
+/// Where the constants are, until one moves.
+#[derive(Default)]
+pub struct Places {
+    pub spans: Vec<Span>,
+    /// For each step, the bytes of the spilled weights that it reads.
+    pub spilled_reads: Vec<u64>,
+    pub all_spilled_reads: u64,
+}
 
 pub struct Constants {
     weights: Vec<Weight>,
     /// The device's count of writes to constants when ours were last known to be whole, and their places then.
-    settled: Mutex<(u64, Arc<[Span]>)>,
+    settled: Mutex<(u64, Arc<Places>)>,
     /// These steps made a weight hotter, and no run has acted on that yet.
     have_warmed: AtomicBool,
 }
@@ -49,20 +58,28 @@ impl Constants {
     /// Waits for their writers, points `table` at them, and returns their places: the same `Arc` until one moves.
     ///
     /// A model has hundreds, so they are looked at only if one of the device's has been written or moved.
-    pub fn settle(&self, device: &Device, table: &Table) -> Result<Arc<[Span]>> {
+    pub fn settle(&self, device: &Device, steps: &[Step], table: &Table, moved: impl FnOnce()) -> Result<Arc<Places>> {
         let (writes, mut settled) = (device.constant_writes.load(Ordering::SeqCst), self.settled.lock());
         if settled.0 != writes {
-            let place = |weight: &Weight| {
-                let buffer = weight.buffer();
-                buffer.wait_for(Access::Read).map(|()| buffer.span)
-            };
-            let spans: Arc<[Span]> = self.weights.iter().map(place).collect::<Result<_>>()?;
-            if spans != settled.1 {
-                table.point_at(&spans);
-                settled.1 = spans;
+            let buffers: Vec<_> = self.weights.iter().map(Weight::buffer).collect();
+            buffers.iter().try_for_each(|buffer| buffer.wait_for(Access::Read))?;
+            if !buffers.iter().map(|buffer| &buffer.span).eq(&settled.1.spans) {
+                settled.1 = Arc::new(Places::new(&buffers, steps));
+                table.point_at(&settled.1.spans);
+                moved();
             }
             settled.0 = writes;
         }
         Ok(settled.1.clone())
+    }
+}
+
+impl Places {
+    fn new(buffers: &[Buffer], steps: &[Step]) -> Places {
+        let is_spilled = |slot: u32| buffers.get(slot as usize).is_some_and(Buffer::is_spilled);
+        let of_step = |step: &Step| step.reads.iter().filter(|read| is_spilled(read.slot)).map(|read| read.len).sum();
+        let spilled_reads: Vec<u64> = steps.iter().map(of_step).collect();
+        let spans = buffers.iter().map(|buffer| buffer.span).collect();
+        Places { spans, all_spilled_reads: spilled_reads.iter().sum(), spilled_reads }
     }
 }

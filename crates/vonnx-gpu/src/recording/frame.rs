@@ -7,10 +7,11 @@ use ash::vk::PipelineStageFlags as PipelineStages;
 
 use super::Recording;
 use super::bind::Bound;
+use super::constants::Places;
 use super::recorder::{Recorder, work_stages};
 use super::slices::Piece;
 use crate::memory::{Lease, Source};
-use crate::vulkan::{Commands, Placement, Span, Timestamps, Transfer};
+use crate::vulkan::{Commands, Placement, Timestamps, Transfer};
 use crate::{Result, Stream};
 
 /// The indices of a frame's command buffers. Only those of the copies name a run's buffers.
@@ -26,7 +27,7 @@ pub struct Frame {
     /// The addresses of the bindings and the error flag that the table holds.
     addresses: Vec<u64>,
     /// The places of the constants that the table holds.
-    constants: Arc<[Span]>,
+    constants: Arc<Places>,
     /// What the command buffers `COPIES_IN` and `COPIES_OUT` hold.
     copies: [Vec<Transfer>; 2],
     is_recorded: bool,

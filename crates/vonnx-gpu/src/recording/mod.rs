@@ -103,7 +103,7 @@ pub struct Recording {
     /// A step with none counts as one.
     dispatches: usize,
     work: Work,
-    /// How long the last run took, or 0 before the first.
+    /// How long the last run took, or 0 before the first and once a weight has moved.
     last_nanos: AtomicU64,
     constants: Constants,
     device: Arc<Device>,

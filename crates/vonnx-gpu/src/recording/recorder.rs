@@ -101,7 +101,7 @@ impl<'a> Recorder<'a> {
     }
 
     fn locate(&self, region: &Region) -> RawBuffer {
-        let constants = &self.bound.constants;
+        let constants = &self.bound.constants.spans;
         let span = match constants.get(region.slot as usize) {
             Some(constant) => *constant,
             None if region.slot == ERROR_SLOT => return RawBuffer::of(self.bound.error_flag),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::bind::Bound;
 use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame, SLICE};
-use super::slices::{Cursor, MAX_DISPATCHES};
+use super::slices::{Cursor, MAX_DISPATCHES, MAX_SPILLED_READS};
 use super::{Binding, Recording, RunReport, Spares};
 use crate::pace::{self, LONGEST_WHOLE_RUN};
 use crate::queue_loan::ensure_queues_are_usable;
@@ -65,11 +65,13 @@ impl Recording {
         let offered = Some(std::mem::take(spares)).filter(|spares| spares.suit(allocator));
         let mut bound = Bound::new(self, stream, allocator, bindings, offered.unwrap_or_default())?;
         let pinned = self.constants.pin(&self.device, allocator)?;
-        bound.constants = self.constants.settle(&self.device, &self.table)?;
+        let forget_time = || self.last_nanos.store(0, Ordering::Relaxed);
+        bound.constants = self.constants.settle(&self.device, &self.steps, &self.table, forget_time)?;
         frame.prepare(self, stream, &mut bound)?;
 
         let last = Some(Duration::from_nanos(self.last_nanos.load(Ordering::Relaxed))).filter(|took| !took.is_zero());
-        let is_short = self.dispatches <= MAX_DISPATCHES || last.is_some_and(|took| took <= LONGEST_WHOLE_RUN);
+        let is_small = self.dispatches <= MAX_DISPATCHES && bound.constants.all_spilled_reads <= MAX_SPILLED_READS;
+        let is_short = is_small || last.is_some_and(|took| took <= LONGEST_WHOLE_RUN);
         let took = if is_short && self.device.pace.allows_whole(self.work, last) {
             self.run_whole(stream, &mut frame, &bound, last)?
         } else {
@@ -113,7 +115,8 @@ impl Recording {
         let mut copies_in = (!bound.copies_in.is_empty()).then_some(COPIES_IN);
         while !cursor.is_at_end(&self.steps) {
             ensure_not_cancelled()?;
-            let (pieces, work) = cursor.advance(&self.steps, device.pace.budget(), fewest);
+            let (pieces, work) =
+                cursor.advance(&self.steps, &bound.constants.spilled_reads, device.pace.budget(), fewest);
             frame.record_slice(self, bound, &pieces)?;
             let copies_out = (cursor.is_at_end(&self.steps) && !bound.copies_out.is_empty()).then_some(COPIES_OUT);
             let indices = [copies_in.take(), Some(SLICE), copies_out].into_iter().flatten();
@@ -136,7 +139,7 @@ impl Recording {
         if !self.device.is_audited() {
             return Vec::new();
         }
-        bound.constants.iter().chain(&bound.spans).map(|span| span.address).collect()
+        bound.constants.spans.iter().chain(&bound.spans).map(|span| span.address).collect()
     }
 
     fn take_frame(&self, profile: bool) -> Result<Frame> {

@@ -9,6 +9,8 @@ use crate::pace::scale;
 /// However little they do, dispatches take up to about 20 microseconds each. lavapipe also maps memory for each, and
 /// crashes at the system's limit on mappings.
 pub const MAX_DISPATCHES: usize = 4096;
+/// Estimates of work take weights to be on the GPU. This many bytes cross a slow bus in about 100 ms.
+pub const MAX_SPILLED_READS: u64 = 256 << 20;
 
 /// Some of a step's dispatches, and the same share of the workgroups of each.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,10 +73,15 @@ impl Cursor {
     }
 
     /// The next slice and its work. A step is cut only if it exceeds a limit by itself, and its grids into pieces
-    /// of at least `fewest` workgroups.
-    pub fn advance(&mut self, steps: &[Step], budget: u64, fewest: u32) -> (Vec<Piece>, Work) {
+    /// of at least `fewest` workgroups. `spilled_reads` is by step, or empty.
+    pub fn advance(&mut self, steps: &[Step], spilled_reads: &[u64], budget: u64, fewest: u32) -> (Vec<Piece>, Work) {
         let (mut pieces, mut work, mut room) = (Vec::new(), Work::default(), MAX_DISPATCHES);
+        let mut spilled = 0;
         while let Some(step) = steps.get(self.step) {
+            spilled += spilled_reads.get(self.step).unwrap_or(&0);
+            if spilled > MAX_SPILLED_READS && !pieces.is_empty() {
+                break;
+            }
             let all_dispatches = step.dispatches.len();
             let dispatches = self.dispatch..all_dispatches.min(self.dispatch + MAX_DISPATCHES);
             let Some(rest) = room.checked_sub(dispatches.len().max(1)) else { break };
@@ -132,11 +139,18 @@ mod tests {
     }
 
     #[test]
+    fn a_slice_reads_only_so_much_across_the_bus() {
+        let (steps, mut cursor) = (vec![Step::default(); 6], Cursor::default());
+        let reads = [100, 0, 100, 100, 900, 1].map(|mebibytes| mebibytes << 20);
+        assert_eq!([(); 4].map(|()| cursor.advance(&steps, &reads, 10, 1).0.len()), [3, 1, 1, 1]);
+    }
+
+    #[test]
     fn a_slice_ends_at_its_budget_or_its_count_of_steps() {
         let lengths = |works: &[u64]| {
             let steps = Vec::from_iter(works.iter().map(|&work| Step { work: Work::exactly(work), ..Step::default() }));
             let mut cursor = Cursor::default();
-            let next = || Some(cursor.advance(&steps, 10, 1).0.len()).filter(|&len| len > 0);
+            let next = || Some(cursor.advance(&steps, &[], 10, 1).0.len()).filter(|&len| len > 0);
             std::iter::from_fn(next).collect::<Vec<_>>()
         };
         assert_eq!(lengths(&[4, 6, 1, 30, 5, 5, 0]), [2, 1, 1, 3]);

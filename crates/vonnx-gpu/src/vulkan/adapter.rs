@@ -112,6 +112,7 @@ impl Adapter {
             max_workgroups: limits.max_compute_work_group_count,
             compute_units: if extras.compute_units == 0 { profile.compute_units } else { extras.compute_units },
             f16_arithmetic,
+            byte_arithmetic: features.v12.shader_int8 == vk::TRUE,
             byte_dot_products: features.dot_product.shader_integer_dot_product == vk::TRUE
                 && (extras.has_fast_byte_dot_products || profile.always_uses_dot_products),
             f64: features.core.shader_float64 == vk::TRUE,

@@ -102,7 +102,8 @@ impl Features {
         features
     }
 
-    /// The part of these features that vonnx turns on. Robust access stays off: it is slow, and blind to addresses.
+    /// The part of these features that vonnx turns on, some only for callers' own shaders.
+    /// Robust access stays off: it is slow, and blind to addresses.
     pub fn wanted(&self) -> Features {
         let mut names =
             vec![ash::khr::cooperative_matrix::NAME, ash::ext::memory_budget::NAME, ash::khr::portability_subset::NAME];
@@ -115,7 +116,7 @@ impl Features {
             sparse_residency_buffer);
         copy_fields!(self.v11 => wanted.v11; storage_buffer16_bit_access, uniform_and_storage_buffer16_bit_access);
         copy_fields!(self.v12 => wanted.v12; buffer_device_address, timeline_semaphore, storage_buffer8_bit_access,
-            uniform_and_storage_buffer8_bit_access, shader_int8, shader_float16,
+            uniform_and_storage_buffer8_bit_access, shader_int8, shader_float16, scalar_block_layout,
             uniform_buffer_standard_layout, shader_subgroup_extended_types, shader_buffer_int64_atomics,
             vulkan_memory_model, vulkan_memory_model_device_scope);
         copy_fields!(self.coopmat => wanted.coopmat; cooperative_matrix);
@@ -239,8 +240,6 @@ impl Features {
             ("timelineSemaphore", self.v12.timeline_semaphore),
             ("storageBuffer8BitAccess", self.v12.storage_buffer8_bit_access),
             ("storageBuffer16BitAccess", self.v11.storage_buffer16_bit_access),
-            ("shaderInt8", self.v12.shader_int8),
-            ("shaderInt16", self.core.shader_int16),
             ("shaderInt64", self.core.shader_int64),
         ];
         floor.into_iter().filter(|&(_, present)| present == vk::FALSE).map(|(name, _)| name).collect()

@@ -10,7 +10,7 @@ const LOCAL: Flags = Flags::DEVICE_LOCAL;
 const CACHED: Flags = both(MAPPABLE, Flags::HOST_CACHED);
 const GIB: u64 = 1 << 30;
 
-/// None has matrix units or states a budget, and each allows only 4,096 allocations.
+/// None has matrix units or scalar block layout, or states a budget, and each allows only 4,096 allocations.
 #[derive(Clone, Copy, Debug)]
 pub struct Imitation {
     pub name: &'static str,
@@ -24,6 +24,8 @@ pub struct Imitation {
     shared_bytes: u32,
     has_sparse_buffers: bool,
     has_f64: bool,
+    /// Arithmetic on integers of 8 and 16 bits.
+    has_narrow_integers: bool,
 }
 
 const fn both(a: Flags, b: Flags) -> Flags {
@@ -31,7 +33,7 @@ const fn both(a: Flags, b: Flags) -> Flags {
 }
 
 impl Imitation {
-    /// A Radeon of 4 GiB on Windows, without a resizable BAR.
+    /// An older Radeon of 4 GiB on Windows, without a resizable BAR.
     pub const CARD: Imitation = Imitation {
         name: "card",
         profile: Profile::AMD,
@@ -42,6 +44,7 @@ impl Imitation {
         shared_bytes: 32 << 10,
         has_sparse_buffers: true,
         has_f64: true,
+        has_narrow_integers: false,
     };
 
     /// The same at a scale whose limits a quick test can reach.
@@ -54,8 +57,13 @@ impl Imitation {
     };
 
     /// An integrated Radeon on Windows.
-    pub const AMD_LAPTOP: Imitation =
-        Imitation { name: "amd-laptop", is_integrated: true, heap_mebibytes: &[256, 7680, 256], ..Imitation::CARD };
+    pub const AMD_LAPTOP: Imitation = Imitation {
+        name: "amd-laptop",
+        is_integrated: true,
+        heap_mebibytes: &[256, 7680, 256],
+        has_narrow_integers: true,
+        ..Imitation::CARD
+    };
 
     /// Intel's Meteor Lake, whose memory is either coherent or cached.
     pub const INTEL_LAPTOP: Imitation = Imitation {
@@ -72,6 +80,7 @@ impl Imitation {
         shared_bytes: 32 << 10,
         has_sparse_buffers: false,
         has_f64: false,
+        has_narrow_integers: true,
     };
 
     pub const ALL: [Imitation; 4] = [Self::CARD, Self::TOY_CARD, Self::AMD_LAPTOP, Self::INTEL_LAPTOP];
@@ -88,6 +97,10 @@ impl Imitation {
         limits.max_memory_allocation_count = 4096;
         features.extensions.retain(|name| name.as_c_str() != ash::ext::memory_budget::NAME);
         features.coopmat.cooperative_matrix = vk::FALSE;
+        for feature in [&mut features.core.shader_int16, &mut features.v12.shader_int8] {
+            *feature &= vk::Bool32::from(self.has_narrow_integers);
+        }
+        features.v12.scalar_block_layout = vk::FALSE;
         features.core.shader_float64 &= vk::Bool32::from(self.has_f64);
         features.core.sparse_residency_buffer &= vk::Bool32::from(self.has_sparse_buffers);
     }

@@ -30,13 +30,12 @@ impl Application {
             let families = instance.get_physical_device_queue_family_properties(physical);
             let family = families.iter().position(|f| f.queue_flags.contains(vk::QueueFlags::COMPUTE)).unwrap() as u32;
             let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0])];
-            let core = vk::PhysicalDeviceFeatures::default().shader_int16(true).shader_int64(enables_int64);
+            let core = vk::PhysicalDeviceFeatures::default().shader_int64(enables_int64);
             let mut storage16 = vk::PhysicalDevice16BitStorageFeatures::default().storage_buffer16_bit_access(true);
             let mut v12 = vk::PhysicalDeviceVulkan12Features::default()
                 .buffer_device_address(true)
                 .timeline_semaphore(true)
-                .storage_buffer8_bit_access(true)
-                .shader_int8(true);
+                .storage_buffer8_bit_access(true);
             let info = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_features(&core);
             let info = info.push_next(&mut storage16).push_next(&mut v12);
             let device = instance.create_device(physical, &info, None).unwrap();

@@ -139,7 +139,7 @@ void prepare_row(inout Row row, uint kind) {
 void store_row(uint64_t base, Row row) {
     HOT_LOOP for (uint i = 0; i < 2 * OWN_PAIRS; i++) {
         uint col = row.cols[i / 2][i % 2];
-        InputBits bits = InputBits(to_bits(row.values[i / 2][i % 2]));
-        if (col < HEAD_SIZE) StoredElement(input_address(base, col)).bits = bits;
+        uint bits = to_bits(row.values[i / 2][i % 2]);
+        if (col < HEAD_SIZE) StoredElement(input_address(base, col)).bits = InputBits(bits);
     }
 }

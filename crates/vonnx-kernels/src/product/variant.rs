@@ -48,7 +48,9 @@ impl Variant {
             b: product.b_loads,
             blocks: product.right.blocks,
             paired: product.right.second.is_some(),
-            half_arithmetic: product.dtype == DType::F16 && target.capabilities.f16_arithmetic,
+            half_arithmetic: product.dtype == DType::F16
+                && target.capabilities.f16_arithmetic
+                && target.capabilities.byte_arithmetic,
             result_alignment: if product.n.is_multiple_of(widest_store) { widest_store as u32 } else { 1 },
             threads: tile.threads(target),
             shared_chunks: tile.shared_chunks(product, target),

@@ -41,13 +41,12 @@ impl Application {
 
             let queues =
                 [vk::DeviceQueueCreateInfo::default().queue_family_index(queue_family).queue_priorities(&[1.0])];
-            let core = vk::PhysicalDeviceFeatures::default().shader_int16(true).shader_int64(true);
+            let core = vk::PhysicalDeviceFeatures::default().shader_int64(true);
             let mut v11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
             let mut v12 = vk::PhysicalDeviceVulkan12Features::default()
                 .buffer_device_address(true)
                 .timeline_semaphore(true)
-                .storage_buffer8_bit_access(true)
-                .shader_int8(true);
+                .storage_buffer8_bit_access(true);
             let info = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_features(&core);
             let info = info.push_next(&mut v11).push_next(&mut v12);
             let device = instance.create_device(physical, &info, None)?;
