@@ -13,6 +13,7 @@ A session fails unless every node is on vonnx, apart from the operators that `on
 """
 
 import dataclasses
+import unittest
 import zlib
 
 import numpy as np
@@ -22,6 +23,7 @@ import onnxruntime_ep_vulkan as vk
 from onnx import helper, numpy_helper
 
 OPSET = 21
+IMITATED = {"lacks_doubles": False}
 OTHER_OPSETS = {"ai.onnx.ml": 3, "com.microsoft": 1}
 # The most that an element may be off, as a share of its own size plus the tensor's root mean square.
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 3e-3}
@@ -93,6 +95,14 @@ def _session_options():
     return options
 
 
+def _has_doubles(model):
+    if not isinstance(model, onnx.ModelProto):
+        return False
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    types = [value.type.tensor_type.elem_type for value in (*graph.input, *graph.output, *graph.value_info)]
+    return onnx.TensorProto.DOUBLE in types + [weight.data_type for weight in graph.initializer]
+
+
 def vulkan_session(model, options=None, *, on_cpu=(), session_options=None):
     """`model` is a `ModelProto` or a path, and `options` are the provider's."""
     vk.register()
@@ -101,6 +111,8 @@ def vulkan_session(model, options=None, *, on_cpu=(), session_options=None):
     if not on_cpu:
         session_options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     providers = [(vk.get_ep_name(), options or {})]
+    if IMITATED["lacks_doubles"] and not on_cpu and _has_doubles(model):
+        raise unittest.SkipTest("the imitated device lacks float64")
     session = ort.InferenceSession(_source(model), session_options, providers, enable_fallback=False)
     assert session.get_providers()[0] == vk.get_ep_name()
     elsewhere = [part for part in session.get_provider_graph_assignment_info() if part.ep_name != vk.get_ep_name()]

@@ -17,7 +17,7 @@ import onnxruntime_ep_vulkan as vk
 import pytest
 from onnxruntime_ep_vulkan import _library
 
-from harness import parse, random
+from harness import IMITATED, parse, random
 
 KIB, MIB = 1 << 10, 1 << 20
 ORT_VERSION = tuple(map(int, ort.__version__.split(".")[:2]))
@@ -117,6 +117,7 @@ def counters():
 def imitate(name):
     """Has the devices that open from now on imitate one in vonnx-gpu's imitation.rs, or with `None` nothing."""
     assert _library.load().vonnx_testing_imitate((name or "").encode()) == bool(name), f"there is no device {name}"
+    IMITATED["lacks_doubles"] = name == "intel-laptop"
 
 
 def hook(name, *arguments):

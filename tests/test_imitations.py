@@ -9,8 +9,9 @@ import numpy as np
 import onnxruntime_ep_vulkan as vk
 import pytest
 
-from harness import check, parse, random, vulkan_session
+from harness import check, check_op, parse, random
 from plugin_support import KIB, MIB, affine_model, empty_on_gpu, imitate, layers_model, whole_numbers
+from test_cache import Conversation, layer, rotating
 
 DEVICES = ["card", "amd-laptop", "intel-laptop"]
 TESTS = Path(__file__).parent
@@ -42,8 +43,26 @@ def test_a_small_local_heap_does_not_bound_an_integrated_gpu(device):
 
 @on("intel-laptop")
 def test_doubles_are_left_to_the_cpu_where_the_device_lacks_them(device):
-    with pytest.raises(Exception, match="CPU"):
-        vulkan_session(parse("(double[N] x) => (double[N] y) { y = Neg(x) }"))
+    check(parse("(double[N] x) => (double[N] y) { y = Neg(x) }"), {"x": np.ones(3)}, on_cpu={"Neg"})
+
+
+@on("intel-laptop")
+def test_ranges_and_powers_of_integers_are_exact_without_doubles(device):
+    model = parse("(float limit, float delta) => (y) { y = Range(zero, limit, delta) }", zero=np.float32(0))
+    steps = [(0.3, 0.1), (1, 0.1), (2.1, 0.7), (0.9, 0.3), (-0.9, -0.3), (1, 0.5), (-1, 0.5), (0, 1)]
+    check(model, *({"limit": np.array(a, np.float32), "delta": np.array(b, np.float32)} for a, b in steps))
+    check_op("Pow", [np.array([3, 2**24 + 1, 144, 2], np.int64), np.array([30, 1, 0.5, -1], np.float32)])
+
+
+@on("toy-card")
+def test_half_precision_needs_no_narrow_integers(device):
+    """The validation layers would report a shader that had any."""
+    text = """(float16[N, 64] x) => (float16[N, 32] y) {
+        y = com.microsoft.MatMulNBits<K = 64, N = 32, bits = 4, block_size = 32>(x, w, scales) }"""
+    scales = random(32, 2, dtype=np.float16, low=0.01, high=0.03)
+    model = parse(text, w=random(32, 2, 16, dtype=np.uint8, low=0, high=256), scales=scales)
+    check(model, {"x": random(70, 64, dtype=np.float16)})
+    Conversation(layer(rotating(), dtype=np.float16), batch=1, capacity=16).step(1)
 
 
 @on("toy-card")
@@ -74,5 +93,8 @@ def test_sessions_beyond_the_drivers_budget_take_turns_on_the_gpu(device):
 @pytest.mark.long
 @pytest.mark.parametrize("name", DEVICES)
 def test_operators_and_real_models(name):
-    files = [*sorted(TESTS.glob("test_ops_*.py")), TESTS / "test_models.py", TESTS / "test_generation.py"]
+    files = [
+        *sorted(TESTS.glob("test_ops_*.py")),
+        *(TESTS / f"test_{name}.py" for name in ("cache", "models", "generation")),
+    ]
     subprocess.run([sys.executable, "-m", "pytest", "-q", f"--imitate={name}", *files], check=True)

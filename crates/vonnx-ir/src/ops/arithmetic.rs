@@ -149,19 +149,23 @@ fn pow_types(site: &Site) -> Result<Vec<DType>> {
 fn pow(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (base, exponent) = (call.input(0), call.input(1));
     let shape = b.broadcast_shape(&[base.shape(), exponent.shape()])?;
+    let of_integers = || b.binary(Function::Pow, b.cast(base, DType::I64), b.cast(exponent, DType::I64));
+    let of_reals = || {
+        let base = b.real(base);
+        b.binary(Function::Pow, &base, b.narrow(exponent, base.dtype()))
+    };
     let power = match b.uniform_value(exponent) {
         Some(1.0) => base.clone(),
         Some(2.0) => b.mul(base, base)?,
         Some(3.0) => b.mul(b.mul(base, base)?, base)?,
-        _ if base.dtype().is_integer() && exponent.dtype().is_integer() => {
-            let [base, exponent] = [base, exponent].map(|view| b.cast(view, DType::I64));
-            b.binary(Function::Pow, base, exponent)?
-        }
+        _ if base.dtype().is_integer() && exponent.dtype().is_integer() => of_integers()?,
         Some(-1.0) if base.dtype().is_float() => b.div(1, base)?,
-        _ => {
-            let base = b.real(base);
-            b.binary(Function::Pow, &base, b.narrow(exponent, base.dtype()))?
+        // f32 has too few digits for an integer, so whole powers are multiplied out.
+        _ if base.dtype().is_integer() && !b.features.f64 => {
+            let is_whole = b.eq(b.unary(Function::Abs, &b.unary(Function::Floor, exponent)), exponent)?;
+            b.select(&is_whole, of_integers()?, b.cast(&of_reals()?, DType::I64))?
         }
+        _ => of_reals()?,
     };
     Ok(vec![b.expand(&b.narrow(&power, base.dtype()), &shape)?])
 }

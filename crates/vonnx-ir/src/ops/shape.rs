@@ -69,9 +69,7 @@ fn range(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (start, limit, delta) = (b.scalar(call.input(0))?, b.scalar(call.input(1))?, b.scalar(call.input(2))?);
     let count = if start.dtype().is_float() {
         let [start, limit, delta] = [&start, &limit, &delta].map(|view| b.widen(view));
-        // A quotient that is rounded to f32 can land on a whole number, and lose the last element.
-        let exact = |x: &View| b.cast(x, if b.features.f64 { DType::F64 } else { x.dtype() });
-        let steps = b.unary(Function::Ceil, &b.div(exact(&b.sub(limit, start)?), exact(&delta))?);
+        let steps = steps_within(b, &b.sub(limit, start)?, &delta)?;
         b.read_dim(&b.cast(&steps, DType::I64))?
     } else {
         let (distance, step) = (b.read_dim(&limit)? - b.read_dim(&start)?, b.read_dim(&delta)?);
@@ -87,6 +85,19 @@ fn range(b: &Builder, call: &Call) -> Result<Vec<View>> {
         None => b.iota(wide_start.dtype(), &count),
     };
     Ok(vec![b.narrow(&b.add(wide_start, b.mul(steps, wide_delta)?)?, start.dtype())])
+}
+
+/// The ceiling of the exact quotient. One that is rounded to f32 can land on a whole number, and lose the last element.
+fn steps_within(b: &Builder, distance: &View, delta: &View) -> Result<View> {
+    if b.features.f64 {
+        return Ok(b.unary(Function::Ceil, &b.div(b.cast(distance, DType::F64), b.cast(delta, DType::F64))?));
+    }
+    let quotient = b.div(distance, delta)?;
+    let ceiling = b.unary(Function::Ceil, &quotient);
+    let [rest, step] = [&b.binary(Function::Rem, distance, delta)?, delta].map(|x| b.unary(Function::Abs, x));
+    let is_just_over = b.and(b.lt(0, &rest)?, b.lt(b.add(&rest, &rest)?, step)?)?;
+    let was_rounded_down = b.and(b.and(b.eq(&ceiling, &quotient)?, b.lt(0, &quotient)?)?, is_just_over)?;
+    b.select(&was_rounded_down, b.add(&ceiling, 1)?, &ceiling)
 }
 
 fn reshape(b: &Builder, call: &Call) -> Result<Vec<View>> {
