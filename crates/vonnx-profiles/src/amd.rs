@@ -1,14 +1,36 @@
 //! AMD's GPUs. The tiles follow what Mesa's compiler reports of their registers; no timings have been taken.
 
-use crate::kernels::Attention;
+use crate::kernels::{Attention, Product, tile};
 use crate::{Driver, Identity, Profile, Workarounds, nvidia};
 
 pub const VENDOR_ID: u32 = 0x1002;
 
 pub const PROFILE: Profile = Profile {
     name: "amd",
-    // On RDNA2, a tile of 64 x 64 leaves each SIMD 2 subgroups, and one of 32 x 32 leaves it 8.
-    attention: &Attention { portable_tiles: &[[32, 32], [32, 64], [16, 64]], ..nvidia::ATTENTION },
+    product: &Product {
+        // A subgroup's part of 64 x 64 takes all 256 registers, and spills in convolutions.
+        coopmat_tiles: &[
+            tile([128, 128, 32], [64, 32], 1, 1),
+            tile([128, 16, 64], [32, 16], 1, 1),
+            tile([64, 64, 32], [32, 32], 1, 2),
+            tile([64, 64, 64], [32, 32], 1, 1),
+            tile([64, 32, 128], [32, 32], 2, 1),
+            tile([16, 16, 512], [16, 16], 8, 1),
+        ],
+        // From GCN to RDNA4, a compute unit has at least 256 KiB of registers, and 64 KiB of shared memory.
+        unit_registers: 65536.0,
+        unit_shared_bytes: 65536.0,
+        ..nvidia::PRODUCT
+    },
+    attention: &Attention {
+        // On RDNA2, a tile of 64 x 64 leaves each SIMD 2 subgroups, and one of 32 x 32 leaves it 8.
+        portable_tiles: &[[32, 32], [32, 64], [16, 64]],
+        coopmat_tiles: &[[64, 32, 1, 1], [64, 64, 1, 1], [64, 16, 1, 2], [32, 16, 1, 4]],
+        // On RDNA3 both halves of a subgroup hold all of an operand, so the queries take twice NVIDIA's registers.
+        most_coopmat_registers: 150.0,
+        most_values: 128,
+        ..nvidia::ATTENTION
+    },
     workarounds: Workarounds { approximate_division: true, ..Workarounds::NONE },
     ..nvidia::PROFILE
 };
@@ -21,6 +43,7 @@ pub fn profile(device: &Identity) -> Profile {
         // Only GCN has no subgroups of 32.
         slow_subnormals: device.smallest_subgroup == 64,
         slow_matrix_units: is_before_rdna3 && device.driver != Driver::Radv,
+        misreports_features: device.driver != Driver::Radv,
         ..PROFILE.workarounds
     };
     Profile { workarounds, ..PROFILE }

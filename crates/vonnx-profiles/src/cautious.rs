@@ -8,6 +8,7 @@ pub const PROFILE: Profile = Profile {
         approximate_division: true,
         unfused_fma: true,
         truncates_to_f16: true,
+        misreports_features: true,
         ..Workarounds::NONE
     },
     ..nvidia::PROFILE

@@ -1,36 +1,59 @@
 //! Intel's GPUs. The tiles follow what Mesa's compiler reports of their registers; no timings have been taken.
 //!
-//! A subgroup has a fixed number of registers, so narrow subgroups and small tiles are what keeps kernels from spilling.
+//! A subgroup has 128 registers. In the narrowest subgroups, of 8 lanes or from Xe2 on of 16, each holds one float for
+//! each lane. So a thread has half the room that it has on AMD's and NVIDIA's GPUs.
 
-use crate::kernels::{Attention, Product, tile};
+use crate::kernels::{Attention, Decode, Gemv, Product, tile};
 use crate::{Identity, Profile, Workarounds, nvidia};
 
 pub const VENDOR_ID: u32 = 0x8086;
 
 pub const PROFILE: Profile = Profile {
     name: "intel",
-    subgroup_size: 16,
+    subgroup_size: 8,
     product: &Product {
         portable_tiles: &[
-            tile([64, 32, 32], [8, 4], 2, 2),
+            tile([128, 64, 16], [8, 4], 1, 1),
+            // For convolutions in f32, whose operands take the most registers.
+            tile([64, 64, 8], [8, 4], 1, 2),
             tile([32, 32, 64], [4, 4], 4, 2),
             tile([16, 32, 128], [4, 4], 8, 1),
             tile([32, 32, 16], [4, 4], 1, 2),
         ],
         coopmat_tiles: &[
-            tile([128, 128, 32], [32, 32], 1, 1),
-            tile([64, 64, 32], [32, 32], 1, 2),
-            tile([128, 16, 64], [32, 16], 1, 1),
-            tile([16, 16, 512], [16, 16], 8, 1),
+            tile([256, 128, 32], [32, 32], 1, 1),
+            tile([64, 64, 32], [16, 32], 1, 1),
+            tile([32, 32, 128], [16, 16], 4, 1),
         ],
+        // The least, which is Gen12's: 16 execution units of 7 subgroups, and 64 KiB.
+        unit_registers: 114_688.0,
+        unit_shared_bytes: 65536.0,
+        most_registers: 45,
+        matvec_rows: 2,
         ..nvidia::PRODUCT
     },
     attention: &Attention {
-        portable_tiles: &[[32, 32], [32, 64], [16, 64]],
-        coopmat_tiles: &[[32, 16, 1, 1], [32, 16, 1, 2]],
+        portable_tiles: &[[32, 32], [16, 32]],
+        // The kernel for matrix units spills even with heads of 40.
+        coopmat_tiles: &[],
+        most_values: 64,
         ..nvidia::ATTENTION
     },
-    workarounds: Workarounds { approximate_division: true, ..Workarounds::NONE },
+    // The subgroups' findings are all loaded before they are merged, so more subgroups take more registers.
+    decode: Decode {
+        most_subgroups: 8,
+        lane_sums: 16,
+        chunks_ahead: 2,
+        wide_chunks_ahead: 2,
+        ..nvidia::PROFILE.decode
+    },
+    gemv: Gemv {
+        quantized: &[[[4, 256, 1], [8, 256, 1]], [[4, 256, 1]; 2], [[4, 64, 1]; 2]],
+        integer_dot: &[[[4, 128, 4], [8, 128, 4]], [[4, 128, 4]; 2], [[4, 64, 4]; 2]],
+        most_sums: 32,
+        ..nvidia::PROFILE.gemv
+    },
+    workarounds: Workarounds { approximate_division: true, spills_unrolled_fragments: true, ..Workarounds::NONE },
     ..nvidia::PROFILE
 };
 
@@ -40,6 +63,7 @@ pub fn profile(device: &Identity) -> Profile {
         workarounds: Workarounds {
             slow_matrix_units: is_before_xe2,
             slow_sparse_buffers: is_before_xe2,
+            misreports_features: device.mesa_version.is_none(),
             ..PROFILE.workarounds
         },
         ..PROFILE

@@ -23,6 +23,12 @@ pub struct Product {
     pub merged_sums_per_cycle: f32,
     /// The 32-bit registers of a compute unit.
     pub unit_registers: f32,
+    /// Its shared memory, which bounds the workgroups that it holds as its registers do.
+    pub unit_shared_bytes: f32,
+    /// With more registers of sums, prefetched operands and patches' places than this, a thread spills.
+    pub most_registers: u32,
+    /// The rows that the larger `matvec` tile takes.
+    pub matvec_rows: u32,
     /// A unit with fewer threads than this cannot work at its full rate.
     pub busy_threads: f32,
 }
@@ -72,6 +78,11 @@ pub struct Attention {
     pub coopmat2: AttentionRates,
     /// With more registers of data than this, a thread of the coopmat2 kernel spills some.
     pub spills_from: f32,
+    /// The same for the coopmat kernel, which spills so badly then that the tile is not used.
+    pub most_coopmat_registers: f32,
+    /// The widest values whose sums stay in a subgroup's registers. Wider ones are shared out among slices, or else
+    /// among workgroups.
+    pub most_values: u64,
     pub resident_threads: f32,
 }
 
@@ -91,6 +102,8 @@ pub struct Decode {
     /// A workgroup has this many threads, unless they would be more than `most_subgroups`.
     pub threads: u32,
     pub most_subgroups: u32,
+    /// A lane holds this many sums, and as many elements of queries, unless one row has more.
+    pub lane_sums: u64,
     /// The chunks of 16 bytes that a lane loads before it uses any.
     pub chunks_ahead: u64,
     /// The same for few rows of wide heads, which leave few keys to a step and so would need many splits.
@@ -104,7 +117,22 @@ pub struct Decode {
 /// Products of a few rows with a matrix of weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gemv {
-    /// A thread's columns, the threads along K and the sets of those, if one shape serves every product. Otherwise a
-    /// rule follows each product's sizes, and tuning tries its neighbours.
-    pub only_shape: Option<[u32; 3]>,
+    /// If one shape serves every product. Otherwise it comes from the tables, and tuning tries its neighbours.
+    pub only_shape: Option<GemvShape>,
+    /// A product of at most this many columns is narrow. It takes more threads to have all its loads in flight.
+    pub narrow_columns: u64,
+    /// For floats that run along K.
+    pub along_k: &'static GemvShapes,
+    /// For floats that run along N. A thread's columns are a chunk of each matrix, and a pair counts as wide.
+    pub across_k: &'static GemvShapes,
+    /// For quantised weights with inputs that stay floats.
+    pub quantized: &'static GemvShapes,
+    pub integer_dot: &'static GemvShapes,
+    /// A thread takes fewer rows if its sums would be more than this.
+    pub most_sums: u32,
 }
+
+/// A thread's columns, the threads along K, and the sets of those.
+pub type GemvShape = [u32; 3];
+/// For 1, 2 and 4 rows, the shape for a narrow product and that for a wide one.
+pub type GemvShapes = [[GemvShape; 2]; 3];

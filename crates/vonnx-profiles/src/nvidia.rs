@@ -1,4 +1,4 @@
-//! NVIDIA's GPUs. The rates are fitted to the `sweep` and `decoding` examples' timings on an NVIDIA H200.
+//! NVIDIA's GPUs. The rates are fitted to the `sweep`, `gemv` and `decoding` examples on an NVIDIA H200.
 //!
 //! They are the only rates that have been measured, so the other profiles start from them.
 
@@ -33,12 +33,21 @@ pub const PROFILE: Profile = Profile {
     decode: Decode {
         threads: 256,
         most_subgroups: 64,
+        lane_sums: 32,
         chunks_ahead: 4,
         wide_chunks_ahead: 6,
         resident_workgroups: 2,
         most_splits: 64,
     },
-    gemv: Gemv { only_shape: None },
+    gemv: Gemv {
+        only_shape: None,
+        narrow_columns: 4096,
+        along_k: &[[[2, 256, 1]; 2], [[4, 256, 1]; 2], [[8, 256, 1]; 2]],
+        across_k: &[[[0, 128, 8], [0, 64, 8]], [[0, 32, 8]; 2], [[0, 32, 8]; 2]],
+        quantized: &[[[4, 256, 1], [8, 256, 1]], [[4, 256, 1], [8, 256, 1]], [[8, 64, 1]; 2]],
+        integer_dot: &[[[4, 256, 4], [8, 256, 4]], [[4, 128, 4], [8, 64, 4]], [[4, 64, 4], [8, 32, 4]]],
+        most_sums: 64,
+    },
     workarounds: Workarounds { approximate_division: true, slow_rounding_control: true, ..Workarounds::NONE },
 };
 
@@ -98,6 +107,10 @@ pub const PRODUCT: Product = Product {
     dispatch_latency: 4700.0,
     merged_sums_per_cycle: 3.7,
     unit_registers: 65536.0,
+    // The rates were fitted with registers as the only bound.
+    unit_shared_bytes: f32::INFINITY,
+    most_registers: u32::MAX,
+    matvec_rows: 4,
     busy_threads: 128.0,
 };
 
@@ -147,5 +160,7 @@ pub const ATTENTION: Attention = Attention {
         column_latency: 6.3,
     },
     spills_from: 200.0,
+    most_coopmat_registers: f32::INFINITY,
+    most_values: 160,
     resident_threads: 512.0,
 };

@@ -55,4 +55,10 @@ workarounds! {
     /// Once a sparse buffer exists, the driver flushes more at every barrier: on Intel's GPUs before Xe2. Tensors go in
     /// plain blocks.
     slow_sparse_buffers,
+    /// An unrolled loop over cooperative matrices loads them all first, and spills: on Intel's GPUs. A product's step
+    /// stays a loop.
+    spills_unrolled_fragments,
+    /// Subgroups, dot products or cooperative matrices may be offered and yet not work. This is assumed of every driver
+    /// that vonnx's tests have never met. A tiny kernel proves each before it is used.
+    misreports_features,
 }

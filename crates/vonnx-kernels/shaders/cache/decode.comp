@@ -11,6 +11,9 @@
 #define QUADS (HEAD_SIZE / 4)
 #define OWN_CHUNKS ((CHUNKS + LANES - 1) / LANES)
 #define OWN_QUADS (OWN_CHUNKS * CHUNK_QUADS)
+// As a row comes to fill a lane's registers, the first keys wait for the new token, and then queries stay in `fresh`.
+#define FETCHES_EARLY (4 * OWN_QUADS < LANE_SUMS)
+#define HOLDS_QUERIES (4 * OWN_QUADS <= LANE_SUMS)
 // How many keys a subgroup takes side by side, and in one step.
 #define SLOTS (SUBGROUP_SIZE / LANES)
 #define STEP (SLOTS * KEYS)
@@ -68,11 +71,13 @@ void main() {
     // Each step is fetched before the loop reaches it. That keeps the compiler from moving loads down to their uses,
     // where each would wait for the one before.
     uint first = start + split * BLOCK + gl_SubgroupID * STEP;
-    Fetched fetched = fetch(first, end);
+    Fetched fetched;
+    if (FETCHES_EARLY) fetched = fetch(first, end);
     share_token(load_token(), bounds.x, has_new_key && split == 0 && first_row == 0);
     barrier();
     if (split >= splits) return;
     start_softmax(has_new_key && split == 0 && gl_SubgroupID == SUBGROUPS - 1);
+    if (!FETCHES_EARLY) fetched = fetch(first, end);
     [[dont_unroll]] while (first < end) {
         attend(fetched, first, end);
         first += args.splits * BLOCK;

@@ -7,12 +7,14 @@ float peaks[ROWS], totals[ROWS];
 uint own_chunk(uint i) { return min(lane + i * LANES, CHUNKS - 1); }
 uint own_quad(uint i) { return own_chunk(i / CHUNK_QUADS) * CHUNK_QUADS + i % CHUNK_QUADS; }
 bool has_quad(uint i) { return CHUNKS % LANES == 0 || lane + i / CHUNK_QUADS * LANES < CHUNKS; }
+vec4 own_query(uint row, uint i) { return has_quad(i) ? fresh[row * QUADS + own_quad(i)] : vec4(0); }
 
 // This lane's part of a query times a key.
 float product(uint row, vec4 key[OWN_QUADS]) {
     float sum = 0;
     [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) {
-        [[unroll]] for (uint c = 0; c < 4; c++) sum = fma(queries[row][i][c], key[i][c], sum);
+        vec4 query = HOLDS_QUERIES ? queries[row][i] : own_query(row, i);
+        [[unroll]] for (uint c = 0; c < 4; c++) sum = fma(query[c], key[i][c], sum);
     }
     return sum;
 }
@@ -34,7 +36,7 @@ void start_softmax(bool with_new_key) {
         peaks[row] = MINUS_INFINITY;
         totals[row] = 0;
         [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) {
-            queries[row][i] = has_quad(i) ? fresh[row * QUADS + own_quad(i)] : vec4(0);
+            queries[row][i] = own_query(row, i);
             sums[row][i] = vec4(0);
         }
     }
@@ -97,6 +99,8 @@ void attend(Fetched fetched, uint first, uint end) {
         }
         fade(row, peak);
     }
+    // Without room for the queries, there was none for the values until now.
+    if (!HOLDS_QUERIES) fetched = fetch(first, end);
     [[unroll]] for (uint i = 0; i < KEYS * ROWS; i++) {
         uint k = i / ROWS, row = i % ROWS;
         float weight = exp2(scores[i] - reference_for(peaks[row]));

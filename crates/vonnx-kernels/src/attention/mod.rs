@@ -84,12 +84,16 @@ impl Attention {
         if !self.accepts(target, &tile) {
             return Err(format!("{tile} cannot run this attention on this device"));
         }
-        if tile.iterations(self, true) > target.max_iterations() {
+        if tile.iterations(self, target, true) > target.max_iterations() {
             return Err(format!("attention over {} keys is too long for a software device; use a GPU", self.kv_len));
         }
         let shader = Variant::of(self, target, tile).shader();
         let label = shader.name().to_owned();
-        let launch = Launch { shader, grid: target.fold_grid(tile.workgroups(self))?, args: self.arguments(&tile) };
+        let launch = Launch {
+            shader,
+            grid: target.fold_grid(tile.workgroups(self, target))?,
+            args: self.arguments(target, &tile),
+        };
         Ok(Launches { phases: vec![vec![launch]], workspace_bytes: 0, label })
     }
 
@@ -120,7 +124,7 @@ impl Attention {
     }
 
     /// Fills the uniform block of `shaders/attention/head.glsl`.
-    fn arguments(&self, tile: &AttentionTile) -> Args {
+    fn arguments(&self, target: &Target, tile: &AttentionTile) -> Args {
         let tensors = [Some((self.dtype, self.q)), Some((self.dtype, self.k)), Some((self.dtype, self.v)), self.mask];
         let mut args = Args::default();
         args.pointer(OUTPUT, 0);
@@ -142,9 +146,10 @@ impl Attention {
         let zero_or_nan = |is_zero: bool| if is_zero { 0.0 } else { f32::NAN };
         args.i32(causal_offset as i32).i32(self.window.unwrap_or(0).min(self.q_len + 2 * self.kv_len) as i32);
         args.f32(zero_or_nan(self.zero_when_all_masked)).f32(zero_or_nan(self.zero_when_nan));
-        args.u32(tile.workgroups(self) as u32);
+        args.u32(tile.workgroups(self, target) as u32);
         let query_tiles = self.q_len.div_ceil(tile.queries.into());
-        for divisor in [tile.value_tiles(self.value_size), query_tiles, self.heads, self.heads / self.kv_heads] {
+        for divisor in [tile.value_tiles(target, self.value_size), query_tiles, self.heads, self.heads / self.kv_heads]
+        {
             push_divisor(&mut args, divisor);
         }
         args

@@ -22,9 +22,6 @@ pub struct AttentionTile {
     pub slices: u32,
 }
 
-/// The widest values whose sums stay in a subgroup's registers. Wider ones are shared out among slices, or else
-/// among workgroups.
-const MAX_VALUES: u64 = 160;
 /// The widest head of which a subgroup has the registers for two bands.
 const MAX_BANDED: u64 = 48;
 /// The columns that the portable kernel holds in shared memory at once.
@@ -66,15 +63,15 @@ impl AttentionTile {
         }
     }
 
-    pub(super) fn value_tiles(&self, value_size: u64) -> u64 {
-        value_size.div_ceil(self.values(value_size).into())
+    pub(super) fn value_tiles(&self, target: &Target, value_size: u64) -> u64 {
+        value_size.div_ceil(self.values(target, value_size).into())
     }
 
     /// The columns of the values that one workgroup takes, padded.
-    pub(super) fn values(&self, value_size: u64) -> u32 {
+    pub(super) fn values(&self, target: &Target, value_size: u64) -> u32 {
         // A thread of the portable kernel has room for more columns where it has fewer queries.
-        let most =
-            MAX_VALUES * u64::from(if self.tier == Tier::Portable { (64 / self.queries).max(1) } else { self.slices });
+        let times = if self.tier == Tier::Portable { (64 / self.queries).max(1) } else { self.slices };
+        let most = target.profile().attention.most_values * u64::from(times);
         self.padded(value_size.div_ceil(value_size.div_ceil(most)))
     }
 
@@ -83,16 +80,17 @@ impl AttentionTile {
         (size as u32).next_multiple_of(if self.tier == Tier::Portable { PANEL } else { 16 * self.slices })
     }
 
-    pub(super) fn workgroups(&self, attention: &Attention) -> u64 {
+    pub(super) fn workgroups(&self, attention: &Attention, target: &Target) -> u64 {
         let query_tiles = attention.q_len.div_ceil(self.queries.into());
-        attention.batch * attention.heads * query_tiles * self.value_tiles(attention.value_size)
+        attention.batch * attention.heads * query_tiles * self.value_tiles(target, attention.value_size)
     }
 
     /// The shared memory that the kernel declares, in chunks of 16 bytes. Mirrors the layouts in the shaders.
-    pub(super) fn shared_chunks(&self, head_size: u64, value_size: u64) -> u32 {
+    pub(super) fn shared_chunks(&self, target: &Target, head_size: u64, value_size: u64) -> u32 {
         let AttentionTile { queries, keys, .. } = *self;
         let scores = queries / self.bands * self.slices * (self.pad_columns() / 4 + 1);
-        let [key_pitch, value_pitch] = [self.padded(head_size), self.values(value_size)].map(|size| (size / 8) | 1);
+        let [key_pitch, value_pitch] =
+            [self.padded(head_size), self.values(target, value_size)].map(|size| (size / 8) | 1);
         match self.tier {
             Tier::Portable => (queries + keys) * (PANEL / 4 + 1) + scores + 2 * queries,
             Tier::Coopmat2 if self.slices == 1 => {
@@ -103,8 +101,8 @@ impl AttentionTile {
     }
 
     /// The most loop iterations that a thread takes, with or without the loops that are unrolled only for speed.
-    pub(super) fn iterations(&self, attention: &Attention, unrolled: bool) -> u64 {
-        let panels = (self.padded(attention.head_size) + self.values(attention.value_size)).div_ceil(PANEL);
+    pub(super) fn iterations(&self, attention: &Attention, target: &Target, unrolled: bool) -> u64 {
+        let panels = (self.padded(attention.head_size) + self.values(target, attention.value_size)).div_ceil(PANEL);
         let per_step = 1 + panels * if unrolled { 1 } else { 1 + self.keys / 4 };
         attention.kv_len.div_ceil(self.keys.into()) * u64::from(per_step)
     }
@@ -112,7 +110,14 @@ impl AttentionTile {
     pub(super) fn fits(&self, target: &Target, head_size: u64, value_size: u64) -> bool {
         let limits = &target.capabilities;
         self.threads <= limits.max_workgroup_threads
-            && 16 * self.shared_chunks(head_size, value_size) <= limits.shared_bytes
+            && 16 * self.shared_chunks(target, head_size, value_size) <= limits.shared_bytes
+    }
+
+    /// On matrix units, those of a thread for the next step's operands, the queries, the sums and the scores.
+    fn registers(&self, attention: &Attention, target: &Target) -> f32 {
+        let (keys, values) = (self.keys as f32, self.values(target, attention.value_size) as f32);
+        let width = self.padded(attention.head_size) as f32 + values;
+        keys * width / 2.0 / self.threads as f32 + (width + values) / 4.0 / self.slices as f32 + keys / 2.0
     }
 
     /// An estimate in clock cycles.
@@ -129,7 +134,7 @@ impl AttentionTile {
             Tier::Coopmat => profile.coopmat,
             Tier::Coopmat2 => profile.coopmat2,
         };
-        let turns = self.workgroups(attention).div_ceil(target.capabilities.compute_units.max(1).into()) as f32;
+        let turns = self.workgroups(attention, target).div_ceil(target.capabilities.compute_units.max(1).into()) as f32;
         let (mut steps, slices) = (attention.kv_len.div_ceil(self.keys.into()) as f32, self.slices as f32);
         // Each slice adds up the products of all.
         let mut scores = scores / (0.45 * slices * slices).max(1.0);
@@ -137,14 +142,14 @@ impl AttentionTile {
             // Steps that keep their peaks are quicker, but the first and the last are done twice.
             (scores, steps) = (1.5 * scores, steps + 2.0);
         }
-        let (queries, keys, values) = (self.queries as f32, self.keys as f32, self.values(attention.value_size) as f32);
+        let (queries, keys, values) =
+            (self.queries as f32, self.keys as f32, self.values(target, attention.value_size) as f32);
         let width = self.padded(attention.head_size) as f32 + values;
         let step_work = keys * (queries * (width / products + 1.0 / scores) + width / loaded);
         // Workgroups that are resident together wait together.
         let waits = steps * (1.0 + (turns - 1.0) * self.threads as f32 / profile.resident_threads);
-        // Those of the next step's operands, the queries, the sums and the scores.
-        let registers = keys * width / 2.0 / self.threads as f32 + (width + values) / 4.0 / slices + keys / 2.0;
-        let slowdown = if self.tier == Tier::Coopmat2 && registers > profile.spills_from { 2.0 } else { 1.0 };
+        let spills = self.tier == Tier::Coopmat2 && self.registers(attention, target) > profile.spills_from;
+        let slowdown = if spills { 2.0 } else { 1.0 };
         slowdown * (turns * (steps * step_work + queries * values / results) + waits * width / slices * latency)
     }
 }
@@ -163,7 +168,7 @@ impl fmt::Display for AttentionTile {
 impl Attention {
     /// Whether the kernel of `tile` can compute this attention within the device's limits.
     pub fn accepts(&self, target: &Target, tile: &AttentionTile) -> bool {
-        let limits = &target.capabilities;
+        let (limits, profile) = (&target.capabilities, target.profile().attention);
         let suits = match (tile.tier, target.fragment(self.dtype)) {
             (Tier::Portable, _) => true,
             // Whole lanes share a query, and each takes whole chunks of its scores.
@@ -179,12 +184,13 @@ impl Attention {
         let widest = self.head_size.max(self.value_size);
         let is_shared_out = match (tile.bands, tile.slices) {
             (1, 1) => true,
-            (1, _) => tile.tier != Tier::Portable && widest > MAX_VALUES,
+            (1, _) => tile.tier != Tier::Portable && widest > profile.most_values,
             (2, 1) => {
                 tile.tier == Tier::Coopmat2 && widest <= MAX_BANDED && self.mask.is_none() && self.softcap.is_none()
             }
             _ => false,
         };
-        suits && is_shared_out && tile.fits(target, self.head_size, self.value_size)
+        let spills = tile.tier == Tier::Coopmat && tile.registers(self, target) > profile.most_coopmat_registers;
+        suits && is_shared_out && !spills && tile.fits(target, self.head_size, self.value_size)
     }
 }

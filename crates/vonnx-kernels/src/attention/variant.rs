@@ -53,7 +53,7 @@ impl Variant {
             false => (dtype, whole_or_gather(mask.row_access(4, [batch, heads], q_len, kv_len))),
         });
         let fragment = target.fragment(dtype).filter(|_| !portable);
-        let unrolls = target.profile().unrolls || tile.iterations(attention, false) > target.max_iterations();
+        let unrolls = target.profile().unrolls || tile.iterations(attention, target, false) > target.max_iterations();
         Variant {
             tile,
             dtype,
@@ -64,8 +64,8 @@ impl Variant {
             windowed: attention.window.is_some(),
             bounded: attention.bounded,
             head_size: if portable { 0 } else { tile.padded(head_size) },
-            values: tile.values(value_size),
-            shared_chunks: tile.shared_chunks(head_size, value_size),
+            values: tile.values(target, value_size),
+            shared_chunks: tile.shared_chunks(target, head_size, value_size),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
             dialect: Dialect { unrolls, ..target.dialect() },
         }

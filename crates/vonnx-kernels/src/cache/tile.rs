@@ -19,9 +19,6 @@ pub struct DecodeTile {
     pub splits: u32,
 }
 
-/// A lane holds this many sums, and as many elements of queries.
-const LANE_SUMS: u64 = 32;
-
 impl DecodeTile {
     pub fn choose(append: &Append, target: &Target) -> DecodeTile {
         let (limits, profile) = (&target.capabilities, target.profile().decode);
@@ -29,7 +26,7 @@ impl DecodeTile {
         let room = profile.resident_workgroups * u64::from(limits.compute_units);
         let most_rows = if append.batch * append.heads <= 2 * room { 2 } else { 4 };
         let own_chunks = append.chunks().div_ceil(lanes(append, target).into());
-        let most_rows = (LANE_SUMS / (own_chunks * chunk_length(append.dtype))).clamp(1, most_rows);
+        let most_rows = (profile.lane_sums / (own_chunks * chunk_length(append.dtype))).clamp(1, most_rows);
         let rows = append.group().div_ceil(append.group().div_ceil(most_rows)) as u32;
         let chunks = if rows <= 2 && append.chunks() > 8 { profile.wide_chunks_ahead } else { profile.chunks_ahead };
         let threads = profile.threads.min(profile.most_subgroups * limits.subgroup_size);

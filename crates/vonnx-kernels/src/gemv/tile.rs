@@ -57,26 +57,25 @@ impl Gemv {
         tiles
     }
 
-    /// From the `gemv` example's timings on an NVIDIA H200.
     fn expected_best(&self, target: &Target) -> GemvTile {
-        let integer_dot = self.suits_integer_dot(target);
-        if let Some([columns, slices, parts]) = target.profile().gemv.only_shape {
+        let (integer_dot, profile) = (self.suits_integer_dot(target), target.profile().gemv);
+        if let Some([columns, slices, parts]) = profile.only_shape {
             return GemvTile { integer_dot, rows: if self.gemm.m > 1 { 4 } else { 1 }, columns, slices, parts };
         }
-        let rows = (self.gemm.m as u32).next_power_of_two().min(4);
-        // With few columns, it takes more threads to have all loads in flight.
-        let is_narrow = self.gemm.n * u64::from(self.matrices()) <= 4096;
-        let columns = if is_narrow { 4 } else { 8 };
-        let [columns, slices, parts] = match self.right.blocks {
-            None if self.along_k() => [2 * rows, 256, 1],
-            None if rows > 1 => [0, 32, 8],
-            None => [0, if is_narrow && self.matrices() == 1 { 128 } else { 64 }, 8],
-            Some(_) if integer_dot && rows == 1 => [columns, 256, 4],
-            Some(_) if integer_dot => [columns, if is_narrow { 256 } else { 128 } / rows, 4],
-            Some(_) if rows == 4 => [8, 64, 1],
-            Some(_) => [columns, 256, 1],
+        let is_narrow = self.gemm.n * u64::from(self.matrices()) <= profile.narrow_columns;
+        let (shapes, is_narrow) = match self.right.blocks {
+            None if self.along_k() => (profile.along_k, is_narrow),
+            None => (profile.across_k, is_narrow && self.matrices() == 1),
+            Some(_) if integer_dot => (profile.integer_dot, is_narrow),
+            Some(_) => (profile.quantized, is_narrow),
         };
-        GemvTile { integer_dot, rows, columns, slices, parts }
+        let tile = |rows: u32| {
+            let [columns, slices, parts] = shapes[rows.ilog2() as usize][usize::from(!is_narrow)];
+            GemvTile { integer_dot, rows, columns, slices, parts }
+        };
+        let has_room = |tile: &GemvTile| tile.rows * self.fitted(target, *tile).columns <= profile.most_sums;
+        let most_rows = (self.gemm.m as u32).next_power_of_two();
+        [4, 2].into_iter().filter(|rows| *rows <= most_rows).map(tile).find(has_room).unwrap_or(tile(1))
     }
 
     /// The nearest tile whose slices go along K in even steps. Across K, a thread's columns are a chunk of each matrix.

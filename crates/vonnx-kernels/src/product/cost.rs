@@ -1,7 +1,7 @@
 //! Estimates the clock cycles that a choice takes, beyond those of any dispatch.
 //!
-//! A compute unit takes its share of the workgroups in waves of as many as its registers hold. The work of a wave's
-//! workgroups adds up, and partly hides the time that each would take alone.
+//! A compute unit takes its share of the workgroups in waves of as many as its registers and shared memory
+//! hold. The work of a wave's workgroups adds up, and partly hides the time that each would take alone.
 
 use vonnx_profiles::kernels::ProductRates;
 
@@ -42,7 +42,9 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     let step_work = step_work(product, &tile, halo.map(|(halo, _)| halo), &rates);
     let (sums, threads) = ((tile.m * tile.n * tile.slices) as f32, tile.threads(target) as f32);
     let prefetched = (u64::from(lines * tile.k) * element_bytes(product.dtype) / 4) as f32;
-    let resident = (profile.unit_registers / (sums + prefetched + OTHER_REGISTERS * threads)).floor().max(1.0);
+    let by_registers = profile.unit_registers / (sums + prefetched + OTHER_REGISTERS * threads);
+    let by_shared_memory = profile.unit_shared_bytes / (16 * tile.shared_chunks(product, target)) as f32;
+    let resident = by_registers.min(by_shared_memory).floor().max(1.0);
 
     let tiles = product.batches() as f32 * row_tiles as f32 * ((product.n as u32).div_ceil(tile.n) as f32);
     let all_steps = (product.k as u32).div_ceil(step);

@@ -85,7 +85,7 @@ impl Tile {
         // A thread takes four columns that run along K, or else a chunk of columns; in f32 those are the same.
         let widths = (4..=chunk).step_by(4);
         let matvec = widths.flat_map(move |width| {
-            [(1, chunk / 2), (4, 2)].map(|(m, ahead)| {
+            [(1, chunk / 2), (profile.matvec_rows, 2)].map(|(m, ahead)| {
                 let ahead = if target.profile().unrolls { ahead * 4 / width } else { 1 };
                 tile(Family::Matvec, [m, 4 * width, 32 * chunk], [m, width], 32, 0, ahead)
             })
@@ -140,6 +140,16 @@ impl Tile {
             Family::Depthwise => k * n / 4,
             Family::Coopmat2 | Family::Direct => 0,
         }
+    }
+
+    /// A thread's registers for sums, for the next step's operands, and for where its patches are.
+    fn registers(&self, product: &Product, target: &Target) -> u32 {
+        let threads = self.threads(target);
+        let chunks = |lines: u32| (lines * self.k / chunk_length(product.dtype) as u32).div_ceil(threads);
+        let for_a = if product.patches.is_some() { 4 + 3 } else { 4 };
+        // Fragments that do not run along K are gathered an element at a time.
+        let is_across = self.family == Family::Coopmat && !(product.a_loads.along_k && product.b_loads.along_k);
+        8 * u32::from(is_across) + self.m * self.n * self.slices / threads + for_a * chunks(self.m) + 4 * chunks(self.n)
     }
 
     fn fragment_chunks(&self, product: &Product) -> u32 {
@@ -197,7 +207,10 @@ impl Product {
         };
         let limits = &target.capabilities;
         let reserved = if tile.family == Family::Coopmat2 { limits.coopmat2_reserved_shared_bytes } else { 0 };
+        let spills = matches!(tile.family, Family::Portable | Family::Coopmat)
+            && tile.registers(self, target) > target.profile().product.most_registers;
         suits
+            && !spills
             && tile.threads(target) <= limits.max_workgroup_threads
             && 16 * tile.shared_chunks(self, target) + reserved <= limits.shared_bytes
     }

@@ -38,6 +38,8 @@ impl Variant {
     pub fn of(product: &Product, target: &Target, tile: Tile) -> Variant {
         let widest_store = if tile.family == Family::Coopmat2 { 8 } else { 4 };
         let fragment = target.fragment(product.dtype).filter(|_| tile.uses_matrix_units());
+        let mut dialect = target.dialect();
+        dialect.unrolls &= fragment.is_none() || !dialect.workarounds.spills_unrolled_fragments;
         Variant {
             merges: false,
             tile,
@@ -56,7 +58,7 @@ impl Variant {
             shared_chunks: tile.shared_chunks(product, target),
             slab_rows: (tile.family == Family::Coopmat).then(|| tile.slab_rows(product, target)),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
-            dialect: target.dialect(),
+            dialect,
         }
     }
 

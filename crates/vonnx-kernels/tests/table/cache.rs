@@ -55,6 +55,12 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
             let chosen = DecodeTile::choose(&append, target);
             let tile = splits.map_or(chosen, |splits| DecodeTile { splits, ..chosen });
             cases.push(case(rng, target, &append, Some(tile)));
+            if splits == Some(3) && form.head_size == 256 {
+                // A row that overfills a lane's registers, as on Intel's GPUs.
+                let mut cramped = *target.profile();
+                cramped.decode.lane_sums = 4;
+                cases.push(case(rng, &runner::with_profile(target, cramped), &append, Some(tile)));
+            }
             if splits.is_none() && (index == 0 || !compiles_slowly(target)) {
                 let tuned = runner::tuned(rng, target, |target| append.launches(target));
                 cases.push(case(rng, &tuned, &append, None));
