@@ -15,6 +15,7 @@ mod npy;
 mod outputs;
 mod run;
 mod seeded;
+mod selftest;
 mod text;
 mod tune;
 mod whole_file;
@@ -41,6 +42,8 @@ struct Arguments {
 enum Command {
     /// List each device with its memory and kernel tier, or why it is unusable
     Devices,
+    /// Verify and time every kind of kernel on this GPU, and write a report to attach to a bug
+    Selftest(selftest::Arguments),
     /// Run a model on .npy or .npz files
     Run(run::Arguments),
     /// Time a model from host input to host output
@@ -75,6 +78,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>, checker
     let out = &mut io::stdout();
     let result = match &arguments.command {
         Command::Devices => devices::main(out),
+        Command::Selftest(arguments) => selftest::main(arguments, out),
         Command::Run(arguments) => run::main(arguments, out),
         Command::Bench(arguments) => bench::main(arguments, out),
         Command::Tune(arguments) => tune::main(arguments, out),

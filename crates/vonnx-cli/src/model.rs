@@ -118,7 +118,7 @@ impl ModelArguments {
     }
 }
 
-fn tiers() -> impl TypedValueParser<Value = Tier> {
+pub fn tiers() -> impl TypedValueParser<Value = Tier> {
     PossibleValuesParser::new(["portable", "coopmat", "coopmat2"]).try_map(|name| name.parse::<Tier>())
 }
 

@@ -8,6 +8,7 @@ use vonnx_ir::Features;
 use vonnx_kernels::tuning::TunedChoices;
 use vonnx_kernels::{Attention, Target};
 
+use crate::proofs::trusted_capabilities;
 use crate::sharing::Catalogue;
 use crate::{CustomOperator, Options, Result};
 
@@ -33,7 +34,7 @@ impl Context {
     /// A context on a device that is open already. The options that choose a device play no part.
     pub fn on(device: Arc<Device>, options: &Options) -> Result<Context> {
         let lanes = options.stream_count()?;
-        let target = Target::new(device.capabilities(), options.highest_tier());
+        let target = Target::new(&trusted_capabilities(&device)?, options.highest_tier());
         let fits = |head: &u64| {
             [DType::F16, DType::BF16, DType::F32].iter().all(|&dtype| Attention::fits(&target, dtype, *head, *head))
         };
@@ -50,7 +51,7 @@ impl Context {
             features: Features {
                 f64: device.capabilities().f64,
                 largest_head: largest_head as i64,
-                decodes: device.capabilities().subgroup_shuffle,
+                decodes: target.capabilities.subgroup_shuffle,
                 fuses: !options.no_fusion,
                 half_precision: options.half_precision,
             },

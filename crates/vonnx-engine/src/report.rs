@@ -48,7 +48,7 @@ pub struct KernelReport {
     pub dispatches: usize,
     pub gpu_nanos: u64,
     /// What tuning could choose for it.
-    pub(crate) problem: Option<Arc<Problem>>,
+    pub problem: Option<Arc<Problem>>,
     /// No barrier parts it from some other kernel.
     pub(crate) overlaps: bool,
 }

@@ -11,7 +11,7 @@ use crate::pace::Pace;
 use crate::pipeline::PipelineCache;
 use crate::residency::Residency;
 use crate::vulkan::Driver;
-use crate::{AdapterInfo, CacheKind, Capabilities, DiskCache, MemoryStats, Pipeline, Result, Shader};
+use crate::{AdapterInfo, CacheKind, Capabilities, DiskCache, Inspection, MemoryStats, Pipeline, Result, Shader};
 
 /// An open GPU. Allocators, buffers, streams and recordings hold it, and it closes with the last of them.
 pub struct Device {
@@ -63,6 +63,11 @@ impl Device {
     /// One pipeline for each shader. Those in neither the memory cache nor the disk cache compile in parallel.
     pub fn pipelines(&self, shaders: &[Arc<Shader>]) -> Result<Vec<Arc<Pipeline>>> {
         self.driver.validated(self.pipelines.get(shaders))
+    }
+
+    /// What the compiler says of the pipelines that were made since the last call, if the device was opened for that.
+    pub fn inspect_new_pipelines(&self) -> Result<Vec<Inspection>> {
+        self.driver.validated(self.pipelines.inspect_new())
     }
 
     /// This device's and driver's entries of a kind, unless the cache on disk is off.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use crate::choice::{choose, default_adapter};
 use crate::fork::{InUse, inherits_drivers};
 use crate::switches::{Config, IMITATION};
-use crate::vulkan::{Adapter, Driver, Instance, OfferedControls, QueuePlan};
+use crate::vulkan::{Adapter, Driver, Features, Instance, OfferedControls, QueuePlan};
 use crate::{AdapterInfo, AdapterKind, Device, Error, Preference, Result};
 
 /// The devices that everyone shares. The lock is held while one opens, so that an adapter gets only one.
@@ -51,6 +51,13 @@ pub fn adapters() -> Result<Vec<AdapterInfo>> {
 }
 
 impl Device {
+    /// A device of its own, which compiles every shader afresh and keeps what the compiler says of it.
+    pub fn open_for_inspection(adapter: Option<usize>) -> Result<Arc<Device>> {
+        let instance = Arc::new(Instance::new()?);
+        let index = choose(&adapters_of(&instance)?, adapter, Preference::default())?;
+        create(instance, index, Config { inspects: true, ..Config::default() })
+    }
+
     /// The device of an adapter, or of the default one. While anyone holds it, opening it again gives the same device.
     pub fn open(adapter: Option<usize>) -> Result<Arc<Device>> {
         Device::open_preferring(adapter, Preference::default())
@@ -105,6 +112,9 @@ fn create(instance: Arc<Instance>, index: usize, config: Config) -> Result<Arc<D
     adapter.heaps.unified &= !config.discrete;
     if let Some(profile) = config.profile {
         adapter.profile = profile.in_place_of(&adapter.profile);
+    }
+    if config.inspects {
+        adapter.features.add_inspection(&Features::supported(&instance, physical, adapter.features.api_version));
     }
     if config.no_float_controls {
         adapter.extras.float_controls = OfferedControls::default();

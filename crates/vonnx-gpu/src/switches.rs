@@ -18,6 +18,8 @@ pub struct Config {
     pub profile: Option<Profile>,
     /// Declares no float controls, as on a device that offers none.
     pub no_float_controls: bool,
+    /// Has no cache on disk, and keeps what the compiler says of each pipeline.
+    pub inspects: bool,
     pub no_sparse: bool,
     /// Fails every binding of a sparse buffer's tiles.
     pub refuses_binds: bool,

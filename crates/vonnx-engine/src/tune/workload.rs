@@ -54,6 +54,12 @@ impl Call {
 }
 
 impl Executable {
+    /// From now on, these choices replace the defaults and any that were tuned.
+    pub fn follow(&mut self, choices: Choices) {
+        self.context.target = Arc::new(self.context.target.trying(choices));
+        self.traces.forget_programs();
+    }
+
     /// From now on it keeps each run's tensors, and gives no replays.
     pub fn note_calls(&mut self) {
         self.calls = Some(Mutex::default());
@@ -94,9 +100,7 @@ impl<'a> Trial<'a> {
 
 impl Subject for Trial<'_> {
     fn follow(&mut self, choices: &Choices) {
-        let Executable { context, traces, .. } = &mut *self.executable;
-        context.target = Arc::new(context.target.trying(choices.clone()));
-        traces.forget_programs();
+        self.executable.follow(choices.clone());
     }
 
     fn profile(&mut self) -> Result<HashMap<String, f64>> {

@@ -52,7 +52,7 @@ impl Builder {
             properties.pipeline_cache_uuid,
             driver.adapter.float_controls()
         );
-        let root = driver.config.cache_dir.clone().or_else(disk::default_root);
+        let root = driver.config.cache_dir.clone().or_else(disk::default_root).filter(|_| !driver.config.inspects);
         Builder {
             driver: driver.clone(),
             for_vulkan_1_3,
@@ -97,7 +97,11 @@ impl Builder {
             let cache = raw.create_pipeline_cache(&cache_info, None).unwrap_or_default();
             let info = vk::ComputePipelineCreateInfo::default().stage(stage.module(module)).layout(driver.layout);
             // A long dispatch is cut into several.
-            let info = info.flags(vk::PipelineCreateFlags::DISPATCH_BASE);
+            let mut info = info.flags(vk::PipelineCreateFlags::DISPATCH_BASE);
+            if driver.adapter.features.can_inspect() {
+                info.flags |= vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR
+                    | vk::PipelineCreateFlags::CAPTURE_INTERNAL_REPRESENTATIONS_KHR;
+            }
             let created = driver.call("vkCreateComputePipelines", |raw| {
                 raw.create_compute_pipelines(cache, &[info], None).map_err(|(_, result)| result)
             });
@@ -109,6 +113,7 @@ impl Builder {
                 Error::Vulkan { .. } if !error.is_exhaustion() => refusal(shader, error.to_string()),
                 error => error,
             })?;
+            driver.instance.name(raw, created[0], shader.name());
             Ok((Pipeline { driver: driver.clone(), raw: created[0], name: shader.name().to_owned() }, data))
         }
     }

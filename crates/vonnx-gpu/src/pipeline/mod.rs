@@ -1,6 +1,7 @@
 //! Pipelines, and the cache of them in memory.
 
 mod build;
+mod inspection;
 mod spirv;
 
 use std::collections::{HashMap, HashSet};
@@ -15,6 +16,7 @@ use crate::parallel::on_threads;
 use crate::vulkan::Driver;
 use crate::{DiskCache, Result, Shader};
 use build::Builder;
+pub use inspection::Inspection;
 
 /// How many pipelines are kept that no recording uses. One can take megabytes, and the disk has the rest.
 const MAX_IDLE: usize = 256;
@@ -79,11 +81,21 @@ impl<V> Recent<V> {
 pub(crate) struct PipelineCache {
     builder: Builder,
     recent: Mutex<Recent<Pipeline>>,
+    /// On a device that inspects, the pipelines that no one has asked about yet.
+    uninspected: Mutex<Vec<Arc<Pipeline>>>,
 }
 
 impl PipelineCache {
     pub fn new(driver: &Arc<Driver>) -> PipelineCache {
-        PipelineCache { builder: Builder::new(driver), recent: Mutex::new(Recent::new(MAX_IDLE)) }
+        PipelineCache {
+            builder: Builder::new(driver),
+            recent: Mutex::new(Recent::new(MAX_IDLE)),
+            uninspected: Mutex::default(),
+        }
+    }
+
+    pub fn inspect_new(&self) -> Result<Vec<Inspection>> {
+        std::mem::take(&mut *self.uninspected.lock()).iter().map(|pipeline| pipeline.inspect()).collect()
     }
 
     pub fn disk(&self) -> Option<&DiskCache> {
@@ -115,6 +127,7 @@ impl PipelineCache {
                 let pipeline = self.builder.build(shader).map(Arc::new);
                 if let Ok(pipeline) = &pipeline {
                     self.recent.lock().insert(shader.key(), pipeline.clone());
+                    self.uninspected.lock().extend(pipeline.driver.config.inspects.then(|| pipeline.clone()));
                 }
                 built.lock().insert(shader.key(), pipeline);
             }

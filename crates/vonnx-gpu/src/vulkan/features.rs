@@ -79,6 +79,7 @@ pub struct Features {
     pub coopmat: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     coopmat2: Coopmat2Features,
     bfloat16: Bfloat16Features,
+    inspection: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'static>,
 }
 
 // SAFETY: the only pointers are the chain's links, which are followed only inside `with_chain`, where they are set.
@@ -199,7 +200,7 @@ impl Features {
         let is_1_3 = self.api_version >= vk::API_VERSION_1_3;
         let has_size_control = self.knows_size_control();
         let (has_coopmat, has_coopmat2) = (self.has(ash::khr::cooperative_matrix::NAME), self.has(COOPMAT2));
-        let has_bfloat16 = self.has(BFLOAT16);
+        let (has_bfloat16, can_inspect) = (self.has(BFLOAT16), self.can_inspect());
         let mut chain = vk::PhysicalDeviceFeatures2::default().features(self.core);
         macro_rules! link {
             ($($field:ident if $present:expr),+) => {$(
@@ -210,7 +211,8 @@ impl Features {
             )+};
         }
         link!(v11 if true, v12 if true, size_control if has_size_control, maintenance4 if is_1_3,
-            dot_product if is_1_3, coopmat if has_coopmat, coopmat2 if has_coopmat2, bfloat16 if has_bfloat16);
+            dot_product if is_1_3, coopmat if has_coopmat, coopmat2 if has_coopmat2, bfloat16 if has_bfloat16,
+            inspection if can_inspect);
         let result = call(&mut chain);
         self.core = chain.features;
         result
@@ -218,6 +220,18 @@ impl Features {
 
     pub fn has(&self, extension: &CStr) -> bool {
         self.extensions.iter().any(|name| name.as_c_str() == extension)
+    }
+
+    /// Has the driver keep its statistics of pipelines, if it is one that can.
+    pub fn add_inspection(&mut self, supported: &Features) {
+        if supported.can_inspect() {
+            self.extensions.push(ash::khr::pipeline_executable_properties::NAME.into());
+            self.inspection = supported.inspection;
+        }
+    }
+
+    pub fn can_inspect(&self) -> bool {
+        self.has(ash::khr::pipeline_executable_properties::NAME)
     }
 
     pub fn knows_size_control(&self) -> bool {

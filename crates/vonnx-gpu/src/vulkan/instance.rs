@@ -1,4 +1,4 @@
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::sync::atomic::Ordering;
 
 use ash::vk;
@@ -104,6 +104,17 @@ impl Instance {
             }
             failure => failure.during("vkEnumeratePhysicalDevices"),
         }
+    }
+
+    /// Gives an object the name by which the validation layers speak of it, if they are on.
+    ///
+    /// # Safety
+    /// `object` must be a live object of `device`, which no other thread is using.
+    pub unsafe fn name(&self, device: &ash::Device, object: impl vk::Handle, name: &str) {
+        let Some(Ok(name)) = self.messenger.map(|_| CString::new(name)) else { return };
+        let info = vk::DebugUtilsObjectNameInfoEXT::default().object_handle(object).object_name(&name);
+        // SAFETY: a messenger exists only with the extension, and the caller vouches for the object.
+        let _ = unsafe { ash::ext::debug_utils::Device::new(&self.raw, device).set_debug_utils_object_name(&info) };
     }
 
     fn listen(&mut self) -> Result<()> {
