@@ -48,12 +48,16 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
 
     let tiles = product.batches() as f32 * row_tiles as f32 * ((product.n as u32).div_ceil(tile.n) as f32);
     let all_steps = (product.k as u32).div_ceil(step);
+    let columns = product.n as f32;
     let cost = move |splits: u32| {
         if matches!(tile.family, Family::Direct | Family::Depthwise) {
-            // Each thread goes through K alone, a load at a time.
-            let products_per_cycle =
-                if tile.family == Family::Direct { profile.direct_per_cycle } else { profile.depthwise_per_cycle };
-            return length * (results / units / products_per_cycle + profile.load_latency);
+            // Each thread goes through K alone, a load at a time. In the depthwise kernel a load serves a whole group.
+            let (group, products_per_cycle) = match tile.family {
+                Family::Direct => (1.0, profile.direct_per_cycle),
+                _ => (columns, profile.depthwise_per_cycle),
+            };
+            let cycles_per_load = 1.0 / products_per_cycle + (group - 1.0) / rates.products_per_cycle;
+            return length / group * (results / units * cycles_per_load + profile.load_latency);
         }
         let (steps, share) = (all_steps.div_ceil(splits) as f32, tiles * splits as f32 / units);
         let work = steps * step_work + sums / rates.results_per_cycle;

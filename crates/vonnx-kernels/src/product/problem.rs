@@ -136,15 +136,17 @@ impl Product {
         self.batches() * self.m * self.n.next_multiple_of(4)
     }
 
+    /// Whether each group has as many outputs as inputs, and lies within a chunk.
     pub(super) fn is_depthwise(&self) -> bool {
-        self.patches.is_some_and(|conv| conv.groups > 1 && conv.groups == conv.in_channels && self.n == 1)
+        let is_small = chunk_length(self.dtype).is_multiple_of(self.n);
+        self.patches.is_some_and(|conv| conv.groups > 1 && conv.in_channels == conv.out_channels && is_small)
     }
 
     /// The product in the form that the kernel of `tile` takes.
     pub(super) fn seen_by(&self, tile: &Tile) -> Product {
         match (tile.family, &self.patches) {
             (Family::Depthwise, Some(conv)) => {
-                let n = conv.groups;
+                let n = conv.out_channels;
                 let b_access = self.b.row_access(chunk_length(self.dtype), [1, 1], self.k, n);
                 let a_loads = Loads { along_k: false, access: conv.pixel_access(n) };
                 Product { batch: [1, 1], n, a_loads, b_loads: Loads { along_k: false, access: b_access }, ..*self }

@@ -24,7 +24,7 @@ pub enum Family {
     Halo,
     /// Few rows; B goes straight to registers.
     Matvec,
-    /// A convolution with one filter for each channel.
+    /// A convolution whose groups have one channel, or a few.
     Depthwise,
     /// A thread for each element of the result.
     Direct,
@@ -90,7 +90,7 @@ impl Tile {
                 tile(Family::Matvec, [m, 4 * width, 32 * chunk], [m, width], 32, 0, ahead)
             })
         });
-        let depthwise = tile(Family::Depthwise, [16 * chunk, 32, 64], [4, chunk], 1, 0, 1);
+        let depthwise = tile(Family::Depthwise, [16 * chunk, 32, 96], [4, chunk], 1, 0, 1);
         let own = own.iter().map(move |listed| Tile::listed(family, listed).scaled(fragment.unwrap_or([16; 3])));
         let wide = wide.iter().map(|listed| Tile::listed(Family::Coopmat2, listed));
         let halo = fragment.into_iter().flat_map(|shape| {

@@ -18,6 +18,8 @@ pub(super) struct Variant {
     dtype: DType,
     patches: bool,
     upsamples: bool,
+    /// The channels of a group, in the depthwise kernel.
+    group: u32,
     a: Loads,
     b: Loads,
     blocks: Option<Blocks>,
@@ -46,6 +48,10 @@ impl Variant {
             dtype: product.dtype,
             patches: product.patches.is_some(),
             upsamples: product.patches.is_some_and(|conv| conv.upsampled_size.is_some()),
+            group: product
+                .patches
+                .filter(|_| tile.family == Family::Depthwise)
+                .map_or(0, |conv| conv.in_channels / conv.groups) as u32,
             a: product.a_loads,
             b: product.b_loads,
             blocks: product.right.blocks,
@@ -90,6 +96,7 @@ impl Variant {
             .define("SHARED_CHUNKS", self.shared_chunks)
             .define("PATCHES", self.patches)
             .define("UPSAMPLES", self.upsamples)
+            .define("GROUP", self.group)
             .define("A_ALONG_K", self.a.along_k)
             .define("B_ALONG_K", self.b.along_k)
             .define("A_ACCESS", self.a.access as u32)

@@ -168,6 +168,10 @@ fn depthwise(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
             convs.push((Shape::random(rng, pixels, groups, [1, 1], channels_last).conv(dtype, weights), 1));
         }
     }
+    for (group, groups) in [(2, 19), (4, 10), (chunk(dtype), 5)] {
+        let shape = Shape { kernel: [3, 3], ..Shape::random(rng, u64::from(tile.m) + 1, groups, [group; 2], true) };
+        convs.push((shape.conv(dtype, Order::Columns), 1));
+    }
     convs
 }
 
