@@ -91,6 +91,8 @@ def test_a_repeated_axis_counts_once(op):
         ("Clip", [np.float16([np.inf, -np.inf])], {}),
         ("NonZero", [F32(3)], {}),
         ("OneHot", [np.array([-1, 1]), const(3), const([0, 1])], {"opset": 9}),
+        ("Pow", [F32([-1, -1, -2, 2]), np.int32([2**31 - 1, 2**31 - 2, 2**24 + 1, 3])], {}),
+        ("QuantizeLinear", [random(999, dtype=np.float16), const(0.0213, np.float16), const(0, np.int8)], {}),
         ("QuantizeLinear", [F32([np.nan, np.inf, 1]), const(1, F32), const(7, np.int8)], {}),
         ("ReduceMean", [random(2, 0), const([1])], {}),
         ("Reshape", [random(0, 5, 2), np.array([0, 0, -1])], {"allowzero": 1}),

@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import onnx
+import onnxruntime_ep_vulkan as vk
 from onnx import helper, numpy_helper
 
 from conformance.judge import open_session, run_session
@@ -98,6 +99,7 @@ def _on_cpu(op, inputs, **attributes):
 
 def check(trial):
     """Fails unless vonnx takes the node, and gives the right outputs in every run."""
+    vk.register()
     session = open_session(trial.model, {})
     for inputs, expected in trial.runs:
         try:

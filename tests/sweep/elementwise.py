@@ -5,7 +5,7 @@ import platform
 import ml_dtypes
 import numpy as np
 
-from .draw import F16, F32, I4, I64, MICROSOFT, U4, code, generates, i64, is_float
+from .draw import BF16, F16, F32, I4, I64, MICROSOFT, U4, code, generates, i64, is_float
 
 
 def _shape(d):
@@ -63,6 +63,9 @@ def power(d):
     base, exponent = _operands(d, [d.dtype(0), d.dtype(1)])
     if d.chance(0.4):
         exponent = d.one(d.pick(0, 1, 2, 3, 4, *[0.5, -1, -0.5, -2] * is_float(exponent.dtype)), exponent.dtype)
+    if exponent.dtype == I64:
+        # In the CPU provider, those above 2^53 are all even.
+        exponent = exponent.astype(np.int32).astype(I64)
     if not is_float(base.dtype):
         # The CPU provider goes through floats, and what does not fit the result is undefined.
         base, exponent = d.tensor(base.shape, base.dtype, 1, 9), d.tensor(exponent.shape, exponent.dtype, -2, 6)
@@ -96,8 +99,8 @@ def cast(d):
 
 @generates("BitCast")
 def bit_cast(d):
-    x = d.edges(_shape(d), d.dtype(without=(np.bool_, I4, U4)))
-    return d.case([x], to=code(d.pick(*[f"{kind}{x.itemsize}" for kind in "iuf"[: 2 + (x.itemsize > 1)]])))
+    x = d.edges(_shape(d), d.dtype(without=(np.bool_, I4, U4, F16, BF16)))
+    return d.case([x], to=code(d.pick(*[f"{kind}{x.itemsize}" for kind in "iuf"[: 2 + (x.itemsize > 2)]])))
 
 
 @generates("SwiGLU")
@@ -143,7 +146,9 @@ def cumulative(d):
 @generates("Hardmax", "LogSoftmax", "Softmax")
 def softmax(d):
     x = d.ties(d.shape(), d.dtype()) if d.chance(0.3) else d.tensor(d.shape(), d.dtype())
-    x = d.mixed(x, d.pick([0], [-np.inf], [-1e4, 90], *[[np.nan]] * (d.op != "Hardmax")), 0.2)
+    # The CPU provider loses NaN in Hardmax, and in LogSoftmax of float64.
+    is_lax = d.op == "Hardmax" or (d.op, x.dtype) == ("LogSoftmax", np.float64)
+    x = d.mixed(x, d.pick([0], [-1e4, 90], *[[-np.inf], [np.nan]] * (not is_lax)), 0.2)
     return d.case([x], axis=d.maybe(d.axis(x.ndim), 0.8))
 
 

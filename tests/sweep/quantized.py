@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .draw import F16, F32, I4, I8, I32, I64, MICROSOFT, U4, U8, code, generates
+from .draw import BF16, F16, F32, I4, I8, I32, I64, MICROSOFT, U4, U8, code, generates
 from .layers import embedding_inputs, product_shapes
 from .windows import convolution_shapes
 
@@ -30,8 +30,9 @@ def _within_a_step(actual, expected):
 @generates("DequantizeLinear", "QuantizeLinear")
 @generates("DequantizeLinear", "QuantizeLinear", domain=MICROSOFT)
 def linear(d):
-    shape, stored = d.shape(), d.dtype(2)
-    real = d.dtype(1, without=[I32])
+    shape, stored = d.pick(d.shape(), [*d.shape(d.int(0, 2)), d.size(100, 200)]), d.dtype(2)
+    # The CPU provider has no division in bfloat16, and one in float32 cannot stand in for it.
+    real = d.pick(F32, F16, d.dtype(1, without=[I32, *[BF16] * (d.opset >= 23)]))
     axis, block, parameters = d.maybe(d.axis(len(shape)), 0.8), None, d.pick((), (1,))
     if axis is not None and shape and d.chance(0.6):
         block, parameters = d.maybe(d.int(1, 3)) if d.opset >= 21 else None, list(shape)

@@ -91,7 +91,8 @@ def deform_conv(d):
     taps = sets * weights.shape[2] * weights.shape[3]
     offsets = d.mixed(d.tensor([len(x), 2 * taps, *counts], x.dtype), [0, -1, 1, 50])
     mask = d.maybe(d.tensor([len(x), taps, *counts], x.dtype, 0, 1))
-    return d.case([x, weights, offsets, bias, mask], offset_group=sets, **attributes)
+    # Whether an infinity with a weight of 0 counts depends on the order of the arithmetic.
+    return d.case([d.tensor(x.shape, x.dtype), weights, offsets, bias, mask], offset_group=sets, **attributes)
 
 
 @generates("Col2Im")

@@ -122,9 +122,9 @@ fn convert(b: &Builder, x: &View, to: DType) -> Result<View> {
 
 fn clip(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let mut x = call.input(0).clone();
-    // A bound that is left out is the type's greatest finite value, which clips infinity.
+    // A bound that is left out is the type's greatest finite value, which clips infinity. Older opsets take float32's.
     let widest = match x.dtype() {
-        DType::F16 if call.opset >= 11 => half::f16::MAX.into(),
+        DType::F16 if call.opset >= 12 => half::f16::MAX.into(),
         DType::BF16 => half::bf16::MAX.into(),
         DType::F64 if call.opset >= 11 => f64::MAX,
         _ => f32::MAX.into(),
@@ -164,6 +164,12 @@ fn pow(b: &Builder, call: &Call) -> Result<Vec<View>> {
         _ if base.dtype().is_integer() && !b.features.f64 => {
             let is_whole = b.eq(b.unary(Function::Abs, &b.unary(Function::Floor, exponent)), exponent)?;
             b.select(&is_whole, of_integers()?, b.cast(&of_reals()?, DType::I64))?
+        }
+        // A large odd exponent is even as a float, which loses the sign of a negative base.
+        known if exponent.dtype().is_integer() && known.is_none_or(|value| value.abs() > f64::from(1 << 24)) => {
+            let (power, is_odd) = (of_reals()?, b.cast(&b.and(exponent, 1)?, DType::Bool));
+            let negative = b.unary(Function::Neg, &b.unary(Function::Abs, &power));
+            b.select(&b.and(is_odd, b.lt(base, 0)?)?, negative, power)?
         }
         _ => of_reals()?,
     };

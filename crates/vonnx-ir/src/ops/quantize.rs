@@ -33,9 +33,10 @@ fn quantized_type(node: &Node, zero_point: Option<DType>) -> Result<DType> {
     Ok(dtype)
 }
 
-/// The type of the division.
+/// The type of the division. Only from opset 23 on does it follow the scale's.
 fn precision(node: &Node, scale: DType) -> Result<DType> {
-    let dtype = chosen_type(node, "precision")?.unwrap_or(if scale.is_float() { scale } else { DType::F32 });
+    let usual = if scale.is_float() && node.opset >= 23 { scale } else { DType::F32 };
+    let dtype = chosen_type(node, "precision")?.unwrap_or(usual);
     ensure!(matches!(dtype, DType::F16 | DType::BF16 | DType::F32), "it cannot divide in {dtype}");
     Ok(dtype)
 }
