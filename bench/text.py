@@ -38,9 +38,12 @@ class Runner(Protocol):
 
 
 class Vonnx:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, limit: int | None) -> None:
         self.genai = importlib.import_module("onnxruntime_ep_vulkan.genai")
-        self.model = self.genai.Model(str(folder))
+        config = self.genai.Config(str(folder))
+        if limit:
+            config.set_provider_option("vulkan", "gpu_mem_limit", str(limit << 20))
+        self.model = self.genai.Model(config)
         self.generator: Any = None
 
     def reset(self, max_length: int) -> None:
@@ -79,7 +82,7 @@ def measure(arguments: argparse.Namespace) -> None:
     path, shapes = arguments.folder / name, LLAMAS[name]
     runner: Runner
     if arguments.measure == "vonnx":
-        runner = Vonnx(path)
+        runner = Vonnx(path, arguments.limit)
     else:
         runner = LlamaCpp(arguments.llama_cpp, path.with_suffix(".gguf"), shapes)
     for length in arguments.prompts:
@@ -96,6 +99,7 @@ def measure_apart(arguments: argparse.Namespace, name: str, runner: str) -> list
     """A crash or a hang in one runner must not end the benchmark, and its memory must not count for the next."""
     options = ["--folder", arguments.folder, "--new", arguments.new, "--prompts", *arguments.prompts]
     options += ["--llama-cpp", arguments.llama_cpp] if arguments.llama_cpp else []
+    options += ["--limit", arguments.limit] if arguments.limit else []
     command = [sys.executable, __file__, name, "--measure", runner, *map(str, options)]
     try:
         done = subprocess.run(command, capture_output=True, timeout=arguments.timeout, check=False)
@@ -154,6 +158,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--folder", type=Path, default=Path(__file__).parents[1] / "target/bench", help="where models are kept"
     )
+    parser.add_argument("--limit", type=int, metavar="MIB", help="vonnx's gpu_mem_limit")
     parser.add_argument("--write-only", action="store_true", help="write the models and stop")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one runner on one model")
     parser.add_argument("--measure", choices=RUNNERS, help=argparse.SUPPRESS)
