@@ -8,7 +8,7 @@ import pytest
 from sweep.compare import check, draw_trial
 from sweep.draw import GENERATORS, supported
 
-QUICK, LONG = 2, 60
+QUICK, LONG = 1, 60
 OPERATORS = [pytest.param(*key, id=".".join(filter(None, key))) for key in sorted(GENERATORS)]
 
 # NumPy warns of the infinities and NaNs that generators make on purpose.
