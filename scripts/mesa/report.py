@@ -11,6 +11,7 @@ QUICK = {
     "rdna2": ["matmul-large-f16", "attention-128-causal-f16"],
     "rdna3": ["conv-f16", "matmul-int4-swiglu-f16", "attention-128-causal-f16"],
     "gen12": ["conv-f16", "attention-128-causal-f16", "gemv-int4-swiglu-f16", "decode-128-f16"],
+    "arc-a": ["gemv-4-rows", "decode-256-f16"],
     "xe2": ["matmul-int4-swiglu-f16", "attention-128-causal-f16", "gemv-int4-swiglu-f16", "decode-128-f16"],
 }
 # A cost model may choose any tile of these kernels. The rivals of the others run only where they were measured to win.

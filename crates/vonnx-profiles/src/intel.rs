@@ -39,18 +39,20 @@ pub const PROFILE: Profile = Profile {
         most_values: 64,
         ..nvidia::ATTENTION
     },
-    // The subgroups' findings are all loaded before they are merged, so more subgroups take more registers.
+    // The subgroups' findings are all loaded before they are merged, so more subgroups take more registers. With fewer,
+    // each thread prepares too much of a new token's head of 256.
     decode: Decode {
-        most_subgroups: 8,
+        most_subgroups: 12,
         lane_sums: 16,
         chunks_ahead: 2,
         wide_chunks_ahead: 2,
         ..nvidia::PROFILE.decode
     },
     gemv: Gemv {
+        along_k: &[[[2, 256, 1]; 2], [[4, 256, 1]; 2], [[4, 256, 1]; 2]],
         quantized: &[[[4, 256, 1], [8, 256, 1]], [[4, 256, 1]; 2], [[4, 64, 1]; 2]],
         integer_dot: &[[[4, 128, 4], [8, 128, 4]], [[4, 128, 4]; 2], [[4, 64, 4]; 2]],
-        most_sums: 32,
+        most_sums: 16,
         ..nvidia::PROFILE.gemv
     },
     workarounds: Workarounds { approximate_division: true, spills_unrolled_fragments: true, ..Workarounds::NONE },

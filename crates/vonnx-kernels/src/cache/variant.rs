@@ -59,7 +59,7 @@ impl Variant {
         let capped = append.decode.is_some_and(|decode| decode.softcap.is_some());
         let lane_sums = target.profile().decode.lane_sums as u32;
         // With this many threads, a row of the new token fits their registers.
-        let enough = (append.head_size as u32).div_ceil(lane_sums).next_power_of_two();
+        let enough = (append.head_size as u32).div_ceil(lane_sums / 2).next_power_of_two();
         Variant {
             threads,
             row_threads: (1 << (threads / (rows + 2)).ilog2()).min(subgroup_size.max(enough)),

@@ -1,6 +1,7 @@
 //! Cases of appending to a key/value cache, and of decoding with it.
 
 use fastrand::Rng;
+use vonnx_gpu::Profile;
 use vonnx_ir::DType;
 use vonnx_kernels::{Append, Decode, DecodeTile, Matrix, Norms, Rotation, Target};
 
@@ -56,10 +57,11 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
             let tile = splits.map_or(chosen, |splits| DecodeTile { splits, ..chosen });
             cases.push(case(rng, target, &append, Some(tile)));
             if splits == Some(3) && form.head_size == 256 {
-                // A row that overfills a lane's registers, as on Intel's GPUs.
-                let mut cramped = *target.profile();
-                cramped.decode.lane_sums = 4;
-                cases.push(case(rng, &runner::with_profile(target, cramped), &append, Some(tile)));
+                // In subgroups of 8, this row overfills a lane's registers on Intel's GPUs.
+                let profile = Profile { decode: Profile::INTEL.decode, ..*target.profile() };
+                let cramped = runner::with_profile(target, profile);
+                let tile = DecodeTile { splits: 3, ..DecodeTile::choose(&append, &cramped) };
+                cases.push(case(rng, &cramped, &append, Some(tile)));
             }
             if splits.is_none() && (index == 0 || !compiles_slowly(target)) {
                 let tuned = runner::tuned(rng, target, |target| append.launches(target));
