@@ -18,7 +18,7 @@ SOURCES = Path(__file__).resolve().parent / "src"
 OUTPUT = SOURCES / "ort" / "sys.rs"
 TYPES = "OrtApiBase|OrtApi|OrtEpApi|OrtEp|OrtEpFactory|OrtAllocator|OrtDataTransferImpl|OrtKernelImpl"
 # Reached only through optional callbacks that the plugin leaves empty.
-UNUSED_TYPES = "OrtSyncStreamImpl|OrtExternalResourceImporterImpl"
+UNUSED_TYPES = "OrtSyncStreamImpl|OrtExternalResourceImporterImpl|OrtGraphicsInteropConfig"
 PREAMBLE = """\
 //! ONNX Runtime's C interface. Written by `generate_bindings.py` from headers (c) Microsoft, under the MIT licence.
 #![allow(dead_code, non_camel_case_types, non_snake_case, non_upper_case_globals, clippy::all)]

@@ -1,18 +1,27 @@
 //! Hands a partition's inputs from ORT to the engine, and its outputs back.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use vonnx_engine::{DeviceTensor, Executable, Place, Tensor};
 use vonnx_ir::{DType, HostTensor};
 
 use crate::memory::{Contents, Reader, Span, Storage, current_run};
 use crate::ort::sys::{OrtKernelContext, OrtValue};
+use crate::profiler::Profile;
 use crate::split::Split;
 use crate::{Error, Result, counters};
 
 /// Kernels load this many bytes at a time. ORT's own offsets are multiples of it, but a caller may bind any.
 const KERNEL_ALIGNMENT: usize = 16;
 
-pub fn run(executable: &Executable, adapter: usize, split: &Split, kernel: &OrtKernelContext) -> Result<()> {
+pub fn run(
+    executable: &Executable,
+    adapter: usize,
+    split: &Split,
+    kernel: &OrtKernelContext,
+    profile: Option<&Profile>,
+) -> Result<()> {
     let mut spans = Vec::new();
     let inputs = executable.inputs().iter().enumerate().map(|(index, declared)| {
         let (value, name) = (kernel.input(index)?, declared.name.as_str());
@@ -27,7 +36,7 @@ pub fn run(executable: &Executable, adapter: usize, split: &Split, kernel: &OrtK
 
     let failed = |index: usize, cause: Error| error!("output {:?}: {cause}", executable.outputs()[index].name);
     let mut to_deliver = Vec::new();
-    let outputs = executable.run(inputs, &mut |index, dtype, shape| {
+    let mut placer = |index: usize, dtype: DType, shape: &[usize]| {
         let placed = output_storage(kernel, index, dtype, shape).and_then(|storage| {
             let name = &executable.outputs()[index].name;
             storage.span().map_or(Ok(()), |span| split.before_writing(name, span, &spans))?;
@@ -36,7 +45,16 @@ pub fn run(executable: &Executable, adapter: usize, split: &Split, kernel: &OrtK
         let (place, later) = placed.map_err(|cause| failed(index, cause))?;
         to_deliver.extend(later.map(|storage| (index, storage)));
         Ok(place)
-    })?;
+    };
+    let outputs = match profile {
+        None => executable.run(inputs, &mut placer)?,
+        Some(profile) => {
+            let started = Instant::now();
+            let (outputs, report) = executable.run_inspected(inputs, &mut placer)?;
+            profile.add(started, report);
+            outputs
+        }
+    };
     to_deliver
         .into_iter()
         .try_for_each(|(index, to)| deliver(&outputs[index], to).map_err(|cause| failed(index, cause)))

@@ -26,6 +26,7 @@ mod memcpy;
 mod memory;
 mod name;
 mod partition;
+mod profiler;
 mod provider;
 mod python;
 mod settings;

@@ -10,6 +10,7 @@ use crate::logging::Logger;
 use crate::memory::current_run;
 use crate::ort::sys::*;
 use crate::ort::{guard, tables};
+use crate::profiler::Profile;
 use crate::provider::Provider;
 use crate::split::Split;
 use crate::weights::Weights;
@@ -21,6 +22,8 @@ pub struct Partition {
     executable: Executable,
     adapter: usize,
     listed_as: usize,
+    /// The address of the provider, which tells its profile from another session's.
+    provider: usize,
     split: Arc<Split>,
     logger: Logger,
     first_run: Once,
@@ -41,7 +44,8 @@ impl Partition {
         };
         let (adapter, listed_as) = (provider.context.device.info().index, provider.listed_as);
         let (split, logger) = (provider.split.clone(), provider.logger.clone());
-        Ok(Partition { base, executable, adapter, listed_as, split, logger, first_run: Once::new() })
+        let provider = std::ptr::from_ref(provider).addr();
+        Ok(Partition { base, executable, adapter, listed_as, provider, split, logger, first_run: Once::new() })
     }
 
     /// Before 1.28, ORT releases a session's allocator through a pointer to the session's provider, and so crashes if
@@ -64,7 +68,9 @@ unsafe extern "C" fn compute(
     guard(|| {
         current_run::note_compute();
         partition.first_run.call_once(|| partition.pin_allocator(kernel));
-        partition.logger.scope(|| exchange::run(&partition.executable, partition.adapter, &partition.split, kernel))
+        let Partition { executable, adapter, split, .. } = partition;
+        let profile = Profile::current(partition.provider);
+        partition.logger.scope(|| exchange::run(executable, *adapter, split, kernel, profile.as_deref()))
     })
 }
 

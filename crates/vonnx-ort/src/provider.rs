@@ -17,7 +17,7 @@ use crate::ort::{self, guard};
 use crate::partition::Partition;
 use crate::settings::Settings;
 use crate::split::Split;
-use crate::{Result, capability};
+use crate::{Result, capability, profiler};
 
 #[repr(C)]
 pub struct Provider {
@@ -48,6 +48,7 @@ pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger
         ReleaseNodeComputeInfos: Some(release_partitions),
         CreateAllocator: Some(create_allocator),
         GetKernelRegistry: Some(kernel_registry),
+        CreateProfiler: Some(profiler::create),
         OnRunStart: Some(run_started),
         OnRunEnd: Some(run_ended),
         ..Default::default()

@@ -6,7 +6,7 @@ pub type OrtChar = u16;
 #[cfg(not(windows))]
 pub type OrtChar = ffi::c_char;
 
-pub const ORT_API_VERSION: u32 = 24;
+pub const ORT_API_VERSION: u32 = 25;
 pub const ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED: ONNXTensorElementDataType = 0;
 pub const ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT: ONNXTensorElementDataType = 1;
 pub const ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8: ONNXTensorElementDataType = 2;
@@ -193,6 +193,7 @@ pub struct OrtAllocator {
     pub AllocOnStream: Option<
         unsafe extern "C" fn(this_: *mut OrtAllocator, size: usize, stream: *mut OrtSyncStream) -> *mut ffi::c_void,
     >,
+    pub Shrink: Option<unsafe extern "C" fn(this_: *mut OrtAllocator) -> OrtStatusPtr>,
 }
 #[repr(C)]
 #[derive(Debug)]
@@ -606,6 +607,50 @@ pub struct OrtDataTransferImpl {
     >,
 }
 #[repr(C)]
+#[derive(Debug)]
+pub struct OrtGraphicsInteropConfig {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct OrtProfilingEvent {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct OrtProfilingEventsContainer {
+    _unused: [u8; 0],
+}
+pub const OrtProfilingEventCategory_SESSION: OrtProfilingEventCategory = 0;
+pub const OrtProfilingEventCategory_NODE: OrtProfilingEventCategory = 1;
+pub const OrtProfilingEventCategory_KERNEL: OrtProfilingEventCategory = 2;
+pub const OrtProfilingEventCategory_API: OrtProfilingEventCategory = 3;
+pub type OrtProfilingEventCategory = ffi::c_uint;
+#[repr(C)]
+#[derive(Default)]
+pub struct OrtEpProfilerImpl {
+    pub ort_version_supported: u32,
+    pub Release: Option<unsafe extern "C" fn(this_ptr: *mut OrtEpProfilerImpl)>,
+    pub StartProfiling: Option<
+        unsafe extern "C" fn(this_ptr: *mut OrtEpProfilerImpl, ep_profiling_start_offset_ns: i64) -> OrtStatusPtr,
+    >,
+    pub StartEvent:
+        Option<unsafe extern "C" fn(this_ptr: *mut OrtEpProfilerImpl, ort_event_correlation_id: u64) -> OrtStatusPtr>,
+    pub StopEvent: Option<
+        unsafe extern "C" fn(
+            this_ptr: *mut OrtEpProfilerImpl,
+            ort_event_correlation_id: u64,
+            ort_event: *const OrtProfilingEvent,
+        ) -> OrtStatusPtr,
+    >,
+    pub EndProfiling: Option<
+        unsafe extern "C" fn(
+            this_ptr: *mut OrtEpProfilerImpl,
+            events_container: *mut OrtProfilingEventsContainer,
+        ) -> OrtStatusPtr,
+    >,
+}
+#[repr(C)]
 #[derive(Default)]
 pub struct OrtNodeFusionOptions {
     pub ort_version_supported: u32,
@@ -765,7 +810,30 @@ pub struct OrtEpApi {
         ) -> OrtStatusPtr,
     >,
     pub ReleaseKernelDef: Option<unsafe extern "C" fn(input: *mut OrtKernelDef)>,
-    pub unused_11: [usize; 16usize],
+    pub unused_11: [usize; 31usize],
+    pub CreateProfilingEvent: Option<
+        unsafe extern "C" fn(
+            category: OrtProfilingEventCategory,
+            process_id: i32,
+            thread_id: i32,
+            event_name: *const ffi::c_char,
+            timestamp_us: i64,
+            duration_us: i64,
+            arg_keys: *const *const ffi::c_char,
+            arg_values: *const *const ffi::c_char,
+            num_args: usize,
+            out: *mut *mut OrtProfilingEvent,
+        ) -> OrtStatusPtr,
+    >,
+    pub ReleaseProfilingEvent: Option<unsafe extern "C" fn(input: *mut OrtProfilingEvent)>,
+    pub unused_13: [usize; 5usize],
+    pub ProfilingEventsContainer_AddEvents: Option<
+        unsafe extern "C" fn(
+            events_container: *mut OrtProfilingEventsContainer,
+            events: *const *const OrtProfilingEvent,
+            num_events: usize,
+        ) -> OrtStatusPtr,
+    >,
 }
 pub const OrtEpDataLayout_NCHW: OrtEpDataLayout = 0;
 pub const OrtEpDataLayout_NHWC: OrtEpDataLayout = 1;
@@ -849,6 +917,9 @@ pub struct OrtEp {
     >,
     pub IsConcurrentRunSupported:
         Option<unsafe extern "C" fn(this_ptr: *mut OrtEp, is_supported: *mut bool) -> OrtStatusPtr>,
+    pub Sync: Option<unsafe extern "C" fn(this_ptr: *mut OrtEp) -> OrtStatusPtr>,
+    pub CreateProfiler:
+        Option<unsafe extern "C" fn(this_ptr: *mut OrtEp, profiler: *mut *mut OrtEpProfilerImpl) -> OrtStatusPtr>,
 }
 #[repr(C)]
 #[derive(Default)]
@@ -933,4 +1004,13 @@ pub struct OrtEpFactory {
             num_domains: usize,
         ) -> OrtStatusPtr,
     >,
+    pub InitGraphicsInterop: Option<
+        unsafe extern "C" fn(
+            this_ptr: *mut OrtEpFactory,
+            ep_device: *const OrtEpDevice,
+            config: *const OrtGraphicsInteropConfig,
+        ) -> OrtStatusPtr,
+    >,
+    pub DeinitGraphicsInterop:
+        Option<unsafe extern "C" fn(this_ptr: *mut OrtEpFactory, ep_device: *const OrtEpDevice) -> OrtStatusPtr>,
 }
