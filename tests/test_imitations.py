@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime_ep_vulkan as vk
 import pytest
 
-from harness import check, check_op, parse, random
+from harness import check, check_op, parse, random, run_op
 from plugin_support import KIB, MIB, affine_model, empty_on_gpu, imitate, layers_model, whole_numbers
 from test_cache import Conversation, layer, rotating
 
@@ -52,6 +52,12 @@ def test_ranges_and_powers_of_integers_are_exact_without_doubles(device):
     steps = [(0.3, 0.1), (1, 0.1), (2.1, 0.7), (0.9, 0.3), (-0.9, -0.3), (1, 0.5), (-1, 0.5), (0, 1)]
     check(model, *({"limit": np.array(a, np.float32), "delta": np.array(b, np.float32)} for a, b in steps))
     check_op("Pow", [np.array([3, 2**24 + 1, 144, 2], np.int64), np.array([30, 1, 0.5, -1], np.float32)])
+
+
+@on("amd-laptop")
+def test_huge_numbers_divide_exactly_with_neither_exact_division_nor_fma(device):
+    a, b = (random(1024, seed=seed) * (np.finfo(np.float32).max / 8) for seed in range(2))
+    np.testing.assert_array_equal(run_op("Div", [a, b])[0], a / b)
 
 
 @on("toy-card")

@@ -96,8 +96,8 @@ e_T e_quotient(e_T a, e_T b) {
 e_T e_div(e_T a, e_T b) {
     if (e_is_tiny(b)) a = e_lifted(a), b = e_lifted(b);
 #if APPROXIMATE_DIVISION
-    // Its reciprocal would be subnormal.
-    if (abs(b) > e_TWO_TO(e_BIAS - 2)) a = e_mul(a, e_T(0.25)), b = e_mul(b, e_T(0.25));
+    // The low digits of its reciprocal would be subnormal.
+    if (abs(b) > e_TWO_TO(e_BIAS - e_WIDTH)) a = e_mul(a, e_TWO_TO(-e_WIDTH)), b = e_mul(b, e_TWO_TO(-e_WIDTH));
 #endif
     return e_quotient(a, b);
 }
