@@ -15,9 +15,11 @@ pub fn sum(products: impl Iterator<Item = f64>) -> Expected {
     Expected { value, slack: 1e-6 * magnitude }
 }
 
-/// Fails unless a case ran `tile`, with and without a split where it `splits`.
+/// Fails unless a case ran `tile`, with and without a split where it `splits`. Another profile's tile may not fit at all.
 pub fn assert_reached(cases: &[Case], target: &Target, tile: &Tile, splits: bool) {
-    if cases.is_empty() && !runner::holds_every_tile(target) {
+    let is_own =
+        [DType::F16, DType::F32].into_iter().flat_map(|dtype| Tile::all(target, dtype)).any(|own| own == *tile);
+    if cases.is_empty() && !(is_own && runner::holds_every_tile(target)) {
         return;
     }
     let reached = |phases| cases.iter().any(|case| case.launches.phases.len() == phases);
