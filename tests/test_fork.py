@@ -101,7 +101,9 @@ def test_a_child_that_is_forked_with_no_device_open_uses_the_gpu_if_the_driver_s
             refused(work)
 
         work()
-        in_child(work)
+        is_software = ep_devices()[0].ep_metadata["kind"] == "software"
+        # NVIDIA's driver does not start again.
+        in_child(work if is_software else lambda: refused(work))
         in_child(without_the_driver)
     """)
 
