@@ -133,13 +133,9 @@ fn may_steer(dtype: DType, shape: &[usize]) -> bool {
 
 /// Uploads a tensor once, which every iteration would otherwise do.
 fn resident(tensor: Tensor, context: &Context) -> Result<Tensor> {
-    match tensor {
-        Tensor::Host(host) if host.data().len() > MAX_AWAITED_BYTES => {
-            let buffer = context.allocator.alloc(host.data().len() as u64)?;
-            context.stream.upload(&buffer, host.data())?;
-            DeviceTensor::new(host.dtype(), host.shape().to_vec(), buffer).map(Tensor::Device)
-        }
-        other => Ok(other),
+    match &tensor {
+        Tensor::Host(host) if host.data().len() > MAX_AWAITED_BYTES => tensor.to_device(context),
+        _ => Ok(tensor),
     }
 }
 

@@ -3,7 +3,7 @@
 use vonnx_gpu::{Buffer, Stream};
 use vonnx_ir::{DType, HostTensor};
 
-use crate::{Error, Result};
+use crate::{Context, Error, Result};
 
 #[derive(Clone, Debug)]
 pub enum Tensor {
@@ -59,6 +59,12 @@ impl DeviceTensor {
         &self.buffer
     }
 
+    pub fn upload(context: &Context, dtype: DType, shape: Vec<usize>, bytes: &[u8]) -> Result<DeviceTensor> {
+        let buffer = context.allocator.alloc(bytes.len() as u64)?;
+        context.stream.upload(&buffer, bytes)?;
+        DeviceTensor::new(dtype, shape, buffer)
+    }
+
     pub fn download(&self, stream: &Stream) -> Result<HostTensor> {
         let mut bytes = vec![0; self.buffer.len() as usize];
         stream.download(&self.buffer, &mut bytes)?;
@@ -67,6 +73,12 @@ impl DeviceTensor {
 }
 
 impl Tensor {
+    /// The same tensor on the device, uploaded if need be.
+    pub fn to_device(&self, context: &Context) -> Result<Tensor> {
+        let Tensor::Host(host) = self else { return Ok(self.clone()) };
+        DeviceTensor::upload(context, host.dtype(), host.shape().to_vec(), host.data()).map(Tensor::Device)
+    }
+
     /// The same bytes as another type or shape of the same size.
     pub(crate) fn viewed_as(&self, dtype: DType, shape: Vec<usize>) -> Result<Tensor> {
         match self {

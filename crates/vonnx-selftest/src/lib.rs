@@ -21,9 +21,13 @@ use model::Model;
 use verify::Samples;
 
 /// A kernel is repeated for this long, so that the GPU's clock has risen, and its least time counts.
-const TIMING: Duration = Duration::from_millis(300);
+const TIMING: Duration = Duration::from_millis(600);
 /// A rival follows other work, so the clock is up already.
 const RIVAL_TIMING: Duration = Duration::from_millis(50);
+/// Timed runs alone leave the GPU idle enough to slow its clock, so about this much plain work comes before each.
+const BURST: Duration = Duration::from_millis(10);
+/// The least that a run costs the host.
+const SHORTEST_RUN: Duration = Duration::from_micros(20);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mode {
@@ -165,13 +169,27 @@ impl SelfTest {
         let (Some(samples), Some(Tensor::Host(result))) = (samples, outputs.first()) else { return Ok(report) };
         outcome.error = Some(samples.compare(result).map_err(Error::Other)?);
 
-        let end = Instant::now() + if outcome.rival.is_some() { RIVAL_TIMING } else { TIMING };
-        let mut least = gpu_time(&report);
-        while Instant::now() < end {
-            least = least.min(gpu_time(&executable.inspect(inputs.to_vec())?));
-        }
-        outcome.time = Some(least);
+        let period = if outcome.rival.is_some() { RIVAL_TIMING } else { TIMING };
+        outcome.time = Some(self.least_time(executable, inputs, gpu_time(&report), period)?);
         Ok(report)
+    }
+
+    fn least_time(
+        &self,
+        executable: &Executable,
+        inputs: &[Tensor],
+        first: Duration,
+        period: Duration,
+    ) -> Result<Duration> {
+        let inputs = inputs.iter().map(|input| input.to_device(&self.context)).collect::<Result<Vec<_>>>()?;
+        let (end, mut least) = (Instant::now() + period, first);
+        while Instant::now() < end {
+            for _ in 0..BURST.as_nanos() / least.max(SHORTEST_RUN).as_nanos() {
+                executable.run(inputs.clone(), &mut |_, _, _| Ok(Place::Device))?;
+            }
+            least = least.min(gpu_time(&executable.inspect(inputs.clone())?));
+        }
+        Ok(least)
     }
 }
 

@@ -119,10 +119,7 @@ impl Tensor {
         if matches!(&self.0, Storage::Device(_, owner) if Arc::ptr_eq(&owner.device, &context.device)) {
             return Ok(self.clone());
         }
-        let bytes = self.bytes()?;
-        let buffer = context.allocator.alloc(bytes.len() as u64).map_err(Error::from_gpu)?;
-        context.stream.upload(&buffer, &bytes).map_err(Error::from_gpu)?;
-        let tensor = DeviceTensor::new(self.dtype().to_ir(), self.shape().to_vec(), buffer);
+        let tensor = DeviceTensor::upload(context, self.dtype().to_ir(), self.shape().to_vec(), &self.bytes()?);
         Ok(Tensor::from_engine(vonnx_engine::Tensor::Device(tensor.map_err(Error::from_engine)?), context))
     }
 
