@@ -69,6 +69,21 @@ get_vulkan_headers() {
         install_system "Vulkan's C header" libvulkan-dev "vulkan-headers vulkan-loader-devel" vulkan-headers
 }
 
+# Puts conda-forge's .NET SDK on the PATH, with its telemetry and its checks for updates turned off.
+get_dotnet() {
+    local prefix=$PWD/target/dotnet/sdk
+    if [ ! -x "$prefix/lib/dotnet/dotnet" ]; then
+        has micromamba || die "micromamba is missing. It installs the .NET SDK from conda-forge."
+        say "Installing the .NET SDK in $prefix"
+        micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge dotnet-sdk=10
+    fi
+    export DOTNET_ROOT=$prefix/lib/dotnet PATH=$prefix/lib/dotnet:$PATH DOTNET_CLI_HOME=$PWD/target/dotnet/home
+    export DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE=1 DOTNET_NOLOGO=1
+    export DOTNET_SKIP_WORKLOAD_INTEGRITY_CHECK=1 DOTNET_GENERATE_ASPNET_CERTIFICATE=0 DOTNET_ADD_GLOBAL_TOOLS_TO_PATH=0
+    # It then needs no ICU, and leaves no servers running.
+    export DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 MSBUILDDISABLENODEREUSE=1 UseSharedCompilation=false
+}
+
 # get_packages REQUIREMENTS_FILE
 get_packages() {
     local installed=.venv/installed-${1//\//-}

@@ -23,7 +23,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        suite: [tests, compilers, soak, zoo, packages, windows, ray, libraries, fuzz]
+        suite: [tests, compilers, soak, zoo, packages, windows, dotnet, ray, libraries, fuzz]
     steps:
       - uses: actions/checkout@v5
         with:
