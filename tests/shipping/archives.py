@@ -2,6 +2,7 @@
 
 import email
 import os
+import platform
 import posixpath
 import re
 import subprocess
@@ -58,6 +59,8 @@ def test_a_release_exports_the_c_api_and_no_hooks_for_tests(wheel):
 def test_the_metadata(wheel):
     metadata = email.message_from_bytes(wheel.read(f"{INFO}/METADATA"))
     assert [needed for needed in metadata.get_all("Requires-Dist") if "extra" not in needed] == ["onnxruntime>=1.25"]
+    # ONNX Runtime 1.25 has wheels from Python 3.11 on.
+    assert metadata["Requires-Python"] == ">=3.11"
     assert metadata["License-Expression"] == "MIT OR Apache-2.0"
     assert {f"{INFO}/licenses/LICENSE-MIT", f"{INFO}/licenses/LICENSE-APACHE"} <= set(wheel.namelist())
     assert metadata.get_payload().startswith("# vonnx")
@@ -65,7 +68,7 @@ def test_the_metadata(wheel):
 
 def test_the_notices_cover_every_crate_and_what_else_is_linked(wheel):
     notices = wheel.read(f"{INFO}/licenses/LICENSE-THIRD-PARTY.txt").decode()
-    target = "x86_64-pc-windows-gnu" if IS_FOR_WINDOWS else "x86_64-unknown-linux-gnu"
+    target = "x86_64-pc-windows-gnu" if IS_FOR_WINDOWS else f"{platform.machine()}-unknown-linux-gnu"
     command = ["cargo", "tree", "--locked", "--package=vonnx-ort", "--package=vonnx-cli", f"--target={target}"]
     tree = subprocess.check_output([*command, "--edges=normal,no-proc-macro", "--prefix=none"], cwd=ROOT, text=True)
     crates = set(re.findall(r"^(?!vonnx)(\S+) v(\S+)", tree, re.MULTILINE))
