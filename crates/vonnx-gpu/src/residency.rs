@@ -6,8 +6,8 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::{Allocator, Result, Stream, StreamOptions, WeakWeight, Weight};
 
-/// A weight takes the place of another only if it is this much hotter, so that near equals do not swap for nothing.
-const HEAT_MARGIN: u32 = 2;
+/// A weight takes the place of another only if its priority is this much higher, so that near equals do not swap for nothing.
+const PRIORITY_MARGIN: u32 = 2;
 /// After weights have made way, they try to return once in this many runs, and after 4, 8, 16 and 32.
 const RETURN_PERIOD: u64 = 64;
 
@@ -34,7 +34,7 @@ pub(crate) struct ReturnClock(AtomicU64);
 struct Candidate {
     weight: Weight,
     bytes: u64,
-    heat: u32,
+    priority: u32,
     is_own: bool,
 }
 
@@ -43,11 +43,11 @@ impl Room {
         bytes <= self.limit.min(self.budget)
     }
 
-    /// Takes from `coldest` the weights that must go before `bytes` fit. If all would not do, it changes nothing.
-    fn clear(&mut self, bytes: u64, coldest: &mut Vec<Candidate>, hottest: u32) -> Option<Vec<Candidate>> {
+    /// Takes from `resident` the weights that must go before `bytes` fit. If all would not do, it changes nothing.
+    fn clear(&mut self, bytes: u64, resident: &mut Vec<Candidate>, highest: u32) -> Option<Vec<Candidate>> {
         let (mut room, mut chosen) = (*self, Vec::new());
-        for (index, candidate) in coldest.iter().enumerate().rev() {
-            if room.holds(bytes) || candidate.heat > hottest {
+        for (index, candidate) in resident.iter().enumerate().rev() {
+            if room.holds(bytes) || candidate.priority > highest {
                 break;
             }
             if candidate.is_own || room.budget < bytes {
@@ -57,7 +57,7 @@ impl Room {
             }
         }
         *self = Some(room).filter(|room| room.holds(bytes))?;
-        Some(chosen.into_iter().map(|index| coldest.remove(index)).collect())
+        Some(chosen.into_iter().map(|index| resident.remove(index)).collect())
     }
 }
 
@@ -89,27 +89,27 @@ impl Residency {
         self.places.read()
     }
 
-    /// Spills the coldest weights, so that `bytes` fit where they have just failed to. Returns whether any moved.
+    /// Spills the weights of least priority, so that `bytes` fit where they have just failed to. Returns whether any moved.
     pub fn make_room(&self, allocator: &Allocator, bytes: u64) -> Result<bool> {
-        let mut coldest = self.candidates(allocator, false);
+        let mut resident = self.candidates(allocator, false);
         let mut room = allocator.room();
         // The figures leave out the gaps between buffers.
         let victims = match room.holds(bytes) && allocator.device().memory.can_spill() {
-            true => Room { budget: 0, ..room }.clear(bytes.min(total(&coldest)), &mut coldest, u32::MAX),
-            false => room.clear(bytes, &mut coldest, u32::MAX),
+            true => Room { budget: 0, ..room }.clear(bytes.min(total(&resident)), &mut resident, u32::MAX),
+            false => room.clear(bytes, &mut resident, u32::MAX),
         };
         let Some(victims) = victims.filter(|victims| !victims.is_empty()) else { return Ok(false) };
         self.relocate(allocator, victims, false)?;
         Ok(true)
     }
 
-    /// Brings the allocator's hottest spilled weights to the GPU, into free room or in place of much colder ones.
+    /// Brings the allocator's spilled weights to the GPU by priority, into free room or in place of much lesser ones.
     pub fn rebalance(&self, allocator: &Allocator) -> Result<()> {
-        let (mut coldest, mut room) = (self.candidates(allocator, false), allocator.room_for_weights());
+        let (mut resident, mut room) = (self.candidates(allocator, false), allocator.room_for_weights());
         let (mut leaving, mut arriving) = (Vec::new(), Vec::new());
         for spilled in self.candidates(allocator, true).into_iter().filter(|spilled| spilled.is_own) {
-            let victims = match spilled.heat.checked_sub(HEAT_MARGIN) {
-                Some(hottest) => room.clear(spilled.bytes, &mut coldest, hottest),
+            let victims = match spilled.priority.checked_sub(PRIORITY_MARGIN) {
+                Some(highest) => room.clear(spilled.bytes, &mut resident, highest),
                 None => room.holds(spilled.bytes).then(Vec::new),
             };
             let Some(victims) = victims else { continue };
@@ -124,23 +124,23 @@ impl Residency {
         }
     }
 
-    /// The weights in one of the two memories, the hottest first. Among equals the later ones count as colder, so that
+    /// The weights in one of the two memories, by falling priority. Among equals the later ones come last, so that
     /// neighbours leave together and free whole blocks.
     fn candidates(&self, allocator: &Allocator, spilled: bool) -> Vec<Candidate> {
         let weights: Vec<_> = self.weights.lock().iter().filter_map(WeakWeight::upgrade).collect();
         let largest = allocator.device().driver.largest_block();
         let describe = |weight: Weight| {
-            let (buffer, heat, is_own) = (weight.buffer(), weight.heat(), weight.belongs_to(allocator));
+            let (buffer, priority, is_own) = (weight.buffer(), weight.priority(), weight.belongs_to(allocator));
             let bytes = allocator.padded(buffer.len());
             (buffer.is_spilled() == spilled && buffer.len() <= largest).then_some(Candidate {
                 weight,
                 bytes,
-                heat,
+                priority,
                 is_own,
             })
         };
         let mut candidates: Vec<_> = weights.into_iter().filter_map(describe).collect();
-        candidates.sort_by_key(|candidate| std::cmp::Reverse(candidate.heat));
+        candidates.sort_by_key(|candidate| std::cmp::Reverse(candidate.priority));
         candidates
     }
 

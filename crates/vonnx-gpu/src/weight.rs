@@ -20,7 +20,7 @@ struct Shared {
     buffer: Mutex<Buffer>,
     /// `None` for one that stays where it is.
     owner: Option<Allocator>,
-    heat: AtomicU32,
+    priority: AtomicU32,
 }
 
 impl Weight {
@@ -36,7 +36,7 @@ impl Weight {
     }
 
     fn of(buffer: Buffer, owner: Option<Allocator>) -> Weight {
-        Weight(Arc::new(Shared { buffer: Mutex::new(buffer), owner, heat: AtomicU32::new(0) }))
+        Weight(Arc::new(Shared { buffer: Mutex::new(buffer), owner, priority: AtomicU32::new(0) }))
     }
 
     /// Where it is now. The buffer keeps its contents if the weight moves on.
@@ -52,16 +52,16 @@ impl Weight {
         self.0.owner.as_ref().is_some_and(|owner| owner.shares_limit_with(allocator))
     }
 
-    /// How much it is read: 0 if never, and one more for each doubling of the work that a step does per byte of it.
-    pub(crate) fn heat(&self) -> u32 {
-        self.0.heat.load(Ordering::Relaxed)
+    /// Its claim to the GPU's memory: 0 if it is never read, and one more for each doubling of the work that a step does per byte of it.
+    pub(crate) fn priority(&self) -> u32 {
+        self.0.priority.load(Ordering::Relaxed)
     }
 
-    /// Notes a step that reads `bytes` of it. Returns whether that makes it hotter.
+    /// Notes a step that reads `bytes` of it. Returns whether that raises its priority.
     pub(crate) fn note_reader(&self, work: u64, bytes: u64) -> bool {
         // The shift tells tables apart, of which a step reads only a small part.
-        let heat = 1 + ((u128::from(work) << 20) / u128::from(bytes.max(1))).max(1).ilog2();
-        self.0.heat.fetch_max(heat, Ordering::Relaxed) < heat
+        let priority = 1 + ((u128::from(work) << 20) / u128::from(bytes.max(1))).max(1).ilog2();
+        self.0.priority.fetch_max(priority, Ordering::Relaxed) < priority
     }
 
     /// Moves it to the other memory. No run may be reading it.

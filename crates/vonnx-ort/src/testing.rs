@@ -42,7 +42,7 @@ fn with_tensor(pointer: usize, body: impl FnOnce(Span) -> Result<i64>) -> i64 {
     guard_or(-1, || Span::resolve(pointer, 1).and_then(body).unwrap_or(-1))
 }
 
-/// Makes `vonnx tune` in this process store a winner for every problem.
+/// Makes `vonnx tune` in this process store a tuned choice for every problem.
 #[cfg_attr(any(debug_assertions, feature = "testing"), unsafe(no_mangle))]
 extern "C" fn vonnx_testing_rig_tuning() -> i64 {
     vonnx_engine::rig_tuning();

@@ -24,20 +24,20 @@ pub struct Constants {
     weights: Vec<Weight>,
     /// The device's count of writes to constants when ours were last known to be whole, and their places then.
     settled: Mutex<(u64, Arc<Places>)>,
-    /// These steps made a weight hotter, and no run has acted on that yet.
-    have_warmed: AtomicBool,
+    /// These steps raised a weight's priority, and no run has acted on that yet.
+    raised_priority: AtomicBool,
 }
 
 impl Constants {
     pub fn new(weights: Vec<Weight>, steps: &[Step]) -> Constants {
-        let mut have_warmed = false;
+        let mut raised_priority = false;
         for step in steps {
             for read in &step.reads {
                 let weight = weights.get(read.slot as usize);
-                have_warmed |= weight.is_some_and(|weight| weight.note_reader(step.work.most, read.len));
+                raised_priority |= weight.is_some_and(|weight| weight.note_reader(step.work.most, read.len));
             }
         }
-        Constants { weights, settled: Mutex::new((u64::MAX, Arc::default())), have_warmed: have_warmed.into() }
+        Constants { weights, settled: Mutex::new((u64::MAX, Arc::default())), raised_priority: raised_priority.into() }
     }
 
     pub fn len(&self) -> usize {
@@ -49,7 +49,7 @@ impl Constants {
         if self.weights.is_empty() {
             return Ok(None);
         }
-        if allocator.spilled() > 0 && self.have_warmed.swap(false, Ordering::Relaxed) | allocator.is_return_due() {
+        if allocator.spilled() > 0 && self.raised_priority.swap(false, Ordering::Relaxed) | allocator.is_return_due() {
             device.residency.rebalance(allocator)?;
         }
         Ok(Some(device.residency.pin()))
