@@ -83,7 +83,7 @@ static void test_cancelling(const vonnx_session *session, vonnx_tensor *x) {
     vonnx_cancel_token_free(NULL);
 }
 
-/* A program that was built with a later header has longer structures. */
+/* A program that was built with another version of the header has longer or shorter structures. */
 static void test_memory(void) {
     struct {
         vonnx_memory_stats known;
@@ -93,6 +93,12 @@ static void test_memory(void) {
     OK(vonnx_get_memory_stats(&stats.known));
     CHECK(stats.known.in_use >= 64 && stats.known.peak >= stats.known.in_use && stats.later == 0);
     CHECK(stats.known.reserved >= stats.known.in_use && stats.known.struct_size == sizeof stats);
+    stats.known.spilled = 7;
+    OK(vonnx_get_memory_stats(&stats.known));
+    CHECK(stats.known.spilled == 0);
+    stats.known = (vonnx_memory_stats){.struct_size = offsetof(vonnx_memory_stats, spilled), .spilled = 7};
+    OK(vonnx_get_memory_stats(&stats.known));
+    CHECK(stats.known.in_use >= 64 && stats.known.spilled == 7);
     stats.known.struct_size = 0;
     INVALID(vonnx_get_memory_stats(&stats.known), "struct_size");
 }

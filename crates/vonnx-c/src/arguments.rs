@@ -13,6 +13,11 @@ pub struct Growing<T> {
     fields: T,
 }
 
+/// A structure's first fields, and those that a later version added.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Grown<T, Later>(pub T, pub Later);
+
 /// A `T *` that receives a value.
 pub type Place<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
@@ -72,6 +77,24 @@ pub unsafe fn write_struct<T: Copy>(pointer: *mut Growing<T>, name: &str, fields
         (&raw mut (*pointer).fields).write(fields);
     }
     Ok(())
+}
+
+/// For a structure that has grown: the fields of `Later` are written only if the caller's version has them.
+///
+/// # Safety
+/// As for [`write_struct`].
+pub unsafe fn write_grown<T: Copy, Later: Copy>(
+    pointer: *mut Growing<T>,
+    name: &str,
+    fields: Grown<T, Later>,
+) -> Result<()> {
+    // SAFETY: the caller's promise. Both versions start alike, and the size says which one this is.
+    unsafe {
+        if size_of::<Growing<T>>() + unknown_bytes(pointer, name)? < size_of::<Growing<Grown<T, Later>>>() {
+            return write_struct(pointer, name, fields.0);
+        }
+        write_struct(pointer.cast(), name, fields)
+    }
 }
 
 /// How much longer the caller's structure is than ours.

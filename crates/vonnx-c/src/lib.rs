@@ -17,7 +17,7 @@ mod tokenizer;
 
 use std::ffi::c_char;
 
-use arguments::{Growing, write_struct};
+use arguments::{Growing, Grown, write_grown};
 use error::{Status, guard};
 use ffi::guard_or;
 
@@ -42,9 +42,9 @@ struct MemoryStats {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn vonnx_get_memory_stats(stats: *mut Growing<MemoryStats>) -> Status {
     guard(|| {
-        let vonnx::MemoryStats { in_use, peak, reserved, .. } = vonnx::memory_stats();
+        let vonnx::MemoryStats { in_use, peak, reserved, spilled, .. } = vonnx::memory_stats();
         // SAFETY: the header's contract.
-        unsafe { write_struct(stats, "stats", MemoryStats { in_use, peak, reserved }) }
+        unsafe { write_grown(stats, "stats", Grown(MemoryStats { in_use, peak, reserved }, spilled)) }
     })
 }
 

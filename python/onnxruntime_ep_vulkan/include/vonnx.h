@@ -153,6 +153,7 @@ typedef struct vonnx_memory_stats {
     uint64_t in_use;   /* Held by weights, tensors and runs in flight. */
     uint64_t peak;     /* The highest that in_use has been. */
     uint64_t reserved; /* Taken from the driver, in use or not. */
+    uint64_t spilled;  /* Weights that are in host memory for lack of room. The others leave them out. */
 } vonnx_memory_stats;
 
 vonnx_error *vonnx_get_memory_stats(vonnx_memory_stats *stats);
