@@ -1,6 +1,7 @@
 """vonnx behind the heaps, limits and missing features of other devices. `pytest --imitate NAME` runs any test so."""
 
 import gc
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import onnxruntime_ep_vulkan as vk
 import pytest
 
 from harness import check, check_op, parse, random, run_op
-from plugin_support import KIB, MIB, affine_model, empty_on_gpu, imitate, layers_model, whole_numbers
+from plugin_support import KIB, MIB, affine_model, empty_on_gpu, imitate, in_new_process, layers_model, whole_numbers
 from test_cache import Conversation, layer, rotating
 
 DEVICES = ["card", "amd-laptop", "intel-laptop"]
@@ -28,6 +29,16 @@ def device(request):
 
 def on(*names):
     return pytest.mark.parametrize("device", names, indirect=True)
+
+
+def with_subgroups_of(size):
+    """lavapipe's are as wide as the vectors that it compiles for."""
+    return {"LP_NATIVE_VECTOR_WIDTH": str(32 * size)}
+
+
+def test_a_workgroup_may_hold_many_narrow_subgroups():
+    """As on lavapipe for ARM, which lets a pipeline ask for at most 32 subgroups of 4."""
+    in_new_process('check_op("Softmax", [random(2, 5000)])', env=with_subgroups_of(4))
 
 
 @on(*DEVICES)
@@ -97,10 +108,14 @@ def test_sessions_beyond_the_drivers_budget_take_turns_on_the_gpu(device):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", DEVICES)
-def test_operators_and_real_models(name):
+@pytest.mark.parametrize(("name", "subgroup"), [("card", 8), ("amd-laptop", 4), ("intel-laptop", 8)])
+def test_operators_and_real_models(name, subgroup):
     files = [
         *sorted(TESTS.glob("test_ops_*.py")),
         *(TESTS / f"test_{name}.py" for name in ("cache", "models", "generation")),
     ]
-    subprocess.run([sys.executable, "-m", "pytest", "-q", f"--imitate={name}", *files], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", f"--imitate={name}", *files],
+        check=True,
+        env=os.environ | with_subgroups_of(subgroup),
+    )

@@ -138,11 +138,13 @@ impl Builder {
         let [smallest, largest] = adapter.extras.subgroup_sizes;
         if adapter.can_require_subgroup_size() && required.is_power_of_two() && (smallest..=largest).contains(&required)
         {
-            if threads.div_ceil(required) > adapter.extras.max_subgroups {
+            // The limit binds only a pipeline that asks for its size, which it need not do where there is just one.
+            if threads.div_ceil(required) <= adapter.extras.max_subgroups {
+                size.required_subgroup_size = required;
+                stage = stage.push_next(size);
+            } else if smallest < largest {
                 return Err(refusal(shader, format!("its {threads} threads are too many subgroups of {required}")));
             }
-            size.required_subgroup_size = required;
-            stage = stage.push_next(size);
         } else if required != capabilities.subgroup_size {
             return Err(refusal(shader, format!("the device has no subgroups of {required} threads")));
         }

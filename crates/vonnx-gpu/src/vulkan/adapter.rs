@@ -105,7 +105,7 @@ impl Adapter {
             subgroup_shuffle: subgroups_do(vk::SubgroupFeatureFlags::SHUFFLE | vk::SubgroupFeatureFlags::VOTE),
             shared_bytes: limits.max_compute_shared_memory_size,
             coopmat2_reserved_shared_bytes: extras.coopmat2_reserved_shared_bytes,
-            max_workgroup_threads: match can_choose {
+            max_workgroup_threads: match can_choose && smallest < largest {
                 true => threads.min(subgroup_size.saturating_mul(extras.max_subgroups)),
                 false => threads,
             },
