@@ -1,3 +1,3 @@
 """Seeded cases for every operator, which `test_sweep.py` compares with ONNX Runtime's CPU provider."""
 
-from . import attention, control, elementwise, indexing, layers, quantized, sampling, shapes, windows  # noqa: F401
+from . import attention, control, elementwise, indexing, layers, quantized, retired, sampling, shapes, windows  # noqa: F401

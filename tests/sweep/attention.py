@@ -94,6 +94,29 @@ def multi_head(d):
     return d.case(inputs, 3 if form == "past" else d.pick(1, 3), tolerance=TOLERANCE, **options)
 
 
+@generates("DecoderMaskedMultiHeadAttention", domain=MICROSOFT)
+def decoder_masked(d):
+    (searches, heads, _, size, _), form = _sizes(d), d.pick("cross", "self", "beams")
+    beams, capacity, has_scores = d.int(1, 3) if form == "beams" else 1, d.size(1, 9), d.chance()
+    batch, past = searches * beams, d.size(1, capacity) - 1
+    query, *new = d.tensor([3, batch, 1, heads * size], F32)
+    caches, keys = d.tensor([2, batch, heads, capacity, size], F32), capacity if form == "cross" else past + 1
+    mask, bias = d.tensor([batch, keys], I32, 0, 1), d.maybe(d.tensor([3 * heads * size], F32))
+    mask[:, 0] = 1
+    if form == "cross":
+        inputs = [query, *caches, d.maybe(mask), *[None] * 6, bias]
+    else:
+        # Rows that hold no token yet must not reach the result.
+        caches[..., past:, :] = d.vary(0, np.nan)
+        scores = d.maybe(d.tensor([d.vary(1, batch), heads, 1, keys], F32))
+        search = [np.array([beams], I32), d.tensor([searches, beams, capacity], I32, 0, beams - 1)]
+        inputs = [query, *new, d.maybe(mask), scores, *caches, np.array([past], I32)]
+        inputs += [*(search if form == "beams" else [None, None]), bias]
+    outputs = [True, *[form != "cross"] * 2, True] if has_scores else 1 if form == "cross" else 3
+    flags = {"past_present_share_buffer": int(form != "cross"), "output_qk": int(has_scores)}
+    return d.case(inputs, outputs, tolerance=TOLERANCE, **flags, **_options(d, heads))
+
+
 def _tables(d, shape, dtype):
     angles = d.tensor(shape, F32, -3, 3)
     return [np.cos(angles).astype(dtype), np.sin(angles).astype(dtype)]

@@ -93,8 +93,8 @@ def _expected(case, constants, is_fixed):
     return [x.astype(BF16) if x.dtype == F32 and narrow else x for x, narrow in zip(outputs, is_narrow, strict=True)]
 
 
-def _on_cpu(op, inputs, **attributes):
-    return _expected(Case("", op, OPSET, inputs, attributes, [True]), [False] * len(inputs), False)[0]
+def _on_cpu(op, inputs, domain="", **attributes):
+    return _expected(Case(domain, op, OPSET, inputs, attributes, [True]), [False] * len(inputs), False)[0]
 
 
 def check(trial):

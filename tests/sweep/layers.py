@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .draw import F16, F32, I32, MICROSOFT, generates
+from .draw import F16, F32, F64, I32, MICROSOFT, generates
 
 
 def product_shapes(d, least_depth=0):
@@ -19,7 +19,7 @@ def matmul(d):
     return d.case([d.spiked(shape, dtype) for shape in product_shapes(d)])
 
 
-@generates("FusedMatMul", domain=MICROSOFT)
+@generates("FusedMatMul", "FusedMatMulActivation", domain=MICROSOFT)
 def fused_matmul(d):
     dtype, operands, flags = d.dtype(), [], {}
     left, right = product_shapes(d)
@@ -29,7 +29,19 @@ def fused_matmul(d):
         flags |= {f"trans{side}": d.flag(), f"transBatch{side}": d.maybe(1, 0.3) if x.ndim > 2 else None}
         x = np.swapaxes(x, -1, -2) if flags[f"trans{side}"] and x.ndim > 1 else x
         operands.append(np.moveaxis(x, -2, 0) if flags[f"transBatch{side}"] else x)
-    return d.case(operands, alpha=d.maybe(0.3), **flags)
+    flags["alpha"] = d.maybe(0.3)
+    if d.op == "FusedMatMul":
+        return d.case(operands, **flags)
+    # The CPU provider has the product and the activation only as two nodes.
+    choices = {"Relu": {}, "Tanh": {}, "LeakyRelu": {"alpha": 0.3}, "HardSigmoid": {"alpha": 0.3, "beta": 0.4}}
+    choices |= {"Selu": {"alpha": 0.3, "gamma": 1.2}, "Softmax": d.pick({}, {"axis": 0}, {"axis": -1})}
+    name = d.pick("Softmax", *choices)
+
+    def reference(on_cpu):
+        return [on_cpu(name, [on_cpu("FusedMatMul", operands, MICROSOFT, **flags)], **choices[name])]
+
+    parameters = {f"activation_{key}": value for key, value in choices[name].items()}
+    return d.case(operands, reference=reference, activation=name, **parameters, **flags)
 
 
 @generates("Gemm")
@@ -71,10 +83,16 @@ def einsum(d):
 
 
 @generates("Det")
+@generates("Inverse", domain=MICROSOFT)
 def determinant(d):
     side = d.size(0, 5)
     x = d.tensor([*d.shape(d.int(0, 2)), side, side], F32) + 3 * np.eye(side, dtype=F32)[d.data.permutation(side)]
-    return d.case([x.astype(d.dtype())], tolerance=1e-4)
+    x = x.astype(d.dtype())
+    if d.op == "Det":
+        return d.case([x], tolerance=1e-4)
+    # This keeps the matrices far from singular, and they still need pivoting.
+    x = x + 20 * np.eye(side, dtype=x.dtype)[d.data.permutation(side)]
+    return d.case([x / 16], reference=lambda _: [np.linalg.inv((x / 16).astype(F64)).astype(x.dtype)])
 
 
 def _epsilon(d):

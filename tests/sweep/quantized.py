@@ -4,7 +4,7 @@ import numpy as np
 
 from .draw import BF16, F16, F32, I4, I8, I32, I64, MICROSOFT, U4, U8, code, generates
 from .layers import embedding_inputs, product_shapes
-from .windows import convolution_shapes
+from .windows import convolution_shapes, sliding
 
 
 def _scale(d, shape=None, dtype=F32):
@@ -120,6 +120,15 @@ def unary(d):
     )
 
 
+@generates("QLinearAveragePool", domain=MICROSOFT)
+def average_pool(d):
+    rank, dtype, is_last = d.pick(1, 2, 2, 3), d.pick(U8, I8), d.flag()
+    x, *parameters = _operand(d, [*d.shape(2, 1, 3), *d.shape(rank, 3, 9)], dtype, 0.8)
+    inputs = [np.moveaxis(x, 1, -1) if is_last else x, *parameters, _scale(d), d.maybe(_zero(d, dtype), 0.8)]
+    flags = {"ceil_mode": d.flag(), "count_include_pad": d.flag(), "channels_last": is_last}
+    return d.case(inputs, accepts=_within_a_step, **flags, **sliding(d, rank))
+
+
 @generates("QLinearConcat", domain=MICROSOFT)
 def concat(d):
     shape, dtype = d.shape(d.int(1, 3)), d.pick(U8, I8)
@@ -146,6 +155,36 @@ def matmul_n_bits(d):
     inputs = [d.tensor([*d.shape(d.int(0, 2)), depth], dtype), d.bytes([columns, blocks, block * bits // 8], U8)]
     bias = d.maybe(d.tensor([columns], dtype))
     return d.case([*inputs, *parameters, None, bias], tolerance=1e-4, K=depth, N=columns, bits=bits, block_size=block)
+
+
+@generates("MatMulBnb4", domain=MICROSOFT)
+def matmul_bnb4(d):
+    block, depth, columns = d.pick(16, 64, 256), d.pick(7, 16, 40, 160), d.int(1, 20)
+    x = d.tensor([*d.shape(d.int(0, 2)), depth], F32)
+    inputs = [x, d.bytes([-(-depth * columns // 2)], U8), d.tensor([-(-depth * columns // block)], F32, 0.1, 1)]
+    return d.case(inputs, K=depth, N=columns, block_size=block, quant_type=d.int(0, 1), transB=d.maybe(1))
+
+
+@generates("DynamicQuantizeLSTM", domain=MICROSOFT)
+def lstm(d):
+    direction, size, dtype = d.pick(None, "reverse", "bidirectional"), d.int(1, 5), d.pick(U8, I8)
+    ways, (steps, batch, features) = 1 + (direction == "bidirectional"), d.shape(3, 1, 4)
+    shapes = [[ways, 8 * size], None, [ways, batch, size], [ways, batch, size], [ways, 3 * size]]
+    x, *rest = (
+        shape and d.tensor(shape, F32, -0.7, 0.7) for shape in [[steps, batch, features], *map(d.maybe, shapes)]
+    )
+    rest[1], each = d.maybe(d.tensor([batch], I32, 1, steps)), d.pick([ways], [ways, 4 * size])
+    stored, zero = [_weights(d, [ways, depth, 4 * size], dtype) for depth in (features, size)], 30 * (dtype == U8)
+    scales = [d.tensor(each, F32, 0.004, 0.012) for _ in stored]
+    inputs = [x, *stored, *rest, scales[0], np.full(each, zero, dtype), scales[1], np.full(each, zero, dtype)]
+    attributes = {"hidden_size": size, "direction": direction, "clip": d.maybe(0.5, 0.3), "input_forget": d.flag()}
+    if d.chance():
+        # The CPU provider also rounds the input and each state to 8 bits.
+        return d.case(inputs, 3, tolerance=1e-2, **attributes)
+    weights = [
+        (w.astype(F32) - zero).swapaxes(1, 2) * s.reshape(ways, -1, 1) for w, s in zip(stored, scales, strict=True)
+    ]
+    return d.case(inputs, reference=lambda on_cpu: [on_cpu("LSTM", [x, *weights, *rest], **attributes)], **attributes)
 
 
 @generates("GatherBlockQuantized", domain=MICROSOFT)

@@ -65,6 +65,7 @@ def nhwc_conv(d):
 
 
 @generates("ConvTranspose")
+@generates("ConvTransposeWithDynamicPads", domain=MICROSOFT)
 def conv_transpose(d):
     (x, weights, attributes), dtype = convolution_shapes(d), d.dtype()
     rank, groups = len(x) - 2, attributes["group"]
@@ -73,6 +74,8 @@ def conv_transpose(d):
     inputs = [d.spiked(x, dtype), d.tensor([x[1], weights[0] // groups, *weights[2:]], dtype), bias]
     shape = [size * stride + d.int(-1, 2) for size, stride in zip(x[2:], strides, strict=True)]
     extra = d.maybe([d.int(0, stride - 1) for stride in strides])
+    if d.domain:
+        inputs.insert(2, i64(attributes["pads"] or [0] * 2 * rank))
     return d.case(inputs, output_padding=extra, output_shape=d.maybe(shape, 0.3), **attributes)
 
 

@@ -1,4 +1,4 @@
-//! Keeps the tables in docs/operators.md the same as the definitions.
+//! Keeps the tables in docs/operators.md and the list of DirectML's operators the same as the definitions.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -42,4 +42,25 @@ fn the_docs_list_every_operator() {
     }
     let remedy = "UPDATE_DOCS=1 cargo test -p vonnx-ir --test operator_table";
     assert!(written == tables(), "docs/operators.md is out of date. Run: {remedy}");
+}
+
+#[test]
+fn only_the_listed_operators_of_directml_are_missing() {
+    let (mut heading, mut wrong, mut count) = ("", Vec::new(), 0);
+    for line in include_str!("directml_operators.txt").lines().filter(|line| !line.starts_with('#')) {
+        if !line.starts_with(' ') {
+            heading = line;
+            continue;
+        }
+        let (domain, reason) = heading.split_once(": ").unwrap_or((heading, ""));
+        let domain = if domain == "ai.onnx" { "" } else { domain };
+        for name in line.split_whitespace() {
+            count += 1;
+            if operators().any(|operator| (operator.domain, operator.name) == (domain, name)) != reason.is_empty() {
+                wrong.push(format!("{name} under {heading:?}"));
+            }
+        }
+    }
+    assert!(count > 190, "only {count} operators were read");
+    assert!(wrong.is_empty(), "directml_operators.txt is out of date: {wrong:#?}");
 }

@@ -15,13 +15,13 @@ pub(super) const OPERATORS: &[Operator] = &[
 const LARGEST_ATTRIBUTE: i64 = 1 << 24;
 const F32_ACCURACY: i64 = 1;
 
-struct Blocking {
+pub(super) struct Blocking {
     bits: i64,
-    block: i64,
+    pub block: i64,
 }
 
 impl Blocking {
-    fn parse(node: &Node) -> Result<Blocking> {
+    pub fn parse(node: &Node) -> Result<Blocking> {
         let (bits, block) = (node.int("bits", 4)?, node.int("block_size", 128)?);
         ensure!(matches!(bits, 2 | 4 | 8), "its bits are {bits}, but must be 2, 4 or 8");
         let is_valid = (16..=LARGEST_ATTRIBUTE).contains(&block) && block.count_ones() == 1;
@@ -29,12 +29,12 @@ impl Blocking {
         Ok(Blocking { bits, block })
     }
 
-    fn blocks(&self, size: &Dim) -> Dim {
+    pub fn blocks(&self, size: &Dim) -> Dim {
         (size + (self.block - 1)).floor_div(&self.block.into())
     }
 
     /// How many bytes hold this many values.
-    fn bytes(&self, values: &Dim) -> Dim {
+    pub fn bytes(&self, values: &Dim) -> Dim {
         (values * self.bits + 7).floor_div(&8.into())
     }
 
@@ -48,7 +48,7 @@ impl Blocking {
     }
 }
 
-fn size_attribute(node: &Node, name: &str) -> Result<Dim> {
+pub(super) fn size_attribute(node: &Node, name: &str) -> Result<Dim> {
     let size = *required(node.optional_int(name)?, name)?;
     ensure!((0..=LARGEST_ATTRIBUTE).contains(&size), "its {name} is {size}, but must be from 0 to {LARGEST_ATTRIBUTE}");
     Ok(size.into())

@@ -101,6 +101,11 @@ impl Call<'_> {
         self.views.get(index)?.as_ref()
     }
 
+    /// A call of another node, whose inputs are those with these indices.
+    pub fn rearranged<'n>(&self, node: &'n Node, inputs: &[usize]) -> Call<'n> {
+        Call { node, views: inputs.iter().map(|&index| self.optional(index).cloned()).collect() }
+    }
+
     pub fn all_inputs(&self) -> Vec<View> {
         self.views.iter().flatten().cloned().collect()
     }

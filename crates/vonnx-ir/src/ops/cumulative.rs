@@ -1,4 +1,4 @@
-//! Running sums and products, and the determinant, which is one of pivots.
+//! Running sums and products, the determinant, which is one of pivots, and the inverse, which shares its kernel.
 
 use super::call::axis;
 use super::prelude::*;
@@ -8,6 +8,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("CumProd", 2..=2, cumulative_types, |b, call| cumulative(b, call, true)),
     operator("CumSum", 2..=2, cumulative_types, |b, call| cumulative(b, call, false)),
     operator("Det", 1..=1, floats, determinant),
+    operator("Inverse", 1..=1, floats, inverse).domain(MICROSOFT),
 ];
 
 fn cumulative_types(site: &Site) -> Result<Vec<DType>> {
@@ -28,13 +29,32 @@ fn cumulative(b: &Builder, call: &Call, multiplies: bool) -> Result<Vec<View>> {
     Ok(vec![oriented(&b.scan(&terms, axis, multiplies)?)?])
 }
 
-fn determinant(b: &Builder, call: &Call) -> Result<Vec<View>> {
+/// The input as a list of widened square matrices.
+fn square_matrices(b: &Builder, call: &Call) -> Result<View> {
     let x = call.input_of_rank(0, 2)?;
     let (batch, sides) = x.shape().split_at(x.rank() - 2);
     ensure!(b.equal(&sides[0], &sides[1]), "its matrices of {:?} are not square", b.hints(sides));
-    if b.equal(&sides[0], 0) {
+    b.reshape(&b.widen(x), &[&[product(batch)], sides].concat())
+}
+
+fn determinant(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (x, matrices) = (call.input(0), square_matrices(b, call)?);
+    let batch = &x.shape()[..x.rank() - 2];
+    if b.equal(&matrices.shape()[1], 0) {
         return Ok(vec![b.full(x.dtype(), batch, 1)?]);
     }
-    let matrices = b.reshape(&b.widen(x), &[&[product(batch)], sides].concat())?;
     Ok(vec![b.narrow(&b.routine(Routine::Determinant, &[&matrices], matrices.dtype(), batch), x.dtype())])
+}
+
+/// The inverse of `A` is the Schur complement of `A` in `[[A, I], [-I, 0]]`.
+fn inverse(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (x, matrices) = (call.input(0), square_matrices(b, call)?);
+    if b.equal(x.count(), 0) {
+        return Ok(vec![x.clone()]);
+    }
+    let (shape, dtype) = (matrices.shape(), matrices.dtype());
+    let identity = b.expand(&b.cast(&b.eq(b.coordinate(shape, 1), b.coordinate(shape, 2))?, dtype), shape)?;
+    let lower = b.concat(&[b.unary(Function::Neg, &identity), b.full(dtype, shape, 0)?], 2)?;
+    let bordered = b.concat(&[b.concat(&[matrices.clone(), identity], 2)?, lower], 1)?;
+    Ok(vec![b.narrow(&b.routine(Routine::SchurComplement, &[&bordered], dtype, x.shape()), x.dtype())])
 }

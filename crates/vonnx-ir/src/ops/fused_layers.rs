@@ -12,8 +12,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("BiasGelu", 2..=2, short_floats, |b, call| biased_gelu(b, call, false)).domain(MICROSOFT),
     operator("EmbedLayerNormalization", 1..=9, embed_types, embed).domain(MICROSOFT),
     operator("FastGelu", 1..=2, short_floats, |b, call| biased_gelu(b, call, true)).domain(MICROSOFT),
-    operator("FusedGemm", 2..=3, fused_gemm_types, fused_gemm).domain(MICROSOFT).matrix(1, right_matrix),
+    operator("FusedGemm", 2..=3, activated_types, |b, call| activated(b, call, gemm))
+        .domain(MICROSOFT)
+        .matrix(1, right_matrix),
     operator("FusedMatMul", 2..=2, floats, fused_matmul).domain(MICROSOFT).matrix(1, right_matrix),
+    operator("FusedMatMulActivation", 2..=2, activated_types, |b, call| activated(b, call, fused_matmul))
+        .domain(MICROSOFT)
+        .matrix(1, right_matrix),
     operator("Gelu", 1..=1, short_floats, |b, call| biased_gelu(b, call, false)).domain(MICROSOFT),
     operator("QEmbedLayerNormalization", 1..=18, quantized_embed_types, quantized_embed).domain(MICROSOFT),
     operator("QuickGelu", 1..=1, short_floats, quick_gelu).domain(MICROSOFT),
@@ -25,15 +30,18 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 const DEFAULT_EPSILON: f32 = 1e-12;
 
-/// The operators that may follow a FusedGemm.
+/// The operators that may follow a product in one node.
 const ACTIVATIONS: &[&str] = &[
     "Relu",
     "Celu",
     "Elu",
     "HardSigmoid",
     "LeakyRelu",
+    "ParametricSoftplus",
+    "ScaledTanh",
     "Selu",
     "Sigmoid",
+    "Softmax",
     "Softplus",
     "Softsign",
     "Tanh",
@@ -73,7 +81,7 @@ fn fused_matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {
     Ok(vec![if alpha == 1.0 { product } else { b.narrow(&b.mul(b.widen(&product), alpha)?, product.dtype()) }])
 }
 
-/// The activation of a FusedGemm as a node of its own.
+/// The activation of a product as a node of its own.
 fn activation(fused: &Node) -> Result<(Node, &'static Operator)> {
     let own =
         |(name, value): (&String, &crate::Attribute)| Some((name.strip_prefix("activation_")?.into(), value.clone()));
@@ -87,14 +95,14 @@ fn activation(fused: &Node) -> Result<(Node, &'static Operator)> {
     Ok((node, operator))
 }
 
-fn fused_gemm_types(site: &Site) -> Result<Vec<DType>> {
+fn activated_types(site: &Site) -> Result<Vec<DType>> {
     super::call::required(site.optional_string("activation")?, "activation")?;
-    activation(site).and(short_floats(site))
+    activation(site).and(floats(site))
 }
 
-fn fused_gemm(b: &Builder, call: &Call) -> Result<Vec<View>> {
+fn activated(b: &Builder, call: &Call, multiply: super::Lowering) -> Result<Vec<View>> {
     let (node, operator) = activation(call)?;
-    (operator.lower)(b, &Call { node: &node, views: gemm(b, call)?.into_iter().map(Some).collect() })
+    (operator.lower)(b, &Call { node: &node, views: multiply(b, call)?.into_iter().map(Some).collect() })
 }
 
 fn simplified_types(site: &Site) -> Result<Vec<DType>> {

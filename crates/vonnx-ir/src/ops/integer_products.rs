@@ -28,7 +28,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 pub(super) const BYTE: Class = Class("an 8-bit integer", |dtype| matches!(dtype, DType::U8 | DType::I8));
 const INT32: Class = Class("int32", |dtype| dtype == DType::I32);
-const FLOAT32: Class = Class("float32", |dtype| dtype == DType::F32);
+pub(super) const FLOAT32: Class = Class("float32", |dtype| dtype == DType::F32);
 
 /// Integers, their scale and their zero point.
 type Quantized<'a> = (&'a View, &'a View, Option<&'a View>);

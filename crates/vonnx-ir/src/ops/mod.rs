@@ -6,6 +6,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod bitsandbytes;
 mod block_quantized;
 mod blocks;
 mod call;
@@ -13,6 +14,7 @@ mod causal_conv;
 mod control;
 mod convolution;
 mod cumulative;
+mod decoder_masked;
 mod einsum;
 mod fused_layers;
 mod fused_vision;
@@ -36,6 +38,7 @@ mod recurrent;
 mod reduction;
 mod regions;
 mod resize;
+mod retired;
 pub(crate) mod rotary;
 mod sampling;
 pub(crate) mod scan;
@@ -77,12 +80,14 @@ const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
     attention::OPERATORS,
+    bitsandbytes::OPERATORS,
     block_quantized::OPERATORS,
     blocks::OPERATORS,
     causal_conv::OPERATORS,
     control::OPERATORS,
     convolution::OPERATORS,
     cumulative::OPERATORS,
+    decoder_masked::OPERATORS,
     einsum::OPERATORS,
     fused_layers::OPERATORS,
     fused_vision::OPERATORS,
@@ -104,6 +109,7 @@ const FAMILIES: &[&[Operator]] = &[
     reduction::OPERATORS,
     regions::OPERATORS,
     resize::OPERATORS,
+    retired::OPERATORS,
     rotary::OPERATORS,
     sampling::OPERATORS,
     scatter::OPERATORS,

@@ -91,7 +91,7 @@ fn biased(b: &Builder, x: &View, bias: Option<&View>) -> Result<View> {
     bias.map_or(Ok(x.clone()), |bias| b.add(x, shaped(b, bias, &x.shape()[2..], "bias")?))
 }
 
-fn multi_head(b: &Builder, call: &Call) -> Result<Vec<View>> {
+pub(super) fn multi_head(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let heads = head_count(call, "num_heads")?;
     let unpacked = |packed: &View, count: i64, index: i64| {
         let [batch, positions, .., size] = shape_of::<5>(b, packed, "packed input")?.clone();

@@ -108,7 +108,7 @@ fn global_max_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
     Ok(vec![b.reduce(Reduction::Max, x, &Vec::from_iter(2..x.rank()))?])
 }
 
-fn average_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
+pub(super) fn average_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (x, (windows, after)) = (b.widen(call.input(0)), windows(b, call)?);
     let sums = pool(b, Reduction::Sum, &x, &windows, 0.0)?;
     let mut taps = b.full(DType::I64, &[], 1)?;
@@ -116,7 +116,8 @@ fn average_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
         let (axis, size) = (2 + index, &x.shape()[2 + index]);
         let (low, high) = match call.flag("count_include_pad", false)? {
             // In these opsets, ONNX Runtime also counts what a kernel that is too large has beyond the padding.
-            true if call.opset < 19 && !call.flag("ceil_mode", false)? => {
+            // Its QLinearAveragePool does so with ceil_mode too.
+            true if call.domain == MICROSOFT || (call.opset < 19 && !call.flag("ceil_mode", false)?) => {
                 taps = b.mul(taps, &window.size)?;
                 continue;
             }

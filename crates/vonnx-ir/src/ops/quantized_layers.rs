@@ -5,11 +5,15 @@
 use super::activation::sigmoid;
 use super::call::{axis, required};
 use super::integer_products::BYTE;
+use super::pooling::average_pool;
 use super::prelude::*;
 use super::quantize::{dequantized_input, saturate};
+use super::sliding::Sliding;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("QLinearAdd", 2..=8, |site| types(site, [0, 3], 6), |b, call| binary(b, call, Function::Add))
+        .domain(MICROSOFT),
+    operator("QLinearAveragePool", 2..=5, |site| Sliding::parse(site).and(unary_types(site)), average)
         .domain(MICROSOFT),
     operator("QLinearConcat", 5..=ANY, |site| types(site, concat_inputs(site), 0), concat).domain(MICROSOFT),
     operator("QLinearGlobalAveragePool", 5..=5, unary_types, global_average).domain(MICROSOFT),
@@ -67,6 +71,14 @@ fn concat(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let part = |index: usize| Ok(output(b, call, &input(b, call, index)?, 0, 2)?.remove(0));
     let axis = axis(*required(call.optional_int("axis")?, "axis")?, call.input(2).rank())?;
     Ok(vec![b.concat(&concat_inputs(call).map(part).collect::<Result<Vec<_>>>()?, axis)?])
+}
+
+fn average(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let rank = call.input_of_rank(0, 3)?.rank();
+    let channels = if call.flag("channels_last", false)? { rank - 1 } else { 1 };
+    let views = vec![Some(b.move_axis(&input(b, call, 0)?, channels, 1))];
+    let means = average_pool(b, &Call { node: call, views })?.remove(0);
+    output(b, call, &b.move_axis(&means, 1, channels), 3, 0)
 }
 
 fn global_average(b: &Builder, call: &Call) -> Result<Vec<View>> {

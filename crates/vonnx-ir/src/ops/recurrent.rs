@@ -1,10 +1,14 @@
 //! Recurrent layers. The inputs of all steps are projected by one product, and a routine takes the steps.
 
 use super::MatrixAxes;
+use super::heads::shaped;
+use super::integer_products::{BYTE, FLOAT32};
 use super::prelude::*;
+use super::quantize::dequantize;
 use crate::primitive::{Activation, Cell, Curve, Recurrence, Routine};
 
 pub(super) const OPERATORS: &[Operator] = &[
+    operator("DynamicQuantizeLSTM", 3..=12, quantized_types, quantized).domain(MICROSOFT),
     operator("GRU", 3..=6, recurrent_types, recurrent).since(7).matrix(1, input_matrix).limits("no float64"),
     operator("LSTM", 3..=8, recurrent_types, recurrent).since(7).matrix(1, input_matrix).limits("no float64"),
     operator("RNN", 3..=6, recurrent_types, recurrent).since(7).matrix(1, input_matrix).limits("no float64"),
@@ -35,7 +39,7 @@ struct Layer {
 impl Layer {
     fn new(node: &Node) -> Result<Layer> {
         let (cell, gates, defaults): (_, _, &[&str]) = match node.op_type.as_str() {
-            "LSTM" => {
+            "LSTM" | "DynamicQuantizeLSTM" => {
                 (Cell::Lstm { couples_gates: node.flag("input_forget", false)? }, 4, &["Sigmoid", "Tanh", "Tanh"])
             }
             "GRU" => (Cell::Gru { resets_product: node.flag("linear_before_reset", false)? }, 3, &["Sigmoid", "Tanh"]),
@@ -159,6 +163,32 @@ fn recurrent(b: &Builder, call: &Call) -> Result<Vec<View>> {
         results.push(swapped(&last));
     }
     Ok(results.iter().map(|result| b.narrow(result, dtype)).collect())
+}
+
+fn quantized_types(site: &Site) -> Result<Vec<DType>> {
+    Layer::new(site).and(site.expect([4], INTEGER)).and(site.all_or_none(&[0, 8, 10]))?;
+    site.same([1, 9], BYTE).and(site.same([2, 11], BYTE))?;
+    Ok(vec![site.same([0, 3, 5, 6, 7, 8, 10], FLOAT32)?; 3])
+}
+
+/// An LSTM whose weights are transposed 8-bit integers.
+///
+/// The input and the state stay in f32. ONNX Runtime rounds them to 8 bits, by ranges that depend on how its threads
+/// share the batch.
+fn quantized(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let mut plain = call.rearranged(call, &[0, 1, 2, 3, 4, 5, 6, 7]);
+    for (index, name, scale) in [(1, "W", 8), (2, "R", 10)] {
+        let [directions, _, columns] = three_axes(b, name, call.input(index))?;
+        let stored = b.move_axis(call.input(index), 2, 1);
+        let shape = [directions, columns];
+        let spread = |parameter: &View| {
+            let wanted = &shape[..parameter.rank().clamp(1, 2)];
+            shaped(b, parameter, wanted, &format!("scale or zero point of {name}")).map(|x| b.along(&x, 0, 3))
+        };
+        let zero_point = call.optional(scale + 1).map(spread).transpose()?;
+        plain.views[index] = Some(dequantize(b, &stored, &spread(call.input(scale))?, zero_point.as_ref())?);
+    }
+    recurrent(b, &plain)
 }
 
 fn three_axes(b: &Builder, name: &str, x: &View) -> Result<[Dim; 3]> {

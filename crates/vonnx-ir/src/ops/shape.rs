@@ -148,7 +148,7 @@ fn ensure_countable(b: &Builder, size: &Dim) -> Result<()> {
     Ok(())
 }
 
-fn slice(b: &Builder, call: &Call) -> Result<Vec<View>> {
+pub(super) fn slice(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let mut x = call.input(0).clone();
     let starts = required(call.dims_or_input(b, "starts", 1)?, "starts")?;
     let ends = required(call.dims_or_input(b, "ends", 2)?, "ends")?;

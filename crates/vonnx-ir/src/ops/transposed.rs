@@ -12,6 +12,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("ConvTranspose", 2..=3, |site| Sliding::parse(site).and(floats(site)), conv_transpose)
         .matrix(1, filters)
         .arranged(phased_filters),
+    operator("ConvTransposeWithDynamicPads", 2..=4, dynamic_pads_types, with_dynamic_pads)
+        .domain(MICROSOFT)
+        .matrix(1, filters)
+        .arranged(phased_filters),
 ];
 
 fn filters(node: &Node, rank: usize) -> Option<MatrixAxes> {
@@ -64,6 +68,19 @@ fn conv_transpose(b: &Builder, call: &Call) -> Result<Vec<View>> {
         let weights = b.reshape(weights, &[&grouped, &weights.shape()[2..]].concat())?;
         b.narrow(&add_bias(overlap_add(b, &spread(b, x, &weights)?, &windows, &sizes)?)?, x.dtype())
     }])
+}
+
+fn dynamic_pads_types(site: &Site) -> Result<Vec<DType>> {
+    Sliding::parse(site).and(site.expect([2], INTEGER))?;
+    Ok(vec![site.same([0, 1, 3], FLOAT)?])
+}
+
+fn with_dynamic_pads(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let mut node = call.node.clone();
+    if let Some(pads) = call.ints_or_input(b, "pads", 2)? {
+        node.attributes.insert("pads".into(), crate::Attribute::Ints(pads));
+    }
+    conv_transpose(b, &call.rearranged(&node, &[0, 1, 3]))
 }
 
 /// As a convolution of stride 1: how far before the input it starts, and how many of its results come too early.

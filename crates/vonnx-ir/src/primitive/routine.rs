@@ -23,6 +23,8 @@ pub enum Routine {
     Suppress,
     /// Of each matrix in `[batch, size, size]`.
     Determinant,
+    /// `D - C * inverse(A) * B` for each matrix `[[A, B], [C, D]]` in `[batch, 2 * size, 2 * size]`.
+    SchurComplement,
     /// Each step's hidden state `[steps, directions, batch, size]`, followed by the last state and an LSTM's last cell.
     ///
     /// It takes the projected inputs `[steps, batch, directions, gates, size]`, the weights of the state

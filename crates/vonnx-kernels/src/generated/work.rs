@@ -59,7 +59,9 @@ impl Sizes<'_> {
                 let (first, last_size) = (&operands[0], |view: &View| self.size(view, view.rank() - 1));
                 let operations = match routine {
                     Routine::Sort | Routine::Search => self.viewed(first).max(count) * last_size(first).log2().powi(2),
-                    Routine::Determinant | Routine::Recur(_) => self.viewed(first) * last_size(first),
+                    Routine::Determinant | Routine::SchurComplement | Routine::Recur(_) => {
+                        self.viewed(first) * last_size(first)
+                    }
                     Routine::Suppress => count * last_size(&operands[1]),
                     _ => operands.iter().map(|view| self.viewed(view)).sum(),
                 };

@@ -54,7 +54,8 @@ impl Problem<'_> {
             Routine::LastWriter => ("scatter", self.last_writer()?),
             Routine::ReduceRuns(reduction) => ("reduce runs", self.reduce_runs(*reduction)?),
             Routine::Suppress => ("suppress", self.suppress()?),
-            Routine::Determinant => ("determinant", self.determinant()?),
+            Routine::Determinant => ("determinant", self.eliminate(0)?),
+            Routine::SchurComplement => ("inverse", self.eliminate(self.shape::<3>(0)[1] / 2)?),
             Routine::Sample(candidates) => ("sample", self.sample(*candidates)?),
             Routine::Recur(recurrence) => ("recurrence", self.recur(recurrence)?),
         };
