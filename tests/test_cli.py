@@ -209,7 +209,7 @@ def test_unsupported_nodes_are_listed_with_reasons():
     assert re.search("Frobnicate.*ONNX Runtime", fails("run", "odd.onnx", "-i", "x.npy"), re.DOTALL)
 
 
-@pytest.mark.parametrize("kind", ["float8e4m3fn", "float4e2m1"])
+@pytest.mark.parametrize("kind", ["complex64", "complex128"])
 @pytest.mark.parametrize("source", ["initializer", "constant", "input"])
 def test_a_type_that_vonnx_lacks_is_blamed_at_its_reader(kind, source):
     weight = helper.make_tensor("w", getattr(onnx.TensorProto, kind.upper()), [2], [1, 2])
@@ -234,3 +234,10 @@ def test_a_genai_folder_supplies_the_sizes_that_its_graph_only_names():
     assert f"0.key: float32[1, 1, 8, {head_size}]" in inputs
     assert f"1.key: float32[1, 1, 5, {head_size}]" in inputs
     assert json.loads(succeeds("bench", folder / "model.onnx", "--runs", "1", "--json"))["runs"] == 1
+
+
+@pytest.mark.parametrize("node", ["Add(x, x)", "Equal(x, x)", "NonZero(x)", "EyeLike<dtype=17>(f)"])
+def test_arithmetic_on_8_bit_floats_is_declined(node):
+    text = f"low (float8e4m3fn[2, 2] x, float[2, 2] f) => (y) {{ y = {node} }}"
+    onnx.save(parser.parse_model(f'<ir_version: 11, opset_import: ["": 23]> {text}'), "low.onnx")
+    assert "stores and converts float8e4m3fn, but does not compute in it" in call("explain", "low.onnx").stdout

@@ -8,7 +8,7 @@ use vonnx::{DType, Tensor};
 use super::arguments::{Growing, array, required, write_struct};
 use super::error::{Error, Out, Result, Status, guard, produce};
 
-const DTYPES: [(i32, DType); 15] = [
+const DTYPES: [(i32, DType); 21] = [
     (1, DType::F32),
     (2, DType::U8),
     (3, DType::I8),
@@ -22,8 +22,14 @@ const DTYPES: [(i32, DType); 15] = [
     (12, DType::U32),
     (13, DType::U64),
     (16, DType::BF16),
+    (17, DType::F8E4M3FN),
+    (18, DType::F8E4M3FNUZ),
+    (19, DType::F8E5M2),
+    (20, DType::F8E5M2FNUZ),
     (21, DType::U4),
     (22, DType::I4),
+    (23, DType::F4E2M1),
+    (24, DType::F8E8M0),
 ];
 
 pub fn dtype_of(code: i32) -> Result<DType> {

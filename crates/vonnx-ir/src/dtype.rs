@@ -19,16 +19,26 @@ pub enum DType {
     U32 = 12,
     U64 = 13,
     BF16 = 16,
+    F8E4M3FN = 17,
+    F8E4M3FNUZ = 18,
+    F8E5M2 = 19,
+    F8E5M2FNUZ = 20,
     /// Two to a byte, the first in the low bits.
     U4 = 21,
     /// Two to a byte, the first in the low bits.
     I4 = 22,
+    /// Two to a byte, the first in the low bits.
+    F4E2M1 = 23,
+    F8E8M0 = 24,
 }
 
 use DType::*;
 
 impl DType {
-    pub const ALL: [DType; 15] = [F32, U8, I8, U16, I16, I32, I64, Bool, F16, F64, U32, U64, BF16, U4, I4];
+    pub const ALL: [DType; 21] = [
+        F32, U8, I8, U16, I16, I32, I64, Bool, F16, F64, U32, U64, BF16, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, U4,
+        I4, F4E2M1, F8E8M0,
+    ];
 
     pub fn from_onnx(code: i64) -> Option<DType> {
         Self::ALL.into_iter().find(|dtype| *dtype as i64 == code)
@@ -40,12 +50,6 @@ impl DType {
             8 => "strings",
             14 => "complex64",
             15 => "complex128",
-            17 => "float8e4m3fn",
-            18 => "float8e4m3fnuz",
-            19 => "float8e5m2",
-            20 => "float8e5m2fnuz",
-            23 => "float4e2m1",
-            24 => "float8e8m0",
             25 => "uint2",
             26 => "int2",
             27 => "float6e2m3",
@@ -63,8 +67,8 @@ impl DType {
 
     pub fn bits(self) -> usize {
         match self {
-            U4 | I4 => 4,
-            U8 | I8 | Bool => 8,
+            U4 | I4 | F4E2M1 => 4,
+            U8 | I8 | Bool | F8E4M3FN | F8E4M3FNUZ | F8E5M2 | F8E5M2FNUZ | F8E8M0 => 8,
             U16 | I16 | F16 | BF16 => 16,
             F32 | I32 | U32 => 32,
             I64 | U64 | F64 => 64,
@@ -80,8 +84,14 @@ impl DType {
         Some(bits.div_ceil(8))
     }
 
+    /// Whether shaders compute with it as a float, which they do not with a [minifloat](Self::is_minifloat).
     pub fn is_float(self) -> bool {
         matches!(self, F16 | BF16 | F32 | F64)
+    }
+
+    /// A float of 8 bits or fewer. Primitives treat its codes as unsigned integers.
+    pub fn is_minifloat(self) -> bool {
+        matches!(self, F4E2M1 | F8E4M3FN | F8E4M3FNUZ | F8E5M2 | F8E5M2FNUZ | F8E8M0)
     }
 
     pub fn is_signed_integer(self) -> bool {
@@ -89,7 +99,7 @@ impl DType {
     }
 
     pub fn is_integer(self) -> bool {
-        !self.is_float() && self != Bool
+        !self.is_float() && !self.is_minifloat() && self != Bool
     }
 
     /// The least and the greatest value of an integer type, as far as an `i64` reaches.
@@ -121,6 +131,12 @@ impl DType {
             BF16 => "bfloat16",
             U4 => "uint4",
             I4 => "int4",
+            F8E4M3FN => "float8e4m3fn",
+            F8E4M3FNUZ => "float8e4m3fnuz",
+            F8E5M2 => "float8e5m2",
+            F8E5M2FNUZ => "float8e5m2fnuz",
+            F4E2M1 => "float4e2m1",
+            F8E8M0 => "float8e8m0",
         }
     }
 }

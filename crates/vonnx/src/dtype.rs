@@ -60,6 +60,18 @@ dtypes! {
     U64,
     /// One byte, 0 or 1.
     Bool,
+    /// An 8-bit float with 4 bits of exponent, and no infinity.
+    F8E4M3FN,
+    /// An 8-bit float with 4 bits of exponent, and no infinity or negative zero.
+    F8E4M3FNUZ,
+    /// An 8-bit float with 5 bits of exponent: the upper half of an `f16`.
+    F8E5M2,
+    /// An 8-bit float with 5 bits of exponent, and no infinity or negative zero.
+    F8E5M2FNUZ,
+    /// A power of two in 8 bits.
+    F8E8M0,
+    /// A 4-bit float, two to a byte, the first in the low bits.
+    F4E2M1,
 }
 
 impl DType {

@@ -90,8 +90,17 @@ fn listed(bytes: &Bytes, dtype: DType, budget: &mut Budget) -> Result<Bytes, Str
         DType::F16 | DType::BF16 | DType::I16 | DType::U16 => {
             lists.int32_data.iter().flat_map(|&x| (x as u16).to_le_bytes()).collect()
         }
-        // An entry holds two 4-bit elements.
-        DType::I8 | DType::U8 | DType::I4 | DType::U4 => lists.int32_data.iter().map(|&x| x as u8).collect(),
+        // An entry holds a byte: the bits of an 8-bit element, or of two 4-bit ones.
+        DType::I8
+        | DType::U8
+        | DType::I4
+        | DType::U4
+        | DType::F4E2M1
+        | DType::F8E4M3FN
+        | DType::F8E4M3FNUZ
+        | DType::F8E5M2
+        | DType::F8E5M2FNUZ
+        | DType::F8E8M0 => lists.int32_data.iter().map(|&x| x as u8).collect(),
     })
 }
 

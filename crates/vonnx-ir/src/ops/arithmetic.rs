@@ -1,14 +1,15 @@
 //! Elementwise arithmetic, and conversions.
 
 use super::call::required;
+use super::minifloat;
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Abs", 1..=1, numbers, |b, call| unary(b, call, Function::Abs)),
     operator("Add", 2..=2, numbers, |b, call| chain(b, call, Function::Add)).since(7),
     operator("BitCast", 1..=1, bit_cast_types, bit_cast).limits("no 16-bit floats"),
-    operator("Cast", 1..=1, |site| Ok(vec![cast_target(site)?]), cast).since(6),
-    operator("CastLike", 2..=2, |site| Ok(vec![site.dtype(1)]), cast_like),
+    operator("Cast", 1..=1, |site| cast_types(site, cast_target(site)?), cast).since(6),
+    operator("CastLike", 2..=2, |site| cast_types(site, site.dtype(1)), cast_like),
     operator("Ceil", 1..=1, floats, |b, call| unary(b, call, Function::Ceil)),
     operator("Clip", 1..=3, numbers, clip),
     operator("Div", 2..=2, numbers, |b, call| chain(b, call, Function::Div)).since(7),
@@ -93,12 +94,27 @@ fn cast_target(node: &Node) -> Result<DType> {
     required(node.dtype_attribute("to")?, "to")
 }
 
+fn cast_types(node: &Node, to: DType) -> Result<Vec<DType>> {
+    if to == DType::F8E8M0 {
+        minifloat::round_mode(node)?;
+    }
+    Ok(vec![to])
+}
+
 fn cast(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![convert(b, call.input(0), cast_target(call)?)?])
+    Ok(vec![convert_input(b, call, cast_target(call)?)?])
 }
 
 fn cast_like(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![convert(b, call.input(0), call.input(1).dtype())?])
+    Ok(vec![convert_input(b, call, call.input(1).dtype())?])
+}
+
+fn convert_input(b: &Builder, call: &Call, to: DType) -> Result<View> {
+    if call.input(0).dtype() == to {
+        return Ok(call.input(0).clone());
+    }
+    let x = minifloat::decode(b, call.input(0))?;
+    if to.is_minifloat() { minifloat::encode(b, call, &x, to) } else { convert(b, &x, to) }
 }
 
 /// ONNX rounds a float to the nearest 4-bit integer, but to other integers toward zero.

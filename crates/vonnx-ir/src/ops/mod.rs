@@ -26,6 +26,7 @@ pub(crate) mod internal;
 mod linear;
 mod linear_attention;
 mod logic;
+mod minifloat;
 mod multi_head;
 mod ngrams;
 mod normalization;

@@ -1,8 +1,13 @@
-//! Conversions between floats and integers with a scale and a zero point.
+//! Conversions between floats and integers or minifloats, with a scale and a zero point.
 
+use super::minifloat;
 use super::prelude::*;
 
-const LIMITS: &str = "no 2-bit integers, and no floats of 8 bits or fewer";
+const LIMITS: &str = "no 2-bit integers or 6-bit floats";
+
+const STORED: Class = Class("an integer, or a signed float of 8 bits or fewer", |dtype| {
+    dtype.is_integer() || (dtype.is_minifloat() && dtype != DType::F8E8M0)
+});
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("DequantizeLinear", 2..=3, dequantize_types, dequantize_linear).since(10).limits(LIMITS),
@@ -29,7 +34,7 @@ fn quantized_type(node: &Node, zero_point: Option<DType>) -> Result<DType> {
     let asked = chosen_type(node, "output_dtype")?;
     let dtype = zero_point.or(asked).unwrap_or(DType::U8);
     ensure!(asked.is_none_or(|asked| asked == dtype), "its output_dtype is not the type of its zero point, {dtype}");
-    ensure!(dtype.is_integer() && dtype.bits() <= 16, "it cannot quantise to {dtype}");
+    ensure!(STORED.1(dtype) && dtype.bits() <= 16, "it cannot quantise to {dtype}");
     Ok(dtype)
 }
 
@@ -41,14 +46,22 @@ fn precision(node: &Node, scale: DType) -> Result<DType> {
     Ok(dtype)
 }
 
+/// Requires the scale to be of the class, or a power of two.
+fn expect_scale(site: &Site, class: Class) -> Result<()> {
+    if site.dtype(1) == DType::F8E8M0 { Ok(()) } else { site.expect([1], class) }
+}
+
 fn quantize_types(site: &Site) -> Result<Vec<DType>> {
-    block_size(site).and(precision(site, site.dtype(1))).and(site.expect(0..2, NUMBER))?;
+    block_size(site)
+        .and(precision(site, site.dtype(1)))
+        .and(site.expect([0], NUMBER))
+        .and(expect_scale(site, NUMBER))?;
     Ok(vec![quantized_type(site, site.dtypes.get(2).copied().flatten())?])
 }
 
 fn dequantize_types(site: &Site) -> Result<Vec<DType>> {
-    block_size(site).and(site.expect([1], SHORT_FLOAT))?;
-    let (stored, dtype) = (site.same([0, 2], INTEGER)?, chosen_type(site, "output_dtype")?.unwrap_or(site.dtype(1)));
+    block_size(site).and(expect_scale(site, SHORT_FLOAT))?;
+    let (stored, dtype) = (site.same([0, 2], STORED)?, chosen_type(site, "output_dtype")?.unwrap_or(site.dtype(1)));
     ensure!(stored.bits() <= 32 && dtype.is_float(), "it cannot turn {stored} into {dtype}");
     Ok(vec![dtype])
 }
@@ -91,9 +104,22 @@ fn quantize_linear(b: &Builder, call: &Call) -> Result<Vec<View>> {
         None if call.input(0).dtype() != precision => b.cast(call.input(0), DType::F32),
         _ => b.cast(call.input(0), precision),
     };
-    let steps = b.div(&x, b.cast(&b.cast(&spread(b, call, call.input(1))?, precision), x.dtype()))?;
+    let steps = b.div(&x, b.cast(&b.cast(&scale(b, call)?, precision), x.dtype()))?;
     let dtype = quantized_type(call, zero_point.map(View::dtype))?;
-    Ok(vec![saturate(b, &steps, zero_point.map(|zero| spread(b, call, zero)).transpose()?.as_ref(), dtype)?])
+    let zero_point = zero_point.map(|zero| spread(b, call, zero)).transpose()?;
+    if !dtype.is_minifloat() {
+        return Ok(vec![saturate(b, &steps, zero_point.as_ref(), dtype)?]);
+    }
+    // ONNX's reference and ONNX Runtime take only the type from a float8 zero point, which should be 0.
+    let steps = match zero_point.filter(|_| dtype == DType::F4E2M1) {
+        Some(zero) => b.add(&steps, b.cast(&minifloat::decode(b, &zero)?, steps.dtype()))?,
+        None => steps,
+    };
+    Ok(vec![minifloat::encode(b, call, &steps, dtype)?])
+}
+
+fn scale(b: &Builder, call: &Call) -> Result<View> {
+    minifloat::decode(b, &spread(b, call, call.input(1))?)
 }
 
 /// The nearest value of `dtype` to `steps` past the zero point.
@@ -107,7 +133,7 @@ pub(super) fn saturate(b: &Builder, steps: &View, zero_point: Option<&View>, dty
 
 fn dequantize_linear(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let zero_point = call.optional(2).map(|zero| spread(b, call, zero)).transpose()?;
-    let values = dequantize(b, call.input(0), &spread(b, call, call.input(1))?, zero_point.as_ref())?;
+    let values = dequantize(b, call.input(0), &scale(b, call)?, zero_point.as_ref())?;
     Ok(vec![b.narrow(&values, chosen_type(call, "output_dtype")?.unwrap_or(call.input(1).dtype()))])
 }
 
@@ -121,16 +147,19 @@ pub(super) fn centre(b: &Builder, call: &Call) -> Result<Vec<View>> {
 pub(super) fn dequantize(b: &Builder, x: &View, scale: &View, zero_point: Option<&View>) -> Result<View> {
     let steps = steps(b, x, zero_point)?;
     // This changes no value. If a product reads the same steps, only those are stored.
-    b.mul(if x.dtype().bits() == 8 { b.widen(&b.narrow(&steps, DType::F16)) } else { steps }, b.widen(scale))
+    b.mul(
+        if matches!(x.dtype(), DType::I8 | DType::U8) { b.widen(&b.narrow(&steps, DType::F16)) } else { steps },
+        b.widen(scale),
+    )
 }
 
 fn steps(b: &Builder, x: &View, zero_point: Option<&View>) -> Result<View> {
-    let float = |x: &View| b.cast(x, DType::F32);
+    let float = |x: &View| minifloat::decode(b, x).map(|x| b.cast(&x, DType::F32));
     match zero_point {
         // Large 32-bit values are not exact as floats, though their difference may be.
-        Some(zero) if x.dtype() == DType::I32 => Ok(float(&b.sub(b.cast(x, DType::I64), b.cast(zero, DType::I64))?)),
-        Some(zero) => b.sub(float(x), float(zero)),
-        None => Ok(float(x)),
+        Some(zero) if x.dtype() == DType::I32 => float(&b.sub(b.cast(x, DType::I64), b.cast(zero, DType::I64))?),
+        Some(zero) => b.sub(float(x)?, float(zero)?),
+        None => float(x),
     }
 }
 

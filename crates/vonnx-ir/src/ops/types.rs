@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Deref;
 
-use super::{NEWEST_OPSET, find};
+use super::{NEWEST_OPSET, find, minifloat};
 use crate::builder::{Result, Stop};
 use crate::{DType, Features, Graph, Node, ValueId};
 
@@ -68,7 +68,9 @@ fn output_types(node: &Node, dtype_of: &dyn Fn(ValueId) -> Option<DType>, featur
         dtypes.push(dtype.flatten());
     }
     let site = Site { node, dtypes, dtype_of, features };
+    minifloat::check(node, site.dtypes.iter().flatten().copied())?;
     let results = (operator.types)(&site)?;
+    minifloat::check(node, results.iter().copied())?;
     let has_f64 = site.dtypes.iter().flatten().chain(&results).any(|dtype| *dtype == DType::F64);
     ensure!(features.f64 || !has_f64, "it computes in float64, which this device lacks");
     for (index, output) in node.outputs.iter().enumerate() {
@@ -101,7 +103,8 @@ impl Deref for Site<'_> {
 pub(super) struct Class(pub &'static str, pub fn(DType) -> bool);
 
 pub(super) const EVERY: Class = Class("any type", |_| true);
-pub(super) const NUMBER: Class = Class("a number of 8 bits or more", |dtype| dtype != DType::Bool && dtype.bits() >= 8);
+pub(super) const NUMBER: Class =
+    Class("a number of 8 bits or more", |dtype| (dtype.is_float() || dtype.is_integer()) && dtype.bits() >= 8);
 pub(super) const INTEGER: Class = Class("an integer", DType::is_integer);
 pub(super) const FLOAT: Class = Class("a float", DType::is_float);
 pub(super) const SHORT_FLOAT: Class =

@@ -7,10 +7,16 @@ use vonnx_ir::{Attribute, import};
 use crate::inspect::{assert_refused, data, fixture, listing, load, value};
 use crate::write::*;
 
-/// 1, 0 and -2.
+/// 1, 0 and -2, or for powers of two 1, 0.5 and 2.
 fn expected_bytes(dtype: DType) -> Vec<u8> {
     let bits: [u64; 3] = match dtype {
         I4 | U4 => return vec![0x01, 0x0e],
+        F4E2M1 => return vec![0x02, 0x0c],
+        F8E4M3FN => [0x38, 0, 0xc0],
+        F8E4M3FNUZ => [0x40, 0, 0xc8],
+        F8E5M2 => [0x3c, 0, 0xc0],
+        F8E5M2FNUZ => [0x40, 0, 0xc4],
+        F8E8M0 => [127, 126, 128],
         Bool => [1, 0, 1],
         F16 => [0x3c00, 0, 0xc000],
         BF16 => [0x3f80, 0, 0xc000],

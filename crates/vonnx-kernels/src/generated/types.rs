@@ -12,6 +12,8 @@ pub(super) fn scalar(dtype: DType) -> &'static str {
         F64 => "double",
         I4 | I8 | I16 | I32 => "int",
         U4 | U8 | U16 | U32 => "uint",
+        // Their codes.
+        F4E2M1 | F8E4M3FN | F8E4M3FNUZ | F8E5M2 | F8E5M2FNUZ | F8E8M0 => "uint",
         I64 => "int64_t",
         U64 => "uint64_t",
         Bool => "bool",
@@ -34,7 +36,9 @@ pub(super) fn storage(dtype: DType, quad: bool) -> Storage {
         I16 => [["int16_t", "i16vec4"], ["int", "ivec4"]],
         I32 => [["int", "ivec4"]; 2],
         I64 => [["int64_t", "i64vec4"]; 2],
-        U4 | U8 | Bool => [["uint8_t", "u8vec4"], ["uint", "uvec4"]],
+        U4 | U8 | Bool | F4E2M1 | F8E4M3FN | F8E4M3FNUZ | F8E5M2 | F8E5M2FNUZ | F8E8M0 => {
+            [["uint8_t", "u8vec4"], ["uint", "uvec4"]]
+        }
         U16 | BF16 => [["uint16_t", "u16vec4"], ["uint", "uvec4"]],
         U32 => [["uint", "uvec4"]; 2],
         U64 => [["uint64_t", "u64vec4"]; 2],
@@ -66,7 +70,8 @@ pub(super) fn fit(dtype: DType, value: &str) -> String {
     match dtype {
         F16 => format!("e_round_f16({value})"),
         BF16 => format!("e_round_bf16({value})"),
-        I4 | I8 | I16 | U4 | U8 | U16 => format!("bitfieldExtract({value}, 0, {})", dtype.bits()),
+        Bool => value.to_owned(),
+        _ if dtype.bits() < 32 => format!("bitfieldExtract({value}, 0, {})", dtype.bits()),
         _ => value.to_owned(),
     }
 }

@@ -146,7 +146,7 @@ impl OrtValueInfo {
             if get!(GetOnnxTypeFromTypeInfo(info))? == sys::ONNX_TYPE_TENSOR
                 && let Some(tensor) = get!(CastTypeInfoToTensorInfo(info))?.as_ref()
             {
-                let code = get!(GetTensorElementType(tensor))?.into();
+                let code = super::value::onnx_code(get!(GetTensorElementType(tensor))?);
                 (value.dtype, unsupported) = (DType::from_onnx(code), DType::unsupported_tensor(code));
                 value.shape = tensor.declared_shape()?;
             }

@@ -9,6 +9,18 @@ use super::slice;
 use super::sys::{self, ONNXTensorElementDataType, OrtKernelContext, OrtMemoryDevice, OrtValue};
 use crate::Result;
 
+/// ONNX's code for one of ORT's element types. They number three types differently.
+pub(super) fn onnx_code(code: ONNXTensorElementDataType) -> i64 {
+    /// float8e8m0, which is newer than the header that `sys` follows.
+    const POWER_OF_TWO: ONNXTensorElementDataType = 26;
+    match code {
+        POWER_OF_TWO => DType::F8E8M0 as i64,
+        sys::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2 => 25,
+        sys::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2 => 26,
+        _ => code.into(),
+    }
+}
+
 impl OrtMemoryDevice {
     pub fn is_host(&self) -> bool {
         // SAFETY: a plain query.
@@ -50,7 +62,8 @@ impl OrtValue {
 
     pub fn dtype_and_shape(&self) -> Result<(DType, Vec<usize>)> {
         let (code, dims) = self.layout()?;
-        let dtype = DType::from_onnx(code.into()).ok_or_else(|| error!("a tensor of ONNX element type {code}"))?;
+        let code = onnx_code(code);
+        let dtype = DType::from_onnx(code).ok_or_else(|| error!("a tensor of {}", DType::unsupported_name(code)))?;
         Ok((dtype, dims.iter().map(|&dim| dim as usize).collect()))
     }
 
