@@ -8,7 +8,7 @@ use vonnx::{DType, Tensor};
 use super::arguments::{Growing, array, required, write_struct};
 use super::error::{Error, Out, Result, Status, guard, produce};
 
-const DTYPES: [(i32, DType); 21] = [
+const DTYPES: [(i32, DType); 23] = [
     (1, DType::F32),
     (2, DType::U8),
     (3, DType::I8),
@@ -30,6 +30,8 @@ const DTYPES: [(i32, DType); 21] = [
     (22, DType::I4),
     (23, DType::F4E2M1),
     (24, DType::F8E8M0),
+    (25, DType::U2),
+    (26, DType::I2),
 ];
 
 pub fn dtype_of(code: i32) -> Result<DType> {

@@ -30,14 +30,18 @@ pub enum DType {
     /// Two to a byte, the first in the low bits.
     F4E2M1 = 23,
     F8E8M0 = 24,
+    /// Four to a byte, the first in the low bits.
+    U2 = 25,
+    /// Four to a byte, the first in the low bits.
+    I2 = 26,
 }
 
 use DType::*;
 
 impl DType {
-    pub const ALL: [DType; 21] = [
+    pub const ALL: [DType; 23] = [
         F32, U8, I8, U16, I16, I32, I64, Bool, F16, F64, U32, U64, BF16, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, U4,
-        I4, F4E2M1, F8E8M0,
+        I4, F4E2M1, F8E8M0, U2, I2,
     ];
 
     pub fn from_onnx(code: i64) -> Option<DType> {
@@ -50,8 +54,6 @@ impl DType {
             8 => "strings",
             14 => "complex64",
             15 => "complex128",
-            25 => "uint2",
-            26 => "int2",
             27 => "float6e2m3",
             28 => "float6e3m2",
             _ => return format!("ONNX element type {code}"),
@@ -67,6 +69,7 @@ impl DType {
 
     pub fn bits(self) -> usize {
         match self {
+            U2 | I2 => 2,
             U4 | I4 | F4E2M1 => 4,
             U8 | I8 | Bool | F8E4M3FN | F8E4M3FNUZ | F8E5M2 | F8E5M2FNUZ | F8E8M0 => 8,
             U16 | I16 | F16 | BF16 => 16,
@@ -95,7 +98,7 @@ impl DType {
     }
 
     pub fn is_signed_integer(self) -> bool {
-        matches!(self, I4 | I8 | I16 | I32 | I64)
+        matches!(self, I2 | I4 | I8 | I16 | I32 | I64)
     }
 
     pub fn is_integer(self) -> bool {
@@ -129,6 +132,8 @@ impl DType {
             U32 => "uint32",
             U64 => "uint64",
             BF16 => "bfloat16",
+            U2 => "uint2",
+            I2 => "int2",
             U4 => "uint4",
             I4 => "int4",
             F8E4M3FN => "float8e4m3fn",

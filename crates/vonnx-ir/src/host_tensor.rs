@@ -71,7 +71,8 @@ impl HostTensor {
         }
         let size = self.dtype.bits() / 8;
         if size == 0 {
-            return Some(u64::from(self.data()[position / 2] >> (position % 2 * 4) & 15));
+            let (bits, start) = (self.dtype.bits(), position * self.dtype.bits());
+            return Some(u64::from(self.data()[start / 8] >> (start % 8) & ((1 << bits) - 1)));
         }
         let mut bytes = [0; 8];
         bytes[..size].copy_from_slice(&self.data()[position * size..][..size]);

@@ -72,6 +72,10 @@ dtypes! {
     F8E8M0,
     /// A 4-bit float, two to a byte, the first in the low bits.
     F4E2M1,
+    /// Signed, four to a byte, the first in the low bits.
+    I2,
+    /// Unsigned, four to a byte, the first in the low bits.
+    U2,
 }
 
 impl DType {

@@ -69,7 +69,7 @@ void vonnx_cancel_token_free(vonnx_cancel_token *token);
 
 /* ---- Tensors: dense and row-major, on the host or on a device ---- */
 
-/* Element types have ONNX's codes. Those of 4 bits are two to a byte, the first in the low bits. */
+/* Element types have ONNX's codes. Those of 4 or 2 bits share bytes, the first in the low bits. */
 enum {
     VONNX_FLOAT32 = 1,
     VONNX_UINT8 = 2,
@@ -91,7 +91,9 @@ enum {
     VONNX_UINT4 = 21,
     VONNX_INT4 = 22,
     VONNX_FLOAT4E2M1 = 23,
-    VONNX_FLOAT8E8M0 = 24
+    VONNX_FLOAT8E8M0 = 24,
+    VONNX_UINT2 = 25,
+    VONNX_INT2 = 26
 };
 
 typedef struct vonnx_tensor_info {

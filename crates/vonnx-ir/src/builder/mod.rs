@@ -23,7 +23,7 @@ mod groups;
 mod host;
 mod masks;
 mod movement;
-mod nibbles;
+pub(crate) mod packing;
 mod products;
 mod random;
 mod reduce;

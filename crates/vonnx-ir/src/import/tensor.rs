@@ -90,11 +90,13 @@ fn listed(bytes: &Bytes, dtype: DType, budget: &mut Budget) -> Result<Bytes, Str
         DType::F16 | DType::BF16 | DType::I16 | DType::U16 => {
             lists.int32_data.iter().flat_map(|&x| (x as u16).to_le_bytes()).collect()
         }
-        // An entry holds a byte: the bits of an 8-bit element, or of two 4-bit ones.
+        // An entry holds a byte: the bits of an 8-bit element, or of several smaller ones.
         DType::I8
         | DType::U8
         | DType::I4
         | DType::U4
+        | DType::I2
+        | DType::U2
         | DType::F4E2M1
         | DType::F8E4M3FN
         | DType::F8E4M3FNUZ
@@ -132,7 +134,7 @@ fn scatter(
     budget.spend(size.saturating_add(values.data().len()))?;
     let mut data = vec![0u8; size];
     if values.count() > 0 {
-        let indices = indices.filter(|indices| indices.dtype().is_signed_integer() && indices.dtype() != DType::I4);
+        let indices = indices.filter(|indices| indices.dtype().is_signed_integer() && indices.dtype().bits() >= 8);
         let indices = indices.ok_or("its indices are not signed integers")?;
         budget.spend(indices.data().len())?;
         let bounds = match *indices.shape() {
@@ -148,7 +150,10 @@ fn scatter(
             });
             let to = to.ok_or_else(|| format!("the index of value {from} is outside the shape {shape:?}"))?;
             match width {
-                0 => data[to / 2] |= (source[from / 2] >> (from % 2 * 4) & 0xf) << (to % 2 * 4),
+                0 => {
+                    let (byte, shift) = (to * dtype.bits() / 8, to * dtype.bits() % 8);
+                    data[byte] |= (values.bits_at(from).expect("it is below the count") as u8) << shift;
+                }
                 _ => data[to * width..][..width].copy_from_slice(&source[from * width..][..width]),
             }
         }

@@ -117,7 +117,7 @@ fn convert_input(b: &Builder, call: &Call, to: DType) -> Result<View> {
     if to.is_minifloat() { minifloat::encode(b, call, &x, to) } else { convert(b, &x, to) }
 }
 
-/// ONNX rounds a float to the nearest 4-bit integer, but to other integers toward zero.
+/// ONNX rounds a float to the nearest integer of 4 or 2 bits, but to other integers toward zero.
 ///
 /// ONNX and Vulkan both leave a float out of range undefined, and GPUs differ. This does what ONNX Runtime does on x86:
 /// it converts to int32 or int64, whose least value stands for NaN and all that does not fit, and then wraps.
@@ -125,7 +125,7 @@ fn convert(b: &Builder, x: &View, to: DType) -> Result<View> {
     if !x.dtype().is_float() || !to.is_integer() {
         return Ok(b.cast(x, to));
     }
-    let x = if to.bits() == 4 { b.unary(Function::Round, x) } else { x.clone() };
+    let x = if to.bits() < 8 { b.unary(Function::Round, x) } else { x.clone() };
     let signed = if to.bits() == 64 || to == DType::U32 { DType::I64 } else { DType::I32 };
     let least = signed.integer_range().0;
     let (limit, size) = (-(least as f64), b.unary(Function::Abs, &x));

@@ -5,10 +5,10 @@ use super::scan::{ScanLayout, directions};
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("If", 1..=1, if_types, never_lowered),
-    operator("Loop", 0..=ANY, loop_types, never_lowered).limits("no 4-bit scan outputs"),
+    operator("Loop", 0..=ANY, loop_types, never_lowered).limits("no scan outputs of 4 or 2 bits"),
     operator("Scan", 0..=ANY, scan_types, never_lowered)
         .since(8)
-        .limits("no 4-bit scan outputs; no sequence_lens in opset 8"),
+        .limits("no scan outputs of 4 or 2 bits; no sequence_lens in opset 8"),
 ];
 
 /// Stands for each of the user's own operators.
@@ -42,7 +42,7 @@ fn scan_types(site: &Site) -> Result<Vec<DType>> {
     let inputs = present(site, is_batched.into())?;
     let (carried, results) = (ScanLayout::carried(site, inputs.len())?, site.subgraph("body", &inputs)?);
     check_body(&inputs[..carried], &results)?;
-    ensure!(!is_batched || results.iter().all(|dtype| dtype.bits() >= 8), "it has a 4-bit state");
+    ensure!(!is_batched || results.iter().all(|dtype| dtype.bits() >= 8), "it has a state of fewer than 8 bits");
     directions(site, "directions", inputs.len() - carried)?;
     ScanLayout::list(site, "input", inputs.len() - carried)?;
     ScanLayout::list(site, "output", results.len() - carried)?;
@@ -58,7 +58,10 @@ fn present(site: &Site, first: usize) -> Result<Vec<DType>> {
 
 fn check_body(carried: &[DType], results: &[DType]) -> Result<()> {
     ensure!(results.starts_with(carried), "its body does not give back the types that it carries");
-    ensure!(results[carried.len()..].iter().all(|dtype| dtype.bits() >= 8), "it has a 4-bit scan output");
+    ensure!(
+        results[carried.len()..].iter().all(|dtype| dtype.bits() >= 8),
+        "it has a scan output of fewer than 8 bits"
+    );
     Ok(())
 }
 

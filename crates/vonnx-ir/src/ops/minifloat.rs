@@ -11,9 +11,9 @@ const OPERATORS_THAT_TAKE_THEM: &str = "BitCast Cast CastLike Concat ConstantOfS
     Gather GatherElements GatherND Identity If Loop OptionalGetElement OptionalHasElement Pad QuantizeLinear Reshape \
     Scan Shape Size Slice Split Squeeze Tile Transpose Unsqueeze Where";
 
-/// Declines a node that would compute with codes as if they were values.
+/// Declines a node that would compute with codes as if they were values. ONNX computes no more with 2-bit integers.
 pub(super) fn check(node: &Node, dtypes: impl IntoIterator<Item = DType>) -> Result<()> {
-    let Some(dtype) = dtypes.into_iter().find(|dtype| dtype.is_minifloat()) else { return Ok(()) };
+    let Some(dtype) = dtypes.into_iter().find(|dtype| dtype.is_minifloat() || dtype.bits() == 2) else { return Ok(()) };
     let is_taken = node.custom.is_some() || OPERATORS_THAT_TAKE_THEM.split(' ').any(|name| name == node.op_type);
     ensure!(is_taken, "vonnx stores and converts {dtype}, but does not compute in it");
     Ok(())

@@ -3,7 +3,7 @@
 use super::minifloat;
 use super::prelude::*;
 
-const LIMITS: &str = "no 2-bit integers or 6-bit floats";
+const LIMITS: &str = "no 6-bit floats";
 
 const STORED: Class = Class("an integer, or a signed float of 8 bits or fewer", |dtype| {
     dtype.is_integer() || (dtype.is_minifloat() && dtype != DType::F8E8M0)

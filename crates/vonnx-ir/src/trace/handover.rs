@@ -107,7 +107,7 @@ impl Exporter {
     /// A primitive's elements, which become an export if the stage computes them.
     fn data(&mut self, b: &Builder, id: PrimitiveId, is_awaited: bool) -> Argument {
         let Primitive { op, dtype, count, .. } = &b.primitives.borrow()[id.0];
-        let (dtype, shape) = (if dtype.bits() == 4 { DType::U8 } else { *dtype }, vec![count.clone()]);
+        let (dtype, shape) = (if dtype.bits() < 8 { DType::U8 } else { *dtype }, vec![count.clone()]);
         let place = match op {
             Op::Input(slot) => Place::Slot(*slot),
             Op::Weight(index) => Place::Weight(*index),

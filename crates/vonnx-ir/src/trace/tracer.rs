@@ -7,6 +7,7 @@ use super::imports::{Importer, positions_slot, settled_slot, value_slot};
 use super::script::{Action, Script};
 use super::stage::{Export, Point, Resume, Stage};
 use super::weights::Constant;
+use crate::builder::packing::packed_size;
 use crate::builder::{Builder, Result, Slots, Stop, Symbol};
 use crate::import::limits::MAX_RANK;
 use crate::ops::Call;
@@ -216,7 +217,7 @@ impl<'a> Tracer<'a> {
     /// A primitive whose bytes are those of the tensor outside a trace: its own if that `is_usable`, or else a copy.
     pub fn whole(&self, view: &View, is_usable: impl Fn(PrimitiveId, &Op) -> bool) -> Result<View> {
         let b = &self.builder;
-        let view = if view.dtype.bits() == 4 { b.pack_nibbles(view)? } else { view.clone() };
+        let view = if view.dtype.bits() < 8 { b.pack_bytes(view)? } else { view.clone() };
         let Primitive { op, count, .. } = b.primitives.borrow()[view.id.0].clone();
         if view.layout.is_dense() && view.count() == count && is_usable(view.id, &op) {
             return Ok(view);
@@ -248,7 +249,7 @@ fn constant_view(b: &Builder, constant: &Constant) -> Result<View> {
     match constant {
         Constant::Host(tensor) => Ok(b.constant(tensor)),
         Constant::Repeated(smaller, shape) => b.expand(&constant_view(b, smaller)?, shape),
-        Constant::Weight { index, dtype, layout, .. } if dtype.bits() == 4 => {
+        Constant::Weight { index, dtype, layout, .. } if dtype.bits() < 8 => {
             given(b, Op::Weight(*index), *dtype, &layout.shape)
         }
         Constant::Weight { index, dtype, shape, count, layout, centred_on } => {
@@ -265,9 +266,9 @@ fn constant_view(b: &Builder, constant: &Constant) -> Result<View> {
 /// A dense tensor from outside the trace.
 fn given(b: &Builder, op: Op, dtype: DType, shape: &[Dim]) -> Result<View> {
     b.check_shape(shape)?;
-    if dtype.bits() != 4 {
+    if dtype.bits() >= 8 {
         return Ok(b.push_dense(op, dtype, shape));
     }
-    let bytes = b.push_dense(op, DType::U8, &[(product(shape) + 1).floor_div(&2.into())]);
-    b.unpack_nibbles(&bytes, dtype, shape)
+    let bytes = b.push_dense(op, DType::U8, &[packed_size(dtype, &product(shape))]);
+    b.unpack_bytes(&bytes, dtype, shape)
 }

@@ -10,6 +10,7 @@ use crate::write::*;
 /// 1, 0 and -2, or for powers of two 1, 0.5 and 2.
 fn expected_bytes(dtype: DType) -> Vec<u8> {
     let bits: [u64; 3] = match dtype {
+        I2 | U2 => return vec![0x21],
         I4 | U4 => return vec![0x01, 0x0e],
         F4E2M1 => return vec![0x02, 0x0c],
         F8E4M3FN => [0x38, 0, 0xc0],

@@ -81,7 +81,7 @@ fn cast(source: DType, dtype: DType, value: &str) -> String {
     let converted = match dtype {
         DType::Bool if source.is_float() => return format!("e_is_nonzero({value})"),
         // A float beyond the target's range is undefined, so go by a type that holds more, and wrap as CPUs do.
-        DType::U4 | DType::U8 | DType::U16 if source.is_float() => format!("uint(int({value}))"),
+        DType::U2 | DType::U4 | DType::U8 | DType::U16 if source.is_float() => format!("uint(int({value}))"),
         DType::U32 if source.is_float() => format!("uint(int64_t({value}))"),
         _ => convert(source, dtype, value),
     };

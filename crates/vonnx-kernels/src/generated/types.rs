@@ -10,8 +10,8 @@ pub(super) fn scalar(dtype: DType) -> &'static str {
     match dtype {
         F16 | BF16 | F32 => "float",
         F64 => "double",
-        I4 | I8 | I16 | I32 => "int",
-        U4 | U8 | U16 | U32 => "uint",
+        I2 | I4 | I8 | I16 | I32 => "int",
+        U2 | U4 | U8 | U16 | U32 => "uint",
         // Their codes.
         F4E2M1 | F8E4M3FN | F8E4M3FNUZ | F8E5M2 | F8E5M2FNUZ | F8E8M0 => "uint",
         I64 => "int64_t",
@@ -32,11 +32,11 @@ pub(super) fn storage(dtype: DType, quad: bool) -> Storage {
         F16 => [["float16_t", "f16vec4"], ["float", "vec4"]],
         F32 => [["float", "vec4"]; 2],
         F64 => [["double", "dvec4"]; 2],
-        I4 | I8 => [["int8_t", "i8vec4"], ["int", "ivec4"]],
+        I2 | I4 | I8 => [["int8_t", "i8vec4"], ["int", "ivec4"]],
         I16 => [["int16_t", "i16vec4"], ["int", "ivec4"]],
         I32 => [["int", "ivec4"]; 2],
         I64 => [["int64_t", "i64vec4"]; 2],
-        U4 | U8 | Bool | F4E2M1 | F8E4M3FN | F8E4M3FNUZ | F8E5M2 | F8E5M2FNUZ | F8E8M0 => {
+        U2 | U4 | U8 | Bool | F4E2M1 | F8E4M3FN | F8E4M3FNUZ | F8E5M2 | F8E5M2FNUZ | F8E8M0 => {
             [["uint8_t", "u8vec4"], ["uint", "uvec4"]]
         }
         U16 | BF16 => [["uint16_t", "u16vec4"], ["uint", "uvec4"]],

@@ -15,8 +15,8 @@ pub(super) fn onnx_code(code: ONNXTensorElementDataType) -> i64 {
     const POWER_OF_TWO: ONNXTensorElementDataType = 26;
     match code {
         POWER_OF_TWO => DType::F8E8M0 as i64,
-        sys::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2 => 25,
-        sys::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2 => 26,
+        sys::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2 => DType::U2 as i64,
+        sys::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2 => DType::I2 as i64,
         _ => code.into(),
     }
 }

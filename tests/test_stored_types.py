@@ -1,4 +1,4 @@
-"""Floats of 8 bits or fewer, against ml_dtypes and ONNX's reference."""
+"""Floats of 8 bits or fewer, and 2-bit integers, against ml_dtypes and ONNX's reference."""
 
 import ml_dtypes
 import numpy as np
@@ -127,3 +127,19 @@ def test_moving_elements_keeps_their_codes(name):
     text = f"({name}[3, 5] x) => ({name}[5, 4] y) {{ t = Transpose(x)  y = Pad(t, pads) }}"
     [y] = run(text, x, pads=np.array([0, 1, 0, 0]))
     np.testing.assert_array_equal(y.view(np.uint8), np.pad(x.view(np.uint8).T, [(0, 0), (1, 0)]))
+
+
+@pytest.mark.parametrize(("name", "least"), [("int2", -2), ("uint2", 0)])
+def test_2_bit_integers_share_bytes_as_inputs_weights_and_outputs(name, least):
+    generator = np.random.default_rng(0)
+    w = generator.integers(least, least + 4, (37, 27)).astype(getattr(ml_dtypes, name))
+    text = f"""({name}[a, b] x) => ({name}[b, a] t, float[37, 27] d, {name}[a, b] q) {{
+        t = Transpose(x)  d = DequantizeLinear(w, s, z)  f = Cast<to=1>(x)  q = QuantizeLinear(f, s, z)
+    }}"""
+    model = parse(text, opset=25, w=w, s=np.float32(0.5), z=np.ones((), w.dtype))
+    session = vulkan_session(model)
+    for x in (w, w[:3, :3], w[:2, :5], w[:4, :2]):
+        t, d, q = run_session(session, model, [x])
+        assert_same(t, x.T)
+        assert_same(d, (w.astype(np.float32) - 1) / 2)
+        assert_same(q, np.clip(2 * x.astype(int) + 1, least, least + 3).astype(w.dtype))
