@@ -24,7 +24,7 @@ from conformance.judge import FAILURES, Case, Outcome
 from conformance.workers import judge_all
 
 # The passes on a device with float64, from these versions of onnx and onnxruntime on.
-FLOORS = {((1, 23), (1, 30)): 1400, ((1, 24), (1, 32)): 1690}
+FLOORS = {((1, 23), (1, 30)): 1400, ((1, 24), (1, 32)): 1810}
 
 
 def load_cases():

@@ -21,7 +21,7 @@ RANDOM_OPERATORS = re.compile("Random.*|Bernoulli|Multinomial")
 # Tests whose expected values the specification does not call for, as docs/operators.md explains. Where vonnx misses
 # those, it must agree with another oracle within the test's tolerances, and the test does not count as passed.
 SETTLED_BY_CPU = re.compile(
-    "test_cast(like)?_FLOAT(16)?_to_U?INT4(_expanded)?"
+    "test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?"
     "|test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?"
     "|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     # onnx 1.24 corrected these.
