@@ -1,5 +1,6 @@
 """`vonnx chat`, from a script, on pipes and on a terminal."""
 
+import contextlib
 import json
 import os
 import re
@@ -17,13 +18,15 @@ from command import COMMAND, fails
 
 FOLDER = Path(__file__).parent / "exports/genai/llama-cpu-fp32"
 FIGURES = r"\[prompt: (\d+) tokens, (\d+) cached, .*; reply: (\d+) tokens, [\d.]+ tokens/s"
+# The line editor turns bracketed paste on as it starts to read.
+PROMPT = rb"\x1b\[\?2004h.*> "
 ENDLESS = ["--min-length", "512"]
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and pseudo-terminals")
 
 
-def chat(*arguments, typed=""):
+def chat(*arguments, typed="", folder=FOLDER):
     done = subprocess.run(
-        [*COMMAND, "chat", FOLDER, *arguments], input=typed.encode(), capture_output=True, timeout=600
+        [*COMMAND, "chat", folder, *arguments], input=typed.encode(), capture_output=True, timeout=600
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.decode(), done.stderr.decode()
@@ -123,22 +126,62 @@ def test_ctrl_c_ends_a_script_cleanly(is_replying):
         assert re.fullmatch(rb"\[.*; interrupted]\n" if is_replying else b"", notes_of(process))
 
 
-@needs_posix
-def test_on_a_terminal_ctrl_c_ends_only_the_reply():
+@contextlib.contextmanager
+def terminal(*arguments):
+    """Yields a function that types at the prompt, and returns what is shown up to a pattern."""
     ours, theirs = os.openpty()
-    with launch(*ENDLESS, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+    environment = os.environ | {"TERM": "xterm"}
+    with launch(*arguments, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
         os.close(theirs)
+
+        def enter(keys, until=PROMPT):
+            os.write(ours, keys)
+            return read_until(ours, until)
+
         try:
-            read_until(ours, b"> $")
-            os.write(ours, b"dog " * 600 + b"\n")
-            read_until(ours, b"error: the prompt has .*> $")
-            for line in [b"Hello", b"/clear\nHello"]:
-                os.write(ours, line + b"\n")
-                read_until(ours, b"Hello\r\n(\r\n> )?[^\r\n>]")
-                process.send_signal(signal.SIGINT)
-                assert b"[prompt: 12 tokens" in read_until(ours, b"; interrupted].*> $")
-            os.write(ours, b"\x04")
+            enter(b"")
+            yield process, enter
             assert process.wait(300) == 0
         finally:
             process.kill()
             os.close(ours)
+
+
+@needs_posix
+def test_on_a_terminal_ctrl_c_ends_only_the_reply():
+    with terminal(*ENDLESS) as (process, enter):
+        enter(b"dog " * 600 + b"\r", b"error: the prompt has .*" + PROMPT)
+        for _ in range(2):
+            enter(b"Hello\r", rb"\x1b\[\?2004l.*\n[^\r\n]")
+            process.send_signal(signal.SIGINT)
+            assert b"[prompt: 12 tokens" in enter(b"", b"; interrupted].*" + PROMPT)
+            enter(b"/clear\r")
+        enter(b"\x04", b"")
+
+
+@needs_posix
+def test_a_terminal_has_editing_history_pasting_and_commands():
+    length = lambda shown: re.search(rb"prompt: (\d+) tokens", shown)[1].decode()  # noqa: E731
+    expected = re.search(FIGURES, chat("-n", "2", "-p", "The dog\n/exit\nran")[1])[1]
+    with terminal("-n", "2") as (_, enter):
+        assert b"/clear" in enter(b"/help\r")
+        assert b"There is no command /quiet" in enter(b"/quiet\r")
+        # A paste, then Home and the first word.
+        assert length(enter(b"\x1b[200~dog\r/exit\rran\x1b[201~\x01\x1b[A\x1b[AThe \r")) == expected
+        enter(b"/clear\r")
+        assert length(enter(b"\x10\x10\r")) == expected
+        enter(b"/exit\r", b"")
+
+
+def test_variables_reach_the_template_and_thinking_goes_to_standard_error(tmp_path):
+    folder = shutil.copytree(FOLDER, tmp_path / "thinker")
+    (folder / "chat_template.jinja").write_text(
+        "{{ raise_exception([effort, depth] | tojson) if effort }}Hello{{ '<think>' if enable_thinking }}"
+    )
+    assert '["very high", 2]' in fails("chat", folder, "--template-var=effort=very high", "--template-var=depth=2")
+    assert "expected NAME=VALUE" in fails("chat", folder, "--template-var=effort", code=2)
+    flags = ["-n", "4", "-p", "Hi"]
+    assert chat(*flags, "--think=false", folder=folder)[0] == chat("--raw", "-n", "4", "-p", "Hello")[0]
+    answer, notes = chat(*flags, "--think", folder=folder)
+    assert answer == "\n"
+    assert chat("--raw", "-n", "4", "-p", "Hello<think>")[0].removesuffix("\n") in notes

@@ -3,6 +3,8 @@
 mod conversation;
 mod reply;
 mod search;
+mod template;
+mod thinking;
 mod user;
 
 use std::io::{self, Write};
@@ -16,9 +18,16 @@ use vonnx::genai::{Config, Generator, Model, Tokenizer};
 use self::conversation::Conversation;
 use self::reply::End;
 use self::search::SearchArguments;
+use self::template::TemplateArguments;
 use self::user::User;
 use crate::Interrupted;
 use crate::model::SessionArguments;
+
+const HELP: &str = "\
+/clear  Start a new conversation
+/exit   Quit, as Ctrl-D does
+/help   Show this
+Ctrl-C stops a reply. The up arrow brings back earlier messages. Pasted lines stay one message.";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -30,13 +39,8 @@ pub struct Arguments {
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Vec<String>,
 
-    /// The system prompt [default: the chat template's]
-    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
-    system: Option<String>,
-
-    /// Continue each prompt as plain text, for a model that has no chat template
-    #[arg(long, conflicts_with = "system")]
-    raw: bool,
+    #[command(flatten)]
+    template: TemplateArguments,
 
     /// End each reply after this many tokens
     #[arg(short = 'n', long, value_name = "N")]
@@ -51,22 +55,27 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let config = Config::new(&arguments.model)?;
-    let tokenizer = Tokenizer::from_config(&config)?.add_special_tokens(arguments.raw);
+    let tokenizer = Tokenizer::from_config(&config)?.add_special_tokens(arguments.template.raw);
     // Before the weights, which may take minutes to arrive.
-    let mut conversation = Conversation::new(&tokenizer, arguments.system.as_deref(), arguments.raw)?;
+    let mut conversation = Conversation::new(&tokenizer, &arguments.template)?;
     let model = Model::from_config(&config, &arguments.session.options())?;
     let params = arguments.search.params(&model)?;
     let mut generator = Generator::new(&model, &params)?;
     let context = params.get("max_length")? as usize;
     let max_tokens = arguments.max_tokens.map_or(usize::MAX, NonZeroUsize::get);
 
-    let mut user = User::new(&arguments.prompt);
+    let mut user = User::new(&arguments.prompt)?;
     if user.is_present() {
-        note(format_args!("On {}. Ctrl-C stops a reply, /clear starts afresh, Ctrl-D quits.", model.device().name));
+        note(format_args!("On {}. Type /help for help, and /exit to quit.", model.device().name));
     }
     while let Some(message) = user.next_message()? {
-        if user.is_present() && message.trim() == "/clear" {
-            conversation.clear();
+        if let Some(command) = as_command(&message).filter(|_| user.is_present()) {
+            match command {
+                "clear" => conversation.clear(),
+                "exit" => break,
+                "help" => note(HELP),
+                _ => note(format_args!("There is no command /{command}.\n{HELP}")),
+            }
             continue;
         }
         let prompt = match conversation.prompt(&message, context, max_tokens.min(context / 4)) {
@@ -77,7 +86,7 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
             prompt => prompt?,
         };
         let stop = reply::Stop { max_tokens, end_tokens: config.eos_token_ids(), user: &user };
-        let reply = reply::stream(&mut generator, &tokenizer, &prompt, &stop, out)?;
+        let reply = reply::stream(&mut generator, &tokenizer, &prompt.tokens, prompt.splitter, &stop, out)?;
         note(&reply);
         if reply.end == End::Interrupted && !user.is_present() {
             return Err(Interrupted.into());
@@ -87,7 +96,12 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-/// Standard output has the replies alone.
+/// A slash and one word. Any other text is a message, as a path may be.
+fn as_command(message: &str) -> Option<&str> {
+    message.trim().strip_prefix('/').filter(|word| word.chars().all(|letter| letter.is_ascii_alphabetic()))
+}
+
+/// Standard output has the answers alone.
 fn note(text: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use vonnx::genai::{Generator, Tokenizer};
 
+use super::thinking::{Parts, Splitter};
 use super::user::User;
 use crate::text;
 
@@ -39,6 +40,7 @@ pub fn stream(
     generator: &mut Generator,
     tokenizer: &Tokenizer,
     prompt: &[i32],
+    splitter: Splitter,
     stop: &Stop,
     out: &mut dyn Write,
 ) -> Result<Reply> {
@@ -49,7 +51,7 @@ pub fn stream(
     generator.rewind_to(cached_tokens)?;
     stop.user.may_cancel(|| generator.append_tokens(&prompt[cached_tokens..]))?;
 
-    let (mut decoder, mut printer) = (tokenizer.create_stream(), Printer::new(out));
+    let (mut decoder, mut printer) = (tokenizer.create_stream(), Printer { out, splitter, text: String::new() });
     let (mut tokens, mut until_first_token) = (0, None);
     let end = loop {
         if stop.user.has_interrupted() {
@@ -72,29 +74,45 @@ pub fn stream(
     let until_last_token = start.elapsed();
     let until_first_token = until_first_token.unwrap_or(until_last_token);
     printer.print(&decoder.finish())?;
-    let text = printer.text;
+    let text = printer.finish()?;
     writeln!(out)?;
     Ok(Reply { text, end, prompt_tokens: prompt.len(), cached_tokens, tokens, until_first_token, until_last_token })
 }
 
 struct Printer<'a> {
     out: &'a mut dyn Write,
-    is_terminal: bool,
+    splitter: Splitter,
     text: String,
 }
 
-impl<'a> Printer<'a> {
-    fn new(out: &'a mut dyn Write) -> Self {
-        Printer { out, is_terminal: io::stdout().is_terminal(), text: String::new() }
-    }
-
+impl Printer<'_> {
     fn print(&mut self, piece: &str) -> io::Result<()> {
         self.text += piece;
-        // A model's control characters must not steer the terminal.
-        let is_harmless = |letter: &char| !self.is_terminal || !letter.is_control() || matches!(letter, '\n' | '\t');
-        self.out.write_all(piece.chars().filter(is_harmless).collect::<String>().as_bytes())?;
+        let parts = self.splitter.push(piece);
+        self.show(&parts)
+    }
+
+    /// The whole reply, with its thinking.
+    fn finish(mut self) -> io::Result<String> {
+        let parts = self.splitter.finish();
+        self.show(&parts).map(|()| self.text)
+    }
+
+    fn show(&mut self, Parts { thinking, answer }: &Parts) -> io::Result<()> {
+        if !thinking.is_empty() {
+            let thinking = console::style(harmless(thinking, io::stderr())).for_stderr().dim();
+            let _ = write!(io::stderr(), "{thinking}");
+        }
+        self.out.write_all(harmless(answer, io::stdout()).as_bytes())?;
         self.out.flush()
     }
+}
+
+/// A model's control characters must not steer the terminal.
+fn harmless(text: &str, stream: impl IsTerminal) -> String {
+    text.chars()
+        .filter(|letter| !letter.is_control() || matches!(letter, '\n' | '\t') || !stream.is_terminal())
+        .collect()
 }
 
 impl fmt::Display for Reply {

@@ -1,10 +1,12 @@
 //! Messages from the command line or standard input, and Ctrl-C.
 
-use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::io::{self, BufRead, IsTerminal, Read};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
+use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
 use vonnx::{CancelToken, ErrorKind};
 
 use crate::{INTERRUPTED, Interrupted};
@@ -18,7 +20,8 @@ enum Event {
 pub struct User<'a> {
     /// What is left of `--prompt`, if it was given.
     script: Option<std::slice::Iter<'a, String>>,
-    is_present: bool,
+    /// For someone at a terminal.
+    editor: Option<DefaultEditor>,
     /// Ctrl-C cancels it, and the answer replaces it.
     interrupted: Arc<Mutex<CancelToken>>,
     events: (Sender<Event>, Receiver<Event>),
@@ -26,7 +29,7 @@ pub struct User<'a> {
 
 impl<'a> User<'a> {
     /// Takes over Ctrl-C, unless the process was started to ignore it.
-    pub fn new(prompts: &'a [String]) -> Self {
+    pub fn new(prompts: &'a [String]) -> Result<Self> {
         let (interrupted, events) = (Arc::<Mutex<CancelToken>>::default(), mpsc::channel());
         let (token, wake) = (interrupted.clone(), events.0.clone());
         let _ = ctrlc::try_set_handler(move || {
@@ -39,12 +42,16 @@ impl<'a> User<'a> {
             let _ = wake.send(Event::Interrupt);
         });
         let script = (!prompts.is_empty()).then(|| prompts.iter());
-        User { is_present: script.is_none() && io::stdin().is_terminal(), script, interrupted, events }
+        // The prompt goes to the terminal even when the answers go to a file.
+        let behavior = if io::stdout().is_terminal() { Behavior::Stdio } else { Behavior::PreferTerm };
+        let config = Config::builder().behavior(behavior).auto_add_history(true).build();
+        let editor = (script.is_none() && io::stdin().is_terminal()).then(|| DefaultEditor::with_config(config));
+        Ok(User { editor: editor.transpose().context("cannot use the terminal")?, script, interrupted, events })
     }
 
     /// Whether someone is typing, and so can go on after a failure or Ctrl-C.
     pub fn is_present(&self) -> bool {
-        self.is_present
+        self.editor.is_some()
     }
 
     /// Whether Ctrl-C was pressed since the last call.
@@ -70,22 +77,23 @@ impl<'a> User<'a> {
             };
         }
         loop {
-            self.show("\n> ");
-            let line = self.read(|bytes| io::stdin().lock().read_until(b'\n', bytes));
-            if !line.as_ref().is_ok_and(|line| line.ends_with('\n')) {
-                self.show("\n");
-            }
-            match line? {
-                line if line.is_empty() => return Ok(None),
-                line if line.trim().is_empty() => {}
-                line => return Ok(Some(line.trim_end_matches(['\r', '\n']).to_owned())),
+            match self.next_line()? {
+                Some(line) if line.trim().is_empty() => {}
+                line => return Ok(line.map(|line| line.trim_end_matches(['\r', '\n']).to_owned())),
             }
         }
     }
 
-    fn show(&self, text: &str) {
-        if self.is_present {
-            let _ = io::stderr().write_all(text.as_bytes());
+    fn next_line(&mut self) -> Result<Option<String>> {
+        let Some(editor) = &mut self.editor else {
+            let line = self.read(|bytes| io::stdin().lock().read_until(b'\n', bytes))?;
+            return Ok(Some(line).filter(|line| !line.is_empty()));
+        };
+        super::note("");
+        match editor.readline("> ") {
+            Err(ReadlineError::Eof) => Ok(None),
+            Err(ReadlineError::Interrupted) => Err(Interrupted.into()),
+            line => line.map(Some).context("cannot read the terminal"),
         }
     }
 
