@@ -17,7 +17,8 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 from onnx import numpy_helper, parser
 
-from command import COMMAND, fails, succeeds
+from command import COMMAND, call, fails, succeeds
+from generation import Cpu, start
 from pictures import unpack
 
 COMMIT = "0123456789" * 4
@@ -238,6 +239,74 @@ def test_only_what_generation_needs_of_one_folder_is_downloaded_and_only_once(hu
     for name in ["acme/adder:directml/int4/", "acme/adder/directml@main", f"acme/adder@{COMMIT}:directml"]:
         assert og.Model(name).type == "llama"
     assert hub.requests == []
+
+
+EXPORTS = Path(__file__).with_name("exports")
+BUILT = EXPORTS / "genai/llama-cpu-fp32"
+LLAMA = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "num_hidden_layers": 2, "eos_token_id": 2}
+
+
+def serve_export(hub, graphs, **sizes):
+    hub.files = {file.name: file.read_bytes() for file in BUILT.iterdir() if re.match("tokenizer|chat", file.name)}
+    hub.files |= graphs | {"config.json": json.dumps(LLAMA | sizes).encode(), "model.safetensors": b""}
+
+
+def test_optimums_export_gives_the_cpus_logits_with_its_own_settings(hub, tmp_path):
+    graph = (EXPORTS / "llama/model.onnx").read_bytes()
+    serve_export(hub, {"model.onnx": graph}, vocab_size=50, max_position_embeddings=64)
+    hub.files["generation_config.json"] = b'{"eos_token_id": [2, 7], "top_k": 9, "max_length": 20, "top_p": null}'
+    model = og.Model("acme/adder")
+    options = og.GeneratorParams(model).get_search_options()
+    assert (options["top_k"], options["max_length"], list(og.Tokenizer(model).eos_token_ids)) == (9, 64, [2, 7])
+
+    (tmp_path / "model.onnx").write_bytes(graph)
+    decoder = {"num_key_value_heads": 2, "head_size": 8}
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": {"decoder": decoder}}))
+    cpu, generator = Cpu(tmp_path), start(model, [5, 9, 33, 21], min_length=64)
+    for _ in range(3):
+        cpu.check(generator.get_logits(), generator.get_sequence(0))
+        generator.generate_next_token()
+
+
+def test_only_the_best_or_the_named_variant_of_an_export_is_downloaded(hub):
+    graphs = {f"onnx/model{suffix}.onnx": (BUILT / "model.onnx").read_bytes() for suffix in ["", "_int8", "_q4"]}
+    graphs["onnx/model.onnx.data"] = (BUILT / "model.onnx.data").read_bytes()
+    serve_export(hub, graphs, vocab_size=384, hidden_size=64, num_attention_heads=4, num_key_value_heads=2)
+    question = ["-p", "Hello", "-n", "4"]
+    done = call("chat", "acme/adder", *question)
+    assert "Using onnx/model_q4.onnx. --variant chooses another: plain, int8." in done.stderr
+    assert done.stdout == succeeds("chat", BUILT, *question)
+    assert {file for file in fetched(hub) if "model" in file} == {"onnx/model_q4.onnx", "onnx/model.onnx.data"}
+    hub.requests.clear()
+    assert "name one of: q4, plain, int8" in fails("chat", "acme/adder", "--variant=q2")
+    assert succeeds("chat", "acme/adder", "--variant=int8", *question) == done.stdout
+    assert [path.partition(f"{COMMIT}/")[2] for path in hub.requests] == ["onnx/model_int8.onnx"]
+    config = og.Config("acme/adder")
+    config.overlay('{"model": {"decoder": {"filename": "onnx/model.onnx"}}}')
+    assert og.Model(config).type == "llama"
+    assert fetched(hub) == {"onnx/model_int8.onnx", "onnx/model.onnx"}
+
+
+def test_what_is_no_export_of_a_language_model_is_refused_with_the_cause(hub, tmp_path):
+    serve_export(hub, {})
+    assert re.search(r"no ONNX file.*\n.*builder -m acme/adder ", fails("chat", "acme/adder"))
+    hub.files["onnx/decoder_model_merged.onnx"] = b""
+    assert "it has onnx/decoder_model_merged.onnx, but" in fails("chat", "acme/adder")
+    serve_export(hub, {"onnx/model.onnx": b""}, architectures=["BertModel"])
+    assert "config.json: it describes a BertModel" in fails("chat", "acme/adder")
+    assert "onnx/model.onnx" not in fetched(hub)
+
+    (tmp_path / "local").mkdir()
+    (tmp_path / "local/model.onnx").touch()
+    for file, text, cause in [
+        ("config.json", "{", "it is damaged"),
+        ("config.json", json.dumps(LLAMA | {"vocab_size": 0}), "vocab_size is 0"),
+        ("generation_config.json", '{"top_p": 7}', ".*top_p"),
+    ]:
+        (tmp_path / "local/config.json").write_text(json.dumps(LLAMA | {"vocab_size": 50}))
+        (tmp_path / "local" / file).write_text(text)
+        with pytest.raises(RuntimeError, match=rf"\b{file}: {cause}"):
+            og.Config("local")
 
 
 def test_a_choice_of_folders_is_listed(hub, tmp_path):

@@ -35,13 +35,18 @@ pub(crate) fn locate_folder(model: &Path, marker: &str, wanted: &dyn Fn(&str) ->
 
 /// The files below a folder that is named as for [`locate_folder`], or none if they cannot be listed.
 /// A repository is not asked if its files in the cache pass `is_enough`.
-#[cfg_attr(not(feature = "hub"), expect(unused_variables))]
 pub(crate) fn list_folder(model: &Path, is_enough: &dyn Fn(&[&str]) -> bool) -> Vec<String> {
+    try_list_folder(model, is_enough).unwrap_or_default()
+}
+
+/// As [`list_folder`], but it is an error if the hub gives no list.
+#[cfg_attr(not(feature = "hub"), expect(unused_variables))]
+pub(crate) fn try_list_folder(model: &Path, is_enough: &dyn Fn(&[&str]) -> bool) -> Result<Vec<String>> {
     #[cfg(feature = "hub")]
     if let Ok(name) = hub_name(model, "") {
-        return crate::hub::list_folder(&name, is_enough).unwrap_or_default();
+        return crate::hub::list_folder(&name, is_enough);
     }
-    files_below(model)
+    Ok(files_below(model))
 }
 
 /// What is no local folder may be a repository's.

@@ -31,9 +31,13 @@ Ctrl-C stops a reply. The up arrow brings back earlier messages. Pasted lines st
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A folder with genai_config.json, or a Hugging Face name: OWNER/NAME[/FOLDER][@REVISION]
+    /// A folder with genai_config.json or config.json, or a Hugging Face name: OWNER/NAME[/FOLDER][@REVISION]
     #[arg(value_name = "FOLDER_OR_NAME")]
     model: PathBuf,
+
+    /// Which of an export's graphs to run, such as fp16 for onnx/model_fp16.onnx, or plain for model.onnx
+    #[arg(long, value_name = "NAME")]
+    variant: Option<String>,
 
     /// Answer this and exit; repeat it for more turns; - stands for all of standard input
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -54,7 +58,18 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let config = Config::new(&arguments.model)?;
+    let mut config = Config::new(&arguments.model)?;
+    if let Some(variant) = &arguments.variant {
+        config = config.variant(variant)?;
+    }
+    let others: Vec<_> = config.variants().skip(1).collect();
+    if !others.is_empty() {
+        note(format_args!(
+            "Using {}. --variant chooses another: {}.",
+            config.graph_file().display(),
+            others.join(", ")
+        ));
+    }
     let tokenizer = Tokenizer::from_config(&config)?.add_special_tokens(arguments.template.raw);
     // Before the weights, which may take minutes to arrive.
     let mut conversation = Conversation::new(&tokenizer, &arguments.template)?;

@@ -7,14 +7,15 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 use vonnx_engine::{Error, Result};
 
+use super::export;
 use crate::json::{self, misfit};
 use crate::search::{MAX_COUNT, Search, Vocabulary};
 
 const FILE_NAME: &str = "genai_config.json";
 
 /// The sampling kernel ranks 1,024 tiles of 1,024 tokens.
-const MAX_VOCABULARY: i64 = 1 << 20;
-const MAX_WIDTH: i64 = 1 << 16;
+pub(super) const MAX_VOCABULARY: i64 = 1 << 20;
+pub(super) const MAX_WIDTH: i64 = 1 << 16;
 
 /// Values that only other kinds of model have.
 const UNSUPPORTED: [(&str, &str); 7] = [
@@ -62,12 +63,20 @@ impl Config {
     /// Each overlay is JSON in the form of the file, and replaces the values that it names.
     pub fn read_with_overlays(folder: &Path, overlays: &[impl AsRef<str>]) -> Result<Config> {
         let path = folder.join(FILE_NAME);
-        let mut root = json::read(&path)?;
+        Config::overlaid(&path, json::read(&path)?, overlays)
+    }
+
+    /// The same for an Optimum or transformers.js export. `graph` is one of its ONNX files.
+    pub fn read_export(folder: &Path, graph: &str, overlays: &[impl AsRef<str>]) -> Result<Config> {
+        Config::overlaid(&folder.join(export::MODEL_FILE), export::derive(folder, graph)?, overlays)
+    }
+
+    fn overlaid(path: &Path, mut root: Value, overlays: &[impl AsRef<str>]) -> Result<Config> {
         for overlay in overlays {
             let damaged = |cause| Error::Invalid(format!("the overlay for {FILE_NAME} is not valid JSON: {cause}"));
             lay_over(&mut root, json::parse(overlay.as_ref()).map_err(damaged)?);
         }
-        Fields(&root).config().map_err(|cause| Error::Model(format!("cannot use {}: {cause}", path.display())))
+        Fields(&root).config().map_err(|cause| unusable(path, cause))
     }
 
     pub(super) fn vocabulary(&self) -> Vocabulary {
@@ -90,6 +99,10 @@ impl Config {
     }
 }
 
+pub(super) fn unusable(path: &Path, cause: String) -> Error {
+    Error::Model(format!("cannot use {}: {cause}", path.display()))
+}
+
 fn lay_over(base: &mut Value, overlay: Value) {
     match (base, overlay) {
         (Value::Object(base), Value::Object(overlay)) => {
@@ -101,7 +114,7 @@ fn lay_over(base: &mut Value, overlay: Value) {
 
 /// The file's values by their dotted paths. A null is the same as no value: the builder copies options from
 /// transformers, where it means that an option is not set.
-struct Fields<'a>(&'a Value);
+pub(super) struct Fields<'a>(pub &'a Value);
 
 impl Fields<'_> {
     fn config(&self) -> Result<Config, String> {
@@ -127,7 +140,7 @@ impl Fields<'_> {
         })
     }
 
-    fn get(&self, path: &str) -> Option<&Value> {
+    pub fn get(&self, path: &str) -> Option<&Value> {
         path.split('.').try_fold(self.0, |value, key| value.get(key)).filter(|value| !value.is_null())
     }
 
@@ -135,11 +148,11 @@ impl Fields<'_> {
         self.get(path).ok_or_else(|| format!("it lacks {path}"))
     }
 
-    fn text(&self, path: &str) -> Result<&str, String> {
+    pub fn text(&self, path: &str) -> Result<&str, String> {
         self.required(path).and_then(|value| value.as_str().ok_or_else(|| misfit(path, value, "a string")))
     }
 
-    fn count(&self, path: &str, most: i64) -> Result<usize, String> {
+    pub fn count(&self, path: &str, most: i64) -> Result<usize, String> {
         Ok(integer(path, self.required(path)?, 1..=most)? as usize)
     }
 
@@ -151,7 +164,7 @@ impl Fields<'_> {
     }
 
     /// One token or a list of them.
-    fn tokens(&self, path: &str) -> Result<Vec<i32>, String> {
+    pub fn tokens(&self, path: &str) -> Result<Vec<i32>, String> {
         let given = self.get(path).map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
         given.into_iter().flatten().map(|value| Ok(integer(path, value, -1..=i32::MAX.into())? as i32)).collect()
     }
@@ -179,7 +192,7 @@ impl Fields<'_> {
         Ok(names)
     }
 
-    fn search(&self, context_length: usize) -> Result<Search, String> {
+    pub fn search(&self, context_length: usize) -> Result<Search, String> {
         let mut search = Search::new(context_length);
         for (name, value) in self.entries("search")?.filter(|(name, _)| !BEAM_TUNING.contains(&name.as_str())) {
             let number = value.as_f64().or(value.as_bool().map(f64::from));

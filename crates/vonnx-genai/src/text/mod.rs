@@ -1,9 +1,10 @@
-//! Generates tokens from a folder that onnxruntime-genai's builder made.
+//! Generates tokens from a folder that onnxruntime-genai's builder made, or from an export.
 
 mod batch;
 mod config;
 mod decoder;
 mod embedding;
+pub mod export;
 mod generator;
 mod model;
 mod rewrite;

@@ -1,9 +1,11 @@
-//! A model folder's `genai_config.json`.
+//! A model folder's `genai_config.json`, or what an export has in its place.
 
 use std::path::{Path, PathBuf};
 
+use vonnx_genai::text::export::{GENERATION_FILE, MODEL_FILE};
 use vonnx_genai::{text, tokenizer};
 
+use super::export::{self, Variant};
 use crate::folders::locate_folder;
 use crate::{Error, Result};
 
@@ -17,6 +19,8 @@ pub struct Config {
     is_remote: bool,
     pub(super) folder: PathBuf,
     overlays: Vec<String>,
+    /// An export's graphs, with the chosen one first. The builder's folders have none.
+    variants: Vec<Variant>,
     pub(super) settings: text::Config,
 }
 
@@ -24,18 +28,44 @@ impl Config {
     /// Reads the settings of a folder or a Hugging Face name, as [`Model::new`](super::Model::new) takes them.
     pub fn new(model: impl AsRef<Path>) -> Result<Config> {
         let name = model.as_ref().to_owned();
-        let folder = locate_folder(&name, FILE, &|file| tokenizer::FILES.contains(&file))?;
-        let settings = text::Config::read(&folder).map_err(Error::from_engine)?;
+        let variants = export::variants(&name)?;
+        let wanted = |file: &str| tokenizer::FILES.contains(&file) || !variants.is_empty() && file == GENERATION_FILE;
+        let folder = locate_folder(&name, marker(&variants), &wanted)?;
+        let settings = read(&folder, &variants, &[])?;
         // Files are read later too, when the working directory may be another.
         let folder = std::path::absolute(&folder).unwrap_or(folder);
-        Ok(Config { is_remote: !name.is_dir(), name, folder, overlays: Vec::new(), settings })
+        Ok(Config { is_remote: !name.is_dir(), name, folder, overlays: Vec::new(), variants, settings })
     }
 
     /// Overrides settings with JSON in the file's form, such as `{"search": {"max_length": 256}}`.
     pub fn overlay(mut self, json: &str) -> Result<Config> {
         self.overlays.push(json.to_owned());
-        self.settings = text::Config::read_with_overlays(&self.folder, &self.overlays).map_err(Error::from_engine)?;
+        self.settings = read(&self.folder, &self.variants, &self.overlays)?;
         Ok(self)
+    }
+
+    /// Chooses an export's graph by its suffix, such as `fp16` for `onnx/model_fp16.onnx`, or `plain` for none.
+    pub fn variant(mut self, name: &str) -> Result<Config> {
+        let Some(index) = self.variants().position(|variant| variant == name) else {
+            let choices = match self.variants().collect::<Vec<_>>().join(", ") {
+                names if names.is_empty() => format!("its {FILE} names its only graph"),
+                names => format!("name one of: {names}"),
+            };
+            return Err(Error::invalid(format!("{} has no variant {name}; {choices}", self.name.display())));
+        };
+        self.variants[..=index].rotate_right(1);
+        self.settings = read(&self.folder, &self.variants, &self.overlays)?;
+        Ok(self)
+    }
+
+    /// The names of an export's graphs, with the chosen one first. A folder with `genai_config.json` has none.
+    pub fn variants(&self) -> impl Iterator<Item = &str> {
+        self.variants.iter().map(|variant| variant.name.as_str())
+    }
+
+    /// The file of the graph that runs, within the folder.
+    pub fn graph_file(&self) -> &Path {
+        &self.settings.filename
     }
 
     /// The architecture, such as `llama`.
@@ -71,8 +101,20 @@ impl Config {
     /// Downloads the graph and its weights, if the model came by name.
     pub(super) fn fetch_weights(&self) -> Result<()> {
         if self.is_remote {
-            locate_folder(&self.name, FILE, &|file| Path::new(file) == self.settings.filename)?;
+            locate_folder(&self.name, marker(&self.variants), &|file| Path::new(file) == self.settings.filename)?;
         }
         Ok(())
     }
+}
+
+fn marker(variants: &[Variant]) -> &'static str {
+    if variants.is_empty() { FILE } else { MODEL_FILE }
+}
+
+fn read(folder: &Path, variants: &[Variant], overlays: &[String]) -> Result<text::Config> {
+    let settings = match variants.first() {
+        Some(variant) => text::Config::read_export(folder, &variant.file, overlays),
+        None => text::Config::read_with_overlays(folder, overlays),
+    };
+    settings.map_err(Error::from_engine)
 }

@@ -1,4 +1,5 @@
-//! Text generation from the model folders that onnxruntime-genai's builder makes.
+//! Text generation from the model folders that onnxruntime-genai's builder makes, and from Optimum's and
+//! transformers.js's exports.
 //!
 //! ```no_run
 //! use vonnx::genai::{Chat, Generator, GeneratorParams, Model, Tokenizer};
@@ -19,6 +20,7 @@
 
 mod chat;
 mod config;
+mod export;
 mod generator;
 mod model;
 mod params;

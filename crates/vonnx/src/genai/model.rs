@@ -24,6 +24,7 @@ impl Model {
     ///
     /// `model` is one of:
     /// - the path of a folder that holds `genai_config.json`, or that has exactly one such folder below it;
+    /// - the path of an Optimum or transformers.js export, with `config.json` and a graph such as `onnx/model_q4.onnx`;
     /// - a Hugging Face name, `owner/name[/folder][@revision]`, which is downloaded to the standard cache unless it is
     ///   there already. This needs the `hub` feature.
     pub fn new(model: impl AsRef<Path>) -> Result<Model> {

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
+use vonnx_genai::text::export::MODEL_FILE;
+
 use super::{Repository, failure, write_whole};
 use crate::Result;
 use crate::folders::{choose, files_below};
@@ -14,7 +16,9 @@ pub(crate) fn fetch_folder(name: &HubName, marker: &str, wanted: &dyn Fn(&str) -
     let repository = Repository::open(name)?;
     let within = prefix(name);
     let is_marker = |file: &String| file.starts_with(&within) && file.rsplit('/').next() == Some(marker);
-    let (commit, files) = repository.listing(|files| files.iter().any(is_marker)).map_err(fail)?;
+    // transformers may have cached a config.json at a commit from before the graphs were added.
+    let has_graph = |files: &[String]| marker != MODEL_FILE || files.iter().any(|file| file.ends_with(".onnx"));
+    let (commit, files) = repository.listing(|files| files.iter().any(is_marker) && has_graph(files)).map_err(fail)?;
 
     let spell = |folder: &str| HubName { file: Some(folder).filter(|folder| !folder.is_empty()), ..*name }.to_string();
     let folder = choose(&files, &within, marker, spell).map_err(|problem| fail(format!("the repository {problem}")))?;
@@ -33,13 +37,14 @@ pub(crate) fn fetch_folder(name: &HubName, marker: &str, wanted: &dyn Fn(&str) -
 }
 
 /// See [`crate::folders::list_folder`].
-pub(crate) fn list_folder(name: &HubName, is_enough: &dyn Fn(&[&str]) -> bool) -> Option<Vec<String>> {
+pub(crate) fn list_folder(name: &HubName, is_enough: &dyn Fn(&[&str]) -> bool) -> Result<Vec<String>> {
     fn below<'a>(files: &'a [String], within: &str) -> Vec<&'a str> {
         files.iter().filter_map(|file| file.strip_prefix(within)).collect()
     }
     let within = prefix(name);
-    let (_, files) = Repository::open(name).ok()?.listing(|files| is_enough(&below(files, &within))).ok()?;
-    Some(below(&files, &within).into_iter().map(String::from).collect())
+    let listing = Repository::open(name)?.listing(|files| is_enough(&below(files, &within)));
+    let (_, files) = listing.map_err(|problem| failure(name, problem))?;
+    Ok(below(&files, &within).into_iter().map(String::from).collect())
 }
 
 /// What the files of the name's folder start with.
