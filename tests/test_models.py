@@ -97,6 +97,15 @@ def test_resnet50_from_the_command(resnet50, tmp_path):
     resnet50.check_command(pictures(2, 64, 64, resnet50.dtype), tmp_path, *flags)
 
 
+@pytest.mark.parametrize(
+    ("build", "feed"), [(real_models.minilm, tokens(3, 17)), (real_models.resnet50, pictures(1, 64, 64, np.float32))]
+)
+def test_f32_models_hold_up_in_half_precision(build, feed):
+    model = build()
+    [error] = Reference(model).errors(feed, vulkan_session(model, {"precision": "f16"}).run(None, feed))
+    assert TOLERANCES["f32"] < error <= TOLERANCES["f16"]
+
+
 def test_minilm_is_fetched_by_name_and_fused():
     found = fusions(real_models.MINILM)
     assert (found.get("LayerNorm"), found.get("Gelu"), found.get("Attention")) == (13, 6, 6)
