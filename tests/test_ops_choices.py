@@ -164,3 +164,8 @@ def test_the_scales_of_a_fused_integer_product_may_be_swapped():
 def test_a_vector_times_matrices_with_a_scale_for_each_column():
     right = [random(2, 5, 3, dtype=np.int8, low=-60, high=60), random(2, 1, 3, low=0.1, high=1)]
     check_op("DynamicQuantizeMatMul", [random(5), *right], domain="com.microsoft")
+
+
+def test_a_float_index_that_no_integer_holds_is_in_no_class():
+    indices = np.array([np.nan, 1e30, -np.inf, 1], np.float32)
+    check_op("OneHot", [indices, np.array(3, np.float32), np.array([0, 1], np.float32)])

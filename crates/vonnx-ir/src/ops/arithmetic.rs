@@ -121,7 +121,7 @@ fn convert_input(b: &Builder, call: &Call, to: DType) -> Result<View> {
 ///
 /// ONNX and Vulkan both leave a float out of range undefined, and GPUs differ. This does what ONNX Runtime does on x86:
 /// it converts to int32 or int64, whose least value stands for NaN and all that does not fit, and then wraps.
-fn convert(b: &Builder, x: &View, to: DType) -> Result<View> {
+pub(super) fn convert(b: &Builder, x: &View, to: DType) -> Result<View> {
     if !x.dtype().is_float() || !to.is_integer() {
         return Ok(b.cast(x, to));
     }
@@ -189,5 +189,7 @@ fn pow(b: &Builder, call: &Call) -> Result<Vec<View>> {
         }
         _ => of_reals()?,
     };
-    Ok(vec![b.expand(&b.narrow(&power, base.dtype()), &shape)?])
+    let power =
+        if base.dtype().is_float() { b.narrow(&power, base.dtype()) } else { convert(b, &power, base.dtype())? };
+    Ok(vec![b.expand(&power, &shape)?])
 }

@@ -1,5 +1,6 @@
 //! Operators that read or mask by index.
 
+use super::arithmetic::convert;
 use super::call::axis;
 use super::prelude::*;
 use crate::builder::Coordinate;
@@ -69,7 +70,7 @@ fn one_hot(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (indices, depth, values) = (call.input(0), b.scalar(call.input(1))?, b.flatten(call.input(2))?);
     let depth = if depth.dtype().is_float() { (b.read_floats(&depth)?[0] as i64).into() } else { b.read_dim(&depth)? };
     let axis = axis(call.int("axis", -1)?, indices.rank() + 1)?;
-    let indices = b.unsqueeze(&b.cast(indices, DType::I64), axis);
+    let indices = b.unsqueeze(&convert(b, indices, DType::I64)?, axis);
     let mut shape = indices.shape().to_vec();
     shape[axis] = depth.clone();
     b.check_shape(&shape)?;

@@ -70,7 +70,9 @@ fn range(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let count = if start.dtype().is_float() {
         let [start, limit, delta] = [&start, &limit, &delta].map(|view| b.widen(view));
         let steps = steps_within(b, &b.sub(limit, start)?, &delta)?;
-        b.read_dim(&b.cast(&steps, DType::I64))?
+        // Drivers differ on a float that no integer holds. NaN counts as no step.
+        let count = b.select(&b.lt(&steps, (1u64 << 62) as f64)?, b.cast(&steps, DType::I64), i64::MAX)?;
+        b.read_dim(&b.select(&b.lt(0, &steps)?, count, 0)?)?
     } else {
         let (distance, step) = (b.read_dim(&limit)? - b.read_dim(&start)?, b.read_dim(&delta)?);
         let steps = if b.below(&step, 0) { b.ceil_div(-&distance, -&step) } else { b.ceil_div(distance, step) };
