@@ -169,3 +169,8 @@ def test_a_vector_times_matrices_with_a_scale_for_each_column():
 def test_a_float_index_that_no_integer_holds_is_in_no_class():
     indices = np.array([np.nan, 1e30, -np.inf, 1], np.float32)
     check_op("OneHot", [indices, np.array(3, np.float32), np.array([0, 1], np.float32)])
+
+
+def test_log_sum_exp_passes_nan_on_beside_an_infinity():
+    x = np.array([[np.nan, 1], [np.inf, np.nan], [np.inf, 1]], np.float32)
+    np.testing.assert_array_equal(run_op("ReduceLogSumExp", [x, const([1])])[0], [[np.nan], [np.nan], [np.inf]])
