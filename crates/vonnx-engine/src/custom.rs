@@ -134,9 +134,7 @@ fn on_device(tensor: &Tensor, must_be_whole: bool, context: &Context) -> Result<
             Ok(copy)
         }
         Tensor::Host(tensor) => {
-            let copy = context.allocator.alloc(tensor.data().len() as u64)?;
-            context.stream.upload(&copy, tensor.data())?;
-            Ok(copy)
+            Ok(DeviceTensor::upload(context, tensor.dtype(), tensor.shape().to_vec(), tensor.data())?.buffer().clone())
         }
     }
 }
