@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 
 use super::error::{Error, Result};
 
-/// A structure that starts with its own size. Each has had one version so far; one that grows must still accept the
-/// sizes that it had before.
+/// A structure that starts with its own size. One that grows must still accept the sizes that it had before, as
+/// [`write_grown`] does.
 #[repr(C)]
 pub struct Growing<T> {
     struct_size: usize,
