@@ -3,10 +3,10 @@
 //! ORT's opaque objects appear as references (`&OrtGraph`). Callbacks make those from ORT's pointers for the length
 //! of a call, and everything here relies on a reference pointing to a live object.
 
-/// An entry of one of ORT's tables: `function!(Name)`, or `function!(ep.Name)` for the table for plugins.
+/// An entry of one of ORT's tables: `function!(Name)` for the main one, or as in `function!(ep.Name)` for another.
 macro_rules! function {
-    (ep.$name:ident) => {
-        $crate::ort::tables().ep.$name.expect(stringify!($name))
+    ($table:ident.$name:ident) => {
+        $crate::ort::tables().$table.$name.expect(stringify!($name))
     };
     ($name:ident) => {
         $crate::ort::tables().api.$name.expect(stringify!($name))
@@ -45,9 +45,6 @@ pub use vonnx_c::ffi::{c_string, guard_or};
 
 use crate::Result;
 
-/// The first release that finds a plugin by name.
-const OLDEST_MINOR_VERSION: u32 = 25;
-
 pub struct Tables {
     pub api: &'static OrtApi,
     pub ep: &'static OrtEpApi,
@@ -68,7 +65,7 @@ pub fn connect(base: &OrtApiBase) -> *mut OrtStatus {
     unsafe {
         let version = text(base.GetVersionString.expect("GetVersionString")());
         let Some(api) = is_supported(&version).then(|| get_api(ORT_API_VERSION).as_ref()).flatten() else {
-            let message = format!("vonnx needs ONNX Runtime 1.{OLDEST_MINOR_VERSION} or later, but this is {version}");
+            let message = format!("vonnx needs ONNX Runtime 1.{ORT_API_VERSION} or later, but this is {version}");
             return (*get_api(1)).CreateStatus.expect("CreateStatus")(sys::ORT_FAIL, c_string(&message).as_ptr());
         };
         TABLES.get_or_init(|| Tables {
@@ -86,7 +83,7 @@ fn parse_version(version: &str) -> (u32, u32) {
 }
 
 fn is_supported(version: &str) -> bool {
-    parse_version(version) >= (1, OLDEST_MINOR_VERSION)
+    parse_version(version) >= (1, ORT_API_VERSION)
 }
 
 /// Turns a status into a result.

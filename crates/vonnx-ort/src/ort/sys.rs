@@ -5,6 +5,7 @@ use std::ffi;
 pub type OrtChar = u16;
 #[cfg(not(windows))]
 pub type OrtChar = ffi::c_char;
+pub enum OrtResourceCount {}
 
 pub const ORT_API_VERSION: u32 = 25;
 pub const ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED: ONNXTensorElementDataType = 0;
@@ -232,6 +233,48 @@ pub type OrtHardwareDeviceType = ffi::c_uint;
 pub struct OrtApiBase {
     pub GetApi: Option<unsafe extern "C" fn(version: u32) -> *const OrtApi>,
     pub GetVersionString: Option<unsafe extern "C" fn() -> *const ffi::c_char>,
+}
+pub const ORT_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_RESOURCE: OrtExternalMemoryHandleType = 0;
+pub const ORT_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_HEAP: OrtExternalMemoryHandleType = 1;
+pub const ORT_EXTERNAL_MEMORY_HANDLE_TYPE_VK_MEMORY_WIN32: OrtExternalMemoryHandleType = 2;
+pub const ORT_EXTERNAL_MEMORY_HANDLE_TYPE_VK_MEMORY_OPAQUE_FD: OrtExternalMemoryHandleType = 3;
+pub type OrtExternalMemoryHandleType = ffi::c_uint;
+#[repr(C)]
+pub struct OrtExternalMemoryDescriptor {
+    pub version: u32,
+    pub handle_type: OrtExternalMemoryHandleType,
+    pub native_handle: *mut ffi::c_void,
+    pub size_bytes: usize,
+    pub offset_bytes: usize,
+}
+pub const ORT_EXTERNAL_SEMAPHORE_D3D12_FENCE: OrtExternalSemaphoreType = 0;
+pub const ORT_EXTERNAL_SEMAPHORE_VK_TIMELINE_SEMAPHORE_WIN32: OrtExternalSemaphoreType = 1;
+pub const ORT_EXTERNAL_SEMAPHORE_VK_TIMELINE_SEMAPHORE_OPAQUE_FD: OrtExternalSemaphoreType = 2;
+pub type OrtExternalSemaphoreType = ffi::c_uint;
+#[repr(C)]
+pub struct OrtExternalSemaphoreDescriptor {
+    pub version: u32,
+    pub type_: OrtExternalSemaphoreType,
+    pub native_handle: *mut ffi::c_void,
+}
+pub const ORT_GRAPHICS_API_NONE: OrtGraphicsApi = 0;
+pub const ORT_GRAPHICS_API_D3D12: OrtGraphicsApi = 1;
+pub const ORT_GRAPHICS_API_VULKAN: OrtGraphicsApi = 2;
+pub type OrtGraphicsApi = ffi::c_uint;
+#[repr(C)]
+pub struct OrtGraphicsInteropConfig {
+    pub version: u32,
+    pub graphics_api: OrtGraphicsApi,
+    pub command_queue: *mut ffi::c_void,
+    pub additional_options: *const OrtKeyValuePairs,
+}
+#[repr(C)]
+pub struct OrtExternalTensorDescriptor {
+    pub version: u32,
+    pub element_type: ONNXTensorElementDataType,
+    pub shape: *const i64,
+    pub rank: usize,
+    pub offset_bytes: usize,
 }
 pub const OrtCompiledModelCompatibility_EP_NOT_APPLICABLE: OrtCompiledModelCompatibility = 0;
 pub const OrtCompiledModelCompatibility_EP_SUPPORTED_OPTIMAL: OrtCompiledModelCompatibility = 1;
@@ -556,13 +599,27 @@ pub struct OrtNodeComputeContext {
 }
 #[repr(C)]
 #[derive(Debug)]
-pub struct OrtSyncStreamImpl {
+pub struct OrtProfilingEventsContainer {
     _unused: [u8; 0],
 }
 #[repr(C)]
 #[derive(Debug)]
-pub struct OrtExternalResourceImporterImpl {
+pub struct OrtProfilingEvent {
     _unused: [u8; 0],
+}
+#[repr(C)]
+pub struct OrtExternalMemoryHandle {
+    pub version: u32,
+    pub ep_device: *const OrtEpDevice,
+    pub descriptor: OrtExternalMemoryDescriptor,
+    pub Release: Option<unsafe extern "C" fn(handle: *mut OrtExternalMemoryHandle)>,
+}
+#[repr(C)]
+pub struct OrtExternalSemaphoreHandle {
+    pub version: u32,
+    pub ep_device: *const OrtEpDevice,
+    pub descriptor: OrtExternalSemaphoreDescriptor,
+    pub Release: Option<unsafe extern "C" fn(handle: *mut OrtExternalSemaphoreHandle)>,
 }
 #[repr(C)]
 #[derive(Debug)]
@@ -607,19 +664,92 @@ pub struct OrtDataTransferImpl {
     >,
 }
 #[repr(C)]
-#[derive(Debug)]
-pub struct OrtGraphicsInteropConfig {
-    _unused: [u8; 0],
+#[derive(Default)]
+pub struct OrtSyncNotificationImpl {
+    pub ort_version_supported: u32,
+    pub Release: Option<unsafe extern "C" fn(this_ptr: *mut OrtSyncNotificationImpl)>,
+    pub Activate: Option<unsafe extern "C" fn(this_ptr: *mut OrtSyncNotificationImpl) -> OrtStatusPtr>,
+    pub WaitOnDevice: Option<
+        unsafe extern "C" fn(
+            this_ptr: *mut OrtSyncNotificationImpl,
+            consumer_stream: *mut OrtSyncStream,
+        ) -> OrtStatusPtr,
+    >,
+    pub WaitOnHost: Option<unsafe extern "C" fn(this_ptr: *mut OrtSyncNotificationImpl) -> OrtStatusPtr>,
 }
 #[repr(C)]
-#[derive(Debug)]
-pub struct OrtProfilingEvent {
-    _unused: [u8; 0],
+#[derive(Default)]
+pub struct OrtSyncStreamImpl {
+    pub ort_version_supported: u32,
+    pub Release: Option<unsafe extern "C" fn(this_ptr: *mut OrtSyncStreamImpl)>,
+    pub GetHandle: Option<unsafe extern "C" fn(this_ptr: *mut OrtSyncStreamImpl) -> *mut ffi::c_void>,
+    pub CreateNotification: Option<
+        unsafe extern "C" fn(
+            this_ptr: *mut OrtSyncStreamImpl,
+            notification: *mut *mut OrtSyncNotificationImpl,
+        ) -> OrtStatusPtr,
+    >,
+    pub Flush: Option<unsafe extern "C" fn(this_ptr: *mut OrtSyncStreamImpl) -> OrtStatusPtr>,
+    pub OnSessionRunEnd: Option<unsafe extern "C" fn(this_ptr: *mut OrtSyncStreamImpl) -> OrtStatusPtr>,
 }
 #[repr(C)]
-#[derive(Debug)]
-pub struct OrtProfilingEventsContainer {
-    _unused: [u8; 0],
+#[derive(Default)]
+pub struct OrtExternalResourceImporterImpl {
+    pub ort_version_supported: u32,
+    pub CanImportMemory: Option<
+        unsafe extern "C" fn(
+            this_ptr: *const OrtExternalResourceImporterImpl,
+            handle_type: OrtExternalMemoryHandleType,
+        ) -> bool,
+    >,
+    pub ImportMemory: Option<
+        unsafe extern "C" fn(
+            this_ptr: *mut OrtExternalResourceImporterImpl,
+            desc: *const OrtExternalMemoryDescriptor,
+            out_handle: *mut *mut OrtExternalMemoryHandle,
+        ) -> OrtStatusPtr,
+    >,
+    pub ReleaseMemory: Option<
+        unsafe extern "C" fn(this_ptr: *mut OrtExternalResourceImporterImpl, handle: *mut OrtExternalMemoryHandle),
+    >,
+    pub CreateTensorFromMemory: Option<
+        unsafe extern "C" fn(
+            this_ptr: *mut OrtExternalResourceImporterImpl,
+            mem_handle: *const OrtExternalMemoryHandle,
+            tensor_desc: *const OrtExternalTensorDescriptor,
+            out_tensor: *mut *mut OrtValue,
+        ) -> OrtStatusPtr,
+    >,
+    pub CanImportSemaphore: Option<
+        unsafe extern "C" fn(this_ptr: *const OrtExternalResourceImporterImpl, type_: OrtExternalSemaphoreType) -> bool,
+    >,
+    pub ImportSemaphore: Option<
+        unsafe extern "C" fn(
+            this_ptr: *mut OrtExternalResourceImporterImpl,
+            desc: *const OrtExternalSemaphoreDescriptor,
+            out_handle: *mut *mut OrtExternalSemaphoreHandle,
+        ) -> OrtStatusPtr,
+    >,
+    pub ReleaseSemaphore: Option<
+        unsafe extern "C" fn(this_ptr: *mut OrtExternalResourceImporterImpl, handle: *mut OrtExternalSemaphoreHandle),
+    >,
+    pub WaitSemaphore: Option<
+        unsafe extern "C" fn(
+            this_ptr: *mut OrtExternalResourceImporterImpl,
+            handle: *mut OrtExternalSemaphoreHandle,
+            stream: *mut OrtSyncStream,
+            value: u64,
+        ) -> OrtStatusPtr,
+    >,
+    pub SignalSemaphore: Option<
+        unsafe extern "C" fn(
+            this_ptr: *mut OrtExternalResourceImporterImpl,
+            handle: *mut OrtExternalSemaphoreHandle,
+            stream: *mut OrtSyncStream,
+            value: u64,
+        ) -> OrtStatusPtr,
+    >,
+    pub Release: Option<unsafe extern "C" fn(this_ptr: *mut OrtExternalResourceImporterImpl)>,
 }
 pub const OrtProfilingEventCategory_SESSION: OrtProfilingEventCategory = 0;
 pub const OrtProfilingEventCategory_NODE: OrtProfilingEventCategory = 1;
@@ -839,6 +969,9 @@ pub const OrtEpDataLayout_NCHW: OrtEpDataLayout = 0;
 pub const OrtEpDataLayout_NHWC: OrtEpDataLayout = 1;
 pub const OrtEpDataLayout_Default: OrtEpDataLayout = 0;
 pub type OrtEpDataLayout = ffi::c_uint;
+pub const OrtGraphCaptureNodeAssignmentPolicy_ALL_NODES_ON_EP: OrtGraphCaptureNodeAssignmentPolicy = 0;
+pub const OrtGraphCaptureNodeAssignmentPolicy_ALLOW_CPU_FOR_SHAPES: OrtGraphCaptureNodeAssignmentPolicy = 1;
+pub type OrtGraphCaptureNodeAssignmentPolicy = ffi::c_uint;
 #[repr(C)]
 #[derive(Default)]
 pub struct OrtEp {
@@ -920,6 +1053,14 @@ pub struct OrtEp {
     pub Sync: Option<unsafe extern "C" fn(this_ptr: *mut OrtEp) -> OrtStatusPtr>,
     pub CreateProfiler:
         Option<unsafe extern "C" fn(this_ptr: *mut OrtEp, profiler: *mut *mut OrtEpProfilerImpl) -> OrtStatusPtr>,
+    pub IsGraphCaptureEnabled: Option<unsafe extern "C" fn(this_ptr: *const OrtEp) -> bool>,
+    pub IsGraphCaptured: Option<unsafe extern "C" fn(this_ptr: *const OrtEp, graph_annotation_id: ffi::c_int) -> bool>,
+    pub ReplayGraph:
+        Option<unsafe extern "C" fn(this_ptr: *mut OrtEp, graph_annotation_id: ffi::c_int) -> OrtStatusPtr>,
+    pub GetGraphCaptureNodeAssignmentPolicy:
+        Option<unsafe extern "C" fn(this_ptr: *const OrtEp) -> OrtGraphCaptureNodeAssignmentPolicy>,
+    pub GetAvailableResource:
+        Option<unsafe extern "C" fn(this_ptr: *const OrtEp, available: *mut OrtResourceCount) -> OrtStatusPtr>,
 }
 #[repr(C)]
 #[derive(Default)]
