@@ -15,7 +15,7 @@ pytest.register_assert_rewrite("generation", "harness", "plugin_support")
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests that take minutes or gigabytes")
-    parser.addoption("--imitate", metavar="DEVICE", help="card, amd-laptop or intel-laptop: see docs/devices.md")
+    parser.addoption("--imitate", metavar="DEVICE", help="one of the imitated devices in docs/devices.md")
     parser.addoption("--seed", type=int, default=0, help="picks the cases of test_sweep.py")
 
 

@@ -117,7 +117,7 @@ def counters():
 def imitate(name):
     """Has the devices that open from now on imitate one in vonnx-gpu's imitation.rs, or with `None` nothing."""
     assert _library.load().vonnx_testing_imitate((name or "").encode()) == bool(name), f"there is no device {name}"
-    IMITATED["lacks_doubles"] = name == "intel-laptop"
+    IMITATED["lacks_doubles"] = name in ("intel-laptop", "iris", "floor")
 
 
 def hook(name, *arguments):

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime_ep_vulkan as vk
 import pytest
 
-from harness import check, check_op, parse, random, run_op
+from harness import check, check_op, parse, random, run_op, vulkan_session
 from plugin_support import KIB, MIB, affine_model, empty_on_gpu, imitate, in_new_process, layers_model, whole_numbers
 from test_cache import Conversation, layer, rotating
 
@@ -71,7 +71,7 @@ def test_huge_numbers_divide_exactly_with_neither_exact_division_nor_fma(device)
     np.testing.assert_array_equal(run_op("Div", [a, b])[0], a / b)
 
 
-@on("toy-card")
+@on("toy-card", "floor")
 def test_half_precision_needs_no_narrow_integers(device):
     """The validation layers would report a shader that had any."""
     text = """(float16[N, 64] x) => (float16[N, 32] y) {
@@ -80,6 +80,50 @@ def test_half_precision_needs_no_narrow_integers(device):
     model = parse(text, w=random(32, 2, 16, dtype=np.uint8, low=0, high=256), scales=scales)
     check(model, {"x": random(70, 64, dtype=np.float16)})
     Conversation(layer(rotating(), dtype=np.float16), batch=1, capacity=16).step(1)
+
+
+EDGES = [0, 1, 2, 7, 63, 2**24 + 1, 2**31, 2**32 - 1, 2**32, 2**32 + 1, 2**40 + 2**16 + 1, 0x123456789ABCDEF, 2**63 - 1]
+
+
+@on("floor")
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_64_bit_integers_are_exact_where_the_device_has_none(device, dtype):
+    edges = np.array(EDGES + [-edge for edge in EDGES[1:]], np.int64).astype(dtype)
+    a, b = (grid.ravel() for grid in np.meshgrid(edges, edges[1:]))
+    expected = {"Add": a + b, "Sub": a - b, "Mul": a * b, "Mod": a % b, "Div": (a - np.fmod(a, b)) // b}
+    expected |= {"Max": np.maximum(a, b), "Less": a < b, "Equal": a == b, "BitwiseXor": a ^ b}
+    nodes = "  ".join(f"y{name} = {name}(a, b)" for name in expected)
+    kind = np.dtype(dtype).name
+    text = f"""({kind}[N] a, {kind}[N] b, float[N] c) => ({", ".join(f"y{name}" for name in expected)}, f, i) {{
+        {nodes}  f = Cast<to = 1>(a)  i = Cast<to = {7 if dtype is np.int64 else 13}>(c) }}"""
+    floats = a.astype(np.float32) * np.float32(0.75)
+    results = vulkan_session(parse(text)).run(None, {"a": a, "b": b, "c": floats})
+    for name, actual, wanted in zip(
+        [*expected, "f", "i"], results, [*expected.values(), a.astype(np.float32), floats.astype(dtype)], strict=True
+    ):
+        np.testing.assert_array_equal(actual, wanted, err_msg=name)
+
+
+@on("floor")
+def test_every_f16_is_loaded_and_stored_where_the_device_has_none(device):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    np.testing.assert_array_equal(run_op("Cast", [halves], to=1)[0], halves.astype(np.float32))
+    finite = np.unique(halves[np.isfinite(halves)]).astype(np.float32)
+    ties = (finite[1:] + finite[:-1]) / 2
+    floats = np.concatenate([finite, ties, np.nextafter(ties, np.float32(0))])
+    np.testing.assert_array_equal(run_op("Cast", [floats], to=10)[0], floats.astype(np.float16))
+
+
+@on("iris", "floor")
+def test_indices_masks_and_bytes_need_no_wide_or_narrow_numbers(device):
+    """Odd sizes make threads share the words that they write."""
+    text = """(int64[N] ids, bool[N, 1] mask, uint8[N, 7] pixels) => (best, dark, bytes) {
+        rows = Gather(table, ids)  h = Cast<to = 10>(pixels)  s = Add(rows, h)  m = Where(mask, s, rows)
+        y = MatMul(m, w)  f = Cast<to = 1>(y)  best = ArgMax<axis = 1>(f)
+        dark = Less(pixels, limit)  bytes = Transpose(pixels) }"""
+    table, w = (random(*shape, dtype=np.int8, low=-2, high=3).astype(np.float16) for shape in [(50, 7), (7, 9)])
+    feed = {"ids": random(37, dtype=np.int64, low=-50, high=50), "mask": random(37, 1, dtype=np.bool_)}
+    check(parse(text, table=table, w=w, limit=np.uint8(40)), feed | {"pixels": random(37, 7, dtype=np.uint8)})
 
 
 @on("toy-card")
@@ -108,7 +152,9 @@ def test_sessions_beyond_the_drivers_budget_take_turns_on_the_gpu(device):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("name", "subgroup"), [("card", 8), ("amd-laptop", 4), ("intel-laptop", 8)])
+@pytest.mark.parametrize(
+    ("name", "subgroup"), [("card", 8), ("amd-laptop", 4), ("intel-laptop", 8), ("iris", 8), ("floor", 8)]
+)
 def test_operators_and_real_models(name, subgroup):
     files = [
         *sorted(TESTS.glob("test_ops_*.py")),

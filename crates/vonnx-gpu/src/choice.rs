@@ -85,7 +85,7 @@ mod tests {
             memory,
             capabilities: tier
                 .map(|tier| Capabilities { tier, ..Default::default() })
-                .ok_or("lacks shaderInt64".into()),
+                .ok_or("lacks timelineSemaphore".into()),
         };
         adapters.iter().enumerate().map(describe).collect()
     }
@@ -122,7 +122,7 @@ mod tests {
         let adapters = listed(&[(AdapterKind::Discrete, None, 8)]);
         for asked in [None, Some(3)] {
             let message = choose(&adapters, asked, Preference::default()).unwrap_err().to_string();
-            assert!(message.contains("0: gpu0, which lacks shaderInt64"), "{message}");
+            assert!(message.contains("0: gpu0, which lacks timelineSemaphore"), "{message}");
         }
     }
 }

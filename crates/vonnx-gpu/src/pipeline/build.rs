@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use ash::vk;
 
+use super::emulation::Emulation;
 use super::{Pipeline, spirv};
 use crate::disk::{self, CacheKind, DiskCache};
 use crate::vulkan::Driver;
@@ -15,6 +16,7 @@ const PIPELINES: CacheKind = CacheKind { name: "pipeline", max_bytes: 512 << 20 
 pub struct Builder {
     driver: Arc<Driver>,
     for_vulkan_1_3: bool,
+    emulation: Emulation,
     disk: Option<DiskCache>,
 }
 
@@ -43,19 +45,22 @@ impl Builder {
         // SPIR-V 1.6 states the workgroup size in a way that needs maintenance4.
         let for_vulkan_1_3 =
             features.api_version >= vk::API_VERSION_1_3 && features.maintenance4.maintenance4 == vk::TRUE;
+        let emulation = Emulation::of(features);
         let identity = format!(
-            "{} {for_vulkan_1_3} {} {} {} {:?} {:?}",
+            "{} {for_vulkan_1_3} {} {} {} {:?} {:?} {}",
             env!("CARGO_PKG_VERSION"),
             properties.vendor_id,
             properties.device_id,
             properties.driver_version,
             properties.pipeline_cache_uuid,
-            driver.adapter.float_controls()
+            driver.adapter.float_controls(),
+            emulation.identity()
         );
         let root = driver.config.cache_dir.clone().or_else(disk::default_root).filter(|_| !driver.config.inspects);
         Builder {
             driver: driver.clone(),
             for_vulkan_1_3,
+            emulation,
             disk: root.map(|root| DiskCache::new(&root, PIPELINES, &identity)),
         }
     }
@@ -69,7 +74,7 @@ impl Builder {
             return self.create(shader, &entry).map(|(pipeline, _)| pipeline);
         }
         self.driver.switches.compiled_shaders.fetch_add(1, Ordering::Relaxed);
-        let spirv = spirv::compile(shader.source(), self.for_vulkan_1_3).map_err(|log| refusal(shader, log))?;
+        let spirv = self.emulation.compile(shader.source(), self.for_vulkan_1_3).map_err(|log| refusal(shader, log))?;
         let spirv = spirv::declare(&self.driver.adapter.float_controls(), &spirv);
         let mut entry = Entry { spirv, driver_data: Vec::new() };
         let (pipeline, driver_data) = self.create(shader, &entry)?;

@@ -1,6 +1,7 @@
 //! Pipelines, and the cache of them in memory.
 
 mod build;
+mod emulation;
 mod inspection;
 mod spirv;
 

@@ -4,7 +4,7 @@ use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage,
 
 use crate::vulkan::FloatControls;
 
-const HEADER_WORDS: usize = 5;
+pub const HEADER_WORDS: usize = 5;
 const ENTRY_POINT: u32 = 15;
 const EXECUTION_MODE: u32 = 16;
 const CAPABILITY: u32 = 17;
@@ -69,7 +69,7 @@ pub fn declare(controls: &FloatControls, module: &[u32]) -> Vec<u32> {
 }
 
 /// Each instruction's opcode and operands.
-fn instructions(module: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
+pub fn instructions(module: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
     let mut rest = module.get(HEADER_WORDS..).unwrap_or_default();
     std::iter::from_fn(move || {
         let (instruction, tail) = rest.split_at_checked((*rest.first()? >> 16).max(1) as usize)?;

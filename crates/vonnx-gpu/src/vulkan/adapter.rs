@@ -85,9 +85,10 @@ impl Adapter {
             if can_choose { profile.subgroup_size.clamp(smallest, largest) } else { extras.default_subgroup_size };
         let is_exact = can_choose || smallest == largest;
         let subgroups_do = |operation| is_exact && extras.subgroup_operations.contains(operation);
-        let f16_arithmetic = features.v12.shader_float16 == vk::TRUE;
+        let f16_arithmetic = features.v12.shader_float16 == vk::TRUE && features.has_width(16);
         let has_coopmat = features.coopmat.cooperative_matrix & features.v12.vulkan_memory_model == vk::TRUE;
-        let uses_coopmat = has_coopmat && !profile.workarounds.slow_matrix_units;
+        let is_native = [8, 16, 64].into_iter().all(|bits| features.has_width(bits));
+        let uses_coopmat = has_coopmat && is_native && !profile.workarounds.slow_matrix_units;
         let fragment_of =
             |input| (uses_coopmat && f16_arithmetic && is_exact).then(|| self.fragment(instance, input))?;
         let fragment = fragment_of(vk::ComponentTypeKHR::FLOAT16);
@@ -112,10 +113,10 @@ impl Adapter {
             max_workgroups: limits.max_compute_work_group_count,
             compute_units: if extras.compute_units == 0 { profile.compute_units } else { extras.compute_units },
             f16_arithmetic,
-            byte_arithmetic: features.v12.shader_int8 == vk::TRUE,
+            byte_arithmetic: features.v12.shader_int8 == vk::TRUE && features.has_width(8),
             byte_dot_products: features.dot_product.shader_integer_dot_product == vk::TRUE
                 && (extras.has_fast_byte_dot_products || profile.always_uses_dot_products),
-            f64: features.core.shader_float64 == vk::TRUE,
+            f64: features.core.shader_float64 == vk::TRUE && features.has_width(64),
             queues: queues.count as usize,
             sparse_buffers: queues.sparse.is_some()
                 && !profile.workarounds.slow_sparse_buffers

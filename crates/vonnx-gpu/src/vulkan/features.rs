@@ -247,14 +247,21 @@ impl Features {
         self.has(BFLOAT16) && self.bfloat16.scalar_type & self.bfloat16.cooperative_matrix == vk::TRUE
     }
 
+    /// Whether shaders can load and store numbers of 8, 16 or 64 bits. If not, those are emulated.
+    pub fn has_width(&self, bits: u32) -> bool {
+        let feature = match bits {
+            8 => self.v12.storage_buffer8_bit_access,
+            16 => self.v11.storage_buffer16_bit_access,
+            _ => self.core.shader_int64,
+        };
+        feature == vk::TRUE
+    }
+
     /// The names of the features of the floor that are not in this set.
     pub fn missing(&self) -> Vec<&'static str> {
         let floor = [
             ("bufferDeviceAddress", self.v12.buffer_device_address),
             ("timelineSemaphore", self.v12.timeline_semaphore),
-            ("storageBuffer8BitAccess", self.v12.storage_buffer8_bit_access),
-            ("storageBuffer16BitAccess", self.v11.storage_buffer16_bit_access),
-            ("shaderInt64", self.core.shader_int64),
         ];
         floor.into_iter().filter(|&(_, present)| present == vk::FALSE).map(|(name, _)| name).collect()
     }

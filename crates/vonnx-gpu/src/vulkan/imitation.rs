@@ -26,6 +26,9 @@ pub struct Imitation {
     has_f64: bool,
     /// Arithmetic on integers of 8 and 16 bits.
     has_narrow_integers: bool,
+    has_int64: bool,
+    /// Loads and stores of 8 and 16 bits, and arithmetic in f16.
+    has_narrow_storage: bool,
 }
 
 const fn both(a: Flags, b: Flags) -> Flags {
@@ -45,6 +48,8 @@ impl Imitation {
         has_sparse_buffers: true,
         has_f64: true,
         has_narrow_integers: false,
+        has_int64: true,
+        has_narrow_storage: true,
     };
 
     /// The same at a scale whose limits a quick test can reach.
@@ -81,9 +86,25 @@ impl Imitation {
         has_sparse_buffers: false,
         has_f64: false,
         has_narrow_integers: true,
+        has_int64: true,
+        has_narrow_storage: true,
     };
 
-    pub const ALL: [Imitation; 4] = [Self::CARD, Self::TOY_CARD, Self::AMD_LAPTOP, Self::INTEL_LAPTOP];
+    /// Intel's Iris Xe under an older Windows driver.
+    pub const IRIS: Imitation = Imitation { name: "iris", has_int64: false, ..Imitation::INTEL_LAPTOP };
+
+    /// No real device, but the least that vonnx accepts: all its numbers have 32 bits.
+    pub const FLOOR: Imitation = Imitation {
+        name: "floor",
+        profile: Profile::SOFTWARE,
+        shared_bytes: 16 << 10,
+        has_narrow_integers: false,
+        has_narrow_storage: false,
+        ..Imitation::IRIS
+    };
+
+    pub const ALL: [Imitation; 6] =
+        [Self::CARD, Self::TOY_CARD, Self::AMD_LAPTOP, Self::INTEL_LAPTOP, Self::IRIS, Self::FLOOR];
 
     /// It only takes away, so the real device can do all that the adapter then claims.
     pub(crate) fn apply(&self, adapter: &mut Adapter) {
@@ -99,6 +120,18 @@ impl Imitation {
         features.coopmat.cooperative_matrix = vk::FALSE;
         for feature in [&mut features.core.shader_int16, &mut features.v12.shader_int8] {
             *feature &= vk::Bool32::from(self.has_narrow_integers);
+        }
+        for feature in [&mut features.core.shader_int64, &mut features.v12.shader_buffer_int64_atomics] {
+            *feature &= vk::Bool32::from(self.has_int64);
+        }
+        for feature in [
+            &mut features.v11.storage_buffer16_bit_access,
+            &mut features.v11.uniform_and_storage_buffer16_bit_access,
+            &mut features.v12.storage_buffer8_bit_access,
+            &mut features.v12.uniform_and_storage_buffer8_bit_access,
+            &mut features.v12.shader_float16,
+        ] {
+            *feature &= vk::Bool32::from(self.has_narrow_storage);
         }
         features.v12.scalar_block_layout = vk::FALSE;
         features.core.shader_float64 &= vk::Bool32::from(self.has_f64);

@@ -17,7 +17,8 @@ struct Application {
 }
 
 impl Application {
-    fn new(enables_int64: bool) -> (Application, Result<Arc<Device>>) {
+    /// It enables the least that vonnx needs, or without `enables_timelines` less.
+    fn new(enables_timelines: bool) -> (Application, Result<Arc<Device>>) {
         let index = default_adapter(&adapters().unwrap()).unwrap();
         let api_version = vk::API_VERSION_1_2;
         // SAFETY: each description outlives its call, and the application outlives vonnx's use of its device.
@@ -30,14 +31,11 @@ impl Application {
             let families = instance.get_physical_device_queue_family_properties(physical);
             let family = families.iter().position(|f| f.queue_flags.contains(vk::QueueFlags::COMPUTE)).unwrap() as u32;
             let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0])];
-            let core = vk::PhysicalDeviceFeatures::default().shader_int64(enables_int64);
-            let mut storage16 = vk::PhysicalDevice16BitStorageFeatures::default().storage_buffer16_bit_access(true);
-            let mut v12 = vk::PhysicalDeviceVulkan12Features::default()
-                .buffer_device_address(true)
-                .timeline_semaphore(true)
-                .storage_buffer8_bit_access(true);
-            let info = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_features(&core);
-            let info = info.push_next(&mut storage16).push_next(&mut v12);
+            let mut addresses = vk::PhysicalDeviceBufferDeviceAddressFeatures::default().buffer_device_address(true);
+            let mut timelines =
+                vk::PhysicalDeviceTimelineSemaphoreFeatures::default().timeline_semaphore(enables_timelines);
+            let info = vk::DeviceCreateInfo::default().queue_create_infos(&queues);
+            let info = info.push_next(&mut addresses).push_next(&mut timelines);
             let device = instance.create_device(physical, &info, None).unwrap();
             let raw = RawDevice {
                 get_instance_proc_addr: entry.static_fn().get_instance_proc_addr,
@@ -123,7 +121,7 @@ fn a_callers_device_and_buffers_work_without_copies_and_with_them() {
 #[test]
 fn a_callers_device_is_judged_by_what_was_enabled() {
     let (_application, device) = Application::new(false);
-    assert_refused(device, "lacks shaderInt64");
+    assert_refused(device, "lacks timelineSemaphore");
 }
 
 /// Swaps the halves of slot 2 into slot 3, between two kernels.
