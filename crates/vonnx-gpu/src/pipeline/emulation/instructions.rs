@@ -51,7 +51,7 @@ impl Module<'_> {
                 self.call(&format!("{name:?}"), &operands[2..])?
             }
             ShiftLeftLogical | ShiftRightLogical | ShiftRightArithmetic if are_pairs && first.or(second).is_some() => {
-                let by = self.to_words(UConvert, operands[1])?.id;
+                let by = self.change_to_words(UConvert, operands[1])?.id;
                 match first {
                     Some(_) => self.call(&format!("{op:?}"), &[operands[0], by])?,
                     None => self.compute(op, ty, &[operands[0], by]),
@@ -59,7 +59,7 @@ impl Module<'_> {
             }
             _ if result.or(first).is_none() => return Ok(None),
             UConvert | SConvert => {
-                let words = self.to_words(op, operands[0])?;
+                let words = self.change_to_words(op, operands[0])?;
                 self.resize(op, words, original)?
             }
             FConvert => self.convert_f16(original, operands[0])?,
@@ -81,7 +81,7 @@ impl Module<'_> {
     }
 
     /// An integer of any width as one of 32 bits, extended as `op` does it.
-    fn to_words(&mut self, op: Op, id: Id) -> Result<Value, String> {
+    fn change_to_words(&mut self, op: Op, id: Id) -> Result<Value, String> {
         let (value, number) = (self.value(id), self.numbers[&self.types[&id]]);
         let words = self.words(number.count);
         Ok(match (self.operand(id).is_some(), number.width) {
@@ -94,7 +94,7 @@ impl Module<'_> {
         })
     }
 
-    /// The reverse of [`Module::to_words`].
+    /// The reverse of [`Module::change_to_words`].
     fn resize(&mut self, op: Op, words: Value, original: Id) -> Result<Value, String> {
         let (ty, number) = (self.new_types[&original], self.numbers[&original]);
         Ok(match (self.emulated(original).is_some(), number.width) {
