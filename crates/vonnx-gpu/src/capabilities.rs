@@ -53,6 +53,9 @@ pub struct Capabilities {
     pub fragment: Option<[u32; 3]>,
     /// There is a product of that shape for bf16 inputs too.
     pub bf16_fragments: bool,
+    /// There is an f16 product of 16 x 8 x 16, whose lanes hold the elements that they do on NVIDIA's matrix units.
+    /// Vulkan does not promise that, so it is always proved before it is used.
+    pub known_fragment_places: bool,
     /// The subgroup size that a shader gets when it asks for this one.
     pub subgroup_size: u32,
     /// Subgroup sums and extrema work, over subgroups of exactly `subgroup_size`.
@@ -88,6 +91,7 @@ impl Default for Capabilities {
             tier: Tier::Portable,
             fragment: None,
             bf16_fragments: false,
+            known_fragment_places: false,
             subgroup_size: 32,
             subgroup_arithmetic: false,
             subgroup_shuffle: false,

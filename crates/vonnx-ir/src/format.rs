@@ -23,7 +23,7 @@ pub enum Format {
 pub struct Blocks {
     /// 2, 4 or 8.
     pub bits: u32,
-    /// A power of two, from 16 up.
+    /// A multiple of 16.
     pub length: u32,
     pub zero_points: ZeroPoints,
     /// The model forbids rounding the rows that these multiply, even by less than the result will be.
@@ -38,6 +38,8 @@ pub enum ZeroPoints {
     Packed,
     F16,
     F32,
+    /// There are none, and a step is the code of a float4e2m1.
+    Minifloat,
 }
 
 /// How a format reaches the kernels.
@@ -81,10 +83,15 @@ impl Blocks {
     pub fn count(&self, k: u64) -> u64 {
         k.div_ceil(self.length.into())
     }
+
+    /// The name of the steps' type.
+    pub fn steps(&self) -> String {
+        format!("{}{}", if self.zero_points == ZeroPoints::Minifloat { "fp" } else { "int" }, self.bits)
+    }
 }
 
 impl fmt::Display for Blocks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "int{} blocks of {}", self.bits, self.length)
+        write!(f, "{} blocks of {}", self.steps(), self.length)
     }
 }

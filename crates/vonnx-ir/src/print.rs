@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use crate::primitive::{Append, Attention, Element, Layout, Masking, Op, Patches, PrimitiveId, Product, RmsNorm, View};
+use crate::primitive::{
+    Append, Attention, Element, Layout, Masking, Op, Patches, Picks, PrimitiveId, Product, RmsNorm, View,
+};
 use crate::schedule::Schedule;
 use crate::symbolic::Dim;
 use crate::trace::{Script, Stage};
@@ -130,15 +132,19 @@ impl Printer<'_> {
         format!("RmsNorm({}, {}, epsilon {:?})", self.matrices(view), self.flat(gain), f32::from_bits(*epsilon))
     }
 
-    fn product(&self, Product { left, patches, prologue, right }: &Product) -> String {
+    fn product(&self, Product { left, patches, prologue, right, picks }: &Product) -> String {
         let left = match patches {
             Some(patches) => self.patches(&left.values, patches),
             None => self.normalised(&left.values, prologue.as_ref()),
         };
-        match right.format.blocks() {
-            Some(blocks) => format!("Product({left}, {blocks}({}))", self.views(right.views())),
-            None => format!("Product({left}, {})", self.matrices(&right.values)),
-        }
+        let right = match right.format.blocks() {
+            Some(blocks) => format!("{blocks}({})", self.views(right.views())),
+            None => self.matrices(&right.values),
+        };
+        let picks = picks.as_deref().map(|Picks { index, matrices, first, step, columns }| {
+            format!("picks {} of {matrices}, columns {columns} by {step} from {first}", self.flat(index))
+        });
+        format!("Product({})", join([left, right].into_iter().chain(picks)))
     }
 
     fn patches(&self, images: &View, conv: &Patches) -> String {
@@ -164,6 +170,7 @@ impl Printer<'_> {
             attention.causal_offset.as_ref().map(|offset| format!("causal from {offset}")),
             attention.window.map(|size| format!("window {size}")),
             attention.bounds.as_ref().map(|bounds| format!("bounds {}", self.flat(bounds))),
+            attention.sinks.as_ref().map(|sinks| format!("sinks {}", self.flat(sinks))),
             attention.zero_when_all_masked.then(|| "zero when all masked".to_owned()),
             attention.zero_when_nan.then(|| "zero when NaN".to_owned()),
         ];
@@ -182,6 +189,7 @@ impl Printer<'_> {
             decode.map(|decode| format!("attends with scale {:?}", f32::from_bits(decode.scale))),
             decode.and_then(|decode| decode.softcap).map(|cap| format!("cap {:?}", f32::from_bits(cap))),
             decode.and_then(|decode| decode.window).map(|size| format!("window {size}")),
+            decode.and_then(|decode| decode.sinks.as_ref()).map(|sinks| format!("sinks {}", self.flat(sinks))),
         ];
         format!("Append({})", join(parts.into_iter().flatten()))
     }

@@ -81,7 +81,7 @@ fn layer([heads, kv_heads, head_size, context, tokens]: [u64; 5]) -> Append {
         has_new_keys: true,
         norms: None,
         rotation: Some(Rotation { angles, pairs, interleaved: false }),
-        decode: (tokens == 1).then_some(Decode { scale: 0.1, softcap: None, window: None }),
+        decode: (tokens == 1).then_some(Decode { scale: 0.1, softcap: None, window: None, has_sinks: false }),
     }
 }
 
@@ -137,6 +137,7 @@ fn prefilling(append: &Append, target: &Target) -> Result<Vec<Candidate>> {
         causal_offset: Some(0),
         window: None,
         bounded: true,
+        has_sinks: false,
         zero_when_all_masked: true,
         zero_when_nan: false,
     };

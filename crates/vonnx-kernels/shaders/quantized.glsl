@@ -59,7 +59,7 @@ Cursor locate_unit(uint64_t steps, uint64_t scales, uint64_t zero_points, uint c
 Unit load_unit(Cursor at, uint cols) {
     Unit unit = Unit(StoredUnit(at.steps + uint64_t(cols) * BLOCKS * BLOCK_BYTES).words,
                      uint(InputElement(input_address(at.scale, cols * BLOCKS)).bits), 0, at.zero_bit);
-#if ZERO_POINTS != MIDDLE_ZERO
+#if ZERO_POINTS != MIDDLE_ZERO && ZERO_POINTS != MINIFLOAT
     unit.zero = uint(StoredZero(at.zero + uint64_t(cols) * ZERO_PITCH * ZERO_BYTES).bits);
 #endif
     return unit;
@@ -75,8 +75,17 @@ uint unit_word(Unit unit, uint index) {
 
 float unit_scale(Unit unit) { return INPUT_F16 == 1 ? unpackHalf2x16(unit.scale).x : uintBitsToFloat(unit.scale); }
 
+// The codes of float4e2m1 in the low halves of four bytes, each as twice its value plus 12.
+uint minifloat_steps(uint codes) {
+    const uint ones = 0x01010101u;
+    uint large = codes >> 2 & ones, negative = (codes >> 3 & ones) * 15;
+    uint size = (codes & 7 * ones) + (codes & 3 * large) + 2 * (codes & codes >> 1 & large);
+    return (size ^ negative) + 12 * ones - negative;
+}
+
 // The zero point, if it is a step.
 uint zero_step(Unit unit) {
+    if (ZERO_POINTS == MINIFLOAT) return 12;
     if (HAS_FLOAT_ZERO) return 0;
     return ZERO_POINTS == MIDDLE_ZERO ? 1u << (STEP_BITS - 1) : unit.zero >> unit.zero_bit & STEP_MASK;
 }
@@ -96,8 +105,14 @@ float raised_step(uint word, uint bit) { return uintBitsToFloat(word & STEP_MASK
 // The unit's step with this index, less the zero point.
 float centred_step(Unit unit, uint index) {
     uint word = unit_word(unit, index / WORD_STEPS), bit = index * STEP_BITS % 16;
+#if ZERO_POINTS == MINIFLOAT
+    // The last place of this float is a half.
+    uint steps = minifloat_steps(word >> index % 2 * 4) >> index % 8 / 2 * 8;
+    precise float centred = uintBitsToFloat(steps & 0xffu | opaque(149 << 23)) - uintBitsToFloat(12 | 149 << 23);
+#else
     precise float centred = raised_step(index * STEP_BITS % 32 < 16 ? word : word >> 16, bit) -
                             uintBitsToFloat(zero_step(unit) << bit | 150 - bit << 23);
+#endif
     if (HAS_FLOAT_ZERO) centred -= zero_fraction(unit);
     return centred;
 }

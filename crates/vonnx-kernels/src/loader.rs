@@ -6,12 +6,12 @@ use crate::source::Source;
 
 /// The weights of one load, where a thread should take no more than `most`.
 pub(crate) fn unit(blocks: Blocks, most: u32) -> u32 {
-    (128 / blocks.bits).min(blocks.length).min(most)
+    (128 / blocks.bits).min(1 << blocks.length.trailing_zeros()).min(most)
 }
 
 /// What a shader's name says of its weights.
 pub(crate) fn label(blocks: Option<Blocks>) -> String {
-    blocks.map_or(String::new(), |blocks| format!(" int{}", blocks.bits))
+    blocks.map_or(String::new(), |blocks| format!(" {}", blocks.steps()))
 }
 
 /// The macros that the loader needs, apart from the unit and the count of blocks.
@@ -24,6 +24,7 @@ pub(crate) fn define(blocks: Option<Blocks>, source: &mut Source) {
             .define("PACKED_ZERO", ZeroPoints::Packed as u32)
             .define("F16_ZERO", ZeroPoints::F16 as u32)
             .define("F32_ZERO", ZeroPoints::F32 as u32)
+            .define("MINIFLOAT", ZeroPoints::Minifloat as u32)
             .define("ZERO_POINTS", zero_points as u32);
     }
 }

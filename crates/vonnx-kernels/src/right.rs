@@ -1,4 +1,4 @@
-//! What a product's right matrix may be beyond plain floats: quantised, or one of a pair.
+//! What a product's right matrix may be beyond plain floats: quantised, one of a pair, or picked from several.
 
 use vonnx_gpu::Args;
 use vonnx_ir::format::{Blocks, ZeroPoints};
@@ -15,6 +15,21 @@ pub struct Right {
     /// The epilogue then takes a sum from each matrix: a `vec2` for one result, and a `mat2x4` for four.
     /// N is that of either, and a multiple of 8.
     pub second: Option<Second>,
+    pub picks: Option<Picks>,
+}
+
+/// Each batch picks one of several matrices, whose dense columns follow each other and run along K.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Picks {
+    /// The operand with an int32 for each batch. A batch whose pick is no matrix is skipped.
+    pub operand: usize,
+    pub matrices: u64,
+    /// Those of one matrix.
+    pub stored_columns: u64,
+    /// The product's first column among them, and that of a pair's second matrix.
+    pub first: [u64; 2],
+    /// How far apart its columns are.
+    pub step: u32,
 }
 
 /// Where the second matrix of a pair is. It is laid out like the first.
@@ -29,7 +44,29 @@ pub enum Second {
 impl Right {
     /// How many operands one matrix takes.
     pub fn operands(&self) -> usize {
-        self.blocks.map_or(1, |blocks| if blocks.zero_points == ZeroPoints::Middle { 2 } else { 3 })
+        let has_zero_points =
+            |blocks: Blocks| !matches!(blocks.zero_points, ZeroPoints::Middle | ZeroPoints::Minifloat);
+        self.blocks.map_or(1, |blocks| 2 + usize::from(has_zero_points(blocks)))
+    }
+
+    /// How many columns a kernel may reach, in a product with `n`.
+    pub(crate) fn reach(&self, n: u64) -> u64 {
+        self.picks.map_or(n, |picks| picks.matrices * picks.stored_columns)
+    }
+
+    /// What `picks.glsl` needs.
+    pub(crate) fn column_step(&self) -> u32 {
+        self.picks.map_or(0, |picks| picks.step)
+    }
+
+    /// Pushes the arguments of `picks.glsl`.
+    pub(crate) fn push_picks(&self, args: &mut Args) {
+        if let Some(Picks { operand: index, matrices, stored_columns, first: [first, second], .. }) = self.picks {
+            args.pointer(operand(index), 0);
+            for value in [matrices, stored_columns, first, second] {
+                args.u32(value as u32);
+            }
+        }
     }
 
     /// The bytes from one column to the next, in each of a matrix's operands.
@@ -37,7 +74,7 @@ impl Right {
         let Some(blocks) = self.blocks else { return [gemm.b.col_stride * element_bytes(gemm.dtype), 0, 0] };
         let (count, bits) = (blocks.count(gemm.k), u64::from(blocks.bits));
         let zero_points = match blocks.zero_points {
-            ZeroPoints::Middle => 0,
+            ZeroPoints::Middle | ZeroPoints::Minifloat => 0,
             ZeroPoints::Packed => (count * bits).div_ceil(8),
             ZeroPoints::F16 => 2 * count,
             ZeroPoints::F32 => 4 * count,

@@ -68,6 +68,7 @@ fn attention(dtype: DType, length: u64, size: u64) -> Attention {
         causal_offset: None,
         window: None,
         bounded: false,
+        has_sinks: false,
         masking: Default::default(),
         softcap: None,
         zero_when_all_masked: false,
@@ -181,13 +182,14 @@ fn bad_problems_are_refused_with_their_cause() {
 fn every_device_has_a_kernel_for_each_kind_of_weights() {
     let quantized = |bits, length| Some(Blocks { bits, length, zero_points: ZeroPoints::Packed, exact_inputs: false });
     let formats = [None, quantized(2, 16), quantized(4, 32), quantized(8, 256)];
-    let rights = formats.map(|blocks| [None, Some(Second::NextColumns)].map(|second| Right { blocks, second }));
+    let rights =
+        formats.map(|blocks| [None, Some(Second::NextColumns)].map(|second| Right { blocks, second, picks: None }));
     for (target, dtype) in devices().iter().flat_map(|target| [(target, F16), (target, F32)]) {
         let norm = Some(Norm { input: dtype, gain: dtype, epsilon: 1e-5 });
         for &right in rights.as_flattened() {
             for sizes in [[1, 8, 8], [1, 128256, 4096], [2, 4096, 14336], [8, 8192, 1 << 17]] {
                 let gemv = Gemv { gemm: gemm(target, dtype, sizes), right, norm };
-                assert!(gemv.is_possible() && gemv.choose(target).is_ok(), "{gemv:?}");
+                assert!(gemv.is_possible(target) && gemv.choose(target).is_ok(), "{gemv:?}");
                 assert!(gemv.gemm.product_with(right).unwrap().choose(target).is_ok(), "{gemv:?}");
             }
         }
@@ -198,8 +200,9 @@ fn every_device_has_a_kernel_for_each_kind_of_weights() {
 fn gemv_compiles_for_every_subgroup_size() {
     let blocks = Some(Blocks { bits: 4, length: 32, zero_points: ZeroPoints::Packed, exact_inputs: false });
     for target in &devices()[..4] {
-        for (dtype, blocks, rows) in [(F16, blocks, 1), (F32, blocks, 2), (F16, None, 3)] {
-            let (right, norm) = (Right { blocks, second: None }, Some(Norm { input: dtype, gain: F32, epsilon: 1e-5 }));
+        for (dtype, blocks, rows) in [(F16, blocks, 1), (F32, blocks, 2), (F16, None, 3), (F16, blocks, 8)] {
+            let (right, norm) =
+                (Right { blocks, ..Right::default() }, Some(Norm { input: dtype, gain: F32, epsilon: 1e-5 }));
             let gemv = Gemv { gemm: gemm(target, dtype, [rows, 1024, 4104]), right, norm };
             let (tile, epilogue) = (gemv.choose(target).unwrap(), Arc::new(Epilogue::identity(dtype)));
             assert_compiles(&gemv.launches(target, tile, &epilogue, &Args::default()).unwrap());
@@ -222,7 +225,7 @@ fn every_device_with_shuffles_decodes_heads_of_every_size() {
         has_new_keys: true,
         norms: Some(Norms { epsilons: [1e-6; 2], has_wide_gains: true }),
         rotation: Some(Rotation { angles: rows(1, 4), pairs: 4, interleaved: false }),
-        decode: Some(Decode { scale: 1.0, softcap: None, window: None }),
+        decode: Some(Decode { scale: 1.0, softcap: None, window: None, has_sinks: true }),
     };
     for subgroup_size in [8, 16, 32, 64, 128] {
         let target = device(Tier::Portable, [16; 3], subgroup_size, 16 << 10);

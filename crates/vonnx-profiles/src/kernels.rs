@@ -130,6 +130,10 @@ pub struct Gemv {
     pub integer_dot: &'static GemvShapes,
     /// A thread takes fewer rows if its sums would be more than this.
     pub most_sums: u32,
+    /// From this many rows on, quantised weights go to the matrix units.
+    pub fragments_from: u64,
+    /// For that: a subgroup's columns, the subgroups along K, the sets of those, and the units loaded at a time.
+    pub fragments: &'static [[u32; 4]],
 }
 
 /// A thread's columns, the threads along K, and the sets of those.

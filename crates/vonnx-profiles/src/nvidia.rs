@@ -47,6 +47,8 @@ pub const PROFILE: Profile = Profile {
         quantized: &[[[4, 256, 1], [8, 256, 1]], [[4, 256, 1], [8, 256, 1]], [[8, 64, 1]; 2]],
         integer_dot: &[[[4, 256, 4], [8, 256, 4]], [[4, 128, 4], [8, 64, 4]], [[4, 64, 4], [8, 32, 4]]],
         most_sums: 64,
+        fragments_from: 3,
+        fragments: &[[32, 4, 2, 1], [32, 2, 2, 1], [32, 1, 2, 1]],
     },
     workarounds: Workarounds { approximate_division: true, slow_rounding_control: true, ..Workarounds::NONE },
 };

@@ -80,6 +80,7 @@ impl Program {
             dispatches: dispatches(&outline.phases[scheduled.step]),
             custom: None,
             work: outline.estimate(&outline.phases[scheduled.step]),
+            picks_weights: outline.phases[scheduled.step].picks_weights,
             reads: touched(&outline.steps[scheduled.step].reads),
             writes: touched(&outline.steps[scheduled.step].writes),
             lane: scheduled.stream,

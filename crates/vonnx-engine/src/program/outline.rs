@@ -35,6 +35,7 @@ pub(crate) struct Phase {
     index: usize,
     /// Where the buffers that its slots stand for start in [`Outline::slots`].
     pub slots: usize,
+    pub picks_weights: bool,
 }
 
 pub(crate) struct Outline {
@@ -97,7 +98,8 @@ impl Outline {
                 outline.estimates.push(trace.source(kernel, context).work(symbols, launches.phases.len()));
                 outline.launches.push(launches);
             }
-            let phase = Phase { kernel, source, index: 0, slots: outline.slots.len() };
+            let picks_weights = trace.source(kernel, context).picks_weights();
+            let phase = Phase { kernel, source, index: 0, slots: outline.slots.len(), picks_weights };
             for (slot, id) in [Some(&root), None].into_iter().chain(generator.operands.iter().map(Some)).enumerate() {
                 let buffer = match id.map(|id| stage.home(*id)) {
                     Some(id) => *known[id.0].get_or_insert_with(|| {

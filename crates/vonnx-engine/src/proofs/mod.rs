@@ -9,7 +9,7 @@ use vonnx_gpu::{
     Result, Step, Stream, StreamOptions,
 };
 
-use kernels::{Proof, proofs};
+use kernels::{Proof, places, proofs};
 
 /// One byte for each kernel, device and driver.
 const VERDICTS: CacheKind = CacheKind { name: "proof", max_bytes: 1 << 20 };
@@ -17,7 +17,8 @@ const VERDICTS: CacheKind = CacheKind { name: "proof", max_bytes: 1 << 20 };
 /// What sessions may rely on.
 pub(crate) fn trusted_capabilities(device: &Arc<Device>) -> Result<Capabilities> {
     let claimed = device.capabilities();
-    let doubts = if claimed.profile.workarounds.misreports_features { proofs(claimed) } else { Vec::new() };
+    let doubts =
+        if claimed.profile.workarounds.misreports_features { proofs(claimed) } else { Vec::from_iter(places(claimed)) };
     without_disproved(device, &doubts)
 }
 

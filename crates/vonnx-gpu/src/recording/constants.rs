@@ -34,7 +34,9 @@ impl Constants {
         for step in steps {
             for read in &step.reads {
                 let weight = weights.get(read.slot as usize);
-                raised_priority |= weight.is_some_and(|weight| weight.note_reader(step.work.most, read.len));
+                // A prompt uses every expert many times, but what counts is that a token reads few of them.
+                let work = if step.picks_weights { step.work.most.min(read.len) } else { step.work.most };
+                raised_priority |= weight.is_some_and(|weight| weight.note_reader(work, read.len));
             }
         }
         Constants { weights, settled: Mutex::new((u64::MAX, Arc::default())), raised_priority: raised_priority.into() }

@@ -56,6 +56,8 @@ pub struct Step {
     /// A step with much of it is cut between workgroups. So if it has any, its shaders must number their workgroups
     /// `x + y * gl_NumWorkGroups.x`, use the grid for nothing else, and not wait for each other.
     pub work: Work,
+    /// It reads only the parts of its weights that its data picks, so they give way to those that are read whole.
+    pub picks_weights: bool,
 }
 
 /// What a slot stands for in one run.

@@ -89,8 +89,14 @@ impl Adapter {
         let has_coopmat = features.coopmat.cooperative_matrix & features.v12.vulkan_memory_model == vk::TRUE;
         let is_native = [8, 16, 64].into_iter().all(|bits| features.has_width(bits));
         let uses_coopmat = has_coopmat && is_native && !profile.workarounds.slow_matrix_units;
-        let fragment_of =
-            |input| (uses_coopmat && f16_arithmetic && is_exact).then(|| self.fragment(instance, input))?;
+        let shapes_of = |input| {
+            if uses_coopmat && f16_arithmetic && is_exact { self.fragments(instance, input) } else { Vec::new() }
+        };
+        // The largest, up to 16 a side if there is one.
+        let fragment_of = |input| {
+            let rank = |sizes: &[u32; 3]| (sizes.iter().all(|&size| size <= 16), sizes.iter().product::<u32>());
+            shapes_of(input).into_iter().max_by_key(rank)
+        };
         let fragment = fragment_of(vk::ComponentTypeKHR::FLOAT16);
         Ok(Capabilities {
             profile,
@@ -101,6 +107,8 @@ impl Adapter {
             },
             fragment,
             bf16_fragments: features.has_bf16_matrices() && fragment.is_some() && fragment_of(BFLOAT16) == fragment,
+            known_fragment_places: subgroup_size == 32
+                && shapes_of(vk::ComponentTypeKHR::FLOAT16).contains(&[16, 8, 16]),
             subgroup_size,
             subgroup_arithmetic: subgroups_do(vk::SubgroupFeatureFlags::ARITHMETIC),
             subgroup_shuffle: subgroups_do(vk::SubgroupFeatureFlags::SHUFFLE | vk::SubgroupFeatureFlags::VOTE),
@@ -133,21 +141,19 @@ impl Adapter {
         self.extras.can_require_subgroup_size && self.features.size_control.subgroup_size_control == vk::TRUE
     }
 
-    /// The largest subgroup-wide product of these inputs with an f32 sum, up to 16 a side if there is one.
-    fn fragment(&self, instance: &Instance, input: vk::ComponentTypeKHR) -> Option<[u32; 3]> {
+    /// The subgroup-wide products of these inputs with an f32 sum.
+    fn fragments(&self, instance: &Instance, input: vk::ComponentTypeKHR) -> Vec<[u32; 3]> {
         use vk::ComponentTypeKHR as Type;
         let extension = ash::khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
         // SAFETY: the device has the extension.
-        let shapes = unsafe { extension.get_physical_device_cooperative_matrix_properties(self.physical) }.ok()?;
-        let usable = shapes.iter().filter(|shape| {
+        let shapes = unsafe { extension.get_physical_device_cooperative_matrix_properties(self.physical) };
+        let usable = shapes.iter().flatten().filter(|shape| {
             [shape.a_type, shape.b_type, shape.c_type, shape.result_type]
                 == [input, input, Type::FLOAT32, Type::FLOAT32]
                 && shape.scope == vk::ScopeKHR::SUBGROUP
                 && shape.saturating_accumulation == vk::FALSE
         });
-        usable
-            .map(|shape| [shape.m_size, shape.n_size, shape.k_size])
-            .max_by_key(|sizes| (sizes.iter().all(|&size| size <= 16), sizes.iter().product::<u32>()))
+        usable.map(|shape| [shape.m_size, shape.n_size, shape.k_size]).collect()
     }
 }
 

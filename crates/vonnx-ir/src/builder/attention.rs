@@ -41,8 +41,7 @@ impl Builder<'_> {
         let fits = value.rank() == 4 && self.equal_shapes(&key.shape()[..3], &value.shape()[..3]);
         ensure!(fits, "the key {:?} and value {:?} differ", self.hints(key.shape()), self.hints(value.shape()));
         let (size, value_size) = (&query.shape()[3], &value.shape()[3]);
-        let fusion = require(options.sinks.is_none(), "it has sinks")
-            .and_then(|()| self.can_fuse_attention([query.dtype, value.dtype], &keys, [size, value_size]));
+        let fusion = self.can_fuse_attention([query.dtype, value.dtype], &keys, [size, value_size]);
         // In f16 the pieces would store widened keys, and with bounds they would read the whole of a cache.
         let is_faster_in_pieces = query.dtype == DType::F32
             && options.bounds.is_none()
@@ -73,11 +72,18 @@ impl Builder<'_> {
             causal_offset: options.causal_offset.clone(),
             window: options.window,
             bounds: options.bounds.as_ref().map(|bounds| self.dense(bounds)),
+            sinks: self.stored_sinks(options, query)?,
             zero_when_all_masked: options.zero_when_all_masked,
             zero_when_nan: options.zero_when_nan,
         };
         let shape = [batch, queries, heads, value_size.clone()];
         Ok(self.move_axis(&self.push_dense(Op::Attention(Box::new(attention)), query.dtype, &shape), 2, 1))
+    }
+
+    /// The sinks as the kernels load them.
+    pub(super) fn stored_sinks(&self, options: &AttentionOptions, query: &View) -> Result<Option<View>> {
+        let stored = |sinks| Ok(self.dense(&self.expand(&self.narrow(sinks, query.dtype), &query.shape()[1..2])?));
+        options.sinks.as_ref().map(stored).transpose()
     }
 
     /// The widened scores after each step: scaling, capping, masking and the softmax.

@@ -31,7 +31,6 @@ impl Builder<'_> {
         let (dtype, has_new_keys) = (new[0].dtype, new[1].shape()[2] != 0);
         let decodes = self.features.decodes
             && options.mask.is_none()
-            && options.sinks.is_none()
             && width % 8 == 0
             && dtype != DType::BF16
             && self.can_fuse_attention([dtype; 2], length, [&size; 2]).is_ok()
@@ -41,11 +40,13 @@ impl Builder<'_> {
             Ok(if has_new_keys { self.private_copy(&padded) } else { self.dense(&padded) })
         });
         let caches = [keys?, values?];
+        let sinks = self.stored_sinks(options, &new[0])?;
         let decode = decodes.then(|| Decode {
             scale: (options.scale as f32).to_bits(),
             softcap: options.softcap.map(|cap| (cap as f32).to_bits()),
             window: options.window,
             counters: self.counters(&(&batch * &heads)),
+            sinks,
         });
         let append = Append {
             new: new.each_ref().map(|x| self.forward_strided(x)),

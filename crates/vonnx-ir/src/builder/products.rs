@@ -47,7 +47,7 @@ impl Builder<'_> {
             (self.dense(&weights.values), dense(&weights.scales), dense(&weights.zero_points));
         let right = Factor { values, scales, zero_points, ..weights };
         let left = Factor::plain(&self.along(&self.forward_strided(x), 2, 4)).expect("it has the type of the scales");
-        let product = Product { left, patches: None, prologue: None, right };
+        let product = Product { left, patches: None, prologue: None, right, picks: None };
         let shape = [x.shape()[0].clone(), product.columns().clone()];
         self.rewritten(self.push_dense(Op::Product(Box::new(product)), x.dtype, &shape))
     }
@@ -64,7 +64,7 @@ impl Builder<'_> {
     pub(super) fn plain_product(&self, left: &View, patches: Option<Patches>, right: &View, shape: &[Dim]) -> View {
         let [left, right] = [left, right].map(|view| Factor::plain(view).expect("it is loadable"));
         let dtype = left.values.dtype;
-        let product = Product { left, patches: patches.map(Box::new), prologue: None, right };
+        let product = Product { left, patches: patches.map(Box::new), prologue: None, right, picks: None };
         self.push_dense(Op::Product(Box::new(product)), dtype, shape)
     }
 

@@ -16,6 +16,7 @@ mod convolution;
 mod cumulative;
 mod decoder_masked;
 mod einsum;
+pub(crate) mod experts;
 mod fused_layers;
 mod fused_vision;
 pub(crate) mod group_query;
@@ -90,6 +91,7 @@ const FAMILIES: &[&[Operator]] = &[
     cumulative::OPERATORS,
     decoder_masked::OPERATORS,
     einsum::OPERATORS,
+    experts::OPERATORS,
     fused_layers::OPERATORS,
     fused_vision::OPERATORS,
     group_query::OPERATORS,

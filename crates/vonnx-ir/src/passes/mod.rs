@@ -6,6 +6,7 @@
 mod dead_code;
 pub mod decoder;
 mod edit;
+mod expert_layouts;
 mod half_precision;
 mod links;
 mod packed_qkv;
@@ -31,7 +32,7 @@ struct Pass {
 }
 
 /// In the order in which they run.
-const PASSES: &[Pass] = &[rotary::PASS, packed_qkv::PASS, quantized_product::PASS];
+const PASSES: &[Pass] = &[rotary::PASS, packed_qkv::PASS, quantized_product::PASS, expert_layouts::PASS];
 
 /// Returns each miss with the node where it was.
 pub(crate) fn run(graph: &mut Graph, features: &Features) -> Vec<(String, Miss)> {

@@ -12,7 +12,7 @@ const PAIRED_COLUMNS: i64 = 8;
 
 /// For two products that meet in one epilogue.
 pub(crate) fn of_two(first: &Product, second: &Product) -> Match<()> {
-    if !first.is_single() || !first.has_same_left(second) {
+    if !(first.is_single() || first.picks.is_some()) || !first.has_same_left(second) {
         return Err(Mismatch::Unrelated);
     }
     check_columns(first.columns().fixed())

@@ -14,10 +14,13 @@ pub(super) const PATTERN: Pattern = Pattern { name: "norm into product", rewrite
 fn rewrite(b: &Builder, result: &View) -> Match<View> {
     let Op::Product(product) = b.op(result) else { return Err(Mismatch::Unrelated) };
     let is_weight = product.right.format.blocks().is_some() || matches!(b.op(&product.right.values), Op::Weight(_));
-    if !product.is_single() || !is_weight {
+    // A token's row may be repeated for each of its experts.
+    let left = &product.left.values;
+    let is_routed = product.picks.is_some() && left.shape()[2] == 1;
+    if !(product.is_single() || is_routed) || !is_weight {
         return Err(Mismatch::Unrelated);
     }
-    let rows = product.left.values.select(&[2, 3]);
+    let rows = left.select(&[if is_routed { 0 } else { 2 }, 3]);
     let (x, norm) = rms_norm::find(Look { b, dtype: rows.dtype }, &rows)?;
     let fits = rms_norm::check(&x, &norm)
         .and(require(result.dtype != DType::BF16, "the product is of bfloat16"))
@@ -27,7 +30,9 @@ fn rewrite(b: &Builder, result: &View) -> Match<View> {
     let is_few =
         if fits.is_ok() { b.at_most(&rows.shape()[0], FEW_ROWS) } else { b.hint(&rows.shape()[0]) <= FEW_ROWS };
     if is_few { fits } else { Err(Mismatch::Unrelated) }?;
-    let x = x.with_layout(Layout::row_major(product.left.values.shape()));
+    let dense =
+        Layout::row_major(&[left.shape()[0].clone(), Dim::ONE, left.shape()[2].clone(), left.shape()[3].clone()]);
+    let x = b.expand(&x.with_layout(dense), left.shape())?;
     let fused = Product { left: Factor::plain(&x).ok_or(Mismatch::Unrelated)?, prologue: Some(norm), ..*product };
     Ok(b.push_dense(Op::Product(Box::new(fused)), result.dtype, result.shape()))
 }

@@ -37,6 +37,8 @@ pub struct Decode {
     pub window: Option<i64>,
     /// An int32 zero for each head of each entry. The kernel counts in them, and leaves them zero.
     pub counters: View,
+    /// As in [`Attention`](super::Attention).
+    pub sinks: Option<View>,
 }
 
 impl Append {
@@ -48,7 +50,7 @@ impl Append {
         let mut operands = Vec::from_iter(self.new.iter().chain(&self.caches).chain([&self.bounds]));
         operands.extend(self.norms.iter().flatten().map(|norm| &norm.gain));
         operands.extend(self.rotation.iter().map(|rotation| &rotation.angles));
-        operands.extend(self.decode.iter().map(|decode| &decode.counters));
+        operands.extend(self.decode.iter().flat_map(|decode| [&decode.counters].into_iter().chain(&decode.sinks)));
         operands
     }
 
@@ -56,7 +58,9 @@ impl Append {
         let mut operands = Vec::from_iter(self.new.iter_mut().chain(&mut self.caches).chain([&mut self.bounds]));
         operands.extend(self.norms.iter_mut().flatten().map(|norm| &mut norm.gain));
         operands.extend(self.rotation.iter_mut().map(|rotation| &mut rotation.angles));
-        operands.extend(self.decode.iter_mut().map(|decode| &mut decode.counters));
+        operands.extend(
+            self.decode.iter_mut().flat_map(|decode| [&mut decode.counters].into_iter().chain(&mut decode.sinks)),
+        );
         operands
     }
 

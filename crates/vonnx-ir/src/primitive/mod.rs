@@ -18,7 +18,7 @@ pub(crate) use carried::Source;
 pub use carried::{Carried, Form};
 pub use element::Element;
 pub use function::{Function, Reduction};
-pub use product::{FEW_ROWS, Factor, Patches, Product, RmsNorm};
+pub use product::{FEW_ROWS, Factor, Patches, Picks, Product, RmsNorm};
 pub use routine::{Activation, Candidates, Cell, Curve, Recurrence, Routine};
 pub use view::{Layout, View};
 
@@ -112,6 +112,8 @@ pub struct Attention {
     pub window: Option<i64>,
     /// Dense int32, `[batch, 2]`: what each entry adds to the causal offset, and how many keys it has.
     pub bounds: Option<View>,
+    /// Dense and of the queries' type: for each head, one more score that takes part in the softmax but has no value.
+    pub sinks: Option<View>,
     /// A query that sees no key gives zeros rather than NaN.
     pub zero_when_all_masked: bool,
     /// So does a query whose scores make its softmax NaN.
@@ -139,7 +141,9 @@ impl Op {
             Op::Reduce { source, .. } | Op::GroupNorm { source, .. } => vec![source],
             Op::Assemble(parts) => parts.iter().map(|(source, _)| source).collect(),
             Op::Product(product) => product.operands(),
-            Op::Attention(a) => [&a.query, &a.key, &a.value].into_iter().chain(&a.mask).chain(&a.bounds).collect(),
+            Op::Attention(a) => {
+                [&a.query, &a.key, &a.value].into_iter().chain(&a.mask).chain(&a.bounds).chain(&a.sinks).collect()
+            }
             Op::Append(append) => append.operands(),
             Op::Updated { target, by } => vec![target, by],
         }
@@ -156,7 +160,8 @@ impl Op {
             Op::Assemble(parts) => parts.iter_mut().map(|(source, _)| source).collect(),
             Op::Product(product) => product.operands_mut(),
             Op::Attention(a) => {
-                [&mut a.query, &mut a.key, &mut a.value].into_iter().chain(&mut a.mask).chain(&mut a.bounds).collect()
+                let optional = [&mut a.mask, &mut a.bounds, &mut a.sinks].into_iter().flatten();
+                [&mut a.query, &mut a.key, &mut a.value].into_iter().chain(optional).collect()
             }
             Op::Append(append) => append.operands_mut(),
             Op::Updated { target, by } => vec![target, by],

@@ -17,6 +17,22 @@ pub struct Product {
     /// What is done to each row before it is multiplied.
     pub prologue: Option<RmsNorm>,
     pub right: Factor,
+    /// If present, `right` is the dense columns of several matrices, and each batch picks its own.
+    pub picks: Option<Box<Picks>>,
+}
+
+/// Which matrix each batch of a product is multiplied by, as in a mixture of experts.
+///
+/// The left factor is dense `[batches, 1, m, k]`, or else it repeats single rows along its second axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Picks {
+    /// Dense int32, one for each batch. A batch whose pick is no matrix is skipped, and its results may be anything.
+    pub index: View,
+    pub matrices: i64,
+    /// Of each matrix, the product takes `columns` columns that are `step` apart, from the `first` on.
+    pub first: i64,
+    pub step: i64,
+    pub columns: Dim,
 }
 
 /// One side of a product.
@@ -83,6 +99,11 @@ impl Factor {
 impl Product {
     /// `n`.
     pub fn columns(&self) -> &Dim {
+        self.picks.as_ref().map_or(self.stored_columns(), |picks| &picks.columns)
+    }
+
+    /// All those of the right factor.
+    pub fn stored_columns(&self) -> &Dim {
         &self.right.values.shape()[if self.right.format.blocks().is_some() { 0 } else { 3 }]
     }
 
@@ -93,23 +114,26 @@ impl Product {
 
     /// Whether it multiplies just one matrix by one other.
     pub fn is_single(&self) -> bool {
-        self.patches.is_none() && self.left.values.shape()[..2] == [Dim::ONE, Dim::ONE]
+        self.patches.is_none() && self.picks.is_none() && self.left.values.shape()[..2] == [Dim::ONE, Dim::ONE]
     }
 
-    /// The left factor's views, the right one's, and the gain.
+    /// The left factor's views, the right one's, the gain, and the picks.
     pub(super) fn operands(&self) -> Vec<&View> {
-        self.left.views().chain(self.right.views()).chain(self.prologue.as_ref().map(|norm| &norm.gain)).collect()
+        let (gain, picks) = (self.prologue.as_ref().map(|norm| &norm.gain), self.picks.as_ref());
+        self.left.views().chain(self.right.views()).chain(gain).chain(picks.map(|picks| &picks.index)).collect()
     }
 
     pub(super) fn operands_mut(&mut self) -> Vec<&mut View> {
         let gain = self.prologue.as_mut().map(|norm| &mut norm.gain);
-        self.left.views_mut().chain(self.right.views_mut()).chain(gain).collect()
+        let picks = self.picks.as_mut().map(|picks| &mut picks.index);
+        self.left.views_mut().chain(self.right.views_mut()).chain(gain).chain(picks).collect()
     }
 
     /// Whether two products differ in nothing but where their right matrices are.
     pub(crate) fn has_same_left(&self, other: &Product) -> bool {
         let mut moved = self.clone();
         moved.right.views_mut().zip(other.right.views()).for_each(|(view, place)| view.id = place.id);
+        moved.picks.iter_mut().zip(&other.picks).for_each(|(picks, place)| picks.first = place.first);
         moved == *other
     }
 }

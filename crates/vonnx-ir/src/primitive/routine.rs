@@ -10,6 +10,9 @@ pub enum Routine {
     /// The positions in each row of `[rows, size]` by ascending key, as many as the result holds. Keys are int32 or
     /// int64, and equal ones keep their order.
     Sort,
+    /// The positions of the greatest floats in each row of `[rows, size]`, in descending order, as many as the result
+    /// holds. The later of two equals comes first. The size is fixed, and at most [`Routine::LONGEST_RANKING`].
+    Greatest,
     /// Given ascending keys `[rows, size]` and queries `[rows, count]`, how many keys of its row each query exceeds.
     Search,
     /// For each position of the result, the last position in a vector that holds its number, or -1.
@@ -37,6 +40,11 @@ pub enum Routine {
     /// `[rows, 7]`: the penalty, the temperature, top-k or 0, top-p, two random numbers in [0, 1), and how many words
     /// of unmarked tokens come before the marks.
     Sample(Candidates),
+}
+
+impl Routine {
+    /// A row fills the 16 KiB that every device shares in a workgroup.
+    pub const LONGEST_RANKING: i64 = 4096;
 }
 
 /// How many tokens of a row may be chosen.

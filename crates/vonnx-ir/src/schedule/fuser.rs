@@ -216,7 +216,7 @@ impl<'a> Fuser<'a> {
         let (index, (root, group)) = (uses[0].group, &self.groups[uses[0].group]);
         let (Op::Product(product), Op::Assemble(parts)) = (product, &self.primitive(*root).op) else { return false };
         // The kernel for few rows writes only whole results.
-        if product.prologue.is_some() || product.right.format.blocks().is_some() {
+        if product.prologue.is_some() || product.picks.is_some() || product.right.format.blocks().is_some() {
             return false;
         }
         let is_first = index == 0 || self.groups[index - 1].0 != *root;

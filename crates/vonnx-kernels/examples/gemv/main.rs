@@ -8,14 +8,16 @@ use std::sync::Arc;
 
 use vonnx_gpu::{Args, Device};
 use vonnx_ir::DType;
+use vonnx_ir::primitive::FEW_ROWS;
 use vonnx_kernels::{
-    Blocks, Epilogue, Gemm, Gemv, Launches, Matrix, Norm, Right, Second, Target, WeightOrder, ZeroPoints, operand,
-    weight_order,
+    Blocks, Epilogue, Gemm, Gemv, GemvForm, GemvTile, Launches, Matrix, Norm, Right, Second, Target, WeightOrder,
+    ZeroPoints, operand, weight_order,
 };
 
 use timer::Timer;
 
-const USAGE: &str = "usage: gemv [--chosen] [--only PART_OF_MODEL/LAYER] (int4|int8|f16|f32):ROWS...";
+const USAGE: &str = "usage: gemv [--chosen] [--tiles FILE] [--only PART_OF_MODEL/LAYER] (int4|int8|f16|f32):ROWS...";
+const TILES: &str = "each line of tiles must be N ROWS COLUMNS SLICES PARTS DEPTH SPLITS";
 
 /// The hidden size, that of keys and values together, the feed-forward size, and the vocabulary.
 const MODELS: [(&str, [u64; 4]); 3] = [
@@ -56,10 +58,15 @@ fn main() -> ExitCode {
 
 fn sweep() -> Result<(), Box<dyn Error>> {
     let (mut most, mut filter, mut kinds) = (usize::MAX, String::new(), Vec::new());
+    let mut listed = Vec::new();
     let mut words = std::env::args().skip(1);
     while let Some(word) = words.next() {
         match (word.as_str(), word.split_once(':')) {
             ("--chosen", _) => most = 1,
+            ("--tiles", _) => {
+                let text = std::fs::read_to_string(words.next().ok_or(USAGE)?)?;
+                listed = text.lines().map(listed_tile).collect::<Option<_>>().ok_or(TILES)?;
+            }
             ("--only", _) => filter = words.next().ok_or(USAGE)?,
             (_, Some((format, rows))) => kinds.push((format.to_owned(), rows.parse::<u64>().or(Err(USAGE))?)),
             _ => return Err(USAGE.into()),
@@ -73,7 +80,7 @@ fn sweep() -> Result<(), Box<dyn Error>> {
         let mut trials = Vec::new();
         for (name, sizes, role) in layers().filter(|(name, ..)| name.contains(&filter)) {
             let problem = problem(&target, &format, [rows, sizes[0], sizes[1]], role)?;
-            let mut candidates = candidates(&problem, &target, role)?;
+            let mut candidates = candidates(&problem, &target, role, &listed)?;
             candidates.retain(|candidate| Timer::fits(&problem, candidate));
             candidates.truncate(most);
             trials.extend((!candidates.is_empty()).then_some((name, problem, candidates)));
@@ -96,6 +103,14 @@ fn sweep() -> Result<(), Box<dyn Error>> {
         }
     }
     Ok(())
+}
+
+/// A tile of the `fragments` form, and the N of the products that are to try it.
+fn listed_tile(line: &str) -> Option<(u64, GemvTile)> {
+    let numbers: Vec<u32> =
+        line.split_whitespace().map(|word| word.parse().ok().filter(|size| *size > 0)).collect::<Option<_>>()?;
+    let [n, rows, columns, slices, parts, depth, splits] = numbers.try_into().ok()?;
+    Some((n.into(), GemvTile { form: GemvForm::Fragments { depth, splits }, rows, columns, slices, parts }))
 }
 
 /// Each has a name, N and K.
@@ -126,22 +141,33 @@ fn problem(target: &Target, format: &str, [m, n, k]: [u64; 3], role: Role) -> Re
     let b = if along_k { rows(k).transposed() } else { rows(n) };
     Ok(Gemv {
         gemm: Gemm { dtype, batch: [1, 1], m, n, k, a: rows(k), b },
-        right: Right { blocks, second: (role == Role::Gated).then_some(Second::Operands(timer::SECOND)) },
-        norm: (role != Role::Residual).then_some(Norm { input: dtype, gain: dtype, epsilon: 1e-5 }),
+        right: Right { blocks, second: (role == Role::Gated).then_some(Second::Operands(timer::SECOND)), picks: None },
+        norm: (role != Role::Residual && m <= FEW_ROWS as u64).then_some(Norm {
+            input: dtype,
+            gain: dtype,
+            epsilon: 1e-5,
+        }),
     })
 }
 
-/// The first is the engine's. The tiled kernels leave the norm to another dispatch, which is not timed.
-fn candidates(problem: &Gemv, target: &Target, role: Role) -> Result<Vec<Launches>, String> {
+/// The first is the engine's. With many rows, and in the tiled kernels, the norm is another dispatch, which is not timed.
+fn candidates(
+    problem: &Gemv,
+    target: &Target,
+    role: Role,
+    listed: &[(u64, GemvTile)],
+) -> Result<Vec<Launches>, String> {
     let code = format!("#define e_RESIDUAL {}{EPILOGUE}", role == Role::Residual);
     let epilogue = Arc::new(Epilogue { fields: "uint64_t e_residual;".to_owned(), code, output: problem.gemm.dtype });
     let mut args = Args::default();
     args.pointer(operand(0), 0);
     let mut candidates = Vec::new();
-    if problem.is_possible() {
+    if problem.is_possible(target) {
         for tile in problem.tiles(target) {
             candidates.push(problem.launches(target, tile, &epilogue, &args)?);
         }
+        let own = listed.iter().filter(|(n, tile)| *n == problem.gemm.n && u64::from(tile.rows) == problem.gemm.m);
+        candidates.extend(own.flat_map(|(_, tile)| problem.launches(target, *tile, &epilogue, &args)));
     }
     let product = problem.gemm.product_with(problem.right)?;
     let mut choices = vec![product.choose(target)?];

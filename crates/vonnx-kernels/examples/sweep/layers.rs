@@ -63,7 +63,8 @@ pub fn packed(conv: &Conv, target: &Target) -> Conv {
 pub fn in_blocks(&Conv { dtype, batch: m, in_channels: k, out_channels: n, .. }: &Conv) -> Result<Product, String> {
     let rows = Matrix { row_stride: k, col_stride: 1, ..Matrix::default() };
     let blocks = Some(Blocks { bits: 4, length: 32, zero_points: ZeroPoints::Middle, exact_inputs: false });
-    Gemm { dtype, batch: [1, 1], m, n, k, a: rows, b: rows.transposed() }.product_with(Right { blocks, second: None })
+    Gemm { dtype, batch: [1, 1], m, n, k, a: rows, b: rows.transposed() }
+        .product_with(Right { blocks, ..Right::default() })
 }
 
 /// A square convolution that keeps the image's size, apart from its stride. Few channels come first, as in an image.
@@ -124,6 +125,7 @@ fn attention(count: u32, dtype: DType, [batch, heads, q_len, kv_len, size]: [u64
         causal_offset: None,
         window: None,
         bounded: false,
+        has_sinks: false,
         masking: Default::default(),
         softcap: None,
         zero_when_all_masked: false,

@@ -26,8 +26,8 @@ void start_softmax() {
     query = first_own_query(0) + row;
     part = gl_SubgroupInvocationID / FRAGMENT_M;
     pad_row = pad + row * PAD_PITCH;
-    peak = MINUS_INFINITY;
-    total = 0;
+    peak = first_peak();
+    total = part == 0 ? SINKS : 0;
 }
 
 void prepare_step(uint first_key) {

@@ -49,8 +49,8 @@ float bold_weight_at(const in uint row, const in uint col, const in float produc
 
 void start_softmax() {
     EACH_BAND {
-        peaks[band] = Sum(MINUS_INFINITY);
-        totals[band] = Sum(0);
+        peaks[band] = Sum(first_peak());
+        totals[band] = Sum(float(SINKS) / FRAGMENT_N);
     }
 }
 

@@ -17,6 +17,7 @@ layout(set = 0, binding = 0) uniform Args {
     uint64_t mask_batch_stride;
     uint64_t mask_head_stride;
     uint64_t bounds;
+    uint64_t sinks;
     // In elements.
     uint q_row_stride;
     uint q_col_stride;
@@ -183,6 +184,9 @@ float score(float product, float mask) {
     return masked;
 #endif
 }
+
+// A softmax starts empty, or with the head's sink: a key that every query sees, with a weight of 1 and no value.
+float first_peak() { return SINKS == 1 ? load_element(args.sinks, head.index) * (MASKED == 1 ? 1 : LOG2_E) : MINUS_INFINITY; }
 
 // The difference comes first, because a score of the lowest finite value overflows when scaled.
 float weight(float score, float reference) {

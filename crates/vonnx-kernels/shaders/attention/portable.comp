@@ -133,8 +133,8 @@ void main() {
     down = gl_LocalInvocationIndex % 2 + gl_LocalInvocationIndex / 16 * 2;
     lane = gl_LocalInvocationIndex / 2 % 8;
     [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) {
-        peaks[i] = MINUS_INFINITY;
-        totals[i] = 0;
+        peaks[i] = first_peak();
+        totals[i] = lane == 0 ? SINKS : 0;
         [[unroll]] for (uint panel = 0; panel < VALUE_PANELS; panel++) sums[i][panel] = vec4(0);
     }
 

@@ -62,6 +62,9 @@ void share_splits(uint splits) {
 void store_result(uint row, uint quad, Part whole) {
     if (first_row + row >= args.group) return;
     uint head = entry * args.heads + kv_head * args.group + first_row + row;
+#if SINKS
+    whole = merge(whole, Part(vec4(0), load_element(args.sinks, head - entry * args.heads) * LOG2_E, 1));
+#endif
     vec4 values = whole.total == 0 ? vec4(0) : whole.sums / whole.total;
     OutputQuad(args.result + (uint64_t(head) * QUADS + quad) * (4 * OUTPUT_BYTES)).value = OutputVector(values);
 }

@@ -28,6 +28,7 @@ layout(set = 0, binding = 0) uniform Args {
     u64vec4 angles;
     uint64_t query_norm;
     uint64_t key_norm;
+    uint64_t sinks;
     float query_epsilon;
     float key_epsilon;
     float softcap;

@@ -2,7 +2,7 @@
 #define ADDENDS 8
 #define CHECKS 0
 #define SUM_PITCH (SLICES % 16 == 0 ? SLICES + ADDENDS : SLICES)
-#include "gemv/head.glsl"
+#include "gemv/sums.glsl"
 
 #if STEP_BITS
 // The scale is applied to a unit's sum.
@@ -37,7 +37,7 @@ void accumulate(uint col, uint k) {
     float weights[COLUMNS][8];
 #if ALONG_K
     [[unroll]] for (uint j = 0; j < COLUMNS; j++) {
-        uint64_t index = uint64_t(col * PITCH + k) + j % RESULTS * PITCH;
+        uint64_t index = uint64_t(stored_column(col, j >= RESULTS) * PITCH + k) + j % RESULTS * max(COLUMN_STEP, 1) * PITCH;
         StoredOctet octet = load_octet(INPUT_F16 == 1, j < RESULTS ? args.b : args.second_b, index);
         [[unroll]] for (uint i = 0; i < 8; i++) weights[j][i] = element(INPUT_F16 == 1, octet, i);
     }
@@ -61,6 +61,7 @@ void accumulate(uint col, uint k) {
 
 void main() {
     if (!start()) return;
+    clear_sums();
     uint thread = gl_LocalInvocationIndex;
     // Neighbouring threads read neighbouring weights.
     uint slice = ALONG_K == 1 ? thread % SLICES : thread / PARTS;

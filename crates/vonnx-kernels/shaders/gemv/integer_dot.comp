@@ -7,7 +7,7 @@
 #define ADDENDS (SLICES / SUBGROUP)
 #define SUM_PITCH ADDENDS
 #define CHECKS (COLUMNS + 1)
-#include "gemv/head.glsl"
+#include "gemv/sums.glsl"
 
 float add_lanes(float sum, const uint first) {
     [[unroll]] for (uint lane = first; lane < SUBGROUP; lane *= 2) sum += subgroupShuffleXor(sum, lane);
@@ -41,7 +41,9 @@ uint plane_index(uint row, uint plane, uint octet, uint slice) {
 
 // An octet's steps as signed bytes: even and odd ones if they have 4 bits, and else in order, less 128.
 ivec2 step_bytes(Unit unit, uint octet) {
-    if (STEP_BITS == 4) return ivec2(uvec2(unit_word(unit, octet), unit_word(unit, octet) >> 4) & 0x0f0f0f0fu);
+    uvec2 nibbles = uvec2(unit_word(unit, octet), unit_word(unit, octet) >> 4);
+    if (ZERO_POINTS == MINIFLOAT) return ivec2(minifloat_steps(nibbles.x), minifloat_steps(nibbles.y));
+    if (STEP_BITS == 4) return ivec2(nibbles & 0x0f0f0f0fu);
     return ivec2(uvec2(unit_word(unit, 2 * octet), unit_word(unit, 2 * octet + 1)) ^ 0x80808080u);
 }
 
@@ -103,7 +105,7 @@ void multiply(Unit units[COLUMNS], uint row, uint slice) {
         }
         float sum = float(dots.x + (dots.y << 8));
         if (HAS_FLOAT_ZERO) sum -= zero_fraction(units[j]) * float(input_sum);
-        float scale = input_scales[row * SLICES + slice] * unit_scale(units[j]);
+        float scale = input_scales[row * SLICES + slice] * unit_scale(units[j]) * (ZERO_POINTS == MINIFLOAT ? 0.5 : 1.0);
         sums[row][j] = fma(sum, scale, sums[row][j]);
         weigh_term(row, j, sum, scale);
     }
@@ -158,6 +160,7 @@ void share_sums(uint part, uint row, uint addend) {
 
 void main() {
     if (!start()) return;
+    clear_sums();
     uint thread = gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID;
 #if UNITS <= SLICES
     accumulate(thread, 0);

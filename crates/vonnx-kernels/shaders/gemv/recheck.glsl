@@ -48,7 +48,7 @@ float float_sum(uint result, bool is_second) {
         uint k = min(index, UNITS - 1) * UNIT;
         Unit unit = load_unit(locate_unit(is_second ? args.second_b : args.b, is_second ? args.second_scales : args.scales,
                                           is_second ? args.second_zero_points : args.zero_points,
-                                          first_col(PART_OF(result)) + result % RESULTS, k), 0);
+                                          stored_column(first_col(PART_OF(result)) + result % RESULTS, is_second), k), 0);
         float dot = 0.0;
         [[dont_unroll]] for (uint offset = 0; offset < UNIT; offset += 8) {
             Octet x = with_gain(load_inputs(ROW_OF(result), min(k + offset, K - 8)), k + offset < K, squares);

@@ -65,9 +65,17 @@ layout(set = 0, binding = 0) uniform Args {
     uint blocks;
     uint padding;
 #endif
+#if COLUMN_STEP
+    uint64_t picks;
+    uint matrices;
+    uint stored_columns;
+    uint first_column;
+    uint second_column;
+#endif
 #include "epilogue_fields"
 } args;
 
+#include "picks.glsl"
 #include "epilogue_code"
 
 // A pair of matrices is multiplied as one of twice the width, which takes eight columns from each in turn.

@@ -18,10 +18,10 @@ Unit fetch_b(uint col, uint k) {
     bool second = is_second(col);
     return load_unit(locate_unit(second ? args.second_b : args.b, second ? args.second_scales : args.scales,
                                  second ? args.second_zero_points : args.zero_points,
-                                 min(own_col(col), RESULT_N - 1), min(k, tile.k_end - 1)), 0);
+                                 stored_column(min(own_col(col), RESULT_N - 1), second), min(k, tile.k_end - 1)), 0);
 }
 
-#if HALF_ARITHMETIC && STEP_BITS >= 4 && !HAS_FLOAT_ZERO
+#if HALF_ARITHMETIC && STEP_BITS >= 4 && !HAS_FLOAT_ZERO && ZERO_POINTS != MINIFLOAT
 // Two weights at once. The steps become 1024 + low and, if they share a byte, 64 + high.
 uint weight_pair(Unit unit, uint index) {
     const uint mask = STEP_BITS == 4 ? 0x00f0000fu : 0x00ff00ffu, raise = STEP_BITS == 4 ? 0x54006400u : 0x64006400u;

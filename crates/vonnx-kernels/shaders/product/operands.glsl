@@ -19,7 +19,7 @@ void select_batch(uint batch) {
     tile.b = args.b + outer * args.b_outer_stride + inner * args.b_inner_stride;
 }
 
-// False for the workgroups that only fill up a folded grid.
+// False for the workgroups that only fill up a folded grid, or whose batch is skipped.
 bool select_tile() {
     uint index = workgroup_index();
     if (index >= args.work_items) return false;
@@ -31,7 +31,7 @@ bool select_tile() {
     tile.col = (args.rows_first != 0 ? slow : fast) * TILE_N;
     tile.k_begin = tile.split * args.split_length;
     tile.k_end = min(tile.k_begin + args.split_length, args.k);
-    return true;
+    return pick_matrix(batch);
 }
 
 // A line is a row of A or a column of B. Past K the chunk is zero; past the last line it is anything harmless.
@@ -50,7 +50,12 @@ uvec4 load_b(uint col, uint k) {
 #if PAIRED
     if (is_second(col)) b = args.second_b;
 #endif
+#if COLUMN_STEP
+    uint line = stored_column(min(own_col(col), RESULT_N - 1), is_second(col));
+    return load_matrix(B_ACCESS, true, b, line + 1, args.b_col_stride, args.b_k_stride, line, k);
+#else
     return load_matrix(B_ACCESS, B_ALONG_K == 1, b, RESULT_N, args.b_col_stride, args.b_k_stride, own_col(col), k);
+#endif
 }
 
 #if PATCHES

@@ -46,9 +46,11 @@ pub struct Attention {
     pub causal_offset: Option<i64>,
     /// Of the keys up to there, it sees only this many.
     pub window: Option<u64>,
-    /// The last operand is int32 `[batch, 2]`: what each entry adds to the causal offset, and how many keys it has.
+    /// The next operand is int32 `[batch, 2]`: what each entry adds to the causal offset, and how many keys it has.
     /// Later keys and values are not read.
     pub bounded: bool,
+    /// The last operand has one more score for each head, which takes part in the softmax but has no value.
+    pub has_sinks: bool,
     /// A query whose scores are all minus infinity gives zeros rather than NaN.
     pub zero_when_all_masked: bool,
     /// So does a query whose scores make its softmax NaN.
@@ -134,7 +136,9 @@ impl Attention {
             args.pointer_if(tensor.is_some(), operand(index), matrix.offset * bytes);
             args.u64(batch * bytes).u64(head * bytes);
         }
-        args.pointer_if(self.bounded, operand(3 + usize::from(self.mask.is_some())), 0);
+        let bounds = 3 + usize::from(self.mask.is_some());
+        args.pointer_if(self.bounded, operand(bounds), 0);
+        args.pointer_if(self.has_sinks, operand(bounds + usize::from(self.bounded)), 0);
         for matrix in tensors.map(|tensor| tensor.map_or(Matrix::default(), |(_, matrix)| matrix)) {
             args.u32(matrix.row_stride as u32).u32(matrix.col_stride as u32);
         }

@@ -20,6 +20,7 @@ pub(super) struct Variant {
     capped: bool,
     windowed: bool,
     bounded: bool,
+    has_sinks: bool,
     /// Padded, and 0 in the portable kernel, which loops over it.
     head_size: u32,
     values: u32,
@@ -63,6 +64,7 @@ impl Variant {
             capped: attention.softcap.is_some(),
             windowed: attention.window.is_some(),
             bounded: attention.bounded,
+            has_sinks: attention.has_sinks,
             head_size: if portable { 0 } else { tile.padded(head_size) },
             values: tile.values(target, value_size),
             shared_chunks: tile.shared_chunks(target, head_size, value_size),
@@ -93,6 +95,7 @@ impl Variant {
             .define("CAPPED", self.capped)
             .define("WINDOWED", self.windowed)
             .define("BOUNDED", self.bounded)
+            .define("SINKS", self.has_sinks)
             .define("MASKED", self.mask.is_some())
             .define("MASK_REPLACES", self.masking == Masking::Replaces)
             .define("MASK_IS_MIXED", self.masking == Masking::AddsOrReplaces)

@@ -61,6 +61,8 @@ pub struct Decode {
     pub softcap: Option<f32>,
     /// How many keys the token sees, its own included.
     pub window: Option<u64>,
+    /// The operand after the counters has one more score for each head, as in [`Attention`](crate::Attention).
+    pub has_sinks: bool,
 }
 
 impl Append {
@@ -128,7 +130,7 @@ impl Append {
         let [q, k, v] = self.new.map(Some);
         let matrices = [q, k, v, self.turning().map(|rotation| rotation.angles)];
         let [splits, row_tiles] = tile.map_or([1, 1], |tile| [tile.splits.into(), tile.row_tiles(self)]);
-        let decode = self.decode.unwrap_or(Decode { scale: 0.0, softcap: None, window: None });
+        let decode = self.decode.unwrap_or(Decode { scale: 0.0, softcap: None, window: None, has_sinks: false });
         let window = decode.window.unwrap_or(u64::MAX).min(self.capacity + 1);
 
         let mut args = Args::default();
@@ -150,6 +152,7 @@ impl Append {
             args.u64(batch * bytes).u64(head * bytes).u64(row_stride * bytes);
         }
         args.pointer_if(self.norms.is_some(), operand(6), 0).pointer_if(self.norms.is_some(), operand(7), 0);
+        args.pointer_if(decode.has_sinks, operand(counters_index + 1), 0);
         let [query_epsilon, key_epsilon] = self.norms.map_or([0.0; 2], |norms| norms.epsilons);
         args.f32(query_epsilon).f32(key_epsilon).f32(decode.softcap.unwrap_or(0.0)).f32(decode.scale);
         for divisor in [self.tokens, self.token_rows()] {

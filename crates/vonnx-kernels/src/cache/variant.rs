@@ -36,6 +36,7 @@ struct Decoding {
     lanes: u32,
     subgroup_size: u32,
     capped: bool,
+    has_sinks: bool,
     lane_sums: u32,
 }
 
@@ -57,13 +58,14 @@ impl Variant {
     pub fn decoding(append: &Append, target: &Target, DecodeTile { rows, threads, keys, .. }: DecodeTile) -> Variant {
         let (lanes, subgroup_size) = (lanes(append, target), target.capabilities.subgroup_size);
         let capped = append.decode.is_some_and(|decode| decode.softcap.is_some());
+        let has_sinks = append.decode.is_some_and(|decode| decode.has_sinks);
         let lane_sums = target.profile().decode.lane_sums as u32;
         // With this many threads, a row of the new token fits their registers.
         let enough = (append.head_size as u32).div_ceil(lane_sums / 2).next_power_of_two();
         Variant {
             threads,
             row_threads: (1 << (threads / (rows + 2)).ilog2()).min(subgroup_size.max(enough)),
-            decoding: Some(Decoding { rows, keys, lanes, subgroup_size, capped, lane_sums }),
+            decoding: Some(Decoding { rows, keys, lanes, subgroup_size, capped, has_sinks, lane_sums }),
             ..Variant::appending(append, target)
         }
     }
@@ -89,7 +91,7 @@ impl Variant {
             .define("WIDE_GAINS", self.norms == Some(true))
             .define("ROTARY", self.rotation.is_some())
             .define("INTERLEAVED", self.rotation == Some(true));
-        let Some(Decoding { rows, keys, lanes, subgroup_size, capped, lane_sums }) = self.decoding else {
+        let Some(Decoding { rows, keys, lanes, subgroup_size, capped, has_sinks, lane_sums }) = self.decoding else {
             return Shader::new("append", source.finish("cache/append.comp", &[]), None);
         };
         source
@@ -98,6 +100,7 @@ impl Variant {
             .define("LANES", lanes)
             .define("SUBGROUP_SIZE", subgroup_size)
             .define("LANE_SUMS", lane_sums)
+            .define("SINKS", has_sinks)
             .define("CAPPED", capped);
         let name = format!("decode {rows}x{}", self.head_size);
         Shader::new(&name, source.finish("cache/decode.comp", &[]), Some(subgroup_size))

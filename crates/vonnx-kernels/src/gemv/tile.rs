@@ -3,6 +3,7 @@
 use std::fmt;
 
 use vonnx_ir::DType;
+use vonnx_ir::primitive::FEW_ROWS;
 
 use super::Gemv;
 use crate::Target;
@@ -11,13 +12,26 @@ use crate::matrix::chunk_length;
 /// The threads that add up one sum's slices in `floats.comp`.
 const ADDENDS: u32 = 8;
 
+/// How a kernel multiplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum GemvForm {
+    Floats,
+    /// Inputs become 16-bit integers, for dot products of bytes.
+    IntegerDot,
+    /// On the matrix units. A slice is then a subgroup, which loads `depth` units of each of its columns at a time, and
+    /// `splits` workgroups share out K.
+    Fragments {
+        depth: u32,
+        splits: u32,
+    },
+}
+
 /// The work of one workgroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GemvTile {
-    /// Inputs become 16-bit integers, for dot products of bytes. Otherwise they stay floats.
-    pub integer_dot: bool,
+    pub form: GemvForm,
     pub rows: u32,
-    /// The columns of one thread, those of both matrices of a pair together.
+    /// The columns of one part, those of both matrices of a pair together.
     pub columns: u32,
     /// The threads that share out K.
     pub slices: u32,
@@ -27,14 +41,46 @@ pub struct GemvTile {
 
 impl fmt::Display for GemvTile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let GemvTile { integer_dot, rows, columns, slices, parts } = *self;
-        write!(f, "{} {rows}x{columns} by {slices}x{parts}", if integer_dot { "integer_dot" } else { "floats" })
+        let GemvTile { form, rows, columns, slices, parts } = *self;
+        write!(f, "{} {rows}x{columns} by {slices}x{parts}", form.name())?;
+        match form {
+            GemvForm::Fragments { depth, splits: 1 } => write!(f, "x{depth}"),
+            GemvForm::Fragments { depth, splits } => write!(f, "x{depth} split {splits}"),
+            GemvForm::Floats | GemvForm::IntegerDot => Ok(()),
+        }
+    }
+}
+
+impl GemvForm {
+    /// That of its template.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            GemvForm::Floats => "floats",
+            GemvForm::IntegerDot => "integer_dot",
+            GemvForm::Fragments { .. } => "fragments",
+        }
+    }
+}
+
+impl GemvTile {
+    pub(super) fn splits(&self) -> u32 {
+        if let GemvForm::Fragments { splits, .. } = self.form { splits } else { 1 }
     }
 }
 
 impl Gemv {
     /// The tiles that fit the device and are worth trying. The first is expected to be fastest.
     pub fn tiles(&self, target: &Target) -> Vec<GemvTile> {
+        let mut tiles = Vec::from_iter(self.fragment_tiles(target));
+        if self.gemm.m <= FEW_ROWS as u64 {
+            let place = if self.gemm.m < target.profile().gemv.fragments_from { 0 } else { tiles.len() };
+            tiles.splice(place..place, self.thread_tiles(target));
+        }
+        tiles
+    }
+
+    /// Those of the forms in which each thread has sums of its own.
+    fn thread_tiles(&self, target: &Target) -> Vec<GemvTile> {
         let best = self.expected_best(target);
         let narrower = (0..6).map(|halvings| GemvTile { slices: (best.slices >> halvings).max(1), ..best });
         let mut wishes: Vec<GemvTile> =
@@ -47,7 +93,7 @@ impl Gemv {
             wishes.extend(others.as_flattened().iter().filter(|wish| wish.parts > 0));
         }
         // Every device has room for this.
-        wishes.push(GemvTile { integer_dot: false, rows: 1, columns: 4, slices: 64, parts: 1 });
+        wishes.push(GemvTile { form: GemvForm::Floats, rows: 1, columns: 4, slices: 64, parts: 1 });
         let mut tiles = Vec::new();
         for tile in wishes.into_iter().map(|wish| self.fitted(target, wish)) {
             if self.accepts(target, &tile) && !tiles.contains(&tile) {
@@ -59,8 +105,9 @@ impl Gemv {
 
     fn expected_best(&self, target: &Target) -> GemvTile {
         let (integer_dot, profile) = (self.suits_integer_dot(target), target.profile().gemv);
+        let form = if integer_dot { GemvForm::IntegerDot } else { GemvForm::Floats };
         if let Some([columns, slices, parts]) = profile.only_shape {
-            return GemvTile { integer_dot, rows: if self.gemm.m > 1 { 4 } else { 1 }, columns, slices, parts };
+            return GemvTile { form, rows: if self.gemm.m > 1 { 4 } else { 1 }, columns, slices, parts };
         }
         let is_narrow = self.gemm.n * u64::from(self.matrices()) <= profile.narrow_columns;
         let (shapes, is_narrow) = match self.right.blocks {
@@ -71,7 +118,7 @@ impl Gemv {
         };
         let tile = |rows: u32| {
             let [columns, slices, parts] = shapes[rows.ilog2() as usize][usize::from(!is_narrow)];
-            GemvTile { integer_dot, rows, columns, slices, parts }
+            GemvTile { form, rows, columns, slices, parts }
         };
         let has_room = |tile: &GemvTile| tile.rows * self.fitted(target, *tile).columns <= profile.most_sums;
         let most_rows = (self.gemm.m as u32).next_power_of_two();
@@ -83,12 +130,20 @@ impl Gemv {
         let columns =
             if self.along_k() { wish.columns } else { chunk_length(self.gemm.dtype) as u32 * self.matrices() };
         let units = (self.gemm.k as u32).div_ceil(self.unit());
-        let multiple = if wish.integer_dot { target.capabilities.subgroup_size } else { ADDENDS };
+        let multiple = if wish.form == GemvForm::IntegerDot { target.capabilities.subgroup_size } else { ADDENDS };
         GemvTile { columns, slices: units.div_ceil(units.div_ceil(wish.slices)).next_multiple_of(multiple), ..wish }
     }
 
     pub(super) fn accepts(&self, target: &Target, tile: &GemvTile) -> bool {
-        let (GemvTile { integer_dot, rows, columns, slices, parts }, limits) = (*tile, &target.capabilities);
+        let (GemvTile { form, rows, columns, slices, parts }, limits) = (*tile, &target.capabilities);
+        // A tile's rows share their matrix.
+        if self.right.picks.is_some() && !self.gemm.m.is_multiple_of(rows.into()) {
+            return false;
+        }
+        if matches!(form, GemvForm::Fragments { .. }) {
+            return self.staging(target, tile).is_some();
+        }
+        let integer_dot = form == GemvForm::IntegerDot;
         let squares = u32::from(self.norm.is_some());
         let checks = if integer_dot { columns + 1 } else { 0 };
         let sums = parts * rows * (columns + checks + squares);

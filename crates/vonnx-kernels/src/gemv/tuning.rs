@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::{Gemv, GemvTile};
 use crate::source::hash_folder;
-use crate::tuning::{Tunable, fine};
+use crate::tuning::{Tunable, coarse, fine};
 use crate::{Gemm, Target, loader};
 
 impl Tunable for Gemv {
@@ -17,12 +17,12 @@ impl Tunable for Gemv {
 
     fn key(&self) -> String {
         let Gemm { dtype, m, n, k, .. } = self.gemm;
-        let kind = (self.right.blocks, self.along_k(), self.matrices(), self.norm.is_some());
-        format!("gemv {dtype} {:?} {kind:?}", [m.next_power_of_two(), fine(n), k])
+        let kind = (self.right.blocks, self.along_k(), self.matrices(), self.norm.is_some(), self.right.column_step());
+        format!("gemv {dtype} {:?} {kind:?}", [coarse(self.all_rows() / m), m.next_power_of_two(), fine(n), k])
     }
 
     fn describe(&self) -> String {
-        let Gemm { dtype, m, n, k, .. } = self.gemm;
+        let (Gemm { dtype, n, k, .. }, m) = (self.gemm, self.all_rows());
         format!("{dtype}{} gemv, {m}x{}x{k}", loader::label(self.right.blocks), n * u64::from(self.matrices()))
     }
 

@@ -5,19 +5,28 @@ use std::sync::{Arc, LazyLock};
 use vonnx_gpu::Shader;
 use vonnx_ir::DType;
 
-use super::{Gemv, GemvTile};
+use super::fragments::Staging;
+use super::{Gemv, GemvForm, GemvTile};
 use crate::source::{Dialect, Source};
 use crate::{Blocks, Epilogue, ShaderCache, Target, loader};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
     tile: GemvTile,
+    /// Present for fragments.
+    staging: Option<Staging>,
+    /// This is the second phase of a split product.
+    merges: bool,
     dtype: DType,
     input: DType,
     /// Present with a norm.
     gain: Option<DType>,
     blocks: Option<Blocks>,
     paired: bool,
+    column_step: u32,
+    /// The rows that share a pick, and those that read one row of A.
+    batch_rows: u32,
+    repeats: u32,
     along_k: bool,
     k: u32,
     unit: u32,
@@ -32,11 +41,16 @@ impl Variant {
         let Gemv { gemm, right, norm } = *gemv;
         Variant {
             tile,
+            staging: gemv.staging(target, &tile),
+            merges: false,
             dtype: gemm.dtype,
             input: gemv.input(),
             gain: norm.map(|norm| norm.gain),
             blocks: right.blocks,
             paired: right.second.is_some(),
+            column_step: right.column_step(),
+            batch_rows: right.picks.map_or(1, |_| gemm.m as u32),
+            repeats: gemm.batch[1] as u32,
             along_k: gemv.along_k(),
             k: gemm.k as u32,
             unit: gemv.unit(),
@@ -46,15 +60,21 @@ impl Variant {
         }
     }
 
+    pub fn merging(self) -> Variant {
+        Variant { merges: true, ..self }
+    }
+
     pub fn shader(self, epilogue: &Arc<Epilogue>) -> Arc<Shader> {
         static SHADERS: LazyLock<ShaderCache<(Variant, Arc<Epilogue>)>> = LazyLock::new(ShaderCache::default);
         SHADERS.get((self, epilogue.clone()), || self.build(epilogue))
     }
 
     fn build(&self, epilogue: &Epilogue) -> Arc<Shader> {
-        let GemvTile { rows, columns, slices, parts, integer_dot } = self.tile;
+        let GemvTile { rows, columns, slices, parts, form } = self.tile;
         let mut source = Source::new(self.dtype, epilogue.output, self.dialect);
         source
+            .define("THREADS", slices * parts * self.staging.map_or(1, |_| self.subgroup_size))
+            .define("SPLITS", self.tile.splits())
             .define("ROWS", rows)
             .define("COLUMNS", columns)
             .define("SLICES", slices)
@@ -64,17 +84,29 @@ impl Variant {
             .define("NORM", self.gain.is_some())
             .define("GAIN_F16", self.gain == Some(DType::F16))
             .define("PAIRED", self.paired)
+            .define("COLUMN_STEP", self.column_step)
+            .define("BATCH_ROWS", self.batch_rows)
+            .define("REPEATS", self.repeats)
             .define("ALONG_K", self.along_k)
             .define("K", self.k)
             .define("UNIT", self.unit)
             .define("PITCH", self.pitch);
+        if let (GemvForm::Fragments { depth, .. }, Some(staging)) = (form, self.staging) {
+            source
+                .define_fragment(staging.fragment)
+                .define("KNOWN_PLACES", staging.known_places)
+                .define("DEPTH", depth)
+                .define("STAGES", staging.stages)
+                .define("SHARED_CHUNKS", staging.shared_chunks)
+                .define("MERGES", self.merges);
+        }
         loader::define(self.blocks, &mut source);
         let generated = [("epilogue_fields", epilogue.fields.as_str()), ("epilogue_code", epilogue.code.as_str())];
-        let text = source.finish(if integer_dot { "gemv/integer_dot.comp" } else { "gemv/floats.comp" }, &generated);
+        let text = source.finish(&format!("gemv/{}.comp", form.name()), &generated);
         Shader::new(
             &format!("gemv{} {}", loader::label(self.blocks), self.tile),
             text,
-            integer_dot.then_some(self.subgroup_size),
+            (form != GemvForm::Floats).then_some(self.subgroup_size),
         )
     }
 }

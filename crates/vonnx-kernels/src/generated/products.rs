@@ -5,7 +5,7 @@ use vonnx_ir::primitive::{self, Op, Patches, PrimitiveId};
 
 use super::Request;
 use super::epilogue::Epilogues;
-use crate::{Conv, Gemm, Gemv, Launches, Matrix, Norm, Product, Right, Second};
+use crate::{Conv, Gemm, Gemv, Launches, Matrix, Norm, Picks, Product, Right, Second};
 
 pub(super) fn launches(
     request: Request,
@@ -17,7 +17,17 @@ pub(super) fn launches(
     // The partner's operands follow the anchor's, and start with the same left matrix.
     let after_anchor = || Second::Operands(source.primitive(anchor).op.operands().len() + 1);
     let second = source.group(0).partner.map(|id| if id == anchor { Second::NextColumns } else { after_anchor() });
-    let right = Right { blocks: product.right.format.blocks(), second };
+    let picks = product.picks.as_deref().map(|picks| {
+        let partner = source.group(0).partner.and_then(|id| source.primitive(id).op.as_product()?.picks.as_deref());
+        Picks {
+            operand: source.primitive(anchor).op.operands().len() - 1,
+            matrices: picks.matrices as u64,
+            stored_columns: request.size(product.stored_columns()) / picks.matrices as u64,
+            first: [picks, partner.unwrap_or(picks)].map(|picks| picks.first as u64),
+            step: picks.step as u32,
+        }
+    });
+    let right = Right { blocks: product.right.format.blocks(), second, picks };
     let columns = product.columns().floor_div(&if second == Some(Second::NextColumns) { 2 } else { 1 }.into());
     let (epilogue, args) = epilogues.select(request, anchor, &columns);
 
@@ -31,7 +41,7 @@ pub(super) fn launches(
             epsilon: f32::from_bits(norm.epsilon),
         });
         let gemv = Gemv { gemm, right, norm };
-        if norm.is_some() || (request.is_layer(product) && gemv.is_possible()) {
+        if norm.is_some() || (request.is_layer(product) && gemv.is_possible(target)) {
             return gemv.launches(target, gemv.choose(target)?, epilogue, &args);
         }
         gemm.product_with(right)?.one_of(source.kernel.siblings)

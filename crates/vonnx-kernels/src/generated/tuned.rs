@@ -77,6 +77,7 @@ impl Request<'_> {
                 scale: f32::from_bits(decode.scale),
                 softcap: decode.softcap.map(f32::from_bits),
                 window: decode.window.map(|size| size as u64),
+                has_sinks: decode.sinks.is_some(),
             }),
         }
     }
@@ -103,6 +104,7 @@ impl Request<'_> {
             causal_offset: attention.causal_offset.as_ref().map(|offset| offset.eval(self.symbols)),
             window: attention.window.map(|size| size as u64),
             bounded: attention.bounds.is_some(),
+            has_sinks: attention.sinks.is_some(),
             zero_when_all_masked: attention.zero_when_all_masked,
             zero_when_nan: attention.zero_when_nan,
         }

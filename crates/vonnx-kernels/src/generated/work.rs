@@ -20,6 +20,12 @@ impl Source<'_> {
             _ => [all, result],
         }
     }
+
+    /// Whether the kernel reads only those of its weights that its data picks.
+    pub fn picks_weights(&self) -> bool {
+        let anchor = self.kernel.groups[0].anchor.and_then(|id| self.primitive(id).op.as_product());
+        anchor.is_some_and(|product| product.picks.is_some())
+    }
 }
 
 struct Sizes<'a> {
@@ -31,13 +37,23 @@ impl Sizes<'_> {
     fn work(&self, id: PrimitiveId) -> Work {
         let op = &self.source.primitive(id).op;
         let loaded = op.operands().into_iter().filter(|view| self.source.stored[view.id().0]);
-        let bytes: f64 = loaded.map(|view| self.bytes(view.id(), self.viewed(view))).sum();
+        let bytes: f64 = loaded.map(|view| self.bytes(view.id(), self.viewed(view)) * self.share_read(op, view)).sum();
         let most = (self.operations(op, self.count(id)) + bytes * BYTE) as u64;
         let may_stop_early = match op {
             Op::Attention(attention) => attention.bounds.is_some() || attention.window.is_some(),
             _ => matches!(op, Op::Append(_) | Op::Updated { .. } | Op::Routine(Routine::Suppress, _)),
         };
         Work { least: if may_stop_early { 0 } else { most }, most }
+    }
+
+    /// How much of an operand is read, or how often. Each batch reads the matrix that it picks.
+    fn share_read(&self, op: &Op, operand: &View) -> f64 {
+        let picking = op.as_product().filter(|product| product.right.views().any(|view| view == operand));
+        let Some((product, picks)) = picking.and_then(|product| Some((product, product.picks.as_ref()?))) else {
+            return 1.0;
+        };
+        self.viewed(&picks.index) * picks.columns.eval(self.symbols) as f64
+            / product.stored_columns().eval(self.symbols) as f64
     }
 
     /// For a result of `count` elements.

@@ -90,8 +90,9 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering, output: DType)
     if right.second.is_some() || (right.blocks.is_some() && !numbering.merges) {
         let gemm = Gemm { dtype: product.dtype, batch: product.batch, m, n: pitch, k, a, b };
         right.push_other_pointers(&gemm, &mut args);
-        args.u32(right.blocks.map_or(0, |blocks| blocks.count(k) as u32));
+        args.u32(right.blocks.map_or(0, |blocks| blocks.count(k) as u32)).u32(0);
     }
+    right.push_picks(&mut args);
     args
 }
 

@@ -64,14 +64,21 @@ impl Loads {
 
 impl Gemm {
     pub fn product_with(&self, right: Right) -> Result<Product, String> {
-        if right != Right::default() && (self.batch != [1, 1] || (right.second.is_some() && !self.n.is_multiple_of(8)))
-        {
+        let has_batches = self.batch != [1, 1] && right.picks.is_none();
+        if right != Right::default() && (has_batches || (right.second.is_some() && !self.n.is_multiple_of(8))) {
             return Err("a quantised or paired product has no batches, and a pair's columns come in eights".to_owned());
         }
         let mut product = Product { right, ..self.product()? };
+        let reach = count("the number of the right matrices' columns", &[right.reach(self.n)])?;
+        if right.picks.is_some() {
+            // Its batches stay apart.
+            let access = self.b.transposed().row_access(chunk_length(self.dtype), [1, 1], reach, self.k);
+            product = Product { right, b_loads: Loads { along_k: true, access }, ..Product::of(*self) };
+            right.blocks.map_or_else(|| self.b.check_span("the matrices of all experts", self.k, reach), |_| Ok(()))?;
+        }
         product.n = count("the number of columns of a pair of products", &[self.n, product.matrices()])?;
         if let Some(blocks) = right.blocks {
-            count("the number of a quantised matrix's blocks", &[self.n, blocks.count(self.k)])?;
+            count("the number of a quantised matrix's blocks", &[reach, blocks.count(self.k)])?;
             product.b_loads = Loads { along_k: true, access: Access::Whole };
         }
         Ok(product)

@@ -24,6 +24,7 @@ pub(super) struct Variant {
     b: Loads,
     blocks: Option<Blocks>,
     paired: bool,
+    column_step: u32,
     /// Weights are dequantised two at a time.
     half_arithmetic: bool,
     /// A power of two that divides N.
@@ -56,6 +57,7 @@ impl Variant {
             b: product.b_loads,
             blocks: product.right.blocks,
             paired: product.right.second.is_some(),
+            column_step: product.right.column_step(),
             half_arithmetic: product.dtype == DType::F16
                 && target.capabilities.f16_arithmetic
                 && target.capabilities.byte_arithmetic,
@@ -102,6 +104,7 @@ impl Variant {
             .define("A_ACCESS", self.a.access as u32)
             .define("B_ACCESS", self.b.access as u32)
             .define("PAIRED", self.paired)
+            .define("COLUMN_STEP", self.column_step)
             .define("RESULT_ALIGNMENT", self.result_alignment);
         loader::define(self.blocks, &mut source);
         if let Some(blocks) = self.blocks {

@@ -50,6 +50,7 @@ impl Problem<'_> {
         let (label, (phases, workspace_bytes)) = match routine {
             Routine::Scan { multiplies } => ("scan", self.scan(*multiplies)?),
             Routine::Sort => ("sort", self.sort()?),
+            Routine::Greatest => ("greatest", self.greatest()?),
             Routine::Search => ("search", self.search()?),
             Routine::LastWriter => ("scatter", self.last_writer()?),
             Routine::ReduceRuns(reduction) => ("reduce runs", self.reduce_runs(*reduction)?),

@@ -27,6 +27,13 @@ impl Problem<'_> {
         Ok(((0..=merges).map(pass).collect::<Result<_, _>>()?, merges.min(2) * half))
     }
 
+    pub(super) fn greatest(&self) -> Result<(Phases, u64), String> {
+        let [rows, size] = self.shape(0);
+        let args = arguments(&[(OUTPUT, 0), (operand(0), 0)], &[rows, self.result_count / rows]);
+        let shader = self.shader("greatest", self.dtype(0), &[("SIZE", size as u32)]);
+        Ok((vec![self.phase(&shader, rows * THREADS, args)?], 0))
+    }
+
     pub(super) fn search(&self) -> Result<(Phases, u64), String> {
         let ([_, keys], [_, queries]) = (self.shape(0), self.shape(1));
         let args = arguments(&[(OUTPUT, 0), (operand(0), 0), (operand(1), 0)], &[self.result_count, keys, queries]);

@@ -57,8 +57,8 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         let is_used = AttentionTile::all(target, dtype).any(|own| own == tile);
         for (q_len, window) in [(tile.queries + 1, 1), (129, 45), (3, tile.keys + 1), (9, 1000), (129, 1000)] {
             let attention = attention(rng, dtype, FORMS[1], q_len.into(), 300);
-            let attention =
-                Attention { causal_offset: Some(0), window: Some(window.into()), bounded: true, ..attention };
+            let window = Some(window.into());
+            let attention = Attention { causal_offset: Some(0), window, bounded: true, has_sinks: true, ..attention };
             cases.extend(is_used.then(|| case(rng, target, &attention, Some(tile))).flatten());
         }
         if dtype == DType::F16 && !compiles_slowly(target) {
@@ -109,6 +109,7 @@ fn attention(rng: &mut Rng, dtype: DType, form: Form, q_len: u64, kv_len: u64) -
         causal_offset: pick(rng, &[None, None, None, Some(0), Some(past), Some(-2), Some(i64::MAX)]),
         window: None,
         bounded: false,
+        has_sinks: matches!(head_size, 64 | 80),
         masking: Default::default(),
         softcap: None,
         zero_when_all_masked: rng.bool(),
@@ -158,6 +159,7 @@ fn case(rng: &mut Rng, target: &Target, attention: &Attention, tile: Option<Atte
         }
         operands.push(bounds_tensor(&bounds));
     }
+    operands.extend(attention.has_sinks.then(|| Tensor::random(rng, dtype, 0, &[(heads, 1)])));
     let row = |[image, query, head, _]: [u64; 4]| {
         reference(attention, &operands, bounds[image as usize], [image, head, query])
     };
@@ -185,13 +187,14 @@ fn reference(
         (0..attention.head_size).map(|col| q(col) * k(col)).sum::<f64>() * f64::from(attention.scale) + mask
     };
     let scores: Vec<_> = (0..after).map(score).collect();
-    let peak = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let sink = if attention.has_sinks { operands[operands.len() - 1].values[head as usize] } else { f64::NEG_INFINITY };
+    let peak = scores.iter().copied().fold(sink, f64::max);
     if peak == f64::NEG_INFINITY {
         let value = if attention.zero_when_all_masked { 0.0 } else { f64::NAN };
         return vec![Expected { value, slack: 0.0 }; attention.value_size as usize];
     }
     let weights: Vec<_> = scores.iter().map(|score| (score - peak).exp()).collect();
-    let total: f64 = weights.iter().sum();
+    let total = weights.iter().sum::<f64>() + (sink - peak).exp();
     // Matrix units take the weights as f16. Values are below 1 in magnitude.
     let slack = if attention.dtype == DType::F16 { 2f64.powi(-10) } else { 5e-6 };
     let weighted = |col| {

@@ -51,7 +51,8 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
         for splits in [None, Some(1), Some(3), Some(17), Some(5), None] {
             let window = pick(rng, &[None, None, None, Some(1), Some(45), Some(200), Some(u64::MAX)]);
             // Scores some units apart, so that the running peak matters.
-            let decode = Decode { scale: 6.0 / (form.head_size as f32).sqrt(), softcap: form.softcap, window };
+            let scale = 6.0 / (form.head_size as f32).sqrt();
+            let decode = Decode { scale, softcap: form.softcap, window, has_sinks: form.group % 3 == 0 };
             let append = Append { decode: Some(decode), ..append(rng, dtype, form, 1) };
             let chosen = DecodeTile::choose(&append, target);
             let tile = splits.map_or(chosen, |splits| DecodeTile { splits, ..chosen });
@@ -142,6 +143,7 @@ fn case(rng: &mut Rng, target: &Target, append: &Append, tile: Option<DecodeTile
             caches[kind as usize][place(&cache, [entry, head, before + token, col])] = Expected { value, slack: 1e-6 };
         }
     }
+    let sinks = append.decode.filter(|decode| decode.has_sinks).map(|_| Tensor::random(rng, dtype, 0, &[(heads, 1)]));
     let result = |[entry, token, head, _]: [u64; 4]| {
         let query = prepared(append, &operands, 0, [entry, head, token]);
         let Some(decode) = append.decode else {
@@ -153,7 +155,8 @@ fn case(rng: &mut Rng, target: &Target, append: &Append, tile: Option<DecodeTile
             let start = place(&cache, [entry, head / (heads / kv_heads), key, 0]);
             &caches[cache_index][start..start + head_size as usize]
         };
-        attended(&decode, &query, &Vec::from_iter(seen.map(|key| [row(0, key), row(1, key)])), dtype)
+        let sink = sinks.as_ref().map_or(0.0, |sinks| sinks.values[head as usize].exp());
+        attended(&decode, &query, sink, &Vec::from_iter(seen.map(|key| [row(0, key), row(1, key)])), dtype)
     };
     let expected = indices([batch, tokens, heads, 1]).flat_map(result).collect();
     let mut updates = Vec::from_iter((3..).zip(caches));
@@ -161,6 +164,7 @@ fn case(rng: &mut Rng, target: &Target, append: &Append, tile: Option<DecodeTile
         let counters = Tensor { dtype: DType::I32, values: vec![0.0; (batch * heads) as usize] };
         updates.push((operands.len(), exact(&counters)));
         operands.push(counters);
+        operands.extend(sinks);
     }
     let launches = tile.map_or_else(|| append.launches(target), |tile| append.decode_with(target, tile)).unwrap();
     let name = format!("{append:?}, {tile:?}, {bounds:?}");
@@ -186,14 +190,14 @@ fn prepared(append: &Append, operands: &[Tensor], kind: usize, [entry, head, tok
     row
 }
 
-/// By plain softmax, over rows that are each a key and a value.
-fn attended(decode: &Decode, query: &[f64], rows: &[[&[Expected]; 2]], dtype: DType) -> Vec<Expected> {
+/// By plain softmax, over rows that are each a key and a value. `sink` is a weight without one.
+fn attended(decode: &Decode, query: &[f64], sink: f64, rows: &[[&[Expected]; 2]], dtype: DType) -> Vec<Expected> {
     let weight = |[key, _]: &[&[Expected]; 2]| {
         let score = query.iter().zip(*key).map(|(q, k)| q * k.value).sum::<f64>() * f64::from(decode.scale);
         decode.softcap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh()).exp()
     };
     let weights: Vec<f64> = rows.iter().map(weight).collect();
-    let total = weights.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+    let total = (weights.iter().sum::<f64>() + sink).max(f64::MIN_POSITIVE);
     // The new key is rounded to the cache's type. Values are below 1 in magnitude.
     let slack = if dtype == DType::F16 { 2f64.powi(-10) } else { 5e-6 };
     let sum =

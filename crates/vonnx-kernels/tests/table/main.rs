@@ -49,6 +49,11 @@ fn weights_few_rows_f16() {
 }
 
 #[test]
+fn weights_in_fragments() {
+    Runner::new().check(weights::in_fragments, DType::F16);
+}
+
+#[test]
 fn convolution_f32() {
     Runner::new().check(convolution::cases, DType::F32);
 }

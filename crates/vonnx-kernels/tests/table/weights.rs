@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use vonnx_gpu::{Args, Profile};
+use vonnx_gpu::{Args, Capabilities, Profile};
 use vonnx_ir::DType;
-use vonnx_kernels::{Blocks, Choice, Epilogue, Gemm, Gemv, Launches, Matrix, Norm, Right, Second, Tile, ZeroPoints};
+use vonnx_kernels::{
+    Blocks, Choice, Epilogue, Gemm, Gemv, GemvForm, GemvTile, Launches, Matrix, Norm, Right, Second, Target, Tile,
+    ZeroPoints,
+};
 
 use crate::products;
 use crate::runner::{Case, Expected, Targets, compiles_slowly, with_profile};
@@ -17,7 +20,7 @@ enum Format {
     Quantized(u32, u32, ZeroPoints),
 }
 
-const FORMATS: [Format; 9] = [
+const FORMATS: [Format; 10] = [
     Format::Quantized(4, 32, ZeroPoints::Middle),
     Format::Plain(Order::Columns),
     Format::Quantized(4, 16, ZeroPoints::Packed),
@@ -27,6 +30,7 @@ const FORMATS: [Format; 9] = [
     Format::Quantized(2, 64, ZeroPoints::Packed),
     Format::Quantized(8, 16, ZeroPoints::Middle),
     Format::Quantized(2, 16, ZeroPoints::F32),
+    Format::Quantized(4, 32, ZeroPoints::Minifloat),
 ];
 
 /// A result depends on where it is and, in a pair, on which sum is which.
@@ -60,7 +64,7 @@ pub fn tiled(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         for &(target, tile, problem, product) in candidates.iter().cycle().skip(turn * each).take(each) {
             for splits in [1, 2] {
                 let launches = product.launches(target, Choice { tile, splits }, &epilogue(dtype), &Args::default());
-                cases.push(case(rng, &problem, launches.unwrap(), false));
+                cases.push(case(rng, &problem, launches.unwrap(), None));
             }
         }
     }
@@ -81,10 +85,37 @@ pub fn few_rows(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let m = if turn % 2 == 0 { 1 } else { pick(rng, &[2, 3, 8]) };
             let sizes = [m, if is_any_width { 37 } else { 40 }, [8200, 328, 1024, 8, 2056][turn % 5]];
             let problem = problem(dtype, sizes, format, turn % 3, (turn % 4 < 2).then_some(norm));
-            let tiles = problem.tiles(if turn % 7 < 4 { &hardware } else { target });
+            let target = if turn % 7 < 4 { &hardware } else { target };
+            let tiles = problem.tiles(target);
             let tile = if rng.bool() { tiles[0] } else { pick(rng, &tiles) };
             let launches = problem.launches(target, tile, &epilogue(dtype), &Args::default());
-            cases.push(case(rng, &problem, launches.unwrap(), tile.integer_dot));
+            cases.push(case(rng, &problem, launches.unwrap(), Some(tile.form)));
+        }
+    }
+    cases
+}
+
+pub fn in_fragments(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
+    let own = &targets[targets.len() - 1];
+    let shared = Target::new(&Capabilities { known_fragment_places: false, ..own.capabilities.clone() }, None);
+    let mut cases = Vec::new();
+    for (index, format) in [0, 2, 3, 7, 9].map(|index| FORMATS[index]).into_iter().enumerate() {
+        for turn in (index..).take(if compiles_slowly(own) { 1 } else { 12 }) {
+            let target = if turn % 12 < 8 { own } else { &shared };
+            let m: u64 = [8, 19, 3, 33, 1, 12, 2][turn % 7];
+            let norm = Norm { input: pick(rng, &[DType::F16, DType::F32]), gain: dtype, epsilon: 0.25 };
+            let sizes = [m, [72, 136][turn % 2], [1032, 328, 2048, 8][turn % 4]];
+            let problem = problem(dtype, sizes, format, turn % 3, (m <= 8 && turn % 5 < 3).then_some(norm));
+            let tiles =
+                problem.tiles(target).into_iter().filter(|tile| matches!(tile.form, GemvForm::Fragments { .. }));
+            let Some(tile) = rng.choice(Vec::from_iter(tiles)) else {
+                assert!(own.fragment(dtype).is_none(), "no tile takes {problem:?}");
+                continue;
+            };
+            let GemvForm::Fragments { depth, .. } = tile.form else { unreachable!("the others are left out") };
+            let tile = GemvTile { form: GemvForm::Fragments { depth, splits: [1, 3][turn / 2 % 2] }, ..tile };
+            let launches = problem.launches(target, tile, &epilogue(dtype), &Args::default());
+            cases.push(case(rng, &problem, launches.unwrap(), Some(tile.form)));
         }
     }
     cases
@@ -103,10 +134,10 @@ fn problem(dtype: DType, [m, n, k]: [u64; 3], format: Format, pairing: usize, no
             Some(Blocks { bits, length, zero_points, exact_inputs: false }),
         ),
     };
-    let next = 1 + Right { blocks, second: None }.operands() + usize::from(norm.is_some());
+    let next = 1 + Right { blocks, ..Right::default() }.operands() + usize::from(norm.is_some());
     let second = [None, Some(Second::NextColumns), Some(Second::Operands(next))][pairing];
     let gemm = Gemm { dtype, batch: [1, 1], m, n, k, a: Order::Rows.matrix([1, 1, m, k]), b };
-    Gemv { gemm, right: Right { blocks, second }, norm }
+    Gemv { gemm, right: Right { blocks, second, picks: None }, norm }
 }
 
 /// The operands of a matrix, and its values column after column.
@@ -126,7 +157,7 @@ fn matrix(rng: &mut Rng, Gemv { gemm, right, .. }: &Gemv, columns: u64) -> (Vec<
     let steps = draw(DType::U8, bytes, |rng| rng.u8(..).into());
     let scales = draw(gemm.dtype, count, |rng| f64::from(rng.i32(-3..=3)) / f64::from(32 << rng.u32(..3)));
     let zero_points = match blocks.zero_points {
-        ZeroPoints::Middle => None,
+        ZeroPoints::Middle | ZeroPoints::Minifloat => None,
         ZeroPoints::Packed => Some(draw(DType::U8, zero_bytes, |rng| rng.u8(..).into())),
         ZeroPoints::F16 => Some(draw(DType::F16, count, |rng| f64::from(rng.i32(-4..32)) / 2.0)),
         ZeroPoints::F32 => Some(draw(DType::F32, count, |rng| f64::from(rng.i32(-4..32)) / 2.0)),
@@ -136,18 +167,23 @@ fn matrix(rng: &mut Rng, Gemv { gemm, right, .. }: &Gemv, columns: u64) -> (Vec<
     };
     let value = |[.., col, k]: [u64; 4]| {
         let block = k / u64::from(blocks.length);
+        let (step, scale) = (field(&steps, col * bytes, k), scales.values[(col * count + block) as usize]);
         let zero = match &zero_points {
+            None if blocks.zero_points == ZeroPoints::Minifloat => {
+                return [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0][step as usize % 8]
+                    * if step < 8.0 { scale } else { -scale };
+            }
             None => f64::from(1 << (bits - 1)),
             Some(packed) if packed.dtype == DType::U8 => field(packed, col * zero_bytes, block),
             Some(floats) => floats.values[(col * count + block) as usize],
         };
-        (field(&steps, col * bytes, k) - zero) * scales.values[(col * count + block) as usize]
+        (step - zero) * scale
     };
     let values = indices([1, 1, columns, gemm.k]).map(value).collect();
     ([steps, scales].into_iter().chain(zero_points).collect(), values)
 }
 
-fn case(rng: &mut Rng, problem: &Gemv, launches: Launches, rounds_inputs: bool) -> Case {
+fn case(rng: &mut Rng, problem: &Gemv, launches: Launches, form: Option<GemvForm>) -> Case {
     let Gemv { gemm: Gemm { dtype, m, n, k, a: layout, .. }, right, norm } = *problem;
     let a = Tensor::of_matrix(rng, norm.map_or(dtype, |norm| norm.input), &layout, [1, 1, m, k]);
     let mut rows: Vec<f64> = indices([1, 1, m, k]).map(|index| a.at(&layout, index)).collect();
@@ -177,7 +213,15 @@ fn case(rng: &mut Rng, problem: &Gemv, launches: Launches, rounds_inputs: bool) 
         let halves = units.flat_map(|unit| [unit.iter().fold(0.0, |most, x| x.abs().max(most)) / 62800.0; 32]);
         let size = |col: u64, at: u64| weights.get((col * k + at) as usize).map_or(0.0, |weight| weight.abs());
         let rounding = (0..k).zip(halves).map(|(at, half)| half * (size(col, at) + 0.5 * size(n + col, at)));
-        Expected { slack: sum.slack + if rounds_inputs { rounding.sum() } else { 0.0 }, ..sum }
+        let rounding = match form {
+            Some(GemvForm::IntegerDot) => rounding.sum(),
+            // The normalised inputs are rounded to f16. The errors are independent, and this is seven times their spread.
+            Some(GemvForm::Fragments { .. }) if norm.is_some() => {
+                terms(col, 1.0).chain(terms(n + col, 0.5)).map(|term| term * term).sum::<f64>().sqrt() / 700.0
+            }
+            _ => 0.0,
+        };
+        Expected { slack: sum.slack + rounding, ..sum }
     };
     let expected = indices([1, 1, m, n]).map(result).collect();
     Case { name: format!("{problem:?}"), launches, operands, output: dtype, expected }
