@@ -139,3 +139,9 @@ def test_dropout_drops_its_share_only_in_training():
     y, mask = session.run(None, {**feeds, "x2": np.asarray(False)})
     assert mask.all()
     np.testing.assert_array_equal(y, x)
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_float64_may_follow_a_product_inside_its_kernel(rows):
+    nodes = "p = MatMul(x, w)  d = Cast<to = 11>(p)  e = Tanh(d)  y = Cast<to = 1>(e)"
+    check(parse(f"(float[N, 8] x) => (float[N, 8] y) {{ {nodes} }}", w=random(8, 8)), {"x": random(rows, 8)})

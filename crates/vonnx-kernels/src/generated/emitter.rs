@@ -59,8 +59,8 @@ impl<'a> Emitter<'a> {
     }
 
     /// The types and functions that the body uses.
-    pub fn preamble(&self) -> String {
-        let library = functions::library(&self.body);
+    pub fn preamble(&self, body: &str) -> String {
+        let library = functions::library(body);
         self.declarations.iter().fold(library, |text, declaration| text + declaration + "\n")
     }
 

@@ -73,7 +73,7 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
     let code = format!(
         "{}float epilogue(uint row, uint col, {sum} acc) {{\n{one}\n}}\n\
          vec4 epilogue4(uint row, uint col, {sums} acc) {{\n{four}\n}}\n",
-        emitter.preamble()
+        emitter.preamble(&one)
     );
     // The template itself sees to it that the columns come in fours.
     emitter.interface.multiples.retain(|size| size != columns);

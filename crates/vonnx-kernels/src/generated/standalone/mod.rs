@@ -111,7 +111,7 @@ impl Standalone {
             request.source.target.dialect().macros(),
             frame.threads,
             emitter.interface.declarations(),
-            emitter.preamble(),
+            emitter.preamble(&emitter.body),
             emitter.body,
         );
         let shader = Shader::new(&frame.name, source, frame.subgroup_size);
