@@ -53,21 +53,23 @@ impl Signature {
         if !self.copies_inputs_late(graph, is_ours) {
             return Vec::new();
         }
-        let copied: HashSet<&str> = captured(graph, is_ours).filter(|name| self.outputs.contains(*name)).collect();
+        let copied: HashSet<&str> =
+            captured(graph, is_ours).map(|id| name(graph, id)).filter(|name| self.outputs.contains(*name)).collect();
         let produces =
             |node: usize| graph.nodes[node].outputs.iter().flatten().any(|&id| copied.contains(name(graph, id)));
         (0..graph.nodes.len()).filter(|&node| is_ours[node] && produces(node)).collect()
     }
 
     fn copies_inputs_late(&self, graph: &Graph, is_ours: &[bool]) -> bool {
-        !self.inputs.is_disjoint(&self.outputs) || captured(graph, is_ours).any(|name| self.inputs.contains(name))
+        !self.inputs.is_disjoint(&self.outputs)
+            || captured(graph, is_ours).any(|id| self.inputs.contains(name(graph, id)))
     }
 }
 
 /// What the subgraphs that ORT runs read from outside.
-fn captured<'a>(graph: &'a Graph, is_ours: &'a [bool]) -> impl Iterator<Item = &'a str> {
+pub fn captured<'a>(graph: &'a Graph, is_ours: &'a [bool]) -> impl Iterator<Item = ValueId> {
     let left = graph.nodes.iter().zip(is_ours).filter(|(_, is_ours)| !**is_ours);
-    left.flat_map(|(node, _)| node.subgraphs()).flat_map(|body| &body.captures).map(|&(_, outer)| name(graph, outer))
+    left.flat_map(|(node, _)| node.subgraphs()).flat_map(|body| &body.captures).map(|&(_, outer)| outer)
 }
 
 fn name(graph: &Graph, id: ValueId) -> &str {

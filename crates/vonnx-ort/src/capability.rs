@@ -1,22 +1,29 @@
 //! Chooses the nodes that the provider takes, and groups them.
 
-use vonnx_ir::partition::convex_groups;
-use vonnx_ir::{Features, ops};
-use vonnx_ir::{Graph, Node};
+use std::collections::BTreeMap;
 
-use crate::boundary::{Boundary, Signature};
+use vonnx_ir::import::compiled;
+use vonnx_ir::{Features, ops};
+use vonnx_ir::{Graph, Node, ValueId};
+
+use crate::boundary::{self, Boundary, Signature};
+use crate::compiling::may_be_argument;
 use crate::ort::sys::{OrtGraph, OrtNode, OrtValueInfo};
 use crate::ort::tables;
-use crate::{Result, convert};
+use crate::{Result, convert, groups};
 
 pub struct Claim<'a> {
     /// Each is to become one partition.
     pub groups: Vec<Vec<&'a OrtNode>>,
     /// `None` if one partition is the whole graph.
     pub boundary: Option<Boundary>,
+    /// What the bodies of ORT's own nodes read from this graph, and whether it is a constant that a stored partition
+    /// may name.
+    pub captured: BTreeMap<String, bool>,
 }
 
-pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Claim<'a>> {
+/// If the session `stores` its partitions, each must fit an EPContext node.
+pub fn claim<'a>(offered: &'a OrtGraph, features: &Features, stores: bool) -> Result<Claim<'a>> {
     let nodes = offered.nodes()?;
     let graph = convert::outline(&nodes)?;
     let mut supported = Vec::with_capacity(nodes.len());
@@ -39,7 +46,13 @@ pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Claim<'a>
         }
     }
 
-    let groups = convex_groups(&predecessors(&graph), &supported);
+    let constants = offered.constant_names()?;
+    let is_constant = |id: ValueId| constants.contains(&graph.value(id).name);
+    let is_output = |id: ValueId| signature.outputs.contains(&graph.value(id).name);
+    let is_confined = |id| stores && !is_constant(id) && !graph.value(id).dtype.is_some_and(may_be_argument);
+    let mut groups = groups::confining(&graph, supported, is_confined, is_output);
+    // Older runtimes load no EPContext node that has no input.
+    groups.retain(|group| !stores || groups::inputs(&graph, group).any(|id| !is_constant(id)));
     let taken: usize = groups.iter().map(Vec::len).sum();
     tracing::info!(
         "took {taken} of {} nodes of graph {:?} in {} partitions",
@@ -47,7 +60,12 @@ pub fn claim<'a>(offered: &'a OrtGraph, features: &Features) -> Result<Claim<'a>
         offered.name()?,
         groups.len()
     );
+    let mut is_ours = vec![false; nodes.len()];
+    groups.iter().flatten().for_each(|&node| is_ours[node] = true);
+    let is_kept = |id| is_constant(id) && graph.value(id).dtype.is_some_and(may_be_argument);
+    let captured = boundary::captured(&graph, &is_ours).map(|id| (graph.value(id).name.clone(), is_kept(id)));
     Ok(Claim {
+        captured: captured.collect(),
         boundary: signature.boundary(&graph, &groups),
         groups: groups.iter().map(|group| group.iter().map(|&index| nodes[index]).collect()).collect(),
     })
@@ -60,16 +78,11 @@ pub fn takes(node: &OrtNode, features: &Features) -> Result<bool> {
 }
 
 fn check(graph: &Graph, node: &Node, features: &Features) -> Result<(), String> {
+    if compiled::is_context(node) {
+        return Ok(());
+    }
     if tables().version < (1, 27) && node.subgraphs().any(|body| !body.captures.is_empty()) {
         return Err("before 1.27, ONNX Runtime does not give a partition what its subgraphs read from outside".into());
     }
     ops::check(graph, node, features)
-}
-
-fn predecessors(graph: &Graph) -> Vec<Vec<usize>> {
-    let mut producers = vec![None; graph.values.len()];
-    for (index, node) in graph.nodes.iter().enumerate() {
-        node.outputs.iter().flatten().for_each(|output| producers[output.0] = Some(index));
-    }
-    graph.nodes.iter().map(|node| node.reads().filter_map(|value| producers[value.0]).collect()).collect()
 }

@@ -15,13 +15,20 @@ pub fn outline(nodes: &[&OrtNode]) -> Result<Graph> {
     Ok(converter.leave())
 }
 
-/// A partition with its weights. Its inputs and outputs are in the order of the node that replaces it.
-pub fn partition(graph: &OrtGraph, fused: &OrtNode, weights: &Weights) -> Result<Graph> {
-    let (inputs, outputs): (Vec<_>, Vec<_>) =
-        (fused.inputs()?.into_iter().flatten().collect(), fused.outputs()?.into_iter().flatten().collect());
+/// A partition with its weights, and the place of each of its inputs among those of the node that replaces it. Its
+/// outputs are that node's.
+pub fn partition(graph: &OrtGraph, fused: &OrtNode, weights: &Weights) -> Result<(Graph, Vec<usize>)> {
+    let (constants, mut inputs, mut places) = (graph.constant_names()?, Vec::new(), Vec::new());
+    for (place, input) in fused.inputs()?.into_iter().flatten().enumerate() {
+        if !constants.contains(&input.name()?) {
+            inputs.push(input);
+            places.push(place);
+        }
+    }
+    let outputs: Vec<_> = fused.outputs()?.into_iter().flatten().collect();
     let graph = Converter { scopes: Vec::new(), weights: Some(weights) }.graph(graph, &inputs, &outputs)?;
     // ORT lets any shape through where a scalar is declared, and never checks the shapes of inner values.
-    Ok(Graph { shapes_are_hints: true, ..graph })
+    Ok((Graph { shapes_are_hints: true, ..graph }, places))
 }
 
 /// A graph being built, and the names that it has bound.

@@ -17,13 +17,14 @@ const KERNEL_ALIGNMENT: usize = 16;
 
 pub fn run(
     executable: &Executable,
+    input_places: &[usize],
     adapter: usize,
     split: &Split,
     kernel: &OrtKernelContext,
     profile: Option<&Profile>,
 ) -> Result<()> {
     let mut spans = Vec::new();
-    let inputs = executable.inputs().iter().enumerate().map(|(index, declared)| {
+    let inputs = executable.inputs().iter().zip(input_places).map(|(declared, &index)| {
         let (value, name) = (kernel.input(index)?, declared.name.as_str());
         let reader = if split.is_output(name) { Reader::OfOutput } else { Reader::OfInput };
         let tensor = Storage::of(value).and_then(|storage| {

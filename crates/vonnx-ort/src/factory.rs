@@ -12,7 +12,7 @@ use crate::memory::{self, Allocator, Owner};
 use crate::name::Name;
 use crate::ort::sys::*;
 use crate::ort::{self, guard, guard_or};
-use crate::{dxgi, provider};
+use crate::{compiling, dxgi, provider};
 
 const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
     Ok(version) => version,
@@ -46,6 +46,7 @@ fn factory(name: Name, vendor: extern "C" fn(*const OrtEpFactory) -> *const c_ch
         CreateAllocator: Some(create_allocator),
         ReleaseAllocator: Some(release_allocator),
         CreateDataTransfer: Some(create_data_transfer),
+        ValidateCompiledModelCompatibilityInfo: Some(compiling::validate_compatibility),
         IsStreamAware: Some(is_stream_aware),
         ..Default::default()
     };

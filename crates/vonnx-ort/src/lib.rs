@@ -14,12 +14,14 @@ mod ort;
 
 mod boundary;
 mod capability;
+mod compiling;
 mod convert;
 mod counters;
 mod devices;
 mod dxgi;
 mod exchange;
 mod factory;
+mod groups;
 mod loan;
 mod logging;
 mod memcpy;

@@ -5,21 +5,25 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Once};
 
 use vonnx_engine::Executable;
+use vonnx_ir::import::compiled;
 
+use crate::compiling::Writer;
 use crate::logging::Logger;
 use crate::memory::current_run;
 use crate::ort::sys::*;
-use crate::ort::{guard, tables};
+use crate::ort::{NewNode, guard, tables};
 use crate::profiler::Profile;
 use crate::provider::Provider;
 use crate::split::Split;
 use crate::weights::Weights;
-use crate::{Result, convert, counters, devices, exchange};
+use crate::{Error, Result, convert, counters, devices, exchange};
 
 #[repr(C)]
 pub struct Partition {
     base: OrtNodeComputeInfo,
     executable: Executable,
+    /// The index that ORT gives each of the executable's inputs.
+    input_places: Vec<usize>,
     adapter: usize,
     listed_as: usize,
     /// The address of the provider, which tells its profile from another session's.
@@ -30,10 +34,21 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub fn compile(graph: &OrtGraph, fused: &OrtNode, provider: &Provider) -> Result<Partition> {
+    /// With a `writer`, it also stores the partition, and gives the node that stands for it.
+    pub fn compile(
+        graph: &OrtGraph,
+        fused: &OrtNode,
+        provider: &Provider,
+        writer: Option<&mut Writer>,
+    ) -> Result<(Partition, Option<NewNode>)> {
         // SAFETY: an executable that still holds a borrowed weight is dropped below, while the graph is alive.
         let weights = unsafe { Weights::borrow(graph) }?;
-        let executable = Executable::new(convert::partition(graph, fused, &weights)?, &provider.context)?;
+        let model = graph.model_path()?.or_else(|| provider.compiling.path.clone());
+        let (mut graph, input_places) = convert::partition(graph, fused, &weights)?;
+        compiled::expand(&mut graph, model.as_deref()).map_err(Error::Model)?;
+        let to_store = writer.map(|writer| (writer, graph.clone()));
+        let executable = Executable::new(graph, &provider.context)?;
+        let node = to_store.map(|(writer, graph)| writer.add(graph, fused)).transpose()?;
         assert!(weights.are_returned(), "the engine kept a large weight on the host");
         counters::PARTITIONS_COMPILED.add(1);
         let base = OrtNodeComputeInfo {
@@ -45,7 +60,8 @@ impl Partition {
         let (adapter, listed_as) = (provider.context.device.info().index, provider.listed_as);
         let (split, logger) = (provider.split.clone(), provider.logger.clone());
         let provider = std::ptr::from_ref(provider).addr();
-        Ok(Partition { base, executable, adapter, listed_as, provider, split, logger, first_run: Once::new() })
+        let first_run = Once::new();
+        Ok((Partition { base, executable, input_places, adapter, listed_as, provider, split, logger, first_run }, node))
     }
 
     /// Before 1.28, ORT releases a session's allocator through a pointer to the session's provider, and so crashes if
@@ -68,9 +84,9 @@ unsafe extern "C" fn compute(
     guard(|| {
         current_run::note_compute();
         partition.first_run.call_once(|| partition.pin_allocator(kernel));
-        let Partition { executable, adapter, split, .. } = partition;
+        let Partition { executable, input_places, adapter, split, .. } = partition;
         let profile = Profile::current(partition.provider);
-        partition.logger.scope(|| exchange::run(executable, *adapter, split, kernel, profile.as_deref()))
+        partition.logger.scope(|| exchange::run(executable, input_places, *adapter, split, kernel, profile.as_deref()))
     })
 }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Once};
 
 use vonnx_engine::{Context, Options};
 
+use crate::compiling::{self, Compiling};
 use crate::devices::Selection;
 use crate::logging::Logger;
 use crate::memcpy::KernelRegistry;
@@ -31,6 +32,7 @@ pub struct Provider {
     trims: bool,
     /// The device that ORT takes the session's memory to be on. A preference may have chosen another.
     pub listed_as: usize,
+    pub compiling: Compiling,
     pub context: Arc<Context>,
     pub split: Arc<Split>,
     pub logger: Logger,
@@ -38,7 +40,7 @@ pub struct Provider {
 
 /// Makes a provider, which goes back through [`release`].
 pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger) -> Result<*mut OrtEp> {
-    let Settings { options, trims } = logger.scope(|| Settings::read(selection, session))?;
+    let Settings { options, trims, compiling } = logger.scope(|| Settings::read(selection, session))?;
     let context = Arc::new(logger.scope(|| open(selection, &options))?);
     let base = OrtEp {
         ort_version_supported: ORT_API_VERSION,
@@ -49,6 +51,7 @@ pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger
         CreateAllocator: Some(create_allocator),
         GetKernelRegistry: Some(kernel_registry),
         CreateProfiler: Some(profiler::create),
+        GetCompiledModelCompatibilityInfo: Some(compiling::compatibility),
         OnRunStart: Some(run_started),
         OnRunEnd: Some(run_ended),
         ..Default::default()
@@ -57,8 +60,19 @@ pub fn create(selection: &Selection, session: &OrtSessionOptions, logger: Logger
     let (kernels, registration) = (KernelRegistry::new(name)?, Registration::new(&context, &options));
     let (split, has_partitions) = Default::default();
     let listed_as = name.memory_id(selection.adapter);
-    let provider =
-        Provider { base, name, kernels, registration, split, has_partitions, trims, listed_as, context, logger };
+    let provider = Provider {
+        base,
+        name,
+        kernels,
+        registration,
+        split,
+        has_partitions,
+        trims,
+        listed_as,
+        compiling,
+        context,
+        logger,
+    };
     Ok(Box::into_raw(Box::new(provider)).cast())
 }
 
@@ -91,16 +105,24 @@ unsafe extern "C" fn get_capability(
     guard(|| {
         // SAFETY: ORT passes our provider and a graph that outlives the call.
         let (provider, graph) = unsafe { (&*ep.cast::<Provider>(), &*graph) };
-        let (parent, features) = (graph.parent()?, provider.context.features());
+        let (parent, mut features, stores) = (graph.parent()?, provider.context.features(), provider.compiling.is_on);
+        // What is left out of a compiled model's partitions stays in it as nodes, and is offered again when it is
+        // loaded. ORT stores no partition of a body, and what is stored must run on any device.
+        if stores && parent.is_some() {
+            return Ok(());
+        }
+        features.f64 &= !stores;
         // ORT offers a body before its If, Loop or Scan, which cannot be taken whole once parts of it are fused.
         if parent.map(|parent| capability::takes(parent, &features)).transpose()? == Some(true) {
             return Ok(());
         }
-        let claim = provider.logger.scope(|| capability::claim(graph, &features))?;
+        let claim = provider.logger.scope(|| capability::claim(graph, &features, stores))?;
         if parent.is_none() {
             *provider.split.boundary.write() = claim.boundary;
+            *provider.compiling.captured.lock() = claim.captured;
         }
-        let options = OrtNodeFusionOptions { ort_version_supported: ORT_API_VERSION, drop_constant_initializers: true };
+        let drop_constant_initializers = !provider.compiling.leaves_weights_to_ort();
+        let options = OrtNodeFusionOptions { ort_version_supported: ORT_API_VERSION, drop_constant_initializers };
         for group in claim.groups {
             // SAFETY: the nodes belong to the graph, and references have the layout of pointers.
             unsafe {
@@ -117,18 +139,23 @@ unsafe extern "C" fn compile(
     fused_nodes: *mut *const OrtNode,
     count: usize,
     partitions: *mut *mut OrtNodeComputeInfo,
-    _context_nodes: *mut *mut OrtNode,
+    context_nodes: *mut *mut OrtNode,
 ) -> *mut OrtStatus {
     // SAFETY: ORT passes our provider and arrays of `count` items. It releases what is written, even after an error.
     guard(|| unsafe {
         let provider = &*ep.cast::<Provider>();
+        let source = ort::slice(graphs, count).first().map_or(Ok(None), |&graph| (*graph).model_path())?;
+        let stores = provider.compiling.is_on && count > 0;
+        let mut writer = stores.then(|| provider.compiling.writer(source.as_deref())).transpose()?;
         for index in 0..count {
             let (graph, fused) = (&**graphs.add(index), &**fused_nodes.add(index));
-            let partition = provider.logger.scope(|| Partition::compile(graph, fused, provider))?;
+            let (partition, node) =
+                provider.logger.scope(|| Partition::compile(graph, fused, provider, writer.as_mut()))?;
+            node.into_iter().for_each(|node| context_nodes.add(index).write(node.0));
             provider.has_partitions.store(true, Ordering::Relaxed);
             partitions.add(index).write(Box::into_raw(Box::new(partition)).cast());
         }
-        Ok(())
+        writer.map_or(Ok(()), compiling::Writer::finish)
     })
 }
 

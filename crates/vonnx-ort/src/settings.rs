@@ -3,6 +3,7 @@
 use vonnx_engine::Options;
 
 use crate::Result;
+use crate::compiling::Compiling;
 use crate::devices::Selection;
 use crate::name::Name;
 use crate::ort::sys::OrtSessionOptions;
@@ -21,11 +22,20 @@ pub struct Settings {
     pub options: Options,
     /// Unused memory goes back to the driver after each run.
     pub trims: bool,
+    pub compiling: Compiling,
 }
 
 impl Settings {
     pub fn read(selection: &Selection, session: &OrtSessionOptions) -> Result<Settings> {
         let (mut settings, entries) = (Settings::default(), session.entries()?);
+        let entry = |key: &str| entries.iter().find(|(given, _)| given == key).map(|(_, value)| value.as_str());
+        settings.compiling = Compiling {
+            is_on: entry("ep.context_enable") == Some("1"),
+            embeds: entry("ep.context_embed_mode") == Some("1"),
+            is_weightless: entry("ep.enable_weightless_ep_context_nodes") == Some("1"),
+            path: entry("ep.context_file_path").filter(|path| !path.is_empty()).map(Into::into),
+            ..Compiling::default()
+        };
         // Our own come last, so that they prevail.
         for (key, value) in under(DIRECTML_PREFIX, &entries) {
             settings.set_directml(key, value)?;

@@ -10,8 +10,8 @@ use crate::ort::ExternalData;
 use crate::ort::sys::{OrtGraph, OrtValueInfo};
 
 pub struct Weights {
-    /// Empty for a model that was loaded from memory.
-    model: PathBuf,
+    /// `None` for a model that was loaded from memory.
+    model: Option<PathBuf>,
     lender: Lender,
 }
 
@@ -37,13 +37,11 @@ impl Weights {
 
     /// Maps external data, which ORT might read into memory. Anything unusual is left to ORT to load or refuse.
     fn map(&self, external: &ExternalData, declared: &Value) -> Option<HostTensor> {
-        if self.model.as_os_str().is_empty() || external.len <= loan::COPIED_BYTES {
-            return None;
-        }
+        let model = self.model.as_ref().filter(|_| external.len > loan::COPIED_BYTES)?;
         let size = |dim: &DeclaredDim| if let DeclaredDim::Fixed(size) = *dim { Some(size) } else { None };
         let shape = declared.shape.as_ref()?.iter().map(size).collect::<Option<_>>()?;
         let (location, offset) = (external.path.to_str()?, u64::try_from(external.offset).ok()?);
-        let bytes = import::map_external_data(&self.model, location, offset, Some(external.len as u64)).ok()?;
+        let bytes = import::map_external_data(model, location, offset, Some(external.len as u64)).ok()?;
         HostTensor::new(declared.dtype?, shape, bytes).ok()
     }
 }

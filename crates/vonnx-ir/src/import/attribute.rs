@@ -9,14 +9,14 @@ use super::tensor::{self, Contents};
 use crate::{Attribute, DType, HostTensor};
 
 // `AttributeProto.AttributeType`.
-const FLOAT: i32 = 1;
-const INT: i32 = 2;
-const STRING: i32 = 3;
-const TENSOR: i32 = 4;
+pub const FLOAT: i32 = 1;
+pub const INT: i32 = 2;
+pub const STRING: i32 = 3;
+pub const TENSOR: i32 = 4;
 pub const GRAPH: i32 = 5;
-const FLOATS: i32 = 6;
-const INTS: i32 = 7;
-const STRINGS: i32 = 8;
+pub const FLOATS: i32 = 6;
+pub const INTS: i32 = 7;
+pub const STRINGS: i32 = 8;
 const TENSORS: i32 = 9;
 const GRAPHS: i32 = 10;
 const SPARSE_TENSOR: i32 = 11;

@@ -49,17 +49,22 @@ impl<'a> ExternalFiles<'a> {
         Self { model, mapped: HashMap::new() }
     }
 
+    /// One file that is in memory already. No other can be opened.
+    pub fn only(location: &str, contents: Bytes) -> Self {
+        Self { model: None, mapped: HashMap::from([(location.to_owned(), contents)]) }
+    }
+
     pub fn read(&mut self, reference: &Reference, needed: usize) -> Result<Bytes, String> {
         let Reference { location, offset, length } = reference;
         if let Some(length) = length.filter(|&length| length != needed as u64) {
             return Err(format!("its type and shape need {needed} bytes, but its external data has {length}"));
         }
-        let Some(model) = self.model else {
-            return Err(format!(
-                "its data is in the file {location:?}, so load the model by its path, or name the folder of its external data"
-            ));
-        };
         if !self.mapped.contains_key(location) {
+            let Some(model) = self.model else {
+                return Err(format!(
+                    "its data is in the file {location:?}, so load the model by its path, or name the folder of its external data"
+                ));
+            };
             self.mapped.insert(location.clone(), map(model, location, 0, None)?);
         }
         let whole = &self.mapped[location];

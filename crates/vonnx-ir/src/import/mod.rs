@@ -5,6 +5,7 @@
 
 mod attribute;
 mod build;
+pub mod compiled;
 mod diagnose;
 mod external;
 mod file;

@@ -9,7 +9,7 @@ use super::wire::decode;
 use crate::{DType, HostTensor};
 
 /// Tensors up to this size are copied: shapes and scalars outlive the weights, and should not pin the file.
-const COPIED_BYTES: usize = 4096;
+pub const COPIED_BYTES: usize = 4096;
 
 /// A tensor, or a description of one that [`DType`] cannot express.
 pub enum Contents {

@@ -1,5 +1,6 @@
 //! Reading ORT's graphs, nodes and values.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::ptr::null;
 
@@ -35,10 +36,11 @@ impl OrtGraph {
         string!(self, Graph_GetName)
     }
 
-    /// Empty for a model that was loaded from memory.
-    pub fn model_path(&self) -> Result<PathBuf> {
+    /// `None` for a model that was loaded from memory.
+    pub fn model_path(&self) -> Result<Option<PathBuf>> {
         // SAFETY: the path is a string that lives as long as the graph.
-        unsafe { Ok(path(get!(Graph_GetModelPath(self))?)) }
+        let path = unsafe { path(get!(Graph_GetModelPath(self))?) };
+        Ok(Some(path).filter(|path| !path.as_os_str().is_empty()))
     }
 
     /// In topological order.
@@ -57,6 +59,17 @@ impl OrtGraph {
     /// The graph's own, without those of the graphs around it.
     pub fn initializers(&self) -> Result<Vec<&OrtValueInfo>> {
         Ok(list!(self, Graph_GetNumInitializers, Graph_GetInitializers).flatten().collect())
+    }
+
+    /// The names of its own initializers that no input can override.
+    pub fn constant_names(&self) -> Result<HashSet<String>> {
+        let mut names = HashSet::new();
+        for initializer in self.initializers()? {
+            if initializer.is_constant()? {
+                names.insert(initializer.name()?);
+            }
+        }
+        Ok(names)
     }
 
     /// The If, Loop or Scan whose body this is.
@@ -91,6 +104,10 @@ impl OrtNode {
 
     pub fn inputs(&self) -> Result<Vec<Option<&OrtValueInfo>>> {
         Ok(list!(self, Node_GetNumInputs, Node_GetInputs).collect())
+    }
+
+    pub fn input_names(&self) -> Result<HashSet<String>> {
+        self.inputs()?.into_iter().flatten().map(OrtValueInfo::name).collect()
     }
 
     pub fn outputs(&self) -> Result<Vec<Option<&OrtValueInfo>>> {

@@ -28,6 +28,7 @@ macro_rules! get {
 
 mod attribute;
 mod graph;
+mod new_node;
 mod pairs;
 pub mod sys;
 mod value;
@@ -38,8 +39,9 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 pub use graph::ExternalData;
+pub use new_node::NewNode;
 pub use pairs::Pairs;
-use sys::{ORT_API_VERSION, OrtApi, OrtApiBase, OrtChar, OrtEpApi, OrtStatus};
+use sys::{ORT_API_VERSION, OrtApi, OrtApiBase, OrtChar, OrtEpApi, OrtModelEditorApi, OrtStatus};
 use vonnx_c::ffi::panic_message;
 pub use vonnx_c::ffi::{c_string, guard_or};
 
@@ -48,6 +50,7 @@ use crate::Result;
 pub struct Tables {
     pub api: &'static OrtApi,
     pub ep: &'static OrtEpApi,
+    pub editor: &'static OrtModelEditorApi,
     /// The runtime's major and minor version.
     pub version: (u32, u32),
 }
@@ -71,6 +74,7 @@ pub fn connect(base: &OrtApiBase) -> *mut OrtStatus {
         TABLES.get_or_init(|| Tables {
             api,
             ep: &*api.GetEpApi.expect("GetEpApi")(),
+            editor: &*api.GetModelEditorApi.expect("GetModelEditorApi")(),
             version: parse_version(&version),
         });
     }

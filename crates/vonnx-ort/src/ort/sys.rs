@@ -360,7 +360,18 @@ pub struct OrtApi {
         ) -> OrtStatusPtr,
     >,
     pub ReleaseAllocator: Option<unsafe extern "C" fn(input: *mut OrtAllocator)>,
-    pub unused_19: [usize; 114usize],
+    pub unused_19: [usize; 78usize],
+    pub CreateOpAttr: Option<
+        unsafe extern "C" fn(
+            name: *const ffi::c_char,
+            data: *const ffi::c_void,
+            len: ffi::c_int,
+            type_: OrtOpAttrType,
+            op_attr: *mut *mut OrtOpAttr,
+        ) -> OrtStatusPtr,
+    >,
+    pub ReleaseOpAttr: Option<unsafe extern "C" fn(input: *mut OrtOpAttr)>,
+    pub unused_21: [usize; 34usize],
     pub Logger_LogMessage: Option<
         unsafe extern "C" fn(
             logger: *const OrtLogger,
@@ -373,7 +384,7 @@ pub struct OrtApi {
     >,
     pub Logger_GetLoggingSeverityLevel:
         Option<unsafe extern "C" fn(logger: *const OrtLogger, out: *mut OrtLoggingLevel) -> OrtStatusPtr>,
-    pub unused_21: [usize; 3usize],
+    pub unused_23: [usize; 3usize],
     pub GetResizedStringTensorElementBuffer: Option<
         unsafe extern "C" fn(
             value: *mut OrtValue,
@@ -389,7 +400,7 @@ pub struct OrtApi {
             out: *mut *mut OrtAllocator,
         ) -> OrtStatusPtr,
     >,
-    pub unused_23: [usize; 18usize],
+    pub unused_25: [usize; 18usize],
     pub ReadOpAttr: Option<
         unsafe extern "C" fn(
             op_attr: *const OrtOpAttr,
@@ -399,17 +410,18 @@ pub struct OrtApi {
             out: *mut usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_25: [usize; 16usize],
+    pub unused_27: [usize; 16usize],
     pub GetValueInfoName:
         Option<unsafe extern "C" fn(value_info: *const OrtValueInfo, name: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub GetValueInfoTypeInfo: Option<
         unsafe extern "C" fn(value_info: *const OrtValueInfo, type_info: *mut *const OrtTypeInfo) -> OrtStatusPtr,
     >,
-    pub unused_27: [usize; 4usize],
+    pub GetModelEditorApi: Option<unsafe extern "C" fn() -> *const OrtModelEditorApi>,
+    pub unused_29: [usize; 3usize],
     pub CreateKeyValuePairs: Option<unsafe extern "C" fn(out: *mut *mut OrtKeyValuePairs)>,
     pub AddKeyValuePair:
         Option<unsafe extern "C" fn(kvps: *mut OrtKeyValuePairs, key: *const ffi::c_char, value: *const ffi::c_char)>,
-    pub unused_29: [usize; 1usize],
+    pub unused_31: [usize; 1usize],
     pub GetKeyValuePairs: Option<
         unsafe extern "C" fn(
             kvps: *const OrtKeyValuePairs,
@@ -418,19 +430,19 @@ pub struct OrtApi {
             num_entries: *mut usize,
         ),
     >,
-    pub unused_31: [usize; 1usize],
+    pub unused_33: [usize; 1usize],
     pub ReleaseKeyValuePairs: Option<unsafe extern "C" fn(input: *mut OrtKeyValuePairs)>,
-    pub unused_33: [usize; 7usize],
+    pub unused_35: [usize; 7usize],
     pub HardwareDevice_VendorId: Option<unsafe extern "C" fn(device: *const OrtHardwareDevice) -> u32>,
-    pub unused_35: [usize; 1usize],
+    pub unused_37: [usize; 1usize],
     pub HardwareDevice_DeviceId: Option<unsafe extern "C" fn(device: *const OrtHardwareDevice) -> u32>,
     pub HardwareDevice_Metadata:
         Option<unsafe extern "C" fn(device: *const OrtHardwareDevice) -> *const OrtKeyValuePairs>,
-    pub unused_37: [usize; 5usize],
+    pub unused_39: [usize; 5usize],
     pub GetEpApi: Option<unsafe extern "C" fn() -> *const OrtEpApi>,
     pub GetTensorSizeInBytes:
         Option<unsafe extern "C" fn(ort_value: *const OrtValue, size: *mut usize) -> OrtStatusPtr>,
-    pub unused_39: [usize; 1usize],
+    pub unused_41: [usize; 1usize],
     pub CreateMemoryInfo_V2: Option<
         unsafe extern "C" fn(
             name: *const ffi::c_char,
@@ -443,7 +455,7 @@ pub struct OrtApi {
             out: *mut *mut OrtMemoryInfo,
         ) -> OrtStatusPtr,
     >,
-    pub unused_41: [usize; 5usize],
+    pub unused_43: [usize; 5usize],
     pub ValueInfo_GetInitializerValue: Option<
         unsafe extern "C" fn(value_info: *const OrtValueInfo, initializer_value: *mut *const OrtValue) -> OrtStatusPtr,
     >,
@@ -453,16 +465,16 @@ pub struct OrtApi {
             info: *mut *mut OrtExternalInitializerInfo,
         ) -> OrtStatusPtr,
     >,
-    pub unused_43: [usize; 3usize],
+    pub unused_45: [usize; 3usize],
     pub ValueInfo_IsConstantInitializer: Option<
         unsafe extern "C" fn(value_info: *const OrtValueInfo, is_constant_initializer: *mut bool) -> OrtStatusPtr,
     >,
-    pub unused_45: [usize; 1usize],
+    pub unused_47: [usize; 1usize],
     pub Graph_GetName:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, graph_name: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub Graph_GetModelPath:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, model_path: *mut *const OrtChar) -> OrtStatusPtr>,
-    pub unused_47: [usize; 3usize],
+    pub unused_49: [usize; 3usize],
     pub Graph_GetNumInputs:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, num_inputs: *mut usize) -> OrtStatusPtr>,
     pub Graph_GetInputs: Option<
@@ -496,7 +508,7 @@ pub struct OrtApi {
     >,
     pub Graph_GetParentNode:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, node: *mut *const OrtNode) -> OrtStatusPtr>,
-    pub unused_49: [usize; 2usize],
+    pub unused_51: [usize; 2usize],
     pub Node_GetName:
         Option<unsafe extern "C" fn(node: *const OrtNode, node_name: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub Node_GetOperatorType:
@@ -517,7 +529,7 @@ pub struct OrtApi {
             num_outputs: usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_51: [usize; 2usize],
+    pub unused_53: [usize; 2usize],
     pub Node_GetNumAttributes:
         Option<unsafe extern "C" fn(node: *const OrtNode, num_attributes: *mut usize) -> OrtStatusPtr>,
     pub Node_GetAttributes: Option<
@@ -527,7 +539,7 @@ pub struct OrtApi {
             num_attributes: usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_53: [usize; 1usize],
+    pub unused_55: [usize; 1usize],
     pub OpAttr_GetTensorAttributeAsOrtValue:
         Option<unsafe extern "C" fn(attribute: *const OrtOpAttr, attr_tensor: *mut *mut OrtValue) -> OrtStatusPtr>,
     pub OpAttr_GetType:
@@ -544,7 +556,7 @@ pub struct OrtApi {
             attribute_names: *mut *const ffi::c_char,
         ) -> OrtStatusPtr,
     >,
-    pub unused_55: [usize; 1usize],
+    pub unused_57: [usize; 1usize],
     pub Node_GetEpName:
         Option<unsafe extern "C" fn(node: *const OrtNode, out: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub ReleaseExternalInitializerInfo: Option<unsafe extern "C" fn(input: *mut OrtExternalInitializerInfo)>,
@@ -554,13 +566,13 @@ pub struct OrtApi {
         Option<unsafe extern "C" fn(info: *const OrtExternalInitializerInfo) -> i64>,
     pub ExternalInitializerInfo_GetByteSize:
         Option<unsafe extern "C" fn(info: *const OrtExternalInitializerInfo) -> usize>,
-    pub unused_57: [usize; 5usize],
+    pub unused_59: [usize; 5usize],
     pub GetTensorData:
         Option<unsafe extern "C" fn(value: *const OrtValue, out: *mut *const ffi::c_void) -> OrtStatusPtr>,
     pub GetSessionOptionsConfigEntries: Option<
         unsafe extern "C" fn(options: *const OrtSessionOptions, out: *mut *mut OrtKeyValuePairs) -> OrtStatusPtr,
     >,
-    pub unused_59: [usize; 6usize],
+    pub unused_61: [usize; 6usize],
     pub CopyTensors: Option<
         unsafe extern "C" fn(
             env: *const OrtEnv,
@@ -570,15 +582,34 @@ pub struct OrtApi {
             num_tensors: usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_61: [usize; 3usize],
+    pub unused_63: [usize; 3usize],
     pub TensorTypeAndShape_HasShape: Option<unsafe extern "C" fn(info: *const OrtTensorTypeAndShapeInfo) -> bool>,
-    pub unused_63: [usize; 23usize],
+    pub unused_65: [usize; 23usize],
     pub GetTensorElementTypeAndShapeDataReference: Option<
         unsafe extern "C" fn(
             value: *const OrtValue,
             elem_type: *mut ONNXTensorElementDataType,
             shape_data: *mut *const i64,
             shape_data_count: *mut usize,
+        ) -> OrtStatusPtr,
+    >,
+}
+#[repr(C)]
+#[derive(Default)]
+pub struct OrtModelEditorApi {
+    pub unused_0: [usize; 6usize],
+    pub CreateNode: Option<
+        unsafe extern "C" fn(
+            operator_name: *const ffi::c_char,
+            domain_name: *const ffi::c_char,
+            node_name: *const ffi::c_char,
+            input_names: *const *const ffi::c_char,
+            input_names_len: usize,
+            output_names: *const *const ffi::c_char,
+            output_names_len: usize,
+            attributes: *mut *mut OrtOpAttr,
+            attribs_len: usize,
+            node: *mut *mut OrtNode,
         ) -> OrtStatusPtr,
     >,
 }

@@ -12,7 +12,7 @@ use super::limits::{Budget, MAX_NODES};
 use super::scope::{self, Function, FunctionKey, Opsets, Scope};
 use super::tensor::{self, Contents};
 use super::wire::{decode, decode_all};
-use super::{diagnose, proto, sort, types};
+use super::{compiled, diagnose, proto, sort, types};
 use crate::{Attribute, DeclaredDim, Graph, Node, Value, ValueId};
 
 /// From this IR version on, an initializer that is also an input is that input's default.
@@ -23,16 +23,23 @@ const IR_WITH_OPSETS: i64 = 3;
 
 pub fn model(bytes: Bytes, path: Option<&Path>) -> Result<Graph, String> {
     let mut budget = Budget::for_file(bytes.len());
-    let (model, graph) = diagnose::open_model(&bytes, &mut budget)?;
+    let mut graph = model_with(bytes, ExternalFiles::of(path), &mut budget)?;
+    compiled::expand(&mut graph, path)?;
+    Ok(graph)
+}
+
+/// A model as it is written, its EPContext nodes included.
+pub fn model_with(bytes: Bytes, files: ExternalFiles, budget: &mut Budget) -> Result<Graph, String> {
+    let (model, graph) = diagnose::open_model(&bytes, budget)?;
     if model.opset_import.is_empty() && model.ir_version >= IR_WITH_OPSETS {
         return Err(format!("it imports no operator set; {}", diagnose::CUT_OFF));
     }
-    let functions = scope::functions(&model.functions, &mut budget)?;
+    let functions = scope::functions(&model.functions, budget)?;
     let mut builder = Builder {
         ir_version: model.ir_version,
-        opsets: scope::opsets(&model.opset_import, &mut budget)?,
+        opsets: scope::opsets(&model.opset_import, budget)?,
         functions: &functions,
-        files: ExternalFiles::of(path),
+        files,
         budget,
         frames: Vec::new(),
         depth: 0,
@@ -54,7 +61,7 @@ struct Builder<'a> {
     opsets: Opsets,
     functions: &'a HashMap<FunctionKey, Function>,
     files: ExternalFiles<'a>,
-    budget: Budget,
+    budget: &'a mut Budget,
     /// The main graph, then each subgraph down to the one being built.
     frames: Vec<Frame>,
     /// Subgraphs and calls that are open.
@@ -68,7 +75,7 @@ impl Builder<'_> {
     }
 
     fn graph(&mut self, bytes: &Bytes, outer: Option<&Scope>) -> Result<Graph, String> {
-        let proto: proto::Graph = decode(bytes, &mut self.budget)?;
+        let proto: proto::Graph = decode(bytes, self.budget)?;
         let mut scope = Scope {
             level: self.frames.len(),
             names: HashMap::new(),
@@ -86,7 +93,7 @@ impl Builder<'_> {
             self.node(node, &scope)?;
         }
         for output in &proto.output {
-            let name = decode::<proto::ValueInfo>(output, &mut self.budget)?.name;
+            let name = decode::<proto::ValueInfo>(output, self.budget)?.name;
             let id = self.read(&name, &scope)?.ok_or_else(|| format!("nothing defines the graph output {name:?}"))?;
             self.current().outputs.push(id);
         }
@@ -104,7 +111,7 @@ impl Builder<'_> {
         scope: &mut Scope,
     ) -> Result<Vec<(ValueId, String)>, String> {
         for input in &proto.input {
-            let (declared, unsupported) = types::declared(input, &mut self.budget)?;
+            let (declared, unsupported) = types::declared(input, self.budget)?;
             let id = self.define(&declared.name, scope)?;
             types::complete(&mut self.current().values[id.0], declared);
             self.current().inputs.push(id);
@@ -114,7 +121,7 @@ impl Builder<'_> {
         let mut unsupported = Vec::new();
         for (index, bytes) in proto.initializer.iter().chain(&proto.sparse_initializer).enumerate() {
             let read = if index < proto.initializer.len() { tensor::dense } else { tensor::sparse };
-            let (name, contents) = read(bytes, &mut self.files, &mut self.budget)?;
+            let (name, contents) = read(bytes, &mut self.files, self.budget)?;
             let input = scope.names.get(&name).copied().flatten().filter(|id| uninitialized.remove(id));
             let id = input.map_or_else(|| self.define(&name, scope), Ok)?;
             let is_default = input.is_some() && self.ir_version >= IR_WITH_DEFAULTS;
@@ -188,7 +195,7 @@ impl Builder<'_> {
         if self.node_count > MAX_NODES {
             return Err(format!("the model has more than the limit of {MAX_NODES} nodes, its functions inlined"));
         }
-        let nodes = decode_all::<proto::Node>(encoded, &mut self.budget)?;
+        let nodes = decode_all::<proto::Node>(encoded, self.budget)?;
         for name in nodes.iter().flat_map(|node| &node.output).filter(|name| !name.is_empty()) {
             match results.remove(name.as_str()) {
                 Some(id) => scope.define(name, Some(id))?,
@@ -200,7 +207,7 @@ impl Builder<'_> {
 
     fn declare_types(&mut self, infos: &[Bytes], scope: &Scope) -> Result<(), String> {
         for info in infos {
-            let (mut declared, _) = types::declared(info, &mut self.budget)?;
+            let (mut declared, _) = types::declared(info, self.budget)?;
             if scope.call.is_some() {
                 // In a function, the same name can stand for another size in each call.
                 let named = declared.shape.iter_mut().flatten().filter(|dim| matches!(dim, DeclaredDim::Named(_)));

@@ -37,7 +37,7 @@ impl Builder<'_> {
             node.inputs.push(self.read(name, scope)?);
         }
         if let Some(function) = self.functions.get(&(node.domain.clone(), node.op_type.clone(), proto.overload)) {
-            let arguments = scope::attributes(&proto.attribute, &mut self.budget)?;
+            let arguments = scope::attributes(&proto.attribute, self.budget)?;
             return self.inline(&node, &Call { function, arguments, caller: scope });
         }
         for attribute in &proto.attribute {
@@ -62,16 +62,16 @@ impl Builder<'_> {
     }
 
     fn attribute(&mut self, node: &mut Node, bytes: &Bytes, scope: &Scope) -> Result<(), String> {
-        let mut proto: proto::Attribute = decode(bytes, &mut self.budget)?;
+        let mut proto: proto::Attribute = decode(bytes, self.budget)?;
         let name = std::mem::take(&mut proto.name);
         let at_fault = |cause| format!("attribute {name:?} of {}: {cause}", node.describe());
-        let Some((proto, written_in)) = scope.dereference(proto, &mut self.budget).map_err(at_fault)? else {
+        let Some((proto, written_in)) = scope.dereference(proto, self.budget).map_err(at_fault)? else {
             return Ok(());
         };
         let value = if attribute::kind(&proto) == attribute::GRAPH {
             Attribute::Graph(self.nested(|builder| builder.graph(&proto.g.unwrap_or_default(), Some(written_in)))?)
         } else {
-            attribute::convert(proto, &mut self.files, &mut self.budget).map_err(at_fault)?
+            attribute::convert(proto, &mut self.files, self.budget).map_err(at_fault)?
         };
         self.set_attribute(node, name, value)
     }
