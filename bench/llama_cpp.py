@@ -1,37 +1,48 @@
 """llama.cpp as a peer: its model file, and its library through ctypes."""
 
 import ctypes
+import functools
+import math
 from pathlib import Path
 
 import numpy as np
-from llamas import BLOCK, EPSILON, ROPE_BASE, Array, Noise, Shapes, random_blocks
+from gpt_oss import EMBEDDING_SPREAD, Mixture
+from llamas import BLOCK, EPSILON, ROPE_BASE, Array, Builder, Noise, Shapes, random_blocks
+
+
+def tensors(shapes: Shapes) -> tuple[dict[str, tuple[int, ...]], dict[str, tuple[int, ...]]]:
+    """The shapes of the quantised tensors, and of those in f32."""
+    hidden, wide, narrow, heads = shapes.hidden, shapes.intermediate, shapes.kv_width, shapes.heads * shapes.head
+    attention = {"attn_q": (heads, hidden), "attn_k": (narrow, hidden), "attn_v": (narrow, hidden)}
+    forward = {"ffn_gate": (wide, hidden), "ffn_up": (wide, hidden), "ffn_down": (hidden, wide)}
+    matrices: dict[str, tuple[int, ...]] = {**attention, "attn_output": (hidden, heads)}
+    floats: dict[str, tuple[int, ...]] = {"attn_norm.weight": (hidden,)}
+    if isinstance(shapes, Mixture):
+        matrices |= {f"{name}_exps": (shapes.experts, *shape) for name, shape in forward.items()}
+        matrices["ffn_gate_inp"] = (shapes.experts, hidden)
+        floats |= {f"{name}.bias": shape[:-1] for name, shape in matrices.items()}
+        floats |= {"post_attention_norm.weight": (hidden,), "attn_sinks.weight": (shapes.heads,)}
+    else:
+        matrices |= forward
+        floats["ffn_norm.weight"] = (hidden,)
+    layers = range(shapes.layers)
+    return (
+        {f"{name}.weight": (shapes.vocabulary, hidden) for name in ["token_embd", "output"]}
+        | {f"blk.{layer}.{name}.weight": shape for layer in layers for name, shape in matrices.items()},
+        {"output_norm.weight": (hidden,)}
+        | {f"blk.{layer}.{name}": shape for layer in layers for name, shape in floats.items()},
+    )
 
 
 def write_gguf(path: Path, shapes: Shapes) -> None:
     """The same shapes as the model folder's, in Q4_0, which has the same blocks and scales."""
     import gguf
 
-    hidden, wide, narrow = shapes.hidden, shapes.intermediate, shapes.kv_width
-    matrices = {"token_embd": (shapes.vocabulary, hidden), "output": (shapes.vocabulary, hidden)}
-    norms = ["output_norm"]
-    for layer in range(shapes.layers):
-        parts = {
-            "attn_q": hidden,
-            "attn_k": narrow,
-            "attn_v": narrow,
-            "attn_output": hidden,
-            "ffn_gate": wide,
-            "ffn_up": wide,
-        }
-        matrices |= {f"blk.{layer}.{part}": (rows, hidden) for part, rows in parts.items()}
-        matrices[f"blk.{layer}.ffn_down"] = (hidden, wide)
-        norms += [f"blk.{layer}.attn_norm", f"blk.{layer}.ffn_norm"]
-
     unfinished = path.with_suffix(".partial")
-    writer = gguf.GGUFWriter(unfinished, "llama")
+    writer = gguf.GGUFWriter(unfinished, "gpt-oss" if isinstance(shapes, Mixture) else "llama")
     writer.add_context_length(shapes.context)
-    writer.add_embedding_length(hidden)
-    writer.add_feed_forward_length(wide)
+    writer.add_embedding_length(shapes.hidden)
+    writer.add_feed_forward_length(shapes.intermediate)
     writer.add_block_count(shapes.layers)
     writer.add_head_count(shapes.heads)
     writer.add_head_count_kv(shapes.kv_heads)
@@ -41,13 +52,27 @@ def write_gguf(path: Path, shapes: Shapes) -> None:
     writer.add_tokenizer_model("none")
     nibbles, scales = random_blocks()
     blocks = Noise(np.hstack([scales[:, None].view(np.uint8), nibbles]))
-    made: dict[tuple[int, int], Array] = {}
-    for name, (rows, columns) in matrices.items():
-        if (rows, columns) not in made:
-            made[rows, columns] = np.concatenate(blocks.pieces(rows * columns // BLOCK)).reshape(rows, -1)
-        writer.add_tensor(f"{name}.weight", made[rows, columns], raw_dtype=gguf.GGMLQuantizationType.Q4_0)
-    for name in norms:
-        writer.add_tensor(f"{name}.weight", np.ones(hidden, np.float32))
+    embeddings = blocks
+    if isinstance(shapes, Mixture):
+        writer.add_key_length(shapes.head)
+        writer.add_value_length(shapes.head)
+        writer.add_expert_count(shapes.experts)
+        writer.add_expert_used_count(shapes.choices)
+        writer.add_expert_feed_forward_length(shapes.intermediate)
+        writer.add_sliding_window(shapes.window)
+        large = scales * np.float16(EMBEDDING_SPREAD / Builder.embedding_spread)
+        embeddings = Noise(np.hstack([large[:, None].view(np.uint8), nibbles]))
+
+    @functools.cache
+    def made(noise: Noise, shape: tuple[int, ...]) -> Array:
+        return np.concatenate(noise.pieces(math.prod(shape) // BLOCK)).reshape(*shape[:-1], -1)
+
+    matrices, floats = tensors(shapes)
+    for name, shape in matrices.items():
+        noise = embeddings if name == "token_embd.weight" else blocks
+        writer.add_tensor(name, made(noise, shape), raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+    for name, shape in floats.items():
+        writer.add_tensor(name, np.full(shape, 1 if "norm" in name else 0.004, np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

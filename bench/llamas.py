@@ -20,6 +20,8 @@ BLOCK = 32
 EPSILON = 1e-5
 ROPE_BASE = 500_000.0
 
+ORT_OPERATORS = {"MatMulNBits", "QMoE", "RotaryEmbedding", "GroupQueryAttention", "SkipSimplifiedLayerNormalization"}
+
 
 @dataclass(frozen=True)
 class Shapes:
@@ -30,10 +32,11 @@ class Shapes:
     kv_heads: int = 8
     vocabulary: int = 128_256
     context: int = 131_072
+    head_size: int | None = None
 
     @property
     def head(self) -> int:
-        return self.hidden // self.heads
+        return self.head_size or self.hidden // self.heads
 
     @property
     def kv_width(self) -> int:
@@ -70,6 +73,8 @@ def random_blocks(count: int = 1 << 20) -> tuple[Array, Array]:
 class Builder:
     """Nodes and weights under the builder's names. Weights go straight to the file of external data."""
 
+    kind, embedding_spread, takes_positions = "llama", 0.02, True
+
     def __init__(self, data: BinaryIO) -> None:
         self.data = data
         self.nodes: list[onnx.NodeProto] = []
@@ -89,7 +94,7 @@ class Builder:
 
     def node(self, op: str, name: str, inputs: list[str], outputs: list[str] | None = None, **attributes: Any) -> str:
         outputs = outputs or [f"{name}/output_0"]
-        is_ort = op in {"MatMulNBits", "RotaryEmbedding", "GroupQueryAttention", "SkipSimplifiedLayerNormalization"}
+        is_ort = op in ORT_OPERATORS
         self.nodes.append(helper.make_node(op, inputs, outputs, name, domain="com.microsoft" * is_ort, **attributes))
         return outputs[0]
 
@@ -163,7 +168,7 @@ class Builder:
         angles = np.outer(np.arange(shapes.context), ROPE_BASE ** -(np.arange(0, shapes.head, 2) / shapes.head))
         for name, table in [("cos_cache", np.cos(angles)), ("sin_cache", np.sin(angles))]:
             self.weight(name, list(table.shape), [table.astype(np.float16)])
-        values = Noise(np.random.default_rng(0).normal(0, 0.02, 1 << 22).astype(np.float16))
+        values = Noise(np.random.default_rng(0).normal(0, self.embedding_spread, 1 << 22).astype(np.float16))
         size = [shapes.vocabulary, shapes.hidden]
         embeddings = self.weight("model.embed_tokens.weight", size, values.pieces(math.prod(size)))
         lengths = self.lengths()
@@ -177,7 +182,7 @@ class Builder:
         self.product("/lm_head", x, shapes.hidden, shapes.vocabulary, "logits")
 
 
-def signature(shapes: Shapes) -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
+def signature(shapes: Shapes, takes_positions: bool) -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
     def caches(prefix: str, length: str) -> list[onnx.ValueInfoProto]:
         names = [f"{prefix}.{layer}.{part}" for part in ["key", "value"] for layer in range(shapes.layers)]
         shape: list[str | int] = ["batch_size", shapes.kv_heads, length, "kv_cache_dim"]
@@ -186,8 +191,7 @@ def signature(shapes: Shapes) -> tuple[list[onnx.ValueInfoProto], list[onnx.Valu
     lengths = {
         "input_ids": "sequence_length",
         "attention_mask": "total_sequence_length",
-        "position_ids": "sequence_length",
-    }
+    } | ({"position_ids": "sequence_length"} if takes_positions else {})
     ids = [helper.make_tensor_value_info(name, TensorProto.INT64, ["batch_size", n]) for name, n in lengths.items()]
     logits = helper.make_tensor_value_info(
         "logits", TensorProto.FLOAT16, ["batch_size", "sequence_length", shapes.vocabulary]
@@ -198,9 +202,9 @@ def signature(shapes: Shapes) -> tuple[list[onnx.ValueInfoProto], list[onnx.Valu
     ]
 
 
-def config(shapes: Shapes) -> dict[str, Any]:
+def config(shapes: Shapes, form: type[Builder]) -> dict[str, Any]:
     parts = ["key", "value"]
-    inputs = {name: name for name in ["input_ids", "attention_mask", "position_ids"]}
+    inputs = {name: name for name in ["input_ids", "attention_mask", *["position_ids"] * form.takes_positions]}
     decoder = {
         "session_options": {"provider_options": [{"dml": {}}]},
         "filename": "model.onnx",
@@ -213,20 +217,20 @@ def config(shapes: Shapes) -> dict[str, Any]:
         "num_key_value_heads": shapes.kv_heads,
     }
     tokens = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2, "vocab_size": shapes.vocabulary}
-    model = {"type": "llama", "context_length": shapes.context, "decoder": decoder, **tokens}
+    model = {"type": form.kind, "context_length": shapes.context, "decoder": decoder, **tokens}
     return {"model": model, "search": {"max_length": shapes.context, "past_present_share_buffer": True}}
 
 
-def write_folder(folder: Path, shapes: Shapes) -> None:
+def write_folder(folder: Path, shapes: Shapes, form: type[Builder] = Builder) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "model.onnx.data").open("wb") as data:
-        builder = Builder(data)
+        builder = form(data)
         builder.decoder(shapes)
-    graph = helper.make_graph(builder.nodes, "main_graph", *signature(shapes), builder.weights)
+    graph = helper.make_graph(builder.nodes, "main_graph", *signature(shapes, form.takes_positions), builder.weights)
     opsets = [helper.make_opsetid("", 22), helper.make_opsetid("com.microsoft", 1)]
     onnx.save(helper.make_model(graph, ir_version=10, opset_imports=opsets), folder / "model.onnx")
     # Last, since it marks the folder as complete.
-    (folder / "genai_config.json").write_text(json.dumps(config(shapes), indent=4))
+    (folder / "genai_config.json").write_text(json.dumps(config(shapes, form), indent=4))
 
 
 if __name__ == "__main__":

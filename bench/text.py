@@ -13,15 +13,18 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from gpt_oss import MIXTURES, GptOss
 from llama_cpp import LlamaCpp, write_gguf
-from llamas import LLAMAS, Array, write_folder
+from llamas import LLAMAS, Array, Builder, Shapes, write_folder
 from measure import nvidia_bytes_used
 from run import say
 
 Result = dict[str, Any]
+MODELS: dict[str, Shapes] = {**LLAMAS, **MIXTURES}
 RUNNERS = ["vonnx", "llama.cpp"]
 # Longer prompts are timed once after the first run, and shorter ones three times.
 LONG_PROMPT = 2048
+BATCH_PROMPT = 128
 
 
 class Runner(Protocol):
@@ -46,9 +49,9 @@ class Vonnx:
         self.model = self.genai.Model(config)
         self.generator: Any = None
 
-    def reset(self, max_length: int) -> None:
+    def reset(self, max_length: int, batch: int = 1) -> None:
         parameters = self.genai.GeneratorParams(self.model)
-        parameters.set_search_options(do_sample=False, min_length=max_length, max_length=max_length)
+        parameters.set_search_options(do_sample=False, min_length=max_length, max_length=max_length, batch_size=batch)
         self.generator = self.genai.Generator(self.model, parameters)
 
     def prefill(self, tokens: Array) -> None:
@@ -76,10 +79,22 @@ def rates(runner: Runner, prompt: Array, new: int) -> tuple[float, float]:
     return len(prompt) / (middle - start), new / (end - middle)
 
 
+def step_milliseconds(runner: Vonnx, prompts: Array, new: int) -> float:
+    """The median time of a step that all the sequences take together."""
+    runner.reset(prompts.shape[1] + new + 2, len(prompts))
+    runner.prefill(prompts)
+    times = []
+    for _ in range(new):
+        start = time.perf_counter()
+        runner.decode()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
 def measure(arguments: argparse.Namespace) -> None:
     """One runner on one model. Each prompt gives a line of JSON."""
     (name,), before = arguments.models, nvidia_bytes_used()
-    path, shapes = arguments.folder / name, LLAMAS[name]
+    path, shapes = arguments.folder / name, MODELS[name]
     runner: Runner
     if arguments.measure == "vonnx":
         runner = Vonnx(path, arguments.limit)
@@ -93,12 +108,18 @@ def measure(arguments: argparse.Namespace) -> None:
         memory = None if before is None or after is None else (after - before) >> 20
         result = {"model": name, "prompt": length, "runner": arguments.measure}
         print("RESULT", json.dumps(result | {"prefill": prefill, "decode": decode, "mebibytes": memory}), flush=True)
+    if isinstance(runner, Vonnx):
+        for batch in arguments.batches:
+            prompts = np.random.default_rng(0).integers(3, shapes.vocabulary, (batch, BATCH_PROMPT), dtype=np.int32)
+            step = step_milliseconds(runner, prompts, arguments.new)
+            print("RESULT", json.dumps({"model": name, "batch": batch, "milliseconds": step}), flush=True)
 
 
 def measure_apart(arguments: argparse.Namespace, name: str, runner: str) -> list[Result]:
     """A crash or a hang in one runner must not end the benchmark, and its memory must not count for the next."""
     options = ["--folder", arguments.folder, "--new", arguments.new, "--prompts", *arguments.prompts]
     options += ["--llama-cpp", arguments.llama_cpp] if arguments.llama_cpp else []
+    options += ["--batches", *arguments.batches] if arguments.batches else []
     options += ["--limit", arguments.limit] if arguments.limit else []
     command = [sys.executable, __file__, name, "--measure", runner, *map(str, options)]
     try:
@@ -123,9 +144,9 @@ def write_models(arguments: argparse.Namespace) -> None:
         for name in arguments.models:
             path = arguments.folder / name
             if "vonnx" in arguments.runners and not (path / "genai_config.json").exists():
-                jobs.append(pool.submit(write_folder, path, LLAMAS[name]))
+                jobs.append(pool.submit(write_folder, path, MODELS[name], GptOss if name in MIXTURES else Builder))
             if "llama.cpp" in arguments.runners and not path.with_suffix(".gguf").exists():
-                jobs.append(pool.submit(write_gguf, path.with_suffix(".gguf"), LLAMAS[name]))
+                jobs.append(pool.submit(write_gguf, path.with_suffix(".gguf"), MODELS[name]))
         for job in jobs:
             job.result()
 
@@ -146,11 +167,23 @@ def table(results: list[Result]) -> str:
     return "\n".join(lines)
 
 
+def batch_table(steps: list[Result]) -> str:
+    lines = ["| Model | Sequences | Milliseconds for a step | Tokens/s |", "|---|--:|--:|--:|"]
+    for model, batch, step in ((each["model"], each["batch"], each["milliseconds"]) for each in steps):
+        lines.append(f"| {model} | {batch} | {step:.2f} | {1e3 * batch / step:,.0f} |")
+    return "\n".join(lines)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=["llama1b", "llama8b"], help=f"of {', '.join(LLAMAS)}")
+    parser.add_argument(
+        "models", nargs="*", default=["llama1b", "llama8b", "gptoss20b"], help=f"of {', '.join(MODELS)}"
+    )
     parser.add_argument("-r", "--runner", dest="runners", action="append", choices=RUNNERS, help="may be repeated")
     parser.add_argument("--prompts", type=int, nargs="+", default=[512, 819, 8192], help="their lengths")
+    parser.add_argument(
+        "--batches", type=int, nargs="+", default=[], help="also time steps of so many sequences in vonnx"
+    )
     parser.add_argument("--new", type=int, default=128, help="tokens to decode after each (default: 128)")
     parser.add_argument(
         "--llama-cpp", type=Path, default=os.environ.get("LLAMA_CPP"), help="the folder of its libraries"
@@ -163,8 +196,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one runner on one model")
     parser.add_argument("--measure", choices=RUNNERS, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if unknown := set(arguments.models) - set(LLAMAS):
-        parser.error(f"there is no model {unknown.pop()!r}: expected {', '.join(LLAMAS)}")
+    if unknown := set(arguments.models) - set(MODELS):
+        parser.error(f"there is no model {unknown.pop()!r}: expected {', '.join(MODELS)}")
     arguments.runners = arguments.runners or RUNNERS[: 2 if arguments.llama_cpp else 1]
     if "llama.cpp" in arguments.runners and not arguments.llama_cpp:
         parser.error("llama.cpp needs --llama-cpp or LLAMA_CPP")
@@ -184,7 +217,10 @@ def main() -> int:
     for name in arguments.models:
         for runner in arguments.runners:
             results += measure_apart(arguments, name, runner)
+    steps, results = ([result for result in results if key in result] for key in ["batch", "prompt"])
     print(table(results))
+    if steps:
+        print(f"\n{batch_table(steps)}")
     return int(len(results) < len(arguments.models) * len(arguments.runners) * len(arguments.prompts))
 
 
