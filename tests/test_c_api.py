@@ -71,7 +71,7 @@ def test_the_header_declares_what_the_library_exports_and_the_program_calls_it_a
         return {name for path in paths for name in re.findall(pattern, path.read_text())}
 
     exported = functions((ROOT / "crates/vonnx-c/src").glob("*.rs"), r'extern "C" fn (vonnx_\w+)')
-    assert functions([header]) == exported == functions(SOURCES.iterdir())
+    assert functions([header]) == exported == functions([*SOURCES.iterdir(), *(ROOT / "tests/sharing").iterdir()])
 
 
 def test_a_c_program_runs_models_on_its_own_device_with_its_own_operator(tmp_path):

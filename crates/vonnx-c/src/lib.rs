@@ -12,6 +12,7 @@ mod generator;
 mod operator;
 mod options;
 mod session;
+mod sharing;
 mod tensor;
 mod tokenizer;
 

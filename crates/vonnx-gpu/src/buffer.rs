@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::account::Charge;
 use crate::memory::Lease;
+use crate::sharing::SharedBlock;
 use crate::switches::Fault;
 use crate::vulkan::{Point, Span};
 use crate::window::{WINDOW, Window};
@@ -39,8 +40,11 @@ impl Uses {
 }
 
 struct Allocation {
-    /// `None` for a caller's buffer.
+    /// `None` for a caller's buffer, and for one that another API shares.
     memory: Option<(Lease, Charge)>,
+    shared: Option<SharedBlock>,
+    /// A semaphore has been awaited for it, and none has been signalled since.
+    is_acquired: AtomicBool,
     uses: Mutex<Uses>,
     /// A recording holds it, and does not look at its uses on each run.
     is_constant: AtomicBool,
@@ -61,8 +65,17 @@ impl Buffer {
     }
 
     pub(crate) fn new(device: &Arc<Device>, span: Span, memory: Option<(Lease, Charge)>) -> Buffer {
-        let (uses, is_constant) = Default::default();
-        Buffer { allocation: Arc::new(Allocation { memory, uses, is_constant, device: device.clone() }), span }
+        Buffer::over(device, span, memory, None)
+    }
+
+    pub(crate) fn shared(device: &Arc<Device>, shared: SharedBlock) -> Buffer {
+        Buffer::over(device, shared.block.span, None, Some(shared))
+    }
+
+    fn over(device: &Arc<Device>, span: Span, memory: Option<(Lease, Charge)>, shared: Option<SharedBlock>) -> Buffer {
+        let (uses, is_acquired, is_constant) = Default::default();
+        let allocation = Allocation { memory, shared, is_acquired, uses, is_constant, device: device.clone() };
+        Buffer { allocation: Arc::new(allocation), span }
     }
 
     pub fn len(&self) -> u64 {
@@ -118,9 +131,26 @@ impl Buffer {
         self.charge().is_some_and(|charge| charge.is_spilled)
     }
 
-    /// Whether it is a caller's own.
+    /// Whether it is a caller's own, or shared with another API.
     pub fn is_external(&self) -> bool {
         self.allocation.memory.is_none()
+    }
+
+    pub(crate) fn shared_block(&self) -> Option<&SharedBlock> {
+        self.allocation.shared.as_ref()
+    }
+
+    pub(crate) fn is_acquired(&self) -> bool {
+        self.allocation.is_acquired.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn set_acquired(&self, is_acquired: bool) {
+        self.allocation.is_acquired.store(is_acquired, Ordering::SeqCst);
+    }
+
+    /// Whether its owner learns that work on it is done only from the call's return.
+    pub(crate) fn needs_host_wait(&self) -> bool {
+        self.is_external() && !self.is_acquired()
     }
 
     pub(crate) fn mapped_pieces(&self) -> Option<Vec<Span>> {

@@ -33,6 +33,7 @@ mod recording;
 mod registry;
 mod residency;
 mod shader;
+mod sharing;
 mod stream;
 mod switches;
 #[doc(hidden)]
@@ -63,6 +64,7 @@ pub use pipeline::{Inspection, Pipeline};
 pub use recording::{Binding, CustomCommands, CustomContext, Dispatch, Recording, RunReport, Spares, Step};
 pub use registry::adapters;
 pub use shader::Shader;
+pub use sharing::{HandleKind, Semaphore, SharedMemory, Support};
 pub use stream::{Stream, StreamOptions};
 pub use vonnx_profiles::Profile;
 pub use weight::{WeakWeight, Weight};

@@ -148,7 +148,7 @@ impl Stream {
 
         device.memory.retire(vec![done.clone()], (commands, staging));
         // The owner of an external buffer cannot wait on our timelines.
-        if uses.iter().any(|(buffer, _)| buffer.is_external()) {
+        if uses.iter().any(|(buffer, _)| buffer.needs_host_wait()) {
             device.driver.wait(&done)?;
         }
         Ok(done)

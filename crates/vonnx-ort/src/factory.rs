@@ -12,7 +12,7 @@ use crate::memory::{self, Allocator, Owner};
 use crate::name::Name;
 use crate::ort::sys::*;
 use crate::ort::{self, guard, guard_or};
-use crate::{compiling, dxgi, provider};
+use crate::{compiling, dxgi, importer, provider};
 
 const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
     Ok(version) => version,
@@ -48,6 +48,8 @@ fn factory(name: Name, vendor: extern "C" fn(*const OrtEpFactory) -> *const c_ch
         CreateDataTransfer: Some(create_data_transfer),
         ValidateCompiledModelCompatibilityInfo: Some(compiling::validate_compatibility),
         IsStreamAware: Some(is_stream_aware),
+        CreateSyncStreamForDevice: Some(importer::create_stream),
+        CreateExternalResourceImporterForDevice: Some(create_importer),
         ..Default::default()
     };
     Factory { base, name }
@@ -120,9 +122,19 @@ extern "C" fn version(_: *const OrtEpFactory) -> *const c_char {
     VERSION.as_ptr()
 }
 
-/// ORT's planner reuses buffers wrongly across streams, so ours stay inside a partition.
+/// ORT's planner reuses buffers wrongly across streams, so ours stay inside a partition. But ORT takes a stream with
+/// each external semaphore, and makes one only for a factory that claims to have them.
 extern "C" fn is_stream_aware(_: *const OrtEpFactory) -> bool {
-    false
+    importer::is_in_use()
+}
+
+unsafe extern "C" fn create_importer(
+    factory: *mut OrtEpFactory,
+    device: *const OrtEpDevice,
+    importer: *mut *mut OrtExternalResourceImporterImpl,
+) -> *mut OrtStatus {
+    // SAFETY: ORT passes our factory, one of its devices, and a place for the importer.
+    guard(|| unsafe { importer::create((*factory.cast::<Factory>()).name, device).map(|made| importer.write(made)) })
 }
 
 unsafe extern "C" fn supported_devices(

@@ -22,6 +22,7 @@ mod dxgi;
 mod exchange;
 mod factory;
 mod groups;
+mod importer;
 mod loan;
 mod logging;
 mod memcpy;

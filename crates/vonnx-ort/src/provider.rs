@@ -198,13 +198,17 @@ unsafe extern "C" fn run_started(ep: *mut OrtEp, _: *const OrtRunOptions) -> *mu
     })
 }
 
-unsafe extern "C" fn run_ended(ep: *mut OrtEp, _: *const OrtRunOptions, _sync_stream: bool) -> *mut OrtStatus {
+unsafe extern "C" fn run_ended(ep: *mut OrtEp, _: *const OrtRunOptions, sync_stream: bool) -> *mut OrtStatus {
     // SAFETY: ORT passes our provider.
     let provider = unsafe { &*ep.cast::<Provider>() };
     guard(|| {
         let ended = current_run::end();
         if provider.split.boundary.read().is_some() {
             provider.split.end_run();
+        }
+        // Only a run on imported memory can still be under way.
+        if sync_stream && crate::importer::is_in_use() {
+            provider.context.stream.synchronize()?;
         }
         if provider.trims {
             provider.context.device.trim();

@@ -25,6 +25,7 @@ typedef struct vonnx_session vonnx_session;
 typedef struct vonnx_tensor vonnx_tensor;
 typedef struct vonnx_device vonnx_device;
 typedef struct vonnx_buffer vonnx_buffer;
+typedef struct vonnx_semaphore vonnx_semaphore;
 typedef struct vonnx_call vonnx_call;
 typedef struct vonnx_cancel_token vonnx_cancel_token;
 
@@ -203,7 +204,7 @@ void vonnx_device_free(vonnx_device *device);
 /* Uses a range of your VkBuffer in place, from an offset that is a multiple of 16. The VkBuffer belongs to the device
  * and its queue family, has the usages STORAGE_BUFFER, SHADER_DEVICE_ADDRESS, TRANSFER_SRC and TRANSFER_DST, and
  * outlives the result and the tensors that view it. Wait for your own work on it before a call uses it; each call
- * returns with its work done. */
+ * returns with its work done. Or order the two with a vonnx_semaphore. */
 vonnx_error *vonnx_buffer_wrap(const vonnx_device *device, uint64_t vk_buffer, uint64_t offset, uint64_t bytes,
                                vonnx_buffer **buffer);
 /* The front of the range as a tensor, without a copy. Each VONNX_BOOL must be 0 or 1. */
@@ -211,7 +212,66 @@ vonnx_error *vonnx_buffer_as_tensor(const vonnx_buffer *buffer, int32_t dtype, c
                                     vonnx_tensor **tensor);
 /* Copies any tensor to the front of the range. */
 vonnx_error *vonnx_buffer_write(const vonnx_buffer *buffer, const vonnx_tensor *tensor);
+/* A part of the range, from an offset that is a multiple of 16. For semaphores, the parts and the whole are one. */
+vonnx_error *vonnx_buffer_slice(const vonnx_buffer *buffer, uint64_t offset, uint64_t bytes, vonnx_buffer **part);
 void vonnx_buffer_free(vonnx_buffer *buffer);
+
+/* ---- Other APIs' memory and semaphores ---- */
+
+/* What a file descriptor, or a HANDLE of Windows, stands for. Semaphores are timeline semaphores. */
+enum {
+    VONNX_HANDLE_MEMORY_FD = 1,
+    VONNX_HANDLE_DMA_BUF = 2,
+    VONNX_HANDLE_MEMORY_WIN32 = 4,
+    VONNX_HANDLE_D3D12_RESOURCE = 8,
+    VONNX_HANDLE_D3D12_HEAP = 16,
+    VONNX_HANDLE_SEMAPHORE_FD = 32,
+    VONNX_HANDLE_SEMAPHORE_WIN32 = 64,
+    VONNX_HANDLE_D3D12_FENCE = 128
+};
+
+typedef struct vonnx_sharing_info {
+    size_t struct_size;
+    uint8_t uuid[16]; /* how CUDA, OpenGL and other Vulkan instances know the same GPU */
+    uint32_t imports; /* the VONNX_HANDLE_ kinds that the device takes, or-ed together */
+    uint32_t exports; /* those that it gives */
+} vonnx_sharing_info;
+
+/* One allocation, as the API that made it describes it. */
+typedef struct vonnx_shared_memory {
+    size_t struct_size;
+    intptr_t handle;
+    uint64_t size;             /* of the whole allocation */
+    uint32_t kind;             /* a VONNX_HANDLE_ kind */
+    uint32_t memory_type_bits; /* the bit of its Vulkan memory type, or 0 for the first that is local to the device */
+    uint64_t is_dedicated;     /* not 0 if it was allocated with VkMemoryDedicatedAllocateInfo */
+} vonnx_shared_memory;
+
+vonnx_error *vonnx_device_get_sharing_info(const vonnx_device *device, vonnx_sharing_info *info);
+/* Uses another API's allocation in place. The handle stays yours, and you may close it at once. Describe it truly: a
+ * driver refuses only some false descriptions. Order the other API's work as for a wrapped buffer. */
+vonnx_error *vonnx_buffer_import(const vonnx_device *device, const vonnx_shared_memory *memory, vonnx_buffer **buffer);
+/* A new buffer, and its memory for another API to import. Close the handle, or give it away. */
+vonnx_error *vonnx_buffer_export(const vonnx_device *device, uint32_t kind, uint64_t bytes, vonnx_shared_memory *memory,
+                                 vonnx_buffer **buffer);
+/* The handle stays yours, and you may close it at once. */
+vonnx_error *vonnx_semaphore_import(const vonnx_device *device, uint32_t kind, intptr_t handle,
+                                    vonnx_semaphore **semaphore);
+/* A new semaphore at 0. Close the handle, or give it away. */
+vonnx_error *vonnx_semaphore_export(const vonnx_device *device, uint32_t kind, intptr_t *handle,
+                                    vonnx_semaphore **semaphore);
+/* Your own timeline VkSemaphore, which belongs to the device and outlives the result. */
+vonnx_error *vonnx_semaphore_wrap(const vonnx_device *device, uint64_t vk_semaphore, vonnx_semaphore **semaphore);
+/* Has vonnx's later work on the buffers wait, on the GPU, until the semaphore reaches `value`. It returns at once. From
+ * now until vonnx_semaphore_signal, a call that uses one of them may return before its work is done. Submit the work
+ * that reaches `value` first, since some calls do have to wait for it. */
+vonnx_error *vonnx_semaphore_wait(const vonnx_semaphore *semaphore, uint64_t value, vonnx_buffer *const *buffers,
+                                  size_t count);
+/* Has the GPU raise the semaphore to `value` once vonnx's earlier work on the buffers is done. It returns at once. */
+vonnx_error *vonnx_semaphore_signal(const vonnx_semaphore *semaphore, uint64_t value, vonnx_buffer *const *buffers,
+                                    size_t count);
+/* Waits until its waits and signals have been carried out. */
+void vonnx_semaphore_free(vonnx_semaphore *semaphore);
 
 /* ---- Custom operators ---- */
 

@@ -9,7 +9,7 @@ use crate::buffer::Access;
 use crate::memory::Lease;
 use crate::vulkan::{Placement, Point, Span, Transfer};
 use crate::window::WINDOW;
-use crate::{Allocator, Buffer, Error, Result, Stream};
+use crate::{Allocator, Buffer, Device, Error, Result, Stream};
 
 /// The most mapped memory that one run takes for all its host data.
 const MAX_MAPPED: u64 = 128 << 20;
@@ -134,6 +134,20 @@ impl Bound {
     /// The run must be done.
     pub fn into_spares(self) -> Spares {
         Spares::new(self.private, self.leases)
+    }
+
+    /// For a run that is not done: its own memory returns to the pools at `end`.
+    pub fn release_after(self, device: &Device, end: &Point) {
+        self.private.iter().for_each(|buffer| buffer.note_use(Access::Write, end));
+        device.memory.retire(vec![end.clone()], self.leases);
+    }
+
+    pub fn has_acquired_buffers(&self) -> bool {
+        self.shared.iter().any(|(buffer, _)| buffer.is_acquired())
+    }
+
+    pub fn needs_host_wait(&self) -> bool {
+        self.shared.iter().any(|(buffer, _)| buffer.needs_host_wait())
     }
 
     /// Has `data` copied to `to` before the steps start.

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, RwLockReadGuard};
 use super::Step;
 use super::table::Table;
 use crate::buffer::Access;
-use crate::vulkan::Span;
+use crate::vulkan::{Point, Span};
 use crate::{Allocator, Buffer, Device, Result, Weight};
 
 /// Where the constants are, until one moves.
@@ -55,6 +55,11 @@ impl Constants {
             device.residency.rebalance(allocator)?;
         }
         Ok(Some(device.residency.pin()))
+    }
+
+    /// For a run that outlasts its pin: a weight that moves keeps its old memory until `end`.
+    pub fn note_read(&self, end: &Point) {
+        self.weights.iter().for_each(|weight| weight.buffer().note_use(Access::Read, end));
     }
 
     /// Waits for their writers, points `table` at them, and returns their places: the same `Arc` until one moves.

@@ -11,6 +11,7 @@ mod run;
 mod slices;
 mod spares;
 mod table;
+mod unfinished;
 mod warm;
 
 use std::fmt;
@@ -27,6 +28,7 @@ pub use custom::{CustomCommands, CustomContext};
 use frame::Frame;
 pub use spares::Spares;
 use table::Table;
+use unfinished::Unfinished;
 use warm::Warming;
 
 /// Keeps a stray slot number from sizing a table.
@@ -94,6 +96,8 @@ struct SlotUse {
 
 /// Steps over numbered slots: first the constants, then the bindings of a run.
 pub struct Recording {
+    /// It comes first, so that it has waited for its runs before the rest is dropped.
+    unfinished: Unfinished,
     /// Frames that no run is using.
     idle: Mutex<Vec<Frame>>,
     steps: Vec<Step>,
@@ -102,6 +106,8 @@ pub struct Recording {
     warming: Option<Warming>,
     slots: Vec<SlotUse>,
     has_custom_steps: bool,
+    /// A kernel may raise the error flag.
+    can_fail: bool,
     /// A step with none counts as one.
     dispatches: usize,
     work: Work,
@@ -132,7 +138,10 @@ impl Recording {
         let mut table = Table::new(&device.driver.adapter.properties.limits, &steps, constants.len())?;
         Ok(Recording {
             warming: Warming::new(device, &steps, constants.len(), &mut table)?,
+            unfinished: Unfinished::new(&device.driver),
             idle: Mutex::default(),
+            can_fail: (steps.iter().flat_map(|step| &step.dispatches).flat_map(|dispatch| &dispatch.args.pointers))
+                .any(|pointer| pointer.slot == ERROR_SLOT),
             batches: batches::split(&steps)?,
             table,
             has_custom_steps: steps.iter().any(|step| step.custom.is_some()),

@@ -18,7 +18,8 @@ impl Recording {
     /// Runs the steps on `bindings`, and returns when the device is done. Any number of threads may run at once.
     ///
     /// Scratch comes from `allocator`. If the steps name more lanes than `stream` has, some share one.
-    /// A long run is cut into short submissions, between which it can be cancelled.
+    /// A long run is cut into short submissions, between which it can be cancelled. A short one on
+    /// [acquired](crate::Semaphore::wait) buffers returns once it is submitted, unless the host needs something of it.
     pub fn run(
         &self,
         stream: &Stream,
@@ -72,7 +73,17 @@ impl Recording {
         let last = Some(Duration::from_nanos(self.last_nanos.load(Ordering::Relaxed))).filter(|took| !took.is_zero());
         let is_small = self.dispatches <= MAX_DISPATCHES && bound.constants.all_spilled_reads <= MAX_SPILLED_READS;
         let is_short = is_small || last.is_some_and(|took| took <= LONGEST_WHOLE_RUN);
-        let took = if is_short && self.device.pace.allows_whole(self.work, last) {
+        let is_whole = is_short && self.device.pace.allows_whole(self.work, last);
+        if bound.has_acquired_buffers() {
+            let reports = profile || self.can_fail || self.has_custom_steps;
+            let reads_back = bindings.iter().any(|each| matches!(each, Binding::HostOut(_) | Binding::Readback(_)));
+            if is_whole && !reports && !reads_back && !bound.needs_host_wait() {
+                return self.start(stream, frame, bound).map(|()| RunReport::default());
+            }
+            // The other API's time is no part of this run's.
+            self.device.driver.wait_all(&bound.waits())?;
+        }
+        let took = if is_whole {
             self.run_whole(stream, &mut frame, &bound, last)?
         } else {
             self.run_in_slices(stream, &mut frame, &bound)?
@@ -143,14 +154,22 @@ impl Recording {
     }
 
     fn take_frame(&self, profile: bool) -> Result<Frame> {
+        let ended = self.unfinished.take_oldest()?;
         let mut idle = self.idle.lock();
+        idle.extend(ended);
         let found = idle.iter().rposition(|frame| frame.timestamps.is_some() == profile).map(|at| idle.remove(at));
         drop(idle);
         found.map_or_else(|| Frame::new(self, profile), Ok)
     }
 
     /// Adds each submission to `submitted`, which the caller must wait for even after a failure.
-    fn submit(&self, stream: &Stream, frame: &Frame, bound: &Bound, submitted: &mut Vec<Point>) -> Result<()> {
+    pub(super) fn submit(
+        &self,
+        stream: &Stream,
+        frame: &Frame,
+        bound: &Bound,
+        submitted: &mut Vec<Point>,
+    ) -> Result<()> {
         let (driver, slots) = (&self.device.driver, self.audited_addresses(bound));
         let mut submit = |lane: usize, waits: &[Point], commands: &[Option<usize>]| {
             let commands: Vec<_> = commands.iter().flatten().map(|&index| &frame.commands[index]).collect();

@@ -4,12 +4,22 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ash::vk;
+use ash::vk::{self, BufferUsageFlags as Usage};
 
 use super::heaps::MemoryType;
 use super::{Driver, Placement};
 use crate::pace::scale;
 use crate::{Error, Result};
+
+/// The usages of all our buffers.
+pub const USAGE: Usage = Usage::from_raw(
+    Usage::STORAGE_BUFFER.as_raw()
+        | Usage::UNIFORM_BUFFER.as_raw()
+        | Usage::SHADER_DEVICE_ADDRESS.as_raw()
+        | Usage::INDIRECT_BUFFER.as_raw()
+        | Usage::TRANSFER_SRC.as_raw()
+        | Usage::TRANSFER_DST.as_raw(),
+);
 
 /// A range of a buffer. It owns nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,19 +66,25 @@ impl Span {
 }
 
 /// One `VkBuffer`.
-pub(super) struct RawBuffer {
+pub struct RawBuffer {
     pub driver: Arc<Driver>,
     pub raw: vk::Buffer,
     pub needs: vk::MemoryRequirements,
 }
 
 impl RawBuffer {
-    pub fn new(driver: &Arc<Driver>, len: u64, flags: vk::BufferCreateFlags) -> Result<RawBuffer> {
-        use vk::BufferUsageFlags as Usage;
+    pub fn new(
+        driver: &Arc<Driver>,
+        len: u64,
+        flags: vk::BufferCreateFlags,
+        handle_types: vk::ExternalMemoryHandleTypeFlags,
+    ) -> Result<RawBuffer> {
         debug_assert!(len <= driver.adapter.extras.max_buffer, "a buffer of {len} bytes exceeds the device's limit");
-        let for_kernels = Usage::STORAGE_BUFFER | Usage::UNIFORM_BUFFER | Usage::SHADER_DEVICE_ADDRESS;
-        let usage = for_kernels | Usage::INDIRECT_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
-        let info = vk::BufferCreateInfo::default().flags(flags).size(len).usage(usage);
+        let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(handle_types);
+        let mut info = vk::BufferCreateInfo::default().flags(flags).size(len).usage(USAGE);
+        if !handle_types.is_empty() {
+            info = info.push_next(&mut external);
+        }
         // SAFETY: `info` outlives the call.
         let raw = driver.call("vkCreateBuffer", |device| unsafe { device.create_buffer(&info, None) })?;
         // SAFETY: the buffer was just made.
@@ -90,12 +106,12 @@ impl Drop for RawBuffer {
 }
 
 /// One `VkDeviceMemory`.
-pub(super) struct RawMemory {
+pub struct RawMemory {
     driver: Arc<Driver>,
     pub raw: vk::DeviceMemory,
     pub host: Option<NonNull<u8>>,
     len: u64,
-    heap: usize,
+    kind: MemoryType,
     placement: Placement,
 }
 
@@ -106,14 +122,24 @@ unsafe impl Sync for RawMemory {}
 
 impl RawMemory {
     pub fn new(driver: &Arc<Driver>, len: u64, kind: MemoryType, placement: Placement) -> Result<RawMemory> {
+        RawMemory::described(driver, vk::MemoryAllocateInfo::default().allocation_size(len), len, kind, placement)
+    }
+
+    /// `info` has the size, and may say more. `len` bytes count as ours.
+    pub fn described(
+        driver: &Arc<Driver>,
+        info: vk::MemoryAllocateInfo,
+        len: u64,
+        kind: MemoryType,
+        placement: Placement,
+    ) -> Result<RawMemory> {
         let counters = &driver.counters;
         let most = driver.adapter.properties.limits.max_memory_allocation_count;
         if counters.live_allocations.load(Ordering::Relaxed) >= u64::from(most) {
             return Err(Error::Vulkan { call: "vkAllocateMemory", result: vk::Result::ERROR_TOO_MANY_OBJECTS });
         }
         let mut flags = vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
-        let info = vk::MemoryAllocateInfo::default().allocation_size(len).memory_type_index(kind.index);
-        let info = info.push_next(&mut flags);
+        let info = info.memory_type_index(kind.index).push_next(&mut flags);
         // SAFETY: `info` outlives the call.
         let raw = driver.call("vkAllocateMemory", |device| unsafe { device.allocate_memory(&info, None) })?;
 
@@ -121,7 +147,7 @@ impl RawMemory {
         counters.live_allocations.fetch_add(1, Ordering::Relaxed);
         counters.reserved[kind.heap].fetch_add(len, Ordering::Relaxed);
         counters.part(placement).map(|part| part.fetch_add(len, Ordering::Relaxed));
-        let mut memory = RawMemory { driver: driver.clone(), raw, host: None, len, heap: kind.heap, placement };
+        let mut memory = RawMemory { driver: driver.clone(), raw, host: None, len, kind, placement };
         if kind.mapped {
             // SAFETY: the memory is host-visible and not yet mapped.
             let map = |device: &ash::Device| unsafe { device.map_memory(raw, 0, vk::WHOLE_SIZE, Default::default()) };
@@ -137,7 +163,7 @@ impl Drop for RawMemory {
         unsafe { self.driver.raw.free_memory(self.raw, None) };
         let counters = &self.driver.counters;
         counters.live_allocations.fetch_sub(1, Ordering::Relaxed);
-        counters.reserved[self.heap].fetch_sub(self.len, Ordering::Relaxed);
+        counters.reserved[self.kind.heap].fetch_sub(self.len, Ordering::Relaxed);
         counters.part(self.placement).map(|part| part.fetch_sub(self.len, Ordering::Relaxed));
     }
 }
@@ -151,10 +177,15 @@ pub struct Block {
 
 impl Block {
     pub fn new(driver: &Arc<Driver>, len: u64, placement: Placement) -> Result<Block> {
-        let buffer = RawBuffer::new(driver, len, vk::BufferCreateFlags::empty())?;
+        let buffer = RawBuffer::new(driver, len, vk::BufferCreateFlags::empty(), Default::default())?;
         let kind = buffer.memory_type(placement)?;
         driver.check_budget(kind.heap, buffer.needs.size)?;
         let memory = RawMemory::new(driver, buffer.needs.size, kind, placement)?;
+        Block::bind(buffer, memory, len)
+    }
+
+    pub fn bind(buffer: RawBuffer, memory: RawMemory, len: u64) -> Result<Block> {
+        let (driver, kind) = (&buffer.driver, memory.kind);
         // SAFETY: the memory was made to this buffer's requirements.
         driver.call("vkBindBufferMemory", |device| unsafe { device.bind_buffer_memory(buffer.raw, memory.raw, 0) })?;
         let incoherent = (kind.mapped && !kind.coherent).then_some(memory.raw);
@@ -187,7 +218,7 @@ impl Driver {
     }
 
     /// Drivers let a process exceed its budget, and then page its memory out or kill it.
-    pub(super) fn check_budget(&self, heap: usize, more: u64) -> Result<()> {
+    pub fn check_budget(&self, heap: usize, more: u64) -> Result<()> {
         if self.counters.reserved[heap].load(Ordering::Relaxed).saturating_add(more) > self.budget(heap) {
             return Err(Error::Vulkan { call: "vkAllocateMemory", result: vk::Result::ERROR_OUT_OF_DEVICE_MEMORY });
         }

@@ -170,6 +170,25 @@ impl Encoder<'_> {
         self.log(|| Op::Barrier { from, to });
     }
 
+    /// Takes a whole buffer from the queue family `other`, or else gives it to that.
+    pub fn transfer_ownership(&mut self, span: &Span, other: u32, acquires: bool) {
+        let (ours, all) = (self.driver.family, PipelineStages::ALL_COMMANDS);
+        let barrier = vk::BufferMemoryBarrier::default().buffer(span.buffer).size(vk::WHOLE_SIZE);
+        let barrier = match acquires {
+            true => barrier
+                .src_queue_family_index(other)
+                .dst_queue_family_index(ours)
+                .dst_access_mask(Access::MEMORY_READ | Access::MEMORY_WRITE),
+            false => {
+                barrier.src_queue_family_index(ours).dst_queue_family_index(other).src_access_mask(Access::MEMORY_WRITE)
+            }
+        };
+        // SAFETY: the buffer is recording.
+        unsafe {
+            self.driver.raw.cmd_pipeline_barrier(self.buffer.raw, all, all, Default::default(), &[], &[barrier], &[])
+        };
+    }
+
     pub fn copy(&mut self, Transfer { from, to }: &Transfer) {
         assert_eq!(from.len, to.len, "the ends of a copy must be equally long");
         let region = vk::BufferCopy { src_offset: from.offset, dst_offset: to.offset, size: from.len };

@@ -54,7 +54,7 @@ pub struct Driver {
     pub layout: vk::PipelineLayout,
     pub(super) set_layout: vk::DescriptorSetLayout,
     pub(super) timelines: Mutex<Vec<Arc<Timeline>>>,
-    /// Every semaphore, for none is destroyed before the device is.
+    /// The semaphores that are destroyed with the device.
     pub(super) semaphores: Mutex<Vec<vk::Semaphore>>,
     pub(super) spare_kits: Mutex<Vec<Kit>>,
     pub counters: Counters,

@@ -24,6 +24,8 @@ unsafe impl vk::ExtendsPhysicalDeviceProperties2 for Coopmat2Properties {}
 pub struct Extras {
     pub(super) driver: String,
     pub(super) luid: Option<u64>,
+    pub uuid: [u8; 16],
+    pub max_timeline_difference: u64,
     driver_id: vk::DriverId,
     mesa_version: Option<[u32; 2]>,
     pub float_controls: OfferedControls,
@@ -85,6 +87,8 @@ impl Extras {
         Extras {
             driver: format!("{} {driver_info}", text(v12.driver_name_as_c_str().ok())),
             luid: (v11.device_luid_valid == vk::TRUE).then(|| u64::from_le_bytes(v11.device_luid)),
+            uuid: v11.device_uuid,
+            max_timeline_difference: v12.max_timeline_semaphore_value_difference,
             driver_id: v12.driver_id,
             mesa_version: Identity::mesa_version_in(&driver_info),
             float_controls: OfferedControls::of(&v12),

@@ -6,6 +6,16 @@ use ash::vk;
 
 use super::Instance;
 
+/// For other APIs' memory and semaphores.
+const SHARING: [&CStr; 6] = [
+    ash::khr::external_memory_fd::NAME,
+    ash::khr::external_memory_win32::NAME,
+    ash::khr::external_semaphore_fd::NAME,
+    ash::khr::external_semaphore_win32::NAME,
+    ash::ext::external_memory_dma_buf::NAME,
+    ash::ext::queue_family_foreign::NAME,
+];
+
 pub const COOPMAT2: &CStr = c"VK_NV_cooperative_matrix2";
 
 /// `VkPhysicalDeviceCooperativeMatrix2FeaturesNV`, which is newer than ash.
@@ -108,6 +118,7 @@ impl Features {
     pub fn wanted(&self) -> Features {
         let mut names =
             vec![ash::khr::cooperative_matrix::NAME, ash::ext::memory_budget::NAME, ash::khr::portability_subset::NAME];
+        names.extend(SHARING);
         names.extend(self.has_coopmat2().then_some(COOPMAT2));
         names.extend(self.has_bf16_matrices().then_some(BFLOAT16));
         names.extend((self.api_version < vk::API_VERSION_1_3).then_some(ash::ext::subgroup_size_control::NAME));

@@ -65,6 +65,17 @@ impl Heaps {
         self.choose(placement, u32::MAX).map_or(0, |found| self.size(found.heap))
     }
 
+    /// The first type among the bits of `allowed` that is local to the device, or else the first. It is not to be mapped.
+    pub fn first_local(&self, allowed: u32) -> Option<MemoryType> {
+        if self.stand_ins.is_some() {
+            return self.choose(Placement::Device, allowed).map(|found| MemoryType { mapped: false, ..found });
+        }
+        let types =
+            self.properties.memory_types_as_slice().iter().zip(0..).filter(|(_, index)| allowed >> index & 1 == 1);
+        let (kind, index) = types.min_by_key(|(kind, _)| !kind.property_flags.contains(Flags::DEVICE_LOCAL))?;
+        Some(MemoryType { index, heap: kind.heap_index as usize, mapped: false, cached: false, coherent: false })
+    }
+
     /// The best type among the bits of `allowed`.
     pub fn choose(&self, placement: Placement, allowed: u32) -> Option<MemoryType> {
         let ordinary = Flags::DEVICE_LOCAL | MAPPABLE | Flags::HOST_CACHED;

@@ -18,15 +18,15 @@ mod timestamps;
 mod wait;
 
 pub(crate) use adapter::Adapter;
-pub(crate) use block::{Block, Span};
+pub(crate) use block::{Block, RawBuffer, RawMemory, Span, USAGE};
 pub(crate) use commands::{Commands, Encoder, Transfer};
 pub(crate) use driver::Driver;
 pub(crate) use features::Features;
 pub(crate) use float_controls::{FloatControls, OfferedControls};
-pub(crate) use heaps::Placement;
+pub(crate) use heaps::{MemoryType, Placement};
 pub use imitation::Imitation;
 pub(crate) use instance::Instance;
 pub(crate) use queues::QueuePlan;
 pub(crate) use sparse::SparseBuffer;
-pub(crate) use timeline::{Point, Timeline};
+pub(crate) use timeline::{Outside, Point, Timeline};
 pub(crate) use timestamps::Timestamps;

@@ -25,7 +25,7 @@ impl SparseBuffer {
     /// `len` is a multiple of `tile_len`.
     pub fn new(driver: &Arc<Driver>, len: u64, tile_len: u64) -> Result<SparseBuffer> {
         let flags = vk::BufferCreateFlags::SPARSE_BINDING | vk::BufferCreateFlags::SPARSE_RESIDENCY;
-        let buffer = RawBuffer::new(driver, len, flags)?;
+        let buffer = RawBuffer::new(driver, len, flags, Default::default())?;
         if !tile_len.is_multiple_of(buffer.needs.alignment) {
             return Err(Error::Vulkan { call: "choosing a tile size", result: vk::Result::ERROR_FEATURE_NOT_PRESENT });
         }

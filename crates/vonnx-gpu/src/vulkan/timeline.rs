@@ -28,6 +28,13 @@ pub struct Point {
     pub value: u64,
 }
 
+/// What a submission does with a semaphore that is not one of our timelines.
+#[derive(Clone, Copy)]
+pub enum Outside {
+    Wait(vk::Semaphore, u64),
+    Signal(vk::Semaphore, u64),
+}
+
 impl Timeline {
     /// The end of all that has been submitted.
     pub fn last(self: &Arc<Self>) -> Point {
@@ -82,12 +89,24 @@ impl Driver {
 
     /// A timeline semaphore that lasts as long as the device.
     pub fn create_semaphore(&self) -> Result<vk::Semaphore> {
+        self.new_semaphore(Default::default()).inspect(|&semaphore| self.keep_semaphore(semaphore))
+    }
+
+    /// A timeline semaphore that the caller destroys, or gives to [`Driver::keep_semaphore`].
+    pub fn new_semaphore(&self, exports: vk::ExternalSemaphoreHandleTypeFlags) -> Result<vk::Semaphore> {
         let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
-        let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
+        let mut exportable = vk::ExportSemaphoreCreateInfo::default().handle_types(exports);
+        let mut info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
+        if !exports.is_empty() {
+            info = info.push_next(&mut exportable);
+        }
         // SAFETY: `info` outlives the call.
-        let semaphore = self.call("vkCreateSemaphore", |raw| unsafe { raw.create_semaphore(&info, None) })?;
+        self.call("vkCreateSemaphore", |raw| unsafe { raw.create_semaphore(&info, None) })
+    }
+
+    /// Has it destroyed with the device.
+    pub fn keep_semaphore(&self, semaphore: vk::Semaphore) {
         self.semaphores.lock().push(semaphore);
-        Ok(semaphore)
     }
 
     /// Runs `commands` after `waits`. `slots` holds the address of each slot, for the auditor.
@@ -100,9 +119,21 @@ impl Driver {
         commands: &[&CommandBuffer],
         slots: &[u64],
     ) -> Result<Point> {
+        self.submit_with(timeline, waits, commands, slots, None)
+    }
+
+    /// As [`Driver::submit`]. The caller keeps the semaphore of `outside` too.
+    pub fn submit_with(
+        &self,
+        timeline: &Arc<Timeline>,
+        waits: &[Point],
+        commands: &[&CommandBuffer],
+        slots: &[u64],
+        outside: Option<Outside>,
+    ) -> Result<Point> {
         let raw_waits: Vec<_> = waits.iter().map(|point| (point.timeline.raw, point.value)).collect();
         let mut verdict = Ok(());
-        let point = self.submit_raw(timeline, &raw_waits, |value| {
+        let point = self.submit_raw(timeline, &raw_waits, outside, |value| {
             self.audit(|auditor| {
                 let waits = waits.iter().map(|point| (point.timeline.id, point.value));
                 auditor.submit(timeline.id, value, waits, commands.iter().flat_map(|buffer| &buffer.ops), slots);
@@ -119,7 +150,7 @@ impl Driver {
 
     /// Stalls a timeline until the host raises `gate` to 1.
     pub fn submit_gate(&self, timeline: &Arc<Timeline>, gate: vk::Semaphore) -> Result<Point> {
-        self.submit_raw(timeline, &[(gate, 1)], |value| {
+        self.submit_raw(timeline, &[], Some(Outside::Wait(gate, 1)), |value| {
             self.audit(|auditor| auditor.submit(timeline.id, value, [], [], &[]));
             Vec::new()
         })
@@ -130,23 +161,32 @@ impl Driver {
         &self,
         timeline: &Arc<Timeline>,
         waits: &[(vk::Semaphore, u64)],
+        outside: Option<Outside>,
         commands: impl FnOnce(u64) -> Vec<vk::CommandBuffer>,
     ) -> Result<Point> {
-        let (semaphores, values): (Vec<_>, Vec<_>) = waits.iter().copied().unzip();
-        let stages = vec![vk::PipelineStageFlags::ALL_COMMANDS; waits.len()];
+        let (also_waits, also_signals) = match outside {
+            Some(Outside::Wait(semaphore, value)) => (Some((semaphore, value)), None),
+            Some(Outside::Signal(semaphore, value)) => (None, Some((semaphore, value))),
+            None => (None, None),
+        };
+        let (semaphores, values): (Vec<_>, Vec<_>) = waits.iter().copied().chain(also_waits).unzip();
+        let stages = vec![vk::PipelineStageFlags::ALL_COMMANDS; semaphores.len()];
 
         let queue = self.queues[timeline.queue].lock();
         let value = timeline.submitted.load(Ordering::Acquire) + 1;
         self.call("vkQueueSubmit", |raw| {
             let buffers = commands(value);
+            let (other, other_value) = also_signals.unwrap_or_default();
+            let (signalled, reached, count) =
+                ([timeline.raw, other], [value, other_value], 1 + also_signals.iter().len());
             let mut timeline_info = vk::TimelineSemaphoreSubmitInfo::default()
                 .wait_semaphore_values(&values)
-                .signal_semaphore_values(std::slice::from_ref(&value));
+                .signal_semaphore_values(&reached[..count]);
             let info = vk::SubmitInfo::default()
                 .wait_semaphores(&semaphores)
                 .wait_dst_stage_mask(&stages)
                 .command_buffers(&buffers)
-                .signal_semaphores(std::slice::from_ref(&timeline.raw))
+                .signal_semaphores(&signalled[..count])
                 .push_next(&mut timeline_info);
             // SAFETY: the queue is locked, the value exceeds every earlier one, and the caller keeps the commands.
             unsafe { raw.queue_submit(*queue, &[info], vk::Fence::null()) }

@@ -38,6 +38,11 @@ pub fn allocate(owner: Owner, len: usize) -> Option<usize> {
     Some(pointer)
 }
 
+/// Frees what [`Allocation::point_into`] returned.
+pub fn free_within(pointer: usize) -> Result<()> {
+    free(pointer - pointer % SIZE_LIMIT)
+}
+
 pub fn free(pointer: usize) -> Result<()> {
     if vonnx_gpu::is_forked() {
         return Ok(());
@@ -66,6 +71,23 @@ struct State {
 }
 
 impl Allocation {
+    pub fn imported(owner: Owner, buffer: Buffer) -> Arc<Allocation> {
+        let (len, originals) = (buffer.len() as usize, Originals::default());
+        let state = State { buffer: Some(buffer), was_written: true, ..State::default() }.into();
+        Arc::new(Allocation { owner, len, born_in: None, state, originals })
+    }
+
+    /// A tagged pointer to `offset`, which holds the allocation by itself. Tensors that overlap are then known to.
+    pub fn point_into(self: &Arc<Self>, offset: usize) -> Result<usize> {
+        let start = ALLOCATIONS.lock().insert(self.len, self.clone());
+        Ok(start.ok_or_else(|| error!("{} bytes are too many for one allocation", self.len))? + offset)
+    }
+
+    /// All of its memory, if it has any yet.
+    pub fn whole(&self) -> Option<Buffer> {
+        self.state.lock().buffer.clone()
+    }
+
     /// Ends the wait of any bytes on the host. They are let go even if they cannot be uploaded.
     pub fn settle(&self) -> Result<()> {
         let mut state = self.state.lock();

@@ -1,7 +1,11 @@
 //! The allocator that ORT calls. It holds no device, so it may outlive every session.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::c_void;
 use std::ptr::without_provenance_mut;
+use std::sync::atomic::AtomicPtr;
+
+use parking_lot::Mutex;
 
 use super::owners::Owner;
 use super::{allocation, current_run};
@@ -30,6 +34,20 @@ impl Allocator {
         };
         Ok(Box::into_raw(Box::new(Allocator { base, info, owner })).cast())
     }
+
+    /// One that is never released, for freeing tensors in imported memory.
+    pub fn lasting(owner: Owner, listed_as: usize) -> Result<*mut OrtAllocator> {
+        static MADE: Mutex<BTreeMap<usize, AtomicPtr<OrtAllocator>>> = Mutex::new(BTreeMap::new());
+        Ok(match MADE.lock().entry(listed_as) {
+            Entry::Occupied(known) => *known.into_mut().get_mut(),
+            Entry::Vacant(place) => {
+                let made = Allocator::create(owner, listed_as)?;
+                // SAFETY: it was just made.
+                unsafe { (*made).Free = Some(free_within) };
+                *place.insert(made.into()).get_mut()
+            }
+        })
+    }
 }
 
 unsafe extern "C" fn alloc(allocator: *mut OrtAllocator, len: usize) -> *mut c_void {
@@ -49,6 +67,10 @@ extern "C" fn free(_: *mut OrtAllocator, pointer: *mut c_void) {
             eprintln!("vonnx: cannot free: {error}");
         }
     });
+}
+
+extern "C" fn free_within(_: *mut OrtAllocator, pointer: *mut c_void) {
+    guard_or((), || allocation::free_within(pointer.addr()).expect("ORT frees a tensor once"));
 }
 
 unsafe extern "C" fn memory_info(allocator: *const OrtAllocator) -> *const OrtMemoryInfo {

@@ -16,7 +16,7 @@ mod pointer;
 mod storage;
 mod transfer;
 
-pub use allocation::{Contents, Span, live_allocations};
+pub use allocation::{Allocation, Contents, Span, live_allocations};
 pub use allocator::Allocator;
 pub use original::{Original, Reader};
 pub use owners::{Owner, Registration, live_providers};

@@ -42,6 +42,7 @@ pub use graph::ExternalData;
 pub use new_node::NewNode;
 pub use pairs::Pairs;
 use sys::{ORT_API_VERSION, OrtApi, OrtApiBase, OrtChar, OrtEpApi, OrtModelEditorApi, OrtStatus};
+pub use value::dtype_of;
 use vonnx_c::ffi::panic_message;
 pub use vonnx_c::ffi::{c_string, guard_or};
 

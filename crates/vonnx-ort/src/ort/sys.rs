@@ -417,7 +417,18 @@ pub struct OrtApi {
         unsafe extern "C" fn(value_info: *const OrtValueInfo, type_info: *mut *const OrtTypeInfo) -> OrtStatusPtr,
     >,
     pub GetModelEditorApi: Option<unsafe extern "C" fn() -> *const OrtModelEditorApi>,
-    pub unused_29: [usize; 3usize],
+    pub CreateTensorWithDataAndDeleterAsOrtValue: Option<
+        unsafe extern "C" fn(
+            deleter: *mut OrtAllocator,
+            p_data: *mut ffi::c_void,
+            p_data_len: usize,
+            shape: *const i64,
+            shape_len: usize,
+            type_: ONNXTensorElementDataType,
+            out: *mut *mut OrtValue,
+        ) -> OrtStatusPtr,
+    >,
+    pub unused_29: [usize; 2usize],
     pub CreateKeyValuePairs: Option<unsafe extern "C" fn(out: *mut *mut OrtKeyValuePairs)>,
     pub AddKeyValuePair:
         Option<unsafe extern "C" fn(kvps: *mut OrtKeyValuePairs, key: *const ffi::c_char, value: *const ffi::c_char)>,
@@ -438,11 +449,13 @@ pub struct OrtApi {
     pub HardwareDevice_DeviceId: Option<unsafe extern "C" fn(device: *const OrtHardwareDevice) -> u32>,
     pub HardwareDevice_Metadata:
         Option<unsafe extern "C" fn(device: *const OrtHardwareDevice) -> *const OrtKeyValuePairs>,
-    pub unused_39: [usize; 5usize],
+    pub unused_39: [usize; 2usize],
+    pub EpDevice_EpMetadata: Option<unsafe extern "C" fn(ep_device: *const OrtEpDevice) -> *const OrtKeyValuePairs>,
+    pub unused_41: [usize; 2usize],
     pub GetEpApi: Option<unsafe extern "C" fn() -> *const OrtEpApi>,
     pub GetTensorSizeInBytes:
         Option<unsafe extern "C" fn(ort_value: *const OrtValue, size: *mut usize) -> OrtStatusPtr>,
-    pub unused_41: [usize; 1usize],
+    pub unused_43: [usize; 1usize],
     pub CreateMemoryInfo_V2: Option<
         unsafe extern "C" fn(
             name: *const ffi::c_char,
@@ -455,7 +468,7 @@ pub struct OrtApi {
             out: *mut *mut OrtMemoryInfo,
         ) -> OrtStatusPtr,
     >,
-    pub unused_43: [usize; 5usize],
+    pub unused_45: [usize; 5usize],
     pub ValueInfo_GetInitializerValue: Option<
         unsafe extern "C" fn(value_info: *const OrtValueInfo, initializer_value: *mut *const OrtValue) -> OrtStatusPtr,
     >,
@@ -465,16 +478,16 @@ pub struct OrtApi {
             info: *mut *mut OrtExternalInitializerInfo,
         ) -> OrtStatusPtr,
     >,
-    pub unused_45: [usize; 3usize],
+    pub unused_47: [usize; 3usize],
     pub ValueInfo_IsConstantInitializer: Option<
         unsafe extern "C" fn(value_info: *const OrtValueInfo, is_constant_initializer: *mut bool) -> OrtStatusPtr,
     >,
-    pub unused_47: [usize; 1usize],
+    pub unused_49: [usize; 1usize],
     pub Graph_GetName:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, graph_name: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub Graph_GetModelPath:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, model_path: *mut *const OrtChar) -> OrtStatusPtr>,
-    pub unused_49: [usize; 3usize],
+    pub unused_51: [usize; 3usize],
     pub Graph_GetNumInputs:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, num_inputs: *mut usize) -> OrtStatusPtr>,
     pub Graph_GetInputs: Option<
@@ -508,7 +521,7 @@ pub struct OrtApi {
     >,
     pub Graph_GetParentNode:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, node: *mut *const OrtNode) -> OrtStatusPtr>,
-    pub unused_51: [usize; 2usize],
+    pub unused_53: [usize; 2usize],
     pub Node_GetName:
         Option<unsafe extern "C" fn(node: *const OrtNode, node_name: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub Node_GetOperatorType:
@@ -529,7 +542,7 @@ pub struct OrtApi {
             num_outputs: usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_53: [usize; 2usize],
+    pub unused_55: [usize; 2usize],
     pub Node_GetNumAttributes:
         Option<unsafe extern "C" fn(node: *const OrtNode, num_attributes: *mut usize) -> OrtStatusPtr>,
     pub Node_GetAttributes: Option<
@@ -539,7 +552,7 @@ pub struct OrtApi {
             num_attributes: usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_55: [usize; 1usize],
+    pub unused_57: [usize; 1usize],
     pub OpAttr_GetTensorAttributeAsOrtValue:
         Option<unsafe extern "C" fn(attribute: *const OrtOpAttr, attr_tensor: *mut *mut OrtValue) -> OrtStatusPtr>,
     pub OpAttr_GetType:
@@ -556,7 +569,7 @@ pub struct OrtApi {
             attribute_names: *mut *const ffi::c_char,
         ) -> OrtStatusPtr,
     >,
-    pub unused_57: [usize; 1usize],
+    pub unused_59: [usize; 1usize],
     pub Node_GetEpName:
         Option<unsafe extern "C" fn(node: *const OrtNode, out: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub ReleaseExternalInitializerInfo: Option<unsafe extern "C" fn(input: *mut OrtExternalInitializerInfo)>,
@@ -566,13 +579,13 @@ pub struct OrtApi {
         Option<unsafe extern "C" fn(info: *const OrtExternalInitializerInfo) -> i64>,
     pub ExternalInitializerInfo_GetByteSize:
         Option<unsafe extern "C" fn(info: *const OrtExternalInitializerInfo) -> usize>,
-    pub unused_59: [usize; 5usize],
+    pub unused_61: [usize; 5usize],
     pub GetTensorData:
         Option<unsafe extern "C" fn(value: *const OrtValue, out: *mut *const ffi::c_void) -> OrtStatusPtr>,
     pub GetSessionOptionsConfigEntries: Option<
         unsafe extern "C" fn(options: *const OrtSessionOptions, out: *mut *mut OrtKeyValuePairs) -> OrtStatusPtr,
     >,
-    pub unused_61: [usize; 6usize],
+    pub unused_63: [usize; 6usize],
     pub CopyTensors: Option<
         unsafe extern "C" fn(
             env: *const OrtEnv,
@@ -582,9 +595,9 @@ pub struct OrtApi {
             num_tensors: usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_63: [usize; 3usize],
+    pub unused_65: [usize; 3usize],
     pub TensorTypeAndShape_HasShape: Option<unsafe extern "C" fn(info: *const OrtTensorTypeAndShapeInfo) -> bool>,
-    pub unused_65: [usize; 23usize],
+    pub unused_67: [usize; 23usize],
     pub GetTensorElementTypeAndShapeDataReference: Option<
         unsafe extern "C" fn(
             value: *const OrtValue,

@@ -21,6 +21,11 @@ pub(super) fn onnx_code(code: ONNXTensorElementDataType) -> i64 {
     }
 }
 
+pub fn dtype_of(code: ONNXTensorElementDataType) -> Result<DType> {
+    let code = onnx_code(code);
+    DType::from_onnx(code).ok_or_else(|| error!("a tensor of {}", DType::unsupported_name(code)))
+}
+
 impl OrtMemoryDevice {
     pub fn is_host(&self) -> bool {
         // SAFETY: a plain query.
@@ -62,9 +67,7 @@ impl OrtValue {
 
     pub fn dtype_and_shape(&self) -> Result<(DType, Vec<usize>)> {
         let (code, dims) = self.layout()?;
-        let code = onnx_code(code);
-        let dtype = DType::from_onnx(code).ok_or_else(|| error!("a tensor of {}", DType::unsupported_name(code)))?;
-        Ok((dtype, dims.iter().map(|&dim| dim as usize).collect()))
+        Ok((dtype_of(code)?, dims.iter().map(|&dim| dim as usize).collect()))
     }
 
     pub fn holds_strings(&self) -> Result<bool> {

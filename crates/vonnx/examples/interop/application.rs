@@ -26,7 +26,7 @@ pub struct MappedBuffer<'a> {
 }
 
 impl Application {
-    /// Opens the GPU that vonnx would choose, with the least that vonnx needs.
+    /// Opens the GPU that vonnx would choose, with what vonnx needs for full speed.
     pub fn new() -> Result<Application, Error> {
         let index = vonnx::devices()?[0].id;
         let api_version = vk::API_VERSION_1_2;

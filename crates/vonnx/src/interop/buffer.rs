@@ -32,7 +32,9 @@ impl BufferRange {
     }
 }
 
-/// A range of your own `VkBuffer`, from [`Device::wrap_buffer`]. Every call that uses it returns with its work done.
+/// A range of your own `VkBuffer`, or of memory that another API shares.
+///
+/// Every call that uses it returns with its work done, unless you order that with a [`Semaphore`](super::Semaphore).
 #[derive(Clone)]
 pub struct Buffer {
     pub(super) range: LeakOnFork<vonnx_gpu::Buffer>,
@@ -47,11 +49,15 @@ impl Device {
     /// - It has the usages `STORAGE_BUFFER`, `SHADER_DEVICE_ADDRESS`, `TRANSFER_SRC` and `TRANSFER_DST`.
     /// - It outlives the result, its clones, and the tensors that view it.
     /// - While a call into vonnx reads the range nothing else writes it, and while one writes it nothing else uses it.
-    ///   That includes your own submissions, which you wait for first, and other buffers over the same memory.
+    ///   That includes your own submissions, which you wait for first or order with a semaphore, and other buffers over the same memory.
     pub unsafe fn wrap_buffer(&self, buffer: u64, offset: u64, len: u64) -> Result<Buffer> {
         // SAFETY: the caller makes the same promises.
         let range = unsafe { vonnx_gpu::Buffer::from_raw(&self.0.device, Handle::from_raw(buffer), offset, len) };
-        Ok(Buffer { range: LeakOnFork::new(range.map_err(Error::from_gpu)?), context: self.0.clone() })
+        Ok(self.buffer(range.map_err(Error::from_gpu)?))
+    }
+
+    pub(super) fn buffer(&self, range: vonnx_gpu::Buffer) -> Buffer {
+        Buffer { range: LeakOnFork::new(range), context: self.0.clone() }
     }
 }
 
@@ -61,6 +67,15 @@ impl Buffer {
     /// For [`DType::Bool`], each byte must be 0 or 1.
     pub fn tensor(&self, dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Tensor> {
         view(dtype, shape.into(), vonnx_gpu::Buffer::clone(&self.range), &self.context)
+    }
+
+    /// A part of the range, from an `offset` that is a multiple of 16. For semaphores, the parts and the whole are one.
+    pub fn slice(&self, offset: u64, len: u64) -> Result<Buffer> {
+        if !offset.is_multiple_of(16) {
+            return Err(Error::invalid(format!("offset {offset} is not a multiple of 16")));
+        }
+        let range = self.range.slice(offset, len).map_err(Error::from_gpu)?;
+        Ok(Buffer { range: LeakOnFork::new(range), context: self.context.clone() })
     }
 
     /// Copies a tensor, from the host or any device, to the front of the range.

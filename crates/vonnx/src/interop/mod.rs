@@ -9,20 +9,24 @@
 //! | Read a tensor in place | [`Tensor::vulkan_buffer`] |
 //! | Use your buffer as an input or an output | [`Device::wrap_buffer`], [`Buffer::tensor`], [`Session::run_into`] |
 //! | Copy between your memory and vonnx's | [`Buffer::write`], [`Session::copy`] |
+//! | Share memory with D3D12, CUDA or another Vulkan device | [`Device::import_memory`], [`Device::export_memory`] |
+//! | Order work without waiting on the host | [`Semaphore`], [`Device::import_semaphore`], [`Device::export_semaphore`] |
 //! | Record your own commands for a node | [`CustomOperator`], [`SessionOptions::custom_operator`] |
 //!
-//! `examples/interop` shows them all.
+//! `examples/interop` shows those that need only one device.
 
 mod buffer;
 mod device;
 mod node;
 mod operator;
 mod session;
+mod sharing;
 
 pub use buffer::{Buffer, BufferRange};
 pub use device::{Device, DeviceHandles};
 pub use node::{Attribute, Node};
 pub use operator::{Call, CustomOperator, Operand, OperatorError};
+pub use sharing::{HandleKind, Semaphore, SharedMemory};
 
 #[cfg(doc)]
 use crate::{Session, SessionOptions, Tensor};
@@ -31,3 +35,7 @@ use crate::{Session, SessionOptions, Tensor};
 #[cfg(doctest)]
 #[doc = include_str!("../../../../docs/interop.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/sharing.md")]
+struct SharingManual;

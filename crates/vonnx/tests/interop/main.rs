@@ -12,6 +12,7 @@ mod devices;
 mod join;
 mod operator_errors;
 mod operators;
+mod sharing;
 
 use std::fmt::Debug;
 
