@@ -32,8 +32,16 @@ class Cpu:
         """For the last `new` tokens, or all. The cache is empty."""
         ids, positions = np.array([tokens], np.int64), np.arange(len(tokens))[None]
         given = {"input_ids": ids[:, -new:], "attention_mask": np.ones_like(ids), "position_ids": positions[:, -new:]}
-        empty = np.zeros((1, self.decoder["num_key_value_heads"], 0, self.decoder["head_size"]), np.float32)
-        return {each.name: given.get(each.name, empty) for each in self.exact.get_inputs()}
+
+        def value(name, shape):
+            if name in given:
+                return np.broadcast_to(given[name], (3,) * (len(shape) - 2) + given[name].shape).copy()
+            # A recurrent state has only fixed sizes after the batch.
+            usual = 1, self.decoder["num_key_value_heads"], 0, self.decoder["head_size"]
+            sizes = [size if isinstance(size, int) else other for size, other in zip(shape, usual, strict=False)]
+            return np.zeros(sizes, np.float32)
+
+        return {each.name: value(each.name, each.shape) for each in self.exact.get_inputs()}
 
     def logits(self, session, tokens):
         return session.run(["logits"], self.feed(tokens))[0][0]

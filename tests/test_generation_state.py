@@ -5,12 +5,12 @@ import json
 import numpy as np
 import onnx
 import pytest
-from onnxruntime_ep_vulkan import genai
+from onnxruntime_ep_vulkan import genai, memory_stats
 
 from generation import error, start
 from harness import cpu_session, parse, random
 
-WORDS, WIDTH, PAD = 40, 16, 0
+WORDS, WIDTH, PAD, CONTEXT = 40, 16, 0, 2048
 CONSTANTS = {"zero": np.int64([0]), "one": np.int64([1]), "two": np.int64([2]), "step": np.int64(1)}
 CONSTANTS["end"] = np.int64([1 << 30])
 
@@ -49,16 +49,25 @@ class Folder:
         self.layers += 1
         return self
 
-    def attention(self, heads, size):
+    def attention(self, heads, size, window=-1, shares=None):
+        """A layer that `shares` another's cache has no keys of its own."""
         self.needs_mask()
-        self.state("key", heads, "P", size)
-        self.state("value", heads, "P", size)
         query, key, value = (self.weight(WIDTH, count * size) for count in (2 * heads, heads, heads))
-        text = f"""q# = MatMul(x#, {query})  k# = MatMul(x#, {key})  v# = MatMul(x#, {value})
+        text = f"q# = MatMul(x#, {query})  k# = MatMul(x#, {key})  v# = MatMul(x#, {value})"
+        if shares is None:
+            self.state("key", heads, "P", size)
+            self.state("value", heads, "P", size)
+            inputs = "k#, v#, past_key#, past_value#"
+        else:
+            text += "  none# = Slice(k#, zero, zero, one)"
+            inputs = f"none#, none#, present_key{shares}, present_value{shares}"
+        tables = ", ".join(self.weight(CONTEXT, size // 2) for _ in range(2 * (size == 16)))
+        text += f"""
             count# = ReduceSum<keepdims = 0>(attention_mask, one)  last# = Sub(count#, step)  l# = Cast<to = 6>(last#)
             shape# = Shape(attention_mask)  total# = Gather(shape#, step)  t# = Cast<to = 6>(total#)
             y#, present_key#, present_value# = com.microsoft.GroupQueryAttention<num_heads = {2 * heads},
-                kv_num_heads = {heads}>(q#, k#, v#, past_key#, past_value#, l#, t#)"""
+                kv_num_heads = {heads}, local_window_size = {window}, do_rotary = {int(size == 16)}>
+                (q#, {inputs}, l#, t#{", " * bool(tables)}{tables})"""
         return self.layer(text, 2 * heads * size)
 
     def window(self):
@@ -101,7 +110,13 @@ class Folder:
         decoder = {"filename": "model.onnx", "num_hidden_layers": self.layers}
         for section, tense in [("inputs", "past"), ("outputs", "present")]:
             decoder[section] = {f"{tense}_{role}_names": f"{tense}_{name}%d" for role, name in roles.items()}
-        config = {"type": "test", "vocab_size": WORDS, "context_length": 300, "pad_token_id": PAD, "decoder": decoder}
+        config = {
+            "type": "test",
+            "vocab_size": WORDS,
+            "context_length": CONTEXT,
+            "pad_token_id": PAD,
+            "decoder": decoder,
+        }
         (folder / "genai_config.json").write_text(json.dumps({"model": config}))
         return model
 
@@ -112,13 +127,19 @@ FOLDERS = {
     "recurrent": lambda: Folder().convolution().running_sum(),
     "copied hybrid": lambda: Folder().window().running_sum(),
     "window": lambda: Folder().window(),
+    "shared caches": lambda: (
+        Folder().attention(1, 16, 9).attention(1, 16).attention(1, 16, 12, 0).attention(1, 16, shares=1)
+    ),
 }
 
 
 @pytest.fixture(scope="module", params=FOLDERS)
 def subject(request, tmp_path_factory):
+    return prepare(FOLDERS[request.param](), tmp_path_factory.mktemp("folder"))
+
+
+def prepare(built, folder):
     """A model, and a check of a generator's logits after some sequences."""
-    folder, built = tmp_path_factory.mktemp("folder"), FOLDERS[request.param]()
     cpu = cpu_session(built.save(folder))
 
     def check(generator, *sequences):
@@ -150,6 +171,35 @@ def test_a_conversation_survives_chunks_growth_and_rewinds(subject):
         for _ in range(3):
             check(generator, generator.get_sequence(0))
             generator.generate_next_token()
+
+
+@pytest.mark.parametrize("is_hybrid", [False, True])
+def test_a_rewind_goes_on_from_near_the_end_of_the_last_prompt(is_hybrid, tmp_path):
+    folder = Folder().attention(1, 16, window=20)
+    model, check = prepare(folder.convolution() if is_hybrid else folder, tmp_path)
+    generator = start(model, tokens(400), chunk_size=50)
+    # Each reply outlasts what the window's cache holds. The last rewind goes back beyond what was saved.
+    for length, count in [(395, 7), (398, 100), (700, 1), (30, 2)]:
+        for token in tokens(260):
+            generator.append_tokens([token])
+        check(generator, generator.get_sequence(0))
+        generator.rewind_to(length)
+        generator.append_tokens(tokens(count))
+        check(generator, generator.get_sequence(0))
+
+
+def test_a_sliding_window_takes_no_more_memory_for_a_longer_sequence(tmp_path):
+    model, check = prepare(Folder().attention(1, 16, window=20), tmp_path)
+
+    def memory(*lengths):
+        contexts = [tokens(length) for length in lengths]
+        padded = [context + [PAD] * (lengths[0] - len(context)) for context in contexts]
+        generator = start(model, padded, batch_size=len(lengths), chunk_size=50)
+        check(generator, *contexts)
+        return memory_stats()["in_use"]
+
+    assert memory(2000) <= memory(600)
+    memory(700, 550)
 
 
 def test_padding_reaches_no_state(subject):

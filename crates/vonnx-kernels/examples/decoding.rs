@@ -78,6 +78,7 @@ fn layer([heads, kv_heads, head_size, context, tokens]: [u64; 5]) -> Append {
         head_size,
         capacity: (context + 1).next_multiple_of(256),
         new: [0, heads, heads + kv_heads].map(part),
+        codes: None,
         has_new_keys: true,
         norms: None,
         rotation: Some(Rotation { angles, pairs, interleaved: false }),

@@ -61,6 +61,7 @@ const FILES: &[(&str, &str)] = files![
     "routine/greatest.comp",
     "routine/head.glsl",
     "routine/last_writer.comp",
+    "routine/linear_attention.comp",
     "routine/recur.comp",
     "routine/reduce_runs.comp",
     "routine/scan.comp",
@@ -68,6 +69,7 @@ const FILES: &[(&str, &str)] = files![
     "routine/sort.comp",
     "routine/suppress.comp",
     "routine/tokens.glsl",
+    "routine/write_rows.comp",
 ];
 
 /// Changes with the files in a folder of `shaders`, and with those that they include.

@@ -222,6 +222,7 @@ fn every_device_with_shuffles_decodes_heads_of_every_size() {
         head_size,
         capacity: 4096,
         new: [rows(1, head_size); 3],
+        codes: None,
         has_new_keys: true,
         norms: Some(Norms { epsilons: [1e-6; 2], has_wide_gains: true }),
         rotation: Some(Rotation { angles: rows(1, 4), pairs: 4, interleaved: false }),

@@ -2,7 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+_MEDIA = "pictures and sound go through stock onnxruntime-genai, which runs on vonnx's plugin"
 _ADVICE = {
+    **dict.fromkeys(["create_multimodal_processor", "MultiModalProcessor", "Images", "Audios"], _MEDIA),
     "get_output": "get_logits() gives the logits for the next token",
     "input_ids": "pass the prompt to Generator.append_tokens()",
     "compute_logits": "generate_next_token() computes them",
@@ -15,7 +17,7 @@ class UnsupportedError(AttributeError, NotImplementedError):
 
 
 def refusal(owner: str, name: str) -> UnsupportedError:
-    advice = f"; {_ADVICE[name]}" if name in _ADVICE else ""
+    advice = next((f"; {_ADVICE[key]}" for key in (name, owner) if key in _ADVICE), "")
     return UnsupportedError(f"vonnx does not support {owner}.{name}{advice}")
 
 

@@ -46,7 +46,12 @@ impl Resizer {
 
     /// Keeps the first `kept` tokens.
     pub(super) fn resize(&self, tensor: &mut DeviceTensor, capacity: usize, kept: usize) -> Result<()> {
-        if rows(tensor) == capacity {
+        self.shift(tensor, 0, capacity, kept)
+    }
+
+    /// Keeps the `kept` tokens that follow the first `dropped`.
+    pub(super) fn shift(&self, tensor: &mut DeviceTensor, dropped: usize, capacity: usize, kept: usize) -> Result<()> {
+        if dropped == 0 && rows(tensor) == capacity {
             return Ok(());
         }
         let (dtype, mut shape) = (tensor.dtype(), tensor.shape().to_vec());
@@ -55,7 +60,8 @@ impl Resizer {
         shape[axis] = capacity;
         let resized = allocate(dtype, shape, &self.context)?;
         if kept > 0 {
-            let amounts = host_tensor(DType::I64, &[6], &[0, 0, 0, 0, capacity as i64 - rows(tensor) as i64, 0]);
+            let added = (dropped + capacity) as i64 - rows(tensor) as i64;
+            let amounts = host_tensor(DType::I64, &[6], &[0, -(dropped as i64), 0, 0, added, 0]);
             let source = Tensor::Device(DeviceTensor::new(dtype, by_head, tensor.buffer().clone())?);
             self.pads[&dtype].run(vec![source, amounts], &mut |_, _, _| Ok(Place::Into(resized.buffer().clone())))?;
         }

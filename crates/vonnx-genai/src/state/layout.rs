@@ -6,6 +6,8 @@ use vonnx_ir::{DType, DeclaredDim};
 pub enum Kind {
     /// A row for each token, and spare rows that the next step writes.
     InPlaceCache,
+    /// The same for layers that see only so many tokens. It forgets the earlier ones.
+    WindowCache(usize),
     /// A row for each token. Each step makes a longer one.
     CopiedCache,
     /// A summary of all tokens in a fixed shape, such as a short convolution's last inputs. It starts as zeros.
@@ -13,12 +15,12 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// How many tokens it can still stand for once those after the first `length` are taken back.
-    pub fn rewound(self, length: usize) -> usize {
-        match self {
-            Kind::InPlaceCache | Kind::CopiedCache => length,
-            Kind::Recurrent => 0,
-        }
+    pub fn window(self) -> Option<usize> {
+        if let Kind::WindowCache(size) = self { Some(size) } else { None }
+    }
+
+    pub fn is_in_place(self) -> bool {
+        matches!(self, Kind::InPlaceCache | Kind::WindowCache(_))
     }
 }
 
@@ -48,10 +50,11 @@ impl Layout {
         self.axes.iter().map(size).collect()
     }
 
-    /// The shape as a graph's input declares it. All caches share the name of their length.
+    /// The shape as a graph's input declares it. Caches of one kind share the name of their length.
     pub fn declared(&self, batch: &DeclaredDim) -> Vec<DeclaredDim> {
         let declare = |axis: &Axis| match *axis {
             Axis::Batch => batch.clone(),
+            Axis::Tokens if self.kind.window().is_some() => DeclaredDim::Named("window".into()),
             Axis::Tokens => DeclaredDim::Named("capacity".into()),
             Axis::Fixed(size) => DeclaredDim::Fixed(size),
         };

@@ -4,25 +4,59 @@
 //! before that step, so a step that fails can be tried again.
 
 mod cache;
+mod checkpoint;
 mod layout;
+mod window;
 
 use vonnx_engine::{Context, DeviceTensor, Error, Place, Result};
 use vonnx_ir::DType;
 
 pub use cache::Resizer;
 use cache::{capacity_for, rows};
+use checkpoint::Checkpoint;
 pub use layout::{Axis, Kind, Layout};
+use window::{Span, Windows};
+
+/// How far before a prompt's end a rewind is expected. Chat templates rewrite the last few tokens in the next turn.
+const MARGIN: usize = 16;
 
 pub struct State {
     entries: Vec<Entry>,
     /// How many tokens of each sequence it stands for. They differ only if every entry is an in-place cache.
     lengths: Vec<usize>,
     phase: usize,
+    /// If it has such entries.
+    windows: Option<Windows>,
+    checkpoint: Option<Checkpoint>,
+    /// A rewind to this many tokens or more is to stay cheap.
+    mark: usize,
+}
+
+/// In tokens.
+struct Extent {
+    /// What the state holds of its shortest and its longest sequence.
+    least: usize,
+    held: usize,
+    /// Of the next step.
+    width: usize,
+    /// Of the longest sequence, once it has been read.
+    longest: usize,
+}
+
+/// What the caches need for a step.
+pub struct Room {
+    extent: Extent,
+    capacity: usize,
+    windows: Option<Span>,
+    /// Whether any in-place cache gets a new buffer.
+    pub moves: bool,
 }
 
 struct Entry {
     layout: Layout,
     tensor: DeviceTensor,
+    /// The position of a window cache's first row.
+    first: usize,
     /// Where a recurrent entry's present goes. The two tensors then change places.
     spare: Option<DeviceTensor>,
 }
@@ -34,9 +68,16 @@ impl State {
         let entry = |layout: &Layout| {
             let new = || allocate(layout.dtype, layout.shape(batch, 0), context);
             let spare = (layout.kind == Kind::Recurrent).then(new).transpose()?;
-            Ok(Entry { layout: layout.clone(), tensor: new()?, spare })
+            Ok(Entry { layout: layout.clone(), tensor: new()?, first: 0, spare })
         };
-        Ok(State { entries: layouts.iter().map(entry).collect::<Result<_>>()?, lengths: vec![0; batch], phase: 0 })
+        Ok(State {
+            entries: layouts.iter().map(entry).collect::<Result<_>>()?,
+            lengths: vec![0; batch],
+            phase: 0,
+            windows: layouts.iter().filter_map(|layout| layout.kind.window()).max().map(Windows::new),
+            checkpoint: layouts.iter().any(|layout| layout.kind == Kind::Recurrent).then(Checkpoint::default),
+            mark: 0,
+        })
     }
 
     pub fn lengths(&self) -> &[usize] {
@@ -48,45 +89,70 @@ impl State {
         self.phase
     }
 
+    /// How many tokens the caches of sliding windows have forgotten.
+    pub fn forgotten(&self) -> usize {
+        self.windows.as_ref().map_or(0, Windows::first)
+    }
+
+    /// Notes that a prompt is about to make a lone sequence this long.
+    pub fn expect_prompt(&mut self, length: usize) {
+        if let [held] = self.lengths[..] {
+            self.mark = held.max(length.saturating_sub(MARGIN));
+        }
+    }
+
     /// Forgets the tokens after the first `length`, and any more that an entry cannot go back to. A batch forgets all.
     pub fn rewind(&mut self, length: usize) {
-        if self.lengths.len() > 1 {
-            self.lengths.fill(0);
-        } else if length < self.lengths[0] {
-            self.lengths[0] =
-                self.entries.iter().map(|entry| entry.layout.kind.rewound(length)).fold(length, usize::min);
+        let mut length = match self.lengths[..] {
+            [held] if held <= length => return,
+            [_] => length,
+            _ => 0,
+        };
+        let reach = |length: usize| {
+            let length = self.checkpoint.as_ref().map_or(length, |checkpoint| checkpoint.reach(length));
+            self.windows.as_ref().map_or(length, |windows| windows.reach(length))
+        };
+        while reach(length) < length {
+            length = reach(length);
         }
+        self.windows.iter_mut().for_each(|windows| windows.rewind(length));
+        self.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.rewind(length));
+        self.lengths.fill(length);
     }
 
-    /// The capacity that in-place caches need for `tokens`, in a context of `most`.
-    pub fn capacity_for(&self, tokens: usize, most: usize) -> usize {
+    /// For a step of `width` tokens, on the way to `longest` in a context of `most`.
+    pub fn room_for(&self, width: usize, longest: usize, most: usize) -> Room {
+        let (least, held) =
+            self.lengths.iter().fold((usize::MAX, 0), |(low, high), &each| (each.min(low), each.max(high)));
+        let (extent, tokens) = (Extent { least, held, width, longest }, longest.max(held + width));
+        let whole = self.entries.iter().filter(|entry| entry.layout.kind == Kind::InPlaceCache);
+        let mut capacities = whole.map(|entry| rows(&entry.tensor));
         // Capacities differ only after a failure.
-        match self.in_place_capacities().min() {
+        let capacity = match capacities.clone().min() {
             Some(enough) if enough >= tokens => enough,
             _ => capacity_for(tokens).min(most).max(tokens),
-        }
-    }
-
-    pub fn has_capacity(&self, capacity: usize) -> bool {
-        self.in_place_capacities().all(|rows| rows == capacity)
-    }
-
-    fn in_place_capacities(&self) -> impl Iterator<Item = usize> {
-        self.entries.iter().filter(|entry| entry.layout.kind == Kind::InPlaceCache).map(|entry| rows(&entry.tensor))
+        };
+        let windows = self.windows.as_ref().and_then(|windows| windows.move_for(&self.entries, &extent));
+        Room { extent, capacity, windows, moves: windows.is_some() || capacities.any(|rows| rows != capacity) }
     }
 
     /// Makes each entry a past that a step can read. One tensor moves at a time, so the caches are never held twice.
-    pub fn prepare(&mut self, capacity: usize, resizer: &Resizer, context: &Context) -> Result<()> {
-        let held = self.lengths.iter().copied().max().unwrap_or(0);
+    pub fn prepare(&mut self, room: Room, resizer: &Resizer, context: &Context) -> Result<()> {
+        let Extent { held, width, .. } = room.extent;
+        if let (Some(windows), Some(span)) = (&mut self.windows, room.windows) {
+            windows.move_to(span, &mut self.entries, [self.mark, held], resizer, context)?;
+        }
         for Entry { layout, tensor, .. } in &mut self.entries {
             match layout.kind {
-                Kind::InPlaceCache => resizer.resize(tensor, capacity, held)?,
+                Kind::InPlaceCache => resizer.resize(tensor, room.capacity, held)?,
                 Kind::CopiedCache => resizer.resize(tensor, held, held)?,
-                Kind::Recurrent if held > 0 => {}
-                Kind::Recurrent => context.stream.upload_with(tensor.buffer(), 1, |_, bytes| bytes.fill(0))?,
+                Kind::WindowCache(_) | Kind::Recurrent => {}
             }
         }
-        Ok(())
+        let passes_mark = (held..held + width).contains(&self.mark);
+        self.checkpoint
+            .iter_mut()
+            .try_for_each(|checkpoint| checkpoint.prepare(&self.entries, held, passes_mark, context))
     }
 
     pub fn past(&self, index: usize) -> &DeviceTensor {
@@ -95,9 +161,9 @@ impl State {
 
     /// Where a step of `width` tokens is to write an entry's present, which the model gives this shape.
     pub fn place_present(&self, index: usize, shape: &[usize], width: usize) -> Result<Place> {
-        let (Entry { layout, tensor, spare }, tokens) = (&self.entries[index], self.lengths[0] + width);
+        let (Entry { layout, tensor, spare, .. }, tokens) = (&self.entries[index], self.lengths[0] + width);
         let (place, expected) = match layout.kind {
-            Kind::InPlaceCache => return Ok(Place::Into(tensor.buffer().clone())),
+            Kind::InPlaceCache | Kind::WindowCache(_) => return Ok(Place::Into(tensor.buffer().clone())),
             Kind::CopiedCache => (Place::Device, "a cache"),
             Kind::Recurrent => (Place::Into(spare.as_ref().expect("it has one").buffer().clone()), "a recurrent state"),
         };

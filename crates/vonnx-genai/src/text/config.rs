@@ -18,15 +18,17 @@ pub(super) const MAX_VOCABULARY: i64 = 1 << 20;
 pub(super) const MAX_WIDTH: i64 = 1 << 16;
 
 /// Values that only other kinds of model have.
-const UNSUPPORTED: [(&str, &str); 7] = [
+const UNSUPPORTED: [(&str, &str); 4] = [
     ("model.encoder", "an encoder"),
-    ("model.vision", "images"),
-    ("model.speech", "sound"),
-    ("model.embedding", "a separate embedding graph"),
     ("model.decoder.pipeline", "a pipeline of graphs"),
     ("model.decoder.inputs.block_table", "a paged cache"),
-    ("model.decoder.inputs.past_key_scale_names", "a quantised cache"),
+    ("model.decoder.inputs.past_key_scale_names", "a paged cache"),
 ];
+
+/// The tokens whose embeddings come from a picture, a video or a sound.
+const MEDIA_TOKENS: [&str; 3] = ["model.image_token_id", "model.video_token_id", "model.audio_token_id"];
+
+pub(super) const STOCK: &str = "stock onnxruntime-genai, on vonnx's plugin,";
 
 /// Only beams use these, so a folder that has none may give them any value.
 const BEAM_TUNING: [&str; 2] = ["length_penalty", "diversity_penalty"];
@@ -45,6 +47,9 @@ pub struct Config {
     /// The graph's file, within the folder.
     pub filename: PathBuf,
     pub search: Search,
+    pub(super) embedding: Option<EmbeddingGraph>,
+    pub(super) media_tokens: Vec<i32>,
+    pub(super) hidden_size: Option<usize>,
     pub(super) layers: usize,
     /// These two serve the caches whose sizes the graph leaves open.
     pub(super) kv_heads: Option<usize>,
@@ -53,6 +58,15 @@ pub struct Config {
     names: HashMap<String, String>,
     /// Where the rotary tables for long contexts start, if they follow those for short ones.
     pub(super) long_rotary_start: Option<usize>,
+}
+
+/// The graph that turns tokens into the inputs of a vision-language model's decoder.
+#[derive(Clone, Debug)]
+pub(super) struct EmbeddingGraph {
+    pub filename: PathBuf,
+    /// Its names for the tokens and for what it makes of them.
+    pub ids: String,
+    pub embeddings: String,
 }
 
 impl Config {
@@ -77,6 +91,11 @@ impl Config {
             lay_over(&mut root, json::parse(overlay.as_ref()).map_err(damaged)?);
         }
         Fields(&root).config().map_err(|cause| unusable(path, cause))
+    }
+
+    /// The files of the graphs that generating text runs, within the folder.
+    pub fn graphs(&self) -> impl Iterator<Item = &Path> {
+        [self.filename.as_path()].into_iter().chain(self.embedding.as_ref().map(|graph| graph.filename.as_path()))
     }
 
     pub(super) fn vocabulary(&self) -> Vocabulary {
@@ -119,7 +138,7 @@ pub(super) struct Fields<'a>(pub &'a Value);
 impl Fields<'_> {
     fn config(&self) -> Result<Config, String> {
         if let Some((path, feature)) = UNSUPPORTED.iter().find(|(path, _)| self.get(path).is_some()) {
-            return Err(format!("it has {path}, but models with {feature} are not supported"));
+            return Err(format!("it has {path}, but models with {feature} are not supported; {STOCK} runs them"));
         }
         let context_length = self.count("model.context_length", MAX_COUNT as i64)?;
         let eos_token_ids = self.tokens("model.eos_token_id")?;
@@ -130,7 +149,10 @@ impl Fields<'_> {
             bos_token_id: self.tokens("model.bos_token_id")?.first().copied(),
             pad_token_id: self.tokens("model.pad_token_id")?.first().or(eos_token_ids.first()).copied().unwrap_or(0),
             eos_token_ids,
-            filename: self.filename()?,
+            filename: self.filename("model.decoder.filename")?,
+            embedding: self.get("model.embedding").map(|_| self.embedding()).transpose()?,
+            media_tokens: self.media_tokens()?,
+            hidden_size: self.width("hidden_size")?,
             search: self.search(context_length)?,
             layers: self.count("model.decoder.num_hidden_layers", MAX_WIDTH)?,
             kv_heads: self.width("num_key_value_heads")?.or(self.width("num_attention_heads")?),
@@ -174,8 +196,25 @@ impl Fields<'_> {
         Ok(object.transpose()?.into_iter().flatten().filter(|(_, value)| !value.is_null()))
     }
 
-    fn filename(&self) -> Result<PathBuf, String> {
-        let path = "model.decoder.filename";
+    fn embedding(&self) -> Result<EmbeddingGraph, String> {
+        let name = |section: &str, role: &'static str| {
+            let path = format!("model.embedding.{section}.{role}");
+            self.get(&path).map_or(Ok(role), |_| self.text(&path)).map(String::from)
+        };
+        Ok(EmbeddingGraph {
+            filename: self.filename("model.embedding.filename")?,
+            ids: name("inputs", "input_ids")?,
+            embeddings: name("outputs", "inputs_embeds")?,
+        })
+    }
+
+    /// To onnxruntime-genai, 0 is no token.
+    fn media_tokens(&self) -> Result<Vec<i32>, String> {
+        let lists = MEDIA_TOKENS.iter().map(|path| self.tokens(path)).collect::<Result<Vec<_>, _>>()?;
+        Ok(lists.into_iter().flatten().filter(|&token| token > 0).collect())
+    }
+
+    fn filename(&self, path: &str) -> Result<PathBuf, String> {
         let name = Path::new(self.text(path)?);
         let is_inside = name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         is_inside.then(|| name.to_owned()).ok_or_else(|| format!("{path} is {name:?}, which is outside the folder"))

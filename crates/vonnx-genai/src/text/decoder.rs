@@ -34,6 +34,14 @@ struct Step<'a> {
     tokens: Vec<&'a [i32]>,
     width: usize,
     needs_logits: bool,
+    /// What the model's embedding graph makes of the tokens.
+    staged: Vec<Tensor>,
+}
+
+impl Step<'_> {
+    fn padded(&self) -> Vec<i32> {
+        self.tokens.iter().flat_map(|tokens| (0..self.width).map(|at| tokens.get(at).map_or(0, |&id| id))).collect()
+    }
 }
 
 impl Decoder {
@@ -74,8 +82,14 @@ impl Decoder {
         if !self.model.interface.writes_in_place && sequences[0].len() > self.state.lengths()[0] + 1 {
             self.rewind(0);
         }
+        if longest > self.state.lengths()[0] + 1 {
+            self.state.expect_prompt(longest);
+        }
         loop {
-            let step = self.next_step(sequences);
+            let mut step = self.next_step(sequences);
+            if let Some(stage) = &self.model.stage {
+                step.staged = stage.run(&step.padded(), [sequences.len(), step.width])?;
+            }
             self.make_room(longest, &step)?;
             let repeats =
                 step.width == 1 && step.needs_logits && self.model.interface.writes_in_place && reports.is_none();
@@ -106,17 +120,16 @@ impl Decoder {
         let left = tokens.iter().map(|rest| rest.len() - kept_back).max().unwrap_or(0);
         let width = if self.model.interface.writes_in_place { left.min(self.chunk) } else { left };
         tokens.iter_mut().for_each(|rest| *rest = &rest[..width.min(rest.len() - kept_back)]);
-        Step { tokens, width, needs_logits: is_even && width == left }
+        Step { tokens, width, needs_logits: is_even && width == left, staged: Vec::new() }
     }
 
     fn make_room(&mut self, longest: usize, step: &Step) -> Result<()> {
-        let (model, held) = (&self.model, self.state.lengths().iter().copied().max().unwrap_or(0));
-        let capacity = self.state.capacity_for(longest.max(held + step.width), model.config().context_length);
-        if !self.state.has_capacity(capacity) {
+        let room = self.state.room_for(step.width, longest, self.model.config().context_length);
+        if room.moves {
             // They would keep the old caches alive.
             self.replays = Default::default();
         }
-        self.state.prepare(capacity, &model.resizer, &model.context)
+        self.state.prepare(room, &self.model.resizer, &self.model.context)
     }
 
     /// Takes the step as a replay of the last one like it, if there is one.
@@ -182,18 +195,24 @@ impl Decoder {
 
     fn input(&self, feed: Feed, dtype: DType, step: &Step) -> Result<Tensor> {
         let (batch, width) = (step.tokens.len(), step.width);
-        let padded = || step.tokens.iter().flat_map(|tokens| (0..width).map(|at| tokens.get(at).map_or(0, |&id| id)));
         let starts = || self.state.lengths().iter().map(|&held| held as i32);
+        let positions = || starts().flat_map(|at| at..at + width as i32);
+        let last_positions = || starts().map(|start| start + width as i32 - 1);
         Ok(match feed {
             Feed::Past(index) => Tensor::Device(self.state.past(index).clone()),
             Feed::Embeddings => {
                 let table = self.model.interface.embedding.as_ref().expect("the table comes with its feed");
-                table.look_up(&padded().collect::<Vec<_>>(), [batch, width])?
+                table.look_up(&step.padded(), [batch, width])?
             }
-            Feed::Ids => integers(dtype, vec![batch, width], padded()),
-            Feed::Positions => integers(dtype, vec![batch, width], starts().flat_map(|at| at..at + width as i32)),
+            Feed::Ids => integers(dtype, vec![batch, width], step.padded().into_iter()),
+            Feed::Staged(index) => step.staged[index].clone(),
+            Feed::Positions => integers(dtype, vec![batch, width], positions()),
+            Feed::SpatialPositions => integers(dtype, vec![3, batch, width], (0..3).flat_map(|_| positions())),
             // Padding is written like any token, after those that count, and the next step writes over it.
-            Feed::LastPositions => integers(dtype, vec![batch], starts().map(|start| start + width as i32 - 1)),
+            Feed::LastPositions => integers(dtype, vec![batch], last_positions()),
+            Feed::LastWindowRows => {
+                integers(dtype, vec![batch], last_positions().map(|last| last - self.state.forgotten() as i32))
+            }
             // A graph that still has a mask is never given padding.
             Feed::Mask => {
                 let total = self.state.lengths()[0] + width;

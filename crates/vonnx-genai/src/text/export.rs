@@ -55,6 +55,8 @@ fn describe(model: &Fields, graph: &str) -> Result<Value, String> {
             "context_length": context.unwrap_or(USUAL_CONTEXT),
             "decoder": {
                 "filename": graph,
+                "inputs": {"past_conv_names": "past_conv.%d", "past_recurrent_names": "past_recurrent.%d"},
+                "outputs": {"present_conv_names": "present_conv.%d", "present_recurrent_names": "present_recurrent.%d"},
                 "num_hidden_layers": layers.ok_or("it lacks num_hidden_layers")?,
                 "num_key_value_heads": size(&["num_key_value_heads"], MAX_WIDTH)?.or(heads),
                 "head_size": size(&["head_dim"], MAX_WIDTH)?.or(hidden.zip(heads).map(|(all, heads)| all / heads)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use vonnx_engine::{Error, Report, Result};
 
 use super::batch::Batch;
+use super::config::STOCK;
 use super::{Model, Search};
 use crate::search::{Endings, Sampler};
 
@@ -81,6 +82,10 @@ impl Generator {
         if let Some(token) = prompts.iter().copied().flatten().find(|&&token| !self.is_token(token)) {
             let size = self.model.config().vocab_size;
             return invalid(format!("the token {token} is not in the model's vocabulary of {size}"));
+        } else if let Some(token) = tokens.iter().find(|token| self.model.config().media_tokens.contains(token)) {
+            return invalid(format!(
+                "the token {token} stands for a picture or a sound, but vonnx's generator reads only text; {STOCK} reads those"
+            ));
         }
 
         self.sequences.iter_mut().zip(tokens.chunks(count)).for_each(|(sequence, row)| sequence.extend(row));

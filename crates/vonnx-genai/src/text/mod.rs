@@ -8,6 +8,7 @@ pub mod export;
 mod generator;
 mod model;
 mod rewrite;
+mod stage;
 mod warm_up;
 
 pub use config::Config;

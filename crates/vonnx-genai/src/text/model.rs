@@ -6,6 +6,7 @@ use vonnx_engine::{Context, Error, Executable, Options, Result};
 use vonnx_ir::import;
 
 use super::rewrite::{Interface, rewrite};
+use super::stage::Stage;
 use super::{Config, Search};
 use crate::search::Chooser;
 use crate::state::Resizer;
@@ -15,6 +16,8 @@ pub struct Model {
     config: Config,
     pub(super) context: Context,
     pub(super) interface: Interface,
+    /// What makes the step's inputs from the tokens, if that is a graph of its own.
+    pub(super) stage: Option<Stage>,
     /// One step: from tokens and the state to logits, the next tokens and the state.
     pub(super) step: Executable,
     pub(super) chooser: Chooser,
@@ -31,7 +34,9 @@ impl Model {
         let path = folder.join(&config.filename);
         let mut graph = import::load(&path).map_err(|error| Error::Model(error.to_string()))?;
         let unusable = |cause| Error::Model(format!("cannot generate text with {}: {cause}", path.display()));
-        let interface = rewrite(&mut graph, &config).map_err(unusable)?;
+        let stage = Stage::open(folder, &config, &context)?;
+        let staged = stage.as_ref().map_or(&[][..], |stage| &stage.outputs);
+        let interface = rewrite(&mut graph, &config, staged).map_err(unusable)?;
         context.assign_custom_operators(&mut graph);
         let step = Executable::new(graph, &context).map_err(|error| match error {
             Error::Model(cause) => unusable(cause),
@@ -39,7 +44,7 @@ impl Model {
         })?;
         let chooser = Chooser::new(&context)?;
         let resizer = Resizer::new(&interface.states, &context)?;
-        Ok(Model { config, context, interface, step, chooser, resizer })
+        Ok(Model { config, context, interface, stage, step, chooser, resizer })
     }
 
     pub fn config(&self) -> &Config {

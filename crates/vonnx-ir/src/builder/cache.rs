@@ -2,7 +2,7 @@
 
 use super::{AttentionOptions, Builder, Result};
 use crate::DType;
-use crate::primitive::{Append, Decode, Element, Function, Layout, Op, RmsNorm, Rotation, View};
+use crate::primitive::{Append, Decode, Element, Function, Layout, Op, RmsNorm, Rotation, Routine, View};
 use crate::symbolic::Dim;
 
 /// The largest head that the appending kernel holds in its registers.
@@ -29,12 +29,7 @@ impl Builder<'_> {
         let width = self.specialize(&size);
         ensure!(width <= MAX_HEAD_SIZE, "its heads have {width} elements, but the most is {MAX_HEAD_SIZE}");
         let (dtype, has_new_keys) = (new[0].dtype, new[1].shape()[2] != 0);
-        let decodes = self.features.decodes
-            && options.mask.is_none()
-            && width % 8 == 0
-            && dtype != DType::BF16
-            && self.can_fuse_attention([dtype; 2], length, [&size; 2]).is_ok()
-            && self.equal(&queries, 1);
+        let decodes = self.decodes(&new[0], length, options);
         let [keys, values] = past.each_ref().map(|past| {
             let padded = self.with_capacity(past, &capacity)?;
             Ok(if has_new_keys { self.private_copy(&padded) } else { self.dense(&padded) })
@@ -68,6 +63,27 @@ impl Builder<'_> {
         Ok([result, keys, values])
     }
 
+    /// Whether one kernel appends these queries' token and attends with it.
+    pub fn decodes(&self, query: &View, length: &Dim, options: &AttentionOptions) -> bool {
+        let (queries, size) = (&query.shape()[2], &query.shape()[3]);
+        self.features.decodes
+            && options.mask.is_none()
+            && self.specialize(size) % 8 == 0
+            && query.dtype != DType::BF16
+            && self.can_fuse_attention([query.dtype; 2], length, [size; 2]).is_ok()
+            && self.equal(queries, 1)
+    }
+
+    /// A cache of bytes with room for `capacity` rows, once `rows` are written between the `bounds`.
+    pub fn write_rows(&self, past: &View, capacity: &Dim, rows: &View, bounds: &View) -> Result<View> {
+        let padded = self.with_capacity(past, capacity)?;
+        if rows.shape()[2] == 0 {
+            return Ok(padded);
+        }
+        let cache = self.private_copy(&padded);
+        Ok(self.updated(&cache, &self.routine(Routine::WriteRows, &[rows, bounds, &cache], DType::I32, &[Dim::ONE])))
+    }
+
     fn with_capacity(&self, past: &View, capacity: &Dim) -> Result<View> {
         let mut amounts = vec![[Dim::ZERO; 2]; 4];
         if !self.equal(capacity, &past.shape()[2]) {
@@ -77,12 +93,12 @@ impl Builder<'_> {
     }
 
     /// A copy that nothing else reads.
-    fn private_copy(&self, x: &View) -> View {
+    pub(super) fn private_copy(&self, x: &View) -> View {
         let id = self.push_distinct(Op::Map(Function::Copy, vec![x.clone()]), x.dtype, x.count());
         View { id, dtype: x.dtype, layout: Layout::row_major(x.shape()) }
     }
 
-    fn updated(&self, target: &View, by: &View) -> View {
+    pub(super) fn updated(&self, target: &View, by: &View) -> View {
         self.push_dense(Op::Updated { target: target.clone(), by: by.clone() }, target.dtype, target.shape())
     }
 

@@ -3,13 +3,13 @@
 use super::heads::*;
 use super::prelude::*;
 use super::rotary::{Embedding, checked_positions, look_up, rotation};
-use super::windowed_cache;
+use super::{quantized_cache, windowed_cache};
 use crate::builder::{AttentionOptions, Tokens};
 use crate::primitive::{RmsNorm, Rotation};
 
 pub(super) const OPERATORS: &[Operator] = &[operator(GROUP_QUERY_ATTENTION, 1..=17, types, group_query_attention)
     .domain(MICROSOFT)
-    .limits("no quantised cache, and no output of scores")];
+    .limits("no output of scores")];
 
 pub(crate) const GROUP_QUERY_ATTENTION: &str = "GroupQueryAttention";
 
@@ -24,7 +24,7 @@ pub(crate) const TOTAL_LENGTH: usize = 6;
 pub(crate) const COSINES: usize = 7;
 pub(crate) const SINES: usize = 8;
 pub(crate) const POSITIONS: usize = 9;
-const BIAS: usize = 10;
+pub(crate) const BIAS: usize = 10;
 const SINKS: usize = 11;
 const QUERY_NORM: usize = 14;
 pub(crate) const KEY_NORM: usize = 15;
@@ -34,7 +34,6 @@ fn types(site: &Site) -> Result<Vec<DType>> {
     let (heads, kv_heads) = (head_count(site, "num_heads")?, head_count(site, "kv_num_heads")?);
     ensure!(heads % kv_heads == 0, "its {kv_heads} key and value heads do not divide its {heads} query heads");
     without_flags(site, &["qk_output"])?;
-    without_inputs(site, &[(12, "k_scale"), (13, "v_scale")])?;
     for pair in [[1, 2], [PAST_KEY, PAST_VALUE], [COSINES, SINES], [QUERY_NORM, KEY_NORM]] {
         site.all_or_none(&pair)?;
     }
@@ -46,8 +45,10 @@ fn types(site: &Site) -> Result<Vec<DType>> {
         without_inputs(site, &[(BIAS, "attention_bias with a windowed cache")])?;
     }
     site.expect([LAST_POSITIONS, TOTAL_LENGTH, POSITIONS, QUERY_LENGTHS], INTEGER)?;
-    let floats = [0, 1, 2, PAST_KEY, PAST_VALUE, COSINES, SINES, BIAS, SINKS, QUERY_NORM, KEY_NORM];
-    Ok(vec![site.same(floats, SHORT_FLOAT)?; 3])
+    let dtype = site.same([0, 1, 2, COSINES, SINES, BIAS, SINKS, QUERY_NORM, KEY_NORM], SHORT_FLOAT)?;
+    let cache =
+        quantized_cache::dtype(site, PAST_KEY)?.map_or_else(|| site.same([0, PAST_KEY, PAST_VALUE], EVERY), Ok)?;
+    Ok(vec![dtype, cache, cache])
 }
 
 /// How many keys a query sees, its own included.
@@ -69,7 +70,8 @@ fn group_query_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
 
     let mut past = [b.full(new[0].dtype(), &empty, 0)?, b.full(new[0].dtype(), &empty, 0)?];
     if let (Some(keys), Some(values)) = (call.optional(PAST_KEY), call.optional(PAST_VALUE)) {
-        let expected = shape(&shape_of::<4>(b, keys, "past_key")?[2]);
+        let mut expected = shape(&shape_of::<4>(b, keys, "past_key")?[2]);
+        expected[3] = quantized_cache::row_length(b, keys.dtype(), &size)?;
         shaped(b, keys, &expected, "past_key").and(shaped(b, values, &expected, "past_value"))?;
         // In their own sizes, which shows a copy of them to be whole.
         past = [keys.clone(), values.clone()];
@@ -97,9 +99,9 @@ fn group_query_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let [result, present_key, present_value] = match options.window.filter(|_| is_windowed) {
         Some(size) => {
             ensure!(has_new_keys, "it has a windowed cache, but no new keys");
-            windowed_cache::attention(b, tokens, options, size)?
+            windowed_cache::attention(b, call, tokens, options, size)?
         }
-        None => b.cached_attention(tokens, &most, &options)?,
+        None => quantized_cache::attention(b, call, tokens, &most, &options)?,
     };
     Ok(vec![merge_heads(b, &result)?, present_key, present_value])
 }

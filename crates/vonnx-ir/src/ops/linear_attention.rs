@@ -1,187 +1,212 @@
-//! Linear attention, with no loop over the tokens.
-//!
-//! What a token writes to the state, and what its queries read, is affine in the state at the start of its block.
-//! Blocks start as single tokens. Neighbours merge, by putting the first's effect on the state into the second's rows,
-//! until one block is left. Decays are only ever multiplied, so nothing overflows.
+//! The operators of linear attention, which hybrid language models have in place of most of their attention.
 
-use super::heads::{head_count, merge_heads, scale_or_default, shape_of, shaped, split_heads};
+use super::activation::{sigmoid, softplus};
+use super::heads::*;
 use super::prelude::*;
+use crate::builder::LinearAttention;
 
-pub(super) const OPERATORS: &[Operator] = &[operator("LinearAttention", 3..=6, types, linear_attention).since(27)];
+pub(super) const OPERATORS: &[Operator] = &[
+    operator(LINEAR_ATTENTION, 3..=6, types, linear_attention).since(27),
+    operator(LINEAR_ATTENTION, 3..=6, types, linear_attention).domain(MICROSOFT).limits("no state_window"),
+    operator("GatedDeltaNet", 1..=11, delta_net_types, delta_net)
+        .domain(MICROSOFT)
+        .limits("no packed batches, and no capture of updates"),
+    operator("LinearAttentionGate", 3..=4, gate_types, gate).domain(MICROSOFT),
+];
+
+pub(crate) const LINEAR_ATTENTION: &str = "LinearAttention";
+
+/// On an internal node: it has taken in the L2 norms of the heads of its query and key.
+pub(crate) const UNIT_HEADS: &str = "unit_heads";
 
 const PAST: usize = 3;
 const DECAY: usize = 4;
 const RATE: usize = 5;
+// Of GatedDeltaNet.
+const INITIAL_STATE: usize = 6;
+const LOG_STRENGTH: usize = 7;
+const DECAY_BIAS: usize = 8;
 
-/// The axis that numbers blocks. Tensors are `[batch, heads, blocks, rows, columns]`.
-const BLOCKS: usize = 2;
-const ROWS: usize = 3;
-const COLUMNS: usize = 4;
-
-fn types(site: &Site) -> Result<Vec<DType>> {
-    let (heads, kv_heads) = (head_count(site, "q_num_heads")?, head_count(site, "kv_num_heads")?);
-    ensure!(heads % kv_heads == 0, "its {kv_heads} key and value heads do not divide its {heads} query heads");
+fn check_rule(site: &Site) -> Result<()> {
     let rule = site.choice("update_rule", &["gated_delta", "linear", "gated", "delta"])?;
     let fits = site.has_input(DECAY) == rule.starts_with("gated") && site.has_input(RATE) == rule.ends_with("delta");
     ensure!(fits, "its inputs decay and beta do not fit the update_rule {rule}");
-    site.expect([PAST], SHORT_FLOAT)?;
+    Ok(())
+}
+
+fn types(site: &Site) -> Result<Vec<DType>> {
+    let (heads, kv_heads) = (head_count(site, "q_num_heads")?, head_count(site, "kv_num_heads")?);
+    let fits = heads % kv_heads == 0 || (site.domain == MICROSOFT && kv_heads % heads == 0);
+    ensure!(fits, "its {kv_heads} key and value heads do not divide its {heads} query heads");
+    check_rule(site).and(without_flags(site, &["state_window"])).and(site.expect([PAST], SHORT_FLOAT))?;
     let dtype = site.same([0, 1, 2, DECAY, RATE], SHORT_FLOAT)?;
     Ok(vec![dtype, if site.has_input(PAST) { site.dtype(PAST) } else { dtype }])
-}
-
-/// Rows that are `factors * state + constants`.
-struct Affine {
-    factors: View,
-    constants: View,
-}
-
-/// What a block does to the state.
-enum Effect {
-    /// `decay * state + transposed keys * writes`, which is the smaller form while there are few tokens.
-    Writes {
-        decay: View,
-        keys: View,
-        writes: Affine,
-    },
-    State(Affine),
-}
-
-/// The first or second of each two blocks.
-fn half(b: &Builder, x: &View, second: bool) -> Result<View> {
-    b.slice(x, BLOCKS, &i64::from(second).into(), &x.shape()[BLOCKS].floor_div(&2.into()), 2)
-}
-
-fn transposed(b: &Builder, x: &View) -> View {
-    b.move_axis(x, COLUMNS, ROWS)
-}
-
-impl Affine {
-    fn map(&self, change: impl Fn(&View) -> Result<View>) -> Result<Affine> {
-        Ok(Affine { factors: change(&self.factors)?, constants: change(&self.constants)? })
-    }
-
-    fn at(&self, b: &Builder, state: &View) -> Result<View> {
-        b.add(b.matmul(&self.factors, state)?, &self.constants)
-    }
-
-    /// The same rows in terms of the state before `effect`.
-    fn before(&self, b: &Builder, effect: &Effect) -> Result<Affine> {
-        let (added, kept) = match effect {
-            Effect::State(state) => (state.map(|x| b.matmul(&self.factors, x))?, None),
-            Effect::Writes { decay, keys, writes } => {
-                let weights = b.matmul(&self.factors, &transposed(b, keys))?;
-                (writes.map(|x| b.matmul(&weights, x))?, Some(b.mul(&self.factors, decay)?))
-            }
-        };
-        let factors = kept.iter().try_fold(added.factors, |sum, kept| b.add(sum, kept))?;
-        Ok(Affine { factors, constants: b.add(added.constants, &self.constants)? })
-    }
-
-    /// The rows of each two blocks as one block's. `first` is the effect of the first of them.
-    fn merged(&self, b: &Builder, first: &Effect) -> Result<Affine> {
-        let (early, late) = (self.map(|x| half(b, x, false))?, self.map(|x| half(b, x, true))?.before(b, first)?);
-        let factors = b.concat(&[early.factors, late.factors], ROWS)?;
-        Ok(Affine { factors, constants: b.concat(&[early.constants, late.constants], ROWS)? })
-    }
-}
-
-impl Effect {
-    fn half(&self, b: &Builder, second: bool) -> Result<Effect> {
-        let half = |x: &View| half(b, x, second);
-        Ok(match self {
-            Effect::State(state) => Effect::State(state.map(half)?),
-            Effect::Writes { decay, keys, writes } => {
-                Effect::Writes { decay: half(decay)?, keys: half(keys)?, writes: writes.map(half)? }
-            }
-        })
-    }
-
-    /// The same effect in whichever form is smaller.
-    fn compact(self, b: &Builder) -> Result<Effect> {
-        let Effect::Writes { decay, keys, writes } = &self else { return Ok(self) };
-        let size = &keys.shape()[COLUMNS];
-        if b.below(&keys.shape()[ROWS], size) {
-            return Ok(self);
-        }
-        let Affine { factors, constants } = writes.map(|x| b.matmul(&transposed(b, keys), x))?;
-        let is_diagonal = b.eq(b.coordinate(factors.shape(), ROWS), b.coordinate(factors.shape(), COLUMNS))?;
-        Ok(Effect::State(Affine { factors: b.add(&factors, b.select(&is_diagonal, decay, 0)?)?, constants }))
-    }
-
-    fn merged(&self, b: &Builder, first: &Effect) -> Result<Effect> {
-        Ok(match self {
-            Effect::State(state) => Effect::State(state.map(|x| half(b, x, true))?.before(b, first)?),
-            Effect::Writes { decay, keys, writes } => {
-                let late_decay = half(b, decay, true)?;
-                let keys = b.concat(&[b.mul(half(b, keys, false)?, &late_decay)?, half(b, keys, true)?], ROWS)?;
-                Effect::Writes {
-                    decay: b.mul(half(b, decay, false)?, late_decay)?,
-                    keys,
-                    writes: writes.merged(b, first)?,
-                }
-            }
-        })
-    }
-
-    fn apply(&self, b: &Builder, state: &View) -> Result<View> {
-        match self {
-            Effect::State(rows) => rows.at(b, state),
-            Effect::Writes { decay, keys, writes } => {
-                b.add(b.matmul(&transposed(b, keys), &writes.at(b, state)?)?, b.mul(state, transposed(b, decay))?)
-            }
-        }
-    }
 }
 
 fn linear_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (heads, kv_heads) = (head_count(call, "q_num_heads")?, head_count(call, "kv_num_heads")?);
     let [batch, tokens, _] = shape_of::<3>(b, call.input(0), "query")?;
-    // Tokens that are all zeros change nothing. Lengths up to the same power of two share a trace.
-    let levels = (0..62).find(|level| b.at_most(tokens, 1i64 << level)).unwrap_or(62);
-    let padding = [[Dim::ZERO, Dim::ZERO], [Dim::ZERO, -tokens + (1i64 << levels)], [Dim::ZERO, Dim::ZERO]];
+    let width =
+        |index: usize, what: &str| shape_of::<3>(b, call.input(index), what).map(|shape| b.specialize(&shape[2]));
     let input = |index: usize, heads: i64, what: &str| {
-        let width = shape_of::<3>(b, call.input(index), what)?[2].clone();
-        let x = shaped(b, call.input(index), &[batch.clone(), tokens.clone(), width], what)?;
-        split_heads(b, &b.pad(&b.widen(&x), &padding, 0)?, heads, what)
+        let shape = [batch.clone(), tokens.clone(), width(index, what)?.into()];
+        split_heads(b, &shaped(b, call.input(index), &shape, what)?, heads, what)
     };
-    let by_token = |index: usize, heads: i64, what: &str| input(index, heads, what).map(|x| b.unsqueeze(&x, ROWS));
-    let (query, keys, values) =
-        (input(0, heads, "query")?, by_token(1, kv_heads, "key")?, by_token(2, kv_heads, "value")?);
-    let (size, value_size, group) = (&keys.shape()[COLUMNS], &values.shape()[COLUMNS], Dim::from(heads / kv_heads));
-    ensure!(b.equal(size, &query.shape()[3]), "the heads of its query and key differ in size");
-    let scaled = b.mul(&query, scale_or_default(b, call, &query)?)?;
-    let queries = b.move_axis(&b.unflatten(&scaled, 1, &[kv_heads.into(), group.clone()])?, 2, ROWS);
+    let (query, value) = (input(0, heads, "query")?, input(2, kv_heads, "value")?);
+    let size = b.specialize(&query.shape()[3]);
+    // In ONNX Runtime's own operator, values may share a key.
+    let key_heads = if call.domain == MICROSOFT { (width(1, "key")? / size.max(1)).max(1) } else { kv_heads };
+    let key = input(1, key_heads, "key")?;
+    ensure!(b.equal(&key.shape()[3], size), "the heads of its query and key differ in size");
+    ensure!(kv_heads % key_heads == 0, "its {key_heads} key heads do not divide its {kv_heads} value heads");
 
-    let decay = match call.optional(DECAY) {
-        Some(_) => b.unary(Function::Exp, &by_token(DECAY, kv_heads, "decay")?),
-        None => b.full(DType::F32, &[], 1)?,
-    };
-    let decay = b.expand(&decay, keys.shape())?;
-    let writes = match call.optional(RATE) {
-        Some(rate) => {
-            let is_shared = b.equal(&shape_of::<3>(b, rate, "beta")?[2], 1);
-            let rate = by_token(RATE, if is_shared { 1 } else { kv_heads }, "beta")?;
-            ensure!(rate.shape()[COLUMNS] == 1, "its beta must have one value for each head, or one for all");
-            let factors = b.mul(b.mul(&keys, &decay)?, b.unary(Function::Neg, &rate))?;
-            Affine { factors, constants: b.mul(&values, rate)? }
-        }
-        None => Affine { factors: b.full(DType::F32, keys.shape(), 0)?, constants: values.clone() },
-    };
-    let mut effect = Effect::Writes { decay, keys: keys.clone(), writes };
-    let mut reads = Affine { factors: queries, constants: b.full(DType::F32, &[], 0)? }.before(b, &effect)?;
-    for _ in 0..levels {
-        effect = effect.compact(b)?;
-        let first = effect.half(b, false)?;
-        (reads, effect) = (reads.merged(b, &first)?, effect.merged(b, &first)?);
+    let decay = call.optional(DECAY).map(|_| input(DECAY, kv_heads, "decay")).transpose()?;
+    let fits = decay.iter().all(|decay| decay.shape()[3] == 1 || decay.shape()[3] == size);
+    ensure!(fits, "its decay must have one value for each head, or for each element of its keys");
+    let rate = call.optional(RATE).map(|_| input(RATE, if width(RATE, "beta")? == 1 { 1 } else { kv_heads }, "beta"));
+    let rate = rate.transpose()?;
+    ensure!(rate.iter().all(|rate| rate.shape()[3] == 1), "its beta must have one value for each head, or one for all");
+
+    let (dtype, shape) = (query.dtype(), [batch.clone(), kv_heads.into(), size.into(), value.shape()[3].clone()]);
+    let [result, present] = b.linear_attention(&LinearAttention {
+        scale: scale_or_default(b, call, &query)?,
+        query,
+        key,
+        value,
+        decay: decay.map(|decay| b.unary(Function::Exp, &b.widen(&decay))),
+        rate: rate.map(|rate| b.widen(&rate)),
+        state: call.optional(PAST).map_or_else(|| b.full(dtype, &shape, 0), |x| shaped(b, x, &shape, "past_state"))?,
+        is_transposed: false,
+        unit_epsilon: (call.is_internal && call.flag(UNIT_HEADS, false)?).then_some(f32::MIN_POSITIVE.into()),
+    })?;
+    Ok(vec![b.narrow(&merge_heads(b, &b.move_axis(&result, 2, 1))?, dtype), present])
+}
+
+/// `scale * softplus(x + bias)`, all in f32.
+fn soft_decay(b: &Builder, x: &View, bias: &View, scale: &View) -> Result<View> {
+    b.mul(softplus(b, &b.add(x, bias)?)?, scale)
+}
+
+fn gate_types(site: &Site) -> Result<Vec<DType>> {
+    let dtype = site.expect([1, 2], SHORT_FLOAT).and(site.same([0, 3], SHORT_FLOAT))?;
+    Ok(vec![dtype; 1 + usize::from(site.has_input(3))])
+}
+
+fn gate(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let x = call.input_of_rank(0, 1)?;
+    let by_head = |index, what| shaped(b, &b.widen(call.input(index)), &x.shape()[x.rank() - 1..], what);
+    let decay = soft_decay(b, &b.widen(x), &by_head(1, "dt_bias")?, &by_head(2, "decay_scale")?)?;
+    let rate = call.optional(3).map(|rate| sigmoid(b, &shaped(b, rate, x.shape(), "b")?));
+    [Ok(b.narrow(&decay, x.dtype()))].into_iter().chain(rate).collect()
+}
+
+#[derive(PartialEq)]
+enum Gate {
+    Plain,
+    Softplus,
+    Sigmoid,
+}
+
+fn gate_activation(node: &Node) -> Result<Gate> {
+    Ok(match node.choice("gate_activation", &["none", "softplus", "qwen", "sigmoid", "kda"])? {
+        "none" => Gate::Plain,
+        "softplus" | "qwen" => Gate::Softplus,
+        _ => Gate::Sigmoid,
+    })
+}
+
+fn squashes_rate(node: &Node) -> Result<bool> {
+    Ok(node.choice("beta_activation", &["none", "sigmoid"])? == "sigmoid")
+}
+
+fn delta_net_types(site: &Site) -> Result<Vec<DType>> {
+    check_rule(site).and(squashes_rate(site)).and(site.all_or_none(&[1, 2]))?;
+    without_inputs(site, &[(3, "cu_seqlens"), (9, "capture_count")])?;
+    without_flags(site, &["state_update_capacity"])?;
+    let is_activated = gate_activation(site)? != Gate::Plain;
+    let fits = [LOG_STRENGTH, DECAY_BIAS].iter().all(|&index| site.has_input(index) == is_activated);
+    ensure!(fits, "its inputs a_log and dt_bias do not fit its gate_activation");
+    site.expect(DECAY..=DECAY_BIAS, SHORT_FLOAT)?;
+    Ok(vec![site.same(0..3, SHORT_FLOAT)?, DType::F32])
+}
+
+/// The query, key and value, with the axes of the tokens before those of the heads and their elements.
+fn unpacked(b: &Builder, call: &Call) -> Result<[View; 3]> {
+    if let (Some(key), Some(value)) = (call.optional(1), call.optional(2)) {
+        return Ok([call.input(0), key, value].map(View::clone));
     }
+    let Some(state) = call.optional(INITIAL_STATE) else { bail!("its query is packed, but it lacks initial_state") };
+    let [_, heads, value_size, size] = shape_of::<4>(b, state, "initial_state")?;
+    let [heads, value_size, size] = [heads, value_size, size].map(|dim| b.specialize(dim));
+    let (packed, last) = (call.input_of_rank(0, 2)?, call.input(0).rank() - 1);
+    let key_heads = ((b.specialize(&packed.shape()[last]) - heads * value_size) / (2 * size).max(1)).max(0);
+    let sizes = [[key_heads, size], [key_heads, size], [heads, value_size]];
+    let parts = b.split(packed, last, &sizes.map(|[heads, size]| (heads * size).into()))?;
+    let part = |index: usize| b.unflatten(&parts[index], last, &sizes[index].map(Dim::from));
+    Ok([part(0)?, part(1)?, part(2)?])
+}
 
-    let shape = [batch.clone(), kv_heads.into(), size.clone(), value_size.clone()];
-    let past = call
-        .optional(PAST)
-        .map_or_else(|| b.full(call.input(0).dtype(), &shape, 0), |x| shaped(b, x, &shape, "past_state"))?;
-    let state = b.unsqueeze(&b.widen(&past), BLOCKS);
-    let present = b.squeeze(&effect.apply(b, &state)?, &[BLOCKS])?;
-    let by_head = [batch.clone(), kv_heads.into(), (1i64 << levels).into(), group * value_size];
-    let results = b.slice(&b.reshape(&reads.at(b, &state)?, &by_head)?, 2, &Dim::ZERO, tokens, 1)?;
-    Ok(vec![b.narrow(&merge_heads(b, &results)?, call.input(0).dtype()), b.narrow(&present, past.dtype())])
+fn delta_net(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let [query, key, value] = unpacked(b, call)?;
+    let is_ranked = (3..=4).contains(&query.rank()) && value.rank() == query.rank();
+    ensure!(is_ranked, "its query and value must both have rank 3 or 4");
+    let outer = &query.shape()[..query.rank() - 2];
+    let [[key_heads, size], [heads, value_size]] =
+        [&query, &value].map(|x| [0, 1].map(|axis| b.specialize(&x.shape()[outer.len() + axis])));
+    ensure!(heads > 0 && key_heads > 0 && heads % key_heads == 0, "its {key_heads} keys do not divide {heads} values");
+    let (batch, tokens) = match (outer, call.optional(INITIAL_STATE)) {
+        ([batch, tokens], _) => (batch.clone(), tokens.clone()),
+        (_, Some(state)) => {
+            let batch = shape_of::<4>(b, state, "initial_state")?[0].clone();
+            let Some(tokens) = b.floor_div(&outer[0], &batch) else { bail!("its initial_state is empty") };
+            (batch, tokens)
+        }
+        _ => bail!("it lacks the initial_state that would give its batch size"),
+    };
+    let by_head = |x: &View, inner: &[i64], what: &str| {
+        let x = shaped(b, x, &[outer, &Vec::from_iter(inner.iter().map(|&size| Dim::from(size)))].concat(), what)?;
+        let shape = [batch.clone(), tokens.clone(), inner[0].into(), inner.get(1).copied().unwrap_or(1).into()];
+        Ok(b.move_axis(&b.reshape(&x, &shape)?, 2, 1))
+    };
+    let decay = call.optional(DECAY).map(|decay| {
+        let inner = &[heads, size][..if decay.rank() == query.rank() { 2 } else { 1 }];
+        Ok(b.unary(Function::Exp, &log_decay(b, call, &by_head(&b.widen(decay), inner, "decay")?)?))
+    });
+    let rate = call.optional(RATE).map(|rate| {
+        let rate = by_head(&b.widen(rate), &[heads], "beta")?;
+        if squashes_rate(call)? { sigmoid(b, &rate) } else { Ok(rate) }
+    });
+    let shape = [batch.clone(), heads.into(), value_size.into(), size.into()];
+    let state = call.optional(INITIAL_STATE).map(|state| shaped(b, &b.widen(state), &shape, "initial_state"));
+    // ONNX Runtime's choices, which its specification leaves out.
+    let epsilon = if gate_activation(call)? == Gate::Sigmoid { 1e-6 } else { 1e-12 };
+    let queries = by_head(&query, &[key_heads, size], "query")?;
+    let [result, present] = b.linear_attention(&LinearAttention {
+        scale: scale_or_default(b, call, &queries)?,
+        query: queries,
+        key: by_head(&key, &[key_heads, size], "key")?,
+        value: by_head(&value, &[heads, value_size], "value")?,
+        decay: decay.transpose()?,
+        rate: rate.transpose()?,
+        state: state.unwrap_or_else(|| b.full(DType::F32, &shape, 0))?,
+        is_transposed: true,
+        unit_epsilon: call.flag("qk_l2_norm", false)?.then_some(epsilon),
+    })?;
+    Ok(vec![b.narrow(&b.reshape(&result, value.shape())?, query.dtype()), present])
+}
+
+/// GatedDeltaNet's decay after its activation. `x` is f32, `[batch, heads, tokens, 1 or key size]`.
+fn log_decay(b: &Builder, call: &Call, x: &View) -> Result<View> {
+    let (Some(strength), Some(bias)) = (call.optional(LOG_STRENGTH), call.optional(DECAY_BIAS)) else {
+        return Ok(x.clone());
+    };
+    let heads = &x.shape()[1];
+    let strength = shaped(b, strength, std::slice::from_ref(heads), "a_log")?;
+    let strength = b.along(&b.unary(Function::Exp, &b.widen(&strength)), 1, 4);
+    let each = if b.equal(bias.count(), heads) { Dim::ONE } else { x.shape()[3].clone() };
+    let bias = b.reshape(&b.widen(bias), &[heads.clone(), Dim::ONE, each])?;
+    match gate_activation(call)? {
+        Gate::Sigmoid => b.mul(sigmoid(b, &b.mul(b.add(x, bias)?, strength)?)?, call.float("gate_lower_bound", -5.0)?),
+        _ => soft_decay(b, x, &bias, &b.unary(Function::Neg, &strength)),
+    }
 }

@@ -8,8 +8,8 @@ use Function::{ShiftLeft, ShiftRight};
 
 /// The operators that convert these types, or that move elements without reading them.
 const OPERATORS_THAT_TAKE_THEM: &str = "BitCast Cast CastLike Concat ConstantOfShape DequantizeLinear Expand Flatten \
-    Gather GatherElements GatherND Identity If Loop OptionalGetElement OptionalHasElement Pad QMoE QuantizeLinear Reshape \
-    Scan Shape Size Slice Split Squeeze Tile Transpose Unsqueeze Where";
+    Gather GatherElements GatherND GroupQueryAttention Identity If Loop OptionalGetElement OptionalHasElement \
+    Pad QMoE QuantizeLinear Reshape Scan Shape Size Slice Split Squeeze Tile Transpose Unsqueeze Where";
 
 /// Declines a node that would compute with codes as if they were values. ONNX computes no more with 2-bit integers.
 pub(super) fn check(node: &Node, dtypes: impl IntoIterator<Item = DType>) -> Result<()> {

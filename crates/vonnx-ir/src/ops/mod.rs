@@ -10,7 +10,7 @@ mod bitsandbytes;
 mod block_quantized;
 mod blocks;
 mod call;
-mod causal_conv;
+pub(crate) mod causal_conv;
 mod control;
 mod convolution;
 mod cumulative;
@@ -19,13 +19,14 @@ mod einsum;
 pub(crate) mod experts;
 mod fused_layers;
 mod fused_vision;
+mod gated;
 pub(crate) mod group_query;
 mod heads;
 mod indexing;
 mod integer_products;
 pub(crate) mod internal;
 mod linear;
-mod linear_attention;
+pub(crate) mod linear_attention;
 mod logic;
 mod minifloat;
 mod multi_head;
@@ -34,6 +35,7 @@ mod normalization;
 mod padding;
 mod pooling;
 mod quantize;
+mod quantized_cache;
 mod quantized_layers;
 mod random;
 mod recurrent;
@@ -94,6 +96,7 @@ const FAMILIES: &[&[Operator]] = &[
     experts::OPERATORS,
     fused_layers::OPERATORS,
     fused_vision::OPERATORS,
+    gated::OPERATORS,
     group_query::OPERATORS,
     indexing::OPERATORS,
     integer_products::OPERATORS,

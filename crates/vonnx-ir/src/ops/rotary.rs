@@ -7,6 +7,9 @@ use crate::primitive::Rotation;
 pub(super) const OPERATORS: &[Operator] = &[
     operator(ROTARY_EMBEDDING, 3..=4, standard_types, embed).since(23),
     operator(ROTARY_EMBEDDING, 4..=4, microsoft_types, embed).domain(MICROSOFT).limits("no packed batches"),
+    operator("MRotaryEmbedding", 4..=4, multimodal_types, embed_multimodal)
+        .domain(MICROSOFT)
+        .limits("no packed batches"),
 ];
 
 pub(crate) const ROTARY_EMBEDDING: &str = "RotaryEmbedding";
@@ -42,7 +45,7 @@ pub(super) fn rotation(b: &Builder, x: &View, angles: &View, pairs: &Dim, interl
     Ok(Rotation { angles: b.expand(&b.slice(angles, 3, &Dim::ZERO, pairs, 1)?, &shape)?, interleaved })
 }
 
-fn turn(b: &Builder, x: &View, Rotation { angles, interleaved }: &Rotation) -> Result<View> {
+pub(super) fn turn(b: &Builder, x: &View, Rotation { angles, interleaved }: &Rotation) -> Result<View> {
     let (size, pairs) = (&x.shape()[3], &angles.shape()[3]);
     let width = pairs * 2;
     let (member_axis, sizes) =
@@ -95,6 +98,53 @@ fn embed(b: &Builder, call: &Call) -> Result<Vec<View>> {
     }
     let counts_heads = input.rank() == 3 && !(is_microsoft && call.int("num_heads", 0)? == 0);
     Ok(vec![embedding.turn(b, input, counts_heads.then(|| head_count(call, "num_heads")).transpose()?)?])
+}
+
+/// How many pairs turn with a token's time, its row and its column.
+fn sections(node: &Node) -> Result<[i64; 3]> {
+    match node.ints("mrope_section")? {
+        Some(&[time, row, column]) if [time, row, column].iter().all(|size| (0..1 << 20).contains(size)) => {
+            Ok([time, row, column])
+        }
+        _ => bail!("its mrope_section must be three sizes"),
+    }
+}
+
+fn multimodal_types(site: &Site) -> Result<Vec<DType>> {
+    ensure!(matches!(site.int("mrope_layout", 0)?, 0 | 1), "its mrope_layout must be 0 or 1");
+    sections(site).and(microsoft_types(site))
+}
+
+/// MRotaryEmbedding gives each token three positions, and each pair follows one of them.
+fn embed_multimodal(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (input, ids, tables) = (call.input(0), call.input(1), [call.input(2), call.input(3)]);
+    let ([time, rows, columns], [streams, _, tokens]) = (sections(call)?, shape_of::<3>(b, ids, "position_ids")?);
+    ensure!(b.equal(streams, 3), "its position_ids are {:?}, but the first size must be 3", b.hints(ids.shape()));
+    let pairs = Dim::from(time + rows + columns);
+    let angles = |stream: i64| {
+        let ids = b.squeeze(&b.slice(ids, 0, &stream.into(), &Dim::ONE, 1)?, &[0])?;
+        look_up(b, tables, &checked_positions(b, &ids, tokens, tables[0])?)
+    };
+    let mut chosen = angles(0)?;
+    let pair = b.coordinate(chosen.shape(), 3);
+    for (stream, start, count) in [(1, time, rows), (2, time + rows, columns)] {
+        let follows = match call.flag("mrope_layout", false)? {
+            true => b.and(b.eq(b.binary(Function::Rem, &pair, 3)?, stream)?, b.lt(&pair, 3 * count)?)?,
+            false => b.le(start, &pair)?,
+        };
+        chosen = b.select(&follows, angles(stream)?, chosen)?;
+    }
+    // Stored, so that all layers share one small kernel.
+    let angles = b.unary(Function::Store, &b.mul(chosen, call.float("scale", 1.0)?)?);
+
+    let x = match input.rank() {
+        3 => split_heads(b, input, head_count(call, "num_heads")?, "input")?,
+        _ => by_head(b, input, "input")?,
+    };
+    let asked = pairs_asked(call)?.unwrap_or(x.shape()[3].floor_div(&2.into()));
+    ensure!(b.equal(&asked, &pairs), "its mrope_section has {pairs} pairs, but it turns {asked}");
+    let turned = turn(b, &x, &rotation(b, &x, &angles, &pairs, call.flag("interleaved", false)?)?)?;
+    Ok(vec![if input.rank() == 3 { merge_heads(b, &turned)? } else { turned }])
 }
 
 /// A RotaryEmbedding node, less its first input.

@@ -4,10 +4,17 @@
 
 use super::heads::counting;
 use super::prelude::*;
+use super::quantized_cache;
 use crate::builder::{AttentionOptions, Coordinate, Tokens};
 
 /// As [`Builder::cached_attention`], given bounds that count from the start of each sequence.
-pub(super) fn attention(b: &Builder, tokens: Tokens, options: AttentionOptions, window: i64) -> Result<[View; 3]> {
+pub(super) fn attention(
+    b: &Builder,
+    call: &Call,
+    tokens: Tokens,
+    options: AttentionOptions,
+    window: i64,
+) -> Result<[View; 3]> {
     let shape = tokens.past[0].shape().to_vec();
     let (capacity, rows) = (&shape[2], b.hint(&shape[2]));
     ensure!(b.at_most(window, capacity), "its cache has {rows} rows, which is less than its local_window_size");
@@ -22,7 +29,7 @@ pub(super) fn attention(b: &Builder, tokens: Tokens, options: AttentionOptions, 
     let room = capacity + &tokens.new[0].shape()[2];
     let options = AttentionOptions { bounds: Some(bounds.clone()), ..options };
     let [result, keys, values] =
-        b.cached_attention(Tokens { capacity: room.clone(), bounds, ..tokens }, &room, &options)?;
+        quantized_cache::attention(b, call, Tokens { capacity: room.clone(), bounds, ..tokens }, &room, &options)?;
 
     let row = Coordinate::Index(b.add(b.sub(after, before)?, counting(b, capacity, 2))?);
     let coordinates = [Coordinate::Axis(0), Coordinate::Axis(1), row, Coordinate::Axis(3)];

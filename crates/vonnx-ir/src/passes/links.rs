@@ -55,12 +55,17 @@ impl<'a> Links<'a> {
 
     /// The value of a constant that is one integer.
     pub fn constant_int(&self, id: Option<ValueId>) -> Option<i64> {
-        let tensor = self.constant(id).filter(|tensor| tensor.count() == 1)?;
-        match tensor.dtype() {
-            DType::I32 => Some((tensor.bits_at(0)? as i32).into()),
-            DType::I64 => Some(tensor.bits_at(0)? as i64),
+        self.constant(id).filter(|tensor| tensor.count() == 1).and_then(|_| self.constant_ints(id)?.pop())
+    }
+
+    pub fn constant_ints(&self, id: Option<ValueId>) -> Option<Vec<i64>> {
+        let tensor = self.constant(id)?;
+        let value = |index: usize| match tensor.dtype() {
+            DType::I32 => Some((tensor.bits_at(index)? as i32).into()),
+            DType::I64 => Some(tensor.bits_at(index)? as i64),
             _ => None,
-        }
+        };
+        (0..tensor.count()).map(value).collect()
     }
 }
 

@@ -12,6 +12,7 @@ mod links;
 mod packed_qkv;
 mod quantized_product;
 mod rotary;
+mod unit_heads;
 
 use crate::miss::Match;
 use crate::{Features, Graph, Miss, Node};
@@ -32,7 +33,8 @@ struct Pass {
 }
 
 /// In the order in which they run.
-const PASSES: &[Pass] = &[rotary::PASS, packed_qkv::PASS, quantized_product::PASS, expert_layouts::PASS];
+const PASSES: &[Pass] =
+    &[rotary::PASS, packed_qkv::PASS, unit_heads::PASS, quantized_product::PASS, expert_layouts::PASS];
 
 /// Returns each miss with the node where it was.
 pub(crate) fn run(graph: &mut Graph, features: &Features) -> Vec<(String, Miss)> {

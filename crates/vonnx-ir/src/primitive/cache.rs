@@ -10,6 +10,9 @@ pub struct Append {
     /// The queries, keys and values, each `[batch, heads, tokens, size]`. The last two may have no tokens.
     pub new: [View; 3],
     /// Dense, `[batch, key heads, capacity, size]`. They are [updated](super::Op::Updated) if there are new keys.
+    ///
+    /// Otherwise, and with `decode`, they may hold codes that stand for their own values: int8, float8e4m3fn, or in
+    /// uint8 two values of 4 bits, each 8 too high.
     pub caches: [View; 2],
     /// Dense int32, `[batch, 2]`: the position of each entry's first token, and how many rows it has after its last.
     pub bounds: View,

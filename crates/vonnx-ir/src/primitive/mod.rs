@@ -19,7 +19,7 @@ pub use carried::{Carried, Form};
 pub use element::Element;
 pub use function::{Function, Reduction};
 pub use product::{FEW_ROWS, Factor, Patches, Picks, Product, RmsNorm};
-pub use routine::{Activation, Candidates, Cell, Curve, Recurrence, Routine};
+pub use routine::{Activation, Candidates, Cell, Curve, LinearRule, Recurrence, Routine};
 pub use view::{Layout, View};
 
 use crate::DType;
@@ -170,7 +170,11 @@ impl Op {
 
     /// The operands that its kernel also writes.
     pub fn written_operands(&self) -> Vec<&View> {
-        if let Op::Append(append) = self { append.written_operands() } else { Vec::new() }
+        match self {
+            Op::Append(append) => append.written_operands(),
+            Op::Routine(Routine::LinearAttention(_) | Routine::WriteRows, operands) => Vec::from_iter(operands.last()),
+            _ => Vec::new(),
+        }
     }
 
     pub fn as_product(&self) -> Option<&Product> {

@@ -40,6 +40,26 @@ pub enum Routine {
     /// `[rows, 7]`: the penalty, the temperature, top-k or 0, top-p, two random numbers in [0, 1), and how many words
     /// of unmarked tokens come before the marks.
     Sample(Candidates),
+    /// What each query reads of a state that each token writes to, as f32 `[batch, tokens, heads, value size]`.
+    ///
+    /// It takes the queries, keys, values, decays and rates of [`LinearAttention`](crate::builder::LinearAttention),
+    /// which may have any forward strides. Last comes the state, which it [updates](super::Op::Updated).
+    LinearAttention(LinearRule),
+    /// Given rows of bytes `[batch, heads, tokens, size]` and an [`Append`](super::Append)'s bounds, it writes the rows
+    /// into the cache that comes last. The size is a multiple of 4, and the result is one zero.
+    WriteRows,
+}
+
+/// How linear attention updates its state. Its floats are held as the bits of an `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LinearRule {
+    pub decays: bool,
+    /// The delta rule: a token writes its rate times the difference between its value and what its key recalls.
+    pub corrects: bool,
+    /// The state's rows go with the values' elements, rather than with the keys'.
+    pub is_transposed: bool,
+    pub scale: u32,
+    pub unit_epsilon: Option<u32>,
 }
 
 impl Routine {

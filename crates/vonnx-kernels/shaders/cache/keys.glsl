@@ -63,6 +63,33 @@ void fade(uint row, float peak) {
     [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) sums[row][i] *= factor;
 }
 
+#if CODE_BITS
+layout(buffer_reference, buffer_reference_align = 4) readonly buffer CodeWord { uint bits; };
+layout(buffer_reference, buffer_reference_align = 8) readonly buffer CodeWords { uvec2 bits; };
+
+// The codes of a chunk. Those that fill half a word come with their neighbours, so the last word has their place.
+uvec4 load_cached(uint64_t base, uint chunk) {
+    const uint bytes = CHUNK * CODE_BITS / 8;
+    if (bytes == 8) return uvec4(CodeWords(base + uint64_t(chunk) * 8).bits, 0, 0);
+    return uvec4(CodeWord(base + uint64_t(bytes == 4 ? chunk : chunk / 2) * 4).bits, 0, 0, bytes == 4 ? 0 : chunk % 2);
+}
+
+vec4 cached_quad(uvec4 chunk, uint quad) {
+    if (CODE_BITS == 4) return vec4(uvec4(chunk.x >> 16 * (quad + chunk.w)) >> uvec4(0, 4, 8, 12) & 15) - 8;
+    uint word = quad == 0 ? chunk.x : chunk.y;
+    ivec4 codes = ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24;
+    if (FLOAT_CODES == 0) return vec4(codes);
+    // Below the least exponent the leading 1 is not there. The greatest code is NaN.
+    ivec4 size = codes & 0x7f;
+    vec4 value = mix(intBitsToFloat((size << 20) + (120 << 23)), vec4(size) / 512, lessThan(size, ivec4(8)));
+    value = mix(value, vec4(uintBitsToFloat(0x7fc00000u)), equal(size, ivec4(0x7f)));
+    return mix(value, -value, lessThan(codes, ivec4(0)));
+}
+#else
+uvec4 load_cached(uint64_t base, uint chunk) { return InputChunk(base + uint64_t(chunk) * 16).bits; }
+#define cached_quad chunk_quad
+#endif
+
 struct Fetched {
     uvec4 keys[KEYS][OWN_CHUNKS];
     uvec4 values[KEYS][OWN_CHUNKS];
@@ -74,9 +101,9 @@ Fetched fetch(uint first, uint end) {
     Fetched fetched;
     [[unroll]] for (uint i = 0; i < KEYS * OWN_CHUNKS; i++) {
         uint k = i / OWN_CHUNKS, chunk = i % OWN_CHUNKS;
-        uint64_t at = uint64_t(min(first + k * SLOTS + slot, max(end, 1) - 1) * CHUNKS + own_chunk(chunk)) * 16;
-        fetched.keys[k][chunk] = InputChunk(keys + at).bits;
-        fetched.values[k][chunk] = InputChunk(values + at).bits;
+        uint at = min(first + k * SLOTS + slot, max(end, 1) - 1) * CHUNKS + own_chunk(chunk);
+        fetched.keys[k][chunk] = load_cached(keys, at);
+        fetched.values[k][chunk] = load_cached(values, at);
     }
     return fetched;
 }
@@ -86,7 +113,7 @@ void attend(Fetched fetched, uint first, uint end) {
     [[unroll]] for (uint k = 0; k < KEYS; k++) {
         vec4 key[OWN_QUADS];
         [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) {
-            key[i] = chunk_quad(fetched.keys[k][i / CHUNK_QUADS], i % CHUNK_QUADS);
+            key[i] = cached_quad(fetched.keys[k][i / CHUNK_QUADS], i % CHUNK_QUADS);
         }
         [[unroll]] for (uint row = 0; row < ROWS; row++) scores[k * ROWS + row] = product(row, key);
     }
@@ -106,7 +133,7 @@ void attend(Fetched fetched, uint first, uint end) {
         float weight = exp2(scores[i] - reference_for(peaks[row]));
         totals[row] += weight;
         [[unroll]] for (uint j = 0; j < OWN_QUADS; j++) {
-            vec4 values = chunk_quad(fetched.values[k][j / CHUNK_QUADS], j % CHUNK_QUADS);
+            vec4 values = cached_quad(fetched.values[k][j / CHUNK_QUADS], j % CHUNK_QUADS);
             sums[row][j] = fma(vec4(weight), values, sums[row][j]);
         }
     }

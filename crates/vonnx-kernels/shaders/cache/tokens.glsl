@@ -40,6 +40,7 @@ layout(set = 0, binding = 0) uniform Args {
 #define QUERY 0
 #define KEY 1
 #define VALUE 2
+#define CACHED_BITS (CODE_BITS > 0 ? CODE_BITS : 8 * INPUT_BYTES)
 #define OWN_PAIRS (((HEAD_SIZE + 1) / 2 + ROW_THREADS - 1) / ROW_THREADS)
 
 layout(local_size_x = THREADS) in;
@@ -71,7 +72,7 @@ uvec2 load_bounds(uint entry) { return min(Bounds(args.bounds + uint64_t(entry) 
 
 uint64_t cache_address(uint kind, uint entry, uint kv_head, uint position) {
     uint64_t row = uint64_t(entry * args.kv_heads + kv_head) * args.capacity + position;
-    return (kind == KEY ? args.key_cache : args.value_cache) + row * (HEAD_SIZE * INPUT_BYTES);
+    return (kind == KEY ? args.key_cache : args.value_cache) + row * (HEAD_SIZE * CACHED_BITS / 8);
 }
 
 struct Row {

@@ -31,6 +31,8 @@ pub struct Append {
     pub capacity: u64,
     /// The queries, keys and values.
     pub new: [Matrix; 3],
+    /// The type of quantised caches, which are only for decoding without new keys: I8, F8E4M3FN, or U8 for pairs of 4 bits.
+    pub codes: Option<DType>,
     /// Without them, the caches are only read.
     pub has_new_keys: bool,
     pub norms: Option<Norms>,

@@ -17,6 +17,7 @@ const PAIRS_PER_THREAD: u32 = 4;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
     dtype: DType,
+    codes: Option<DType>,
     head_size: u32,
     threads: u32,
     /// How many threads prepare one head of a token.
@@ -45,6 +46,7 @@ impl Variant {
         let head_size = append.head_size as u32;
         Variant {
             dtype: append.dtype,
+            codes: append.codes,
             head_size,
             threads: APPENDING_THREADS,
             row_threads: head_size.div_ceil(2 * PAIRS_PER_THREAD).next_power_of_two().min(APPENDING_THREADS),
@@ -84,6 +86,8 @@ impl Variant {
         let mut source = Source::new(width, width, self.dialect);
         source
             .define("BF16", self.dtype == DType::BF16)
+            .define("CODE_BITS", self.codes.map_or(0u32, |codes| if codes == DType::U8 { 4 } else { 8 }))
+            .define("FLOAT_CODES", self.codes == Some(DType::F8E4M3FN))
             .define("HEAD_SIZE", self.head_size)
             .define("THREADS", self.threads)
             .define("ROW_THREADS", self.row_threads)

@@ -24,7 +24,8 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
         Op::Routine(routine, operands) => {
             let sized = |view: &View| (view.dtype(), view.shape().iter().map(|size| request.size(size)).collect());
             let result_count = request.size(&request.source.primitive(anchor).count);
-            Problem { target, operands: operands.iter().map(sized).collect(), result_count }.launches(routine)
+            let layouts = operands.iter().map(|view| request.matrix(view)).collect();
+            Problem { target, operands: operands.iter().map(sized).collect(), layouts, result_count }.launches(routine)
         }
         Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Updated { .. } => unreachable!("no kernel computes it"),
         Op::Iota | Op::Map(..) | Op::Take { .. } | Op::Reduce { .. } | Op::Assemble(_) => {
@@ -63,6 +64,7 @@ impl Request<'_> {
             head_size,
             capacity,
             new: append.new.each_ref().map(|view| self.matrix(view)),
+            codes: Some(append.caches[0].dtype()).filter(|dtype| dtype.bits() == 8),
             has_new_keys: append.has_new_keys(),
             norms: append.norms.as_ref().map(|norms| Norms {
                 epsilons: norms.each_ref().map(|norm| f32::from_bits(norm.epsilon)),

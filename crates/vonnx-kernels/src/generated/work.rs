@@ -78,6 +78,7 @@ impl Sizes<'_> {
                     Routine::Determinant | Routine::SchurComplement | Routine::Recur(_) => {
                         self.viewed(first) * last_size(first)
                     }
+                    Routine::LinearAttention(_) => count * last_size(first) * ELEMENTWISE / BYTE,
                     Routine::Suppress => count * last_size(&operands[1]),
                     _ => operands.iter().map(|view| self.viewed(view)).sum(),
                 };

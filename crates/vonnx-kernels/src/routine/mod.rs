@@ -9,6 +9,7 @@ mod recur;
 mod sample;
 mod scan;
 mod scatter;
+mod state;
 mod suppress;
 
 use std::sync::{Arc, LazyLock};
@@ -19,7 +20,7 @@ use vonnx_ir::primitive::Routine;
 
 use crate::matrix::element_bytes;
 use crate::source::{Dialect, Source};
-use crate::{Launch, Launches, ShaderCache, Target};
+use crate::{Launch, Launches, Matrix, ShaderCache, Target};
 
 const THREADS: u64 = 256;
 
@@ -32,12 +33,21 @@ type Phases = Vec<Vec<Launch>>;
 pub(crate) struct Problem<'a> {
     pub target: &'a Target,
     pub operands: Vec<(DType, Vec<u64>)>,
+    /// The last four axes of each operand, for the routines that follow strides.
+    pub layouts: Vec<Matrix>,
     pub result_count: u64,
 }
 
 /// Whether phases before the last use the result's memory too.
 pub(crate) fn works_in_result(routine: &Routine) -> bool {
-    matches!(routine, Routine::LastWriter | Routine::Suppress | Routine::Determinant | Routine::Recur(_))
+    matches!(
+        routine,
+        Routine::LastWriter
+            | Routine::Suppress
+            | Routine::Determinant
+            | Routine::Recur(_)
+            | Routine::LinearAttention(_)
+    )
 }
 
 impl Problem<'_> {
@@ -58,6 +68,8 @@ impl Problem<'_> {
             Routine::Determinant => ("determinant", self.eliminate(0)?),
             Routine::SchurComplement => ("inverse", self.eliminate(self.shape::<3>(0)[1] / 2)?),
             Routine::Sample(candidates) => ("sample", self.sample(*candidates)?),
+            Routine::LinearAttention(rule) => ("linear attention", self.linear_attention(rule)?),
+            Routine::WriteRows => ("write rows", self.write_rows()?),
             Routine::Recur(recurrence) => ("recurrence", self.recur(recurrence)?),
         };
         Ok(Launches { phases, workspace_bytes, label: label.to_owned() })

@@ -93,6 +93,7 @@ fn append(rng: &mut Rng, dtype: DType, form: Form, tokens: u64) -> Append {
         head_size,
         capacity: CAPACITY,
         new: [heads, kv_heads, kv_heads].map(|heads| order.matrix([batch, heads, tokens, head_size])),
+        codes: None,
         has_new_keys: rng.u8(..6) > 0,
         norms: form.normed.then_some(Norms { epsilons: [0.5, 1.0], has_wide_gains: form.group % 2 == 1 }),
         rotation: form.rotation.map(rotation),

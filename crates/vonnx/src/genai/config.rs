@@ -101,7 +101,9 @@ impl Config {
     /// Downloads the graph and its weights, if the model came by name.
     pub(super) fn fetch_weights(&self) -> Result<()> {
         if self.is_remote {
-            locate_folder(&self.name, marker(&self.variants), &|file| Path::new(file) == self.settings.filename)?;
+            locate_folder(&self.name, marker(&self.variants), &|file| {
+                self.settings.graphs().any(|graph| graph == Path::new(file))
+            })?;
         }
         Ok(())
     }

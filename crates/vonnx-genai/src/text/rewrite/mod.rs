@@ -3,7 +3,7 @@
 mod signature;
 
 pub(super) use vonnx_ir::passes::decoder::Feed;
-use vonnx_ir::passes::decoder::{Decoder, batch_axis, token_axis};
+use vonnx_ir::passes::decoder::{Decoder, batch_axis, keep_latest_states, token_axis};
 use vonnx_ir::{DType, Graph};
 
 use super::Config;
@@ -31,26 +31,30 @@ pub(super) struct Interface {
     pub embedding: Option<Embedding>,
 }
 
-pub(super) fn rewrite(graph: &mut Graph, config: &Config) -> Result<Interface, String> {
-    let Signature { feeds, mut states, logits, presents } = Signature::read(graph, config)?;
+/// `staged` names the inputs that another graph may make from the tokens.
+pub(super) fn rewrite(graph: &mut Graph, config: &Config, staged: &[String]) -> Result<Interface, String> {
+    keep_latest_states(graph);
+    let Signature { feeds, mut states, logits, presents } = Signature::read(graph, config, staged)?;
     graph.outputs = [&[logits], &presents[..]].concat();
     let mut decoder = Decoder::new(std::mem::take(graph), feeds);
 
     let long_context_from = decoder.feed_long_context(config.long_rotary_start)?.map(|most_short| most_short + 1);
     decoder.widen_windowed_caches();
     let caches = Vec::from_iter((0..states.len()).filter(|&index| states[index].kind != Kind::Recurrent));
-    let fed = decoder.feed_lengths(&caches);
-    let writes_in_place = fed.inspect_err(|why| tracing::info!("the cache is copied at each step: {why}")).is_ok();
-    if writes_in_place {
-        caches.iter().for_each(|&index| states[index].kind = Kind::InPlaceCache);
+    let fed = decoder.feed_lengths(&caches, config.context_length);
+    let windows = fed.inspect_err(|why| tracing::info!("the cache is copied at each step: {why}")).ok();
+    let writes_in_place = windows.is_some();
+    for (&index, window) in caches.iter().zip(windows.into_iter().flatten()) {
+        states[index].kind = window.map_or(Kind::InPlaceCache, Kind::WindowCache);
+        let past = decoder.input(Feed::Past(index)).expect("its lengths were fed");
+        decoder.graph.values[past.0].shape = Some(states[index].declared(&batch_axis()));
     }
-    let takes_padding = states.iter().all(|state| state.kind == Kind::InPlaceCache);
+    let takes_padding = states.iter().all(|state| state.kind.is_in_place());
     let embedding = decoder.feed_embeddings().as_ref().map(Embedding::new);
     decoder.keep_last_token();
 
+    let feeds = decoder.typed_feeds();
     *graph = decoder.graph;
-    let dtypes = graph.inputs.iter().map(|&id| graph.value(id).dtype.expect("the signature has checked it"));
-    let feeds = decoder.feeds.into_iter().zip(dtypes).collect();
     let tokens = search::add_to(graph, graph.outputs[0]);
     graph.outputs.insert(TOKENS, tokens);
     Ok(Interface { feeds, states, writes_in_place, takes_padding, long_context_from, embedding })

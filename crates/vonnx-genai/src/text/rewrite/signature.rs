@@ -4,7 +4,11 @@ use vonnx_ir::{DType, DeclaredDim, Graph, Value, ValueId};
 
 use super::{Feed, batch_axis, token_axis};
 use crate::state::{Axis, Kind, Layout};
+use crate::tensors::numbers;
 use crate::text::Config;
+
+/// An input of some transformers.js exports.
+const KEPT_LOGITS: &str = "num_logits_to_keep";
 
 /// The roles of a past and its present. A layer has any of them, or none.
 const ROLES: [([&str; 2], Reader); 5] = [
@@ -48,7 +52,8 @@ fn recurrent(shape: Option<&[DeclaredDim]>, _: &Config) -> Result<(Kind, Vec<Axi
 /// Also declares the sizes, which newer builders leave open, so that kernels are made for them.
 fn layout(past: &mut Value, read: Reader, config: &Config) -> Result<Layout, String> {
     let refuse = |cause: &str| format!("its state {:?} {cause}", past.name);
-    let dtype = past.dtype.filter(|dtype| dtype.is_float()).ok_or_else(|| refuse("does not hold floats"))?;
+    let is_stored = |dtype: &DType| dtype.is_float() || matches!(dtype, DType::I8 | DType::U8 | DType::F8E4M3FN);
+    let dtype = past.dtype.filter(is_stored).ok_or_else(|| refuse("does not hold floats or their codes"))?;
     let (kind, axes) = read(past.shape.as_deref(), config).map_err(|cause| refuse(&cause))?;
     let layout = Layout { kind, dtype, axes };
     past.shape = Some(layout.declared(&batch_axis()));
@@ -65,24 +70,45 @@ pub(super) struct Signature {
 }
 
 impl Signature {
-    pub fn read(graph: &mut Graph, config: &Config) -> Result<Signature, String> {
+    pub fn read(graph: &mut Graph, config: &Config, staged: &[String]) -> Result<Signature, String> {
+        if let Ok(index) = find(graph, &graph.inputs, "input", KEPT_LOGITS) {
+            let value = &mut graph.values[graph.inputs[index].0];
+            let rank = value.shape.as_ref().map_or(0, Vec::len);
+            value.constant =
+                value.dtype.filter(|&dtype| dtype == DType::I64).map(|dtype| numbers(dtype, vec![1; rank], [1.0]));
+        }
         // An input with a default is a weight.
         graph.inputs.retain(|id| graph.values[id.0].constant.is_none());
         let mut feeds = vec![None; graph.inputs.len()];
+        for (index, name) in staged.iter().enumerate() {
+            let found = find(graph, &graph.inputs, "input", name).ok();
+            if let Some(input) = found.filter(|&input| graph.value(graph.inputs[input]).dtype.is_some()) {
+                feeds[input] = Some(Feed::Staged(index));
+            }
+        }
+        let is_staged = feeds.iter().any(Option::is_some);
+        if !is_staged && find(graph, &graph.inputs, "input", config.name("inputs_embeds")).is_ok() {
+            return Err("it takes embeddings, but the config names no model.embedding graph that makes them".into());
+        }
         for (feed, role) in
             [(Feed::Ids, "input_ids"), (Feed::Mask, "attention_mask"), (Feed::Positions, "position_ids")]
         {
             let index = match find(graph, &graph.inputs, "input", config.name(role)) {
-                Err(_) if feed != Feed::Ids => continue,
+                Err(_) if feed != Feed::Ids || is_staged => continue,
                 found => found?,
             };
             let value = &mut graph.values[graph.inputs[index].0];
             if !matches!(value.dtype, Some(DType::I32 | DType::I64)) {
                 return Err(format!("its input {:?} must be int32 or int64", value.name));
             }
-            value.shape =
-                Some(vec![batch_axis(), if feed == Feed::Mask { DeclaredDim::Unknown } else { token_axis() }]);
-            feeds[index] = Some(feed);
+            let (feed, shape) = match (feed, value.shape.as_ref().map(Vec::len)) {
+                (Feed::Mask, _) => (feed, vec![batch_axis(), DeclaredDim::Unknown]),
+                (Feed::Positions, Some(3)) => {
+                    (Feed::SpatialPositions, vec![DeclaredDim::Fixed(3), batch_axis(), token_axis()])
+                }
+                _ => (feed, vec![batch_axis(), token_axis()]),
+            };
+            (feeds[index], value.shape) = (Some(feed), Some(shape));
         }
 
         let (mut states, mut presents) = (Vec::new(), Vec::new());

@@ -18,6 +18,7 @@ const ELEMENTWISE: &[&str] = &[
     "Cast",
     "Div",
     "FastGelu",
+    "GatedAdd",
     "Gelu",
     "Mul",
     "Pow",

@@ -4,9 +4,12 @@
 //! attention mask and a cache that is copied at each step.
 
 mod embedding;
+mod history;
 mod last_token;
 mod lengths;
 mod long_context;
+
+pub use history::keep_latest_states;
 
 use super::dead_code;
 use crate::{DType, DeclaredDim, Graph, ValueId};
@@ -16,10 +19,16 @@ use crate::{DType, DeclaredDim, Graph, ValueId};
 pub enum Feed {
     Ids,
     Embeddings,
+    /// The output with this index of the graph that embeds a vision-language model's tokens.
+    Staged(usize),
     Mask,
     Positions,
+    /// The positions three times over, since text has no rows and columns of its own as a picture has.
+    SpatialPositions,
     /// For each sequence, the position of the step's last token.
     LastPositions,
+    /// The same, less the tokens that the caches of sliding windows have forgotten.
+    LastWindowRows,
     /// Whether to use the rotary tables for long contexts.
     IsLong,
     NeedsLogits,
@@ -44,6 +53,12 @@ impl Decoder {
 
     pub fn input(&self, feed: Feed) -> Option<ValueId> {
         self.feeds.iter().position(|&other| other == feed).map(|index| self.graph.inputs[index])
+    }
+
+    /// Each input's feed and type. Whoever chose the feeds has checked that those are known.
+    pub fn typed_feeds(&self) -> Vec<(Feed, DType)> {
+        let dtypes = self.graph.inputs.iter().map(|&id| self.graph.value(id).dtype.expect("each input has a type"));
+        self.feeds.iter().copied().zip(dtypes).collect()
     }
 
     fn add_input(&mut self, feed: Feed, dtype: DType, shape: Vec<DeclaredDim>) -> ValueId {
