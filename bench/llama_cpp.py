@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from gpt_oss import EMBEDDING_SPREAD, Mixture
 from llamas import BLOCK, EPSILON, ROPE_BASE, Array, Builder, Noise, Shapes, random_blocks
+from qwen35 import Hybrid
 
 
 def tensors(shapes: Shapes) -> tuple[dict[str, tuple[int, ...]], dict[str, tuple[int, ...]]]:
@@ -25,12 +26,12 @@ def tensors(shapes: Shapes) -> tuple[dict[str, tuple[int, ...]], dict[str, tuple
     else:
         matrices |= forward
         floats["ffn_norm.weight"] = (hidden,)
-    layers = range(shapes.layers)
+    layers = [shapes.gguf_layer(n) if isinstance(shapes, Hybrid) else (matrices, floats) for n in range(shapes.layers)]
     return (
         {f"{name}.weight": (shapes.vocabulary, hidden) for name in ["token_embd", "output"]}
-        | {f"blk.{layer}.{name}.weight": shape for layer in layers for name, shape in matrices.items()},
+        | {f"blk.{n}.{name}.weight": shape for n, (own, _) in enumerate(layers) for name, shape in own.items()},
         {"output_norm.weight": (hidden,)}
-        | {f"blk.{layer}.{name}": shape for layer in layers for name, shape in floats.items()},
+        | {f"blk.{n}.{name}": shape for n, (_, own) in enumerate(layers) for name, shape in own.items()},
     )
 
 
@@ -39,7 +40,7 @@ def write_gguf(path: Path, shapes: Shapes) -> None:
     import gguf
 
     unfinished = path.with_suffix(".partial")
-    writer = gguf.GGUFWriter(unfinished, "gpt-oss" if isinstance(shapes, Mixture) else "llama")
+    writer = gguf.GGUFWriter(unfinished, {Shapes: "llama", Mixture: "gpt-oss", Hybrid: "qwen35"}[type(shapes)])
     writer.add_context_length(shapes.context)
     writer.add_embedding_length(shapes.hidden)
     writer.add_feed_forward_length(shapes.intermediate)
@@ -63,6 +64,9 @@ def write_gguf(path: Path, shapes: Shapes) -> None:
         large = scales * np.float16(EMBEDDING_SPREAD / Builder.embedding_spread)
         embeddings = Noise(np.hstack([large[:, None].view(np.uint8), nibbles]))
 
+    for name, value in shapes.gguf_settings().items() if isinstance(shapes, Hybrid) else []:
+        getattr(writer, f"add_{name}")(value)
+
     @functools.cache
     def made(noise: Noise, shape: tuple[int, ...]) -> Array:
         return np.concatenate(noise.pieces(math.prod(shape) // BLOCK)).reshape(*shape[:-1], -1)
@@ -72,7 +76,7 @@ def write_gguf(path: Path, shapes: Shapes) -> None:
         noise = embeddings if name == "token_embd.weight" else blocks
         writer.add_tensor(name, made(noise, shape), raw_dtype=gguf.GGMLQuantizationType.Q4_0)
     for name, shape in floats.items():
-        writer.add_tensor(name, np.full(shape, 1 if "norm" in name else 0.004, np.float32))
+        writer.add_tensor(name, np.full(shape, 1 if "norm" in name else -0.1 if "ssm_a" in name else 0.004, np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -21,6 +21,7 @@ EPSILON = 1e-5
 ROPE_BASE = 500_000.0
 
 ORT_OPERATORS = {"MatMulNBits", "QMoE", "RotaryEmbedding", "GroupQueryAttention", "SkipSimplifiedLayerNormalization"}
+ORT_OPERATORS |= {"CausalConvWithState", "GatedRMSNorm", "LinearAttention", "LinearAttentionGate", "MRotaryEmbedding"}
 
 
 @dataclass(frozen=True)
@@ -164,10 +165,13 @@ class Builder:
         gated = self.node("Mul", f"{path}/Mul", [gate, up])
         return self.product(f"{path}/down_proj", gated, shapes.intermediate, shapes.hidden)
 
-    def decoder(self, shapes: Shapes) -> None:
+    def rotary_tables(self, shapes: Shapes) -> None:
         angles = np.outer(np.arange(shapes.context), ROPE_BASE ** -(np.arange(0, shapes.head, 2) / shapes.head))
         for name, table in [("cos_cache", np.cos(angles)), ("sin_cache", np.sin(angles))]:
             self.weight(name, list(table.shape), [table.astype(np.float16)])
+
+    def decoder(self, shapes: Shapes) -> None:
+        self.rotary_tables(shapes)
         values = Noise(np.random.default_rng(0).normal(0, self.embedding_spread, 1 << 22).astype(np.float16))
         size = [shapes.vocabulary, shapes.hidden]
         embeddings = self.weight("model.embed_tokens.weight", size, values.pieces(math.prod(size)))

@@ -17,10 +17,11 @@ from gpt_oss import MIXTURES, GptOss
 from llama_cpp import LlamaCpp, write_gguf
 from llamas import LLAMAS, Array, Builder, Shapes, write_folder
 from measure import nvidia_bytes_used
+from qwen35 import HYBRIDS, write_hybrid
 from run import say
 
 Result = dict[str, Any]
-MODELS: dict[str, Shapes] = {**LLAMAS, **MIXTURES}
+MODELS: dict[str, Shapes] = {**LLAMAS, **MIXTURES, **HYBRIDS}
 RUNNERS = ["vonnx", "llama.cpp"]
 # Longer prompts are timed once after the first run, and shorter ones three times.
 LONG_PROMPT = 2048
@@ -137,6 +138,13 @@ def measure_apart(arguments: argparse.Namespace, name: str, runner: str) -> list
     return [json.loads(line) for line in lines]
 
 
+def write_onnx(path: Path, name: str) -> None:
+    if name in HYBRIDS:
+        write_hybrid(path, HYBRIDS[name])
+    else:
+        write_folder(path, MODELS[name], GptOss if name in MIXTURES else Builder)
+
+
 def write_models(arguments: argparse.Namespace) -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor() as pool:
@@ -144,7 +152,7 @@ def write_models(arguments: argparse.Namespace) -> None:
         for name in arguments.models:
             path = arguments.folder / name
             if "vonnx" in arguments.runners and not (path / "genai_config.json").exists():
-                jobs.append(pool.submit(write_folder, path, MODELS[name], GptOss if name in MIXTURES else Builder))
+                jobs.append(pool.submit(write_onnx, path, name))
             if "llama.cpp" in arguments.runners and not path.with_suffix(".gguf").exists():
                 jobs.append(pool.submit(write_gguf, path.with_suffix(".gguf"), MODELS[name]))
         for job in jobs:

@@ -1,8 +1,8 @@
 """Build a tiny seeded folder of each family that the builder writes: `python families.py FOLDER [NAME ...]`.
 
-It needs what `build.py` needs. The names, FAMILY-PROVIDER-PRECISION, are in `families.txt`.
-`../families` keeps the few that the quick tests use.
-Beside each model, `expected.npz` has a sequence and the logits that onnxruntime-genai gives on the CPU after its last tokens.
+It needs what `build.py` needs. The names, FAMILY-PROVIDER-PRECISION, are in `families.txt`, and `../families` keeps the
+few that the quick tests use. Beside each model, `expected.npz` has a sequence, and the logits that onnxruntime-genai
+gives on the CPU after each of its last tokens.
 """
 
 import json
@@ -44,6 +44,8 @@ GEMMA4 = WINDOWS | {
     "attention_k_eq_v": True,
     "final_logit_softcapping": 12.0,
 }
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+GEMMA4_EXPERTS = EXPERTS | {"enable_moe_block": True, "top_k_experts": 2, "hidden_size_per_layer_input": 0}
 GEMMA3 = WINDOWS | {"head_dim": 16, "sliding_window_pattern": 2}
 GRANITE = {"embedding_multiplier": 2.0, "residual_multiplier": 0.5, "attention_multiplier": 0.2, "logits_scaling": 2.0}
 GRANITE4 = GRANITE | {
@@ -65,10 +67,12 @@ FAMILIES = {
     "gemma": ("gemma", {"head_dim": 16}, False),
     "gemma3vl": ("gemma3", GEMMA3, True),
     "gemma4": ("gemma4_unified", GEMMA4, True),
+    "gemma4moe": ("gemma4", GEMMA4 | GEMMA4_EXPERTS, True),
     "granite": ("granite", GRANITE, False),
     "granite4": ("granitemoehybrid", GRANITE4, False),
     "hunyuan": ("hunyuan_v1_dense", {"head_dim": 16}, False),
     "lfm2": ("lfm2", LFM2, False),
+    "lfm2moe": ("lfm2_moe", LFM2 | EXPERTS | {"num_dense_layers": 1}, False),
     "lfm2vl": ("lfm2_vl", LFM2, True),
     "llama": ("llama", {}, False),
     "mistral": ("mistral", {"sliding_window": 8}, False),
@@ -79,6 +83,7 @@ FAMILIES = {
     "qwen25vl": ("qwen2_5_vl", {"rope_parameters": SECTIONS}, True),
     "qwen3vl": ("qwen3_vl", {"head_dim": 16, "rope_parameters": SECTIONS | {"mrope_interleaved": True}}, True),
     "qwen35": ("qwen3_5", QWEN35, True),
+    "qwen35moe": ("qwen3_5_moe", QWEN35 | EXPERTS | {"shared_expert_intermediate_size": 32}, True),
     # The builder fails on it for providers whose attention rotates for itself.
     "smollm3": ("smollm3", {"no_rope_layers": [1, 0]}, False),
 }
@@ -113,7 +118,7 @@ def save_checkpoint(family, folder):
         mean = parameter.mean().round().item() if "norm" in name else -1.0 if "A_log" in name else 0.0
         torch.nn.init.normal_(parameter, mean=mean, std=0.03 if "embed" in name and "gemma" in kind else 0.2)
     model.save_pretrained(folder)
-    if kind == "gemma4_unified":
+    if kind.startswith("gemma4"):
         # As Google publishes it. transformers now saves sizes by layer, which the builder cannot read.
         saved = json.loads((folder / "config.json").read_text())
         saved["text_config"] |= GEMMA4 | {"allow_global_per_layer_attribute_access": True}
@@ -137,7 +142,7 @@ def build(checkpoint, folder, precision, provider, options):
         rotary = config.text_config.rope_parameters
         config.rope_local_base_freq = rotary["sliding_attention"]["rope_theta"]
         config.rope_parameters = rotary["full_attention"]
-    elif config.model_type == "gemma4_unified":
+    elif config.model_type.startswith("gemma4"):
         config.update(SIZES | SMALL | GEMMA4 | {"allow_global_per_layer_attribute_access": True})
     builder.create_model(*arguments, **parsed)
     compact(folder / "tokenizer.json")
@@ -198,7 +203,14 @@ def make(name, folder):
         # The CPU gets a twin in one graph, without what only other providers have.
         build(Path(scratch), Path(scratch, "twin"), precision, provider, [*options, *PLAIN])
         tokens = np.random.default_rng(0).integers(3, VOCABULARY, PROMPT + STEPS, dtype=np.int32)
-        np.savez(folder / "expected.npz", tokens=tokens, logits=logits(Path(scratch, "twin"), tokens))
+        if family == "gemma4moe":
+            # The CPU provider lacks its experts' activation, so transformers stands in.
+            expected = (
+                model.eval()(input_ids=torch.tensor(tokens)[None].long()).logits[0, PROMPT - 1 :].detach().numpy()
+            )
+        else:
+            expected = logits(Path(scratch, "twin"), tokens)
+        np.savez(folder / "expected.npz", tokens=tokens, logits=expected)
 
 
 if __name__ == "__main__":

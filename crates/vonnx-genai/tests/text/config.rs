@@ -21,7 +21,7 @@ fn a_wrong_value_is_named() {
         (r#"{"model": {"eos_token_id": [2, 2.5]}}"#, "model.eos_token_id is 2.5"),
         (r#"{"model": {"encoder": {}}}"#, "has model.encoder"),
         (r#"{"model": {"embedding": {}}}"#, "lacks model.embedding.filename"),
-        (r#"{"model": {"embedding": {"filename": "model.onnx"}}}"#, "cannot embed text with"),
+        (r#"{"model": {"embedding": {"filename": "model.onnx", "inputs": {"input_ids": "x"}}}}"#, "cannot embed text"),
         (r#"{"model": {"decoder": {"inputs": {"block_table": "blocks"}}}}"#, "a paged cache"),
         (r#"{"model": {"decoder": {"filename": "../llama-dml-fp16/model.onnx"}}}"#, "outside the folder"),
         (r#"{"model": {"decoder": {"filename": "absent.onnx"}}}"#, "absent.onnx: there is no such file"),
