@@ -112,7 +112,8 @@ def measure(arguments: argparse.Namespace) -> None:
     if isinstance(runner, Vonnx):
         for batch in arguments.batches:
             prompts = np.random.default_rng(0).integers(3, shapes.vocabulary, (batch, BATCH_PROMPT), dtype=np.int32)
-            step = step_milliseconds(runner, prompts, arguments.new)
+            # The GPU's clocks fall while the first run compiles shaders.
+            step = min(step_milliseconds(runner, prompts, arguments.new) for _ in range(2))
             print("RESULT", json.dumps({"model": name, "batch": batch, "milliseconds": step}), flush=True)
 
 

@@ -43,6 +43,14 @@ impl FromStr for Tier {
     }
 }
 
+/// The order of a lane's four pairs of a left fragment, which NVIDIA's drivers have changed. Lane `4 g + t` has the pairs
+/// that start at columns `2 t` and `2 t + 8` of rows `g` and `g + 8`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FragmentOrder {
+    ByRow,
+    ByColumn,
+}
+
 /// The features and limits of a device. Every feature named here is enabled.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Capabilities {
@@ -54,8 +62,8 @@ pub struct Capabilities {
     /// There is a product of that shape for bf16 inputs too.
     pub bf16_fragments: bool,
     /// There is an f16 product of 16 x 8 x 16, whose lanes hold the elements that they do on NVIDIA's matrix units.
-    /// Vulkan does not promise that, so it is always proved before it is used.
-    pub known_fragment_places: bool,
+    /// Vulkan promises nothing of the kind, so a device only guesses, and the engine finds out.
+    pub fragment_order: Option<FragmentOrder>,
     /// The subgroup size that a shader gets when it asks for this one.
     pub subgroup_size: u32,
     /// Subgroup sums and extrema work, over subgroups of exactly `subgroup_size`.
@@ -91,7 +99,7 @@ impl Default for Capabilities {
             tier: Tier::Portable,
             fragment: None,
             bf16_fragments: false,
-            known_fragment_places: false,
+            fragment_order: None,
             subgroup_size: 32,
             subgroup_arithmetic: false,
             subgroup_shuffle: false,

@@ -48,7 +48,7 @@ pub use args::{Args, ERROR_SLOT, Region};
 pub use ash;
 pub use buffer::Buffer;
 pub use cancel::{CancelToken, ensure_not_cancelled};
-pub use capabilities::{AdapterInfo, AdapterKind, Capabilities, Tier};
+pub use capabilities::{AdapterInfo, AdapterKind, Capabilities, FragmentOrder, Tier};
 pub use choice::{DeviceFilter, Preference, default_adapter};
 pub use device::Device;
 pub use disk::{CacheKind, DiskCache};

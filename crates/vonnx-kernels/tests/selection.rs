@@ -210,6 +210,23 @@ fn gemv_compiles_for_every_subgroup_size() {
     }
 }
 
+/// No software device has this form.
+#[test]
+fn gemv_compiles_for_fragments_with_known_places() {
+    let capabilities = device(Tier::Coopmat, [16; 3], 32, 48 << 10).capabilities;
+    let target =
+        Target::new(&Capabilities { fragment_order: Some(vonnx_gpu::FragmentOrder::ByRow), ..capabilities }, None);
+    for (bits, zero_points, rows) in [(4, ZeroPoints::Minifloat, 8), (8, ZeroPoints::Packed, 30)] {
+        let right =
+            Right { blocks: Some(Blocks { bits, length: 32, zero_points, exact_inputs: false }), ..Right::default() };
+        let gemv = Gemv { gemm: gemm(&target, F16, [rows, 1024, 4104]), right, norm: None };
+        let launches =
+            gemv.launches(&target, gemv.choose(&target).unwrap(), &Arc::new(Epilogue::identity(F16)), &Args::default());
+        assert!(launches.as_ref().unwrap().label.contains("fragments"));
+        assert_compiles(&launches.unwrap());
+    }
+}
+
 /// Tracing promises this kernel for any such head before a tile is chosen.
 #[test]
 fn every_device_with_shuffles_decodes_heads_of_every_size() {

@@ -31,6 +31,7 @@ pub const PROFILE: Profile = Profile {
         most_values: 128,
         ..nvidia::ATTENTION
     },
+    gemv: nvidia::SHARED_FRAGMENTS,
     workarounds: Workarounds { approximate_division: true, ..Workarounds::NONE },
     ..nvidia::PROFILE
 };

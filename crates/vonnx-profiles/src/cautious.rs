@@ -4,6 +4,7 @@ use crate::{Profile, Workarounds, nvidia};
 
 pub const PROFILE: Profile = Profile {
     name: "cautious",
+    gemv: nvidia::SHARED_FRAGMENTS,
     workarounds: Workarounds {
         approximate_division: true,
         unfused_fma: true,

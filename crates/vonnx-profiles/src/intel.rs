@@ -53,6 +53,8 @@ pub const PROFILE: Profile = Profile {
         quantized: &[[[4, 256, 1], [8, 256, 1]], [[4, 256, 1]; 2], [[4, 64, 1]; 2]],
         integer_dot: &[[[4, 128, 4], [8, 128, 4]], [[4, 128, 4]; 2], [[4, 64, 4]; 2]],
         most_sums: 16,
+        // Even the narrowest spill.
+        fragments: [&[]; 2],
         ..nvidia::PROFILE.gemv
     },
     workarounds: Workarounds { approximate_division: true, spills_unrolled_fragments: true, ..Workarounds::NONE },

@@ -132,11 +132,13 @@ pub struct Gemv {
     pub most_sums: u32,
     /// From this many rows on, quantised weights go to the matrix units.
     pub fragments_from: u64,
-    /// For that: a subgroup's columns, the subgroups along K, the sets of those, and the units loaded at a time.
-    pub fragments: &'static [[u32; 4]],
+    /// For that, with up to 8 rows and with more. The first that fits and fills the device is taken.
+    pub fragments: [&'static [FragmentShape]; 2],
 }
 
 /// A thread's columns, the threads along K, and the sets of those.
 pub type GemvShape = [u32; 3];
+/// A subgroup's columns, the subgroups along K, the sets of those, and the units of a column that are loaded at a time.
+pub type FragmentShape = [u32; 4];
 /// For 1, 2 and 4 rows, the shape for a narrow product and that for a wide one.
 pub type GemvShapes = [[GemvShape; 2]; 3];

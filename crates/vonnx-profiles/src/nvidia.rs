@@ -45,12 +45,22 @@ pub const PROFILE: Profile = Profile {
         along_k: &[[[2, 256, 1]; 2], [[4, 256, 1]; 2], [[8, 256, 1]; 2]],
         across_k: &[[[0, 128, 8], [0, 64, 8]], [[0, 32, 8]; 2], [[0, 32, 8]; 2]],
         quantized: &[[[4, 256, 1], [8, 256, 1]], [[4, 256, 1], [8, 256, 1]], [[8, 64, 1]; 2]],
-        integer_dot: &[[[4, 256, 4], [8, 256, 4]], [[4, 128, 4], [8, 64, 4]], [[4, 64, 4], [8, 32, 4]]],
+        integer_dot: &[[[4, 128, 4], [8, 256, 2]], [[4, 128, 4], [8, 64, 4]], [[4, 64, 4], [8, 32, 4]]],
         most_sums: 64,
-        fragments_from: 3,
-        fragments: &[[32, 4, 2, 1], [32, 2, 2, 1], [32, 1, 2, 1]],
+        fragments_from: 2,
+        fragments: [
+            &[[32, 2, 8, 1], [32, 4, 4, 1], [32, 8, 2, 1], [16, 8, 1, 2], [16, 4, 1, 1]],
+            &[[64, 2, 2, 1], [32, 2, 4, 1], [32, 4, 2, 1], [16, 8, 2, 1], [16, 4, 2, 1], [32, 1, 2, 1]],
+        ],
     },
     workarounds: Workarounds { approximate_division: true, slow_rounding_control: true, ..Workarounds::NONE },
+};
+
+/// For GPUs whose fragments are filled through shared memory. That pays once `integer_dot` would read the weights twice.
+pub const SHARED_FRAGMENTS: Gemv = Gemv {
+    fragments_from: 5,
+    fragments: [&[[16, 2, 8, 1], [16, 2, 4, 1], [16, 4, 2, 1]], &[[32, 1, 4, 1], [16, 2, 4, 1], [16, 2, 2, 1]]],
+    ..PROFILE.gemv
 };
 
 pub const PRODUCT: Product = Product {

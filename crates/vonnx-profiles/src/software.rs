@@ -31,7 +31,12 @@ pub const PROFILE: Profile = Profile {
         ..nvidia::ATTENTION
     },
     decode: Decode { most_subgroups: 4, chunks_ahead: 2, wide_chunks_ahead: 2, ..nvidia::PROFILE.decode },
-    gemv: Gemv { only_shape: Some([2, 8, 2]), fragments_from: 8, fragments: &[[8, 2, 2, 1]], ..nvidia::PROFILE.gemv },
+    gemv: Gemv {
+        only_shape: Some([2, 8, 2]),
+        fragments_from: 8,
+        fragments: [&[[8, 2, 2, 1]]; 2],
+        ..nvidia::PROFILE.gemv
+    },
     workarounds: Workarounds {
         unfused_fma: true,
         truncates_to_f16: true,

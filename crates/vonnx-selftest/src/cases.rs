@@ -46,7 +46,7 @@ enum Layer {
 }
 
 fn products(cases: &mut Cases, many: usize) {
-    let layers: [(_, &[DType], _, _, _); 17] = [
+    let layers: [(_, &[DType], _, _, _); 19] = [
         ("matmul-large", &[F16, F32, BF16], Layer::Gelu, [many, 2048, 1024], None),
         ("matmul-medium", &[F16, F32], Layer::Residual, [128, 768, 768], None),
         ("matmul-small", &[F16], Layer::Residual, [24, 384, 1536], None),
@@ -62,6 +62,8 @@ fn products(cases: &mut Cases, many: usize) {
         ("gemv-int4", &[F16, F32], Layer::Residual, [1, 4096, 4096], Some(4)),
         ("gemv-int4-swiglu", &[F16], Layer::SwiGlu, [1, 4096, 4096], Some(4)),
         ("gemv-int4-4-rows", &[F16, F32], Layer::SwiGlu, [4, 4096, 2048], Some(4)),
+        ("gemv-int4-8-rows", &[F16], Layer::SwiGlu, [8, 4096, 2048], Some(4)),
+        ("gemv-int4-32-rows", &[F16], Layer::Residual, [32, 2048, 2048], Some(4)),
         ("gemv-int8", &[F16], Layer::Residual, [1, 8192, 2048], Some(8)),
         ("gemv-int8-4-rows", &[F16], Layer::Residual, [4, 2048, 2048], Some(8)),
     ];

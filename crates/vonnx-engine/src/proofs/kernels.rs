@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use half::{bf16, f16};
-use vonnx_gpu::{Capabilities, Shader, Tier};
+use vonnx_gpu::{Capabilities, FragmentOrder, Shader, Tier};
 
 pub struct Proof {
     /// It is named for the feature.
@@ -49,18 +49,14 @@ pub fn proofs(claimed: &Capabilities) -> Vec<Proof> {
         proofs.push(matrices(fragment, claimed.subgroup_size, false));
         proofs.extend(claimed.bf16_fragments.then(|| matrices(fragment, claimed.subgroup_size, true)));
     }
-    proofs.extend(places(claimed));
     proofs
 }
 
-/// The same product, with its fragments filled lane by lane.
-pub fn places(claimed: &Capabilities) -> Option<Proof> {
-    let macros = "#define M 16\n#define N 8\n#define K 16\n#define Half float16_t\n#define PLACES";
-    claimed.known_fragment_places.then(|| Proof {
-        shader: shader("places in fragments", macros, 32, Some(32)),
-        withdraw: |able| able.known_fragment_places = false,
-        ..matrices([16, 8, 16], 32, false)
-    })
+/// A product whose fragments are filled lane by lane.
+pub fn places(order: FragmentOrder) -> Proof {
+    let by_row = u8::from(order == FragmentOrder::ByRow);
+    let macros = format!("#define M 16\n#define N 8\n#define K 16\n#define Half float16_t\n#define BY_ROW {by_row}");
+    Proof { shader: shader("places in fragments", &macros, 32, Some(32)), ..matrices([16, 8, 16], 32, false) }
 }
 
 /// The sums are integers that f32 holds exactly, and f16 does not.

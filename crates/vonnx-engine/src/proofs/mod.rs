@@ -5,8 +5,8 @@ mod kernels;
 use std::sync::Arc;
 
 use vonnx_gpu::{
-    Allocator, AllocatorKind, Args, Binding, CacheKind, Capabilities, Device, Dispatch, Error, Recording, Region,
-    Result, Step, Stream, StreamOptions,
+    Allocator, AllocatorKind, Args, Binding, CacheKind, Capabilities, Device, Dispatch, Error, FragmentOrder,
+    Recording, Region, Result, Step, Stream, StreamOptions,
 };
 
 use kernels::{Proof, places, proofs};
@@ -17,9 +17,16 @@ const VERDICTS: CacheKind = CacheKind { name: "proof", max_bytes: 1 << 20 };
 /// What sessions may rely on.
 pub(crate) fn trusted_capabilities(device: &Arc<Device>) -> Result<Capabilities> {
     let claimed = device.capabilities();
-    let doubts =
-        if claimed.profile.workarounds.misreports_features { proofs(claimed) } else { Vec::from_iter(places(claimed)) };
-    without_disproved(device, &doubts)
+    let doubts = if claimed.profile.workarounds.misreports_features { proofs(claimed) } else { Vec::new() };
+    let mut trusted = without_disproved(device, &doubts)?;
+    if trusted.fragment_order.take().is_some() {
+        for order in [FragmentOrder::ByRow, FragmentOrder::ByColumn] {
+            if verdict(device, &places(order))? {
+                return Ok(Capabilities { fragment_order: Some(order), ..trusted });
+            }
+        }
+    }
+    Ok(trusted)
 }
 
 /// Each optional feature that the device claims, and whether it works now.
@@ -33,23 +40,25 @@ pub fn prove_features(device: &Arc<Device>) -> Result<Vec<(String, bool)>> {
 fn without_disproved(device: &Arc<Device>, proofs: &[Proof]) -> Result<Capabilities> {
     let mut capabilities = device.capabilities().clone();
     for proof in proofs {
-        let (disk, key) = (device.disk_cache(VERDICTS), proof.shader.key());
-        let verdict = match disk.as_ref().and_then(|disk| disk.load(&key)) {
-            Some(stored) => stored == [1],
-            None => {
-                let verdict = holds(device, proof)?;
-                // If it cannot be stored, it is only found again.
-                let _ = disk.map(|disk| disk.store(&key, &[verdict.into()]));
-                verdict
-            }
-        };
-        if !verdict {
+        if !verdict(device, proof)? {
             let (name, feature) = (&device.info().name, proof.shader.name());
             tracing::warn!("the driver of {name} offers {feature} but gets them wrong, so vonnx does without");
             (proof.withdraw)(&mut capabilities);
         }
     }
     Ok(capabilities)
+}
+
+/// Whether a proof holds, as found now or earlier.
+fn verdict(device: &Arc<Device>, proof: &Proof) -> Result<bool> {
+    let (disk, key) = (device.disk_cache(VERDICTS), proof.shader.key());
+    if let Some(stored) = disk.as_ref().and_then(|disk| disk.load(&key)) {
+        return Ok(stored == [1]);
+    }
+    let verdict = holds(device, proof)?;
+    // If it cannot be stored, it is only found again.
+    let _ = disk.map(|disk| disk.store(&key, &[verdict.into()]));
+    Ok(verdict)
 }
 
 /// An error says nothing of the feature, as when memory has run out.

@@ -34,9 +34,12 @@ void main() {
     barrier();
     coopmat<Half, gl_ScopeSubgroup, M, K, gl_MatrixUseA> a;
     coopmat<Half, gl_ScopeSubgroup, K, N, gl_MatrixUseB> b;
-#ifdef PLACES
+#ifdef BY_ROW
     uint line = gl_SubgroupInvocationID / 4, word = gl_SubgroupInvocationID % 4;
-    for (uint i = 0; i < 8; i++) a[i] = unpackFloat2x16(operands[(line + i / 2 % 2 * 8) * 2 + i / 4][word])[i % 2];
+    for (uint i = 0; i < 8; i++) {
+        uvec2 place = BY_ROW == 1 ? uvec2(i / 4, i / 2 % 2) : uvec2(i / 2 % 2, i / 4);
+        a[i] = unpackFloat2x16(operands[(line + place.x * 8) * 2 + place.y][word])[i % 2];
+    }
     for (uint i = 0; i < 4; i++) b[i] = unpackFloat2x16(operands[B_START + line * 2 + i / 2][word])[i % 2];
 #else
     coopMatLoad(a, operands, 0, K / 8, gl_CooperativeMatrixLayoutRowMajor);

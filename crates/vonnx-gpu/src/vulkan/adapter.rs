@@ -5,7 +5,7 @@ use ash::vk;
 use super::extras::{Extras, text};
 use super::heaps::Heaps;
 use super::{Features, FloatControls, Instance, Placement, QueuePlan};
-use crate::{AdapterInfo, AdapterKind, Capabilities, Profile, Tier};
+use crate::{AdapterInfo, AdapterKind, Capabilities, FragmentOrder, Profile, Tier};
 
 /// It is newer than ash.
 const BFLOAT16: vk::ComponentTypeKHR = vk::ComponentTypeKHR::from_raw(1_000_141_000);
@@ -107,8 +107,8 @@ impl Adapter {
             },
             fragment,
             bf16_fragments: features.has_bf16_matrices() && fragment.is_some() && fragment_of(BFLOAT16) == fragment,
-            known_fragment_places: subgroup_size == 32
-                && shapes_of(vk::ComponentTypeKHR::FLOAT16).contains(&[16, 8, 16]),
+            fragment_order: (subgroup_size == 32 && shapes_of(vk::ComponentTypeKHR::FLOAT16).contains(&[16, 8, 16]))
+                .then_some(FragmentOrder::ByRow),
             subgroup_size,
             subgroup_arithmetic: subgroups_do(vk::SubgroupFeatureFlags::ARITHMETIC),
             subgroup_shuffle: subgroups_do(vk::SubgroupFeatureFlags::SHUFFLE | vk::SubgroupFeatureFlags::VOTE),

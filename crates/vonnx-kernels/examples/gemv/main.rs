@@ -87,6 +87,7 @@ fn sweep() -> Result<(), Box<dyn Error>> {
         }
         let launches = trials.iter().flat_map(|trial| &trial.2).flat_map(|candidate| candidate.phases.iter().flatten());
         let _compiled_together = device.pipelines(&launches.map(|launch| launch.shader.clone()).collect::<Vec<_>>())?;
+        timer.note_pause();
         for (name, problem, candidates) in &trials {
             let times = timer.times(problem, candidates)?;
             let Gemm { m, n, k, .. } = problem.gemm;

@@ -62,6 +62,11 @@ impl Timer {
         Ok(Timer { device: device.clone(), allocator, stream, buffers, next_weights: 0, is_warm: false })
     }
 
+    /// The GPU's clocks fall while shaders compile.
+    pub fn note_pause(&mut self) {
+        self.is_warm = false;
+    }
+
     pub fn fits(problem: &Gemv, launches: &Launches) -> bool {
         let elements = problem.gemm.m * problem.gemm.n.max(problem.gemm.k);
         launches.workspace_bytes.max(4 * elements) <= ACTIVATION_BYTES && weight_bytes(problem) <= WEIGHT_BYTES

@@ -28,23 +28,28 @@ uint thread, part, slice;
 #include "gemv/slices.glsl"
 
 #if NORM
-shared float squares[THREADS / SUBGROUP * ROWS];
+#define ROW_THREADS (THREADS / ROWS)
+#define TEAM (ROW_THREADS < SUBGROUP ? ROW_THREADS : SUBGROUP)
+#define NORM_LOADS ((K / 8 + ROW_THREADS - 1) / ROW_THREADS)
+#define EARLY_LOADS (NORM_LOADS < 8 ? NORM_LOADS : 8)
+
+shared float squares[THREADS / TEAM];
 shared float factors[ROWS];
 
+uint norm_place(uint load) { return (load * ROW_THREADS + thread % ROW_THREADS) * 8; }
+Inputs load_for_norm(uint load) { return load_inputs(thread / ROW_THREADS, min(norm_place(load), K - 8)); }
+
 // In f16 the inputs need their norm before they are multiplied.
-void find_factors() {
-    const uint lanes = THREADS / ROWS;
+void find_factors(Inputs early[EARLY_LOADS]) {
     float sum = 0.0;
-    HOT_LOOP for (uint first = 0; first < K; first += 8 * lanes) {
-        uint k = first + thread / ROWS * 8;
-        with_gain(load_inputs(thread % ROWS, min(k, K - 8)), K % (8 * lanes) == 0 || k < K, sum);
-    }
-    [[unroll]] for (uint lane = ROWS; lane < SUBGROUP; lane *= 2) sum += subgroupShuffleXor(sum, lane);
-    if (gl_SubgroupInvocationID < ROWS) squares[gl_SubgroupID * ROWS + gl_SubgroupInvocationID] = sum;
+    [[unroll]] for (uint i = 0; i < EARLY_LOADS; i++) with_gain(early[i], norm_place(i) < K, sum);
+    for (uint i = EARLY_LOADS; i < NORM_LOADS; i++) with_gain(load_for_norm(i), norm_place(i) < K, sum);
+    [[unroll]] for (uint lane = 1; lane < TEAM; lane *= 2) sum += subgroupShuffleXor(sum, lane);
+    if (thread % TEAM == 0) squares[thread / TEAM] = sum;
     barrier();
     if (thread < ROWS) {
         sum = 0.0;
-        [[unroll]] for (uint i = 0; i < THREADS / SUBGROUP; i++) sum += squares[i * ROWS + thread];
+        [[unroll]] for (uint i = 0; i < ROW_THREADS / TEAM; i++) sum += squares[thread * (ROW_THREADS / TEAM) + i];
         factors[thread] = inversesqrt(sum / K + args.epsilon);
     }
     barrier();
@@ -102,9 +107,13 @@ void main() {
     slice = gl_SubgroupID % SLICES;
     part = gl_SubgroupID / SLICES;
     uint k = split * TURNS * TURN, stage = 0;
-    Fetched fetched = fetch(k);
 #if NORM
-    find_factors();
+    Inputs early[EARLY_LOADS];
+    [[unroll]] for (uint i = 0; i < EARLY_LOADS; i++) early[i] = load_for_norm(i);
+    Fetched fetched = fetch(k);
+    find_factors(early);
+#else
+    Fetched fetched = fetch(k);
 #endif
     clear_sums();
     // A fetch stands before a barrier, so that the compiler cannot move its loads down to their uses.

@@ -67,7 +67,7 @@ void multiply_octets(Unit units[OWN_COLUMNS], uint octet, uint inputs) {
         uvec4 lines[2] = uvec4[](weight_pairs(units[2 * i], octet), weight_pairs(units[2 * i + 1], octet));
         [[unroll]] for (uint k = 0; k < 2; k++) {
             Weights weights;
-            [[unroll]] for (uint p = 0; p < 4; p++) SET_PAIR(weights, p, lines[p % 2][2 * k + p / 2])
+            [[unroll]] for (uint p = 0; p < 4; p++) SET_PAIR(weights, p, BY_ROW == 1 ? lines[p / 2][2 * k + p % 2] : lines[p % 2][2 * k + p / 2])
             [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = coopMatMulAdd(weights, rows[j][k], sums[i][j]);
         }
     }

@@ -54,7 +54,7 @@ impl Gemv {
         let b_suits = b_suits && (self.right.blocks.is_some() || b.check_span("", k, reach).is_ok());
         let sizes_suit = n >= OCTET && k.is_multiple_of(OCTET) && k <= LONGEST_SUM;
         let is_loadable = dtype != DType::BF16 && sizes_suit && a_suits && b_suits && self.row_stride().is_some();
-        is_loadable && (m <= FEW_ROWS as u64 || self.fragment_tiles(target).next().is_some())
+        is_loadable && (m <= FEW_ROWS as u64 || !self.fragment_tiles(target).is_empty())
     }
 
     /// The tile that was measured to be fastest, or else that is expected to be.

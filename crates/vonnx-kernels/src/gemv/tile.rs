@@ -71,7 +71,7 @@ impl GemvTile {
 impl Gemv {
     /// The tiles that fit the device and are worth trying. The first is expected to be fastest.
     pub fn tiles(&self, target: &Target) -> Vec<GemvTile> {
-        let mut tiles = Vec::from_iter(self.fragment_tiles(target));
+        let mut tiles = self.fragment_tiles(target);
         if self.gemm.m <= FEW_ROWS as u64 {
             let place = if self.gemm.m < target.profile().gemv.fragments_from { 0 } else { tiles.len() };
             tiles.splice(place..place, self.thread_tiles(target));

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use vonnx_gpu::Shader;
+use vonnx_gpu::{FragmentOrder, Shader};
 use vonnx_ir::DType;
 
 use super::fragments::Staging;
@@ -94,7 +94,8 @@ impl Variant {
         if let (GemvForm::Fragments { depth, .. }, Some(staging)) = (form, self.staging) {
             source
                 .define_fragment(staging.fragment)
-                .define("KNOWN_PLACES", staging.known_places)
+                .define("KNOWN_PLACES", staging.order.is_some())
+                .define("BY_ROW", staging.order == Some(FragmentOrder::ByRow))
                 .define("DEPTH", depth)
                 .define("STAGES", staging.stages)
                 .define("SHARED_CHUNKS", staging.shared_chunks)

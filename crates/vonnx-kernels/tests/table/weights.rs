@@ -97,7 +97,7 @@ pub fn few_rows(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
 
 pub fn in_fragments(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let own = &targets[targets.len() - 1];
-    let shared = Target::new(&Capabilities { known_fragment_places: false, ..own.capabilities.clone() }, None);
+    let shared = Target::new(&Capabilities { fragment_order: None, ..own.capabilities.clone() }, None);
     let mut cases = Vec::new();
     for (index, format) in [0, 2, 3, 7, 9].map(|index| FORMATS[index]).into_iter().enumerate() {
         for turn in (index..).take(if compiles_slowly(own) { 1 } else { 12 }) {
@@ -109,7 +109,8 @@ pub fn in_fragments(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case>
             let tiles =
                 problem.tiles(target).into_iter().filter(|tile| matches!(tile.form, GemvForm::Fragments { .. }));
             let Some(tile) = rng.choice(Vec::from_iter(tiles)) else {
-                assert!(own.fragment(dtype).is_none(), "no tile takes {problem:?}");
+                let has_none = own.fragment(dtype).is_none() || own.profile().gemv.fragments[0].is_empty();
+                assert!(has_none, "no tile takes {problem:?}");
                 continue;
             };
             let GemvForm::Fragments { depth, .. } = tile.form else { unreachable!("the others are left out") };
