@@ -35,6 +35,7 @@ def draw_trial(domain, op, seed):
         # Either shapes are declared and some inputs are constants, or all is open and the session runs at other sizes.
         is_fixed = draws[0].chance()
         constants = [is_fixed and draws[0].chance(0.6 if at else 0.2) for at in range(len(cases[0].inputs))]
+        constants = [constants[cases[0].alike[0] if at in cases[0].alike else at] for at in range(len(constants))]
         cases = cases[:1] if is_fixed else [case for case in cases if _form(case) == _form(cases[0])]
         runs, refusal = [], None
         for case in cases:

@@ -79,6 +79,8 @@ class Case:
     reference: Callable | None = None
     # Says whether the outputs are right, given the CPU's, where they need not be equal.
     accepts: Callable | None = None
+    # The inputs that must be constants all or none.
+    alike: tuple = ()
 
 
 class Draw:

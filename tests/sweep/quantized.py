@@ -107,7 +107,10 @@ def binary(d):
     dtype = d.pick(U8, I8)
     a, b, result = (_operand(d, d.broadcast(shape), dtype, share) for _ in range(3))
     condition = [d.tensor(shape, np.bool_)] * (d.op == "QLinearWhere")
-    return d.case([*condition, *a, *b, *result[1:]], accepts=_within_a_step)
+    case = d.case([*condition, *a, *b, *result[1:]], accepts=_within_a_step)
+    # So does a mixture of constants and inputs among the scales and zero points.
+    case.alike = (2, 3, 5, 6, 7, 8) if d.op == "QLinearWhere" else ()
+    return case
 
 
 @generates("QLinearGlobalAveragePool", "QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax", domain=MICROSOFT)
