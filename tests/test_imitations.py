@@ -165,3 +165,8 @@ def test_operators_and_real_models(name, subgroup):
         check=True,
         env=os.environ | with_subgroups_of(subgroup),
     )
+
+
+@on("intel-laptop")
+def test_a_fractional_power_that_does_not_fit_its_integer_type_is_as_on_the_cpu(device):
+    check_op("Pow", [np.int32([-8, 50_000, 9, 0]), np.float32([0.5, 2.5, 1.5, -0.5])])

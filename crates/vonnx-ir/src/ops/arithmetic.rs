@@ -179,7 +179,7 @@ fn pow(b: &Builder, call: &Call) -> Result<Vec<View>> {
         // f32 has too few digits for an integer, so whole powers are multiplied out.
         _ if base.dtype().is_integer() && !b.features.f64 => {
             let is_whole = b.eq(b.unary(Function::Abs, &b.unary(Function::Floor, exponent)), exponent)?;
-            b.select(&is_whole, of_integers()?, b.cast(&of_reals()?, DType::I64))?
+            b.select(&is_whole, of_integers()?, b.cast(&convert(b, &of_reals()?, base.dtype())?, DType::I64))?
         }
         // A large odd exponent is even as a float, which loses the sign of a negative base.
         known if exponent.dtype().is_integer() && known.is_none_or(|value| value.abs() > f64::from(1 << 24)) => {
