@@ -1,5 +1,7 @@
 """Runs ONNX's node tests on vonnx, through ONNX Runtime with CPU fallback off and each test's own tolerances.
 
+A test that ONNX Runtime does not load runs through the library alone.
+
 It fails if any test is wrong, gives an error or crashes, or if the whole suite passes fewer tests than it used to.
 """
 
@@ -23,8 +25,9 @@ if importlib.util.find_spec("onnxruntime_ep_vulkan") is None:
 from conformance.judge import FAILURES, Case, Outcome
 from conformance.workers import judge_all
 
-# The passes on a device with float64, from these versions of onnx and onnxruntime on.
-FLOORS = {((1, 23), (1, 30)): 1400, ((1, 24), (1, 32)): 1810}
+# The passes on a device with float64, through ORT and in all, from these versions of onnx and onnxruntime on.
+FLOORS = {((1, 23), (1, 30)): (1400, 1400), ((1, 24), (1, 32)): (1827, 2091)}
+NO_FLOOR = (0, 1)
 
 
 def load_cases():
@@ -41,7 +44,9 @@ def load_cases():
 
 def recorded_floor():
     have = [tuple(map(int, package.__version__.split(".")[:2])) for package in (onnx, ort)]
-    return max((floor for since, floor in FLOORS.items() if have[0] >= since[0] and have[1] >= since[1]), default=1)
+    return max(
+        (floor for since, floor in FLOORS.items() if have[0] >= since[0] and have[1] >= since[1]), default=NO_FLOOR
+    )
 
 
 def parse_arguments(arguments):
@@ -64,9 +69,11 @@ def main(arguments=None):
     suite = load_cases()
     cases = [case for case in suite if re.search("|".join(options.patterns), case.name)][:: options.every]
     provider_options = None if options.cpu else dict(option.split("=", 1) for option in options.option)
-    listed = [FAILURES, (*FAILURES, Outcome.DECLINED, Outcome.DISPUTED, Outcome.RANDOM), tuple(Outcome)][
-        min(options.verbose, 2)
-    ]
+    listed = [
+        FAILURES,
+        (*FAILURES, Outcome.DECLINED, Outcome.REFUSED, Outcome.DISPUTED, Outcome.RANDOM),
+        tuple(Outcome),
+    ][min(options.verbose, 2)]
     counts = collections.Counter()
     for name, (outcome, detail) in judge_all(cases, provider_options, options.jobs):
         counts[outcome] += 1
@@ -76,10 +83,12 @@ def main(arguments=None):
     summary = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome)
     versions = f"onnx {onnx.__version__}, onnxruntime {ort.__version__}"
     print(f"{len(cases)} tests in {time.monotonic() - start:.0f} s ({versions}): {summary}")
-    floor = options.floor if options.floor is not None else recorded_floor() if len(cases) == len(suite) else 1
-    if counts[Outcome.PASSED] < floor:
-        print(f"At least {floor} must pass.")
-    return int(counts[Outcome.PASSED] < floor or any(counts[outcome] for outcome in FAILURES))
+    floors = recorded_floor() if len(cases) == len(suite) else NO_FLOOR
+    through_ort, in_all = floors if options.floor is None else (0, options.floor)
+    is_short = counts[Outcome.PASSED] < through_ort or counts[Outcome.PASSED] + counts[Outcome.PASSED_ALONE] < in_all
+    if is_short:
+        print(f"At least {in_all} must pass, {through_ort} of them through ORT.")
+    return int(is_short or any(counts[outcome] for outcome in FAILURES))
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ def test_the_runner_tells_outcomes_apart_and_survives_a_crash():
         Outcome.WRONG: case("slightly off", "Neg(x)", [x, i], -x * 1.002),
         Outcome.ERROR: case("bad index", "Gather(x, i)", [x, i], x),
         Outcome.DECLINED: case("other domain", "ai.onnx.ml.Binarizer(x)", [x, i], x),
+        Outcome.PASSED_ALONE: case("new", "Expm1(x)", [x, i], np.expm1(x), opset=29),
         Outcome.REFUSED: case("too new", "Neg(x)", [x, i], -x, opset=999),
     }
     verdicts = dict(judge_all(cases.values(), {}, jobs=1))

@@ -130,3 +130,13 @@ def test_a_long_sum_of_remainders_that_each_take_hundreds_of_steps():
     """In one kernel, a thread would pass the 65,535 iterations after which lavapipe 22 ends its loops."""
     model = parse("(float[N] x) => (float[1] y) { r = Mod<fmod = 1>(x, d)  y = ReduceSum(r) }", d=np.float32(1e-20))
     check(model, {"x": random(131071, low=1e20, high=1e21)}, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("summed", [1, 0])
+def test_a_log_softmax_in_pieces_keeps_a_probability_near_one_and_its_axes(summed):
+    text = """(float[N, 3] x) => (float[N, 3] y) {
+        m = ReduceMax(x, one)  s = Sub(x, m)  e = Exp(s)  t = ReduceSum(e, axis)  l = Log(t)  y = Sub(s, l)
+    }"""
+    x = np.float32([[0, -30, -40], [1, 2, 3]])
+    session = check(parse(text, one=np.array([1]), axis=np.array([summed])), {"x": x})
+    assert not summed or session.run(None, {"x": x})[0][0, 0] == pytest.approx(-np.exp(-30) - np.exp(-40), 1e-5, 0)

@@ -10,13 +10,21 @@ from sweep.draw import GENERATORS, supported
 
 QUICK, LONG = 1, 60
 OPERATORS = [pytest.param(*key, id=".".join(filter(None, key))) for key in sorted(GENERATORS)]
+# The sweep runs one node on tensors, through ONNX Runtime.
+TESTED_ELSEWHERE = {
+    "test_ops_newest.py": "Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp Pack Unpack",
+    "test_ops_sequences.py": "ConcatFromSequence Optional SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
+    "SequenceInsert SequenceLength SplitToSequence",
+}
 
 # NumPy warns of the infinities and NaNs that generators make on purpose.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def test_every_operator_has_a_generator():
-    assert set(GENERATORS) == set(supported())
+    assert set(GENERATORS) | {("", name) for names in TESTED_ELSEWHERE.values() for name in names.split()} == set(
+        supported()
+    )
 
 
 @pytest.mark.parametrize(("domain", "op"), OPERATORS)

@@ -13,8 +13,11 @@ from onnx import numpy_helper
 from onnx.backend.test.runner import Runner
 from onnx.reference import ReferenceEvaluator
 
+import alone
+
 # How ORT fails when no provider takes a node: the CPU may not, or cannot, or ORT misexpands its function.
 NODE_LEFT_OVER = re.compile("explicitly disabled by the user|NOT_IMPLEMENTED|Provider type for|INVALID_GRAPH")
+DECLINED_ALONE = re.compile("vonnx cannot run")
 RANDOM_OPERATORS = re.compile("Random.*|Bernoulli|Multinomial")
 
 
@@ -22,7 +25,6 @@ RANDOM_OPERATORS = re.compile("Random.*|Bernoulli|Multinomial")
 # those, it must agree with another oracle within the test's tolerances, and the test does not count as passed.
 SETTLED_BY_CPU = re.compile(
     "test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?"
-    "|test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?"
     "|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     # onnx 1.24 corrected these.
     "|test_maxunpool_export_with_output_shape|test_resize_downsample_scales_(cubic|linear)_align_corners"
@@ -42,10 +44,13 @@ class Case(NamedTuple):
 
 class Outcome(enum.StrEnum):
     PASSED = "passed"
+    # ORT does not load the model, and the library passes by itself.
+    PASSED_ALONE = "passed without ORT"
     # The expected values come from NumPy's generator, so only types and shapes can agree.
     RANDOM = "random"
     DISPUTED = "disputed"
     DECLINED = "declined"
+    # ORT does not load the model, and the library declines it too.
     REFUSED = "refused by ORT"
     WRONG = "wrong"
     ERROR = "error"
@@ -70,15 +75,30 @@ def judge(case, provider_options, read_log):
         if reasons and NODE_LEFT_OVER.search(str(error)):
             return Verdict(Outcome.DECLINED, reasons[0])
         was_offered = re.search(r"\] took \d+ of", log) or _loads_on_cpu(case.model)
-        return Verdict(Outcome.ERROR if was_offered else Outcome.REFUSED, _one_line(error))
-    verdicts = (_compare(case, session, *data, provider_options is not None) for data in case.data_sets)
-    return next((verdict for verdict in verdicts if verdict.outcome != Outcome.PASSED), Verdict(Outcome.PASSED))
+        if was_offered or provider_options is None:
+            return Verdict(Outcome.ERROR if was_offered else Outcome.REFUSED, _one_line(error))
+        return _judge_alone(case, provider_options)
+    failure = _failure(case, lambda inputs: run_session(session, case.model, inputs), provider_options is not None)
+    return failure or Verdict(Outcome.PASSED)
 
 
-def _compare(case, session, inputs, outputs, may_dispute):
+def _judge_alone(case, options):
+    try:
+        session = alone.Session(case.model, options)
+    except RuntimeError as error:
+        return Verdict(Outcome.REFUSED if DECLINED_ALONE.search(str(error)) else Outcome.ERROR, _one_line(error))
+    return _failure(case, lambda inputs: session.run(_feeds(case.model, inputs)), True) or Verdict(Outcome.PASSED_ALONE)
+
+
+def _failure(case, run, may_dispute):
+    verdicts = (_compare(case, run, *data, may_dispute) for data in case.data_sets)
+    return next((verdict for verdict in verdicts if verdict.outcome != Outcome.PASSED), None)
+
+
+def _compare(case, run, inputs, outputs, may_dispute):
     inputs, expected = ([_as_array(value) for value in values] for values in (inputs, outputs))
     try:
-        actual = run_session(session, case.model, inputs)
+        actual = run(inputs)
     except Exception as error:
         return Verdict(Outcome.ERROR, _one_line(error))
     if not (difference := _difference(case, expected, actual)):

@@ -7,6 +7,7 @@ use vonnx_ir::{Graph, Value, ops};
 use crate::host_memory::HostMemory;
 use crate::run::Run;
 use crate::seeds::Seeds;
+use crate::sequences::Sequences;
 use crate::sharing::bytes_by_place;
 use crate::tensor::Placer;
 use crate::trace_cache::TraceCache;
@@ -57,9 +58,11 @@ impl Executable {
 
     /// Runs to the end. `place` is asked once where each output is to go.
     pub fn run(&self, inputs: Vec<Tensor>, place: &mut Placer) -> Result<Vec<Tensor>> {
-        inputs::check(&self.script, &inputs)?;
+        let inputs = inputs::prepare(&self.script, inputs)?;
         let mut run = |inputs| {
-            Run::new(self, inputs, None).finish(Start::Model, place).inspect(|_| self.context.warn_of_spills())
+            Run::new(self, inputs, &Sequences::default(), None)
+                .finish(Start::Model, place)
+                .inspect(|_| self.context.warn_of_spills())
         };
         let Some(calls) = &self.calls else { return run(inputs) };
         let outputs = run(inputs.clone())?;
@@ -74,9 +77,9 @@ impl Executable {
 
     /// Both [`run`](Self::run) and [`inspect`](Self::inspect).
     pub fn run_inspected(&self, inputs: Vec<Tensor>, place: &mut Placer) -> Result<(Vec<Tensor>, Report)> {
-        inputs::check(&self.script, &inputs)?;
+        let inputs = inputs::prepare(&self.script, inputs)?;
         let mut stages = Vec::new();
-        let outputs = Run::new(self, inputs, Some(&mut stages)).finish(Start::Model, place)?;
+        let outputs = Run::new(self, inputs, &Sequences::default(), Some(&mut stages)).finish(Start::Model, place)?;
         self.context.warn_of_spills();
         let [on_gpu, spilled_bytes] = bytes_by_place(&self.weights);
         let weight_bytes = on_gpu + spilled_bytes;

@@ -1,15 +1,17 @@
 //! Runs a loop's body again and again. Only counters and conditions come to the host.
 
 use vonnx_gpu::Buffer;
+use vonnx_ir::container::Container;
 use vonnx_ir::primitive::Element;
 use vonnx_ir::trace::Start;
 use vonnx_ir::{DType, DeclaredDim, HostTensor, Value};
 
 use crate::run::{MAX_AWAITED_BYTES, Run};
+use crate::sequences::Sequences;
 use crate::{Context, DeviceTensor, Error, Executable, Place, Result, StageReport, Tensor};
 
 /// A kernel's result must start at a multiple of this.
-const RESULT_ALIGNMENT: u64 = 16;
+pub(crate) const RESULT_ALIGNMENT: u64 = 16;
 /// A stack starts with room for at most this many bytes, or for one iteration, and then doubles.
 const FIRST_STACK_BYTES: u64 = 1 << 20;
 
@@ -18,6 +20,7 @@ pub(crate) fn run(
     executable: &Executable,
     instruction: usize,
     arguments: Vec<Option<Tensor>>,
+    sequences: &Sequences,
     mut reports: Option<&mut Vec<StageReport>>,
 ) -> Result<Vec<Tensor>> {
     let (script, context) = (&executable.script, &executable.context);
@@ -34,7 +37,7 @@ pub(crate) fn run(
     let captured = carried.split_off(body.carried);
 
     let mut stacks: Vec<Option<Stack>> = body.stacked.iter().map(|_| None).collect();
-    let mut iteration = 0;
+    let (mut iteration, mark) = (0, sequences.mark());
     while goes_on && iteration < most {
         vonnx_gpu::ensure_not_cancelled()?;
         let counter = HostTensor::new(DType::I64, body.counter_shape.clone(), iteration.to_le_bytes().to_vec().into());
@@ -55,7 +58,8 @@ pub(crate) fn run(
             let part = stack.grow(most, context)?;
             Ok(if part.len().is_multiple_of(RESULT_ALIGNMENT) { Place::Into(part) } else { Place::Device })
         };
-        carried = Run::new(executable, inputs, reports.take()).finish(Start::Body(instruction), &mut place)?;
+        carried =
+            Run::new(executable, inputs, sequences, reports.take()).finish(Start::Body(instruction), &mut place)?;
         if let Some(condition) = carried.pop_if(|_| body.may_stop) {
             goes_on = scalar(&condition, "condition")? != 0;
         }
@@ -65,6 +69,7 @@ pub(crate) fn run(
                 context.stream.copy(part.buffer(), &stack.top()?)?;
             }
         }
+        sequences.sweep(mark, &carried, context)?;
         iteration += 1;
     }
     let finish = |(stack, declared): (Option<Stack>, &Value)| match stack {
@@ -126,9 +131,10 @@ fn empty_stack(declared: &Value) -> Result<Tensor, String> {
     HostTensor::new(declared.dtype.ok_or_else(untyped)?, shape, Vec::new().into()).map(Tensor::Host)
 }
 
-/// Whether a tensor may be a counter, a condition or a shape, which the host would read.
+/// Whether a tensor may be a counter, a condition, a shape or a sequence, which the host would read.
 fn may_steer(dtype: DType, shape: &[usize]) -> bool {
-    !dtype.is_float() && dtype.bytes_for(shape).is_some_and(|bytes| bytes <= MAX_AWAITED_BYTES)
+    let is_container = Container::of_rank(shape.len()).is_some();
+    (is_container || !dtype.is_float()) && dtype.bytes_for(shape).is_some_and(|bytes| bytes <= MAX_AWAITED_BYTES)
 }
 
 /// Uploads a tensor once, which every iteration would otherwise do.
@@ -140,11 +146,10 @@ fn resident(tensor: Tensor, context: &Context) -> Result<Tensor> {
 }
 
 /// The integer in a tensor, if it has exactly one element.
-fn only_element(tensor: &Tensor, context: &Context) -> Result<Option<i64>> {
-    let host = match tensor {
-        _ if tensor.shape().iter().any(|&size| size != 1) => return Ok(None),
-        Tensor::Host(host) => host.clone(),
-        Tensor::Device(device) => device.download(&context.stream)?,
-    };
+pub(crate) fn only_element(tensor: &Tensor, context: &Context) -> Result<Option<i64>> {
+    if tensor.shape().iter().any(|&size| size != 1) {
+        return Ok(None);
+    }
+    let host = tensor.to_host(context)?;
     Ok(host.bits_at(0).and_then(|bits| Element::from_bits(host.dtype(), bits).as_dim()?.fixed()))
 }

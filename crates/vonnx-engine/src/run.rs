@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use vonnx_gpu::{Binding, Buffer, Readback, Spares};
+use vonnx_ir::import::limits::MAX_RANK;
 use vonnx_ir::symbolic::Dim;
 use vonnx_ir::trace::{Export, Start};
 use vonnx_ir::{DType, HostTensor};
@@ -9,6 +10,7 @@ use vonnx_ir::{DType, HostTensor};
 use crate::aliases::Route;
 use crate::host_memory::HostBlock;
 use crate::program::Outline;
+use crate::sequences::Sequences;
 use crate::slots::RunSlots;
 use crate::tensor::Placer;
 use crate::traced::Trace;
@@ -20,6 +22,7 @@ pub(crate) const MAX_AWAITED_BYTES: usize = 4096;
 pub(crate) struct Run<'a> {
     executable: &'a Executable,
     slots: RunSlots<'a>,
+    sequences: &'a Sequences,
     reports: Option<&'a mut Vec<StageReport>>,
 }
 
@@ -42,8 +45,13 @@ impl Destination {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(executable: &'a Executable, inputs: Vec<Tensor>, reports: Option<&'a mut Vec<StageReport>>) -> Run<'a> {
-        Run { executable, slots: RunSlots::new(executable, inputs), reports }
+    pub fn new(
+        executable: &'a Executable,
+        inputs: Vec<Tensor>,
+        sequences: &'a Sequences,
+        reports: Option<&'a mut Vec<StageReport>>,
+    ) -> Run<'a> {
+        Run { executable, slots: RunSlots::new(executable, inputs), sequences, reports }
     }
 
     pub fn finish(mut self, mut start: Start, place: &mut Placer) -> Result<Vec<Tensor>> {
@@ -58,6 +66,12 @@ impl<'a> Run<'a> {
             let arguments = self.slots.advance(&trace.stage, resume, &symbols, exports)?;
             if let Some(invocation) = &resume.invocation {
                 let results = self.invoke(invocation.instruction, arguments)?;
+                if let Some(rank) = results.iter().find_map(Tensor::excessive_rank) {
+                    let node = self.executable.script.instructions[invocation.instruction].node.describe();
+                    return Err(Error::Model(format!(
+                        "{node}: its result's rank is {rank}, and the limit is {MAX_RANK}"
+                    )));
+                }
                 self.slots.give(results);
             }
             start = Start::After(resume.point.clone());
@@ -68,9 +82,15 @@ impl<'a> Run<'a> {
     fn invoke(&mut self, instruction: usize, arguments: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
         let executable = self.executable;
         if executable.script.bodies.contains_key(&instruction) {
-            return loops::run(executable, instruction, arguments, self.reports.as_deref_mut());
+            return loops::run(executable, instruction, arguments, self.sequences, self.reports.as_deref_mut());
         }
         let node = &executable.script.instructions[instruction].node;
+        if let Some(&step) = executable.script.sequence_steps.get(&instruction) {
+            return self.sequences.step(step, &arguments, &executable.context).map_err(|error| match error {
+                Error::Invalid(cause) => Error::Invalid(format!("{}: {cause}", node.describe())),
+                other => other,
+            });
+        }
         custom::run(node, arguments.into_iter().flatten().collect(), &executable.context)
     }
 
@@ -158,7 +178,7 @@ impl<'a> Run<'a> {
 }
 
 /// A trace checks only the sizes of its first run.
-fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
     dtype.bytes_for(shape).filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(|| no_room(dtype, shape))
 }
 

@@ -1,6 +1,8 @@
 //! The tensors that go into a run and come out of it.
 
 use vonnx_gpu::{Buffer, Stream};
+use vonnx_ir::container::Container;
+use vonnx_ir::import::limits::MAX_RANK;
 use vonnx_ir::{DType, HostTensor};
 
 use crate::{Context, Error, Result};
@@ -77,6 +79,24 @@ impl Tensor {
     pub fn to_device(&self, context: &Context) -> Result<Tensor> {
         let Tensor::Host(host) = self else { return Ok(self.clone()) };
         DeviceTensor::upload(context, host.dtype(), host.shape().to_vec(), host.data()).map(Tensor::Device)
+    }
+
+    pub(crate) fn to_host(&self, context: &Context) -> Result<HostTensor> {
+        match self {
+            Tensor::Host(host) => Ok(host.clone()),
+            Tensor::Device(device) => device.download(&context.stream),
+        }
+    }
+
+    /// Its rank, if that is beyond the limit and it is no container. Tracing would take it for one.
+    pub(crate) fn excessive_rank(&self) -> Option<usize> {
+        let is_container = self.container().is_some_and(|container| container.shape() == self.shape());
+        Some(self.shape().len()).filter(|&rank| rank > MAX_RANK && !is_container)
+    }
+
+    /// What it stands for, if that is not a tensor.
+    pub(crate) fn container(&self) -> Option<Container> {
+        Container::of_rank(self.shape().len())
     }
 
     /// The same bytes as another type or shape of the same size.

@@ -26,7 +26,8 @@ impl Loader for Context {
 
     fn evaluate(&self, script: Script, weights: Vec<Weight>) -> Option<Vec<HostTensor>> {
         let run = |executable: Executable| {
-            Run::new(&executable, Vec::new(), None).finish(Start::Model, &mut |_, _, _| Ok(Place::Host))
+            Run::new(&executable, Vec::new(), &Default::default(), None)
+                .finish(Start::Model, &mut |_, _, _| Ok(Place::Host))
         };
         let results = Executable::from_script(script, weights, self).and_then(run);
         let results = results.inspect_err(|error| tracing::debug!("constants are left to each run: {error}")).ok()?;

@@ -6,6 +6,7 @@
 
 #[macro_use]
 pub mod builder;
+pub mod container;
 mod dtype;
 mod features;
 pub mod format;

@@ -9,7 +9,7 @@ use vonnx_ir::{Graph, Node, ValueId};
 use crate::boundary::{self, Boundary, Signature};
 use crate::compiling::may_be_argument;
 use crate::ort::sys::{OrtGraph, OrtNode, OrtValueInfo};
-use crate::ort::tables;
+use crate::ort::{Kind, tables};
 use crate::{Result, convert, groups};
 
 pub struct Claim<'a> {
@@ -25,7 +25,7 @@ pub struct Claim<'a> {
 /// If the session `stores` its partitions, each must fit an EPContext node.
 pub fn claim<'a>(offered: &'a OrtGraph, features: &Features, stores: bool) -> Result<Claim<'a>> {
     let nodes = offered.nodes()?;
-    let graph = convert::outline(&nodes)?;
+    let (graph, kinds) = convert::outline(&nodes)?;
     let mut supported = Vec::with_capacity(nodes.len());
     let providers = nodes.iter().map(|node| node.provider()).collect::<Result<Vec<_>>>()?;
     let is_left_nothing = !nodes.is_empty() && providers.iter().all(|provider| provider == "CPUExecutionProvider");
@@ -46,10 +46,15 @@ pub fn claim<'a>(offered: &'a OrtGraph, features: &Features, stores: bool) -> Re
         }
     }
 
-    let constants = offered.constant_names()?;
+    let (constants, is_body) = (offered.constant_names()?, offered.parent()?.is_some());
     let is_constant = |id: ValueId| constants.contains(&graph.value(id).name);
     let is_output = |id: ValueId| signature.outputs.contains(&graph.value(id).name);
-    let is_confined = |id| stores && !is_constant(id) && !graph.value(id).dtype.is_some_and(may_be_argument);
+    let is_confined = |id: ValueId| match kinds[&id] {
+        Kind::Tensor => stores && !is_constant(id) && !graph.value(id).dtype.is_some_and(may_be_argument),
+        // ORT lets a plugin make only tensors, and copies no empty optional to it but the caller's.
+        Kind::OptionalTensor => stores || is_body || !signature.inputs.contains(&graph.value(id).name),
+        Kind::Sequence => true,
+    };
     let mut groups = groups::confining(&graph, supported, is_confined, is_output);
     // Older runtimes load no EPContext node that has no input.
     groups.retain(|group| !stores || groups::inputs(&graph, group).any(|id| !is_constant(id)));
@@ -73,7 +78,7 @@ pub fn claim<'a>(offered: &'a OrtGraph, features: &Features, stores: bool) -> Re
 
 /// Whether the provider would take a node, with its subgraphs.
 pub fn takes(node: &OrtNode, features: &Features) -> Result<bool> {
-    let outline = convert::outline(&[node])?;
+    let (outline, _) = convert::outline(&[node])?;
     Ok(check(&outline, &outline.nodes[0], features).is_ok())
 }
 

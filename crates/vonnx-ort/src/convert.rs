@@ -6,13 +6,16 @@ use vonnx_ir::{Attribute, Graph, Node, ValueId};
 
 use crate::Result;
 use crate::ort::sys::{OrtGraph, OrtNode, OrtValueInfo};
+use crate::ort::{Declaration, Kind};
 use crate::weights::Weights;
 
-/// The nodes with their types, shapes and subgraphs but no weights: enough to say which are supported.
-pub fn outline(nodes: &[&OrtNode]) -> Result<Graph> {
+/// The nodes with their types, shapes and subgraphs but no weights: enough to say which are supported. Also the
+/// kind of each value.
+pub fn outline(nodes: &[&OrtNode]) -> Result<(Graph, HashMap<ValueId, Kind>)> {
     let mut converter = Converter { scopes: vec![Scope::default()], weights: None };
     nodes.iter().try_for_each(|node| converter.add_node(node))?;
-    Ok(converter.leave())
+    let Scope { graph, kinds, .. } = converter.scopes.remove(0);
+    Ok((graph, kinds))
 }
 
 /// A partition with its weights, and the place of each of its inputs among those of the node that replaces it. Its
@@ -36,6 +39,8 @@ pub fn partition(graph: &OrtGraph, fused: &OrtNode, weights: &Weights) -> Result
 struct Scope<'ort> {
     graph: Graph,
     ids: HashMap<String, ValueId>,
+    /// For each value that is defined here.
+    kinds: HashMap<ValueId, Kind>,
     /// Loaded on first use. They hide outer values of the same name.
     initializers: HashMap<String, &'ort OrtValueInfo>,
 }
@@ -80,7 +85,13 @@ impl<'ort> Converter<'ort, '_> {
         }
 
         let outputs = node.outputs()?.into_iter().map(|output| output.map(|info| self.define(depth, info)).transpose());
-        let outputs = outputs.collect::<Result<_>>()?;
+        let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
+        // ORT cannot read an attribute that is a type, as Optional's is, but declares the output so.
+        if let (Some(unread @ Attribute::Unsupported(_)), &[Some(output)]) = (attributes.get_mut("type"), &outputs[..])
+            && let Some(dtype) = self.scopes[depth].graph.value(output).dtype
+        {
+            *unread = Attribute::Int(dtype as i64);
+        }
         let domain = Some(node.domain()?).filter(|domain| domain != "ai.onnx").unwrap_or_default();
         let (name, op_type, opset) = (node.name()?, node.op_type()?, node.since_version()?);
         self.scopes[depth].graph.nodes.push(Node {
@@ -108,10 +119,11 @@ impl<'ort> Converter<'ort, '_> {
     }
 
     fn define(&mut self, depth: usize, info: &OrtValueInfo) -> Result<ValueId> {
-        let (scope, (value, unsupported)) = (&mut self.scopes[depth], info.declaration()?);
+        let (scope, Declaration { value, kind, unsupported }) = (&mut self.scopes[depth], info.declaration()?);
         let name = value.name.clone();
         let id = scope.graph.add_value(value);
         scope.graph.unsupported_values.extend(unsupported.map(|what| (id, what)));
+        scope.kinds.insert(id, kind);
         scope.ids.insert(name, id);
         Ok(id)
     }

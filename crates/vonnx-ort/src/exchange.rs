@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use vonnx_engine::{DeviceTensor, Executable, Place, Tensor};
-use vonnx_ir::{DType, HostTensor};
+use vonnx_ir::{DType, HostTensor, container};
 
 use crate::memory::{Contents, Reader, Span, Storage, current_run};
 use crate::ort::sys::{OrtKernelContext, OrtValue};
@@ -26,6 +26,11 @@ pub fn run(
     let mut spans = Vec::new();
     let inputs = executable.inputs().iter().zip(input_places).map(|(declared, &index)| {
         let (value, name) = (kernel.input(index)?, declared.name.as_str());
+        if let Some(dtype) = declared.dtype.filter(|_| declared.shape.is_none())
+            && value.is_none()?
+        {
+            return Ok(Tensor::Host(container::nothing(dtype)));
+        }
         let reader = if split.is_output(name) { Reader::OfOutput } else { Reader::OfInput };
         let tensor = Storage::of(value).and_then(|storage| {
             spans.extend(storage.span().map(|span| (name, span.clone())));

@@ -39,6 +39,12 @@ pub fn confining(
                 if std::mem::take(&mut supported[node]) {
                     let (what, name) = (graph.nodes[node].describe(), &graph.value(id).name);
                     tracing::info!("declined {what}: {name:?} is of a type that cannot enter or leave a partition");
+                    if graph.nodes[node].subgraphs().next().is_some() {
+                        // ORT offered the body first, when nothing showed where the node's values go.
+                        tracing::warn!(
+                            "{what} runs on the CPU with its whole body, as {name:?} cannot enter or leave the GPU"
+                        );
+                    }
                     pending.extend(touched(node));
                 }
             }

@@ -26,6 +26,7 @@ unsafe extern "C" fn vonnx_testing_counters(report: Report) {
         (c"allocations", memory::live_allocations() as u64),
         (c"partitions", counters::PARTITIONS_COMPILED.get()),
         (c"traces", vonnx_engine::traces()),
+        (c"recordings", vonnx_engine::recordings()),
         (c"pipelines", testing::built_pipelines()),
         (c"instances", testing::instances()),
         (c"owner_copies", counters::OWNER_COPIES.get()),

@@ -2,6 +2,8 @@
 
 mod outline;
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use vonnx_gpu::{Binding, Dispatch, Recording, Region, RunReport, Spares, Step};
 use vonnx_ir::builder::SEED_SLOT;
 
@@ -13,6 +15,13 @@ use outline::{Origin, Phase};
 /// For the driver's command pool and descriptors.
 const BYTES_PER_RECORDING: usize = 64 << 10;
 const BYTES_PER_DISPATCH: usize = 1 << 10;
+
+static RECORDINGS: AtomicU64 = AtomicU64::new(0);
+
+/// How many programs the process has recorded, for tests.
+pub fn recordings() -> u64 {
+    RECORDINGS.load(Ordering::Relaxed)
+}
 
 /// Its slots are the weights that it reads, the blocks of scratch, the literals, the exports, and the run's slots that it reads.
 pub(crate) struct Program {
@@ -33,6 +42,7 @@ impl Footprint for Program {
 
 impl Program {
     pub fn new(mut outline: Outline, executable: &Executable) -> Result<Program> {
+        RECORDINGS.fetch_add(1, Ordering::Relaxed);
         let device = &executable.context.device;
         let (mut weights, mut inputs) = (Vec::new(), Vec::new());
         let mut used = vec![false; outline.buffers.len()];

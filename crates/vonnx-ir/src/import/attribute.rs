@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::external::ExternalFiles;
 use super::limits::Budget;
-use super::proto;
 use super::tensor::{self, Contents};
+use super::{proto, types};
 use crate::{Attribute, DType, HostTensor};
 
 // `AttributeProto.AttributeType`.
@@ -62,7 +62,10 @@ pub fn convert(
         SPARSE_TENSOR => of_tensor(tensor::sparse(&attribute.sparse_tensor.unwrap_or_default(), files, budget)?),
         TENSORS | SPARSE_TENSORS => unsupported("a list of tensors"),
         GRAPHS => unsupported("a list of graphs"),
-        TYPE | TYPES => unsupported("a type"),
+        TYPE => {
+            types::element_code(attribute.tp.unwrap_or_default(), budget)?.map_or(unsupported("a type"), Attribute::Int)
+        }
+        TYPES => unsupported("a list of types"),
         other => Attribute::Unsupported(format!("of attribute type {other}")),
     })
 }

@@ -139,6 +139,8 @@ pub struct Attribute {
     pub sparse_tensor: Option<Bytes>,
     #[prost(bytes = "bytes", repeated, tag = "23")]
     pub sparse_tensors: Vec<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "14")]
+    pub tp: Option<Bytes>,
 }
 
 impl Proto for Attribute {
@@ -162,9 +164,22 @@ impl Proto for ValueInfo {
 pub struct Type {
     #[prost(bytes = "bytes", optional, tag = "1")]
     pub tensor_type: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "4")]
+    pub sequence_type: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "9")]
+    pub optional_type: Option<Bytes>,
 }
 
 impl Proto for Type {}
+
+/// `TypeProto.Sequence` or `TypeProto.Optional`.
+#[derive(Message)]
+pub struct ContainerType {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub elem_type: Bytes,
+}
+
+impl Proto for ContainerType {}
 
 #[derive(Message)]
 pub struct TensorType {

@@ -24,6 +24,25 @@ pub fn declared(bytes: &Bytes, budget: &mut Budget) -> Result<(Value, Option<Str
     Ok((value, DType::unsupported_tensor(tensor.elem_type.into())))
 }
 
+/// Whether a `ValueInfoProto` declares a sequence or an optional.
+pub fn is_container(bytes: &Bytes, budget: &mut Budget) -> Result<bool, String> {
+    let declared = decode::<proto::ValueInfo>(bytes, budget)?.r#type.unwrap_or_default();
+    let declared: proto::Type = decode(&declared, budget)?;
+    Ok(declared.sequence_type.or(declared.optional_type).is_some())
+}
+
+/// ONNX's code for the innermost elements of a `TypeProto`, if it has tensors there.
+pub fn element_code(mut bytes: Bytes, budget: &mut Budget) -> Result<Option<i64>, String> {
+    loop {
+        let declared: proto::Type = decode(&bytes, budget)?;
+        if let Some(tensor) = declared.tensor_type {
+            return Ok(Some(decode::<proto::TensorType>(&tensor, budget)?.elem_type.into()));
+        }
+        let Some(container) = declared.sequence_type.or(declared.optional_type) else { return Ok(None) };
+        bytes = decode::<proto::ContainerType>(&container, budget)?.elem_type;
+    }
+}
+
 fn dimension(dim: proto::Dimension) -> DeclaredDim {
     // Some exporters write -1 for a size that varies.
     match dim.dim_value.map(usize::try_from) {

@@ -9,6 +9,7 @@ use crate::builder::Operand;
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Celu", 1..=1, floats, celu),
     operator("Elu", 1..=1, floats, |b, call| widened(b, call, |b, x| elu(b, x, call.float("alpha", 1.0)?))),
+    operator("GeGLU", 2..=2, gelu_types, |b, call| gated(b, call, |gate| gelu(b, gate, uses_tanh(call)?))).since(29),
     operator("Gelu", 1..=1, gelu_types, |b, call| Ok(vec![gelu(b, call.input(0), uses_tanh(call)?)?])),
     operator("HardSigmoid", 1..=1, floats, |b, call| {
         widened(b, call, |b, x| hard_sigmoid(b, x, call.float("alpha", 0.2)?, call.float("beta", 0.5)?))
@@ -27,7 +28,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("Sigmoid", 1..=1, floats, |b, call| Ok(vec![sigmoid(b, call.input(0))?])),
     operator("Softplus", 1..=1, floats, |b, call| widened(b, call, softplus)),
     operator("Softsign", 1..=1, floats, |b, call| widened(b, call, softsign)),
-    operator("SwiGLU", 2..=2, floats, swiglu),
+    operator("SwiGLU", 2..=2, floats, |b, call| gated(b, call, |gate| swish(b, gate, call.float("alpha", 1.0)?))),
     operator("Swish", 1..=1, floats, |b, call| widened(b, call, |b, x| swish(b, x, call.float("alpha", 1.0)?))),
     operator("ThresholdedRelu", 1..=1, floats, |b, call| {
         widened(b, call, |b, x| b.select(&b.lt(call.float("alpha", 1.0)?, x)?, x, 0))
@@ -105,8 +106,8 @@ fn shrink(b: &Builder, call: &Call) -> Result<Vec<View>> {
     })
 }
 
-fn swiglu(b: &Builder, call: &Call) -> Result<Vec<View>> {
+fn gated(b: &Builder, call: &Call, activate: impl Fn(&View) -> Result<View>) -> Result<Vec<View>> {
     let [gate, value] = [0, 1].map(|index| call.input(index).shape());
     ensure!(b.equal_shapes(gate, value), "the shapes {:?} and {:?} differ", b.hints(gate), b.hints(value));
-    widened(b, call, |b, gate| b.mul(swish(b, gate, call.float("alpha", 1.0)?)?, b.widen(call.input(1))))
+    widened(b, call, |b, gate| b.mul(activate(gate)?, b.widen(call.input(1))))
 }

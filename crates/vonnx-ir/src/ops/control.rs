@@ -65,6 +65,6 @@ fn check_body(carried: &[DType], results: &[DType]) -> Result<()> {
     Ok(())
 }
 
-fn never_lowered(_: &Builder, call: &Call) -> Result<Vec<View>> {
+pub(super) fn never_lowered(_: &Builder, call: &Call) -> Result<Vec<View>> {
     unreachable!("{} is not lowered to primitives", call.describe())
 }

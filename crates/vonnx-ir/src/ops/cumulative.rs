@@ -9,6 +9,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("CumSum", 2..=2, cumulative_types, |b, call| cumulative(b, call, false)),
     operator("Det", 1..=1, floats, determinant),
     operator("Inverse", 1..=1, floats, inverse).domain(MICROSOFT),
+    operator("LogCumSumExp", 1..=1, floats, log_cumulative_sum_exp).since(29),
 ];
 
 fn cumulative_types(site: &Site) -> Result<Vec<DType>> {
@@ -27,6 +28,22 @@ fn cumulative(b: &Builder, call: &Call, multiplies: bool) -> Result<Vec<View>> {
         terms = b.pad(&terms, &shift, i64::from(multiplies))?;
     }
     Ok(vec![oriented(&b.scan(&terms, axis, multiplies)?)?])
+}
+
+/// Each round doubles how far back an element has summed. One shift for a whole row would lose its small prefixes.
+fn log_cumulative_sum_exp(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (axis, mut sums, mut reach) = (call.axis("axis", 0)?, b.widen(call.input(0)), 1);
+    while b.below(reach, &sums.shape()[axis]) {
+        let mut shift = vec![[Dim::ZERO, Dim::ZERO]; sums.rank()];
+        shift[axis] = [reach, -reach].map(Dim::from);
+        let earlier = b.pad(&sums, &shift, f64::NEG_INFINITY)?;
+        // Equal infinities have no difference.
+        let gap = b.select(&b.eq(&sums, &earlier)?, 0, b.unary(Function::Abs, &b.sub(&sums, &earlier)?))?;
+        let excess = b.unary(Function::Log1p, &b.unary(Function::Exp, &b.unary(Function::Neg, &gap)));
+        sums = b.unary(Function::Store, &b.add(b.max(&sums, earlier)?, excess)?);
+        reach = reach.saturating_mul(2);
+    }
+    Ok(vec![b.narrow(&sums, call.input(0).dtype())])
 }
 
 /// The input as a list of widened square matrices.

@@ -27,8 +27,14 @@ fn gemm_types(site: &Site) -> Result<Vec<DType>> {
 }
 
 /// An input of a Gemm, transposed if the flag of this name says so. ONNX Runtime takes a first vector for one row.
+///
+/// From opset 29 on, the first input has any rank.
 pub(super) fn gemm_operand(b: &Builder, call: &Call, index: usize, transposed: &str) -> Result<View> {
     let x = call.input(index);
+    if index == 0 && call.opset >= 29 {
+        let last = call.input_of_rank(0, 1)?.rank() - 1;
+        return Ok(if last > 0 && call.flag(transposed, false)? { b.move_axis(x, last, last - 1) } else { x.clone() });
+    }
     let x = if (index, x.rank()) == (0, 1) { b.unsqueeze(x, 0) } else { x.clone() };
     ensure!(x.rank() == 2, "input {index} has rank {}, but must be a matrix", x.rank());
     Ok(if call.flag(transposed, false)? { b.move_axis(&x, 0, 1) } else { x })

@@ -38,13 +38,23 @@ fn types(site: &Site) -> Result<Vec<DType>> {
     let (heads, kv_heads) = (head_count(site, "q_num_heads")?, head_count(site, "kv_num_heads")?);
     let fits = heads % kv_heads == 0 || (site.domain == MICROSOFT && kv_heads % heads == 0);
     ensure!(fits, "its {kv_heads} key and value heads do not divide its {heads} query heads");
+    if let Some(values) = value_heads(site)? {
+        let fits = heads == kv_heads && values % kv_heads == 0;
+        ensure!(fits, "its {values} value heads need as many query heads as key heads, which must divide them");
+    }
     check_rule(site).and(without_flags(site, &["state_window"])).and(site.expect([PAST], SHORT_FLOAT))?;
     let dtype = site.same([0, 1, 2, DECAY, RATE], SHORT_FLOAT)?;
     Ok(vec![dtype, if site.has_input(PAST) { site.dtype(PAST) } else { dtype }])
 }
 
+/// From opset 29 on, several heads of values may share a query and a key.
+fn value_heads(node: &Node) -> Result<Option<i64>> {
+    node.flag("v_num_heads", false)?.then(|| head_count(node, "v_num_heads")).transpose()
+}
+
 fn linear_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (heads, kv_heads) = (head_count(call, "q_num_heads")?, head_count(call, "kv_num_heads")?);
+    let (key_heads, kv_heads) = (kv_heads, value_heads(call)?.unwrap_or(kv_heads));
     let [batch, tokens, _] = shape_of::<3>(b, call.input(0), "query")?;
     let width =
         |index: usize, what: &str| shape_of::<3>(b, call.input(index), what).map(|shape| b.specialize(&shape[2]));
@@ -55,7 +65,7 @@ fn linear_attention(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (query, value) = (input(0, heads, "query")?, input(2, kv_heads, "value")?);
     let size = b.specialize(&query.shape()[3]);
     // In ONNX Runtime's own operator, values may share a key.
-    let key_heads = if call.domain == MICROSOFT { (width(1, "key")? / size.max(1)).max(1) } else { kv_heads };
+    let key_heads = if call.domain == MICROSOFT { (width(1, "key")? / size.max(1)).max(1) } else { key_heads };
     let key = input(1, key_heads, "key")?;
     ensure!(b.equal(&key.shape()[3], size), "the heads of its query and key differ in size");
     ensure!(kv_heads % key_heads == 0, "its {key_heads} key heads do not divide its {kv_heads} value heads");

@@ -6,6 +6,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod bit_packing;
 mod bitsandbytes;
 mod block_quantized;
 mod blocks;
@@ -32,6 +33,7 @@ mod minifloat;
 mod multi_head;
 mod ngrams;
 mod normalization;
+mod optionals;
 mod padding;
 mod pooling;
 mod quantize;
@@ -48,6 +50,7 @@ mod sampling;
 pub(crate) mod scan;
 mod scatter;
 mod selection;
+pub(crate) mod sequences;
 mod shape;
 mod signal;
 mod sliding;
@@ -63,6 +66,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 pub(crate) use call::Call;
+pub use sequences::SequenceStep;
 pub use types::{check, infer_types};
 
 use crate::builder::{Builder, Result};
@@ -84,6 +88,7 @@ const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
     attention::OPERATORS,
+    bit_packing::OPERATORS,
     bitsandbytes::OPERATORS,
     block_quantized::OPERATORS,
     blocks::OPERATORS,
@@ -106,6 +111,7 @@ const FAMILIES: &[&[Operator]] = &[
     multi_head::OPERATORS,
     ngrams::OPERATORS,
     normalization::OPERATORS,
+    optionals::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
     quantize::OPERATORS,
@@ -120,6 +126,7 @@ const FAMILIES: &[&[Operator]] = &[
     sampling::OPERATORS,
     scatter::OPERATORS,
     selection::OPERATORS,
+    sequences::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
     softmax::OPERATORS,
@@ -128,7 +135,7 @@ const FAMILIES: &[&[Operator]] = &[
 ];
 
 /// A newer operator set may change what a node means, so its nodes are declined.
-pub const NEWEST_OPSET: i64 = 28;
+pub const NEWEST_OPSET: i64 = 29;
 
 /// The domain of ONNX Runtime's own operators.
 const MICROSOFT: &str = "com.microsoft";
@@ -174,6 +181,8 @@ pub struct Operator {
     arranged: Option<ArrangementRule>,
     /// If the matrix has 8 bits, the input that is its zero point.
     pub(crate) zero_point: Option<usize>,
+    /// Its inputs and outputs may be [containers](crate::container).
+    pub(crate) takes_containers: bool,
 }
 
 /// `types` gives a type, and `lower` a tensor, for each output up to the last that the node asks for.
@@ -189,6 +198,7 @@ const fn operator(name: &'static str, inputs: RangeInclusive<usize>, types: Type
         matrix: None,
         arranged: None,
         zero_point: None,
+        takes_containers: false,
     }
 }
 
@@ -215,6 +225,10 @@ impl Operator {
 
     const fn zero_point(self, input: usize) -> Operator {
         Operator { zero_point: Some(input), ..self }
+    }
+
+    const fn on_containers(self) -> Operator {
+        Operator { takes_containers: true, ..self }
     }
 
     /// How it reads a weight of this shape as its matrix.

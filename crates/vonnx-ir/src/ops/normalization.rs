@@ -123,13 +123,17 @@ fn mean_variance_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
     // The two flags are from before opset 9.
     let usual: &[i64] = if call.flag("across_channels", false)? { &[0, 1, 2, 3] } else { &[0, 2, 3] };
     let mut axes = call.ints("axes")?.unwrap_or(usual).to_vec();
-    axes.retain(|&axis| axis < call.input(0).rank() as i64);
+    if call.opset < 29 {
+        axes.retain(|&axis| axis < call.input(0).rank() as i64);
+    } else if axes.is_empty() {
+        axes.extend(0..call.input(0).rank() as i64);
+    }
     widened(b, call, |b, x| {
         let [mean, variance] = moments(b, x, &axis_set(&axes, x.rank())?)?;
         if !call.flag("normalize_variance", true)? {
             return b.sub(x, mean);
         }
-        b.div(b.sub(x, mean)?, b.add(b.unary(Function::Sqrt, &variance), 1e-9)?)
+        b.div(b.sub(x, mean)?, b.add(b.unary(Function::Sqrt, &variance), call.float("epsilon", 1e-9)?)?)
     })
 }
 

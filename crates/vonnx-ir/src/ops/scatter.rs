@@ -10,19 +10,46 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("TensorScatter", 2..=3, tensor_scatter_types, tensor_scatter),
 ];
 
-fn reduction(node: &Node) -> Result<Option<Reduction>> {
-    Ok(match node.choice("reduction", &["none", "add", "mul", "max", "min"])? {
+fn reduction(node: &Node) -> Result<&'static str> {
+    node.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])
+}
+
+fn scatter_types(site: &Site) -> Result<Vec<DType>> {
+    site.expect([1], INTEGER)?;
+    Ok(vec![site.same([0, 2], if reduction(site)? == "mean" { NUMBER } else { EVERY })?])
+}
+
+/// [`Builder::scatter`] with the node's reduction.
+fn scatter(b: &Builder, node: &Node, data: &View, targets: &View, updates: &View) -> Result<View> {
+    let reduction = match reduction(node)? {
         "add" => Some(Reduction::Sum),
         "mul" => Some(Reduction::Product),
         "max" => Some(Reduction::Max),
         "min" => Some(Reduction::Min),
+        "mean" => return scatter_mean(b, data, targets, updates),
         _ => None,
-    })
+    };
+    b.scatter(data, targets, updates, reduction)
 }
 
-fn scatter_types(site: &Site) -> Result<Vec<DType>> {
-    reduction(site).and(site.expect([1], INTEGER))?;
-    Ok(vec![site.same([0, 2], EVERY)?])
+fn scatter_mean(b: &Builder, data: &View, targets: &View, updates: &View) -> Result<View> {
+    let total = |data: &View, updates: &View| b.scatter(data, targets, updates, Some(Reduction::Sum));
+    let counts = total(&b.full(DType::I32, &data.shape()[..1], 1)?, &b.full(DType::I32, targets.shape(), 1)?)?;
+    let counts = b.along(&counts, 0, data.rank());
+    if data.dtype().is_float() {
+        let sums = total(&b.widen(data), &b.widen(updates))?;
+        return Ok(b.narrow(&b.div(&sums, b.cast(&counts, sums.dtype()))?, data.dtype()));
+    }
+    // Quotients and remainders are added apart, so that no sum overflows.
+    let wide = if data.dtype() == DType::U64 { DType::U64 } else { DType::I64 };
+    let counts = b.cast(&counts, wide);
+    let divided = |function: Function| {
+        let updates = b.binary(function, b.cast(updates, wide), b.take_along(&counts, 0, targets)?)?;
+        total(&b.binary(function, b.cast(data, wide), &counts)?, &updates)
+    };
+    let rest = divided(Function::Rem)?;
+    let borrow = b.cast(&b.lt(b.binary(Function::Rem, &rest, &counts)?, 0)?, wide);
+    Ok(b.cast(&b.sub(b.add(divided(Function::Div)?, b.div(rest, &counts)?)?, borrow)?, data.dtype()))
 }
 
 fn scatter_elements(b: &Builder, call: &Call) -> Result<Vec<View>> {
@@ -36,7 +63,7 @@ fn scatter_elements(b: &Builder, call: &Call) -> Result<Vec<View>> {
             if other == axis { b.checked_indices(indices, size)? } else { b.coordinate(indices.shape(), other) };
         targets = b.add(b.mul(targets, size)?, b.cast(&index, DType::I64))?;
     }
-    let result = b.scatter(&b.flatten(data)?, &b.flatten(&targets)?, &b.flatten(updates)?, reduction(call)?)?;
+    let result = scatter(b, call, &b.flatten(data)?, &b.flatten(&targets)?, &b.flatten(updates)?)?;
     Ok(vec![b.reshape(&result, data.shape())?])
 }
 
@@ -53,7 +80,7 @@ fn scatter_nd(b: &Builder, call: &Call) -> Result<Vec<View>> {
         targets = b.add(b.mul(targets, size)?, b.checked_indices(&index, size)?)?;
     }
     let rows = |x: &View, leading: &[Dim]| b.reshape(x, &[&[product(leading)], inner].concat());
-    let result = b.scatter(&rows(data, indexed)?, &b.flatten(&targets)?, &rows(updates, outer)?, reduction(call)?)?;
+    let result = scatter(b, call, &rows(data, indexed)?, &b.flatten(&targets)?, &rows(updates, outer)?)?;
     Ok(vec![b.reshape(&result, data.shape())?])
 }
 

@@ -9,8 +9,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("Expand", 2..=2, rearranged, expand),
     operator("Flatten", 1..=1, same_type, flatten),
     operator("Identity", 1..=1, same_type, |_, call| Ok(call.all_inputs())),
-    operator("OptionalGetElement", 1..=1, same_type, |_, call| Ok(call.all_inputs())).limits("tensors only"),
-    operator("OptionalHasElement", 0..=1, |_| Ok(vec![DType::Bool]), has_element).limits("tensors only"),
     operator("Range", 3..=3, numbers, range),
     operator("Reshape", 2..=2, rearranged, reshape).since(5),
     operator("Shape", 1..=1, |_| Ok(vec![DType::I64]), shape),
@@ -59,10 +57,6 @@ fn flatten(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (x, cut) = (call.input(0), call.int("axis", 1)?);
     let (outer, inner) = x.shape().split_at(if cut == x.rank() as i64 { x.rank() } else { axis(cut, x.rank())? });
     Ok(vec![b.reshape(x, &[product(outer), product(inner)])?])
-}
-
-fn has_element(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![b.full(DType::Bool, &[], i64::from(call.optional(0).is_some()))?])
 }
 
 fn range(b: &Builder, call: &Call) -> Result<Vec<View>> {

@@ -7,15 +7,20 @@ mod dead_code;
 pub mod decoder;
 mod edit;
 mod expert_layouts;
+mod growing_mask;
 mod half_precision;
 mod links;
+mod log_softmax;
 mod packed_qkv;
 mod quantized_product;
 mod rotary;
+mod split_part;
 mod unit_heads;
 
 use crate::miss::Match;
 use crate::{Features, Graph, Miss, Node};
+pub use growing_mask::GrowingMask;
+pub(crate) use growing_mask::find as find_growing_mask;
 use links::Links;
 
 /// What a pass does once it has matched. It may add nodes, but only by [`Insertions`], so that indices stay valid.
@@ -33,8 +38,15 @@ struct Pass {
 }
 
 /// In the order in which they run.
-const PASSES: &[Pass] =
-    &[rotary::PASS, packed_qkv::PASS, unit_heads::PASS, quantized_product::PASS, expert_layouts::PASS];
+const PASSES: &[Pass] = &[
+    rotary::PASS,
+    packed_qkv::PASS,
+    unit_heads::PASS,
+    quantized_product::PASS,
+    expert_layouts::PASS,
+    log_softmax::PASS,
+    split_part::PASS,
+];
 
 /// Returns each miss with the node where it was.
 pub(crate) fn run(graph: &mut Graph, features: &Features) -> Vec<(String, Miss)> {

@@ -7,6 +7,7 @@ use super::imports::{positions_slot, settled_slot, value_slot};
 use super::stage::{Argument, Export, Invocation, Place, Point, Resume, Stage};
 use super::tracer::Tracer;
 use crate::builder::{Builder, Result, Slots, Symbol};
+use crate::container::Container;
 use crate::primitive::{Carried, Form, Op, Primitive, PrimitiveId, Source, View};
 use crate::{DType, ValueId};
 
@@ -49,11 +50,17 @@ impl Tracer<'_> {
     pub(super) fn invoke(mut self) -> Result<Stage> {
         let (script, instruction) = (self.script, self.instruction);
         let (body, mut exporter) = (script.bodies.get(&instruction), Exporter::default());
+        let is_custom = script.instructions[instruction].node.custom.is_some();
         let mut argument = |&id: &ValueId| {
             let view = self.view(id)?;
             let whole = self.whole(&view, |_, _| true)?.id;
-            // A loop reads its trip count and condition on the host, and its body may do so with other integers.
-            let place = exporter.data(&self.builder, whole, body.is_some() && !view.dtype.is_float()).place;
+            let container = Container::of_rank(view.rank());
+            if let Some(container) = container.filter(|_| is_custom) {
+                bail!("it reads {}, but takes only tensors", container.describe());
+            }
+            // The host reads trip counts, conditions, positions and sequences, and a body may read other integers.
+            let is_awaited = !is_custom && (container.is_some() || !view.dtype.is_float());
+            let place = exporter.data(&self.builder, whole, is_awaited).place;
             Ok(Argument { place, dtype: view.dtype, shape: view.shape().to_vec() })
         };
         let inputs = script.instructions[instruction].node.inputs.iter();

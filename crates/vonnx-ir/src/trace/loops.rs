@@ -154,11 +154,11 @@ impl Script {
 }
 
 /// New values, which are not constants.
-fn fresh(contents: &mut Contents, count: usize) -> Vec<ValueId> {
+pub(super) fn fresh(contents: &mut Contents, count: usize) -> Vec<ValueId> {
     contents.resize(contents.len() + count, None);
     (contents.len() - count..contents.len()).map(ValueId).collect()
 }
 
-fn some(ids: &[ValueId]) -> Vec<Option<ValueId>> {
+pub(super) fn some(ids: &[ValueId]) -> Vec<Option<ValueId>> {
     ids.iter().copied().map(Some).collect()
 }

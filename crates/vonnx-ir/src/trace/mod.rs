@@ -11,6 +11,7 @@ mod loops;
 mod packing;
 mod repeats;
 mod script;
+mod sequences;
 mod stage;
 mod tracer;
 mod weights;

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::Loader;
 use super::loops::Body;
 use super::weights::{Constant, Weight};
-use crate::ops::{self, Operator};
+use crate::builder::Stop;
+use crate::ops::{self, Operator, SequenceStep};
+use crate::passes::GrowingMask;
 use crate::{Attribute, Features, Graph, HostTensor, Miss, Node, Value, ValueId, passes};
 
 /// For each value, its contents if it is a constant.
@@ -21,7 +23,7 @@ pub struct Instruction {
 #[derive(Clone, Debug)]
 pub(super) enum Action {
     Lower(&'static Operator),
-    /// Ends the stage, so that the engine can run the node by itself, on whole tensors. It is custom, or a loop.
+    /// Ends the stage, so that the engine can run the node by itself, on whole tensors. It is custom, a loop, or a step of a sequence.
     Invoke,
     /// Its outputs were computed at load.
     Skip,
@@ -41,6 +43,9 @@ pub struct Script {
     pub instructions: Vec<Instruction>,
     /// By the instruction of the loop.
     pub bodies: BTreeMap<usize, Body>,
+    /// By instruction.
+    pub sequence_steps: BTreeMap<usize, SequenceStep>,
+    pub growing_mask: Option<GrowingMask>,
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
     /// The passes that did not apply, each with its node.
@@ -68,12 +73,17 @@ impl Script {
         let mut script = Script {
             inputs,
             outputs,
+            growing_mask: passes::find_growing_mask(&graph),
             shapes_are_hints: graph.shapes_are_hints,
             features: loader.features(),
             ..Script::default()
         };
         if let Some(value) = script.inputs.iter().chain(&script.outputs).find(|value| value.dtype.is_none()) {
             return Err(format!("{:?} is not a tensor of a type that vonnx computes in", value.name));
+        }
+
+        if let Some((id, what)) = graph.outputs.iter().find_map(|id| graph.unsupported_values.get_key_value(id)) {
+            return Err(format!("output {:?} is {what}, but vonnx gives only tensors", graph.value(*id).name));
         }
 
         let mut contents = Vec::new();
@@ -125,6 +135,10 @@ impl Script {
             }
             if matches!(operator.name, "Loop" | "Scan") {
                 self.inline_loop(node, &dtypes, &ids, contents)?;
+                continue;
+            }
+            if let Some(step) = SequenceStep::of(&node).map_err(Stop::into_cause)? {
+                self.inline_sequence_step(node, step, contents);
                 continue;
             }
             for attribute in node.attributes.values_mut() {

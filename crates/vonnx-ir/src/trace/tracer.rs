@@ -4,13 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use super::Widening;
 use super::imports::{Importer, positions_slot, settled_slot, value_slot};
+use super::packing::dims;
 use super::script::{Action, Script};
 use super::stage::{Export, Point, Resume, Stage};
 use super::weights::Constant;
 use crate::builder::packing::packed_size;
 use crate::builder::{Builder, Result, Slots, Stop, Symbol};
+use crate::container::Container;
 use crate::import::limits::MAX_RANK;
 use crate::ops::Call;
+use crate::ops::Operator;
 use crate::primitive::{Function, Layout, Op, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, product};
 use crate::{DType, DeclaredDim, Value, ValueId};
@@ -67,6 +70,10 @@ impl<'a> Tracer<'a> {
             if input.shape.is_none() || script.shapes_are_hints {
                 b.specialize(&b.bind(Symbol::Rank { slot }, sizes.len() as i64));
             }
+            if let Some(container) = given_container(b, slots, slot).map_err(Stop::into_cause)? {
+                self.values.insert(*id, container);
+                continue;
+            }
             let mut shape = Vec::new();
             for (axis, &size) in sizes.iter().enumerate() {
                 let declared = input.shape.as_ref().filter(|dims| dims.len() == sizes.len()).map(|dims| &dims[axis]);
@@ -115,6 +122,10 @@ impl<'a> Tracer<'a> {
         for (slot, id) in node.outputs.iter().enumerate().filter_map(|(slot, id)| Some((slot, (*id)?))) {
             let sizes = self.slots.shape(slot);
             b.specialize(&b.bind(Symbol::Rank { slot }, sizes.len() as i64));
+            if let Some(container) = given_container(b, self.slots, slot)? {
+                self.values.insert(id, container);
+                continue;
+            }
             let size = |(axis, &size): (usize, &usize)| b.bind(Symbol::Size { slot, axis }, size as i64);
             let shape: Vec<Dim> = sizes.iter().enumerate().map(size).collect();
             self.values.insert(id, given(b, Op::Input(slot), self.slots.dtype(slot), &shape)?);
@@ -159,7 +170,8 @@ impl<'a> Tracer<'a> {
         let b = &self.builder;
         b.take_answers();
         let (results, next) = match instruction.action {
-            Action::Lower(operator) => ((operator.lower)(b, &call)?, self.instruction + 1),
+            Action::Lower(operator) if operator.takes_containers => ((operator.lower)(b, &call)?, self.instruction + 1),
+            Action::Lower(operator) => (lower_tensors(b, operator, &call)?, self.instruction + 1),
             Action::Invoke => unreachable!("it has ended the stage"),
             Action::Skip => (Vec::new(), self.instruction + 1),
             Action::Yield { resume } => (call.all_inputs(), resume),
@@ -172,8 +184,6 @@ impl<'a> Tracer<'a> {
         let (answers, may_cut) =
             (b.take_answers(), !self.is_first || matches!(instruction.action, Action::Branch { .. }));
         self.answers.extend((may_cut && !answers.is_empty()).then_some((self.instruction, answers)));
-        let rank = results.iter().map(View::rank).max().unwrap_or(0);
-        ensure!(rank <= MAX_RANK, "its result's rank is {rank}, and the limit is {MAX_RANK}");
         let outputs = instruction.node.outputs.iter().zip(results);
         self.values.extend(outputs.filter_map(|(id, view)| Some(((*id)?, b.abbreviate_view(view)))));
         Ok(next)
@@ -206,6 +216,9 @@ impl<'a> Tracer<'a> {
             let view = self.view(*id)?;
             if let (None, Some(Value { name, dtype, .. })) = (self.body, self.script.outputs.get(index)) {
                 ensure!(*dtype == Some(view.dtype), "output {name:?} is {}, against its declaration", view.dtype);
+                if let Some(container) = Container::of_rank(view.rank()) {
+                    bail!("output {name:?} is {}, but vonnx gives only tensors", container.describe());
+                }
             }
             let id = self.whole(&view, |id, op| !op.is_given() && !exported.contains(&id))?.id;
             exported.insert(id);
@@ -243,6 +256,22 @@ impl<'a> Tracer<'a> {
             answers: self.answers,
         }
     }
+}
+
+fn lower_tensors(b: &Builder, operator: &Operator, call: &Call) -> Result<Vec<View>> {
+    if let Some(container) = call.views.iter().flatten().find_map(|view| Container::of_rank(view.rank())) {
+        bail!("it reads {}, but takes only tensors", container.describe());
+    }
+    let results = (operator.lower)(b, call)?;
+    let rank = results.iter().map(View::rank).max().unwrap_or(0);
+    ensure!(rank <= MAX_RANK, "its result's rank is {rank}, and the limit is {MAX_RANK}");
+    Ok(results)
+}
+
+/// What a slot holds, if that is a container. The trace must be tied to the slot's rank, which then settles its sizes.
+fn given_container(b: &Builder, slots: &dyn Slots, slot: usize) -> Result<Option<View>> {
+    let Some(container) = Container::of_rank(slots.shape(slot).len()) else { return Ok(None) };
+    given(b, Op::Input(slot), slots.dtype(slot), &dims(&container.shape())).map(Some)
 }
 
 fn constant_view(b: &Builder, constant: &Constant) -> Result<View> {

@@ -4,10 +4,8 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::ptr::null;
 
-use vonnx_ir::{DType, DeclaredDim, Value};
-
-use super::sys::{OrtGraph, OrtNode, OrtOpAttr, OrtTensorTypeAndShapeInfo, OrtValue, OrtValueInfo};
-use super::{path, sys, text};
+use super::sys::{OrtGraph, OrtNode, OrtOpAttr, OrtValue, OrtValueInfo};
+use super::{path, text};
 use crate::Result;
 
 /// The items of a list that ORT gives by a count and a filling call. `None` is an item left out.
@@ -151,26 +149,6 @@ impl OrtValueInfo {
         unsafe { get!(ValueInfo_IsConstantInitializer(self)) }
     }
 
-    /// The name, and the type and shape as far as ORT has inferred them. A type that vonnx lacks is described.
-    pub fn declaration(&self) -> Result<(Value, Option<String>)> {
-        let mut unsupported = None;
-        let mut value = Value { name: self.name()?, ..Value::default() };
-        // SAFETY: type information is null or lives as long as the value. ORT fails the query for an untyped value.
-        unsafe {
-            let Some(info) = get!(GetValueInfoTypeInfo(self)).ok().and_then(|info| info.as_ref()) else {
-                return Ok((value, None));
-            };
-            if get!(GetOnnxTypeFromTypeInfo(info))? == sys::ONNX_TYPE_TENSOR
-                && let Some(tensor) = get!(CastTypeInfoToTensorInfo(info))?.as_ref()
-            {
-                let code = super::value::onnx_code(get!(GetTensorElementType(tensor))?);
-                (value.dtype, unsupported) = (DType::from_onnx(code), DType::unsupported_tensor(code));
-                value.shape = tensor.declared_shape()?;
-            }
-        }
-        Ok((value, unsupported))
-    }
-
     /// An initializer's contents. ORT loads external data to answer.
     pub fn initializer(&self) -> Result<&OrtValue> {
         // SAFETY: the tensor is null or lives as long as the graph.
@@ -192,27 +170,6 @@ impl OrtValueInfo {
             };
             function!(ReleaseExternalInitializerInfo)(info);
             Ok(Some(data))
-        }
-    }
-}
-
-impl OrtTensorTypeAndShapeInfo {
-    fn declared_shape(&self) -> Result<Option<Vec<DeclaredDim>>> {
-        // SAFETY: both arrays have the tensor's rank, and the names live as long as `self`.
-        unsafe {
-            if !function!(TensorTypeAndShape_HasShape)(self) {
-                return Ok(None);
-            }
-            let rank = get!(GetDimensionsCount(self))?;
-            let (mut sizes, mut names) = (vec![0; rank], vec![null(); rank]);
-            call!(GetDimensions(self, sizes.as_mut_ptr(), rank))?;
-            call!(GetSymbolicDimensions(self, names.as_mut_ptr(), rank))?;
-            let dims = sizes.into_iter().zip(names).map(|(size, name)| match (usize::try_from(size), text(name)) {
-                (Ok(size), _) => DeclaredDim::Fixed(size),
-                (_, name) if name.is_empty() => DeclaredDim::Unknown,
-                (_, name) => DeclaredDim::Named(name),
-            });
-            Ok(Some(dims.collect()))
         }
     }
 }

@@ -31,6 +31,7 @@ mod graph;
 mod new_node;
 mod pairs;
 pub mod sys;
+mod types;
 mod value;
 
 use std::ffi::{CStr, c_char};
@@ -42,6 +43,7 @@ pub use graph::ExternalData;
 pub use new_node::NewNode;
 pub use pairs::Pairs;
 use sys::{ORT_API_VERSION, OrtApi, OrtApiBase, OrtChar, OrtEpApi, OrtModelEditorApi, OrtStatus};
+pub use types::{Declaration, Kind};
 pub use value::dtype_of;
 use vonnx_c::ffi::panic_message;
 pub use vonnx_c::ffi::{c_string, guard_or};

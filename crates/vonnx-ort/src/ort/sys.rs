@@ -117,6 +117,16 @@ pub struct OrtTensorTypeAndShapeInfo {
 }
 #[repr(C)]
 #[derive(Debug)]
+pub struct OrtSequenceTypeInfo {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug)]
+pub struct OrtOptionalTypeInfo {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug)]
 pub struct OrtSessionOptions {
     _unused: [u8; 0],
 }
@@ -345,13 +355,26 @@ pub struct OrtApi {
     pub ReleaseStatus: Option<unsafe extern "C" fn(input: *mut OrtStatus)>,
     pub unused_13: [usize; 2usize],
     pub ReleaseValue: Option<unsafe extern "C" fn(input: *mut OrtValue)>,
-    pub unused_15: [usize; 30usize],
+    pub unused_15: [usize; 1usize],
+    pub ReleaseTypeInfo: Option<unsafe extern "C" fn(input: *mut OrtTypeInfo)>,
+    pub unused_17: [usize; 5usize],
+    pub CastTypeInfoToSequenceTypeInfo: Option<
+        unsafe extern "C" fn(type_info: *const OrtTypeInfo, out: *mut *const OrtSequenceTypeInfo) -> OrtStatusPtr,
+    >,
+    pub unused_19: [usize; 2usize],
+    pub GetSequenceElementType: Option<
+        unsafe extern "C" fn(
+            sequence_type_info: *const OrtSequenceTypeInfo,
+            type_info: *mut *mut OrtTypeInfo,
+        ) -> OrtStatusPtr,
+    >,
+    pub unused_21: [usize; 19usize],
     pub GetStringTensorElementLength:
         Option<unsafe extern "C" fn(value: *const OrtValue, index: usize, out: *mut usize) -> OrtStatusPtr>,
     pub GetStringTensorElement: Option<
         unsafe extern "C" fn(value: *const OrtValue, s_len: usize, index: usize, s: *mut ffi::c_void) -> OrtStatusPtr,
     >,
-    pub unused_17: [usize; 2usize],
+    pub unused_23: [usize; 2usize],
     pub CreateAllocator: Option<
         unsafe extern "C" fn(
             session: *const OrtSession,
@@ -360,7 +383,9 @@ pub struct OrtApi {
         ) -> OrtStatusPtr,
     >,
     pub ReleaseAllocator: Option<unsafe extern "C" fn(input: *mut OrtAllocator)>,
-    pub unused_19: [usize; 78usize],
+    pub unused_25: [usize; 59usize],
+    pub HasValue: Option<unsafe extern "C" fn(value: *const OrtValue, out: *mut ffi::c_int) -> OrtStatusPtr>,
+    pub unused_27: [usize; 18usize],
     pub CreateOpAttr: Option<
         unsafe extern "C" fn(
             name: *const ffi::c_char,
@@ -371,7 +396,7 @@ pub struct OrtApi {
         ) -> OrtStatusPtr,
     >,
     pub ReleaseOpAttr: Option<unsafe extern "C" fn(input: *mut OrtOpAttr)>,
-    pub unused_21: [usize; 34usize],
+    pub unused_29: [usize; 34usize],
     pub Logger_LogMessage: Option<
         unsafe extern "C" fn(
             logger: *const OrtLogger,
@@ -384,7 +409,16 @@ pub struct OrtApi {
     >,
     pub Logger_GetLoggingSeverityLevel:
         Option<unsafe extern "C" fn(logger: *const OrtLogger, out: *mut OrtLoggingLevel) -> OrtStatusPtr>,
-    pub unused_23: [usize; 3usize],
+    pub unused_31: [usize; 1usize],
+    pub CastTypeInfoToOptionalTypeInfo: Option<
+        unsafe extern "C" fn(type_info: *const OrtTypeInfo, out: *mut *const OrtOptionalTypeInfo) -> OrtStatusPtr,
+    >,
+    pub GetOptionalContainedTypeInfo: Option<
+        unsafe extern "C" fn(
+            optional_type_info: *const OrtOptionalTypeInfo,
+            out: *mut *mut OrtTypeInfo,
+        ) -> OrtStatusPtr,
+    >,
     pub GetResizedStringTensorElementBuffer: Option<
         unsafe extern "C" fn(
             value: *mut OrtValue,
@@ -400,7 +434,7 @@ pub struct OrtApi {
             out: *mut *mut OrtAllocator,
         ) -> OrtStatusPtr,
     >,
-    pub unused_25: [usize; 18usize],
+    pub unused_33: [usize; 18usize],
     pub ReadOpAttr: Option<
         unsafe extern "C" fn(
             op_attr: *const OrtOpAttr,
@@ -410,7 +444,7 @@ pub struct OrtApi {
             out: *mut usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_27: [usize; 16usize],
+    pub unused_35: [usize; 16usize],
     pub GetValueInfoName:
         Option<unsafe extern "C" fn(value_info: *const OrtValueInfo, name: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub GetValueInfoTypeInfo: Option<
@@ -428,11 +462,11 @@ pub struct OrtApi {
             out: *mut *mut OrtValue,
         ) -> OrtStatusPtr,
     >,
-    pub unused_29: [usize; 2usize],
+    pub unused_37: [usize; 2usize],
     pub CreateKeyValuePairs: Option<unsafe extern "C" fn(out: *mut *mut OrtKeyValuePairs)>,
     pub AddKeyValuePair:
         Option<unsafe extern "C" fn(kvps: *mut OrtKeyValuePairs, key: *const ffi::c_char, value: *const ffi::c_char)>,
-    pub unused_31: [usize; 1usize],
+    pub unused_39: [usize; 1usize],
     pub GetKeyValuePairs: Option<
         unsafe extern "C" fn(
             kvps: *const OrtKeyValuePairs,
@@ -441,21 +475,21 @@ pub struct OrtApi {
             num_entries: *mut usize,
         ),
     >,
-    pub unused_33: [usize; 1usize],
+    pub unused_41: [usize; 1usize],
     pub ReleaseKeyValuePairs: Option<unsafe extern "C" fn(input: *mut OrtKeyValuePairs)>,
-    pub unused_35: [usize; 7usize],
+    pub unused_43: [usize; 7usize],
     pub HardwareDevice_VendorId: Option<unsafe extern "C" fn(device: *const OrtHardwareDevice) -> u32>,
-    pub unused_37: [usize; 1usize],
+    pub unused_45: [usize; 1usize],
     pub HardwareDevice_DeviceId: Option<unsafe extern "C" fn(device: *const OrtHardwareDevice) -> u32>,
     pub HardwareDevice_Metadata:
         Option<unsafe extern "C" fn(device: *const OrtHardwareDevice) -> *const OrtKeyValuePairs>,
-    pub unused_39: [usize; 2usize],
+    pub unused_47: [usize; 2usize],
     pub EpDevice_EpMetadata: Option<unsafe extern "C" fn(ep_device: *const OrtEpDevice) -> *const OrtKeyValuePairs>,
-    pub unused_41: [usize; 2usize],
+    pub unused_49: [usize; 2usize],
     pub GetEpApi: Option<unsafe extern "C" fn() -> *const OrtEpApi>,
     pub GetTensorSizeInBytes:
         Option<unsafe extern "C" fn(ort_value: *const OrtValue, size: *mut usize) -> OrtStatusPtr>,
-    pub unused_43: [usize; 1usize],
+    pub unused_51: [usize; 1usize],
     pub CreateMemoryInfo_V2: Option<
         unsafe extern "C" fn(
             name: *const ffi::c_char,
@@ -468,7 +502,7 @@ pub struct OrtApi {
             out: *mut *mut OrtMemoryInfo,
         ) -> OrtStatusPtr,
     >,
-    pub unused_45: [usize; 5usize],
+    pub unused_53: [usize; 5usize],
     pub ValueInfo_GetInitializerValue: Option<
         unsafe extern "C" fn(value_info: *const OrtValueInfo, initializer_value: *mut *const OrtValue) -> OrtStatusPtr,
     >,
@@ -478,16 +512,16 @@ pub struct OrtApi {
             info: *mut *mut OrtExternalInitializerInfo,
         ) -> OrtStatusPtr,
     >,
-    pub unused_47: [usize; 3usize],
+    pub unused_55: [usize; 3usize],
     pub ValueInfo_IsConstantInitializer: Option<
         unsafe extern "C" fn(value_info: *const OrtValueInfo, is_constant_initializer: *mut bool) -> OrtStatusPtr,
     >,
-    pub unused_49: [usize; 1usize],
+    pub unused_57: [usize; 1usize],
     pub Graph_GetName:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, graph_name: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub Graph_GetModelPath:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, model_path: *mut *const OrtChar) -> OrtStatusPtr>,
-    pub unused_51: [usize; 3usize],
+    pub unused_59: [usize; 3usize],
     pub Graph_GetNumInputs:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, num_inputs: *mut usize) -> OrtStatusPtr>,
     pub Graph_GetInputs: Option<
@@ -521,7 +555,7 @@ pub struct OrtApi {
     >,
     pub Graph_GetParentNode:
         Option<unsafe extern "C" fn(graph: *const OrtGraph, node: *mut *const OrtNode) -> OrtStatusPtr>,
-    pub unused_53: [usize; 2usize],
+    pub unused_61: [usize; 2usize],
     pub Node_GetName:
         Option<unsafe extern "C" fn(node: *const OrtNode, node_name: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub Node_GetOperatorType:
@@ -542,7 +576,7 @@ pub struct OrtApi {
             num_outputs: usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_55: [usize; 2usize],
+    pub unused_63: [usize; 2usize],
     pub Node_GetNumAttributes:
         Option<unsafe extern "C" fn(node: *const OrtNode, num_attributes: *mut usize) -> OrtStatusPtr>,
     pub Node_GetAttributes: Option<
@@ -552,7 +586,7 @@ pub struct OrtApi {
             num_attributes: usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_57: [usize; 1usize],
+    pub unused_65: [usize; 1usize],
     pub OpAttr_GetTensorAttributeAsOrtValue:
         Option<unsafe extern "C" fn(attribute: *const OrtOpAttr, attr_tensor: *mut *mut OrtValue) -> OrtStatusPtr>,
     pub OpAttr_GetType:
@@ -569,7 +603,7 @@ pub struct OrtApi {
             attribute_names: *mut *const ffi::c_char,
         ) -> OrtStatusPtr,
     >,
-    pub unused_59: [usize; 1usize],
+    pub unused_67: [usize; 1usize],
     pub Node_GetEpName:
         Option<unsafe extern "C" fn(node: *const OrtNode, out: *mut *const ffi::c_char) -> OrtStatusPtr>,
     pub ReleaseExternalInitializerInfo: Option<unsafe extern "C" fn(input: *mut OrtExternalInitializerInfo)>,
@@ -579,13 +613,13 @@ pub struct OrtApi {
         Option<unsafe extern "C" fn(info: *const OrtExternalInitializerInfo) -> i64>,
     pub ExternalInitializerInfo_GetByteSize:
         Option<unsafe extern "C" fn(info: *const OrtExternalInitializerInfo) -> usize>,
-    pub unused_61: [usize; 5usize],
+    pub unused_69: [usize; 5usize],
     pub GetTensorData:
         Option<unsafe extern "C" fn(value: *const OrtValue, out: *mut *const ffi::c_void) -> OrtStatusPtr>,
     pub GetSessionOptionsConfigEntries: Option<
         unsafe extern "C" fn(options: *const OrtSessionOptions, out: *mut *mut OrtKeyValuePairs) -> OrtStatusPtr,
     >,
-    pub unused_63: [usize; 6usize],
+    pub unused_71: [usize; 6usize],
     pub CopyTensors: Option<
         unsafe extern "C" fn(
             env: *const OrtEnv,
@@ -595,9 +629,9 @@ pub struct OrtApi {
             num_tensors: usize,
         ) -> OrtStatusPtr,
     >,
-    pub unused_65: [usize; 3usize],
+    pub unused_73: [usize; 3usize],
     pub TensorTypeAndShape_HasShape: Option<unsafe extern "C" fn(info: *const OrtTensorTypeAndShapeInfo) -> bool>,
-    pub unused_67: [usize; 23usize],
+    pub unused_75: [usize; 23usize],
     pub GetTensorElementTypeAndShapeDataReference: Option<
         unsafe extern "C" fn(
             value: *const OrtValue,

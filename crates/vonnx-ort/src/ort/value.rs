@@ -50,6 +50,12 @@ impl OrtMemoryDevice {
 }
 
 impl OrtValue {
+    /// Whether this is an optional that holds nothing.
+    pub fn is_none(&self) -> Result<bool> {
+        // SAFETY: a plain query.
+        unsafe { get!(HasValue(self)) }.map(|has_value| has_value == 0)
+    }
+
     pub fn is_on_host(&self) -> bool {
         // SAFETY: the device is null or lives as long as the value.
         unsafe { function!(ep.Value_GetMemoryDevice)(self).as_ref() }.is_none_or(OrtMemoryDevice::is_host)

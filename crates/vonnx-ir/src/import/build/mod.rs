@@ -96,6 +96,9 @@ impl Builder<'_> {
             let name = decode::<proto::ValueInfo>(output, self.budget)?.name;
             let id = self.read(&name, &scope)?.ok_or_else(|| format!("nothing defines the graph output {name:?}"))?;
             self.current().outputs.push(id);
+            if outer.is_none() && types::is_container(output, self.budget)? {
+                self.current().unsupported_values.insert(id, "a sequence or an optional".into());
+            }
         }
         self.produce_unsupported(unsupported, &scope)?;
         let mut graph = self.frames.pop().expect("pushed above").graph;

@@ -110,7 +110,7 @@ fn value_info(value: &Value) -> Bytes {
     };
     let shape = value.shape.as_ref().map(|dims| bytes(proto::Shape { dim: dims.iter().map(dimension).collect() }));
     let tensor = proto::TensorType { elem_type: value.dtype.map_or(0, |dtype| dtype as i32), shape };
-    let r#type = Some(bytes(proto::Type { tensor_type: Some(bytes(tensor)) }));
+    let r#type = Some(bytes(proto::Type { tensor_type: Some(bytes(tensor)), ..Default::default() }));
     bytes(proto::ValueInfo { name: value.name.clone(), r#type })
 }
 

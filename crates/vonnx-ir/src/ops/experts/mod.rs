@@ -1,5 +1,6 @@
 //! ONNX Runtime's mixtures of experts: each token passes through the feed-forward layers that its router chooses.
 
+mod grouped;
 mod routing;
 pub(crate) mod weights;
 
@@ -10,6 +11,7 @@ use crate::builder::{Columns, Routes};
 use weights::{Inputs, Layer, Quantization};
 
 pub(super) const OPERATORS: &[Operator] = &[
+    grouped::OPERATOR,
     operator("MoE", 3..=8, types, mixture).domain(MICROSOFT),
     operator(QUANTIZED, 3..=21, types, mixture).domain(MICROSOFT).limits("no weights of 3 bits or of float8"),
 ];

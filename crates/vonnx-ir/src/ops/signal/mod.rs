@@ -12,8 +12,7 @@ const NO_F64: &str = "no float64";
 pub(super) const OPERATORS: &[Operator] = &[
     operator("BlackmanWindow", 1..=1, window_types, |b, call| window(b, call, &[0.42, -0.5, 0.08])).limits(NO_F64),
     operator("DFT", 1..=3, dft_types, dft).limits(NO_F64),
-    operator("HammingWindow", 1..=1, window_types, |b, call| window(b, call, &[25.0 / 46.0, -21.0 / 46.0]))
-        .limits(NO_F64),
+    operator("HammingWindow", 1..=1, window_types, hamming_window).limits(NO_F64),
     operator("HannWindow", 1..=1, window_types, |b, call| window(b, call, &[0.5, -0.5])).limits(NO_F64),
     operator("MelWeightMatrix", 5..=5, mel_types, mel_weight_matrix),
     operator("STFT", 2..=4, stft_types, stft).limits(NO_F64),
@@ -36,6 +35,13 @@ fn window_types(site: &Site) -> Result<Vec<DType>> {
     site.expect([0], INTEGER)?;
     ensure!(output_type(site)? != DType::F64, "Vulkan has no cosine in float64");
     Ok(vec![output_type(site)?])
+}
+
+fn hamming_window(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    match call.opset {
+        ..29 => window(b, call, &[25.0 / 46.0, -21.0 / 46.0]),
+        _ => window(b, call, &[call.float("alpha", 0.54)?, -call.float("beta", 0.46)?]),
+    }
 }
 
 /// A sum of cosines, with a coefficient for each harmonic from the zeroth on.
