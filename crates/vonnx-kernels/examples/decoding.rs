@@ -81,7 +81,7 @@ fn layer([heads, kv_heads, head_size, context, tokens]: [u64; 5]) -> Append {
         codes: None,
         has_new_keys: true,
         norms: None,
-        rotation: Some(Rotation { angles, pairs, interleaved: false }),
+        rotation: Some(Rotation { has_wide_angles: false, angles, pairs, interleaved: false }),
         decode: (tokens == 1).then_some(Decode { scale: 0.1, softcap: None, window: None, has_sinks: false }),
     }
 }

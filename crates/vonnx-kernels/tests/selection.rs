@@ -242,7 +242,7 @@ fn every_device_with_shuffles_decodes_heads_of_every_size() {
         codes: None,
         has_new_keys: true,
         norms: Some(Norms { epsilons: [1e-6; 2], has_wide_gains: true }),
-        rotation: Some(Rotation { angles: rows(1, 4), pairs: 4, interleaved: false }),
+        rotation: Some(Rotation { has_wide_angles: false, angles: rows(1, 4), pairs: 4, interleaved: false }),
         decode: Some(Decode { scale: 1.0, softcap: None, window: None, has_sinks: true }),
     };
     for subgroup_size in [8, 16, 32, 64, 128] {

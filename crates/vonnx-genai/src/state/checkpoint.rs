@@ -29,16 +29,12 @@ impl Checkpoint {
 
     /// Makes the entries stand for `held` tokens, and copies them if that is `wanted`.
     pub fn prepare(&mut self, entries: &[Entry], held: usize, wanted: bool, context: &Context) -> Result<()> {
-        if held == 0 {
-            let clear =
-                |tensor: &DeviceTensor| context.stream.upload_with(tensor.buffer(), 1, |_, bytes| bytes.fill(0));
-            recurrent(entries).try_for_each(clear)?;
-        } else if self.is_restoring {
+        if self.is_restoring {
             for (tensor, copy) in recurrent(entries).zip(&self.tensors) {
                 context.stream.copy(copy.buffer(), tensor.buffer())?;
             }
             self.is_restoring = false;
-        } else if wanted && held != self.length {
+        } else if wanted && held > self.length {
             self.save(entries, held, context)?;
         }
         Ok(())

@@ -9,6 +9,7 @@ mod layout;
 mod window;
 
 use vonnx_engine::{Context, DeviceTensor, Error, Place, Result};
+use vonnx_gpu::Buffer;
 use vonnx_ir::DType;
 
 pub use cache::Resizer;
@@ -28,6 +29,8 @@ pub struct State {
     /// If it has such entries.
     windows: Option<Windows>,
     checkpoint: Option<Checkpoint>,
+    /// Every recurrent entry's past before the first token. It is as large as the largest.
+    zeros: Buffer,
     /// A rewind to this many tokens or more is to stay cheap.
     mark: usize,
 }
@@ -70,8 +73,13 @@ impl State {
             let spare = (layout.kind == Kind::Recurrent).then(new).transpose()?;
             Ok(Entry { layout: layout.clone(), tensor: new()?, first: 0, spare })
         };
+        let entries: Vec<Entry> = layouts.iter().map(entry).collect::<Result<_>>()?;
+        let largest = entries.iter().map(|entry| entry.tensor.buffer().len()).max().unwrap_or(0);
+        let zeros = context.allocator.alloc(largest)?;
+        context.stream.upload_with(&zeros, 1, |_, bytes| bytes.fill(0))?;
         Ok(State {
-            entries: layouts.iter().map(entry).collect::<Result<_>>()?,
+            zeros,
+            entries,
             lengths: vec![0; batch],
             phase: 0,
             windows: layouts.iter().filter_map(|layout| layout.kind.window()).max().map(Windows::new),
@@ -155,8 +163,19 @@ impl State {
             .try_for_each(|checkpoint| checkpoint.prepare(&self.entries, held, passes_mark, context))
     }
 
-    pub fn past(&self, index: usize) -> &DeviceTensor {
-        &self.entries[index].tensor
+    /// Whether the next step reads zeros in place of its recurrent entries, and so is like no other.
+    pub fn is_fresh(&self) -> bool {
+        self.checkpoint.is_some() && self.lengths[0] == 0
+    }
+
+    pub fn past(&self, index: usize) -> Result<DeviceTensor> {
+        let Entry { layout, tensor, .. } = &self.entries[index];
+        match layout.kind {
+            Kind::Recurrent if self.is_fresh() => {
+                DeviceTensor::new(layout.dtype, tensor.shape().to_vec(), self.zeros.clone())
+            }
+            _ => Ok(tensor.clone()),
+        }
     }
 
     /// Where a step of `width` tokens is to write an entry's present, which the model gives this shape.

@@ -91,8 +91,8 @@ impl Decoder {
                 step.staged = stage.run(&step.padded(), [sequences.len(), step.width])?;
             }
             self.make_room(longest, &step)?;
-            let repeats =
-                step.width == 1 && step.needs_logits && self.model.interface.writes_in_place && reports.is_none();
+            let is_usual = step.width == 1 && step.needs_logits && !self.state.is_fresh();
+            let repeats = is_usual && self.model.interface.writes_in_place && reports.is_none();
             let (tokens, presents) = match if repeats { self.repeat(&step, sampling)? } else { None } {
                 Some(tokens) => (tokens, Vec::new()),
                 None => self.run(&step, sampling, repeats, reports)?,
@@ -199,7 +199,7 @@ impl Decoder {
         let positions = || starts().flat_map(|at| at..at + width as i32);
         let last_positions = || starts().map(|start| start + width as i32 - 1);
         Ok(match feed {
-            Feed::Past(index) => Tensor::Device(self.state.past(index).clone()),
+            Feed::Past(index) => Tensor::Device(self.state.past(index)?),
             Feed::Embeddings => {
                 let table = self.model.interface.embedding.as_ref().expect("the table comes with its feed");
                 table.look_up(&step.padded(), [batch, width])?

@@ -45,9 +45,13 @@ fn types(site: &Site) -> Result<Vec<DType>> {
         without_inputs(site, &[(BIAS, "attention_bias with a windowed cache")])?;
     }
     site.expect([LAST_POSITIONS, TOTAL_LENGTH, POSITIONS, QUERY_LENGTHS], INTEGER)?;
-    let dtype = site.same([0, 1, 2, COSINES, SINES, BIAS, SINKS, QUERY_NORM, KEY_NORM], SHORT_FLOAT)?;
-    let cache =
-        quantized_cache::dtype(site, PAST_KEY)?.map_or_else(|| site.same([0, PAST_KEY, PAST_VALUE], EVERY), Ok)?;
+    // The embeddings that it has taken in may have been in f32.
+    let dtype = match site.is_internal && site.has_input(2) {
+        true => site.same([2, BIAS, SINKS, QUERY_NORM, KEY_NORM], SHORT_FLOAT)?,
+        false => site.same([0, 1, 2, COSINES, SINES, BIAS, SINKS, QUERY_NORM, KEY_NORM], SHORT_FLOAT)?,
+    };
+    let cache = quantized_cache::dtype(site, PAST_KEY)?
+        .map_or_else(|| site.same([if site.has_input(2) { 2 } else { 0 }, PAST_KEY, PAST_VALUE], EVERY), Ok)?;
     Ok(vec![dtype, cache, cache])
 }
 
@@ -191,7 +195,8 @@ fn embedded_rotation(b: &Builder, call: &Call, [query, key, _]: &mut [View; 3]) 
 fn projections(b: &Builder, call: &Call) -> Result<[View; 3]> {
     let (heads, kv_heads) = (head_count(call, "num_heads")?, head_count(call, "kv_num_heads")?);
     if let (Some(key), Some(value)) = (call.optional(1), call.optional(2)) {
-        let query = split_heads(b, call.input(0), heads, "query")?;
+        let [query, key] = &[call.input(0), key].map(|x| b.narrow(x, value.dtype()));
+        let query = split_heads(b, query, heads, "query")?;
         return Ok([query, split_heads(b, key, kv_heads, "key")?, split_heads(b, value, kv_heads, "value")?]);
     }
     let packed = split_heads(b, call.input(0), heads + 2 * kv_heads, "packed query, key and value")?;

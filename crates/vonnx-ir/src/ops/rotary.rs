@@ -7,12 +7,14 @@ use crate::primitive::Rotation;
 pub(super) const OPERATORS: &[Operator] = &[
     operator(ROTARY_EMBEDDING, 3..=4, standard_types, embed).since(23),
     operator(ROTARY_EMBEDDING, 4..=4, microsoft_types, embed).domain(MICROSOFT).limits("no packed batches"),
-    operator("MRotaryEmbedding", 4..=4, multimodal_types, embed_multimodal)
-        .domain(MICROSOFT)
-        .limits("no packed batches"),
+    operator(SPATIAL_EMBEDDING, 4..=4, spatial_types, embed).domain(MICROSOFT).limits("no packed batches"),
 ];
 
 pub(crate) const ROTARY_EMBEDDING: &str = "RotaryEmbedding";
+/// For vision-language models, whose tokens also have a row and a column.
+pub(crate) const SPATIAL_EMBEDDING: &str = "MRotaryEmbedding";
+pub(crate) const SECTIONS: &str = "mrope_section";
+pub(crate) const SPATIAL_LAYOUT: &str = "mrope_layout";
 
 /// Which of a node's inputs are the cosines, the sines and the positions.
 pub(crate) fn table_and_position_inputs(node: &Node) -> [usize; 3] {
@@ -102,7 +104,7 @@ fn embed(b: &Builder, call: &Call) -> Result<Vec<View>> {
 
 /// How many pairs turn with a token's time, its row and its column.
 fn sections(node: &Node) -> Result<[i64; 3]> {
-    match node.ints("mrope_section")? {
+    match node.ints(SECTIONS)? {
         Some(&[time, row, column]) if [time, row, column].iter().all(|size| (0..1 << 20).contains(size)) => {
             Ok([time, row, column])
         }
@@ -110,17 +112,15 @@ fn sections(node: &Node) -> Result<[i64; 3]> {
     }
 }
 
-fn multimodal_types(site: &Site) -> Result<Vec<DType>> {
-    ensure!(matches!(site.int("mrope_layout", 0)?, 0 | 1), "its mrope_layout must be 0 or 1");
+fn spatial_types(site: &Site) -> Result<Vec<DType>> {
+    ensure!(matches!(site.int(SPATIAL_LAYOUT, 0)?, 0 | 1), "its mrope_layout must be 0 or 1");
     sections(site).and(microsoft_types(site))
 }
 
-/// MRotaryEmbedding gives each token three positions, and each pair follows one of them.
-fn embed_multimodal(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let (input, ids, tables) = (call.input(0), call.input(1), [call.input(2), call.input(3)]);
-    let ([time, rows, columns], [streams, _, tokens]) = (sections(call)?, shape_of::<3>(b, ids, "position_ids")?);
+/// As [`look_up`], where each token has three positions and each pair follows one of them.
+fn look_up_spatial(b: &Builder, node: &Node, tables: [&View; 2], ids: &View) -> Result<View> {
+    let ([time, rows, columns], [streams, _, tokens]) = (sections(node)?, shape_of::<3>(b, ids, "position_ids")?);
     ensure!(b.equal(streams, 3), "its position_ids are {:?}, but the first size must be 3", b.hints(ids.shape()));
-    let pairs = Dim::from(time + rows + columns);
     let angles = |stream: i64| {
         let ids = b.squeeze(&b.slice(ids, 0, &stream.into(), &Dim::ONE, 1)?, &[0])?;
         look_up(b, tables, &checked_positions(b, &ids, tokens, tables[0])?)
@@ -128,23 +128,16 @@ fn embed_multimodal(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let mut chosen = angles(0)?;
     let pair = b.coordinate(chosen.shape(), 3);
     for (stream, start, count) in [(1, time, rows), (2, time + rows, columns)] {
-        let follows = match call.flag("mrope_layout", false)? {
+        let follows = match node.flag(SPATIAL_LAYOUT, false)? {
             true => b.and(b.eq(b.binary(Function::Rem, &pair, 3)?, stream)?, b.lt(&pair, 3 * count)?)?,
             false => b.le(start, &pair)?,
         };
         chosen = b.select(&follows, angles(stream)?, chosen)?;
     }
+    // An attention that has taken the node in has a scale of its own.
+    let scale = if node.op_type == SPATIAL_EMBEDDING { node.float("scale", 1.0)? } else { 1.0 };
     // Stored, so that all layers share one small kernel.
-    let angles = b.unary(Function::Store, &b.mul(chosen, call.float("scale", 1.0)?)?);
-
-    let x = match input.rank() {
-        3 => split_heads(b, input, head_count(call, "num_heads")?, "input")?,
-        _ => by_head(b, input, "input")?,
-    };
-    let asked = pairs_asked(call)?.unwrap_or(x.shape()[3].floor_div(&2.into()));
-    ensure!(b.equal(&asked, &pairs), "its mrope_section has {pairs} pairs, but it turns {asked}");
-    let turned = turn(b, &x, &rotation(b, &x, &angles, &pairs, call.flag("interleaved", false)?)?)?;
-    Ok(vec![if input.rank() == 3 { merge_heads(b, &turned)? } else { turned }])
+    Ok(b.unary(Function::Store, &b.mul(chosen, scale)?))
 }
 
 /// A RotaryEmbedding node, less its first input.
@@ -168,14 +161,19 @@ impl<'a> Embedding<'a> {
     /// What it does to `[batch, heads, tokens, size]`.
     pub fn rotation(&self, b: &Builder, x: &View) -> Result<Rotation> {
         let [cosines, sines] = self.tables;
+        let pairs = pairs_asked(self.node)?.unwrap_or(x.shape()[3].floor_div(&2.into()));
         let angles = match self.positions {
+            Some(ids) if self.node.attributes.contains_key(SECTIONS) => {
+                let given: i64 = sections(self.node)?.iter().sum();
+                ensure!(b.equal(&pairs, given), "its mrope_section has {given} pairs, but it turns {pairs}");
+                look_up_spatial(b, self.node, self.tables, ids)?
+            }
             Some(ids) => look_up(b, self.tables, &checked_positions(b, ids, &x.shape()[2], cosines)?)?,
             None => {
                 let sines = shaped(b, sines, shape_of::<3>(b, cosines, "cos_cache")?, "sin_cache")?;
                 side_by_side(b, &b.unsqueeze(cosines, 1), &b.unsqueeze(&sines, 1))?
             }
         };
-        let pairs = pairs_asked(self.node)?.unwrap_or(x.shape()[3].floor_div(&2.into()));
         rotation(b, x, &angles, &pairs, self.node.flag("interleaved", false)?)
     }
 

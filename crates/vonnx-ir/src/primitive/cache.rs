@@ -26,6 +26,7 @@ pub struct Append {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rotation {
     /// `[batch, 2, tokens, pairs]`: the cosine and the sine by which each of a head's first pairs turns.
+    /// They have the tokens' type, or else f32.
     pub angles: View,
     /// A pair is two neighbours, rather than one element from each half of those that turn.
     pub interleaved: bool,

@@ -46,7 +46,7 @@ layout(set = 0, binding = 0) uniform Args {
 layout(local_size_x = THREADS) in;
 
 layout(buffer_reference, buffer_reference_align = 8) readonly buffer Bounds { uvec2 value; };
-layout(buffer_reference, buffer_reference_align = 4) readonly buffer WideGain { float value; };
+layout(buffer_reference, buffer_reference_align = 4) readonly buffer Wide { float value; };
 layout(buffer_reference, buffer_reference_align = INPUT_BYTES) writeonly buffer StoredElement { InputBits bits; };
 
 #if BF16
@@ -65,7 +65,9 @@ uint to_bits(float x) { return floatBitsToUint(x); }
 
 float load(uint64_t base, uint index) { return from_bits(uint(InputElement(input_address(base, index)).bits)); }
 
-float load_gain(uint64_t base, uint col) { return WIDE_GAINS == 1 ? WideGain(base + col * 4).value : load(base, col); }
+float load_wide(uint64_t base, uint index) { return Wide(base + uint64_t(index) * 4).value; }
+float load_gain(uint64_t base, uint col) { return WIDE_GAINS == 1 ? load_wide(base, col) : load(base, col); }
+float load_angle(uint64_t base, uint index) { return WIDE_ANGLES == 1 ? load_wide(base, index) : load(base, index); }
 
 // The rows that an entry has before and after the step.
 uvec2 load_bounds(uint entry) { return min(Bounds(args.bounds + uint64_t(entry) * 8).value, args.capacity); }
@@ -99,7 +101,7 @@ Row load_row(uint kind, uint entry, uint head, uint token) {
         row.values[i] = vec2(load(base, cols.x * stride), load(base, cols.y * stride));
 #if ROTARY
         uint at = min(pair, args.pairs - 1) * args.col_strides.w;
-        row.turns[i] = vec2(load(angles, at), load(angles + args.angles.z, at));
+        row.turns[i] = vec2(load_angle(angles, at), load_angle(angles + args.angles.z, at));
 #endif
 #if NORMED
         uint64_t norm = kind == QUERY ? args.query_norm : args.key_norm;

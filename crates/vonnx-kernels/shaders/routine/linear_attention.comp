@@ -29,6 +29,7 @@ layout(buffer_reference, buffer_reference_align = 8) readonly buffer Halves { uv
 #define OWN ((QUADS + LANES - 1) / LANES)
 // A staged token has its query, its key and perhaps its decays, each filled up with zeros to a whole quad for each lane.
 #define PITCH ((2 + DECAYS_APART) * OWN * LANES)
+#define RUN (BLOCK % 4 == 0 && UNROLLS == 1 ? 4 : BLOCK % 2 == 0 ? 2 : 1)
 #define TILE_PITCH (COLUMNS / 4 + 1)
 
 // It also turns the state on its way in and out, if that lies along the values.
@@ -125,7 +126,7 @@ struct Fetched {
     float values[OWN_VALUES], decay, rate;
 };
 
-// Tokens past the end repeat the last.
+// Tokens past the end repeat the last, and are staged so that they change nothing.
 Fetched fetch(uint first) {
     uint token = min(first + own_column % BLOCK, args.end - 1), query = ROW(q, token), key = ROW(k, token);
     Fetched fetched;
@@ -156,6 +157,8 @@ void stage(Fetched fetched, uint first) {
         if (token < BLOCK) values[token][thread % COLUMNS] = fetched.values[i];
     }
     if (own_column >= BLOCK) return;
+    bool exists = first + own_column < args.end;
+    if (!exists) factors.y = 0;
     [[unroll]] for (uint i = 0; i < OWN; i++) {
         uint at = own_column * PITCH + i * LANES + lane;
         staged[at] = fetched.query[i] * factors.x;
@@ -163,11 +166,12 @@ void stage(Fetched fetched, uint first) {
 #if DECAYS_APART
         uint row = ROW(decay, min(first + own_column, args.end - 1));
         [[unroll]] for (uint c = 0; c < 4; c++) {
-            staged[at + 2 * OWN * LANES][c] = load_float(args.decay, row + (4 * own_quad(i) + c) * args.decay_element);
+            float decay = load_float(args.decay, row + (4 * own_quad(i) + c) * args.decay_element);
+            staged[at + 2 * OWN * LANES][c] = exists ? decay : 1.0;
         }
 #endif
     }
-    if (lane == 0) scalars[own_column] = vec4(fetched.decay, fetched.rate, products.z * factors.x * factors.y, 0);
+    if (lane == 0) scalars[own_column] = vec4(exists ? fetched.decay : 1.0, fetched.rate, products.z * factors.x * factors.y, 0);
 }
 
 // The query reads the state before the token is written, beside the key, so that one round of shuffles serves both.
@@ -214,9 +218,14 @@ void main() {
         barrier();
         // The next block arrives while this one is taken.
         if (BLOCK > 1) fetched = fetch(first + BLOCK);
-        [[dont_unroll]] for (uint token = 0; token < min(BLOCK, args.end - first); token++, at += width) {
-            float result = take_token(token);
-            if (lane == 0 && has_column()) Float(args.result + uint64_t(at) * 4).value = result;
+        [[dont_unroll]] for (uint token = 0; token < min(BLOCK, args.end - first); token += RUN) {
+            // With no branch between them, one token's loads overlap the shuffles of the one before.
+            float results[RUN];
+            [[unroll]] for (uint i = 0; i < RUN; i++) results[i] = take_token(token + i);
+            [[unroll]] for (uint i = 0; i < RUN; i++, at += width) {
+                bool stores = lane == 0 && has_column() && first + token + i < args.end;
+                if (stores) Float(args.result + uint64_t(at) * 4).value = results[i];
+            }
         }
         barrier();
         first += BLOCK;

@@ -54,6 +54,8 @@ pub struct Rotation {
     pub angles: Matrix,
     pub pairs: u64,
     pub interleaved: bool,
+    /// The angles are f32, whatever the tokens' type.
+    pub has_wide_angles: bool,
 }
 
 /// Attention of a single token. It needs an int32 zero for each head of each entry, which it leaves zero.
@@ -147,8 +149,9 @@ impl Append {
         }
         args.u32(self.rotation.map_or(0, |rotation| rotation.pairs as u32));
         args.u32(self.heads as u32).u32(self.has_new_keys.into()).u32(window as u32);
-        let bytes = element_bytes(self.dtype);
         for (matrix, index) in matrices.iter().zip([0, 1, 2, angles_index]) {
+            let is_wide = index == angles_index && self.rotation.is_some_and(|rotation| rotation.has_wide_angles);
+            let bytes = element_bytes(if is_wide { DType::F32 } else { self.dtype });
             let Matrix { offset, batch_strides: [batch, head], row_stride, .. } = matrix.unwrap_or_default();
             args.pointer_if(matrix.is_some(), operand(index), offset * bytes);
             args.u64(batch * bytes).u64(head * bytes).u64(row_stride * bytes);

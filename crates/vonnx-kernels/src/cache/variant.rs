@@ -26,6 +26,7 @@ pub(super) struct Variant {
     norms: Option<bool>,
     /// Whether pairs are interleaved.
     rotation: Option<bool>,
+    has_wide_angles: bool,
     decoding: Option<Decoding>,
     dialect: Dialect,
 }
@@ -52,6 +53,7 @@ impl Variant {
             row_threads: head_size.div_ceil(2 * PAIRS_PER_THREAD).next_power_of_two().min(APPENDING_THREADS),
             norms: append.norms.map(|norms| norms.has_wide_gains),
             rotation: append.turning().map(|rotation| rotation.interleaved),
+            has_wide_angles: append.turning().is_some_and(|rotation| rotation.has_wide_angles),
             decoding: None,
             dialect: target.dialect(),
         }
@@ -94,6 +96,7 @@ impl Variant {
             .define("NORMED", self.norms.is_some())
             .define("WIDE_GAINS", self.norms == Some(true))
             .define("ROTARY", self.rotation.is_some())
+            .define("WIDE_ANGLES", self.has_wide_angles)
             .define("INTERLEAVED", self.rotation == Some(true));
         let Some(Decoding { rows, keys, lanes, subgroup_size, capped, has_sinks, lane_sums }) = self.decoding else {
             return Shader::new("append", source.finish("cache/append.comp", &[]), None);

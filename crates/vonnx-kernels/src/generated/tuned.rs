@@ -74,6 +74,7 @@ impl Request<'_> {
                 angles: self.matrix(&rotation.angles),
                 pairs: self.size(&rotation.angles.shape()[3]),
                 interleaved: rotation.interleaved,
+                has_wide_angles: rotation.angles.dtype() == DType::F32,
             }),
             decode: append.decode.as_ref().map(|decode| Decode {
                 scale: f32::from_bits(decode.scale),

@@ -82,8 +82,12 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
 fn append(rng: &mut Rng, dtype: DType, form: Form, tokens: u64) -> Append {
     let ([batch, kv_heads], head_size) = (pick(rng, &[[1, 2], [3, 1], [2, 2]]), form.head_size);
     let (heads, order) = (kv_heads * form.group, pick(rng, &[Order::Rows, Order::OddRows, Order::Scattered]));
-    let rotation =
-        |(pairs, interleaved)| Rotation { angles: order.matrix([batch, 2, tokens, pairs]), pairs, interleaved };
+    let rotation = |(pairs, interleaved)| Rotation {
+        angles: order.matrix([batch, 2, tokens, pairs]),
+        pairs,
+        interleaved,
+        has_wide_angles: false,
+    };
     Append {
         dtype,
         batch,
@@ -180,7 +184,7 @@ fn prepared(append: &Append, operands: &[Tensor], kind: usize, [entry, head, tok
         let rms = (row.iter().map(|x| x * x).sum::<f64>() / row.len() as f64 + f64::from(epsilon)).sqrt();
         row.iter_mut().zip(&operands[6 + kind].values).for_each(|(x, weight)| *x *= weight / rms);
     }
-    if let Some(Rotation { angles, pairs, interleaved }) = append.rotation.filter(|_| kind < 2) {
+    if let Some(Rotation { angles, pairs, interleaved, .. }) = append.rotation.filter(|_| kind < 2) {
         for pair in 0..pairs {
             let [cos, sin] = [0, 1].map(|table| operands[operands.len() - 1].at(&angles, [entry, table, token, pair]));
             let [a, b] =
