@@ -14,6 +14,7 @@ JOBS = {
     "whisper": speech.whisper,
     "smollm2": text.smollm2,
     "diffusion": diffusion.optimum_pipeline,
+    "pipelines": diffusion.other_pipelines,
 }
 # These need small downloads and no export.
 QUICK = ["minilm", "minilm-int8", "piper", "silero"]

@@ -9,7 +9,9 @@ use super::scheduler::{self, Schedule, Scheduler};
 use crate::json;
 
 pub const MODELS: [&str; 3] = ["text_encoder", "unet", "vae_decoder"];
-pub const FAMILIES: &str = "vonnx runs text-to-image exports of Stable Diffusion 1.x, 2.x and Turbo";
+pub const FAMILIES: &str = "vonnx runs text-to-image exports of Stable Diffusion 1.x, 2.x and Turbo by itself. \
+    SDXL, SD3, Flux, LCM, image-to-image and inpainting run in Optimum's pipelines on vonnx's plugin, with \
+    provider=\"VulkanExecutionProvider\": see docs/images.md";
 pub const INDEX: &str = "model_index.json";
 const SCHEDULER: &str = "scheduler/scheduler_config.json";
 
