@@ -13,6 +13,7 @@ FOLDERS = Path(__file__).parent / "exports/genai"
 BYTE_LEVEL, SENTENCE_PIECE = FOLDERS / "llama-cpu-fp32", FOLDERS / "gemma3-cpu-int4"
 RECORD = json.loads((FOLDERS / "text.json").read_text())
 HELLO = json.dumps([{"role": "user", "content": "Hello"}])
+NESTING = "{%% set s = namespace(x=[]) %%}{%% for _ in range(99999) %%}{%% %s %%}{%% endfor %%}"
 DOUBLING = "{%% set s = namespace(x='x' * 9999) %%}{%% for _ in range(60) %%}{%% set s.x = %s %%}{%% endfor %%}"
 
 
@@ -107,6 +108,15 @@ def test_a_template_gets_the_date_and_the_users_variables():
     assert text in {f"{moment:%d %B %Y} False" for moment in (before, datetime.now())}
 
 
+def test_a_namespace_keeps_its_values_and_the_white_space_around_them():
+    template = (
+        "{% set s = namespace() %}a {% set s.x = [(1, '%}'), {'z': 2, 'b': none}] -%}  b{% set s.y = s.x[::-1] %}\n"
+        "c{% set s.z %}d{% endset +%}\n{{ s.x }} {{ s.y | length }}{{ s.z }}"
+    )
+    text = og.Tokenizer(BYTE_LEVEL).apply_chat_template(HELLO, template_str=template)
+    assert text == "a bc\n[(1, '%}'), {'z': 2, 'b': None}] 2d"
+
+
 def test_the_template_may_be_in_the_config_under_a_name(folder):
     assert og.Tokenizer(folder).apply_chat_template(HELLO, add_generation_prompt=False) == "<s><|user|>\nHello</s>\n"
     (folder / "chat_template.jinja").unlink()
@@ -130,6 +140,10 @@ def test_the_template_may_be_in_the_config_under_a_name(folder):
         (DOUBLING % "s.x ~ s.x", "too much memory"),
         (DOUBLING % "[s.x, s.x]" + "{{ s.x | tojson }}", "too much memory"),
         ("{{ '{:99999999999}'.format(1) }}", "too much memory"),
+        (NESTING % "set s.x = [s.x]", "nests values too deeply"),
+        (NESTING % "set (s.y, s.x) = (0, {'a': namespace(b=s.x)})", "nests values too deeply"),
+        (NESTING % "set s.x | default([s.x], true) %}{% endset", "nests values too deeply"),
+        ("{% set s = namespace() %}{% set s.x = s %}{{ s == s.x }}", "nests values too deeply"),
         ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recursion"),
         ("{% include 'tokenizer.json' %}", "not found"),
     ],

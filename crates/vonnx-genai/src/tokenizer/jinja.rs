@@ -6,7 +6,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
-use super::python_json;
+use super::{nesting, python_json};
 
 /// What a template may spend: a fixed amount, and more for each byte that it is given. A unit of fuel buys one
 /// instruction, or `FUEL_BYTES` of the strings and lists that the template builds.
@@ -21,21 +21,25 @@ pub fn render(template: &str, variables: &serde_json::Map<String, serde_json::Va
     let allowance = |(fixed, per_byte): (usize, usize)| fixed + per_byte * given;
     let mut output = Bounded { bytes: Vec::new(), limit: allowance(OUTPUT_BYTES) };
     // Jinja reads every line ending as "\n", which matters for a template that Git has checked out on Windows.
-    let source = without_generation_tags(&template.replace("\r\n", "\n"));
+    let source = nesting::guard(&without_generation_tags(&template.replace("\r\n", "\n")), syntax());
     let environment = environment(allowance(FUEL).min(MOST_FUEL) as u64);
     let template = environment.template_from_str(&source).map_err(describe)?;
     template.render_captured_to(Serde(variables), &mut output).map_err(describe)?;
     String::from_utf8(output.bytes).map_err(|error| error.to_string())
 }
 
+fn syntax() -> SyntaxConfig {
+    SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().expect("the delimiters are the default ones")
+}
+
 fn environment<'a>(fuel: u64) -> Environment<'a> {
     let mut environment = Environment::new();
-    let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
-    environment.set_syntax(syntax.expect("the delimiters are the default ones"));
+    environment.set_syntax(syntax());
     environment.set_fuel(Some(fuel));
     environment.set_recursion_limit(150);
     environment.set_unknown_method_callback(python_method);
     environment.add_filter("tojson", python_json::tojson);
+    environment.add_filter(nesting::FILTER, nesting::shallow);
     environment.add_function("raise_exception", |message: String| Err::<(), _>(refusal(message)));
     environment.add_function("strftime_now", |format: &str| {
         jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).map_err(refusal)

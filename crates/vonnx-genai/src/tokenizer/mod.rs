@@ -3,6 +3,7 @@
 mod chat;
 mod decoder;
 mod jinja;
+mod nesting;
 mod python_json;
 mod vocabulary;
 
