@@ -127,10 +127,11 @@ def test_ctrl_c_ends_a_script_cleanly(is_replying):
 
 
 @contextlib.contextmanager
-def terminal(*arguments):
-    """Yields a function that types at the prompt, and returns what is shown up to a pattern."""
+def terminal(*arguments, home=None):
+    """Yields a function that types at the prompt, and returns what is shown up to a pattern. `home` has the history."""
     ours, theirs = os.openpty()
-    environment = os.environ | {"TERM": "xterm"}
+    environment = os.environ | {"TERM": "xterm"} | dict.fromkeys(["HOME", "XDG_DATA_HOME"] if home else [], str(home))
+    arguments += () if home else ("--no-history",)
     with launch(*arguments, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
         os.close(theirs)
 
@@ -160,10 +161,10 @@ def test_on_a_terminal_ctrl_c_ends_only_the_reply():
 
 
 @needs_posix
-def test_a_terminal_has_editing_history_pasting_and_commands():
+def test_a_terminal_has_editing_history_pasting_and_commands(tmp_path):
     length = lambda shown: re.search(rb"prompt: (\d+) tokens", shown)[1].decode()  # noqa: E731
     expected = re.search(FIGURES, chat("-n", "2", "-p", "The dog\n/exit\nran")[1])[1]
-    with terminal("-n", "2") as (_, enter):
+    with terminal("-n", "2", home=tmp_path) as (_, enter):
         assert b"/clear" in enter(b"/help\r")
         assert b"There is no command /quiet" in enter(b"/quiet\r")
         # A paste, then Home and the first word.
@@ -171,6 +172,11 @@ def test_a_terminal_has_editing_history_pasting_and_commands():
         enter(b"/clear\r")
         assert length(enter(b"\x10\x10\r")) == expected
         enter(b"/exit\r", b"")
+    (saved,) = tmp_path.rglob("chat_history")
+    assert saved.stat().st_mode & 0o077 == 0
+    with terminal("-n", "2", home=tmp_path) as (_, enter):
+        assert length(enter(b"\x10\x10\r")) == expected
+        enter(b"\x04", b"")
 
 
 def test_variables_reach_the_template_and_thinking_goes_to_standard_error(tmp_path):

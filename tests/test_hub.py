@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -287,6 +288,19 @@ def test_only_the_best_or_the_named_variant_of_an_export_is_downloaded(hub):
     assert fetched(hub) == {"onnx/model_int8.onnx", "onnx/model.onnx"}
 
 
+def test_a_device_without_16_bit_storage_gets_the_variant_in_f32_from_one_listing(hub):
+    graphs = {f"onnx/model_{name}.onnx": (BUILT / "model.onnx").read_bytes() for name in ["q4", "q4f16"]}
+    graphs["onnx/model.onnx.data"] = (BUILT / "model.onnx.data").read_bytes()
+    serve_export(hub, graphs, vocab_size=384, hidden_size=64, num_attention_heads=4, num_key_value_heads=2)
+    script = "import plugin_support; plugin_support.imitate('floor'); from onnxruntime_ep_vulkan import genai; "
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script + "genai.Model('acme/adder')"], env=environment, check=True)
+    assert {file for file in fetched(hub) if file.endswith(".onnx")} == {"onnx/model_q4.onnx"}
+    assert len(hub.requests) == len(set(hub.requests))
+    og.Model("acme/adder")
+    assert "onnx/model_q4f16.onnx" in fetched(hub)
+
+
 def test_what_is_no_export_of_a_language_model_is_refused_with_the_cause(hub, tmp_path):
     serve_export(hub, {})
     assert re.search(r"no ONNX file.*\n.*builder -m acme/adder ", fails("chat", "acme/adder"))
@@ -340,7 +354,7 @@ def test_only_what_a_picture_needs_is_downloaded_and_nothing_of_another_family(h
     files["unet/diffusion_pytorch_model.safetensors"] = files["safety_checker/model.onnx"] = b""
     hub.files = files | {f"xl/{name}": body for name, body in files.items()}
     hub.files["xl/model_index.json"] = b'{"text_encoder_2": ["transformers", "CLIPTextModelWithProjection"]}'
-    assert "has a text_encoder_2" in fails("imagine", "acme/adder/xl", "a horse", "-o", "a.png")
+    assert re.search("has a text_encoder_2.*in Optimum", fails("imagine", "acme/adder/xl", "a horse", "-o", "a.png"))
     assert fetched(hub) == {"xl/model_index.json"}
 
     # The size is checked once the models are loaded.

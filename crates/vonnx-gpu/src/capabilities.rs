@@ -77,6 +77,8 @@ pub struct Capabilities {
     pub max_workgroups: [u32; 3],
     /// Streaming multiprocessors or their like; an estimate where the driver does not say.
     pub compute_units: u32,
+    /// Loads and stores of 16 bits are the device's own, and not emulated.
+    pub f16_storage: bool,
     pub f16_arithmetic: bool,
     /// Shaders may hold 8-bit integers, and not only load and store them.
     pub byte_arithmetic: bool,
@@ -108,6 +110,7 @@ impl Default for Capabilities {
             max_workgroup_threads: 256,
             max_workgroups: [65535; 3],
             compute_units: 1,
+            f16_storage: false,
             f16_arithmetic: false,
             byte_arithmetic: false,
             byte_dot_products: false,

@@ -9,26 +9,45 @@ use crate::{Error, ErrorKind, Result};
 /// How far below a folder its variants are looked for, as in `onnx/directml/int4`.
 const DEPTH: usize = 3;
 
+/// What a folder holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Listing {
+    /// Below the folder.
+    pub files: Vec<String>,
+    /// If it is a repository's: the commit, and all of its files.
+    pub repository: Option<(String, Vec<String>)>,
+}
+
 /// The local folder that holds the file `marker`, given a path or `owner/name[/folder][@revision][:folder]`.
 ///
 /// If the marker is not in that place but in exactly one folder below it, that folder is taken. Of a repository's
 /// folder, only the marker, the files that `wanted` accepts and the external data of the ONNX files among them are
 /// fetched. It gets paths within the folder, such as `unet/model.onnx`.
-#[cfg_attr(not(feature = "hub"), expect(unused_variables))]
 pub(crate) fn locate_folder(model: &Path, marker: &str, wanted: &dyn Fn(&str) -> bool) -> Result<PathBuf> {
+    locate_listed(model, None, marker, wanted)
+}
+
+/// The same, for a folder whose files may have been listed already.
+#[cfg_attr(not(feature = "hub"), expect(unused_variables))]
+pub(crate) fn locate_listed(
+    model: &Path,
+    listing: Option<&Listing>,
+    marker: &str,
+    wanted: &dyn Fn(&str) -> bool,
+) -> Result<PathBuf> {
     let refuse = |problem: &str| Error::new(ErrorKind::Model, format!("{}: {problem}", model.display()));
     if model.is_dir() {
         // A marker that cannot be read is its reader's to report.
         if !is_absent(&model.join(marker)) {
             return Ok(model.to_owned());
         }
-        let files = files_below(model);
+        let files = listing.map_or_else(|| files_below(model), |listing| listing.files.clone());
         let folder = choose(&files, "", marker, |folder| model.join(folder).display().to_string());
         return folder.map(|folder| model.join(folder)).map_err(|problem| refuse(&format!("this folder {problem}")));
     }
     let name = hub_name(model, marker).map_err(|problem| refuse(&problem))?;
     #[cfg(feature = "hub")]
-    return crate::hub::fetch_folder(&name, marker, wanted);
+    return crate::hub::fetch_folder(&name, listing.and_then(|listing| listing.repository.clone()), marker, wanted);
     #[cfg(not(feature = "hub"))]
     Err(refuse("no such folder, and this build cannot download models (it lacks the `hub` feature)"))
 }
@@ -36,17 +55,17 @@ pub(crate) fn locate_folder(model: &Path, marker: &str, wanted: &dyn Fn(&str) ->
 /// The files below a folder that is named as for [`locate_folder`], or none if they cannot be listed.
 /// A repository is not asked if its files in the cache pass `is_enough`.
 pub(crate) fn list_folder(model: &Path, is_enough: &dyn Fn(&[&str]) -> bool) -> Vec<String> {
-    try_list_folder(model, is_enough).unwrap_or_default()
+    try_list_folder(model, is_enough).map(|listing| listing.files).unwrap_or_default()
 }
 
 /// As [`list_folder`], but it is an error if the hub gives no list.
 #[cfg_attr(not(feature = "hub"), expect(unused_variables))]
-pub(crate) fn try_list_folder(model: &Path, is_enough: &dyn Fn(&[&str]) -> bool) -> Result<Vec<String>> {
+pub(crate) fn try_list_folder(model: &Path, is_enough: &dyn Fn(&[&str]) -> bool) -> Result<Listing> {
     #[cfg(feature = "hub")]
     if let Ok(name) = hub_name(model, "") {
         return crate::hub::list_folder(&name, is_enough);
     }
-    Ok(files_below(model))
+    Ok(Listing { files: files_below(model), repository: None })
 }
 
 /// What is no local folder may be a repository's.

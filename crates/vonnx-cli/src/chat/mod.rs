@@ -50,6 +50,10 @@ pub struct Arguments {
     #[arg(short = 'n', long, value_name = "N")]
     max_tokens: Option<NonZeroUsize>,
 
+    /// Neither read nor save the messages that were typed on a terminal
+    #[arg(long)]
+    no_history: bool,
+
     #[command(flatten)]
     search: SearchArguments,
 
@@ -62,24 +66,21 @@ pub fn main(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     if let Some(variant) = &arguments.variant {
         config = config.variant(variant)?;
     }
-    let others: Vec<_> = config.variants().skip(1).collect();
-    if !others.is_empty() {
-        note(format_args!(
-            "Using {}. --variant chooses another: {}.",
-            config.graph_file().display(),
-            others.join(", ")
-        ));
-    }
     let tokenizer = Tokenizer::from_config(&config)?.add_special_tokens(arguments.template.raw);
     // Before the weights, which may take minutes to arrive.
     let mut conversation = Conversation::new(&tokenizer, &arguments.template)?;
     let model = Model::from_config(&config, &arguments.session.options())?;
+    let others: Vec<_> = model.config().variants().skip(1).collect();
+    if !others.is_empty() {
+        let graph = model.config().graph_file().display();
+        note(format_args!("Using {graph}. --variant chooses another: {}.", others.join(", ")));
+    }
     let params = arguments.search.params(&model)?;
     let mut generator = Generator::new(&model, &params)?;
     let context = params.get("max_length")? as usize;
     let max_tokens = arguments.max_tokens.map_or(usize::MAX, NonZeroUsize::get);
 
-    let mut user = User::new(&arguments.prompt)?;
+    let mut user = User::new(&arguments.prompt, !arguments.no_history)?;
     if user.is_present() {
         note(format_args!("On {}. Type /help for help, and /exit to quit.", model.device().name));
     }

@@ -1,6 +1,7 @@
 //! Messages from the command line or standard input, and Ctrl-C.
 
 use std::io::{self, BufRead, IsTerminal, Read};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -22,6 +23,8 @@ pub struct User<'a> {
     script: Option<std::slice::Iter<'a, String>>,
     /// For someone at a terminal.
     editor: Option<DefaultEditor>,
+    /// Where the editor keeps what was typed, from one run to the next.
+    history: Option<PathBuf>,
     /// Ctrl-C cancels it, and the answer replaces it.
     interrupted: Arc<Mutex<CancelToken>>,
     events: (Sender<Event>, Receiver<Event>),
@@ -29,7 +32,7 @@ pub struct User<'a> {
 
 impl<'a> User<'a> {
     /// Takes over Ctrl-C, unless the process was started to ignore it.
-    pub fn new(prompts: &'a [String]) -> Result<Self> {
+    pub fn new(prompts: &'a [String], keeps_history: bool) -> Result<Self> {
         let (interrupted, events) = (Arc::<Mutex<CancelToken>>::default(), mpsc::channel());
         let (token, wake) = (interrupted.clone(), events.0.clone());
         let _ = ctrlc::try_set_handler(move || {
@@ -46,7 +49,13 @@ impl<'a> User<'a> {
         let behavior = if io::stdout().is_terminal() { Behavior::Stdio } else { Behavior::PreferTerm };
         let config = Config::builder().behavior(behavior).auto_add_history(true).build();
         let editor = (script.is_none() && io::stdin().is_terminal()).then(|| DefaultEditor::with_config(config));
-        Ok(User { editor: editor.transpose().context("cannot use the terminal")?, script, interrupted, events })
+        let mut editor = editor.transpose().context("cannot use the terminal")?;
+        let history = dirs::data_local_dir().filter(|_| keeps_history).map(|data| data.join("vonnx/chat_history"));
+        if let (Some(editor), Some(path)) = (&mut editor, &history) {
+            // The first run has none, and a damaged one is written anew.
+            let _ = editor.load_history(path);
+        }
+        Ok(User { editor, history, script, interrupted, events })
     }
 
     /// Whether someone is typing, and so can go on after a failure or Ctrl-C.
@@ -93,7 +102,19 @@ impl<'a> User<'a> {
         match editor.readline("> ") {
             Err(ReadlineError::Eof) => Ok(None),
             Err(ReadlineError::Interrupted) => Err(Interrupted.into()),
-            line => line.map(Some).context("cannot read the terminal"),
+            line => {
+                self.save_history();
+                line.map(Some).context("cannot read the terminal")
+            }
+        }
+    }
+
+    fn save_history(&mut self) {
+        let (Some(editor), Some(path)) = (&mut self.editor, &self.history) else { return };
+        let made = path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(ReadlineError::from);
+        if let Err(cause) = made.and_then(|()| editor.append_history(path)) {
+            super::note(format_args!("[cannot save the history to {}: {cause}]", path.display()));
+            self.history = None;
         }
     }
 

@@ -120,6 +120,7 @@ impl Adapter {
             },
             max_workgroups: limits.max_compute_work_group_count,
             compute_units: if extras.compute_units == 0 { profile.compute_units } else { extras.compute_units },
+            f16_storage: features.has_width(16),
             f16_arithmetic,
             byte_arithmetic: features.v12.shader_int8 == vk::TRUE && features.has_width(8),
             byte_dot_products: features.dot_product.shader_integer_dot_product == vk::TRUE

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use vonnx_genai::text::export::{GENERATION_FILE, MODEL_FILE};
 use vonnx_genai::{text, tokenizer};
+use vonnx_gpu::Capabilities;
 
 use super::export::{self, Variant};
-use crate::folders::locate_folder;
+use crate::folders::{Listing, locate_listed};
 use crate::{Error, Result};
 
 pub(crate) const FILE: &str = "genai_config.json";
@@ -16,11 +17,12 @@ pub(crate) const FILE: &str = "genai_config.json";
 pub struct Config {
     /// What the user called the model.
     name: PathBuf,
-    is_remote: bool,
+    listing: Listing,
     pub(super) folder: PathBuf,
     overlays: Vec<String>,
     /// An export's graphs, with the chosen one first. The builder's folders have none.
     variants: Vec<Variant>,
+    is_variant_named: bool,
     pub(super) settings: text::Config,
 }
 
@@ -28,13 +30,14 @@ impl Config {
     /// Reads the settings of a folder or a Hugging Face name, as [`Model::new`](super::Model::new) takes them.
     pub fn new(model: impl AsRef<Path>) -> Result<Config> {
         let name = model.as_ref().to_owned();
-        let variants = export::variants(&name)?;
+        let listing = export::list(&name)?;
+        let variants = export::variants(&name, &listing)?;
         let wanted = |file: &str| tokenizer::FILES.contains(&file) || !variants.is_empty() && file == GENERATION_FILE;
-        let folder = locate_folder(&name, marker(&variants), &wanted)?;
+        let folder = locate_listed(&name, Some(&listing), marker(&variants), &wanted)?;
         let settings = read(&folder, &variants, &[])?;
         // Files are read later too, when the working directory may be another.
         let folder = std::path::absolute(&folder).unwrap_or(folder);
-        Ok(Config { is_remote: !name.is_dir(), name, folder, overlays: Vec::new(), variants, settings })
+        Ok(Config { name, listing, folder, overlays: Vec::new(), variants, is_variant_named: false, settings })
     }
 
     /// Overrides settings with JSON in the file's form, such as `{"search": {"max_length": 256}}`.
@@ -54,11 +57,13 @@ impl Config {
             return Err(Error::invalid(format!("{} has no variant {name}; {choices}", self.name.display())));
         };
         self.variants[..=index].rotate_right(1);
+        self.is_variant_named = true;
         self.settings = read(&self.folder, &self.variants, &self.overlays)?;
         Ok(self)
     }
 
-    /// The names of an export's graphs, with the chosen one first. A folder with `genai_config.json` has none.
+    /// The names of an export's graphs, with the chosen one first. Unless one is named, [`Model`](super::Model)
+    /// chooses again for its device. A folder with `genai_config.json` has none.
     pub fn variants(&self) -> impl Iterator<Item = &str> {
         self.variants.iter().map(|variant| variant.name.as_str())
     }
@@ -98,10 +103,20 @@ impl Config {
         &self.settings.eos_token_ids
     }
 
+    /// The same with the export's graph that suits a device, unless one was named.
+    pub(super) fn for_device(&self, capabilities: &Capabilities) -> Result<Config> {
+        let mut config = self.clone();
+        if !self.is_variant_named && self.variants.len() > 1 {
+            export::rank(&mut config.variants, capabilities.f16_storage);
+            config.settings = read(&self.folder, &config.variants, &self.overlays)?;
+        }
+        Ok(config)
+    }
+
     /// Downloads the graph and its weights, if the model came by name.
     pub(super) fn fetch_weights(&self) -> Result<()> {
-        if self.is_remote {
-            locate_folder(&self.name, marker(&self.variants), &|file| {
+        if self.listing.repository.is_some() {
+            locate_listed(&self.name, Some(&self.listing), marker(&self.variants), &|file| {
                 self.settings.graphs().any(|graph| graph == Path::new(file))
             })?;
         }

@@ -5,13 +5,15 @@ use std::path::Path;
 use vonnx_genai::text::export::MODEL_FILE;
 
 use super::CONFIG_FILE;
-use crate::folders::try_list_folder;
+use crate::folders::{Listing, try_list_folder};
 use crate::locate::HubName;
 use crate::{Error, ErrorKind, Result};
 
-/// Decoding is bound by the bytes that it reads, and every device runs all of these. Any other variant comes after
-/// them: those in 8 bits also round their activations, which costs accuracy.
+/// Decoding is bound by the bytes that it reads. Any other variant comes after these: those in 8 bits also round their
+/// activations, which costs accuracy.
 const PREFERRED: [&str; 4] = ["q4f16", "q4", "fp16", PLAIN];
+/// For a device on which each store of 16 bits is emulated by atomic operations.
+const PREFERRED_IN_F32: [&str; 4] = ["q4", "q4f16", PLAIN, "fp16"];
 
 /// The variant whose file has no suffix.
 const PLAIN: &str = "plain";
@@ -32,18 +34,33 @@ impl Variant {
     }
 }
 
-/// An export's variants, best first. There are none if the model is the builder's, or is nothing that is known.
-pub(super) fn variants(model: &Path) -> Result<Vec<Variant>> {
-    let is_builders = |files: &[&str]| files.iter().any(|file| file.rsplit('/').next() == Some(CONFIG_FILE));
-    let is_graph = |file: &&str| file.ends_with(".onnx");
-    let is_known = |files: &[&str]| is_builders(files) || files.contains(&MODEL_FILE) && files.iter().any(is_graph);
-    let files = try_list_folder(model, &is_known)?;
-    let files: Vec<_> = files.iter().map(String::as_str).collect();
+fn is_builders(files: &[&str]) -> bool {
+    files.iter().any(|file| file.rsplit('/').next() == Some(CONFIG_FILE))
+}
+
+fn is_graph(file: &&str) -> bool {
+    file.ends_with(".onnx")
+}
+
+/// transformers may have cached a config.json at a commit from before the graphs were added, so that alone is not enough.
+pub(super) fn list(model: &Path) -> Result<Listing> {
+    try_list_folder(model, &|files| is_builders(files) || files.contains(&MODEL_FILE) && files.iter().any(is_graph))
+}
+
+/// Puts the best first.
+pub(super) fn rank(variants: &mut [Variant], stores_f16: bool) {
+    let preferred = if stores_f16 { PREFERRED } else { PREFERRED_IN_F32 };
+    variants.sort_by_key(|variant| preferred.iter().position(|name| *name == variant.name).unwrap_or(usize::MAX));
+}
+
+/// An export's variants, best first for most devices. There are none if the model is the builder's, or is unknown.
+pub(super) fn variants(model: &Path, listing: &Listing) -> Result<Vec<Variant>> {
+    let files: Vec<_> = listing.files.iter().map(String::as_str).collect();
     if is_builders(&files) || !files.contains(&MODEL_FILE) {
         return Ok(Vec::new());
     }
     let mut variants: Vec<_> = files.iter().copied().filter_map(Variant::of).collect();
-    variants.sort_by_key(|variant| PREFERRED.iter().position(|name| *name == variant.name).unwrap_or(usize::MAX));
+    rank(&mut variants, true);
     if variants.is_empty() {
         let problem = match files.iter().copied().find(is_graph) {
             None => "it has no ONNX file".to_owned(),

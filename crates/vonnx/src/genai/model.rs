@@ -33,10 +33,12 @@ impl Model {
 
     /// Loads a model with settings that may differ from its folder's, and with options for the device.
     pub fn from_config(config: &Config, options: &SessionOptions) -> Result<Model> {
+        let context = options.context()?;
+        let config = config.for_device(context.device.capabilities())?;
         config.fetch_weights()?;
-        let inner = text::Model::with_config(&config.folder, config.settings.clone(), options.context()?);
+        let inner = text::Model::with_config(&config.folder, config.settings.clone(), context);
         let inner = LeakOnFork::new(Arc::new(inner.map_err(Error::from_engine)?));
-        Ok(Model { device: DeviceInfo::from_gpu(inner.context().device.info()), config: config.clone(), inner })
+        Ok(Model { device: DeviceInfo::from_gpu(inner.context().device.info()), config, inner })
     }
 
     /// Its settings.

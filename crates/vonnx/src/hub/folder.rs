@@ -3,22 +3,25 @@
 use std::fs;
 use std::path::PathBuf;
 
-use vonnx_genai::text::export::MODEL_FILE;
-
 use super::{Repository, failure, write_whole};
 use crate::Result;
-use crate::folders::{choose, files_below};
+use crate::folders::{Listing, choose, files_below};
 use crate::locate::HubName;
 
 /// See [`crate::folders::locate_folder`]. A copy that was fetched before costs no request.
-pub(crate) fn fetch_folder(name: &HubName, marker: &str, wanted: &dyn Fn(&str) -> bool) -> Result<PathBuf> {
+/// `listed` is a commit with its files, if those are known.
+pub(crate) fn fetch_folder(
+    name: &HubName,
+    listed: Option<(String, Vec<String>)>,
+    marker: &str,
+    wanted: &dyn Fn(&str) -> bool,
+) -> Result<PathBuf> {
     let fail = |problem| failure(name, problem);
     let repository = Repository::open(name)?;
     let within = prefix(name);
     let is_marker = |file: &String| file.starts_with(&within) && file.rsplit('/').next() == Some(marker);
-    // transformers may have cached a config.json at a commit from before the graphs were added.
-    let has_graph = |files: &[String]| marker != MODEL_FILE || files.iter().any(|file| file.ends_with(".onnx"));
-    let (commit, files) = repository.listing(|files| files.iter().any(is_marker) && has_graph(files)).map_err(fail)?;
+    let (commit, files) =
+        listed.map_or_else(|| repository.listing(|files| files.iter().any(is_marker)), Ok).map_err(fail)?;
 
     let spell = |folder: &str| HubName { file: Some(folder).filter(|folder| !folder.is_empty()), ..*name }.to_string();
     let folder = choose(&files, &within, marker, spell).map_err(|problem| fail(format!("the repository {problem}")))?;
@@ -37,14 +40,17 @@ pub(crate) fn fetch_folder(name: &HubName, marker: &str, wanted: &dyn Fn(&str) -
 }
 
 /// See [`crate::folders::list_folder`].
-pub(crate) fn list_folder(name: &HubName, is_enough: &dyn Fn(&[&str]) -> bool) -> Result<Vec<String>> {
+pub(crate) fn list_folder(name: &HubName, is_enough: &dyn Fn(&[&str]) -> bool) -> Result<Listing> {
     fn below<'a>(files: &'a [String], within: &str) -> Vec<&'a str> {
         files.iter().filter_map(|file| file.strip_prefix(within)).collect()
     }
     let within = prefix(name);
     let listing = Repository::open(name)?.listing(|files| is_enough(&below(files, &within)));
-    let (_, files) = listing.map_err(|problem| failure(name, problem))?;
-    Ok(below(&files, &within).into_iter().map(String::from).collect())
+    let (commit, files) = listing.map_err(|problem| failure(name, problem))?;
+    Ok(Listing {
+        files: below(&files, &within).into_iter().map(String::from).collect(),
+        repository: Some((commit, files)),
+    })
 }
 
 /// What the files of the name's folder start with.
