@@ -68,6 +68,22 @@ def test_batch_first_is_the_same_layer_transposed(op_type):
         assert_close(actual, wanted, 2e-5)
 
 
+@pytest.mark.parametrize(
+    ("op_type", "attributes", "size"), [("LSTM", {}, 300), ("GRU", {}, 516), ("GRU", {"linear_before_reset": 1}, 513)]
+)
+def test_large_weights_are_spread_over_workgroups(op_type, attributes, size):
+    inputs, node = layer(
+        op_type, steps=3, batch=5, size=size, lengths=[3, 1, 0, 2, 3], direction="bidirectional", **attributes
+    )
+    check_op(op_type, inputs, tolerance=2e-5, **node)
+
+
+@pytest.mark.parametrize(("op_type", "steps", "batch"), [("LSTM", 1100, 1), ("GRU", 3, 301)])
+def test_small_weights_serve_many_steps_or_sequences_in_a_workgroup(op_type, steps, batch):
+    inputs, node = layer(op_type, steps=steps, batch=batch, size=40, direction="bidirectional")
+    check_op(op_type, inputs, tolerance=2e-5, **node)
+
+
 def test_half_precision_keeps_its_state_wide():
     inputs, node = layer("LSTM", steps=40, batch=1)
     rounded = [None if x is None else getattr(x, "array", x).astype(np.float16) for x in inputs]

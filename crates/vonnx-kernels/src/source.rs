@@ -55,6 +55,7 @@ const FILES: &[(&str, &str)] = files![
     "gemv/recheck.glsl",
     "quantized.glsl",
     "routine/best_token.comp",
+    "routine/cells.glsl",
     "routine/determinant.comp",
     "routine/draw_among_few.comp",
     "routine/draw_token.comp",

@@ -50,8 +50,8 @@ impl Layer {
         let clip = node.float("clip", f32::INFINITY)? as f32;
         ensure!(clip > 0.0, "its clip is {clip}, but must be positive");
         let activations = activations(node, defaults, directions)?;
-        let recurrence =
-            Recurrence { cell, starts_reversed: direction == "reverse", clip: clip.to_bits(), activations };
+        let (starts_reversed, has_lengths) = (direction == "reverse", matches!(node.inputs.get(4), Some(Some(_))));
+        let recurrence = Recurrence { cell, starts_reversed, has_lengths, clip: clip.to_bits(), activations };
         Ok(Layer { recurrence, gates, directions: directions as i64, is_batch_first: node.flag("layout", false)? })
     }
 }

@@ -86,6 +86,8 @@ pub struct Recurrence {
     pub cell: Cell,
     /// Whether the first direction goes backward. A second one always does.
     pub starts_reversed: bool,
+    /// Whether some sequence may be shorter than the steps.
+    pub has_lengths: bool,
     /// The greatest magnitude that goes into a gate's activation.
     pub clip: u32,
     /// For each direction, ONNX's f, g and h.
