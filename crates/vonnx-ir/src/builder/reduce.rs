@@ -8,9 +8,9 @@ use crate::symbolic::{Dim, product};
 /// A row longer than this is reduced in two steps, as one workgroup would be slow and its sum inexact.
 const LONGEST_ROW: i64 = 1 << 17;
 const PART_LENGTH: i64 = 1 << 13;
-/// Threads that go down a column together would each read another line of memory. From this length on, a first step
-/// gives each thread a short run of its own column, so that neighbours read neighbouring columns.
-const LONG_COLUMN: i64 = 2048;
+/// A workgroup takes several neighbouring columns, so long ones make too few workgroups. From this length on, a first
+/// step gives each thread a short run of its own column.
+const LONG_COLUMN: i64 = 4096;
 const RUN_LENGTH: i64 = 16;
 const FEWEST_COLUMNS: i64 = 16;
 

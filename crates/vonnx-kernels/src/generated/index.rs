@@ -113,7 +113,7 @@ impl Emitter<'_> {
         let mut base = index.clone();
         let lane = base.terms[at].lane.take()?;
         let others = base.terms.iter().enumerate().filter(|(other, _)| *other != at).map(|(_, term)| term);
-        if others.clone().any(|term| term.lane.is_some()) {
+        if others.clone().any(|term| term.lane.is_some() && term.name == base.terms[at].name) {
             return None;
         }
         let sizes: Vec<&Dim> = others.map(|term| &term.stride).chain([&base.offset, also]).collect();

@@ -1,6 +1,8 @@
 //! Kernels that are generated whole: elementwise ones, and those with reductions along rows.
 
 mod rows;
+mod team;
+mod transposing;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use super::fields::Interface;
 use super::index::Index;
 use super::{Request, Source};
 use crate::Launch;
+use transposing::Transposition;
 
 const ELEMENTWISE_THREADS: u64 = 256;
 
@@ -37,6 +40,7 @@ pub(super) struct Standalone {
     /// How many elements it stores.
     count: Dim,
     rows: Option<rows::RowPlan>,
+    transposition: Option<Transposition>,
     variants: Mutex<HashMap<Variant, Arc<Code>>>,
 }
 
@@ -79,7 +83,8 @@ impl Standalone {
     pub fn new(source: Source, part: usize) -> Standalone {
         let root = source.primitive(source.kernel.root);
         let count = if let Op::Assemble(parts) = &root.op { parts[part].0.count() } else { root.count.clone() };
-        Standalone { part, count, rows: rows::RowPlan::new(source, part), variants: Mutex::default() }
+        let (rows, transposition) = (rows::RowPlan::new(source, part), Transposition::find(source, part, &count));
+        Standalone { part, count, rows, transposition, variants: Mutex::default() }
     }
 
     fn launch(&self, request: Request) -> Result<Option<Launch>, String> {
@@ -101,9 +106,10 @@ impl Standalone {
         let mut emitter = Emitter::new(request, true);
         let index_type = emitter.index_type();
         emitter.line(&format!("{index_type} workgroup = gl_WorkGroupID.x + gl_WorkGroupID.y * gl_NumWorkGroups.x;"));
-        let frame = match &self.rows {
-            Some(rows) => rows.emit(self, &mut emitter, variant),
-            None => self.emit_elementwise(&mut emitter, variant),
+        let frame = match (&self.rows, &self.transposition) {
+            (Some(rows), _) => rows.emit(self, &mut emitter, variant),
+            (None, Some(transposition)) => transposition.emit(self, &mut emitter, variant),
+            (None, None) => self.emit_elementwise(&mut emitter, variant),
         };
         let source = format!(
             "{EXTENSIONS}{}layout(local_size_x = {}) in;\nlayout(set = 0, binding = 0) uniform Args {{\n{}}} args;\n{}\
@@ -142,6 +148,17 @@ impl Standalone {
 
     /// Computes and stores the group's element at each lane's position.
     fn emit_results(&self, emitter: &mut Emitter, positions: impl Iterator<Item = Index>) {
+        let results = self.results(emitter, positions);
+        self.store(emitter, &results);
+    }
+
+    fn store(&self, emitter: &mut Emitter, results: &[(Index, String)]) {
+        let source = emitter.request.source;
+        emitter.store(source.primitive(source.kernel.root).dtype, results);
+    }
+
+    /// Each lane's place in the result, and its element.
+    fn results(&self, emitter: &mut Emitter, positions: impl Iterator<Item = Index>) -> Vec<(Index, String)> {
         let id: PrimitiveId = emitter.request.source.kernel.root;
         let root = emitter.request.source.primitive(id);
         let result = |(lane, position): (usize, Index)| {
@@ -154,8 +171,7 @@ impl Standalone {
                 _ => (position.clone(), emitter.element(id, &position)),
             }
         };
-        let results: Vec<(Index, String)> = positions.enumerate().map(result).collect();
-        emitter.store(root.dtype, &results);
+        positions.enumerate().map(result).collect()
     }
 }
 

@@ -1,26 +1,28 @@
 //! Kernels in which some threads share a row: they reduce it, once or more, and then store their results.
 //!
-//! Each pass computes the row's elements afresh, from cache, so a row may have any length.
+//! A short row stays in registers. Each pass over a longer one computes its elements afresh, from cache.
 
 use std::collections::HashSet;
 
 use vonnx_ir::DType;
-use vonnx_ir::primitive::{Function, Op, PrimitiveId, Reduction, View};
+use vonnx_ir::primitive::{Function, Op, PrimitiveId, View};
 use vonnx_ir::schedule::Rows;
 use vonnx_ir::symbolic::Dim;
 
+use super::team::{Combiner, Team};
 use super::{Frame, Standalone, Variant, lanes};
 use crate::generated::emitter::Emitter;
-use crate::generated::functions::expression;
 use crate::generated::index::Index;
-use crate::generated::magnitude::{Magnitude, shorter_form};
 use crate::generated::types::scalar;
 use crate::generated::{Request, Source, is_immediate};
 
-/// How many partial results a thread reads from shared memory in one step.
-const FAN_IN: u64 = 8;
-/// A thread's own row is unrolled, so that its loads overlap, if that makes no more operations than this.
-const MOST_UNROLLED: i64 = 640;
+/// A thread's turns along its row are unrolled, so that their loads overlap, up to this many operations.
+const MOST_UNROLLED: u64 = 640;
+const USUAL_TURNS: u64 = 4;
+const MOST_TURNS: u64 = 8;
+const REGISTERS_PER_TURN: u64 = 16;
+/// Fewer neighbouring rows do not fill a line of memory.
+const FEWEST_INTERLEAVED: i64 = 8;
 
 #[derive(Debug)]
 pub(super) struct RowPlan {
@@ -30,7 +32,10 @@ pub(super) struct RowPlan {
     reductions: Vec<PrimitiveId>,
     /// A row's elements lie apart in memory, so it is neighbouring rows that load well together.
     is_strided: bool,
-    is_short: bool,
+    /// It is strided, many rows are neighbours, and each has one result. Neighbouring threads take neighbouring rows.
+    interleaves: bool,
+    /// For each element, over all passes.
+    operations: u64,
     /// About how many loop iterations one element takes, over all passes.
     iterations: u64,
 }
@@ -42,65 +47,71 @@ impl RowPlan {
         let members = group.inlined.iter().copied().chain([source.kernel.root]);
         let reductions: Vec<_> = members.filter(|&id| matches!(source.primitive(id).op, Op::Reduce { .. })).collect();
         let first = source.primitive(reductions[0]);
-        let is_strided = first.op.operands()[0].layout().runs().last().is_some_and(|(_, stride)| *stride != 1);
-        let operations = (reductions.len() * (group.inlined.len() + 1)) as i64;
-        let is_short = rows.length.fixed().is_some_and(|length| length <= MOST_UNROLLED / operations);
+        let runs = first.op.operands()[0].layout().runs();
+        let is_strided = runs.last().is_some_and(|(_, stride)| *stride != 1);
+        let is_line =
+            |(size, stride): &(Dim, Dim)| *stride == 1 && size.fixed().is_none_or(|size| size >= FEWEST_INTERLEAVED);
+        let interleaves = is_strided && rows.root_is_reduced && runs.iter().any(is_line);
+        let operations = (reductions.len() * (group.inlined.len() + 1)) as u64;
         let inner: u64 = group.inlined.iter().chain([&source.kernel.root]).map(|&id| iterations(source, id)).sum();
         // A function is computed for one reduction, and perhaps again for the result.
         let iterations = reductions.len() as u64 + 1 + 2 * inner;
-        Some(RowPlan { rows, count: first.count.clone(), reductions, is_strided, is_short, iterations })
+        Some(RowPlan { rows, count: first.count.clone(), reductions, is_strided, interleaves, operations, iterations })
     }
 
-    /// One of three sizes, so that changing shapes compile few shaders.
+    /// One of few sizes, so that changing shapes compile few shaders.
     pub fn threads_per_row(&self, request: Request) -> Result<u64, String> {
         let rows_per_unit = request.size(&self.count) / u64::from(request.source.target.capabilities.compute_units);
         let length = request.size(&self.rows.length);
-        let suits_one_thread =
-            self.is_strided && length <= 2048 && rows_per_unit >= if length <= 64 { 32 } else { 512 };
+        let fewest_rows = if length <= 64 { 32 } else { 512 } * if self.interleaves { 16 } else { 1 };
+        let suits_one_thread = self.is_strided && length <= 2048 && rows_per_unit >= fewest_rows;
         let fastest = if length <= 16 || suits_one_thread {
             1
+        } else if self.interleaves {
+            if length <= 256 || rows_per_unit >= 256 { 16 } else { 64 }
+        } else if rows_per_unit >= 16 && self.rows.length.fixed().is_some() {
+            // Combining costs each thread the same however little it holds. Within 32, it needs no barrier.
+            let holding = length.div_ceil(4 * USUAL_TURNS).next_power_of_two();
+            holding.clamp(4, if length <= 4 * 32 * MOST_TURNS { 32 } else { 256 })
         } else if length <= 256 || (length <= 4096 && rows_per_unit >= 16) {
             32
         } else {
             256
         };
         let ends = |threads: u64| length.div_ceil(threads) * self.iterations <= request.source.target.max_iterations();
-        let threads = [1, 32, 256].into_iter().find(|&threads| threads >= fastest && ends(threads));
+        let threads = [fastest, 32, 256].into_iter().find(|&threads| threads >= fastest && ends(threads));
         threads.ok_or_else(|| format!("its rows of {length} elements need longer loops than this driver runs"))
     }
 
+    fn walk(&self, emitter: &Emitter, team: &Team, lanes: Vec<Option<usize>>) -> Walk {
+        let (profile, length) = (emitter.request.source.target.profile(), self.rows.length.clone());
+        let stride = team.size * lanes.len() as u64;
+        let by_registers = (u64::from(profile.product.most_registers) / REGISTERS_PER_TURN).clamp(2, MOST_TURNS);
+        let most = if profile.unrolls { by_registers } else { 2 }.min(MOST_UNROLLED / self.operations).max(1);
+        let is_short = length.fixed().is_some_and(|length| length as u64 <= MOST_UNROLLED / self.operations);
+        let (turns, looping) = match length.fixed().map(|length| (length as u64).div_ceil(stride)) {
+            Some(_) if team.size == 1 && is_short && profile.unrolls => (1, Some("[[unroll]] ")),
+            Some(all) if all <= most && team.size > 1 => (all, None),
+            _ => (if self.interleaves && team.size > 1 { most } else { 1 }, Some("")),
+        };
+        Walk { length, lanes, stride, turns, looping }
+    }
+
     pub fn emit(&self, group: &Standalone, emitter: &mut Emitter, variant: Variant) -> Frame {
-        let team = Team::new(emitter, variant.threads_per_row);
-        let lanes_take_rows = team.size == 1 && self.is_strided && self.rows.root_is_reduced;
+        let team = Team::new(emitter, variant.threads_per_row, self.interleaves);
+        let lanes_take_rows = self.interleaves || (team.size == 1 && self.is_strided && self.rows.root_is_reduced);
         let row_lanes = lanes(emitter, variant.quads && lanes_take_rows, &self.count);
         let column_lanes = lanes(emitter, variant.quads && !lanes_take_rows, &self.rows.length);
-        let (index_type, count, length) =
-            (emitter.index_type(), emitter.size(&self.count), emitter.size(&self.rows.length));
+        let (index_type, count) = (emitter.index_type(), emitter.size(&self.count));
         let (teams, rows_each, step) = (team.threads / team.size, row_lanes.len() as u64, column_lanes.len() as u64);
-        emitter.line(&format!("uint thread = {}, member = thread % {}u;", team.thread_index(), team.size));
-        emitter.line(&format!("{index_type} row = (workgroup * {teams}u + thread / {}u) * {rows_each}u;", team.size));
+        team.declare(emitter);
+        emitter.line(&format!("{index_type} row = (workgroup * {teams}u + team) * {rows_each}u;"));
         // Threads past the end go over the first row again, as they must reach every barrier.
         emitter.line(&format!("bool exists = row < {count};"));
         emitter.line(if team.size == 1 { "if (!exists) return;" } else { "if (!exists) row = 0u;" });
 
         let rows: Vec<Index> = row_lanes.iter().map(|&lane| Index::variable("row", lane, &self.count)).collect();
-        let columns = || column_lanes.iter().map(|&lane| Index::variable("column", lane, &self.rows.length));
-        let each_column = |emitter: &mut Emitter, body: &dyn Fn(&mut Emitter)| {
-            let outer = emitter.scope.clone();
-            let stride = team.size * step;
-            let profile = emitter.request.source.target.profile();
-            let (hint, first) = match team.size == 1 && self.is_short && profile.unrolls {
-                true => ("[[unroll]] ", "0u".to_owned()),
-                false => ("", format!("member * {step}u")),
-            };
-            emitter.line(&format!("{hint}for ({index_type} next = {first}; next < {length}; next += {stride}u) {{"));
-            let clamps = profile.workarounds.loads_after_loops;
-            let column = if clamps { format!("min(next, {length} - {step}u)") } else { "next".to_owned() };
-            emitter.line(&format!("{index_type} column = {column};"));
-            body(emitter);
-            emitter.line("}");
-            emitter.scope = outer;
-        };
+        let walk = self.walk(emitter, &team, column_lanes);
         for &id in &self.reductions {
             let primitive = emitter.request.source.primitive(id);
             let (Op::Reduce { reduction, source, .. }, dtype) = (&primitive.op, primitive.dtype) else { continue };
@@ -108,16 +119,19 @@ impl RowPlan {
                 Combiner { reduction: *reduction, dtype, magnitude: emitter.request.source.magnitude(source.id()) };
             let identity = emitter.constant(dtype, &reduction.identity(dtype));
             let totals: Vec<String> = rows.iter().map(|_| emitter.variable(scalar(dtype), &identity)).collect();
-            each_column(emitter, &|emitter| {
+            walk.each_turn(emitter, |emitter, columns, exists| {
                 for (lane, (row, total)) in rows.iter().zip(&totals).enumerate() {
                     emitter.lane = lane;
-                    for column in columns() {
-                        let element = emitter.read(source, &column.plus(row.clone(), &self.rows.length));
+                    for column in columns {
+                        let mut element = emitter.read(source, &column.clone().plus(row.clone(), &self.rows.length));
+                        if let Some(exists) = exists {
+                            element = emitter.bind(scalar(dtype), format!("{exists} ? {element} : {identity}"));
+                        }
                         combiner.accumulate(emitter, total, element);
                     }
                 }
             });
-            team.combine(emitter, combiner, &totals[0]);
+            team.combine(emitter, combiner, &totals);
             emitter.results.insert(id, totals);
             self.hoist(group, emitter, &rows);
         }
@@ -127,8 +141,14 @@ impl RowPlan {
             group.emit_results(emitter, rows.iter().cloned());
         } else {
             emitter.line("if (!exists) return;");
-            let positions = || columns().map(|column| column.plus(rows[0].clone(), &self.rows.length));
-            each_column(emitter, &|emitter| group.emit_results(emitter, positions()));
+            walk.each_turn(emitter, |emitter, columns, exists| {
+                let (outer, position) =
+                    (emitter.scope.clone(), |at: &Index| at.clone().plus(rows[0].clone(), &walk.length));
+                emitter.line(&format!("if ({}) {{", exists.unwrap_or("true")));
+                group.emit_results(emitter, columns.iter().map(position));
+                emitter.line("}");
+                emitter.scope = outer;
+            });
         }
         Frame {
             name: format!("rows by {} x{}", team.size, rows_each * step),
@@ -161,65 +181,45 @@ impl RowPlan {
     }
 }
 
-/// How a reduction takes in one more element.
-#[derive(Clone, Copy)]
-struct Combiner {
-    reduction: Reduction,
-    dtype: DType,
-    /// Of the elements.
-    magnitude: Magnitude,
+/// How the members of a team step along their row.
+struct Walk {
+    length: Dim,
+    lanes: Vec<Option<usize>>,
+    /// The columns that the whole team takes in one turn.
+    stride: u64,
+    /// How many turns are written out one after another, so that their loads overlap.
+    turns: u64,
+    /// Unless those turns cover the row: what comes before the loop around them.
+    looping: Option<&'static str>,
 }
 
-impl Combiner {
-    fn accumulate(self, emitter: &mut Emitter, total: &str, element: String) {
-        let (function, operands) = (self.reduction.function(), [total.to_owned(), element]);
-        let of_total = if self.magnitude == Magnitude::Any { Magnitude::Any } else { Magnitude::Moderate };
-        let combined = shorter_form(function, &[of_total, self.magnitude], &operands)
-            .unwrap_or_else(|| expression(function, self.dtype, self.dtype, &operands));
-        emitter.line(&format!("{total} = {combined};"));
-    }
-}
-
-/// The threads that share a row.
-struct Team {
-    size: u64,
-    /// In the workgroup.
-    threads: u64,
-    /// Present if they exchange values by shuffles.
-    subgroup_size: Option<u32>,
-}
-
-impl Team {
-    fn new(emitter: &Emitter, size: u64) -> Team {
-        let capabilities = &emitter.request.source.target.capabilities;
-        let subgroup_size = (size > 1 && capabilities.subgroup_shuffle).then_some(capabilities.subgroup_size);
-        Team { size, threads: size.max(128), subgroup_size }
-    }
-
-    fn thread_index(&self) -> String {
-        let by_subgroup = |size| format!("gl_SubgroupID * {size}u + gl_SubgroupInvocationID");
-        self.subgroup_size.map_or("gl_LocalInvocationIndex".to_owned(), by_subgroup)
-    }
-
-    /// Leaves the whole team's result in each member's `total`, the same bit for bit.
-    fn combine(&self, emitter: &mut Emitter, combiner: Combiner, total: &str) {
-        let dtype = combiner.dtype;
-        // Shuffling wider types is an optional feature.
-        let shuffled = self.subgroup_size.filter(|_| dtype.bits() <= 32).map_or(1, u64::from).min(self.size);
-        let mut done = 1;
-        while done < shuffled {
-            let other = emitter.variable(scalar(dtype), &format!("subgroupShuffleXor({total}, {done}u)"));
-            combiner.accumulate(emitter, total, other);
-            done *= 2;
+impl Walk {
+    /// `body` gets the columns of a turn and, if they may lie past the row's end, the variable that says they do not.
+    fn each_turn(&self, emitter: &mut Emitter, body: impl Fn(&mut Emitter, &[Index], Option<&str>)) {
+        let (index_type, length, step) = (emitter.index_type(), emitter.size(&self.length), self.lanes.len() as u64);
+        let first = if self.stride == step { "0u".to_owned() } else { format!("member * {step}u") };
+        let outer = self.looping.map(|hint| {
+            let span = self.turns * self.stride;
+            emitter.line(&format!("{hint}for ({index_type} next = {first}; next < {length}; next += {span}u) {{"));
+            emitter.scope.clone()
+        });
+        let clamps = outer.is_some() && emitter.request.source.target.profile().workarounds.loads_after_loops;
+        for turn in 0..self.turns {
+            let start = if outer.is_some() { "next" } else { &first };
+            let wanted = emitter.bind(index_type, format!("{start} + {}u", turn * self.stride));
+            let is_covered = |length: i64| (turn + 1) * self.stride <= length as u64;
+            let is_inside = if outer.is_some() { turn == 0 } else { self.length.fixed().is_some_and(is_covered) };
+            let exists = (!is_inside).then(|| emitter.bind("bool", format!("{wanted} < {length}")));
+            let column = match is_inside && !clamps {
+                true => wanted,
+                false => emitter.bind(index_type, format!("min({wanted}, {length} - {step}u)")),
+            };
+            let columns = Vec::from_iter(self.lanes.iter().map(|&lane| Index::variable(&column, lane, &self.length)));
+            body(emitter, &columns, exists.as_deref());
         }
-        while done < self.size {
-            let (fan, partials) = (FAN_IN.min(self.size / done), format!("partial_{}", scalar(dtype)));
-            emitter.declare(format!("shared {} {partials}[{}];", scalar(dtype), self.threads));
-            let partial = |index: u64| format!("{partials}[(thread & ~{}u) + {}u]", done * fan - 1, index * done);
-            emitter.line(&format!("{partials}[thread] = {total}; barrier(); {total} = {};", partial(0)));
-            (1..fan).for_each(|index| combiner.accumulate(emitter, total, partial(index)));
-            emitter.line("barrier();");
-            done *= fan;
+        if let Some(outer) = outer {
+            emitter.line("}");
+            emitter.scope = outer;
         }
     }
 }
