@@ -60,7 +60,9 @@ impl Printer<'_> {
         let (primitive, next) = (&self.stage.primitives[id.0], self.numbers.len());
         let number = *self.numbers.entry(id).or_insert(next);
         let op = self.op(&primitive.op);
-        self.line(format!("{indent}%{number}: {}[{}] = {op}", primitive.dtype, primitive.count));
+        let home = self.stage.homes.get(&id).filter(|home| **home != id);
+        let home = home.map_or(String::new(), |home| format!(" in {}", self.name(*home)));
+        self.line(format!("{indent}%{number}: {}[{}] = {op}{home}", primitive.dtype, primitive.count));
     }
 
     /// A single value, which is printed where it is read.

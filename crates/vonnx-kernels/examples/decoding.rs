@@ -141,6 +141,7 @@ fn prefilling(append: &Append, target: &Target) -> Result<Vec<Candidate>> {
         has_sinks: false,
         zero_when_all_masked: true,
         zero_when_nan: false,
+        mask_extent: None,
     };
     let candidate = |launches: Launches, key_cache| Candidate { name: launches.label.clone(), launches, key_cache };
     let mut candidates = vec![candidate(attention.launches(target)?, 1), candidate(append.launches(target)?, 3)];

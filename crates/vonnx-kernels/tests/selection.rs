@@ -73,6 +73,7 @@ fn attention(dtype: DType, length: u64, size: u64) -> Attention {
         softcap: None,
         zero_when_all_masked: false,
         zero_when_nan: false,
+        mask_extent: None,
     }
 }
 

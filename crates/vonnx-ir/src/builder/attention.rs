@@ -18,6 +18,8 @@ pub struct AttentionOptions {
     pub softcap: Option<f64>,
     /// Floats that broadcast to `[batch, heads, queries, keys]`.
     pub mask: Option<View>,
+    /// If present, the mask has only this many entries, and the batch goes through them again and again.
+    pub mask_period: Option<Dim>,
     pub masking: Masking,
     /// A query sees the keys up to its own position plus this.
     pub causal_offset: Option<Dim>,
@@ -57,9 +59,13 @@ impl Builder<'_> {
             }
             return Ok(self.narrow(&self.grouped_product(&weights, &value)?, query.dtype));
         }
+        if let Some(blocks) = self.blocks_of_wide_heads(query, value, options) {
+            return self.attention_in_blocks(query, key, value, options, blocks);
+        }
         let stored = |mask: &View| {
+            let entries = options.mask_period.as_ref().unwrap_or(&batch);
             let mask = if mask.dtype == DType::F16 { mask.clone() } else { self.narrow(mask, DType::F32) };
-            Ok(self.forward_strided(&self.expand(&mask, &[&batch, &heads, &queries, &keys].map(Dim::clone))?))
+            Ok(self.loadable_mask(&self.expand(&mask, &[entries, &heads, &queries, &keys].map(Dim::clone))?))
         };
         let attention = Attention {
             query: self.forward_strided(query),
@@ -97,7 +103,12 @@ impl Builder<'_> {
         };
         let mut masked = capped.clone();
         if let Some(mask) = &options.mask {
-            let mask = self.expand(&self.narrow(mask, masked.dtype), &shape)?;
+            let mut mask = self.narrow(mask, masked.dtype);
+            if let Some(period) = &options.mask_period {
+                let rounds = [&[shape[0].floor_div(period), period.clone()], &shape[1..]].concat();
+                mask = self.reshape(&self.expand(&mask, &rounds)?, &shape)?;
+            }
+            let mask = self.expand(&mask, &shape)?;
             masked = self.apply_mask(&masked, &mask, options.masking)?;
         }
         for condition in self.conditions(&shape, options)? {
@@ -170,7 +181,7 @@ impl Builder<'_> {
     }
 
     /// The product of each head of `x` with the head of `shared` that serves its group.
-    fn grouped_product(&self, x: &View, shared: &View) -> Result<View> {
+    pub(super) fn grouped_product(&self, x: &View, shared: &View) -> Result<View> {
         let [batch, heads, rows, depth] = std::array::from_fn(|axis| x.shape()[axis].clone());
         let (groups, columns) = (&shared.shape()[1], &shared.shape()[3]);
         let stacked = [batch.clone(), groups.clone(), heads.floor_div(groups) * &rows, depth];

@@ -87,7 +87,7 @@ impl Builder<'_> {
     }
 }
 
-fn fold_integers(function: Function, dtype: DType, a: i64, b: i64) -> Option<Element> {
+pub(super) fn fold_integers(function: Function, dtype: DType, a: i64, b: i64) -> Option<Element> {
     let result = match function {
         Function::Copy | Function::Cast => a,
         Function::Neg => a.wrapping_neg(),

@@ -1,6 +1,7 @@
 //! Reads the contents of tensors while tracing, for operators whose shapes depend on them.
 
 use super::fold::positions;
+use super::formula::Formula;
 use super::{Builder, Result, Stop};
 use crate::HostTensor;
 use crate::primitive::{Carried, Element, Function, Layout, Op, View};
@@ -8,6 +9,9 @@ use crate::symbolic::{Dim, Guard};
 
 /// The most elements that one tensor may give to the host.
 const MAX_READ: i64 = 1 << 16;
+
+/// The most that the host works out for itself.
+const MAX_COMPUTED: i64 = 16;
 
 /// Larger values are markers such as "to the end", which are better kept fixed.
 const MAX_SYMBOLIC: i64 = 1 << 40;
@@ -43,6 +47,11 @@ pub enum Symbol {
         position: usize,
         complemented: bool,
     },
+    /// An integer that the host works out, likewise.
+    Computed {
+        formula: Formula,
+        complemented: bool,
+    },
     /// One of a carried tensor's own symbols.
     Carried {
         slot: usize,
@@ -72,6 +81,10 @@ impl Symbol {
             }
             Symbol::Derived(ref dim) => {
                 Some(dim.eval(earlier)).filter(|value| (0..Self::DERIVED_LIMIT).contains(value))
+            }
+            Symbol::Computed { ref formula, complemented } => {
+                let value = formula.value(earlier, slots)?.map(|value| if complemented { !value } else { value });
+                value.filter(|value| (0..=MAX_SYMBOLIC).contains(value))
             }
             Symbol::Element { slot, position, complemented } => {
                 let tensor = slots.contents(slot)?;
@@ -129,7 +142,10 @@ impl Builder<'_> {
     }
 
     fn read(&self, view: &View) -> Result<Vec<Element>> {
-        let view = self.settle(std::slice::from_ref(view))?.remove(0);
+        let view = match self.settle(std::slice::from_ref(view)) {
+            Ok(mut settled) => settled.remove(0),
+            Err(needs) => return self.compute(view).ok_or(needs),
+        };
         let fix = |dim: &Dim| Dim::from(self.specialize(dim));
         let Layout { shape, strides, offset } = &view.layout;
         let layout = Layout::new(shape.iter().map(fix).collect(), strides.iter().map(fix).collect(), fix(offset));
@@ -144,6 +160,29 @@ impl Builder<'_> {
             }
             _ => unreachable!("a settled tensor is an input or a literal"),
         }
+    }
+
+    /// The elements, if the host can work them out from the stage's inputs.
+    fn compute(&self, view: &View) -> Option<Vec<Element>> {
+        let evaluate = |position: usize| {
+            let formula = self.formula(view.id, position)?;
+            let value = self.with_hinted_symbols(|symbols| formula.value(symbols, self.slots)).ok()??;
+            (value.unsigned_abs() <= MAX_SYMBOLIC as u64).then_some((formula, value))
+        };
+        let all: Vec<_> = positions(&view.layout, MAX_COMPUTED)?.into_iter().map(evaluate).collect::<Option<_>>()?;
+        let bind = |(formula, value): (Formula, i64)| {
+            if let Some(known) = formula.as_size() {
+                return Element::Int(known.clone());
+            }
+            let mut computed = self.values_computed.borrow_mut();
+            let bound = computed.entry(formula).or_insert_with_key(|formula| {
+                let complemented = value < 0;
+                let symbol = Symbol::Computed { formula: formula.clone(), complemented };
+                Element::Int(if complemented { -&self.bind(symbol, !value) - 1 } else { self.bind(symbol, value) })
+            });
+            bound.clone()
+        };
+        Some(all.into_iter().map(bind).collect())
     }
 
     fn read_element(&self, slot: usize, tensor: &HostTensor, position: usize) -> Element {

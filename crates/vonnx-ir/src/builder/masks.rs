@@ -2,12 +2,34 @@
 
 use super::{Builder, Result};
 use crate::DType;
-use crate::primitive::{Function, Masking, View};
+use crate::primitive::{Function, Layout, Masking, Op, View};
 
 /// Stands in for zero in a value whose lowest bit is set, which would be subnormal. No softmax shows the difference.
 const NEAR_ZERO: f64 = 1e-30;
 
+/// The kernels load a mask fastest if its rows start on multiples of this many elements.
+const ROW_ALIGNMENT: i64 = 8;
+/// With fewer queries, loading the mask takes less time than a dispatch that pads it.
+const QUERIES_WORTH_PADDING: i64 = 16;
+
 impl Builder<'_> {
+    /// `[entries, heads, queries, keys]` with its rows padded, if it is computed anyway or is read several times.
+    pub(super) fn loadable_mask(&self, mask: &View) -> View {
+        let Layout { shape, strides, offset } = &mask.layout;
+        let mut starts = strides[..3].iter().chain([offset, &shape[3]]);
+        let is_aligned = strides[3] == 1 && starts.all(|size| size.exact_div(&ROW_ALIGNMENT.into()).is_some());
+        let varying: Vec<usize> = (0..4).filter(|&axis| strides[axis] != 0).collect();
+        let distinct = mask.select(&varying);
+        let is_cheap = distinct.count() != mask.count() || matches!(self.op(mask), Op::Map(..) | Op::Take { .. });
+        if is_aligned || !is_cheap || strides[3] == 0 || self.typical(&shape[2]) < QUERIES_WORTH_PADDING {
+            return self.forward_strided(mask);
+        }
+        let pitch = (&shape[3] + (ROW_ALIGNMENT - 1)).floor_div(&ROW_ALIGNMENT.into()) * ROW_ALIGNMENT;
+        let padded = Layout::ordered(&[&shape[..3], &[pitch]].concat(), &varying);
+        let place = Layout { shape: shape.clone(), ..padded.clone() }.select(&varying);
+        self.push(Op::Assemble(vec![(distinct, place)]), mask.dtype, padded.select(&varying).count(), padded)
+    }
+
     /// The mask that replaces the scores by `values` where `hidden` is true, and adds them elsewhere.
     pub(crate) fn mixed_mask(&self, values: &View, hidden: &View) -> Result<View> {
         let values = self.cast(values, DType::F32);

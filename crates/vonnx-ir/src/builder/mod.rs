@@ -19,6 +19,7 @@ mod elementwise;
 mod exact;
 mod experts;
 mod fold;
+mod formula;
 mod gather;
 mod groups;
 mod host;
@@ -32,6 +33,7 @@ mod random;
 mod reduce;
 mod routines;
 mod upsampling;
+mod wide_heads;
 mod window;
 
 use std::cell::{Cell, RefCell};
@@ -104,6 +106,7 @@ pub struct Builder<'a> {
     /// The code of each condition and message that has been checked.
     check_codes: RefCell<HashMap<(View, String), u32>>,
     values_read: RefCell<HashMap<(usize, usize), Element>>,
+    values_computed: RefCell<HashMap<formula::Formula, Element>>,
     abbreviations: RefCell<HashMap<Dim, Dim>>,
     /// How many random tensors there are so far.
     draws: Cell<i64>,
@@ -135,6 +138,7 @@ impl<'a> Builder<'a> {
             known: RefCell::default(),
             check_codes: RefCell::default(),
             values_read: RefCell::default(),
+            values_computed: RefCell::default(),
             abbreviations: RefCell::default(),
             draws: Cell::new(0),
             origin: Cell::new(0),

@@ -1,7 +1,7 @@
 //! Operations that rearrange elements.
 
 use super::fold::{MAX_FOLDED, positions};
-use super::{Builder, Result};
+use super::{Builder, Coordinate, Result};
 use crate::primitive::{Function, Layout, Op, View};
 use crate::symbolic::{Dim, product};
 
@@ -198,6 +198,11 @@ impl Builder<'_> {
             [only] => return Ok(only.clone()),
             _ => {}
         }
+        if let [tail, head] = &parts[..]
+            && let Some(source) = self.before_roll(tail, head, axis)
+        {
+            return self.roll(&source, axis, &head.shape()[axis]);
+        }
 
         // A given tensor, such as a cache, keeps its order, as the result is likely to be an output.
         let given = parts.iter().find(|part| matches!(self.primitives.borrow()[part.id.0].op, Op::Input(_)));
@@ -214,6 +219,29 @@ impl Builder<'_> {
         placed.swap(0, newest);
         let op = self.fold_assembly(&placed, &whole).unwrap_or(Op::Assemble(placed));
         Ok(self.push(op, first.dtype, whole.count(), whole))
+    }
+
+    /// The tensor that was cut into these two. Along the innermost axis a copy is faster than a roll, as it moves runs.
+    fn before_roll(&self, tail: &View, head: &View, axis: usize) -> Option<View> {
+        let stride = [head, tail].map(|part| &part.layout.strides[axis]).into_iter().find(|stride| **stride != 0)?;
+        let widened = |part: &View| {
+            let mut layout = part.layout.clone();
+            (layout.shape[axis], layout.strides[axis]) = (&head.shape()[axis] + &tail.shape()[axis], stride.clone());
+            layout
+        };
+        let (whole, rest) = (widened(head), widened(tail));
+        let steps_alike = |part: &View| part.shape()[axis] == 1 || part.layout.strides[axis] == *stride;
+        let follows = rest == Layout { offset: &whole.offset + &head.shape()[axis] * stride, ..whole.clone() };
+        let is_cut = tail.id == head.id && follows && steps_alike(head) && steps_alike(tail);
+        (is_cut && *stride != 1).then(|| head.with_layout(whole))
+    }
+
+    /// Starts an axis at `first`, and goes round. Unlike an assembly, this can be computed inside its reader.
+    fn roll(&self, x: &View, axis: usize, first: &Dim) -> Result<View> {
+        let (index, size) = (self.add(self.coordinate(x.shape(), axis), first)?, &x.shape()[axis]);
+        let mut coordinates = Vec::from_iter((0..x.rank()).map(Coordinate::Axis));
+        coordinates[axis] = Coordinate::Index(self.select(&self.lt(&index, size)?, &index, self.sub(&index, size)?)?);
+        self.take(x, x.shape(), &coordinates)
     }
 
     fn fold_assembly(&self, parts: &[(View, Layout)], whole: &Layout) -> Option<Op> {

@@ -78,12 +78,30 @@ impl Builder<'_> {
             let stacked = self.reshape(&a, &shaped([Dim::ONE, Dim::ONE], &[rows, a_matrix[1].clone()]))?;
             return Ok([stacked, self.along(&b.select(&[batch.len(), batch.len() + 1]), 2, 4)]);
         }
+        if let Some(parted) = self.before_merging(batch, [&a, &b]) {
+            return Ok(parted);
+        }
         let cut = |at: usize| [product(&batch[..at]), product(&batch[at..])];
         let is_free = |at: &usize| {
             a.layout.reshape(&shaped(cut(*at), a_matrix)).and(b.layout.reshape(&shaped(cut(*at), b_matrix))).is_some()
         };
         let outer = cut((0..batch.len()).find(is_free).unwrap_or(0));
         Ok([self.reshape(&a, &shaped(outer.clone(), a_matrix))?, self.reshape(&b, &shaped(outer, b_matrix))?])
+    }
+
+    /// The operands with two batch axes, if merging those into their single one has taken a copy that is then needless.
+    fn before_merging(&self, batch: &[Dim], operands: [&View; 2]) -> Option<[View; 2]> {
+        let [batch] = batch else { return None };
+        let outer = operands.iter().find_map(|view| self.copied_from(view)?.layout.runs().into_iter().next())?.0;
+        let batch = [outer.clone(), batch.exact_div(&outer)?];
+        let parted = |view: &View| {
+            let layout = view.layout.reshape(&[&batch, split_batch(view).1].concat())?;
+            let Some(original) = self.copied_from(view) else { return Some(view.with_layout(layout)) };
+            let found = layout.through(&original.layout)?;
+            let has_runs = found.strides[2..].contains(&Dim::ONE) && found.strides.iter().all(Dim::is_never_negative);
+            has_runs.then(|| original.with_layout(found))
+        };
+        Some([parted(operands[0])?, parted(operands[1])?])
     }
 
     /// The tuned kernels take no negative strides.

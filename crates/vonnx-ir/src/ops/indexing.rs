@@ -30,6 +30,8 @@ fn gather_elements(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (x, axis) = (call.input(0), call.axis("axis", 0)?);
     let indices = b.checked_indices(call.input(1), &x.shape()[axis])?;
     ensure!(indices.rank() == x.rank(), "its indices have rank {}, but its data {}", indices.rank(), x.rank());
+    // There is an index for each element, so where layers share them, their width counts.
+    let indices = if b.at_most(&x.shape()[axis], i64::from(i32::MAX)) { b.cast(&indices, DType::I32) } else { indices };
     let mut coordinates: Vec<_> = (0..x.rank()).map(Coordinate::Axis).collect();
     coordinates[axis] = Coordinate::Index(indices.clone());
     Ok(vec![b.take(x, indices.shape(), &coordinates)?])

@@ -7,7 +7,7 @@ use super::scores::{self, Scores, Transform, ordinary_scale};
 use super::{Pattern, softmax};
 use crate::builder::{AttentionOptions, Builder, split_batch};
 use crate::miss::{Match, Mismatch, require};
-use crate::primitive::{Function, View};
+use crate::primitive::{Function, Layout, View};
 use crate::symbolic::{Dim, product};
 
 pub(super) const PATTERN: Pattern = Pattern { name: "attention", rewrite };
@@ -45,8 +45,14 @@ fn rewrite(b: &Builder, result: &View) -> Match<View> {
     }
     let by_head = |view: &View| b.reshape(view, &[&batch, split_batch(view).1].concat());
     let mut scores = Scores::new(by_head(&query)?, query_scale * key_scale);
+    options.mask_period = mask_period(b, &mut transforms, &batch[0]);
     for mut transform in transforms {
-        transform.tensors().into_iter().try_for_each(|tensor| by_head(tensor).map(|shaped| *tensor = shaped))?;
+        for tensor in transform.tensors() {
+            *tensor = match &options.mask_period {
+                Some(period) => first_entries(b, tensor, period, &batch)?,
+                None => by_head(tensor)?,
+            };
+        }
         scores.take(b, transform)?;
     }
     (options.scale, options.softcap, (options.mask, options.masking)) = (scores.scale, scores.cap, scores.mask(b)?);
@@ -97,6 +103,31 @@ fn batch_and_heads(b: &Builder, query: &View, value: &View, masks: &[View]) -> [
         [outer @ .., heads] => [product(outer), heads.clone()],
         [] => [Dim::ONE, Dim::ONE],
     }
+}
+
+/// How often a tensor repeats as a whole.
+fn repeats(view: &View) -> Dim {
+    view.layout.runs().into_iter().next().filter(|(_, stride)| *stride == 0).map_or(Dim::ONE, |(size, _)| size)
+}
+
+/// After how many entries of the batch the masks repeat, as they do for the windows of each image.
+fn mask_period(b: &Builder, transforms: &mut [Transform], batch: &Dim) -> Option<Dim> {
+    let scales_queries = |transform: &Transform| match transform {
+        Transform::Apply(function @ (Function::Mul | Function::Div), x) => ordinary_scale(b, *function, x).is_none(),
+        _ => false,
+    };
+    (!transforms.iter().any(scales_queries)).then_some(())?;
+    let all: Vec<Dim> = transforms.iter_mut().flat_map(Transform::tensors).map(|mask| repeats(mask)).collect();
+    let rounds = all.iter().find(|rounds| all.iter().all(|other| other.exact_div(rounds).is_some()))?;
+    batch.exact_div(rounds).filter(|period| *rounds != 1 && period.fixed().is_some_and(|period| period > 1))
+}
+
+/// `[period, heads, queries, keys]` of a mask that repeats with that period.
+fn first_entries(b: &Builder, mask: &View, period: &Dim, [batch, heads]: &[Dim; 2]) -> Match<View> {
+    let (mut sizes, strides): (Vec<Dim>, Vec<Dim>) = mask.layout.runs().into_iter().unzip();
+    sizes[0] = (&sizes[0] * period).exact_div(batch).ok_or("a mask does not repeat as the others do")?;
+    let first = mask.with_layout(Layout::new(sizes, strides, mask.layout.offset.clone()));
+    Ok(b.reshape(&first, &[&[period.clone(), heads.clone()], split_batch(mask).1].concat())?)
 }
 
 /// Exporters copy each key and value head for the queries that share it. The kernel needs no copies.

@@ -60,7 +60,8 @@ pub enum Op {
         source: View,
         length: Dim,
     },
-    /// Each source, written to its place. The places cover the result once.
+    /// Each source, written to its place. What no place covers is padding, or is left to the assemblies that
+    /// [share its memory](crate::trace::Stage::homes).
     /// The first source is the newest, and if a product makes it, that may write straight to its place.
     Assemble(Vec<(View, Layout)>),
     Product(Box<Product>),
@@ -99,7 +100,7 @@ pub struct Attention {
     pub query: View,
     pub key: View,
     pub value: View,
-    /// `[batch, heads, queries, keys]`.
+    /// `[entries, heads, queries, at least the keys]`. A longer batch goes through the entries again and again.
     pub mask: Option<View>,
     pub masking: Masking,
     /// The bits of an `f32`.

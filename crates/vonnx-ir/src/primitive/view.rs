@@ -61,11 +61,15 @@ impl Layout {
         self.offset == 0 && self.runs().iter().enumerate().all(|(index, (_, stride))| index == 0 && *stride == 1)
     }
 
-    /// Its offset, its columns and its pitch, if it is some columns of a matrix and starts each row on 8 elements.
-    pub fn as_columns(&self) -> Option<[i64; 3]> {
-        let [(_, pitch), (columns, step)] = &self.runs()[..] else { return None };
-        let [offset, columns, pitch] = [self.offset.fixed()?, columns.fixed()?, pitch.fixed()?];
-        (*step == 1 && columns > 0 && pitch < 1 << 30 && (offset | pitch) % 8 == 0).then_some([offset, columns, pitch])
+    /// The pitch, if it is rows of so many columns that each start on a multiple of 8 elements.
+    pub fn pitch_of_rows(&self, columns: &Dim) -> Option<i64> {
+        let pitch = match &self.runs()[..] {
+            [(_, pitch), (width, step)] if width == columns && *step == 1 => pitch.fixed()?,
+            [(_, step)] if *step == 1 => columns.fixed()?,
+            _ => return None,
+        };
+        let is_aligned = pitch % 8 == 0 && self.offset.exact_div(&8.into()).is_some();
+        (is_aligned && columns.fixed()? > 0 && pitch < 1 << 30).then_some(pitch)
     }
 
     /// The given axes in the given order. Those left out are held at their first index.

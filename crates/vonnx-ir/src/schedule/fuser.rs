@@ -23,6 +23,8 @@ struct Traits {
     follows_reduction: bool,
     /// It is a product, or an elementwise function of one.
     follows_product: bool,
+    /// How many reductions have been spread back over its rows, one after another.
+    passes: u32,
 }
 
 pub(super) struct Fuser<'a> {
@@ -54,6 +56,7 @@ impl<'a> Fuser<'a> {
             fuser.traits.push(fuser.traits_of(primitive));
         }
         stage.exports.iter().for_each(|export| fuser.stored[export.id.0] = true);
+        stage.homes.keys().for_each(|id| fuser.stored[id.0] = true);
         fuser
     }
 
@@ -90,7 +93,13 @@ impl<'a> Fuser<'a> {
             Op::Map(function, operands) => {
                 let cost: Option<u32> = operands.iter().map(|view| self.traits[view.id.0].free_cost).sum();
                 let whole = || operands.iter().filter(|view| self.is_whole(view)).map(|view| self.traits[view.id.0]);
+                let spreads = |view: &View| {
+                    self.traits[view.id.0].follows_reduction
+                        && repeats_rows(&view.layout, &self.primitive(view.id).count).is_some()
+                };
+                let passes = whole().map(|traits| traits.passes).max().unwrap_or(0);
                 Traits {
+                    passes: passes + u32::from(operands.iter().any(spreads)),
                     free_cost: cost.map(|cost| cost + 1).filter(|&cost| cost <= MAX_FREE_COST && !function.is_costly()),
                     follows_reduction: whole().any(|traits| traits.follows_reduction),
                     follows_product: whole().any(|traits| traits.follows_product),
@@ -221,7 +230,7 @@ impl<'a> Fuser<'a> {
         }
         let is_first = index == 0 || self.groups[index - 1].0 != *root;
         let is_alone = group.anchor.is_none() && uses.iter().all(|each| each.access == Access::Root);
-        is_first && is_alone && parts[0].1.as_columns().is_some_and(|[_, width, _]| *product.columns() == width)
+        is_first && is_alone && parts[0].1.pitch_of_rows(product.columns()).is_some()
     }
 
     /// Notes what a group reads to compute a primitive.
@@ -275,7 +284,10 @@ impl<'a> Fuser<'a> {
     fn read_elsewhere(&mut self, view: &View, reader: &Use) {
         let symbols = &self.stage.typical_symbols;
         // Padding reads a little more than there is, which does not count as repeating.
-        let expands = view.count().eval(symbols) / 2 >= self.primitive(view.id).count.eval(symbols);
+        let (read, count) = (view.count().eval(symbols), self.primitive(view.id).count.eval(symbols));
+        let expands = read / 2 >= count;
+        // Out of its own order, a norm would need a kernel for each of its reductions.
+        self.stored[view.id.0] |= read >= count && self.traits[view.id.0].passes > 1;
         self.other_accesses += 1;
         let repeated = reader.repeated.or(expands.then_some(0));
         self.add_use(view.id, Use { group: reader.group, access: Access::Other(self.other_accesses), repeated });

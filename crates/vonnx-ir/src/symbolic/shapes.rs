@@ -63,6 +63,10 @@ impl Shapes {
         dim.eval(&self.hints.borrow())
     }
 
+    pub(crate) fn with_hinted_symbols<T>(&self, evaluate: impl FnOnce(&[i64]) -> T) -> T {
+        evaluate(&self.hints.borrow())
+    }
+
     pub fn hints(&self, dims: &[Dim]) -> Vec<i64> {
         dims.iter().map(|dim| self.hint(dim)).collect()
     }

@@ -7,6 +7,7 @@
 mod folding;
 mod handover;
 mod imports;
+mod in_place;
 mod loops;
 mod packing;
 mod repeats;

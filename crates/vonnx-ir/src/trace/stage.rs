@@ -1,5 +1,6 @@
 //! The result of tracing.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Handover;
@@ -15,6 +16,8 @@ pub struct Stage {
     pub primitives: Vec<Primitive>,
     /// The outputs of the model or the body in the last stage. In the others, what later stages read.
     pub exports: Vec<Export>,
+    /// For each of the assemblies that fill one memory between them, the first of those.
+    pub homes: HashMap<PrimitiveId, PrimitiveId>,
     /// The message for each code of the error flag, from 1 on.
     pub failures: Vec<String>,
     /// The patterns that did not apply, each with its instruction.
@@ -90,7 +93,11 @@ pub enum Place {
 impl Stage {
     /// The primitive whose memory holds this one's elements.
     pub fn home(&self, id: PrimitiveId) -> PrimitiveId {
-        if let Op::Updated { target, .. } = &self.primitives[id.0].op { target.id } else { id }
+        match &self.primitives[id.0].op {
+            Op::Updated { target, .. } => target.id,
+            Op::Assemble(_) => self.homes.get(&id).copied().unwrap_or(id),
+            _ => id,
+        }
     }
 
     /// The slot that an export's memory starts as an exact copy of.

@@ -242,9 +242,10 @@ impl<'a> Tracer<'a> {
     pub fn into_stage(self, exports: Vec<Export>, next: Option<Resume>) -> Stage {
         let (b, instructions) = (self.builder, &self.script.instructions);
         let describe = |(origin, cause): (usize, String)| format!("{}: {cause}", instructions[origin].node.describe());
-        Stage {
+        let mut stage = Stage {
             primitives: b.primitives.take(),
             exports,
+            homes: HashMap::new(),
             misses: b.misses.take(),
             failures: b.checks.take().into_iter().map(describe).collect(),
             typical_symbols: b.shapes.typical_symbols(),
@@ -254,7 +255,11 @@ impl<'a> Tracer<'a> {
             imports: self.importer.imports,
             equal_by_name: self.equal_by_name,
             answers: self.answers,
+        };
+        if b.features.fuses {
+            stage.assemble_in_place();
         }
+        stage
     }
 }
 

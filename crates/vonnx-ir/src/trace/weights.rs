@@ -18,8 +18,8 @@ const MOST_HOST_FLOATS: usize = 16;
 /// The most memory that a model's weights may gain by being unpacked at load rather than in each run.
 pub(super) const MOST_GROWTH: usize = 96 << 20;
 
-/// The operators that take masks and embeddings as constants, and read a broadcast one as cheaply as any other.
-const BROADCASTING: [&str; 7] = ["Add", "Sub", "Mul", "Div", "Where", "And", "Or"];
+/// The operators that take masks, embeddings and indices as constants, and read a broadcast one as cheaply as any other.
+const BROADCASTING: [&str; 8] = ["Add", "Sub", "Mul", "Div", "Where", "And", "Or", "GatherElements"];
 
 #[derive(Debug)]
 pub(super) enum Constant {

@@ -42,6 +42,7 @@ pub fn models() -> Vec<(&'static str, Vec<Layer>)> {
         ("llama-f16-int4-512", quantized(llama(512))),
         ("llama-f16-int4-128", quantized(llama(128))),
         ("llama-f16-int4-24", quantized(llama(24))),
+        ("attention-f16", attentions()),
         ("vae-f16", vae()),
         ("vocoder-f32", vocoder()),
         ("assorted-f16", assorted(F16)),
@@ -130,12 +131,29 @@ fn attention(count: u32, dtype: DType, [batch, heads, q_len, kv_len, size]: [u64
         softcap: None,
         zero_when_all_masked: false,
         zero_when_nan: false,
+        mask_extent: None,
     };
     Layer {
         name: format!("attention {}x{q_len}x{kv_len}x{size}", batch * heads),
         count,
         work: Work::Attention(attention),
     }
+}
+
+/// Those of SD3, ViT-L and Whisper, and then of DeBERTa and Swin, which have a bias for each score.
+fn attentions() -> Vec<Layer> {
+    let plain = [[1, 24, 4250, 4250, 64], [16, 16, 197, 197, 64], [1, 6, 1500, 1500, 64]];
+    let biased = |sizes @ [_, heads, q_len, kv_len, _]: [u64; 5], entries: u64| {
+        let (mut layer, pitch) = (attention(1, F16, sizes, false), kv_len.next_multiple_of(8));
+        if let Work::Attention(attention) = &mut layer.work {
+            let batch_strides = [heads * q_len * pitch, q_len * pitch];
+            attention.mask = Some((F16, Matrix { offset: 0, batch_strides, row_stride: pitch, col_stride: 1 }));
+            attention.mask_extent = Some([entries, pitch]);
+        }
+        layer
+    };
+    let biased = [biased([8, 12, 512, 512, 64], 8), biased([2048, 3, 49, 49, 32], 64)];
+    plain.into_iter().map(|sizes| attention(1, F16, sizes, false)).chain(biased).collect()
 }
 
 fn resnet50(dtype: DType, batch: u64) -> Vec<Layer> {

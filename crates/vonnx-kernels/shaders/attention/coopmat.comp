@@ -100,9 +100,9 @@ void attend(uint first_key) {
     }
 }
 
-float total_of_own_row(uint band) {
+void store_band(uint band) {
     [[unroll]] for (uint lanes = FRAGMENT_M; lanes < SUBGROUP_SIZE; lanes *= 2) {
         total += subgroupShuffleXor(total, lanes);
     }
-    return total;
+    store_sums(band, total);
 }

@@ -15,6 +15,8 @@
 #define PADS_START (SLICES == 1 ? 0 : V_END)
 #include "attention/fragments.glsl"
 
+#define Halves coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
+
 // Well within f16.
 #define GREATEST_WEIGHT 16384.0
 
@@ -55,9 +57,25 @@ void start_softmax() {
 }
 
 void prepare_step(uint first_key) {
+    if (STAGED_MASK_ROWS > 0) return;
     EACH_BAND [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
         coopMatPerElementNV(masks[band][j], Sum(0), mask_at, first_own_query(band), first_key + j * FRAGMENT_N);
     }
+}
+
+Sum mask_of(uint band, uint fragment) {
+#if STAGED_MASK_ROWS
+#if MASK_F16
+    Halves staged;
+#else
+    Sum staged;
+#endif
+    uint at = V_END + first_own_row(band) * MASK_PITCH + fragment * FRAGMENT_N / MASK_CHUNK;
+    coopMatLoad(staged, chunks, at, MASK_PITCH, ROW_MAJOR);
+    return Sum(staged);
+#else
+    return masks[band][fragment];
+#endif
 }
 
 // Over the whole head.
@@ -75,8 +93,8 @@ void find_products(uint fragment, out Sum products[BANDS]) {
 }
 
 // Any earlier peak serves as well as the true one while no weight overflows, and then nothing is compared or faded.
-// False if one would, or if the step must hide keys.
-bool weigh_by_old_peaks(uint first_key) {
+// False if one would.
+bool weigh_by_old_peaks() {
     Sum added[BANDS];
     [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
         Sum products[BANDS];
@@ -91,7 +109,7 @@ bool weigh_by_old_peaks(uint first_key) {
     }
     float own = 0;
     EACH_BAND [[unroll]] for (int i = 0; i < added[band].length(); i++) own += added[band][i];
-    bool holds = subgroupAll(own <= GREATEST_WEIGHT) && !hides_keys(first_key);
+    bool holds = subgroupAll(own <= GREATEST_WEIGHT);
     if (holds) EACH_BAND totals[band] = totals[band] + added[band];
     return holds;
 }
@@ -101,7 +119,7 @@ void weigh_by_new_peaks(uint band, uint first_key) {
     [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) {
         Sum products[BANDS];
         find_products(j, products);
-        coopMatPerElementNV(scores[j], products[band], score_at, masks[band][j]);
+        coopMatPerElementNV(scores[j], products[band], score_at, mask_of(band, j));
     }
     if (hides_keys(first_key)) {
         // The barrier keeps this a branch. As selections it would cost every step two instructions a score.
@@ -130,7 +148,7 @@ void attend(uint first_key) {
 #if BANDS == 1
     weigh_by_new_peaks(0, first_key);
 #else
-    if (!weigh_by_old_peaks(first_key)) {
+    if (any(bvec2(first_key == head.key_start, hides_keys(first_key))) || !weigh_by_old_peaks()) {
         weigh_by_new_peaks(0, first_key);
         weigh_by_new_peaks(1, first_key);
     }
@@ -138,11 +156,47 @@ void attend(uint first_key) {
     [[unroll]] for (uint j = 0; j < KEY_FRAGMENTS; j++) add_weighted_values(weights[j], j * FRAGMENT_N);
 }
 
-float total_of_own_row(uint band) {
+#if OUTPUT_F16 && ACCESS == WHOLE && SLICES == 1
+layout(buffer_reference, buffer_reference_align = 16) writeonly buffer OutputChunk { uvec4 bits; };
+
+float normalised_at(const in uint row, const in uint col, const in float sum, const in float total) {
+    return normalised(sum, total);
+}
+
+// The results are finished in registers, so the pad only puts their columns side by side.
+void store_band(uint band) {
+    const uint width = min(2 * PAD_COLUMNS, VALUE_SIZE) / CHUNK, together = width * CHUNK / FRAGMENT_N;
+    Sum whole;
+    coopMatReduceNV(whole, totals[band], gl_CooperativeMatrixReduceRowNV, plus);
+    Halves results[VALUE_FRAGMENTS];
+    [[unroll]] for (uint j = 0; j < VALUE_FRAGMENTS; j++) {
+        Sum wide;
+        coopMatPerElementNV(wide, sums[band][j], normalised_at, whole);
+        results[j] = Halves(wide);
+    }
+    uint end = min(head.first_value + VALUE_SIZE, args.value_size);
+    [[dont_unroll]] for (uint first = 0; first < VALUE_FRAGMENTS; first += together) {
+        subgroupBarrier();
+        [[unroll]] for (uint j = 0; j < VALUE_FRAGMENTS; j++) {
+            uint at = pad + j % together * FRAGMENT_N / CHUNK;
+            if (j - j % together == first) coopMatStore(results[j], chunks, at, PAD_PITCH, ROW_MAJOR);
+        }
+        subgroupBarrier();
+        [[unroll]] for (uint i = 0; i < FRAGMENT_M * width; i += SUBGROUP_SIZE) {
+            uint row = (i + gl_SubgroupInvocationID) / width, chunk = (i + gl_SubgroupInvocationID) % width;
+            uvec2 at = uvec2(first_own_query(band) + row, head.first_value + first * FRAGMENT_N + chunk * CHUNK);
+            uvec4 bits = chunks[pad + row * PAD_PITCH + chunk];
+            if (all(lessThan(at, uvec2(args.q_len, end)))) OutputChunk(result_address(at.x, at.y)).bits = bits;
+        }
+    }
+}
+#else
+void store_band(uint band) {
     Sum whole;
     coopMatReduceNV(whole, totals[band], gl_CooperativeMatrixReduceRowNV, plus);
     subgroupBarrier();
     coopMatStore(whole, chunks, pad, PAD_PITCH, ROW_MAJOR);
     subgroupBarrier();
-    return uintBitsToFloat(chunks[pad + gl_SubgroupInvocationID % FRAGMENT_M * PAD_PITCH].x);
+    store_sums(band, uintBitsToFloat(chunks[pad + gl_SubgroupInvocationID % FRAGMENT_M * PAD_PITCH].x));
 }
+#endif

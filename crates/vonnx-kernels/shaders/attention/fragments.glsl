@@ -17,6 +17,9 @@
 #define V_PITCH (V_WIDTH | 1)
 #define V_START (KEYS * K_PITCH)
 #define V_END (V_START + KEYS * V_PITCH)
+// STAGED_MASK_ROWS of a step's mask follow them: one for each query, one for all, or none.
+#define MASK_WIDTH (KEYS / MASK_CHUNK)
+#define MASK_PITCH (STAGED_MASK_ROWS > 1 ? MASK_WIDTH | 1 : 0)
 #define PAD_PITCH (PAD_COLUMNS / 4 + 1)
 #define PAD_CHUNKS (FRAGMENT_M * PAD_PITCH)
 // Two bands leave room for few subgroups. With two steps in shared memory, those meet at one barrier a step.
@@ -33,10 +36,11 @@ shared uvec4 chunks[SHARED_CHUNKS];
 
 #define SHARE_OF(rows, width) ((rows * width + THREADS - 1) / THREADS)
 #define IN_SHARE(at, rows, width) (rows * width % THREADS == 0 || at < rows * width)
-#define FETCH(into, rows, width, load, first_row) \
+#define FETCH(into, rows, width, load, first_row) FETCH_FROM(into, rows, width, load, first_row, 0, CHUNK)
+#define FETCH_FROM(into, rows, width, load, first_row, first_col, chunk) \
     [[unroll]] for (uint i = 0; i < SHARE_OF(rows, width); i++) { \
         uint at = gl_LocalInvocationIndex + i * THREADS; \
-        if (IN_SHARE(at, rows, width)) into[i] = load(first_row + at / width, at % width * CHUNK); \
+        if (IN_SHARE(at, rows, width)) into[i] = load(first_row + at / width, first_col + at % width * chunk); \
     }
 #define STASH(from, rows, width, start) \
     [[unroll]] for (uint i = 0; i < SHARE_OF(rows, width); i++) { \
@@ -47,6 +51,9 @@ shared uvec4 chunks[SHARED_CHUNKS];
 struct Fetched {
     uvec4 keys[SHARE_OF(KEYS, K_WIDTH)];
     uvec4 values[SHARE_OF(KEYS, V_WIDTH)];
+#if STAGED_MASK_ROWS
+    uvec4 mask[SHARE_OF(STAGED_MASK_ROWS, MASK_WIDTH)];
+#endif
 };
 
 Left queries[BANDS][OWN_DEPTH / FRAGMENT_K];
@@ -68,12 +75,18 @@ Fetched fetch(uint first_key) {
     Fetched fetched;
     FETCH(fetched.keys, KEYS, K_WIDTH, load_k, first_key)
     FETCH(fetched.values, KEYS, V_WIDTH, load_v, first_key)
+#if STAGED_MASK_ROWS
+    FETCH_FROM(fetched.mask, STAGED_MASK_ROWS, MASK_WIDTH, load_mask_chunk, head.first_query, first_key, MASK_CHUNK)
+#endif
     return fetched;
 }
 
 void stash(Fetched fetched) {
     STASH(fetched.keys, KEYS, K_WIDTH, stage)
     STASH(fetched.values, KEYS, V_WIDTH, stage + V_START)
+#if STAGED_MASK_ROWS
+    STASH(fetched.mask, STAGED_MASK_ROWS, MASK_WIDTH, V_END)
+#endif
 }
 
 void load_queries() {
@@ -152,7 +165,7 @@ void start_softmax();
 // Runs before the keys and values from `first_key` on are in shared memory.
 void prepare_step(uint first_key);
 void attend(uint first_key);
-float total_of_own_row(uint band);
+void store_band(uint band);
 
 void main() {
     if (!select_head()) return;
@@ -177,8 +190,8 @@ void main() {
     }
     if (STAGES == 2) barrier();
     // Written out, as a loop with barriers would not be unrolled.
-    store_sums(0, total_of_own_row(0));
+    store_band(0);
 #if BANDS == 2
-    store_sums(1, total_of_own_row(1));
+    store_band(1);
 #endif
 }

@@ -31,6 +31,8 @@ layout(set = 0, binding = 0) uniform Args {
     uint kv_len;
     uint head_size;
     uint value_size;
+    // With its padding, which may hold anything.
+    uint mask_length;
     float scale;
     float softcap;
     // A query sees the keys up to its own position plus this. Without a causal mask it is `kv_len`.
@@ -46,6 +48,7 @@ layout(set = 0, binding = 0) uniform Args {
     DIVISOR(query_tiles);
     DIVISOR(heads);
     DIVISOR(heads_per_kv_head);
+    DIVISOR(mask_entries);
 } args;
 
 struct Head {
@@ -113,7 +116,8 @@ bool select_head() {
     head.q = args.q + head.batch * args.q_batch_stride + head.index * args.q_head_stride;
     head.k = args.k + head.batch * args.k_batch_stride + kv_head * args.k_head_stride;
     head.v = args.v + head.batch * args.v_batch_stride + kv_head * args.v_head_stride;
-    head.mask = args.mask + head.batch * args.mask_batch_stride + head.index * args.mask_head_stride;
+    uint mask_entry = head.batch - DIVIDE(head.batch, mask_entries) * args.mask_entries;
+    head.mask = args.mask + mask_entry * args.mask_batch_stride + head.index * args.mask_head_stride;
     return true;
 }
 
@@ -158,8 +162,15 @@ float load_mask(uint query, uint key) {
 
 // `key` is a multiple of 4.
 vec4 load_mask_quad(uint query, uint key) {
-    if (MASK_ACCESS == WHOLE) return vec4(MaskQuad(mask_address(query, min(key, args.kv_len - 4), 1)).value);
+    if (MASK_ACCESS == WHOLE) return vec4(MaskQuad(mask_address(query, min(key, args.mask_length - 4), 1)).value);
     return vec4(load_mask(query, key), load_mask(query, key + 1), load_mask(query, key + 2), load_mask(query, key + 3));
+}
+
+#define MASK_CHUNK (16 / MASK_BYTES)
+
+// `key` is a multiple of MASK_CHUNK.
+uvec4 load_mask_chunk(uint query, uint key) {
+    return InputChunk(mask_address(query, min(key, args.mask_length - MASK_CHUNK), 1)).bits;
 }
 
 // Without a mask, scores are scaled to base 2 at once, which saves a multiplication for each.
@@ -194,13 +205,20 @@ float weight(float score, float reference) {
     return exp2(MASKED == 1 ? difference * LOG2_E : difference);
 }
 
+float normalised(float sum, float total) { return total == 0 ? args.unseeing : isnan(total) ? args.spoiled : sum / total; }
+
+uint64_t result_address(uint query, uint col) {
+    uint row = (head.batch * args.q_len + query) * args.heads + head.index;
+    return args.result + (uint64_t(row) * args.value_size + col) * OUTPUT_BYTES;
+}
+
 // Stores four weighted sums of values over the sum of their weights, as far as they lie in the result.
 void store_result(uint query, uint col, vec4 sums, float total) {
     col += head.first_value;
     if (query >= args.q_len || col >= min(head.first_value + VALUE_SIZE, args.value_size)) return;
-    vec4 values = total == 0 ? vec4(args.unseeing) : isnan(total) ? vec4(args.spoiled) : sums / total;
-    uint row = (head.batch * args.q_len + query) * args.heads + head.index;
-    uint64_t address = args.result + (uint64_t(row) * args.value_size + col) * OUTPUT_BYTES;
+    vec4 values;
+    [[unroll]] for (uint i = 0; i < 4; i++) values[i] = normalised(sums[i], total);
+    uint64_t address = result_address(query, col);
 #if ACCESS == WHOLE
     OutputQuad(address).value = OutputVector(values);
 #else

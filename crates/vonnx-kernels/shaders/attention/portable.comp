@@ -1,98 +1,150 @@
 // Flash attention as two register-tiled products, with no subgroup operations.
-// The workgroup is 16 x 8 threads. A thread holds every 16th query and, of those, every 8th key or quad of values.
-// Heads pass through shared memory in panels of 32 columns, so their size does not bound the tile.
+// The workgroup is 16 x 8 threads. A thread holds every 16th query and, of those, a run of keys or every 8th value.
+// Heads pass through shared memory in panels of columns, so their size does not bound the tile.
 #include "common.glsl"
 #include "attention/head.glsl"
 
 #define OWN_QUERIES (QUERIES / 16)
 #define OWN_KEYS (KEYS / 8)
-#define PANEL 32
+#define OWN_VALUES (VALUE_PANEL / 8)
 #define PANEL_CHUNKS (PANEL / CHUNK)
 #define PANEL_PITCH (PANEL / 4 + 1)
-#define WEIGHTS_PITCH (KEYS / 4 + 1)
-#define VALUE_PANELS (VALUE_SIZE / PANEL)
+#define VALUE_PANELS (VALUE_SIZE / VALUE_PANEL)
+// Weights and values have their keys along a row.
+#define KEY_CHUNKS (KEYS / 4)
+#define KEYS_PITCH (KEY_CHUNKS + 1)
 
 layout(local_size_x = THREADS) in;
 
-shared vec4 query_panel[QUERIES * PANEL_PITCH];
+shared uvec4 query_panel[QUERIES * PANEL_PITCH];
 // Holds keys, then values.
-shared vec4 key_panel[KEYS * PANEL_PITCH];
-shared vec4 weights[QUERIES * WEIGHTS_PITCH];
+shared uvec4 key_panel[max(KEYS * PANEL_PITCH, VALUE_PANEL * KEYS_PITCH)];
+shared uvec4 weights[QUERIES * KEYS_PITCH];
 // What each of a query's 8 threads has found: its peak, and at the end its total.
 shared vec4 exchange[QUERIES * 2];
 
-#define SHARE_OF(rows) ((rows * PANEL_CHUNKS + THREADS - 1) / THREADS)
-#define SHARE_ROW(i) (gl_LocalInvocationIndex / PANEL_CHUNKS + (i) * (THREADS / PANEL_CHUNKS))
-#define SHARE_CHUNK (gl_LocalInvocationIndex % PANEL_CHUNKS)
+#define EACH_QUERY [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++)
+#define SHARE_OF(items) (((items) + THREADS - 1) / THREADS)
+#define EACH_ITEM(items) [[unroll]] for (uint i = 0; i < SHARE_OF(items); i++)
+#define ITEM (gl_LocalInvocationIndex + i * THREADS)
+#define IS_ITEM(items) ((items) % THREADS == 0 || ITEM < (items))
 #define FETCH(into, rows, load, first_row, first_col) \
-    [[unroll]] for (uint i = 0; i < SHARE_OF(rows); i++) { \
-        into[i] = load(first_row + SHARE_ROW(i), first_col + SHARE_CHUNK * CHUNK); \
+    EACH_ITEM(rows * PANEL_CHUNKS) { \
+        uint item = min(ITEM, rows * PANEL_CHUNKS - 1); \
+        into[i] = load(first_row + item / PANEL_CHUNKS, first_col + item % PANEL_CHUNKS * CHUNK); \
     }
-#define STASH(from, rows, panel) \
-    [[unroll]] for (uint i = 0; i < SHARE_OF(rows) * CHUNK_QUADS; i++) { \
-        uint row = SHARE_ROW(i / CHUNK_QUADS), quad = SHARE_CHUNK * CHUNK_QUADS + i % CHUNK_QUADS; \
-        if (row < rows) panel[row * PANEL_PITCH + quad] = chunk_quad(from[i / CHUNK_QUADS], i % CHUNK_QUADS); \
+#define STASH(from, rows, panel, place_of) \
+    EACH_ITEM(rows * PANEL_CHUNKS) [[unroll]] for (uint quad = 0; quad < CHUNK_QUADS; quad++) { \
+        uint at = place_of(ITEM / PANEL_CHUNKS) * PANEL_PITCH + ITEM % PANEL_CHUNKS * CHUNK_QUADS + quad; \
+        if (IS_ITEM(rows * PANEL_CHUNKS)) panel[at] = floatBitsToUint(chunk_quad(from[i], quad)); \
     }
+
+#define VALUE_ITEMS (KEYS * VALUE_PANEL / CHUNK)
+struct Values {
+    uvec4 chunks[SHARE_OF(VALUE_ITEMS)];
+};
 
 uint down, lane;
 float scores[OWN_QUERIES][OWN_KEYS], peaks[OWN_QUERIES], totals[OWN_QUERIES];
-vec4 sums[OWN_QUERIES][VALUE_PANELS];
+float sums[OWN_QUERIES][VALUE_PANELS * OWN_VALUES];
 
 uint own_row(uint i) { return down + 16 * i; }
+
+// Keys that threads read at the same time are neighbours, and so are in different banks.
+uint row_of_key(uint key) { return key % OWN_KEYS * 8 + key / OWN_KEYS; }
 
 void multiply_queries_by_keys(uint first_key) {
     [[unroll]] for (uint i = 0; i < OWN_QUERIES * OWN_KEYS; i++) scores[i / OWN_KEYS][i % OWN_KEYS] = 0;
     [[dont_unroll]] for (uint col = 0; col < args.head_size; col += PANEL) {
-        uvec4 keys[SHARE_OF(KEYS)];
+        uvec4 keys[SHARE_OF(KEYS * PANEL_CHUNKS)];
         FETCH(keys, KEYS, load_k, first_key, col)
         barrier();
         if (first_key == head.key_start || args.head_size > PANEL) {
-            uvec4 queries[SHARE_OF(QUERIES)];
+            uvec4 queries[SHARE_OF(QUERIES * PANEL_CHUNKS)];
             FETCH(queries, QUERIES, load_q, head.first_query, col)
-            STASH(queries, QUERIES, query_panel)
+            STASH(queries, QUERIES, query_panel, uint)
         }
-        STASH(keys, KEYS, key_panel)
+        STASH(keys, KEYS, key_panel, row_of_key)
         barrier();
         HOT_LOOP for (uint quad = 0; quad < PANEL / 4; quad++) {
             vec4 queries[OWN_QUERIES];
-            [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) queries[i] = query_panel[own_row(i) * PANEL_PITCH + quad];
+            EACH_QUERY queries[i] = uintBitsToFloat(query_panel[own_row(i) * PANEL_PITCH + quad]);
             [[unroll]] for (uint j = 0; j < OWN_KEYS; j++) {
-                vec4 key = key_panel[(lane + 8 * j) * PANEL_PITCH + quad];
-                [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) {
-                    [[unroll]] for (uint c = 0; c < 4; c++) scores[i][j] = fma(queries[i][c], key[c], scores[i][j]);
-                }
+                vec4 key = uintBitsToFloat(key_panel[(lane + 8 * j) * PANEL_PITCH + quad]);
+                EACH_QUERY [[unroll]] for (uint c = 0; c < 4; c++) scores[i][j] = fma(queries[i][c], key[c], scores[i][j]);
             }
         }
     }
 }
 
 void mask_and_share_peaks(uint first_key) {
-    [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) {
-        uint query = min(head.first_query + own_row(i), args.q_len - 1);
-        float peak = MINUS_INFINITY;
-        [[unroll]] for (uint j = 0; j < OWN_KEYS; j++) {
-            uint key = first_key + lane + 8 * j;
-            float masked = score(scores[i][j], load_mask(query, key));
-            scores[i][j] = sees(query, key) ? masked : MINUS_INFINITY;
-            peak = max(peak, scores[i][j]);
+    uint own = first_key + lane * OWN_KEYS;
+    EACH_QUERY [[unroll]] for (uint j = 0; j < OWN_KEYS; j += 4) {
+        vec4 mask = load_mask_quad(head.first_query + own_row(i), own + j);
+        [[unroll]] for (uint c = 0; c < 4; c++) scores[i][j + c] = score(scores[i][j + c], mask[c]);
+    }
+    if (hides_keys(first_key)) {
+        // The barrier keeps this a branch. As selections it would cost every step two instructions a score.
+        barrier();
+        EACH_QUERY [[unroll]] for (uint j = 0; j < OWN_KEYS; j++) {
+            if (!sees(min(head.first_query + own_row(i), args.q_len - 1), own + j)) scores[i][j] = MINUS_INFINITY;
         }
+    }
+    EACH_QUERY {
+        float peak = MINUS_INFINITY;
+        [[unroll]] for (uint j = 0; j < OWN_KEYS; j++) peak = max(peak, scores[i][j]);
         exchange[own_row(i) * 2 + lane / 4][lane % 4] = peak;
     }
 }
 
 void share_weights() {
-    [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) {
+    EACH_QUERY {
         vec4 others = max(exchange[own_row(i) * 2], exchange[own_row(i) * 2 + 1]);
         float peak = max(peaks[i], max(max(others.x, others.y), max(others.z, others.w)));
         float reference = reference_for(peak), fade = weight(peaks[i], reference);
         peaks[i] = peak;
         totals[i] *= fade;
-        [[unroll]] for (uint panel = 0; panel < VALUE_PANELS; panel++) sums[i][panel] *= fade;
-        [[unroll]] for (uint j = 0; j < OWN_KEYS; j += 4) {
-            vec4 quad;
-            [[unroll]] for (uint c = 0; c < 4; c++) quad[c] = weight(scores[i][j + c], reference);
-            totals[i] += (quad.x + quad.y) + (quad.z + quad.w);
-            weights[own_row(i) * WEIGHTS_PITCH + 2 * j + lane] = quad;
+        [[unroll]] for (uint j = 0; j < VALUE_PANELS * OWN_VALUES; j++) sums[i][j] *= fade;
+        float total = 0;
+        [[unroll]] for (uint chunk = 0; chunk < KEY_CHUNKS / 8; chunk++) {
+            uvec4 words;
+            [[unroll]] for (uint c = 0; c < 4; c++) {
+                float own = weight(scores[i][4 * chunk + c], reference);
+                total += own;
+                words[c] = floatBitsToUint(own);
+            }
+            weights[own_row(i) * KEYS_PITCH + chunk * 8 + lane] = words;
+        }
+        totals[i] += total;
+    }
+}
+
+Values fetch_values(uint first_key, uint panel) {
+    Values values;
+    EACH_ITEM(VALUE_ITEMS) {
+        uint item = min(ITEM, VALUE_ITEMS - 1);
+        values.chunks[i] = load_v(first_key + item % KEYS, panel * VALUE_PANEL + item / KEYS * CHUNK);
+    }
+    return values;
+}
+
+void stash_values(Values values) {
+    EACH_ITEM(VALUE_ITEMS) [[unroll]] for (uint col = 0; col < CHUNK; col++) {
+        uint bits = floatBitsToUint(chunk_quad(values.chunks[i], col / 4)[col % 4]);
+        // In the order of the weights, where the threads' first chunks come before their second ones.
+        uint word = ITEM % KEYS, chunk = word / 4 % (KEY_CHUNKS / 8) * 8 + word / 4 / (KEY_CHUNKS / 8);
+        if (IS_ITEM(VALUE_ITEMS)) key_panel[(ITEM / KEYS * CHUNK + col) * KEYS_PITCH + chunk][word % 4] = bits;
+    }
+}
+
+void multiply_weights_by_values(out float added[OWN_QUERIES][OWN_VALUES]) {
+    EACH_QUERY [[unroll]] for (uint j = 0; j < OWN_VALUES; j++) added[i][j] = 0;
+    HOT_LOOP for (uint chunk = 0; chunk < KEY_CHUNKS; chunk++) {
+        vec4 own[OWN_QUERIES];
+        EACH_QUERY own[i] = uintBitsToFloat(weights[own_row(i) * KEYS_PITCH + chunk]);
+        [[unroll]] for (uint j = 0; j < OWN_VALUES; j++) {
+            vec4 values = uintBitsToFloat(key_panel[(lane + 8 * j) * KEYS_PITCH + chunk]);
+            EACH_QUERY [[unroll]] for (uint c = 0; c < 4; c++) added[i][j] = fma(own[i][c], values[c], added[i][j]);
         }
     }
 }
@@ -101,29 +153,17 @@ void share_weights() {
 void add_weighted_values(uint first_key) {
     [[dont_unroll]] for (uint panel = 0; panel < VALUE_PANELS; panel++) {
         barrier();
-        uvec4 next[SHARE_OF(KEYS)];
-        if (VALUE_PANELS > 1) FETCH(next, KEYS, load_v, first_key, min(panel + 1, VALUE_PANELS - 1) * PANEL)
-        vec4 added[OWN_QUERIES];
-        [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) added[i] = vec4(0);
-        HOT_LOOP for (uint quad = 0; quad < KEYS / 4; quad++) {
-            // A quad of weights came from one thread, so its keys are 8 apart.
-            vec4 values[4];
-            uint key = quad % 8 + quad / 8 * 32;
-            [[unroll]] for (uint c = 0; c < 4; c++) values[c] = key_panel[(key + 8 * c) * PANEL_PITCH + lane];
-            [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) {
-                vec4 four = weights[own_row(i) * WEIGHTS_PITCH + quad];
-                [[unroll]] for (uint c = 0; c < 4; c++) added[i] = fma(vec4(four[c]), values[c], added[i]);
-            }
-        }
+        Values next;
+        if (VALUE_PANELS > 1) next = fetch_values(first_key, min(panel + 1, VALUE_PANELS - 1));
+        float added[OWN_QUERIES][OWN_VALUES];
+        multiply_weights_by_values(added);
         // Constant indices keep the sums in registers.
         [[unroll]] for (uint p = 0; p < VALUE_PANELS; p++) {
-            if (p == panel) {
-                [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) sums[i][p] += added[i];
-            }
+            if (p == panel) EACH_QUERY [[unroll]] for (uint j = 0; j < OWN_VALUES; j++) sums[i][p * OWN_VALUES + j] += added[i][j];
         }
         if (panel + 1 == VALUE_PANELS) break;
         barrier();
-        STASH(next, KEYS, key_panel)
+        stash_values(next);
     }
 }
 
@@ -132,30 +172,33 @@ void main() {
     // Neighbouring threads read the same address in both products, and get a broadcast.
     down = gl_LocalInvocationIndex % 2 + gl_LocalInvocationIndex / 16 * 2;
     lane = gl_LocalInvocationIndex / 2 % 8;
-    [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) {
+    EACH_QUERY {
         peaks[i] = first_peak();
         totals[i] = lane == 0 ? SINKS : 0;
-        [[unroll]] for (uint panel = 0; panel < VALUE_PANELS; panel++) sums[i][panel] = vec4(0);
+        [[unroll]] for (uint j = 0; j < VALUE_PANELS * OWN_VALUES; j++) sums[i][j] = 0;
     }
 
     [[dont_unroll]] for (uint first_key = head.key_start; first_key < head.key_end; first_key += KEYS) {
         multiply_queries_by_keys(first_key);
-        uvec4 values[SHARE_OF(KEYS)];
-        FETCH(values, KEYS, load_v, first_key, 0)
+        Values values = fetch_values(first_key, 0);
         mask_and_share_peaks(first_key);
         barrier();
         share_weights();
-        STASH(values, KEYS, key_panel)
+        stash_values(values);
         add_weighted_values(first_key);
     }
 
-    [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) exchange[own_row(i) * 2 + lane / 4][lane % 4] = totals[i];
+    EACH_QUERY exchange[own_row(i) * 2 + lane / 4][lane % 4] = totals[i];
     barrier();
-    [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++) {
+    EACH_QUERY {
         vec4 parts = exchange[own_row(i) * 2] + exchange[own_row(i) * 2 + 1];
         float total = (parts.x + parts.y) + (parts.z + parts.w);
-        [[unroll]] for (uint panel = 0; panel < VALUE_PANELS; panel++) {
-            store_result(head.first_query + own_row(i), panel * PANEL + 4 * lane, sums[i][panel], total);
+        uint query = head.first_query + own_row(i), first = head.first_value + lane;
+        uint64_t address = result_address(query, first);
+        [[unroll]] for (uint j = 0; j < VALUE_PANELS * OWN_VALUES; j++) {
+            if (all(lessThan(uvec2(query, first + 8 * j), uvec2(args.q_len, args.value_size)))) {
+                OutputElement(address + 8 * j * OUTPUT_BYTES).value = OutputScalar(normalised(sums[i][j], total));
+            }
         }
     }
 }

@@ -38,6 +38,9 @@ pub struct Attention {
     pub v: Matrix,
     /// F16 or F32 values, `q_len` x `kv_len` in operand 3.
     pub mask: Option<(DType, Matrix)>,
+    /// The mask's entries, which the batch goes through again and again, and the length of its rows with their
+    /// padding. Without this they are `batch` and `kv_len`.
+    pub mask_extent: Option<[u64; 2]>,
     pub masking: Masking,
     pub scale: f32,
     /// Scaled scores become `softcap * tanh(score / softcap)` before the mask is added.
@@ -99,6 +102,10 @@ impl Attention {
         Ok(Launches { phases: vec![vec![launch]], workspace_bytes: 0, label })
     }
 
+    fn mask_extent(&self) -> [u64; 2] {
+        self.mask_extent.unwrap_or([self.batch, self.kv_len])
+    }
+
     fn check(&self) -> Result<(), String> {
         let Attention { heads, kv_heads, q_len, kv_len, head_size, value_size, .. } = *self;
         check_float("attention's input", self.dtype)?;
@@ -120,7 +127,7 @@ impl Attention {
         self.v.check_span("a head of values", kv_len, value_size)?;
         if let Some((dtype, mask)) = self.mask {
             check_float("attention's mask", dtype)?;
-            mask.check_span("a head's mask", q_len, kv_len)?;
+            mask.check_span("a head's mask", q_len, self.mask_extent()[1])?;
         }
         Ok(())
     }
@@ -142,7 +149,8 @@ impl Attention {
         for matrix in tensors.map(|tensor| tensor.map_or(Matrix::default(), |(_, matrix)| matrix)) {
             args.u32(matrix.row_stride as u32).u32(matrix.col_stride as u32);
         }
-        for size in [self.q_len, self.kv_len, self.head_size, self.value_size] {
+        let [mask_entries, mask_length] = self.mask_extent();
+        for size in [self.q_len, self.kv_len, self.head_size, self.value_size, mask_length] {
             args.u32(size as u32);
         }
         let causal_offset = self.causal_offset.unwrap_or(i64::MAX).clamp(-(self.q_len as i64), self.kv_len as i64);
@@ -152,8 +160,8 @@ impl Attention {
         args.f32(zero_or_nan(self.zero_when_all_masked)).f32(zero_or_nan(self.zero_when_nan));
         args.u32(tile.workgroups(self, target) as u32);
         let query_tiles = self.q_len.div_ceil(tile.queries.into());
-        for divisor in [tile.value_tiles(target, self.value_size), query_tiles, self.heads, self.heads / self.kv_heads]
-        {
+        let value_tiles = tile.value_tiles(target, self.value_size);
+        for divisor in [value_tiles, query_tiles, self.heads, self.heads / self.kv_heads, mask_entries] {
             push_divisor(&mut args, divisor);
         }
         args

@@ -8,6 +8,7 @@ use vonnx_profiles::kernels::AttentionRates;
 
 use super::Attention;
 use crate::Target;
+use crate::matrix::{Access, chunk_length};
 
 /// A workgroup takes `queries` queries of one head through all the keys, `keys` at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,8 +25,13 @@ pub struct AttentionTile {
 
 /// The widest head of which a subgroup has the registers for two bands.
 const MAX_BANDED: u64 = 48;
-/// The columns that the portable kernel holds in shared memory at once.
-const PANEL: u32 = 32;
+const WIDEST_PANEL: u32 = 40;
+
+/// The columns of a head that the portable kernel holds in shared memory at once, chosen to need little padding.
+pub(super) fn panel(target: &Target, size: u64) -> u32 {
+    let widest = if target.capabilities.shared_bytes >= 32 << 10 { WIDEST_PANEL } else { 32 };
+    (size as u32).div_ceil((size as u32).div_ceil(widest)).next_multiple_of(8)
+}
 
 impl AttentionTile {
     /// Every tile that `target` has for inputs of `dtype`.
@@ -57,7 +63,7 @@ impl AttentionTile {
     /// The floats in a query's row of the shared memory where its scores, or only its sums, leave the matrix units.
     pub(super) fn pad_columns(&self) -> u32 {
         match (self.tier, self.slices) {
-            (Tier::Coopmat2, 1) => 64,
+            (Tier::Coopmat2, 1) => 32,
             (Tier::Coopmat2, _) => self.keys,
             _ => self.keys.max(32),
         }
@@ -72,12 +78,17 @@ impl AttentionTile {
         // A thread of the portable kernel has room for more columns where it has fewer queries.
         let times = if self.tier == Tier::Portable { (64 / self.queries).max(1) } else { self.slices };
         let most = target.profile().attention.most_values * u64::from(times);
-        self.padded(value_size.div_ceil(value_size.div_ceil(most)))
+        let share = value_size.div_ceil(value_size.div_ceil(most));
+        self.padded(target, share)
     }
 
     /// Rounds up to whole panels or fragments.
-    pub(super) fn padded(&self, size: u64) -> u32 {
-        (size as u32).next_multiple_of(if self.tier == Tier::Portable { PANEL } else { 16 * self.slices })
+    pub(super) fn padded(&self, target: &Target, size: u64) -> u32 {
+        (size as u32).next_multiple_of(if self.tier == Tier::Portable { panel(target, size) } else { 16 * self.slices })
+    }
+
+    pub(super) fn value_panel(&self, target: &Target, value_size: u64) -> u32 {
+        panel(target, self.values(target, value_size).into())
     }
 
     pub(super) fn workgroups(&self, attention: &Attention, target: &Target) -> u64 {
@@ -86,15 +97,18 @@ impl AttentionTile {
     }
 
     /// The shared memory that the kernel declares, in chunks of 16 bytes. Mirrors the layouts in the shaders.
-    pub(super) fn shared_chunks(&self, target: &Target, head_size: u64, value_size: u64) -> u32 {
+    fn shared_chunks(&self, target: &Target, [head_size, value_size]: [u64; 2], of_mask: u32) -> u32 {
         let AttentionTile { queries, keys, .. } = *self;
         let scores = queries / self.bands * self.slices * (self.pad_columns() / 4 + 1);
         let [key_pitch, value_pitch] =
-            [self.padded(head_size), self.values(target, value_size)].map(|size| (size / 8) | 1);
+            [self.padded(target, head_size), self.values(target, value_size)].map(|size| (size / 8) | 1);
         match self.tier {
-            Tier::Portable => (queries + keys) * (PANEL / 4 + 1) + scores + 2 * queries,
+            Tier::Portable => {
+                let (pitch, value_panel) = (panel(target, head_size) / 4 + 1, self.value_panel(target, value_size));
+                queries * (pitch + 2) + scores + (keys * pitch).max(value_panel * (keys / 4 + 1))
+            }
             Tier::Coopmat2 if self.slices == 1 => {
-                (self.bands * keys * (key_pitch + value_pitch)).max(scores).max(queries * key_pitch)
+                (self.bands * keys * (key_pitch + value_pitch) + of_mask).max(scores).max(queries * key_pitch)
             }
             _ => (keys * (key_pitch + value_pitch) + scores).max(queries * key_pitch),
         }
@@ -102,21 +116,23 @@ impl AttentionTile {
 
     /// The most loop iterations that a thread takes, with or without the loops that are unrolled only for speed.
     pub(super) fn iterations(&self, attention: &Attention, target: &Target, unrolled: bool) -> u64 {
-        let panels = (self.padded(attention.head_size) + self.values(target, attention.value_size)).div_ceil(PANEL);
-        let per_step = 1 + panels * if unrolled { 1 } else { 1 + self.keys / 4 };
+        let (head_size, value_size) = (attention.head_size, attention.value_size);
+        let panels = self.padded(target, head_size).div_ceil(panel(target, head_size))
+            + self.values(target, value_size).div_ceil(self.value_panel(target, value_size));
+        let per_step = 1 + panels * if unrolled { 1 } else { 1 + (self.keys / 4).max(WIDEST_PANEL / 4) };
         attention.kv_len.div_ceil(self.keys.into()) * u64::from(per_step)
     }
 
     pub(super) fn fits(&self, target: &Target, head_size: u64, value_size: u64) -> bool {
         let limits = &target.capabilities;
         self.threads <= limits.max_workgroup_threads
-            && 16 * self.shared_chunks(target, head_size, value_size) <= limits.shared_bytes
+            && 16 * self.shared_chunks(target, [head_size, value_size], 0) <= limits.shared_bytes
     }
 
     /// On matrix units, those of a thread for the next step's operands, the queries, the sums and the scores.
     fn registers(&self, attention: &Attention, target: &Target) -> f32 {
         let (keys, values) = (self.keys as f32, self.values(target, attention.value_size) as f32);
-        let width = self.padded(attention.head_size) as f32 + values;
+        let width = self.padded(target, attention.head_size) as f32 + values;
         keys * width / 2.0 / self.threads as f32 + (width + values) / 4.0 / self.slices as f32 + keys / 2.0
     }
 
@@ -139,12 +155,12 @@ impl AttentionTile {
         // Each slice adds up the products of all.
         let mut scores = scores / (0.45 * slices * slices).max(1.0);
         if self.bands == 2 {
-            // Steps that keep their peaks are quicker, but the first and the last are done twice.
+            // Steps that keep their peaks are quicker, but the first and the last take the bands one after the other.
             (scores, steps) = (1.5 * scores, steps + 2.0);
         }
         let (queries, keys, values) =
             (self.queries as f32, self.keys as f32, self.values(target, attention.value_size) as f32);
-        let width = self.padded(attention.head_size) as f32 + values;
+        let width = self.padded(target, attention.head_size) as f32 + values;
         let step_work = keys * (queries * (width / products + 1.0 / scores) + width / loaded);
         // Workgroups that are resident together wait together.
         let waits = steps * (1.0 + (turns - 1.0) * self.threads as f32 / profile.resident_threads);
@@ -191,6 +207,25 @@ impl Attention {
             _ => false,
         };
         let spills = tile.tier == Tier::Coopmat && tile.registers(self, target) > profile.most_coopmat_registers;
-        suits && is_shared_out && !spills && tile.fits(target, self.head_size, self.value_size)
+        let fits = tile.threads <= limits.max_workgroup_threads
+            && 16 * self.shared_chunks(target, tile) <= limits.shared_bytes;
+        suits && is_shared_out && !spills && fits
+    }
+
+    /// The rows of a step's mask that pass through shared memory, from where they load as whole fragments.
+    pub(super) fn staged_mask_rows(&self, tile: &AttentionTile) -> u32 {
+        let Some((dtype, mask)) = self.mask.filter(|_| tile.tier == Tier::Coopmat2 && tile.slices == 1) else {
+            return 0;
+        };
+        match self.mask_access(chunk_length(dtype)) {
+            Access::Whole if mask.row_stride == 0 => 1,
+            Access::Whole => tile.queries,
+            _ => 0,
+        }
+    }
+
+    pub(super) fn shared_chunks(&self, target: &Target, tile: &AttentionTile) -> u32 {
+        let mask_pitch = self.mask.map_or(0, |(dtype, _)| (tile.keys / chunk_length(dtype) as u32) | 1);
+        tile.shared_chunks(target, [self.head_size, self.value_size], self.staged_mask_rows(tile) * mask_pitch)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use vonnx_gpu::{Shader, Tier};
 use vonnx_ir::DType;
 
+use super::tile::panel;
 use super::{Attention, AttentionTile};
 use crate::matrix::{Access, chunk_length};
 use crate::source::{Dialect, Source};
@@ -21,7 +22,9 @@ pub(super) struct Variant {
     windowed: bool,
     bounded: bool,
     has_sinks: bool,
-    /// Padded, and 0 in the portable kernel, which loops over it.
+    staged_mask_rows: u32,
+    value_panel: u32,
+    /// Padded. The portable kernel loops over the head, and has only its panel here.
     head_size: u32,
     values: u32,
     shared_chunks: u32,
@@ -43,16 +46,20 @@ impl Attention {
         let v = self.v.row_access(chunk, kv_batch, self.kv_len, self.value_size);
         whole_or_gather(q.max(k).max(v))
     }
+
+    /// How runs of `chunk` elements of the mask are loaded.
+    pub(super) fn mask_access(&self, chunk: u64) -> Access {
+        let [entries, length] = self.mask_extent();
+        let access = self.mask.map(|(_, mask)| mask.row_access(chunk, [entries, self.heads], self.q_len, length));
+        access.map_or(Access::Gather, whole_or_gather)
+    }
 }
 
 impl Variant {
     pub fn of(attention: &Attention, target: &Target, tile: AttentionTile) -> Variant {
-        let Attention { dtype, batch, heads, q_len, kv_len, head_size, value_size, .. } = *attention;
+        let Attention { dtype, head_size, value_size, .. } = *attention;
         let portable = tile.tier == Tier::Portable;
-        let mask = attention.mask.map(|(dtype, mask)| match portable {
-            true => (dtype, Access::Gather),
-            false => (dtype, whole_or_gather(mask.row_access(4, [batch, heads], q_len, kv_len))),
-        });
+        let mask = attention.mask.map(|(dtype, _)| (dtype, attention.mask_access(4)));
         let fragment = target.fragment(dtype).filter(|_| !portable);
         let unrolls = target.profile().unrolls || tile.iterations(attention, target, false) > target.max_iterations();
         Variant {
@@ -65,9 +72,11 @@ impl Variant {
             windowed: attention.window.is_some(),
             bounded: attention.bounded,
             has_sinks: attention.has_sinks,
-            head_size: if portable { 0 } else { tile.padded(head_size) },
+            staged_mask_rows: attention.staged_mask_rows(&tile),
+            value_panel: tile.value_panel(target, value_size),
+            head_size: if portable { panel(target, head_size) } else { tile.padded(target, head_size) },
             values: tile.values(target, value_size),
-            shared_chunks: tile.shared_chunks(target, head_size, value_size),
+            shared_chunks: attention.shared_chunks(target, &tile),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
             dialect: Dialect { unrolls, ..target.dialect() },
         }
@@ -88,7 +97,9 @@ impl Variant {
             .define("BANDS", self.tile.bands)
             .define("SLICES", self.tile.slices)
             .define("PAD_COLUMNS", self.tile.pad_columns())
-            .define("HEAD_SIZE", self.head_size)
+            .define("STAGED_MASK_ROWS", self.staged_mask_rows)
+            .define(if self.tile.tier == Tier::Portable { "PANEL" } else { "HEAD_SIZE" }, self.head_size)
+            .define("VALUE_PANEL", self.value_panel)
             .define("VALUE_SIZE", self.values)
             .define("SHARED_CHUNKS", self.shared_chunks)
             .define("ACCESS", self.access as u32)

@@ -2,6 +2,7 @@
 
 use vonnx_ir::format::Format;
 use vonnx_ir::primitive::{self, Op, Patches, PrimitiveId};
+use vonnx_ir::symbolic::Dim;
 
 use super::Request;
 use super::epilogue::Epilogues;
@@ -46,16 +47,16 @@ pub(super) fn launches(
         }
         gemm.product_with(right)?.one_of(source.kernel.siblings)
     };
-    let tiled = request.placed(tiled);
+    let tiled = request.placed(tiled, &columns);
     tiled.launches(target, tiled.choose(target)?, epilogue, &args)
 }
 
 impl Request<'_> {
     /// The product, writing to its place if it is the first part of an assembly.
-    fn placed(&self, product: Product) -> Product {
+    fn placed(&self, product: Product, columns: &Dim) -> Product {
         let Op::Assemble(parts) = &self.source.primitive(self.source.kernel.root).op else { return product };
-        let [offset, _, pitch] = parts[0].1.as_columns().expect("the schedule has checked the place");
-        product.within(offset as u64, pitch as u64)
+        let pitch = parts[0].1.pitch_of_rows(columns).expect("the schedule has checked the place");
+        product.within(self.size(&parts[0].1.offset), pitch as u64)
     }
 
     /// Whether it multiplies by a weight, whose depth may be compiled into a shader, and fills a result of its own.

@@ -101,6 +101,7 @@ impl Request<'_> {
             k: self.matrix(&attention.key),
             v: self.matrix(&attention.value),
             mask: attention.mask.as_ref().map(|mask| (mask.dtype(), self.matrix(mask))),
+            mask_extent: attention.mask.as_ref().map(|mask| [0, 3].map(|axis| self.size(&mask.shape()[axis]))),
             masking: attention.masking,
             scale: f32::from_bits(attention.scale),
             softcap: attention.softcap.map(f32::from_bits),

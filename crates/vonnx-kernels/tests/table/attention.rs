@@ -25,7 +25,7 @@ const fn form(head_size: u64, value_size: u64, order: Order, mask: Option<(DType
 const FORMS: [Form; 10] = [
     form(32, 32, Order::Rows, Some((DType::F32, Order::Rows, 4))),
     form(40, 40, Order::Rows, None),
-    form(64, 64, Order::Rows, Some((DType::F16, Order::Rows, 4))),
+    form(64, 64, Order::Rows, Some((DType::F16, Order::Rows, 8))),
     form(9, 6, Order::OddRows, Some((DType::F16, Order::OddRows, 1))),
     form(80, 24, Order::Rows, Some((DType::F32, Order::Columns, 1))),
     form(128, 128, Order::Rows, None),
@@ -114,6 +114,7 @@ fn attention(rng: &mut Rng, dtype: DType, form: Form, q_len: u64, kv_len: u64) -
         softcap: None,
         zero_when_all_masked: rng.bool(),
         zero_when_nan: false,
+        mask_extent: None,
     }
 }
 

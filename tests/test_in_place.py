@@ -1,0 +1,202 @@
+"""Data that is moved for free: each graph agrees with the CPU, and runs without the copies that it names."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import command
+from harness import assert_close, check, cpu_session, parse, random
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+@pytest.fixture
+def kernels(tmp_path):
+    """Runs a model, compares its results with the CPU's, and gives the kernel of each step."""
+
+    def run(model, feed):
+        onnx.save(model, tmp_path / "model.onnx")
+        np.savez(tmp_path / "in.npz", **feed)
+        files = [tmp_path / "model.onnx", "-i", tmp_path / "in.npz", "-o", tmp_path / "out.npz"]
+        report = json.loads(command.succeeds("bench", *files, "--runs", 1, "--profile", "--json"))
+        with np.load(tmp_path / "out.npz") as outputs:
+            for output, wanted in zip(model.graph.output, cpu_session(model).run(None, feed), strict=True):
+                assert_close(outputs[output.name], wanted, name=output.name)
+        return [step["kernel"] for step in report["steps"]]
+
+    return run
+
+
+def block(body, **filters):
+    """`body` makes `r` from `t`, which has 16 channels. `filters` are the channels out of and into each weight."""
+    text = f"""(float[N, H, W, 16] x) => (float[?, ?, ?, ?] y) {{
+        turned = Transpose<perm = [0, 3, 1, 2]>(x)  c = Conv(turned, w)  t = Relu(c)
+        {body}  y = Transpose<perm = [0, 2, 3, 1]>(r) }}"""
+    weights = {name: random(*sizes, 1, 1, seed=ord(name[-1])) / 4 for name, sizes in {"w": (16, 16), **filters}.items()}
+    return parse(text, **weights)
+
+
+IMAGES = [{"x": random(*size, 16)} for size in [(2, 17, 16), (1, 1, 1), (3, 2, 5)]]
+DENSE = """a = Conv(t, wa)  ta = Concat<axis = 1>(t, a)  b = Conv(ta, wb)  tab = Concat<axis = 1>({}, b)
+    d = Conv(tab, wd)  r = Add(d, t)"""
+BLOCKS = {
+    "dense": block(DENSE.format("t, a"), wa=(8, 16), wb=(8, 24), wd=(16, 32)),
+    "nested": block(DENSE.format("ta"), wa=(8, 16), wb=(8, 24), wd=(16, 32)),
+    "split": block(
+        """a, b = Split<axis = 1, num_outputs = 2>(t)  m = Conv(b, wm)  n = Add(m, b)  all = Concat<axis = 1>(a, b, n)
+        r = Conv(all, wr)""",
+        wm=(8, 8),
+        wr=(16, 24),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_the_parts_of_a_concat_are_made_in_their_places(kernels, name):
+    assert not [
+        kernel for kernel in kernels(BLOCKS[name], IMAGES[0]) if not kernel.startswith("gemm") or "concat" in kernel
+    ]
+    check(BLOCKS[name], *IMAGES)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        # Readers that gather, reduce, or go across the rows of a part that has moved.
+        "p = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(t)  all = Concat<axis = 1>(t, p)  r = Conv(all, wr)",
+        "m = GlobalAveragePool(t)  p = Mul(t, m)  all = Concat<axis = 1>(p, t)  r = Conv(all, wr)",
+        """s = Shape(t)  f = Flatten(t)  n = Softmax(f)  p = Reshape(n, s)  all = Concat<axis = 1>(t, p)
+        r = Conv(all, wr)""",
+        # Two assemblies want one part, in different orders, and one wants it twice.
+        """p = Neg(t)  one = Concat<axis = 1>(t, p)  two = Concat<axis = 1>(p, t)  three = Concat<axis = 1>(t, t)
+        all = Sum(one, two, three)  r = Conv(all, wr)""",
+        # An input is copied, in time for the first assembly that has it.
+        """first = Concat<axis = 1>(t, turned)  p = Conv(first, wr)  all = Concat<axis = 1>(t, turned, p)
+        r = Abs(all)""",
+    ],
+)
+def test_every_reader_finds_a_part_of_a_concat(body):
+    check(block(body, wr=(16, 32)), *IMAGES)
+
+
+ROLL = "{0}t = Slice({0}, shift, end, {2})  {0}h = Slice({0}, zero, shift, {2})  {1} = Concat<axis = {3}>({0}t, {0}h)"
+
+
+@pytest.mark.parametrize("shift", [1, -3])
+def test_a_norm_and_its_shifted_windows_take_two_kernels(kernels, shift):
+    model = parse(
+        f"""(float[N, 8, 8, 24] x) => (float[?, 16, 24] y) {{
+            n = LayerNormalization(x, gain)  {ROLL.format("n", "a", "one", 1)}  {ROLL.format("a", "b", "two", 2)}
+            cut = Reshape(b, parted)  turned = Transpose<perm = [0, 1, 3, 2, 4, 5]>(cut)
+            y = Reshape(turned, windows) }}""",
+        gain=random(24),
+        parted=ints(-1, 2, 4, 2, 4, 24),
+        windows=ints(-1, 16, 24),
+        **{name: ints(value) for name, value in {"shift": shift, "end": 8, "zero": 0, "one": 1, "two": 2}.items()},
+    )
+    assert [kernel.split()[0] for kernel in kernels(model, {"x": random(3, 8, 8, 24)})] == ["rows", "elementwise"]
+
+
+def test_the_masks_of_windows_are_not_repeated_for_each_image(kernels):
+    model = parse(
+        """(float[N, 4, 2, 21, D] x, float[1, 2, 21, 21] bias, float[1, 4, 1, 21, 21] shifts)
+            => (float[?, 2, 21, D] y) {
+            q = Reshape(x, merged)  k = Transpose<perm = [0, 1, 3, 2]>(q)  s = MatMul(q, k)  a = Add(s, bias)
+            u = Reshape(a, parted)  m = Add(u, shifts)  t = Reshape(m, scores)  p = Softmax(t)  y = MatMul(p, q) }""",
+        merged=ints(-1, 2, 21, 8),
+        parted=ints(-1, 4, 2, 21, 21),
+        scores=ints(-1, 2, 21, 21),
+    )
+    feeds = [
+        {"x": random(n, 4, 2, 21, 8) / 3, "bias": random(1, 2, 21, 21), "shifts": random(1, 4, 1, 21, 21)}
+        for n in (3, 1)
+    ]
+    assert [kernel.split()[0] for kernel in kernels(model, feeds[0])] == ["elementwise", "attention", "elementwise"]
+    check(model, *feeds)
+
+
+def test_scores_by_relative_position_take_no_copies(kernels):
+    distances = np.clip(np.subtract.outer(np.arange(64), np.arange(64)) + 8, 0, 15)
+    model = parse(
+        """(float[2, 64, 2, 8] x, float[2, 16, 8] positions) => (float[4, 64, 8] y) {
+            heads = Transpose<perm = [0, 2, 1, 3]>(x)  q = Reshape(heads, merged)  k = Transpose<perm = [0, 2, 1]>(q)
+            tiled = Tile(positions, twice)  turned = Transpose<perm = [0, 2, 1]>(tiled)  all = MatMul(q, turned)
+            ahead = GatherElements<axis = -1>(all, forward)  picked = GatherElements<axis = -1>(all, backward)
+            behind = Transpose<perm = [0, 2, 1]>(picked)  bias = Add(ahead, behind)
+            s = MatMul(q, k)  t = Add(s, bias)  p = Softmax(t)  y = MatMul(p, q) }""",
+        merged=ints(4, 64, 8),
+        twice=ints(2, 1, 1),
+        forward=np.tile(distances, (4, 1, 1)),
+        backward=np.tile(15 - distances, (4, 1, 1)),
+    )
+    steps = kernels(model, {"x": random(2, 64, 2, 8) / 2, "positions": random(2, 16, 8)})
+    # The last puts the heads in the output's order.
+    assert [kernel.split()[0] for kernel in steps] == ["gemm", "transposing", "attention", "elementwise"]
+
+
+def test_wide_heads_run_as_two_products(kernels):
+    model = parse(
+        """(float[1, Q, 264] q, float[1, 264, K] k, float[1, K, 8] v) => (float[1, Q, 8] y) {
+            s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }"""
+    )
+    steps = kernels(model, {"q": random(1, 515, 264) / 16, "k": random(1, 264, 510), "v": random(1, 510, 8)})
+    assert [kernel.split()[0] for kernel in steps] == ["gemm", "rows", "rows", "gemm"]
+
+
+def test_linear_resizing_is_computed_in_the_order_of_its_reader(kernels):
+    model = parse(
+        """(float[1, H, W, 5] x) => (float[1, 5, ?, ?] y) {
+            t = Transpose<perm = [0, 3, 1, 2]>(x)  y = Resize<mode = "linear">(t, , scales) }""",
+        scales=np.float32([1, 1, 3, 4]),
+    )
+    assert len(kernels(model, {"x": random(1, 5, 7, 5)})) == 1
+
+
+def test_a_transposition_takes_patches_at_any_size(kernels):
+    model = parse(
+        """(float[N, A, B] x, float[N, B, A] z) => (float[N, A, B] y) {
+            t = Transpose<perm = [0, 2, 1]>(z)  y = Add(x, t) }"""
+    )
+    feeds = [{"x": random(n, a, b), "z": random(n, b, a, seed=1)} for n, a, b in [(3, 20, 36), (2, 17, 35), (1, 1, 4)]]
+    assert kernels(model, feeds[0]) == ["transposing x16"]
+    check(model, *feeds)
+
+
+@pytest.mark.parametrize("length", [20, 96, 100, 250, 1030])
+def test_rows_of_a_fixed_length_are_shared_out_by_their_number(length):
+    model = parse(
+        f"(float[N, {length}] x) => (float[N, {length}] y) {{ n = LayerNormalization(x, gain)  y = Softmax(n) }}",
+        gain=random(length),
+    )
+    check(model, {"x": random(3, length)}, {"x": random(1031, length)})
+
+
+@pytest.mark.parametrize("operator", ["ReduceMean", "ReduceMax"])
+def test_neighbouring_columns_are_reduced_together(operator):
+    model = parse(f"(float[N, L, C] x) => (float[N, 1, C] y) {{ y = {operator}(x, axes) }}", axes=ints(1))
+    check(model, *({"x": random(*shape) + 1} for shape in [(3, 49, 24), (2, 301, 20), (1, 17, 9), (2, 300, 1)]))
+
+
+def test_the_host_works_out_sizes_from_small_inputs(tmp_path):
+    model = parse(
+        """(float[9] x, int64[N, 2] spans, int64 which) => (float[?] y) {
+            span = Gather(spans, which)  first, last = Split<num_outputs = 2>(span)
+            both = Concat<axis = 0>(first, zero)
+            start = ReduceMax(both)  after = Add(last, one)  end = Min(after, limit)
+            part = Slice(x, start, end)  y = Neg(part) }""",
+        zero=ints(0),
+        one=ints(1),
+        limit=ints(8),
+    )
+    spans = np.array([[2, 4], [-5, 20], [3, -3], [7, 1]])
+    feeds = [{"x": random(9), "spans": spans, "which": np.array(which)} for which in (0, 1, 2, -1, 0)]
+    session = check(model, *feeds)
+    with pytest.raises(Exception, match=r"Gather node.*an index is out of range"):
+        session.run(None, feeds[0] | {"which": np.array(4)})
+    onnx.save(model, tmp_path / "model.onnx")
+    np.savez(tmp_path / "in.npz", **feeds[0])
+    assert "Segment 2" not in command.succeeds("explain", tmp_path / "model.onnx", "-i", tmp_path / "in.npz")
