@@ -8,7 +8,7 @@ import gpus
 
 # One of each architecture's tightest kernels, for every commit.
 QUICK = {
-    "rdna2": ["matmul-large-f16", "attention-128-causal-f16"],
+    "rdna2": ["matmul-large-f16", "conv-bytes-1x1", "attention-128-causal-f16"],
     "rdna3": ["conv-f16", "matmul-int4-swiglu-f16", "attention-128-causal-f16"],
     "gen12": ["conv-f16", "attention-128-causal-f16", "gemv-int4-swiglu-f16", "decode-128-f16"],
     "arc-a": ["gemv-4-rows", "decode-256-f16"],

@@ -34,7 +34,8 @@ impl Context {
     /// A context on a device that is open already. The options that choose a device play no part.
     pub fn on(device: Arc<Device>, options: &Options) -> Result<Context> {
         let lanes = options.stream_count()?;
-        let target = Target::new(&trusted_capabilities(&device)?, options.highest_tier());
+        let mut target = Target::new(&trusted_capabilities(&device)?, options.highest_tier());
+        target.rounds_runs = options.half_precision;
         let fits = |head: &u64| {
             [DType::F16, DType::BF16, DType::F32].iter().all(|&dtype| Attention::fits(&target, dtype, *head, *head))
         };
@@ -52,6 +53,8 @@ impl Context {
                 f64: device.capabilities().f64,
                 largest_head: largest_head as i64,
                 decodes: target.capabilities.subgroup_shuffle,
+                matrix_units: target.fragment(DType::F16).is_some(),
+                multiplies_bytes: target.multiplies_bytes(),
                 fuses: !options.no_fusion,
                 half_precision: options.half_precision,
             },

@@ -43,7 +43,7 @@ impl FromStr for Tier {
     }
 }
 
-/// The order of a lane's four pairs of a left fragment, which NVIDIA's drivers have changed. Lane `4 g + t` has the pairs
+/// The order of a lane's four pairs of a left fragment or of sums, which NVIDIA's drivers have changed. Lane `4 g + t` has the pairs
 /// that start at columns `2 t` and `2 t + 8` of rows `g` and `g + 8`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FragmentOrder {
@@ -61,9 +61,13 @@ pub struct Capabilities {
     pub fragment: Option<[u32; 3]>,
     /// There is a product of that shape for bf16 inputs too.
     pub bf16_fragments: bool,
+    /// The shape of such a product of signed bytes, with an int32 sum.
+    pub byte_fragment: Option<[u32; 3]>,
     /// There is an f16 product of 16 x 8 x 16, whose lanes hold the elements that they do on NVIDIA's matrix units.
     /// Vulkan promises nothing of the kind, so a device only guesses, and the engine finds out.
     pub fragment_order: Option<FragmentOrder>,
+    /// The same for sums of 16 x 16.
+    pub sum_order: Option<FragmentOrder>,
     /// The subgroup size that a shader gets when it asks for this one.
     pub subgroup_size: u32,
     /// Subgroup sums and extrema work, over subgroups of exactly `subgroup_size`.
@@ -84,6 +88,8 @@ pub struct Capabilities {
     pub byte_arithmetic: bool,
     /// A dot product of four signed bytes exists, and is worth using.
     pub byte_dot_products: bool,
+    /// A dot product of two f16 values with a sum in f32 exists.
+    pub half_dot_products: bool,
     pub f64: bool,
     /// Compute queues in use.
     pub queues: usize,
@@ -102,6 +108,8 @@ impl Default for Capabilities {
             fragment: None,
             bf16_fragments: false,
             fragment_order: None,
+            sum_order: None,
+            byte_fragment: None,
             subgroup_size: 32,
             subgroup_arithmetic: false,
             subgroup_shuffle: false,
@@ -114,6 +122,7 @@ impl Default for Capabilities {
             f16_arithmetic: false,
             byte_arithmetic: false,
             byte_dot_products: false,
+            half_dot_products: false,
             f64: false,
             queues: 1,
             sparse_buffers: false,

@@ -8,6 +8,10 @@ pub struct Features {
     pub largest_head: i64,
     /// There is a kernel that appends one token to a cache and attends with it.
     pub decodes: bool,
+    /// Products of 16-bit floats run on matrix units, where loading costs more than multiplying.
+    pub matrix_units: bool,
+    /// Products of bytes have kernels of their own, which are faster than those for f16.
+    pub multiplies_bytes: bool,
     /// One kernel may compute several nodes: maps and reductions, a product with its epilogue, or one with the norm
     /// before it. Attention goes by `largest_head` instead.
     pub fuses: bool,

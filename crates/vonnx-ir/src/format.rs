@@ -1,7 +1,7 @@
 //! How the numbers of a product's operands are stored.
 //!
-//! A new format is a row in [`Format::traits`], and either a loader in the kernels or a conversion in
-//! `Builder::loadable`. No match on a format has a wildcard, so the compiler lists the places.
+//! A new format is a row in [`Format::traits`] and a loader in the kernels.
+//! No match on a format has a wildcard, so the compiler lists the places.
 
 use std::fmt;
 
@@ -13,6 +13,7 @@ pub enum Format {
     F16,
     BF16,
     /// Signed or unsigned integers, less a zero point. Their sums are exact, and their scales join the epilogue.
+    /// Those that the kernels for bytes cannot take are multiplied as f16.
     Int8,
     Blocks(Blocks),
 }
@@ -64,7 +65,7 @@ impl Format {
             Format::F32 => (Some(DType::F32), DType::F32),
             Format::F16 => (Some(DType::F16), DType::F32),
             Format::BF16 => (Some(DType::BF16), DType::F32),
-            Format::Int8 => (Some(DType::F16), DType::I32),
+            Format::Int8 => (Some(DType::I8), DType::I32),
             Format::Blocks(_) => (None, DType::F32),
         };
         Traits { multiplied_as, accumulator }

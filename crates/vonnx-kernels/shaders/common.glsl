@@ -17,6 +17,9 @@
 #if INPUT_F16 || INPUT_BF16
 #define INPUT_BYTES 2
 #define InputBits uint16_t
+#elif INPUT_I8
+#define INPUT_BYTES 1
+#define InputBits uint8_t
 #else
 #define INPUT_BYTES 4
 #define InputBits uint
@@ -31,7 +34,14 @@ uvec4 bf16_bits(vec4 values) {
     return mix((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16, uvec4(0x7fc0u), is_nan);
 }
 
-// OutputScalar and OutputVector convert floats to the types that are stored.
+// What an epilogue returns. OutputScalar and OutputVector convert that to the types that are stored.
+#if OUTPUT_BYTE || OUTPUT_I32
+#define Finished int
+#define FinishedQuad ivec4
+#else
+#define Finished float
+#define FinishedQuad vec4
+#endif
 #if OUTPUT_F16
 #define OUTPUT_BYTES 2
 #define StoredScalar float16_t
@@ -40,14 +50,23 @@ uvec4 bf16_bits(vec4 values) {
 #define OUTPUT_BYTES 2
 #define StoredScalar uint16_t
 #define StoredVector u16vec4
+#elif OUTPUT_BYTE
+#define OUTPUT_BYTES 1
+#define StoredScalar uint8_t
+#define StoredVector uint
 #else
 #define OUTPUT_BYTES 4
-#define StoredScalar float
-#define StoredVector vec4
+#define StoredScalar Finished
+#define StoredVector FinishedQuad
 #endif
 #if OUTPUT_BF16
 #define OutputScalar(value) StoredScalar(bf16_bits(vec4(value)).x)
 #define OutputVector(values) StoredVector(bf16_bits(values))
+#elif OUTPUT_BYTE
+#define OutputScalar(value) StoredScalar(uint(value))
+uint OutputVector(ivec4 values) {
+    return uint(bitfieldInsert(bitfieldInsert(values.x, values.y, 8, 8), bitfieldInsert(values.z, values.w, 8, 8), 16, 16));
+}
 #else
 #define OutputScalar StoredScalar
 #define OutputVector StoredVector
@@ -78,10 +97,9 @@ vec2 unpack_pair(uint bits) {
     return INPUT_BF16 == 1 ? uintBitsToFloat(uvec2(bits << 16, bits & 0xffff0000u)) : unpackHalf2x16(bits);
 }
 
-float load_element(uint64_t base, uint index) {
-    uint bits = uint(InputElement(input_address(base, index)).bits);
-    return INPUT_BYTES == 2 ? unpack_pair(bits).x : uintBitsToFloat(bits);
-}
+uint load_bits(uint64_t base, uint index) { return uint(InputElement(input_address(base, index)).bits); }
+float as_element(uint bits) { return INPUT_BYTES == 2 ? unpack_pair(bits).x : uintBitsToFloat(bits); }
+float load_element(uint64_t base, uint index) { return as_element(load_bits(base, index)); }
 
 uvec4 pack_chunk(uint bits[CHUNK]) {
 #if INPUT_BYTES == 2
@@ -102,17 +120,22 @@ vec4 chunk_quad(uvec4 chunk, uint quad) {
 }
 
 // The elements from `first` on, `stride` apart. Only `count` of them exist; the rest are zero and are not read.
-uvec4 load_chunk(const uint access, uint64_t base, uint first, uint stride, int count) {
-    uvec4 chunk = uvec4(0);
+// A WHOLE chunk that does not exist is `absent` instead.
+uvec4 load_chunk(const uint access, uint64_t base, uint first, uint stride, int count, uvec4 absent) {
+    uvec4 chunk = absent;
     if (access != GATHER && count >= CHUNK) {
         chunk = InputChunk(input_address(base, first)).bits;
     } else if (access != WHOLE) {
         uint bits[CHUNK];
         [[unroll]] for (int i = 0; i < CHUNK; i++) {
             bits[i] = 0;
-            if (i < count) bits[i] = uint(InputElement(input_address(base, first + i * stride)).bits);
+            if (i < count) bits[i] = load_bits(base, first + i * stride);
         }
         chunk = pack_chunk(bits);
     }
     return chunk;
+}
+
+uvec4 load_chunk(const uint access, uint64_t base, uint first, uint stride, int count) {
+    return load_chunk(access, base, first, stride, count, uvec4(0));
 }

@@ -1,7 +1,9 @@
 // The type that the matrix units multiply.
-#if INPUT_BF16
+#if INPUT_BF16 || defined(BF16X3)
 #extension GL_EXT_bfloat16 : require
 #define Half bfloat16_t
+#elif INPUT_I8
+#define Half int8_t
 #else
 #define Half float16_t
 #endif

@@ -13,10 +13,13 @@ pub struct Epilogue {
     /// Members appended to the `args` block. The first is 8-byte aligned.
     pub fields: String,
     /// Defines `float epilogue(uint row, uint col, float acc)` and `vec4 epilogue4(uint row, uint col, vec4 acc)`,
-    /// which is called only when `col` and N are multiples of 4. Its other names start with `e_`.
+    /// which is called only when `col` and N are multiples of 4. Integer sums and results are `int` and `ivec4` instead.
+    /// Its other names start with `e_`.
     pub code: String,
-    /// F16, BF16 or F32.
+    /// F16, BF16 or F32. A [`Product`](crate::Product) also stores I8, U8 and I32.
     pub output: DType,
+    /// Its arithmetic takes longer than its loads and stores.
+    pub is_costly: bool,
 }
 
 /// Every product looks its shader up at each new shape, and the code is kilobytes long, so only its length counts.
@@ -28,8 +31,8 @@ impl Hash for Epilogue {
 
 impl Epilogue {
     pub fn identity(output: DType) -> Epilogue {
-        let code = "float epilogue(uint row, uint col, float acc) { return acc; }\n\
-                    vec4 epilogue4(uint row, uint col, vec4 acc) { return acc; }\n";
-        Epilogue { fields: String::new(), code: code.to_owned(), output }
+        let code = "Finished epilogue(uint row, uint col, Finished acc) { return acc; }\n\
+                    FinishedQuad epilogue4(uint row, uint col, FinishedQuad acc) { return acc; }\n";
+        Epilogue { fields: String::new(), code: code.to_owned(), output, is_costly: false }
     }
 }

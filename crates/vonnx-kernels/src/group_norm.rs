@@ -168,7 +168,7 @@ impl Variant {
         static SHADERS: LazyLock<ShaderCache<Key>> = LazyLock::new(ShaderCache::default);
         SHADERS.get((self, epilogue.cloned()), || {
             let identity = Epilogue::identity(DType::F32);
-            let Epilogue { fields, code, output } = epilogue.map_or(&identity, Arc::as_ref);
+            let Epilogue { fields, code, output, .. } = epilogue.map_or(&identity, Arc::as_ref);
             let mut source = Source::new(self.dtype, *output, self.dialect);
             source.define("THREADS", THREADS as u32).define("WIDTH", self.width);
             source.define("MEASURES", self.measures).define("APPLIES", epilogue.is_some());

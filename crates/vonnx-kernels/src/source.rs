@@ -31,20 +31,28 @@ const FILES: &[(&str, &str)] = files![
     "generated/math64.glsl",
     "norm/groups.comp",
     "product/args.glsl",
+    "product/bf16x3.glsl",
+    "product/cells.glsl",
     "product/coopmat.comp",
     "product/coopmat2.comp",
     "product/depthwise.comp",
     "product/dequantize.glsl",
     "product/direct.comp",
+    "product/fragment_slabs.glsl",
     "product/fragment_tiles.glsl",
     "product/halo.comp",
+    "product/halo_rows.glsl",
+    "product/head.glsl",
     "product/matvec.comp",
     "product/merge.comp",
     "product/operands.glsl",
+    "product/places.glsl",
     "product/portable.comp",
     "product/result.glsl",
     "product/slab.glsl",
     "product/staging.glsl",
+    "product/winograd.comp",
+    "product/zero_points.glsl",
     "gemv/integer_dot.comp",
     "gemv/floats.comp",
     "gemv/fragments.comp",
@@ -130,6 +138,9 @@ impl Source {
             .define("GATHER", Access::Gather as u32)
             .define("INPUT_F16", input == DType::F16)
             .define("INPUT_BF16", input == DType::BF16)
+            .define("INPUT_I8", input == DType::I8)
+            .define("OUTPUT_BYTE", output.bits() == 8)
+            .define("OUTPUT_I32", output == DType::I32)
             .define("OUTPUT_F16", output == DType::F16)
             .define("OUTPUT_BF16", output == DType::BF16);
         source

@@ -13,13 +13,26 @@ pub struct Target {
     pub capabilities: Capabilities,
     /// The device's tier, after the user's cap.
     pub tier: Tier,
+    /// The user lets short runs of f16 products be summed in f16.
+    pub rounds_runs: bool,
     pub(crate) tuning: Arc<Tuning>,
+}
+
+/// How one instruction multiplies the inputs in a 32-bit word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Packing {
+    /// Four bytes, into a sum in int32.
+    ByteDots = 1,
+    /// Two f16 values, into a sum in f32.
+    HalfDots,
+    /// Two f16 values, into two sums in f16. Those are added to a sum in f32 after at most 16 products each.
+    HalfRuns,
 }
 
 impl Target {
     pub fn new(capabilities: &Capabilities, cap: Option<Tier>) -> Target {
         let tier = cap.map_or(capabilities.tier, |cap| cap.min(capabilities.tier));
-        Target { capabilities: capabilities.clone(), tier, tuning: Arc::default() }
+        Target { capabilities: capabilities.clone(), tier, rounds_runs: false, tuning: Arc::default() }
     }
 
     pub fn profile(&self) -> &Profile {
@@ -32,10 +45,32 @@ impl Target {
 
     /// The M, N and K of a cooperative matrix product, if inputs of this type may use the matrix units.
     pub fn fragment(&self, input: DType) -> Option<[u32; 3]> {
-        let has_type = input == DType::F16 || (input == DType::BF16 && self.capabilities.bf16_fragments);
-        let usable = self.tier >= Tier::Coopmat && has_type;
-        // Fragments are addressed in 16-byte steps of shared memory.
-        self.capabilities.fragment.filter(|shape| usable && shape.iter().all(|size| size % 8 == 0))
+        let able = &self.capabilities;
+        let shape = match input {
+            DType::F16 => able.fragment,
+            DType::BF16 => able.fragment.filter(|_| able.bf16_fragments),
+            DType::I8 => able.byte_fragment.filter(|_| able.byte_dot_products),
+            _ => None,
+        };
+        // Fragments are addressed in steps of 8 or 16 bytes of shared memory.
+        shape.filter(|shape| self.tier >= Tier::Coopmat && shape.iter().all(|size| size % 8 == 0))
+    }
+
+    /// How inputs of this type are multiplied several at a time, if they get no matrix units.
+    pub fn packing(&self, input: DType) -> Option<Packing> {
+        let able = &self.capabilities;
+        match input {
+            _ if self.fragment(input).is_some() => None,
+            DType::I8 if able.byte_dot_products => Some(Packing::ByteDots),
+            DType::F16 if able.half_dot_products => Some(Packing::HalfDots),
+            DType::F16 if able.f16_arithmetic && self.rounds_runs => Some(Packing::HalfRuns),
+            _ => None,
+        }
+    }
+
+    /// Whether products of bytes are faster as integers than as f16.
+    pub fn multiplies_bytes(&self) -> bool {
+        self.fragment(DType::I8).is_some() || (self.packing(DType::I8).is_some() && self.fragment(DType::F16).is_none())
     }
 
     /// How many loop iterations a thread may take in all, with room to spare.
@@ -64,6 +99,7 @@ pub enum WeightOrder {
 
 /// The order in which the kernels of `target` read weights fastest.
 pub fn weight_order(target: &Target, dtype: DType) -> WeightOrder {
-    // Matrix units take runs along K; a register tile takes runs along N.
-    if target.fragment(dtype).is_some() { WeightOrder::KContiguous } else { WeightOrder::NContiguous }
+    // Matrix units and dot products take runs along K; a register tile of floats takes runs along N.
+    let takes_runs = target.fragment(dtype).is_some() || target.packing(dtype).is_some();
+    if takes_runs { WeightOrder::KContiguous } else { WeightOrder::NContiguous }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage, SpirvVersion, VulkanVersion};
-use vonnx_gpu::{Args, Capabilities, Tier};
+use vonnx_gpu::{Args, Capabilities, Profile, Tier};
 use vonnx_ir::DType::{self, F16, F32};
 use vonnx_kernels::{
     Append, Attention, AttentionTile, Blocks, Choice, Decode, Epilogue, Family, Gemm, Gemv, Launches, Matrix, Norm,
@@ -14,6 +14,10 @@ fn device(tier: Tier, fragment: [u32; 3], subgroup_size: u32, shared_bytes: u32)
     let capabilities = Capabilities {
         tier,
         fragment: Some(fragment),
+        bf16_fragments: true,
+        byte_fragment: Some([fragment[0], fragment[1], 32]),
+        subgroup_arithmetic: true,
+        sum_order: (tier == Tier::Coopmat2).then_some(vonnx_gpu::FragmentOrder::ByRow),
         subgroup_size,
         subgroup_shuffle: true,
         byte_dot_products: true,
@@ -130,10 +134,25 @@ fn every_device_has_a_kernel_for_every_size_within_its_limits() {
 }
 
 #[test]
-fn f32_inputs_never_reach_the_matrix_units() {
+fn f32_inputs_reach_the_matrix_units_only_in_pieces() {
     let target = coopmat2_device();
-    assert!(Tile::all(&target, F32).all(|tile| !matches!(tile.family, Family::Coopmat | Family::Coopmat2)));
+    let uses = |target: &Target, family| Tile::all(target, F32).any(|tile| tile.family == family);
+    assert!(![Family::Coopmat, Family::Coopmat2, Family::Bf16x3].into_iter().any(|family| uses(&target, family)));
     assert!(AttentionTile::all(&target, F32).all(|tile| tile.tier == Tier::Portable));
+}
+
+/// As above, for the types and instructions that no software driver has.
+#[test]
+fn pieces_of_f32_and_dot_products_of_f16_compile() {
+    let profile = Profile::ALL.into_iter().find(|profile| !profile.product.bf16x3_tiles.is_empty()).unwrap();
+    let in_pieces = Capabilities { profile, ..coopmat2_device().capabilities };
+    let by_dots = Capabilities { half_dot_products: true, ..Capabilities::default() };
+    for (capabilities, dtype, family) in [(in_pieces, F32, Family::Bf16x3), (by_dots, F16, Family::Packed)] {
+        let target = Target::new(&capabilities, None);
+        let product = gemm(&target, dtype, [4096, 4096, 4096]).product().unwrap();
+        assert_eq!(product.choose(&target).unwrap().tile.family, family);
+        assert_compiles(&launches(&gemm(&target, dtype, [4096, 4096, 4096]), &target).unwrap());
+    }
 }
 
 #[test]

@@ -17,6 +17,15 @@ pub const PROFILE: Profile = Profile {
             tile([64, 32, 128], [32, 32], 2, 1),
             tile([16, 16, 512], [16, 16], 8, 1),
         ],
+        halo_tiles: &[tile([256, 32, 16], [64, 32], 1, 1)],
+        winograd_tiles: &[tile([32, 32, 8], [8, 8], 16, 1)],
+        packed_tiles: &[
+            tile([128, 64, 16], [8, 8], 1, 1),
+            tile([64, 64, 16], [8, 4], 1, 2),
+            tile([32, 32, 64], [4, 4], 4, 1),
+        ],
+        // A dot product issues as often as a product of floats, and not half as often as on NVIDIA's GPUs.
+        packed: nvidia::PRODUCT.portable,
         // From GCN to RDNA4, a compute unit has at least 256 KiB of registers, and 64 KiB of shared memory.
         unit_registers: 65536.0,
         unit_shared_bytes: 65536.0,

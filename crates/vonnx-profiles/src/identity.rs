@@ -12,6 +12,8 @@ pub struct Identity {
     pub smallest_subgroup: u32,
     /// A dot product of signed with unsigned bytes is accelerated.
     pub has_mixed_dot_products: bool,
+    /// The subgroups that a compute unit holds, or 0 if the driver does not say.
+    pub resident_subgroups: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,16 +4,28 @@
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Product {
     pub portable_tiles: &'static [ProductTile],
+    /// K counts words of packed inputs.
+    pub packed_tiles: &'static [ProductTile],
+    /// M counts blocks of 2 x 2 pixels, K counts channels, and the slices are the 16 positions of a block.
+    pub winograd_tiles: &'static [ProductTile],
+    /// A part is a strip of pixels by four channels, and K is the most weights in a filter.
+    pub depthwise_tiles: &'static [ProductTile],
     /// For fragments of 16 x 16 x 16. Other fragments scale them, which keeps the registers of a thread the same.
     pub coopmat_tiles: &'static [ProductTile],
     pub coopmat2_tiles: &'static [ProductTile],
+    /// For f32. It takes six products of bf16, so it pays only where matrix units are far faster than that.
+    pub bf16x3_tiles: &'static [ProductTile],
     /// For 3 x 3 convolutions on matrix units. M counts pixels in rows of 16, and K is the channels of one fragment.
     pub halo_tiles: &'static [ProductTile],
     pub portable: ProductRates,
+    pub packed: ProductRates,
+    pub winograd: ProductRates,
     pub coopmat: ProductRates,
+    pub halo: ProductRates,
+    pub bf16x3: ProductRates,
     pub coopmat2: ProductRates,
     pub matvec: ProductRates,
-    /// The products in a cycle of the two kernels whose threads each go through K alone.
+    /// The elements that are loaded in a cycle by each of the two kernels whose threads each go through K alone.
     pub direct_per_cycle: f32,
     pub depthwise_per_cycle: f32,
     /// The cycles that such a thread waits for each load.

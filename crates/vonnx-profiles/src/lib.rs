@@ -49,12 +49,13 @@ impl Profile {
     pub const INTEL: Profile = intel::PROFILE;
     pub const SOFTWARE: Profile = software::PROFILE;
     pub const CAUTIOUS: Profile = cautious::PROFILE;
-    pub const ALL: [Profile; 5] = [Profile::NVIDIA, Profile::AMD, Profile::INTEL, Profile::SOFTWARE, Profile::CAUTIOUS];
+    pub const ALL: [Profile; 6] =
+        [Profile::NVIDIA, nvidia::DATACENTRE, Profile::AMD, Profile::INTEL, Profile::SOFTWARE, Profile::CAUTIOUS];
 
     pub fn of(device: &Identity) -> Profile {
         let mut profile = match device.vendor_id {
             _ if device.class == Class::Cpu => software::profile(device),
-            nvidia::VENDOR_ID => nvidia::PROFILE,
+            nvidia::VENDOR_ID => nvidia::profile(device),
             amd::VENDOR_ID => amd::profile(device),
             intel::VENDOR_ID => intel::profile(device),
             _ => cautious::PROFILE,
@@ -79,7 +80,15 @@ mod tests {
 
     fn gpu(vendor_id: u32, driver: Driver, smallest_subgroup: u32) -> Identity {
         let (class, mesa_version) = (Class::Discrete, None);
-        Identity { vendor_id, class, driver, mesa_version, smallest_subgroup, has_mixed_dot_products: false }
+        Identity {
+            vendor_id,
+            class,
+            driver,
+            mesa_version,
+            smallest_subgroup,
+            has_mixed_dot_products: false,
+            resident_subgroups: 0,
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //! They are the only rates that have been measured, so the other profiles start from them.
 
 use crate::kernels::{Attention, AttentionRates, Decode, Gemv, Product, ProductRates, tile};
-use crate::{Profile, Workarounds};
+use crate::{Identity, Profile, Workarounds};
 
 pub const VENDOR_ID: u32 = 0x10de;
 
@@ -20,10 +20,8 @@ pub const PROFILE: Profile = Profile {
     matrix_speedup: 4,
     product: &Product {
         halo_tiles: &[
-            tile([256, 64, 16], [64, 64], 1, 1),
-            tile([128, 64, 16], [32, 64], 1, 1),
-            tile([128, 64, 16], [64, 32], 1, 1),
-            tile([256, 32, 16], [64, 32], 1, 1),
+            tile([512, 64, 16], [64, 64], 1, 1),
+            tile([256, 64, 16], [64, 32], 1, 1),
             tile([512, 32, 16], [128, 32], 1, 1),
             tile([256, 16, 16], [64, 16], 1, 1),
         ],
@@ -63,6 +61,21 @@ pub const SHARED_FRAGMENTS: Gemv = Gemv {
     ..PROFILE.gemv
 };
 
+/// The A100, H100 and their like. Their matrix units are 8 to 16 times as fast as their f32, and a GeForce's 2 to 4 times.
+pub const DATACENTRE: Profile = Profile {
+    name: "nvidia-datacentre",
+    product: &Product {
+        bf16x3_tiles: &[tile([128, 64, 16], [64, 32], 1, 2), tile([64, 64, 16], [32, 32], 1, 2)],
+        ..*PROFILE.product
+    },
+    ..PROFILE
+};
+
+/// Of the GPUs with matrix units, only those for datacentres hold 64 subgroups in a compute unit.
+pub fn profile(device: &Identity) -> Profile {
+    if device.resident_subgroups >= 64 { DATACENTRE } else { PROFILE }
+}
+
 pub const PRODUCT: Product = Product {
     portable_tiles: &[
         tile([128, 64, 16], [8, 8], 1, 1),
@@ -72,16 +85,31 @@ pub const PRODUCT: Product = Product {
         tile([16, 32, 128], [4, 4], 8, 1),
         tile([32, 32, 16], [4, 4], 1, 2),
     ],
+    packed_tiles: &[
+        tile([128, 64, 16], [8, 4], 1, 1),
+        tile([64, 64, 16], [8, 4], 1, 2),
+        tile([64, 32, 32], [8, 4], 2, 1),
+        tile([32, 32, 64], [4, 4], 4, 2),
+    ],
+    winograd_tiles: &[tile([32, 64, 8], [8, 16], 16, 1)],
+    // Many images are a multiple of 7 wide.
+    depthwise_tiles: &[
+        tile([128, 32, 256], [8, 4], 1, 1),
+        tile([112, 32, 256], [7, 4], 1, 1),
+        tile([16, 32, 256], [1, 4], 1, 1),
+    ],
     coopmat_tiles: &[
         tile([128, 128, 64], [64, 64], 1, 1),
         // Where those would leave the last wave of workgroups half empty, one of these usually fills it.
         tile([96, 128, 64], [48, 64], 1, 1),
         tile([64, 160, 64], [32, 80], 1, 1),
+        tile([192, 128, 64], [48, 64], 1, 1),
         // For few columns.
         tile([192, 64, 64], [48, 64], 1, 1),
         tile([128, 16, 64], [32, 16], 1, 1),
         // For short sums, and for patches that are gathered.
         tile([64, 64, 32], [32, 32], 1, 2),
+        tile([128, 32, 32], [32, 32], 1, 1),
         // Small products wait for memory once a step, so the smaller the tile, the longer its step.
         tile([64, 64, 64], [32, 32], 1, 1),
         tile([64, 32, 128], [32, 32], 2, 1),
@@ -91,15 +119,47 @@ pub const PRODUCT: Product = Product {
     // By tensor loads, and through shared memory for operands that those cannot read.
     coopmat2_tiles: &[tile([128, 128, 64], [64, 64], 1, 0), tile([128, 128, 64], [64, 64], 1, 1)],
     halo_tiles: &[],
-    portable: ProductRates {
-        products_per_cycle: 133.0,
+    bf16x3_tiles: &[],
+    portable: PORTABLE,
+    packed: ProductRates {
+        products_per_cycle: 78.4,
+        operand_cost: 0.17,
+        loaded_bytes_per_cycle: 88.6,
+        surcharges: [0.08, 7.8, 1.4],
+        results_per_cycle: 4.5,
+        step_latency: 535.0,
+        tile_latency: 1640.0,
+        exposed: 0.24,
+    },
+    winograd: ProductRates {
+        products_per_cycle: 197.0,
         operand_cost: 0.18,
-        loaded_bytes_per_cycle: 48.0,
-        surcharges: [0.04, 1.8, 0.3],
-        results_per_cycle: 8.4,
-        step_latency: 250.0,
-        tile_latency: 2260.0,
-        exposed: 0.92,
+        loaded_bytes_per_cycle: 18.9,
+        surcharges: [0.0, 0.0, 0.0],
+        results_per_cycle: 23.7,
+        step_latency: 670.0,
+        tile_latency: 1860.0,
+        exposed: 1.66,
+    },
+    halo: ProductRates {
+        products_per_cycle: 2710.0,
+        operand_cost: 13.2,
+        loaded_bytes_per_cycle: 20.2,
+        surcharges: [0.05, 0.0, 0.0],
+        results_per_cycle: 7.55,
+        step_latency: 226.0,
+        tile_latency: 5500.0,
+        exposed: 0.66,
+    },
+    bf16x3: ProductRates {
+        products_per_cycle: 148.0,
+        operand_cost: 3.2,
+        loaded_bytes_per_cycle: 179.0,
+        surcharges: [0.04, 5.5, 0.0],
+        results_per_cycle: 4.5,
+        step_latency: 590.0,
+        tile_latency: 2360.0,
+        exposed: 0.25,
     },
     coopmat: COOPMAT,
     coopmat2: ProductRates { surcharges: [0.05, 8.4, 0.0], results_per_cycle: 1.5, step_latency: 1300.0, ..COOPMAT },
@@ -114,7 +174,7 @@ pub const PRODUCT: Product = Product {
         exposed: 0.5,
     },
     direct_per_cycle: 3.0,
-    depthwise_per_cycle: 13.0,
+    depthwise_per_cycle: 30.0,
     load_latency: 300.0,
     dispatch_latency: 4700.0,
     merged_sums_per_cycle: 3.7,
@@ -124,6 +184,17 @@ pub const PRODUCT: Product = Product {
     most_registers: u32::MAX,
     matvec_rows: 4,
     busy_threads: 128.0,
+};
+
+const PORTABLE: ProductRates = ProductRates {
+    products_per_cycle: 133.0,
+    operand_cost: 0.18,
+    loaded_bytes_per_cycle: 48.0,
+    surcharges: [0.04, 1.8, 0.3],
+    results_per_cycle: 8.4,
+    step_latency: 250.0,
+    tile_latency: 2260.0,
+    exposed: 0.92,
 };
 
 const COOPMAT: ProductRates = ProductRates {

@@ -19,6 +19,9 @@ pub const PROFILE: Profile = Profile {
     matrix_speedup: 1,
     product: &Product {
         portable_tiles: &[tile([32, 64, 16], [8, 8], 1, 1)],
+        packed_tiles: &[tile([32, 64, 8], [8, 8], 1, 1)],
+        winograd_tiles: &[tile([16, 16, 4], [8, 8], 16, 1)],
+        depthwise_tiles: &[tile([32, 32, 256], [2, 4], 1, 1)],
         coopmat_tiles: &[tile([64, 64, 32], [32, 32], 1, 1)],
         coopmat2_tiles: &[],
         halo_tiles: &[tile([128, 32, 16], [32, 32], 1, 1)],

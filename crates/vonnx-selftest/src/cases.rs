@@ -92,17 +92,25 @@ fn products(cases: &mut Cases, many: usize) {
 
 fn convolutions(cases: &mut Cases, side: usize) {
     // The input's channels and side, the filters, and their size, stride and groups.
-    let layers: [(_, &[DType], _, _); 4] = [
+    let layers: [(_, &[DType], _, _); 6] = [
         ("conv", &[F16, F32], [320, side, 320], [3, 1, 1]),
         ("conv-deep", &[F16], [512, 7, 512], [3, 1, 1]),
         ("conv-stem", &[F16, F32], [3, 4 * side, 64], [7, 2, 1]),
         ("conv-depthwise", &[F16, F32], [192, side, 192], [3, 1, 192]),
+        ("conv-depthwise-7", &[F16], [96, side - side / 8, 96], [7, 1, 96]),
+        ("conv-grouped", &[F16], [128, side, 128], [3, 2, 16]),
     ];
     for (name, dtypes, [channels, side, filters], window) in layers {
         cases.add(name, dtypes, move |model| {
             let x = model.image(channels, side);
             let y = model.conv(&x, filters, window);
             let y = model.silu(&y);
+            model.transposed(&y, [0, 2, 3, 1])
+        });
+    }
+    for (name, sizes, size) in [("conv-bytes", [256, side, 256], 3), ("conv-bytes-1x1", [1024, side, 512], 1)] {
+        cases.add(name, &[F32], move |model| {
+            let y = model.conv_of_bytes(sizes, size);
             model.transposed(&y, [0, 2, 3, 1])
         });
     }

@@ -52,6 +52,11 @@ impl Model {
     /// Random numbers of at most `scale`, which is a power of two.
     pub fn input(&mut self, shape: &[usize], scale: f64) -> Known {
         let known = self.weight(shape, scale);
+        self.fed(known)
+    }
+
+    /// Makes a constant an input.
+    pub fn fed(&mut self, known: Known) -> Known {
         let value = &mut self.graph.values[known.id.0];
         self.inputs.extend(value.constant.take().map(Tensor::Host));
         self.graph.inputs.push(known.id);

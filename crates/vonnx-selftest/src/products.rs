@@ -45,11 +45,31 @@ impl Model {
 
     /// Square filters with a bias, padded by half their `size`.
     pub fn conv(&mut self, x: &Known, filters: usize, [size, stride, groups]: [usize; 3]) -> Known {
-        let (source, [_, channels, side, _]) = (x.clone(), x.sizes());
-        let (depth, out) = (channels / groups, side.div_ceil(stride));
-        let taps = depth * size * size;
-        let (weights, bias) =
-            (self.weight(&[filters, depth, size, size], weight_scale(taps)), self.weight(&[filters], 1.0));
+        let depth = x.shape[1] / groups;
+        let weights = self.weight(&[filters, depth, size, size], weight_scale(depth * size * size));
+        self.convolve(x, weights, [stride, groups])
+    }
+
+    /// The same in QDQ form, on an image of bytes with its channels last.
+    pub fn conv_of_bytes(&mut self, [channels, side, filters]: [usize; 3], size: usize) -> Known {
+        let [pixels, steps] =
+            [[1, side, side, channels], [filters, channels, size, size]].map(|shape| self.random_bytes(&shape));
+        let pixels = self.fed(pixels);
+        let pixels = self.transposed(&pixels, [0, 3, 1, 2]);
+        let x = self.dequantized(pixels, 1.0 / 128.0, 100.0);
+        let weights = self.dequantized(steps, weight_scale(channels * size * size) / 128.0, 128.0);
+        self.convolve(&x, weights, [1, 1])
+    }
+
+    fn dequantized(&mut self, steps: Known, scale: f64, zero: f64) -> Known {
+        let parameters = [self.constant(DType::F32, &[], move |_| scale), self.constant(DType::U8, &[], move |_| zero)];
+        let (inputs, shape) = ([&steps.clone(), &parameters[0], &parameters[1]], steps.shape.clone());
+        self.node(Op("DequantizeLinear", &[]), &inputs, &shape, move |at| (steps.at(at) - zero) * scale)
+    }
+
+    fn convolve(&mut self, x: &Known, weights: Known, [stride, groups]: [usize; 2]) -> Known {
+        let (source, [_, _, side, _], [filters, depth, size, _]) = (x.clone(), x.sizes(), weights.sizes());
+        let (out, taps, bias) = (side.div_ceil(stride), depth * size * size, self.weight(&[filters], 1.0));
         let (pads, strides) = (Ints(vec![size as i64 / 2; 4]), Ints(vec![stride as i64; 2]));
         let op = Op("Conv", &[("pads", pads), ("strides", strides), ("group", Int(groups as i64))]);
         self.multiply_adds += filters * out * out * taps;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 use vonnx_gpu::{Capabilities, FragmentOrder, Shader, Tier};
+use vonnx_ir::DType;
 
 pub struct Proof {
     /// It is named for the feature.
@@ -46,36 +47,82 @@ pub fn proofs(claimed: &Capabilities) -> Vec<Proof> {
         proofs.push(by_thread("dot products of bytes", "DOTS", &dot, |able| able.byte_dot_products = false));
     }
     if let Some(fragment) = claimed.fragment.filter(|shape| shape.iter().all(|size| size % 8 == 0)) {
-        proofs.push(matrices(fragment, claimed.subgroup_size, false));
-        proofs.extend(claimed.bf16_fragments.then(|| matrices(fragment, claimed.subgroup_size, true)));
+        proofs.push(matrices(fragment, claimed.subgroup_size, DType::F16));
+        proofs.extend(claimed.bf16_fragments.then(|| matrices(fragment, claimed.subgroup_size, DType::BF16)));
+        let for_bytes = claimed.byte_fragment.filter(|shape| shape.iter().all(|size| size % 8 == 0));
+        proofs.extend(for_bytes.map(|fragment| matrices(fragment, claimed.subgroup_size, DType::I8)));
+    }
+    if claimed.half_dot_products {
+        proofs.push(half_dots());
     }
     proofs
 }
 
-/// A product whose fragments are filled lane by lane.
-pub fn places(order: FragmentOrder) -> Proof {
+/// Products whose left fragment is filled lane by lane.
+pub fn places(order: FragmentOrder) -> Vec<Proof> {
+    vec![by_lanes("LEFT", order, [16, 8, 16], DType::F16)]
+}
+
+/// Products whose sums are read lane by lane.
+pub fn sum_places(claimed: &Capabilities, order: FragmentOrder) -> Vec<Proof> {
+    let fragments = [(claimed.fragment, DType::F16), (claimed.byte_fragment, DType::I8)];
+    let square =
+        |(fragment, input): (Option<[u32; 3]>, _)| Some((fragment.filter(|shape| shape[..2] == [16, 16])?, input));
+    fragments.into_iter().filter_map(square).map(|(fragment, input)| by_lanes("SUMS", order, fragment, input)).collect()
+}
+
+fn by_lanes(matrix: &str, order: FragmentOrder, fragment: [u32; 3], input: DType) -> Proof {
     let by_row = u8::from(order == FragmentOrder::ByRow);
-    let macros = format!("#define M 16\n#define N 8\n#define K 16\n#define Half float16_t\n#define BY_ROW {by_row}");
-    Proof { shader: shader("places in fragments", &macros, 32, Some(32)), ..matrices([16, 8, 16], 32, false) }
+    let macros = format!("{}\n#define {matrix}_BY_LANES\n#define BY_ROW {by_row}", matrix_macros(fragment, input));
+    Proof { shader: shader("places in fragments", &macros, 32, Some(32)), ..matrices(fragment, 32, input) }
+}
+
+fn matrix_macros([m, n, k]: [u32; 3], input: DType) -> String {
+    let operand = match input {
+        DType::I8 => "int8_t\n#define BYTES",
+        DType::BF16 => "bfloat16_t\n#define BF16",
+        _ => "float16_t",
+    };
+    format!("#define M {m}\n#define N {n}\n#define K {k}\n#define Operand {operand}")
 }
 
 /// The sums are integers that f32 holds exactly, and f16 does not.
-fn matrices(fragment: [u32; 3], lanes: u32, is_bf16: bool) -> Proof {
+fn matrices(fragment: [u32; 3], lanes: u32, input: DType) -> Proof {
     let [m, n, k] = fragment.map(|size| size as usize);
     let values: Vec<_> = (0..(m + n) * k).map(|at| (at * at % 251) as f32 - 125.0).collect();
-    let bits =
-        |value| u32::from(if is_bf16 { bf16::from_f32(value).to_bits() } else { f16::from_f32(value).to_bits() });
     let sum = |at: usize| (0..k).fold(1f32, |sum, i| sum + values[at / n * k + i] * values[(m + at % n) * k + i]);
-    let (name, half, withdraw): (_, _, fn(&mut Capabilities)) = match is_bf16 {
-        true => ("bf16 matrices", "bfloat16_t\n#define BF16", |able| able.bf16_fragments = false),
-        false => ("f16 matrices", "float16_t", |able| (able.tier, able.fragment) = (Tier::Portable, None)),
+    let (name, withdraw): (_, fn(&mut Capabilities)) = match input {
+        DType::I8 => ("matrices of bytes", |able| able.byte_fragment = None),
+        DType::BF16 => ("bf16 matrices", |able| able.bf16_fragments = false),
+        _ => ("f16 matrices", |able| (able.tier, able.fragment) = (Tier::Portable, None)),
     };
-    let macros = format!("#define M {m}\n#define N {n}\n#define K {k}\n#define Half {half}");
+    let bits = |value: &f32| match input {
+        DType::I8 => u32::from(*value as i8 as u8),
+        DType::BF16 => bf16::from_f32(*value).to_bits().into(),
+        _ => f16::from_f32(*value).to_bits().into(),
+    };
+    let word = |values: &[f32]| values.iter().rev().fold(0, |word, value| word << input.bits() | bits(value));
     Proof {
-        shader: shader(name, &macros, lanes as usize, Some(lanes)),
-        given: values.chunks(2).map(|pair| bits(pair[0]) | (bits(pair[1]) << 16)).collect(),
-        expected: (0..m * n).map(|at| sum(at).to_bits()).collect(),
+        shader: shader(name, &matrix_macros(fragment, input), lanes as usize, Some(lanes)),
+        given: values.chunks(32 / input.bits()).map(word).collect(),
+        expected: (0..m * n)
+            .map(sum)
+            .map(|sum| if input == DType::I8 { sum as i32 as u32 } else { sum.to_bits() })
+            .collect(),
         withdraw,
+    }
+}
+
+/// With products that f16 cannot hold, and with subnormal inputs.
+fn half_dots() -> Proof {
+    let pairs = [[2047.0, -1023.0], [2045.0, 3.0], [3.0 / 16_777_216.0, 0.0], [1024.0, 5.0]];
+    let dot = |at: usize| (pairs[at][0] * pairs[at ^ 1][0] + pairs[at][1] * pairs[at ^ 1][1] + 1f32).to_bits();
+    let word = |pair: [f32; 2]| bytemuck::cast(pair.map(|value| f16::from_f32(value).to_bits()));
+    Proof {
+        shader: shader("dot products of f16", "#define HALF_DOTS", pairs.len(), None),
+        given: pairs.map(word).into(),
+        expected: (0..pairs.len()).map(dot).collect(),
+        withdraw: |able| able.half_dot_products = false,
     }
 }
 

@@ -9,7 +9,7 @@ use vonnx_gpu::{
     Recording, Region, Result, Step, Stream, StreamOptions,
 };
 
-use kernels::{Proof, places, proofs};
+use kernels::{Proof, places, proofs, sum_places};
 
 /// One byte for each kernel, device and driver.
 const VERDICTS: CacheKind = CacheKind { name: "proof", max_bytes: 1 << 20 };
@@ -19,14 +19,24 @@ pub(crate) fn trusted_capabilities(device: &Arc<Device>) -> Result<Capabilities>
     let claimed = device.capabilities();
     let doubts = if claimed.profile.workarounds.misreports_features { proofs(claimed) } else { Vec::new() };
     let mut trusted = without_disproved(device, &doubts)?;
-    if trusted.fragment_order.take().is_some() {
-        for order in [FragmentOrder::ByRow, FragmentOrder::ByColumn] {
-            if verdict(device, &places(order))? {
-                return Ok(Capabilities { fragment_order: Some(order), ..trusted });
-            }
+    trusted.fragment_order = find_order(device, trusted.fragment_order, places)?;
+    trusted.sum_order = find_order(device, trusted.sum_order, |order| sum_places(&trusted, order))?;
+    Ok(trusted)
+}
+
+/// The order for which all proofs hold, if there is a guess. That is tried first.
+fn find_order(
+    device: &Arc<Device>,
+    guess: Option<FragmentOrder>,
+    proofs: impl Fn(FragmentOrder) -> Vec<Proof>,
+) -> Result<Option<FragmentOrder>> {
+    for order in guess.into_iter().flat_map(|guess| [guess, FragmentOrder::ByRow, FragmentOrder::ByColumn]) {
+        if proofs(order).iter().try_fold(true, |all, proof| Ok::<_, Error>(all && verdict(device, proof)?))? {
+            tracing::debug!("fragments are ordered {order:?}");
+            return Ok(Some(order));
         }
     }
-    Ok(trusted)
+    Ok(None)
 }
 
 /// Each optional feature that the device claims, and whether it works now.

@@ -86,18 +86,22 @@ impl Adapter {
         let is_exact = can_choose || smallest == largest;
         let subgroups_do = |operation| is_exact && extras.subgroup_operations.contains(operation);
         let f16_arithmetic = features.v12.shader_float16 == vk::TRUE && features.has_width(16);
+        let byte_arithmetic = features.v12.shader_int8 == vk::TRUE && features.has_width(8);
         let has_coopmat = features.coopmat.cooperative_matrix & features.v12.vulkan_memory_model == vk::TRUE;
         let is_native = [8, 16, 64].into_iter().all(|bits| features.has_width(bits));
         let uses_coopmat = has_coopmat && is_native && !profile.workarounds.slow_matrix_units;
         let shapes_of = |input| {
             if uses_coopmat && f16_arithmetic && is_exact { self.fragments(instance, input) } else { Vec::new() }
         };
-        // The largest, up to 16 a side if there is one.
+        // The largest, up to 16 a side if there is one. Bytes may be twice as deep.
         let fragment_of = |input| {
-            let rank = |sizes: &[u32; 3]| (sizes.iter().all(|&size| size <= 16), sizes.iter().product::<u32>());
+            let deepest = if input == vk::ComponentTypeKHR::SINT8 { 32 } else { 16 };
+            let rank = |&[m, n, k]: &[u32; 3]| (m <= 16 && n <= 16 && k <= deepest, m * n * k);
             shapes_of(input).into_iter().max_by_key(rank)
         };
         let fragment = fragment_of(vk::ComponentTypeKHR::FLOAT16);
+        let has_nvidias_fragments =
+            subgroup_size == 32 && shapes_of(vk::ComponentTypeKHR::FLOAT16).contains(&[16, 8, 16]);
         Ok(Capabilities {
             profile,
             tier: match fragment {
@@ -107,8 +111,9 @@ impl Adapter {
             },
             fragment,
             bf16_fragments: features.has_bf16_matrices() && fragment.is_some() && fragment_of(BFLOAT16) == fragment,
-            fragment_order: (subgroup_size == 32 && shapes_of(vk::ComponentTypeKHR::FLOAT16).contains(&[16, 8, 16]))
-                .then_some(FragmentOrder::ByRow),
+            byte_fragment: fragment_of(vk::ComponentTypeKHR::SINT8).filter(|_| fragment.is_some() && byte_arithmetic),
+            fragment_order: has_nvidias_fragments.then_some(FragmentOrder::ByRow),
+            sum_order: has_nvidias_fragments.then_some(FragmentOrder::ByRow),
             subgroup_size,
             subgroup_arithmetic: subgroups_do(vk::SubgroupFeatureFlags::ARITHMETIC),
             subgroup_shuffle: subgroups_do(vk::SubgroupFeatureFlags::SHUFFLE | vk::SubgroupFeatureFlags::VOTE),
@@ -122,9 +127,10 @@ impl Adapter {
             compute_units: if extras.compute_units == 0 { profile.compute_units } else { extras.compute_units },
             f16_storage: features.has_width(16),
             f16_arithmetic,
-            byte_arithmetic: features.v12.shader_int8 == vk::TRUE && features.has_width(8),
+            byte_arithmetic,
             byte_dot_products: features.dot_product.shader_integer_dot_product == vk::TRUE
                 && (extras.has_fast_byte_dot_products || profile.always_uses_dot_products),
+            half_dot_products: features.has_half_dot_products() && f16_arithmetic && is_native,
             f64: features.core.shader_float64 == vk::TRUE && features.has_width(64),
             queues: queues.count as usize,
             sparse_buffers: queues.sparse.is_some()
@@ -142,15 +148,15 @@ impl Adapter {
         self.extras.can_require_subgroup_size && self.features.size_control.subgroup_size_control == vk::TRUE
     }
 
-    /// The subgroup-wide products of these inputs with an f32 sum.
+    /// The subgroup-wide products of these inputs with a sum of 32 bits.
     fn fragments(&self, instance: &Instance, input: vk::ComponentTypeKHR) -> Vec<[u32; 3]> {
         use vk::ComponentTypeKHR as Type;
         let extension = ash::khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
         // SAFETY: the device has the extension.
         let shapes = unsafe { extension.get_physical_device_cooperative_matrix_properties(self.physical) };
+        let sum = if input == Type::SINT8 { Type::SINT32 } else { Type::FLOAT32 };
         let usable = shapes.iter().flatten().filter(|shape| {
-            [shape.a_type, shape.b_type, shape.c_type, shape.result_type]
-                == [input, input, Type::FLOAT32, Type::FLOAT32]
+            [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [input, input, sum, sum]
                 && shape.scope == vk::ScopeKHR::SUBGROUP
                 && shape.saturating_accumulation == vk::FALSE
         });

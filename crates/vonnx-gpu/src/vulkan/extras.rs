@@ -43,6 +43,7 @@ pub struct Extras {
     pub(super) compute_units: u32,
     pub(super) has_fast_byte_dot_products: bool,
     has_mixed_dot_products: bool,
+    resident_subgroups: u32,
 }
 
 impl Extras {
@@ -100,6 +101,7 @@ impl Extras {
             default_subgroup_size: v11.subgroup_size,
             subgroup_operations: if in_compute { v11.subgroup_supported_operations } else { Default::default() },
             coopmat2_reserved_shared_bytes: coopmat2.reserved_shared_bytes,
+            resident_subgroups: nvidia.shader_warps_per_sm,
             compute_units: nvidia.shader_sm_count.max(amd.active_compute_unit_count),
             has_fast_byte_dot_products: dot_products.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE,
             has_mixed_dot_products: dot_products.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated
@@ -123,6 +125,7 @@ impl Extras {
             mesa_version: self.mesa_version,
             smallest_subgroup: self.subgroup_sizes[0],
             has_mixed_dot_products: self.has_mixed_dot_products,
+            resident_subgroups: self.resident_subgroups,
         }
     }
 }

@@ -17,63 +17,49 @@ const SHARING: [&CStr; 6] = [
 ];
 
 pub const COOPMAT2: &CStr = c"VK_NV_cooperative_matrix2";
+pub const BFLOAT16: &CStr = c"VK_KHR_shader_bfloat16";
+const MIXED_DOTS: &CStr = c"VK_VALVE_shader_mixed_float_dot_product";
 
-/// `VkPhysicalDeviceCooperativeMatrix2FeaturesNV`, which is newer than ash.
+/// A structure of features that is newer than ash, by the number of its type and how many features it has.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Coopmat2Features {
+struct NewFeatures<const TYPE: i32, const COUNT: usize> {
     s_type: vk::StructureType,
     p_next: *mut c_void,
-    /// Workgroup scope, flexible dimensions, reductions, conversions, per-element operations, tensor addressing and
-    /// block loads.
-    features: [vk::Bool32; 7],
+    features: [vk::Bool32; COUNT],
 }
 
-impl Coopmat2Features {
-    const TYPE: vk::StructureType = vk::StructureType::from_raw(1_000_593_000);
-}
+/// Workgroup scope, flexible dimensions, reductions, conversions, per-element operations, tensor addressing and block
+/// loads.
+type Coopmat2Features = NewFeatures<1_000_593_000, 7>;
+/// The type, dot products and cooperative matrices.
+type Bfloat16Features = NewFeatures<1_000_141_000, 3>;
+/// Of f16 into f32, of f16 into f16, of bf16, and of float8.
+type MixedDotFeatures = NewFeatures<1_000_673_000, 4>;
 
-impl Default for Coopmat2Features {
+impl<const TYPE: i32, const COUNT: usize> Default for NewFeatures<TYPE, COUNT> {
     fn default() -> Self {
-        Coopmat2Features { s_type: Self::TYPE, p_next: std::ptr::null_mut(), features: [vk::FALSE; 7] }
+        Self { s_type: vk::StructureType::from_raw(TYPE), p_next: std::ptr::null_mut(), features: [vk::FALSE; COUNT] }
     }
 }
 
-// SAFETY: the structure has the layout that the extension defines, and extends this one.
-unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for Coopmat2Features {}
-
-pub const BFLOAT16: &CStr = c"VK_KHR_shader_bfloat16";
-
-/// `VkPhysicalDeviceShaderBfloat16FeaturesKHR`, which is newer than ash.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Bfloat16Features {
-    s_type: vk::StructureType,
-    p_next: *mut c_void,
-    scalar_type: vk::Bool32,
-    dot_product: vk::Bool32,
-    cooperative_matrix: vk::Bool32,
-}
-
-impl Bfloat16Features {
-    const TYPE: vk::StructureType = vk::StructureType::from_raw(1_000_141_000);
-}
-
-impl Default for Bfloat16Features {
-    fn default() -> Self {
-        let [scalar_type, dot_product, cooperative_matrix] = [vk::FALSE; 3];
-        Bfloat16Features {
-            s_type: Self::TYPE,
-            p_next: std::ptr::null_mut(),
-            scalar_type,
-            dot_product,
-            cooperative_matrix,
+impl<const TYPE: i32, const COUNT: usize> NewFeatures<TYPE, COUNT> {
+    /// Takes over `link`, if that is one of these.
+    ///
+    /// # Safety
+    /// `link` must point to a whole structure of the type that it names.
+    unsafe fn absorb(&mut self, link: *const vk::BaseInStructure) {
+        // SAFETY: the caller vouches for the pointer, and the type is checked first.
+        unsafe {
+            if (*link).s_type.as_raw() == TYPE {
+                *self = link.cast::<Self>().read();
+            }
         }
     }
 }
 
-// SAFETY: the structure has the layout that the extension defines, and extends this one.
-unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for Bfloat16Features {}
+// SAFETY: each alias above has the layout that its extension defines, and extends this structure.
+unsafe impl<const TYPE: i32, const COUNT: usize> vk::ExtendsPhysicalDeviceFeatures2 for NewFeatures<TYPE, COUNT> {}
 
 /// A set of features: those that a device has, or those that are enabled on it.
 #[derive(Clone, Default)]
@@ -89,6 +75,7 @@ pub struct Features {
     pub coopmat: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     coopmat2: Coopmat2Features,
     bfloat16: Bfloat16Features,
+    mixed_dots: MixedDotFeatures,
     inspection: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'static>,
 }
 
@@ -121,6 +108,7 @@ impl Features {
         names.extend(SHARING);
         names.extend(self.has_coopmat2().then_some(COOPMAT2));
         names.extend(self.has_bf16_matrices().then_some(BFLOAT16));
+        names.extend(self.has_half_dot_products().then_some(MIXED_DOTS));
         names.extend((self.api_version < vk::API_VERSION_1_3).then_some(ash::ext::subgroup_size_control::NAME));
         let extensions = names.into_iter().filter(|name| self.has(name)).map(CString::from).collect();
         let mut wanted = Features { api_version: self.api_version, extensions, ..Features::default() };
@@ -132,7 +120,7 @@ impl Features {
             uniform_buffer_standard_layout, shader_subgroup_extended_types, shader_buffer_int64_atomics,
             vulkan_memory_model, vulkan_memory_model_device_scope);
         copy_fields!(self.coopmat => wanted.coopmat; cooperative_matrix);
-        copy_fields!(self => wanted; size_control, maintenance4, dot_product, coopmat2, bfloat16);
+        copy_fields!(self => wanted; size_control, maintenance4, dot_product, coopmat2, bfloat16, mixed_dots);
         wanted
     }
 
@@ -196,13 +184,11 @@ impl Features {
             PhysicalDeviceVulkanMemoryModelFeatures =>
                 |to, from| copy_fields!(from => to.v12; vulkan_memory_model, vulkan_memory_model_device_scope),
         }
-        if s_type == Coopmat2Features::TYPE {
-            // SAFETY: the type was just checked.
-            self.coopmat2 = unsafe { link.cast::<Coopmat2Features>().read() };
-        }
-        if s_type == Bfloat16Features::TYPE {
-            // SAFETY: the type was just checked.
-            self.bfloat16 = unsafe { link.cast::<Bfloat16Features>().read() };
+        // SAFETY: the caller vouches for the pointer.
+        unsafe {
+            self.coopmat2.absorb(link);
+            self.bfloat16.absorb(link);
+            self.mixed_dots.absorb(link);
         }
     }
 
@@ -212,6 +198,7 @@ impl Features {
         let has_size_control = self.knows_size_control();
         let (has_coopmat, has_coopmat2) = (self.has(ash::khr::cooperative_matrix::NAME), self.has(COOPMAT2));
         let (has_bfloat16, can_inspect) = (self.has(BFLOAT16), self.can_inspect());
+        let has_mixed_dots = self.has(MIXED_DOTS);
         let mut chain = vk::PhysicalDeviceFeatures2::default().features(self.core);
         macro_rules! link {
             ($($field:ident if $present:expr),+) => {$(
@@ -223,7 +210,7 @@ impl Features {
         }
         link!(v11 if true, v12 if true, size_control if has_size_control, maintenance4 if is_1_3,
             dot_product if is_1_3, coopmat if has_coopmat, coopmat2 if has_coopmat2, bfloat16 if has_bfloat16,
-            inspection if can_inspect);
+            mixed_dots if has_mixed_dots, inspection if can_inspect);
         let result = call(&mut chain);
         self.core = chain.features;
         result
@@ -255,7 +242,11 @@ impl Features {
     }
 
     pub fn has_bf16_matrices(&self) -> bool {
-        self.has(BFLOAT16) && self.bfloat16.scalar_type & self.bfloat16.cooperative_matrix == vk::TRUE
+        self.has(BFLOAT16) && self.bfloat16.features[0] & self.bfloat16.features[2] == vk::TRUE
+    }
+
+    pub fn has_half_dot_products(&self) -> bool {
+        self.has(MIXED_DOTS) && self.mixed_dots.features[0] == vk::TRUE
     }
 
     /// Whether shaders can load and store numbers of 8, 16 or 64 bits. If not, those are emulated.

@@ -25,23 +25,51 @@ impl Builder<'_> {
         shape.extend(windows.iter().map(|window| window.count.clone()));
         self.check_shape(&shape)?;
 
-        let is_tiled = Format::plain(x.dtype).is_some() && windows.iter().all(|w| self.at_most(0, &w.before));
         if x.shape()[1..].iter().chain(&sizes).any(|size| self.equal(size, 0)) {
             return self.full(x.dtype, &shape, 0);
         }
         match windows {
-            [along] if is_tiled => {
-                let flat = Window { size: Dim::ONE, stride: 1, dilation: 1, before: Dim::ZERO, count: Dim::ONE };
-                let [x, weights] = [x, weights].map(|view| self.unsqueeze(view, 2));
-                self.squeeze(&self.tiled_conv(&x, &weights, groups, [&flat, along])?, &[2])
+            _ if Format::plain(x.dtype).is_none() => {}
+            _ if self.is_flat_conv(x, windows) => return self.float_conv(x, weights, groups, windows),
+            [deep, flat @ ..] if flat.len() == 2 && windows.iter().all(|window| self.at_most(0, &window.before)) => {
+                return self.conv_by_planes(x, weights, groups, deep, flat);
             }
-            [down, across] if is_tiled => self.tiled_conv(x, weights, groups, [down, across]),
-            [deep, down, across] if is_tiled => self.conv_by_planes(x, weights, groups, deep, [down, across]),
-            _ => self.reshape(&self.conv_by_patches(x, weights, groups, windows)?, &shape),
+            _ => {}
         }
+        self.reshape(&self.conv_by_patches(x, weights, groups, windows)?, &shape)
     }
 
-    fn tiled_conv(&self, x: &View, weights: &View, groups: i64, windows: [&Window; 2]) -> Result<View> {
+    /// Whether it has one axis or two, something to read, and no negative padding.
+    pub(super) fn is_flat_conv(&self, x: &View, windows: &[Window]) -> bool {
+        matches!(windows.len(), 1 | 2)
+            && windows.iter().all(|window| self.at_most(0, &window.before))
+            && !x.shape()[1..].iter().any(|size| self.equal(size, 0))
+    }
+
+    pub(super) fn float_conv(&self, x: &View, weights: &View, groups: i64, windows: &[Window]) -> Result<View> {
+        if let Some(result) = self.conv_of_few_channels(x, weights, groups, windows)? {
+            return Ok(result);
+        }
+        self.flat_conv(x, weights, groups, windows, |images, patches, filters, shape| {
+            self.rewritten(self.plain_product(images, Some(patches), filters, shape))
+        })
+    }
+
+    /// `multiply` makes the product of images, their patches and a matrix of filters, in the shape that it is given.
+    pub(super) fn flat_conv(
+        &self,
+        x: &View,
+        weights: &View,
+        groups: i64,
+        windows: &[Window],
+        multiply: impl FnOnce(&View, Patches, &View, &[Dim]) -> View,
+    ) -> Result<View> {
+        if let [along] = windows {
+            let flat = Window { size: Dim::ONE, stride: 1, dilation: 1, before: Dim::ZERO, count: Dim::ONE };
+            let [x, weights] = [x, weights].map(|view| self.unsqueeze(view, 2));
+            return self.squeeze(&self.flat_conv(&x, &weights, groups, &[flat, along.clone()], multiply)?, &[2]);
+        }
+        let windows = [&windows[0], &windows[1]];
         let images = self.loadable_images(&self.move_axis(x, 1, 3));
         let outputs = &weights.shape()[0];
         let matrix = [outputs.clone(), product(&weights.shape()[1..])];
@@ -57,8 +85,7 @@ impl Builder<'_> {
             dilations: windows.map(|window| window.dilation),
             pads: windows.map(|window| window.before.clone()),
         };
-        let result = self.plain_product(&images, Some(patches), &self.along(&weights, 2, 4), &shape);
-        Ok(self.move_axis(&self.rewritten(result), 3, 1))
+        Ok(self.move_axis(&multiply(&images, patches, &self.along(&weights, 2, 4), &shape), 3, 1))
     }
 
     /// `[batch, height, width, channels]`, in a layout from which patches load quickly.
@@ -69,7 +96,7 @@ impl Builder<'_> {
     }
 
     /// A volume, as a batch of images whose channels hold all the planes under a window.
-    fn conv_by_planes(&self, x: &View, weights: &View, groups: i64, deep: &Window, flat: [&Window; 2]) -> Result<View> {
+    fn conv_by_planes(&self, x: &View, weights: &View, groups: i64, deep: &Window, flat: &[Window]) -> Result<View> {
         let [batch, _, _, height, width] = std::array::from_fn(|axis| x.shape()[axis].clone());
         let [outputs, each, depth, rows, columns] = std::array::from_fn(|axis| weights.shape()[axis].clone());
         let split = self.reshape(x, &[&[batch.clone(), groups.into(), each.clone()], &x.shape()[2..]].concat())?;
@@ -78,7 +105,7 @@ impl Builder<'_> {
         let images = self.reshape(&planes.select(&[0, 5, 3, 4, 1, 6, 2]), &images)?;
         let filters = self.reshape(&weights.select(&[0, 3, 4, 2, 1]), &[outputs, rows, columns, depth * each])?;
         let [images, filters] = [images, filters].map(|view| self.move_axis(&view, 3, 1));
-        let result = self.tiled_conv(&images, &filters, groups, flat)?;
+        let result = self.float_conv(&images, &filters, groups, flat)?;
         let shape = [&[batch, deep.count.clone()], &result.shape()[1..]].concat();
         Ok(self.move_axis(&self.reshape(&result, &shape)?, 2, 1))
     }

@@ -1,4 +1,4 @@
-//! Exact products of 8-bit integers, computed by the kernels for floats.
+//! Exact products of 8-bit integers. Those that the kernels for bytes cannot take are computed by the kernels for floats.
 //!
 //! An 8-bit value less its zero point is exact in f16, and the kernels sum in f32, where integers are exact up to 2^24.
 //! A longer sum is cut into parts that stay below that, and the parts are added as integers.
@@ -25,7 +25,7 @@ impl Builder<'_> {
             values = if known == Some(0) { values } else { self.sub(values, zero_points)? };
         }
         let stored = known.and_then(|zero| self.stored_centred(x, zero));
-        Ok(stored.unwrap_or_else(|| self.narrow(&values, integers.multiplied_as())))
+        Ok(stored.unwrap_or_else(|| self.narrow(&values, DType::F16)))
     }
 
     /// The integers of a whole weight that holds them less `zero`. Centring them again costs nothing.
@@ -43,7 +43,7 @@ impl Builder<'_> {
             .then(|| stored.with_layout(x.layout.clone()))
     }
 
-    fn known_zero_point(&self, integers: &Factor) -> Option<i64> {
+    pub(super) fn known_zero_point(&self, integers: &Factor) -> Option<i64> {
         integers.zero_points.as_ref().map_or(Some(0), |zero| Some(self.uniform_value(zero)? as i64))
     }
 
@@ -58,12 +58,19 @@ impl Builder<'_> {
 
     /// The matrix product as int32, as in NumPy.
     pub fn exact_matmul(&self, a: &Factor, b: &Factor) -> Result<View> {
-        self.matmul_in_parts(&self.loadable(a)?, &self.loadable(b)?, self.most_terms([a, b]))
+        // This checks the shapes. It costs nothing unless it is used.
+        let in_floats = self.matmul_in_parts(&self.centre(a)?, &self.centre(b)?, self.most_terms([a, b]))?;
+        Ok(self.byte_matmul(a, b)?.unwrap_or(in_floats))
     }
 
     /// Like [`conv`](Self::conv), with an int32 result.
     pub fn exact_conv(&self, x: &Factor, weights: &Factor, groups: i64, windows: &[Window]) -> Result<View> {
-        let (most, x, weights) = (self.most_terms([x, weights]), &self.loadable(x)?, &self.loadable(weights)?);
+        let in_floats = self.conv_in_parts(x, weights, groups, windows)?;
+        Ok(self.byte_conv(x, weights, groups, windows)?.unwrap_or(in_floats))
+    }
+
+    fn conv_in_parts(&self, x: &Factor, weights: &Factor, groups: i64, windows: &[Window]) -> Result<View> {
+        let (most, x, weights) = (self.most_terms([x, weights]), &self.centre(x)?, &self.centre(weights)?);
         // This checks the shapes. It costs nothing unless it is used.
         let whole = self.exact(x, weights, |x, weights| self.conv(x, weights, groups, windows))?;
         let (depth, taps) = (&weights.shape()[1], &weights.shape()[2..]);

@@ -52,17 +52,9 @@ impl Builder<'_> {
         self.rewritten(self.push_dense(Op::Product(Box::new(product)), x.dtype, &shape))
     }
 
-    /// A factor's numbers as the kernels load them.
-    pub(super) fn loadable(&self, factor: &Factor) -> Result<View> {
-        match factor.format {
-            Format::F32 | Format::F16 | Format::BF16 | Format::Blocks(_) => Ok(factor.values.clone()),
-            Format::Int8 => self.centre(factor),
-        }
-    }
-
-    /// Of two [loadable](Self::loadable) tensors of one type.
+    /// Of two tensors of one type that has a [plain format](Format::plain).
     pub(super) fn plain_product(&self, left: &View, patches: Option<Patches>, right: &View, shape: &[Dim]) -> View {
-        let [left, right] = [left, right].map(|view| Factor::plain(view).expect("it is loadable"));
+        let [left, right] = [left, right].map(|view| Factor::plain(view).expect("it has a plain format"));
         let dtype = left.values.dtype;
         let product = Product { left, patches: patches.map(Box::new), prologue: None, right, picks: None };
         self.push_dense(Op::Product(Box::new(product)), dtype, shape)

@@ -111,7 +111,12 @@ fn with_bias(b: &Builder, x: &View, bias: Option<&View>) -> Result<View> {
 }
 
 fn matmul_integer(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    Ok(vec![product_of(b, (call.input(0), call.optional(2)), (call.input(1), call.optional(3)))?])
+    // A pass makes this node of a Gemm too.
+    let matrix = |index: usize, transposed: &str| match call.is_internal && call.flag(transposed, false)? {
+        true => gemm_operand(b, call, index, transposed),
+        false => Ok(call.input(index).clone()),
+    };
+    Ok(vec![product_of(b, (&matrix(0, "transA")?, call.optional(2)), (&matrix(1, "transB")?, call.optional(3)))?])
 }
 
 fn quantized_matmul(b: &Builder, call: &Call) -> Result<Vec<View>> {

@@ -122,13 +122,21 @@ fn scale(b: &Builder, call: &Call) -> Result<View> {
     minifloat::decode(b, &spread(b, call, call.input(1))?)
 }
 
-/// The nearest value of `dtype` to `steps` past the zero point.
+/// Floats from 2^23 to 2^24 are a unit apart. So adding this one rounds a number, and leaves it as an integer in the low
+/// bits. GPUs take several times as long for a rounding or a conversion as for an addition.
+const UNITS: f32 = 12_582_912.0;
+
+/// The nearest value of `dtype`, which has at most 16 bits, to `steps` past the zero point.
 pub(super) fn saturate(b: &Builder, steps: &View, zero_point: Option<&View>, dtype: DType) -> Result<View> {
-    let rounded = b.widen(&b.unary(Function::Round, steps));
-    let shifted = zero_point.map_or(Ok(rounded.clone()), |zero| b.add(&rounded, b.cast(zero, DType::F32)))?;
+    let steps = if steps.dtype() == DType::F32 { steps.clone() } else { b.widen(&b.unary(Function::Round, steps)) };
+    let units = b.full(DType::I32, &[], i64::from(UNITS.to_bits()))?;
+    let origin = zero_point.map_or(Ok(units.clone()), |zero| b.sub(&units, b.cast(zero, DType::I32)))?;
     let (low, high) = dtype.integer_range();
+    // The bits of other sums are still on the right side of the bounds.
+    let bits = b.bitcast(&b.add(&steps, f64::from(UNITS))?, DType::I32);
+    let clamped = b.sub(b.min(b.max(bits, b.add(&origin, low)?)?, b.add(&origin, high)?)?, &origin)?;
     // NaN gives the least value, as in ONNX Runtime.
-    Ok(b.cast(&b.select(&b.le(low, &shifted)?, b.min(&shifted, high)?, low)?, dtype))
+    Ok(b.cast(&b.select(&b.unary(Function::IsNan, &steps), low, clamped)?, dtype))
 }
 
 fn dequantize_linear(b: &Builder, call: &Call) -> Result<Vec<View>> {
@@ -158,6 +166,12 @@ fn steps(b: &Builder, x: &View, zero_point: Option<&View>) -> Result<View> {
     match zero_point {
         // Large 32-bit values are not exact as floats, though their difference may be.
         Some(zero) if x.dtype() == DType::I32 => float(&b.sub(b.cast(x, DType::I64), b.cast(zero, DType::I64))?),
+        _ if matches!(x.dtype(), DType::I8 | DType::U8) => {
+            let raised = |x: &View| {
+                b.add(b.cast(x, DType::I32), i64::from(UNITS.to_bits())).map(|bits| b.bitcast(&bits, DType::F32))
+            };
+            zero_point.map_or_else(|| b.sub(raised(x)?, f64::from(UNITS)), |zero| b.sub(raised(x)?, raised(zero)?))
+        }
         Some(zero) => b.sub(float(x)?, float(zero)?),
         None => float(x),
     }

@@ -1,10 +1,11 @@
 //! How passes look at a graph.
 
-use crate::{Attribute, DType, Graph, HostTensor, Node, ValueId};
+use crate::{Attribute, DType, Features, Graph, HostTensor, Node, ValueId};
 
 /// A graph, with who makes and who reads each value.
 pub(super) struct Links<'a> {
     pub graph: &'a Graph,
+    pub features: Features,
     producers: Vec<Option<usize>>,
     /// Being an output counts as one.
     reads: Vec<usize>,
@@ -14,8 +15,13 @@ pub(super) struct Links<'a> {
 impl<'a> Links<'a> {
     pub fn new(graph: &'a Graph) -> Links<'a> {
         let count = graph.values.len();
-        let mut links =
-            Links { graph, producers: vec![None; count], reads: vec![0; count], is_input: vec![false; count] };
+        let mut links = Links {
+            graph,
+            features: Features::default(),
+            producers: vec![None; count],
+            reads: vec![0; count],
+            is_input: vec![false; count],
+        };
         for (index, node) in graph.nodes.iter().enumerate() {
             node.outputs.iter().flatten().for_each(|id| links.producers[id.0] = Some(index));
             node.reads().for_each(|id| links.reads[id.0] += 1);

@@ -58,7 +58,8 @@ pub(crate) fn run(graph: &mut Graph, features: &Features) -> Vec<(String, Miss)>
         if anchors.is_empty() {
             continue;
         }
-        let (links, mut changes) = (Links::new(graph), Vec::new());
+        let (mut links, mut changes) = (Links::new(graph), Vec::new());
+        links.features = *features;
         for index in anchors {
             match (pass.find)(&links, index) {
                 Ok(change) => changes.push(change),

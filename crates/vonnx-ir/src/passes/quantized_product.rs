@@ -1,10 +1,11 @@
 //! `(sx (x - zx)) (sw (w - zw))`, as QDQ models write a layer, becomes `sx sw ((x - zx) (w - zw))`.
 //!
-//! Integers of 8 bits less a zero point are exact in f16, so the product moves to the f16 kernels and loses nothing.
+//! The product moves to the kernels for bytes or, as those differences are exact in f16, to the ones for f16.
 //! The scales and the bias join its epilogue, as do the next QuantizeLinear and DequantizeLinear.
 
 use super::links::{Links, int};
 use super::{Change, Pass};
+use crate::builder::suits_byte_kernels;
 use crate::miss::{Match, Mismatch, require};
 use crate::ops::internal::UNROUNDED;
 use crate::{Attribute, DType, Graph, Node, ValueId};
@@ -32,15 +33,30 @@ fn find(links: &Links, index: usize) -> Match<Change> {
 
     // A vector with a value for each channel needs axes for a convolution's pixels.
     let spatial = if is_conv { shape.len() - 2 } else { 0 };
+    // Sums of up to this many products of bytes fit in int32.
+    let is_short = shape.iter().product::<usize>() / shape[kept].max(1) <= 1 << 15;
+    let takes_bytes =
+        links.features.multiplies_bytes && spatial <= 2 && is_short && suits_byte_kernels(shape[1 - kept]);
     let (mut node, operands) = (node.clone(), [input.clone(), weight.clone()]);
     Ok(Box::new(move |graph, insertions| {
         let mut nodes = Vec::new();
         let (bias, outputs) = (node.input_id(2), std::mem::take(&mut graph.nodes[index].outputs));
-        node.inputs = operands.iter().map(|operand| Some(centre(graph, &mut nodes, operand))).collect();
-        let sums = graph.add_value(Default::default());
+        let mut sums = graph.add_value(Default::default());
         (node.outputs, node.is_internal) = (vec![Some(sums)], true);
-        node.attributes.insert(UNROUNDED.to_owned(), Attribute::Int(1));
-        nodes.push(node);
+        if takes_bytes {
+            let [x, w] = &operands;
+            node.inputs = vec![x.input_id(0), w.input_id(0), x.input_id(2), w.input_id(2)];
+            (node.op_type, node.opset) =
+                (if is_conv { "ConvInteger" } else { "MatMulInteger" }.into(), node.opset.max(10));
+            let (mut cast, [floats]) = graph.new_node("Cast", &[sums]);
+            cast.attributes.insert("to".to_owned(), Attribute::Int(DType::F32 as i64));
+            nodes.extend([node, cast]);
+            sums = floats;
+        } else {
+            node.inputs = operands.iter().map(|operand| Some(centre(graph, &mut nodes, operand))).collect();
+            node.attributes.insert(UNROUNDED.to_owned(), Attribute::Int(1));
+            nodes.push(node);
+        }
         let scales = graph.add_vector(DType::F32, &scales, spatial);
         let mut add = |graph: &mut Graph, op_type: &str, inputs: [ValueId; 2]| {
             let (node, [output]) = graph.new_node(op_type, &inputs);

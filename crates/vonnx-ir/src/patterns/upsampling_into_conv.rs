@@ -1,4 +1,5 @@
 //! `conv(upsample(x))`, by the nearest pixel, becomes a convolution that divides its coordinates and reads `x`.
+//! Where it pays, it is computed by phases instead.
 
 use super::Pattern;
 use super::look::{Look, through};
@@ -27,8 +28,12 @@ fn rewrite(b: &Builder, result: &View) -> Match<View> {
         let fits = new.exact_div(old).is_some() || b.at_most((reach + &patches.pads[axis] + new) * old, MOST_FRACTIONS);
         require(fits, "the images are too large for a factor that is not whole")?;
     }
+    let small = b.loadable_images(&b.cast(&small, large.dtype));
+    if b.suits_phases(&small, &large, patches, &product.right.values) && result.dtype == large.dtype {
+        return Ok(b.conv_by_phases(&small, &product.right.values)?);
+    }
     patches.upsampled_size = Some([1, 2].map(|axis| large.shape()[axis].clone()));
-    product.left.values = b.loadable_images(&b.cast(&small, large.dtype));
+    product.left.values = small;
     Ok(b.push_dense(Op::Product(product), result.dtype, result.shape()))
 }
 

@@ -43,7 +43,8 @@ pub struct Factor {
     pub values: View,
     /// Of blocks: dense, `[n, blocks]`.
     pub scales: Option<View>,
-    /// Of blocks: dense, in the form that the format names. Of integers: they broadcast to the values.
+    /// Of blocks: dense, in the form that the format names. Of integers: they broadcast to the values. In a
+    /// [`Product`] they are one for the left factor and `[n]` for the right, and without any, the middle byte is zero.
     pub zero_points: Option<View>,
 }
 
@@ -117,16 +118,17 @@ impl Product {
         self.patches.is_none() && self.picks.is_none() && self.left.values.shape()[..2] == [Dim::ONE, Dim::ONE]
     }
 
-    /// The left factor's views, the right one's, the gain, and the picks.
+    /// The left factor's values, the right one's views, the left one's zero point, the gain, and the picks.
     pub(super) fn operands(&self) -> Vec<&View> {
-        let (gain, picks) = (self.prologue.as_ref().map(|norm| &norm.gain), self.picks.as_ref());
-        self.left.views().chain(self.right.views()).chain(gain).chain(picks.map(|picks| &picks.index)).collect()
+        let others = self.left.zero_points.iter().chain(self.prologue.as_ref().map(|norm| &norm.gain));
+        let others = others.chain(self.picks.as_ref().map(|picks| &picks.index));
+        [&self.left.values].into_iter().chain(self.right.views()).chain(others).collect()
     }
 
     pub(super) fn operands_mut(&mut self) -> Vec<&mut View> {
-        let gain = self.prologue.as_mut().map(|norm| &mut norm.gain);
-        let picks = self.picks.as_mut().map(|picks| &mut picks.index);
-        self.left.views_mut().chain(self.right.views_mut()).chain(gain).chain(picks).collect()
+        let others = self.left.zero_points.iter_mut().chain(self.prologue.as_mut().map(|norm| &mut norm.gain));
+        let others = others.chain(self.picks.as_mut().map(|picks| &mut picks.index));
+        [&mut self.left.values].into_iter().chain(self.right.views_mut()).chain(others).collect()
     }
 
     /// Whether two products differ in nothing but where their right matrices are.

@@ -176,12 +176,8 @@ impl<'a> Fuser<'a> {
             Op::Product(_) | Op::GroupNorm { .. } => {
                 let root = self.primitive(*root);
                 let takes_epilogue = matches!(root.op, Op::Map(..)) || self.fills_first_part(&primitive.op, uses);
-                // Some kernels for f16 have no way to store bf16.
-                let reads_f16 = primitive.op.operands()[0].dtype == DType::F16;
-                let is_float =
-                    matches!(root.dtype, DType::F16 | DType::F32) || (root.dtype == DType::BF16 && !reads_f16);
-                let is_possible = takes_epilogue && is_float && group.rows.is_none();
-                let anchors = is_possible.then(|| self.can_anchor(&primitive.op, group, uses));
+                let is_possible = takes_epilogue && can_store(&primitive.op, root.dtype) && group.rows.is_none();
+                let anchors = is_possible.then(|| self.can_anchor(&primitive.op, root.dtype, group, uses));
                 let why = anchors.unwrap_or(Err(Mismatch::Unrelated)).err();
                 let pays = why.is_none();
                 self.misses.extend(why.and_then(|why| Some((primitive.origin, why.into_miss(gated_pair::NAME)?))));
@@ -204,12 +200,13 @@ impl<'a> Fuser<'a> {
     }
 
     /// Whether a product's kernel can run the group as its epilogue, alone or as one of a pair.
-    fn can_anchor(&self, op: &Op, group: &Group, uses: &[Use]) -> Match<()> {
+    fn can_anchor(&self, op: &Op, result: DType, group: &Group, uses: &[Use]) -> Match<()> {
         let is_aligned = uses.iter().all(|each| each.access == Access::Root);
         let anchor = group.anchor.map(|id| self.primitive(id).op.as_product());
         let half = |each: &Use| if let Access::Half { columns, .. } = each.access { Some(columns) } else { None };
         match (anchor, op.as_product(), &uses.iter().map(half).collect::<Vec<_>>()[..]) {
             (None, ..) if is_aligned => Ok(()),
+            _ if result.is_integer() || op.operands()[0].dtype.is_integer() => Err(Mismatch::Unrelated),
             (None, Some(product), &[Some(first), Some(second)]) if first == second => {
                 gated_pair::of_halves(product, first)
             }
@@ -301,6 +298,21 @@ impl<'a> Fuser<'a> {
             Some(known) => known.repeated = known.repeated.max(added.repeated),
             None => uses.push(added),
         }
+    }
+}
+
+/// Whether the kernels of a product or a group norm can store results of this type.
+fn can_store(op: &Op, result: DType) -> bool {
+    let input = op.operands()[0].dtype;
+    match result {
+        DType::F16 | DType::F32 => true,
+        DType::BF16 => input != DType::F16,
+        // The kernel for few rows stores only floats, and is the only one for a prologue.
+        DType::I8 | DType::U8 => {
+            op.as_product().is_some_and(|of| of.prologue.is_none() && of.right.format.blocks().is_none())
+        }
+        DType::I32 => input.is_integer(),
+        _ => false,
     }
 }
 

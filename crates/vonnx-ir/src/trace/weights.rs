@@ -6,6 +6,7 @@ use super::Loader;
 use super::packing::{Packing, dims};
 use super::repeats::without_repeats;
 use super::script::{Action, Contents, Script};
+use crate::builder::suits_byte_kernels;
 use crate::ops::Arrangement;
 use crate::primitive::{Element, Layout};
 use crate::symbolic::Dim;
@@ -66,6 +67,8 @@ impl Weight {
 struct Wishes {
     arrangement: Option<Arrangement>,
     centred_on: Option<i64>,
+    /// It has 8 bits, and its product does not run in f16.
+    stays_bytes: bool,
     /// It is a zero point with one value throughout, which lets a product bound its sums.
     stays_on_host: bool,
     /// A reader would have to write its repeats out again in each run.
@@ -74,7 +77,7 @@ struct Wishes {
 
 impl Script {
     pub(super) fn take_constants(&mut self, contents: Contents, loader: &dyn Loader) -> Vec<Weight> {
-        let wishes = self.wishes(&contents);
+        let wishes = self.wishes(&contents, loader.features().multiplies_bytes);
         let centred = contents.iter().zip(&wishes).filter(|(_, wishes)| wishes.centred_on.is_some());
         let may_centre = centred.flat_map(|(tensor, _)| tensor).map(HostTensor::count).sum::<usize>() <= MOST_GROWTH;
         let (mut weights, mut known) = (Vec::new(), HashMap::new());
@@ -83,8 +86,8 @@ impl Script {
                 return Constant::Host(tensor.detached());
             }
             let (dtype, shape) = (tensor.dtype(), dims(tensor.shape()));
-            // Products of 8-bit integers run in f16.
-            let is_innermost = loader.sums_innermost(if dtype.bits() == 8 { DType::F16 } else { dtype });
+            let is_innermost =
+                wishes.stays_bytes || loader.sums_innermost(if dtype.bits() == 8 { DType::F16 } else { dtype });
             let packing = wishes.arrangement.map(|arrangement| Packing::new(arrangement, is_innermost));
             let (count, layout) = match &packing {
                 Some(packing) => (packing.lines * packing.pitch, packing.layout()),
@@ -106,7 +109,7 @@ impl Script {
     }
 
     /// The first product to read a weight chooses its form. Any other reader follows the strides, and converts back.
-    fn wishes(&self, contents: &Contents) -> Vec<Wishes> {
+    fn wishes(&self, contents: &Contents, multiplies_bytes: bool) -> Vec<Wishes> {
         let mut wishes = vec![Wishes::default(); contents.len()];
         for instruction in self.instructions.iter().rev() {
             let node = &instruction.node;
@@ -125,6 +128,14 @@ impl Script {
                 Some(None) => Some(0),
                 None => None,
             };
+            // A volume's filters have four summed axes, and run in f16.
+            let runs_fit = |Arrangement { shape, axes, .. }: &Arrangement| {
+                axes.summed.len() < 4 && axes.summed.last().is_some_and(|&axis| suits_byte_kernels(shape[axis]))
+            };
+            let wish = &mut wishes[id.0];
+            wish.stays_bytes =
+                multiplies_bytes && operator.zero_point.is_some() && wish.arrangement.as_ref().is_some_and(runs_fit);
+            wish.centred_on.take_if(|_| wish.stays_bytes);
         }
         wishes
     }

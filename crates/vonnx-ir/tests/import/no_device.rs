@@ -9,7 +9,14 @@ pub struct NoDevice;
 
 impl Loader for NoDevice {
     fn features(&self) -> Features {
-        Features { f64: true, largest_head: 512, decodes: true, fuses: true, half_precision: false }
+        Features {
+            f64: true,
+            largest_head: 512,
+            decodes: true,
+            fuses: true,
+            multiplies_bytes: true,
+            ..Features::default()
+        }
     }
 
     fn sums_innermost(&self, dtype: DType) -> bool {

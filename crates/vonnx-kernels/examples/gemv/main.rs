@@ -159,7 +159,12 @@ fn candidates(
     listed: &[(u64, GemvTile)],
 ) -> Result<Vec<Launches>, String> {
     let code = format!("#define e_RESIDUAL {}{EPILOGUE}", role == Role::Residual);
-    let epilogue = Arc::new(Epilogue { fields: "uint64_t e_residual;".to_owned(), code, output: problem.gemm.dtype });
+    let epilogue = Arc::new(Epilogue {
+        fields: "uint64_t e_residual;".to_owned(),
+        code,
+        output: problem.gemm.dtype,
+        is_costly: false,
+    });
     let mut args = Args::default();
     args.pointer(operand(0), 0);
     let mut candidates = Vec::new();

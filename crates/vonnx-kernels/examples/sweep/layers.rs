@@ -1,6 +1,6 @@
 //! The layers of well-known models, with how often each occurs.
 
-use vonnx_ir::DType::{self, F16, F32};
+use vonnx_ir::DType::{self, F16, F32, I8};
 use vonnx_kernels::{
     Attention, Blocks, Conv, Gemm, Matrix, Product, Right, Target, WeightOrder, ZeroPoints, weight_order,
 };
@@ -27,6 +27,10 @@ pub fn models() -> Vec<(&'static str, Vec<Layer>)> {
         ("resnet50-f16-b32", resnet50(F16, 32)),
         ("resnet50-f32-b1", resnet50(F32, 1)),
         ("resnet50-f32-b32", resnet50(F32, 32)),
+        ("resnet50-int8-b1", resnet50(I8, 1).split_off(1)),
+        ("resnet50-int8-b32", resnet50(I8, 32).split_off(1)),
+        ("bert-int8-b1", without_attention(encoder(I8, [1, 128], 768, 12))),
+        ("bert-int8-b32", without_attention(encoder(I8, [32, 128], 768, 12))),
         ("bert-f16-b1", encoder(F16, [1, 128], 768, 12)),
         ("bert-f16-b32", encoder(F16, [32, 128], 768, 12)),
         ("minilm-f32-b1", encoder(F32, [1, 128], 384, 6)),
@@ -44,6 +48,8 @@ pub fn models() -> Vec<(&'static str, Vec<Layer>)> {
         ("llama-f16-int4-24", quantized(llama(24))),
         ("attention-f16", attentions()),
         ("vae-f16", vae()),
+        ("vision-f16", vision()),
+        ("darknet-f32", darknet()),
         ("vocoder-f32", vocoder()),
         ("assorted-f16", assorted(F16)),
         ("assorted-f32", assorted(F32)),
@@ -94,6 +100,7 @@ fn layer(count: u32, conv: Conv, fused: Fused) -> Layer {
     let Conv {
         in_size: [size, _], in_channels, out_channels, kernel: [kernel, _], strides: [stride, _], groups, ..
     } = conv;
+    let kernel = if conv.dilations[0] > 1 { format!("{kernel} d{}", conv.dilations[0]) } else { kernel.to_string() };
     let name = match size {
         1 => format!("{}x{out_channels}x{in_channels} {fused:?}", conv.batch),
         _ => format!("{size}px {in_channels}>{out_channels} k{kernel} s{stride} g{groups} {fused:?}"),
@@ -217,6 +224,59 @@ fn llama(tokens: u64) -> Vec<Layer> {
         linear(16, F16, tokens, [2048, 16384], Bias),
         linear(16, F16, tokens, [8192, 2048], Residual),
     ]
+}
+
+fn without_attention(mut layers: Vec<Layer>) -> Vec<Layer> {
+    layers.retain(|layer| !matches!(layer.work, Work::Attention(_)));
+    layers
+}
+
+/// Of upscalers, segmenters, and mobile and modern classifiers.
+fn vision() -> Vec<Layer> {
+    let grouped = |size, channels, kernel, stride, group: u64| {
+        layer(1, Conv { groups: channels / group, ..conv(F16, 32, size, [channels; 2], kernel, stride) }, Bias)
+    };
+    let dilated =
+        |channels, by| layer(1, Conv { dilations: [by; 2], pads: [by; 2], ..conv(F16, 1, 128, channels, 3, 1) }, Bias);
+    let mut layers = vec![
+        layer(1, conv(F16, 32, 224, [3, 32], 3, 2), Gelu),
+        layer(1, conv(F16, 1, 720, [3, 64], 3, 1), Bias),
+        layer(1, conv(F16, 1, 720, [64, 64], 3, 1), Bias),
+        layer(1, conv(F16, 1, 720, [64, 3], 3, 1), Bias),
+        layer(1, conv(F16, 1, 480, [96, 32], 3, 1), Bias),
+        layer(1, conv(F16, 1, 480, [192, 64], 3, 1), Residual),
+        dilated([256, 256], 2),
+        dilated([512, 512], 4),
+        dilated([2048, 256], 12),
+        linear(1, F16, 401_408, [16, 96], Gelu),
+        linear(1, F16, 401_408, [32, 16], Bias),
+        linear(1, F16, 3152, [1024, 4096], Gelu),
+        linear(1, F16, 3152, [4096, 1024], Residual),
+    ];
+    for (size, width) in [(56, 96), (28, 192), (14, 384), (7, 768)] {
+        let rows = 32 * size * size;
+        layers.extend([
+            grouped(size, width, 7, 1, 1),
+            linear(1, F16, rows, [width, 4 * width], Gelu),
+            linear(1, F16, rows, [4 * width, width], Residual),
+        ]);
+    }
+    let mobile = [(112, 32, 3, 1), (112, 96, 3, 2), (56, 144, 3, 1), (56, 144, 5, 2), (14, 672, 5, 1), (7, 1152, 3, 1)];
+    layers.extend(mobile.map(|(size, channels, kernel, stride)| grouped(size, channels, kernel, stride, 1)));
+    layers.extend([(56, 4), (28, 8), (14, 16), (7, 32)].map(|(size, group)| grouped(size, 32 * group, 3, 1, group)));
+    layers
+}
+
+/// A detector's backbone at 640 x 640.
+fn darknet() -> Vec<Layer> {
+    let stage = |(count, size, width): (u32, u64, u64)| {
+        [
+            layer(1, conv(F32, 1, 2 * size, [width, 2 * width], 3, 2), Bias),
+            layer(count, conv(F32, 1, size, [width, width], 1, 1), Bias),
+            layer(count, conv(F32, 1, size, [width, width], 3, 1), Residual),
+        ]
+    };
+    [(2, 160, 64), (8, 80, 128), (8, 40, 256), (4, 20, 512)].into_iter().flat_map(stage).collect()
 }
 
 fn quantized(mut layers: Vec<Layer>) -> Vec<Layer> {

@@ -11,14 +11,13 @@ use std::process::ExitCode;
 
 use vonnx_gpu::{Device, Tier};
 use vonnx_ir::DType;
-use vonnx_kernels::{Launches, Target};
+use vonnx_kernels::{Bytes, Launches, Target};
 
 use layers::{Layer, Work};
 use tiles::Tiles;
 use timer::Timer;
 
-const USAGE: &str =
-    "usage: sweep [--tier TIER] [--tiles FILE] [--csv FILE] [--chosen] [--within FACTOR] [PART_OF_MODEL/LAYER...]";
+const USAGE: &str = "usage: sweep [--tier TIER] [--runs] [--tiles FILE] [--csv FILE] [--chosen] [--within FACTOR] [PART_OF_MODEL/LAYER...]";
 
 #[derive(Default)]
 struct Options {
@@ -26,6 +25,7 @@ struct Options {
     extra: Tiles,
     csv: Option<String>,
     only_chosen: bool,
+    rounds_runs: bool,
     /// Only products' candidates whose estimate is within this factor of the best are timed.
     within: f32,
     filters: Vec<String>,
@@ -61,6 +61,7 @@ fn options() -> Result<Options, Box<dyn Error>> {
             }
             "--csv" => options.csv = Some(words.next().ok_or(USAGE)?),
             "--within" => options.within = words.next().ok_or(USAGE)?.parse()?,
+            "--runs" => options.rounds_runs = true,
             "--chosen" => options.only_chosen = true,
             flag if flag.starts_with('-') => return Err(USAGE.into()),
             _ => options.filters.push(word),
@@ -71,7 +72,8 @@ fn options() -> Result<Options, Box<dyn Error>> {
 
 fn sweep(options: &Options) -> Result<(), Box<dyn Error>> {
     let device = Device::open(None)?;
-    let target = Target::new(device.capabilities(), options.tier);
+    let mut target = Target::new(device.capabilities(), options.tier);
+    target.rounds_runs = options.rounds_runs;
     println!("{}, {} tier", device.info().name, target.tier);
     let mut models = layers::models();
     for (model, layers) in &mut models {
@@ -82,15 +84,15 @@ fn sweep(options: &Options) -> Result<(), Box<dyn Error>> {
     models.retain(|(_, layers)| !layers.is_empty());
     let mut timers = [Timer::new(&device, DType::F32)?, Timer::new(&device, DType::F16)?];
     let mut csv = "model,layer,count,batches,m,n,k,tile,splits,chosen,microseconds\n".to_owned();
-    for (model, layers) in models {
-        let trials = layers.iter().map(|layer| trials(layer, &target, options)).collect::<Result<Vec<_>, _>>()?;
-        let launches = trials
-            .iter()
-            .flat_map(|trials| &trials.candidates)
-            .flat_map(|(_, candidate)| candidate.phases.iter().flatten());
-        let _compiled_together = device.pipelines(&launches.map(|launch| launch.shader.clone()).collect::<Vec<_>>())?;
-        let timer = &mut timers[usize::from(model.contains("f16"))];
-        timer.warm_up(&trials[0].candidates[0].1)?;
+    let of_model = |(_, layers): &(_, Vec<Layer>)| layers.iter().map(|layer| trials(layer, &target, options)).collect();
+    let trials: Vec<Vec<Trials>> = models.iter().map(of_model).collect::<Result<_, _>>()?;
+    let candidates = trials.iter().flatten().flat_map(|trials| &trials.candidates);
+    let launches = candidates.flat_map(|(_, candidate)| candidate.phases.iter().flatten());
+    let _compiled_together = device.pipelines(&launches.map(|launch| launch.shader.clone()).collect::<Vec<_>>())?;
+    let first = trials.iter().flatten().next().ok_or("no layer has such a name")?;
+    timers[0].warm_up(&first.candidates[0].1)?;
+    for ((model, layers), trials) in models.into_iter().zip(trials) {
+        let timer = &mut timers[usize::from(!model.contains("f32"))];
         let (mut chosen_total, mut best_total) = (0.0, 0.0);
         for (layer, Trials { candidates, sizes, weight_bytes }) in layers.iter().zip(&trials) {
             // Chains of about a quarter of a millisecond make the cost of a submission small.
@@ -128,11 +130,19 @@ fn trials(layer: &Layer, target: &Target, options: &Options) -> Result<Trials, S
                 Work::Quantized(..) => layers::in_blocks(conv)?,
                 _ => layers::packed(conv, target).product()?,
             };
+            // Activations after a ReLU have a zero point, and weights have none.
+            let activations = Bytes { is_unsigned: false, zero_points: Some((2, 0, 0)) };
+            let product = product.of_bytes([activations, Bytes::default()]).storing(conv.dtype);
             let sizes @ [batches, _, n, k] = product.sizes();
             let bytes = |count: u64| (count * conv.dtype.bits() as u64 / 8).next_multiple_of(256);
             let (epilogue, args) = fused.epilogue(conv.dtype, conv.out_channels, bytes(batches * n * k));
             let mut choices = vec![product.choose(target)?];
-            let extra = options.extra.products.iter().copied().filter(|tile| product.accepts(target, tile));
+            let extra = options
+                .extra
+                .products
+                .iter()
+                .map(|tile| tile.scaled(target, conv.dtype))
+                .filter(|tile| product.accepts(target, tile));
             let tiles = product.candidates(target).chain(extra);
             let estimates: Vec<_> = tiles.flat_map(|tile| product.estimates(target, tile)).collect();
             let most = options.within * estimates.iter().fold(f32::INFINITY, |least, (_, cost)| least.min(*cost));

@@ -16,9 +16,7 @@ pub fn parse(text: &str) -> Result<Tiles, String> {
         let mut words = line.split_whitespace();
         let name = words.next().unwrap_or_default();
         let numbers: Vec<u32> = words.map_while(|word| word.parse().ok().filter(|number| *number <= 1024)).collect();
-        let families =
-            [Family::Portable, Family::Coopmat, Family::Coopmat2, Family::Halo, Family::Matvec, Family::Depthwise];
-        match (families.into_iter().find(|family| family.name() == name), name.parse::<Tier>(), &numbers[..]) {
+        match (Family::ALL.into_iter().find(|family| family.name() == name), name.parse::<Tier>(), &numbers[..]) {
             (Some(family), _, &[m, n, k, rows, cols, slices, stages, ahead]) => {
                 tiles.products.push(Tile { family, m, n, k, part: [rows, cols], slices, stages, ahead });
             }

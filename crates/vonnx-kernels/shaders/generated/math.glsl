@@ -75,6 +75,16 @@ float e_erf(float x) {
     return abs(x) >= 0.9 ? e_with_sign_of(1.0 - exp2(log_tail), x) : near_zero;
 }
 
+// 1 + erf(x) and 1 + tanh(x), as in GELU. They need no second form for small arguments, and so take half the work.
+float e_erf_plus_one(float x) {
+    float a = abs(x);
+    float tail = exp2(a * (-1.62791379 + a * (-0.91833107 + a * (-0.148930065 + a * (0.0293140059 + a * (-0.0020496172
+        + a * (-0.000687155423 + a * (0.000196240769 - a * 1.54900541e-5))))))));
+    return x < 0.0 ? tail : 2.0 - tail;
+}
+
+float e_tanh_plus_one(float x) { return 2.0 * e_sigmoid(2.0 * x); }
+
 // What is left of a large angle after whole quarter turns. Its significand is multiplied, as an integer, by those
 // bits of 2 / pi that give neither whole turns nor too little to matter.
 float e_far_angle(float x, out int quadrant) {

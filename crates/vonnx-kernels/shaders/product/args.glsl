@@ -36,6 +36,9 @@ layout(set = 0, binding = 0) uniform Args {
     DIVISOR(out_height);
     DIVISOR(channels);
     DIVISOR(kernel_width);
+    // The blocks that cover an image, in a kernel that takes its pixels by blocks.
+    DIVISOR(blocks_across);
+    DIVISOR(blocks_down);
 #if UPSAMPLES
     // Coordinates, and the sizes below, then count fractions of a pixel, of which a stored one has these many.
     DIVISOR(pixel_height);
@@ -72,17 +75,35 @@ layout(set = 0, binding = 0) uniform Args {
     uint first_column;
     uint second_column;
 #endif
+#if INPUT_I8
+    uint64_t a_zero;
+    uint64_t b_zeros;
+    uint b_zero_stride;
+    uint zero_padding;
+#endif
 #include "epilogue_fields"
 } args;
 
 #include "picks.glsl"
+#if INPUT_I8
+#define SumScalar int
+#define SumQuad ivec4
+#define as_sums ivec4
+#define sum_bits uvec4
+#else
+#define SumScalar float
+#define SumQuad vec4
+#define as_sums uintBitsToFloat
+#define sum_bits floatBitsToUint
+#endif
+
 #include "epilogue_code"
 
 // A pair of matrices is multiplied as one of twice the width, which takes eight columns from each in turn.
 #if PAIRED
 #define Sums mat2x4
 #else
-#define Sums vec4
+#define Sums SumQuad
 #endif
 #define RESULT_N (args.n >> PAIRED)
 

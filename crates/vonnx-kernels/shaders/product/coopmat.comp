@@ -3,59 +3,64 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
+#ifdef BF16X3
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#endif
 #include "matrix_units.glsl"
-#include "common.glsl"
-#include "product/args.glsl"
-#include "product/operands.glsl"
-#include "product/result.glsl"
+#include "product/head.glsl"
 #include "product/fragment_tiles.glsl"
-
-layout(local_size_x = THREADS) in;
 
 #define SUBGROUPS_M (TILE_M / PART_M)
 #define SUBGROUPS_N (TILE_N / PART_N)
 #define FRAGMENTS_M (PART_M / FRAGMENT_M)
 #define FRAGMENTS_N (PART_N / FRAGMENT_N)
-#define SLAB_FRAGMENTS (SLAB_ROWS / (SUBGROUPS_M * FRAGMENT_M))
-#define SLAB_PITCH (TILE_N / 4 + 2)
-#define Sum coopmat<float, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
+#define Left coopmat<Half, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
+#define Right coopmat<Half, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
+#define Sum coopmat<SumScalar, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
 
 Sum sums[FRAGMENTS_M][FRAGMENTS_N];
 uint subgroup_m, subgroup_n, slice;
 
+#ifdef BF16X3
+#include "product/bf16x3.glsl"
+#endif
+
 void multiply(uint stage) {
     const uint depth = TILE_K / SLICES;
     // Indices are linear, so a start plus constants gives loads with immediate offsets.
-    uint a_start = a_index(stage, subgroup_m * FRAGMENT_M, slice * depth);
-    uint b_start = b_index(stage, subgroup_n * PART_N, slice * depth) - B_START;
+    uint a_start = a_index(PIECES * stage, subgroup_m * FRAGMENT_M, slice * depth);
+    uint b_start = b_index(PIECES * stage, subgroup_n * PART_N, slice * depth) - B_START;
     HOT_LOOP for (uint k = 0; k < depth; k += FRAGMENT_K) {
-        coopmat<Half, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB> b[FRAGMENTS_N];
-        [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
-            coopMatLoad(b[j], chunks, b_start + b_index(0, j * FRAGMENT_N, k), B_PITCH, B_LAYOUT);
+        Right b[PIECES][FRAGMENTS_N];
+        [[unroll]] for (uint at = 0; at < PIECES * FRAGMENTS_N; at++) {
+            const uint piece = at / FRAGMENTS_N, j = at % FRAGMENTS_N;
+            coopMatLoad(b[piece][j], cells, b_start + b_index(piece, j * FRAGMENT_N, k), B_PITCH, B_LAYOUT);
         }
         [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
-            coopmat<Half, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA> a;
-            coopMatLoad(a, chunks, a_start + a_index(0, i * SUBGROUPS_M * FRAGMENT_M, k), A_PITCH, A_LAYOUT);
-            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
-        }
-    }
-}
-
-uint slab_index(uint slice, uint row, uint quad) { return (slice * SLAB_ROWS + row) * SLAB_PITCH + quad; }
-vec4 slab_quad(uint slice, uint row, uint quad) { return uintBitsToFloat(chunks[slab_index(slice, row, quad)]); }
-
-// Stores this subgroup's rows of fragments from `first` on. Rows of different subgroups alternate.
-void fill_slab(uint first, uint corner) {
-    [[unroll]] for (uint i = 0; i < SLAB_FRAGMENTS; i++) {
-        [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
-            uint at = corner + slab_index(0, i * SUBGROUPS_M * FRAGMENT_M, j * FRAGMENT_N / 4);
-            coopMatStore(sums[first + i][j], chunks, at, SLAB_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+            Left a[PIECES];
+            [[unroll]] for (uint piece = 0; piece < PIECES; piece++) {
+                coopMatLoad(a[piece], cells, a_start + a_index(piece, i * SUBGROUPS_M * FRAGMENT_M, k), A_PITCH, A_LAYOUT);
+            }
+#ifdef BF16X3
+            multiply_row(sums[i], a, b);
+#else
+            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = coopMatMulAdd(a[0], b[0][j], sums[i][j]);
+#endif
         }
     }
 }
 
 #include "product/staging.glsl"
-#include "product/slab.glsl"
+#if FROM_PLACES
+#include "product/places.glsl"
+
+Band band_of(uint index) {
+    uvec2 corner = uvec2((index * SUBGROUPS_M + subgroup_m) * FRAGMENT_M, subgroup_n * PART_N);
+    return Band(tile.row + corner.x, 1, int(args.m - tile.row - corner.x), corner);
+}
+#else
+#include "product/fragment_slabs.glsl"
+#endif
 
 void main() {
     if (!select_tile()) return;
@@ -66,16 +71,12 @@ void main() {
         [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = Sum(0);
     }
 
+#ifdef BF16X3
+    clear_peaks();
     accumulate_tile();
-
-    uint corner = slab_index(slice, subgroup_m * FRAGMENT_M, subgroup_n * PART_N / 4), slab = 0;
-    [[dont_unroll]] do {
-        barrier();
-        // Constant indices keep the sums in registers.
-        [[unroll]] for (uint first = 0; first < FRAGMENTS_M; first += SLAB_FRAGMENTS) {
-            if (first == slab * SLAB_FRAGMENTS) fill_slab(first, corner);
-        }
-        barrier();
-        store_slab(tile.row + slab * SLAB_ROWS);
-    } while (++slab < TILE_M / SLAB_ROWS && tile.row + slab * SLAB_ROWS < args.m);
+    share_peaks();
+#else
+    accumulate_tile();
+#endif
+    store_sums();
 }

@@ -3,12 +3,7 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_NV_cooperative_matrix2 : require
-#include "common.glsl"
-#include "product/args.glsl"
-#include "product/operands.glsl"
-#include "product/result.glsl"
-
-layout(local_size_x = THREADS) in;
+#include "product/head.glsl"
 
 layout(buffer_reference, buffer_reference_align = 16) buffer Halves { float16_t values[]; };
 layout(buffer_reference, buffer_reference_align = 16) buffer Partials { float values[]; };
@@ -30,8 +25,8 @@ TileOf(float) sums;
 void multiply(uint stage) {
     TileA a;
     TileB b;
-    coopMatLoad(a, chunks, a_index(stage, 0, 0), A_PITCH, A_LAYOUT);
-    coopMatLoad(b, chunks, b_index(stage, 0, 0), B_PITCH, B_LAYOUT);
+    coopMatLoad(a, cells, a_index(stage, 0, 0), A_PITCH, A_LAYOUT);
+    coopMatLoad(b, cells, b_index(stage, 0, 0), B_PITCH, B_LAYOUT);
     sums = coopMatMulAdd(a, b, sums);
 }
 

@@ -1,65 +1,88 @@
-// A convolution whose groups have GROUP channels in and out, so few that they lie within a chunk. It is presented as one
-// batch whose columns are all the channels. A thread takes a chunk of channels of PART_M pixels. The filters, of at most
-// TILE_K weights, are shared.
-#include "common.glsl"
-#include "product/args.glsl"
-#include "product/operands.glsl"
-#include "product/result.glsl"
+// A convolution whose groups have GROUP channels in and out: 1, 2, 4 or 8. It is presented as one batch whose columns
+// are all the channels. A thread takes four channels of a strip of PART_M pixels in one row. The filters are shared.
+//
+// A thread loads the pixels under ACROSS neighbouring taps once. Those under the next pixel of its strip start STEP
+// later. Where taps and pixels are not spaced so evenly, both are 1.
+#include "product/head.glsl"
 
-layout(local_size_x = THREADS) in;
+#define THREADS_N (TILE_N / 4)
+#define SPAN ((PART_M - 1) * STEP + ACROSS)
+#define MEMBERS (GROUP < 4 ? GROUP : 4)
 
-#define THREADS_N (TILE_N / CHUNK)
-#define THREADS_M (THREADS / THREADS_N)
-#define TAP_QUADS (TILE_N / 4)
+#if INPUT_BYTES == 2
+#define QuadBits uvec2
+#else
+#define QuadBits uvec4
+#endif
+layout(buffer_reference, buffer_reference_align = 4 * INPUT_BYTES) readonly buffer InputQuad { QuadBits bits; };
 
 shared vec4 filters[SHARED_CHUNKS];
 
+// Like `load_chunk`, for four elements. These are the first of the chunk that it returns.
+uvec4 load_quad(const uint access, uint64_t base, uint first, uint stride, int count) {
+    if (access != WHOLE) return load_chunk(GATHER, base, first, stride, min(count, 4));
+    QuadBits bits = QuadBits(0);
+    if (count > 0) bits = InputQuad(input_address(base, first)).bits;
+#if INPUT_BYTES == 2
+    return uvec4(bits, 0, 0);
+#else
+    return bits;
+#endif
+}
+
 // For each channel of a quad, that member of its group.
-vec4 members(uvec4 chunk, uint quad, uint member) {
-    uvec4 at = (4 * quad + uvec4(0, 1, 2, 3)) / GROUP * GROUP + member;
-    vec4 four = chunk_quad(chunk, at.x / 4);
-    return vec4(four[at.x % 4], four[at.y % 4], four[at.z % 4], four[at.w % 4]);
+vec4 members(vec4 quad, uint member) {
+    uvec4 at = uvec4(0, 1, 2, 3) / MEMBERS * MEMBERS + member;
+    return vec4(quad[at.x], quad[at.y], quad[at.z], quad[at.w]);
 }
 
 void main() {
     if (!select_tile()) return;
-    for (uint i = gl_LocalInvocationIndex; i < args.k * THREADS_N; i += THREADS) {
-        uvec4 chunk = load_b(tile.col + i % THREADS_N * CHUNK, i / THREADS_N);
-        [[unroll]] for (uint q = 0; q < CHUNK_QUADS; q++) filters[i * CHUNK_QUADS + q] = chunk_quad(chunk, q);
+    uint part = gl_LocalInvocationIndex % THREADS_N, col = tile.col + 4 * part;
+    for (uint k = gl_LocalInvocationIndex / THREADS_N; k < args.k; k += THREADS / THREADS_N) {
+        uint first = col * args.b_col_stride + k * args.b_k_stride;
+        filters[k * THREADS_N + part] = chunk_quad(load_quad(B_ACCESS, tile.b, first, args.b_col_stride, int(args.n - col)), 0);
     }
     barrier();
 
-    uint part = gl_LocalInvocationIndex % THREADS_N, col = tile.col + part * CHUNK;
-    uint first_row = tile.row + gl_LocalInvocationIndex / THREADS_N;
-    if (col >= args.n) return;
-    Spot corners[PART_M];
-    vec4 sums[PART_M][CHUNK_QUADS];
-    [[unroll]] for (uint i = 0; i < PART_M; i++) {
-        corners[i] = patch_corner(min(first_row + i * THREADS_M, args.m - 1));
-        corners[i].offset += col * args.a_k_stride;
-        [[unroll]] for (uint q = 0; q < CHUNK_QUADS; q++) sums[i][q] = vec4(0);
-    }
+    // A workgroup's strips lie below each other, so that they share their rows in the cache.
+    uint strip = tile.row / PART_M + gl_LocalInvocationIndex / THREADS_N;
+    uint column = DIVIDE(strip, blocks_down), image = DIVIDE(column, blocks_across);
+    uint left = (column - image * args.blocks_across) * PART_M;
+    uint first_row = (image * args.out_height + strip - column * args.blocks_down) * args.out_width + left;
+    if (col >= args.n || first_row >= args.m) return;
+    Spot corner = patch_corner(first_row);
+    corner.offset += col / max(GROUP, 4) * max(GROUP, 4) * args.a_k_stride;
+    uint spacing = ACROSS == 1 ? args.step_x : args.dilation_x;
+    vec4 sums[PART_M];
+    [[unroll]] for (uint i = 0; i < PART_M; i++) sums[i] = vec4(0);
 
-    for (uint k = 0; k < args.k; k += GROUP) {
+    [[dont_unroll]] for (uint turn = 0; turn < args.k / (ACROSS * MEMBERS); turn++) {
+        uint k = turn / (GROUP / MEMBERS) * ACROSS * GROUP + turn % (GROUP / MEMBERS) * MEMBERS;
         Spot tap = patch_tap(k);
-        uvec4 pixels[PART_M];
-        [[unroll]] for (uint i = 0; i < PART_M; i++) {
-            int count = in_image(corners[i], tap) ? int(args.n - col) : 0;
-            pixels[i] = load_chunk(A_ACCESS, tile.a, patch_offset(corners[i], tap), args.a_k_stride, count);
+        uvec4 loaded[SPAN];
+        [[unroll]] for (uint i = 0; i < SPAN; i++) {
+            Spot pixel = Spot(tap.y, tap.x + i * spacing, tap.offset + pixel_offset(0, i * spacing));
+            int count = in_image(corner, pixel) ? int(args.n - col) : 0;
+            loaded[i] = load_quad(A_ACCESS, tile.a, patch_offset(corner, pixel), args.a_k_stride, count);
         }
-        [[unroll]] for (uint at = 0; at < GROUP * CHUNK_QUADS; at++) {
-            uint member = at / CHUNK_QUADS, q = at % CHUNK_QUADS;
-            vec4 weights = filters[(k + member) * TAP_QUADS + part * CHUNK_QUADS + q];
+        [[unroll]] for (uint at = 0; at < ACROSS * MEMBERS; at++) {
+            const uint x = at / MEMBERS, member = at % MEMBERS;
+            vec4 weights = filters[(k + x * GROUP + member) * THREADS_N + part];
             [[unroll]] for (uint i = 0; i < PART_M; i++) {
-                sums[i][q] = fma(members(pixels[i], q, member), weights, sums[i][q]);
+                sums[i] = fma(members(chunk_quad(loaded[i * STEP + x], 0), member), weights, sums[i]);
             }
         }
     }
 
+    // Without a test of each pixel, the epilogue's loads are shared or overlap.
+    uint last = min(PART_M, args.out_width - left) - 1;
     [[unroll]] for (uint i = 0; i < PART_M; i++) {
-        [[unroll]] for (uint q = 0; q < CHUNK_QUADS; q++) {
-            uint row = first_row + i * THREADS_M;
-            if (row < args.m && col + 4 * q < args.n) finish_quad(row, col + 4 * q, sums[i][q]);
-        }
+#if RESULT_ALIGNMENT >= 4
+        FinishedQuad results = epilogue4(first_row + min(i, last), col, sums[i]);
+        if (i <= last) OutputQuad(result_address(first_row + i, col)).value = OutputVector(results);
+#else
+        if (i <= last) finish_quad(first_row + i, col, sums[i]);
+#endif
     }
 }

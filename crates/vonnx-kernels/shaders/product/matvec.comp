@@ -1,11 +1,6 @@
 // A product with few rows, bound by reading B: each element of B goes from global memory to one thread's registers.
 // SLICES threads share out K, a chunk each. A thread takes four columns if B runs along K, and else one chunk of them.
-#include "common.glsl"
-#include "product/args.glsl"
-#include "product/operands.glsl"
-#include "product/result.glsl"
-
-layout(local_size_x = THREADS) in;
+#include "product/head.glsl"
 
 #define SLAB_ROWS TILE_M
 #define PART_QUADS (PART_N / 4)

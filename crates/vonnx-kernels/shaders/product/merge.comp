@@ -1,11 +1,6 @@
 // The second stage of a split product: adds the partial sums in a fixed order and finishes them, four to a thread.
 // `fast_tiles` is the quads of a row and `slow_tiles` the rows of a batch.
-#include "common.glsl"
-#include "product/args.glsl"
-#include "product/operands.glsl"
-#include "product/result.glsl"
-
-layout(local_size_x = THREADS) in;
+#include "product/head.glsl"
 
 // Loads in flight together.
 #define AT_ONCE 8

@@ -34,15 +34,24 @@ bool select_tile() {
     return pick_matrix(batch);
 }
 
-// A line is a row of A or a column of B. Past K the chunk is zero; past the last line it is anything harmless.
+// The bits of a chunk of A that stands for zeros.
+uvec4 a_zeros = uvec4(0);
+
+// A line is a row of A or a column of B. Past K the chunk is `zeros`; past the last line it is anything harmless.
 uvec4 load_matrix(const uint access, const bool along_k, uint64_t base, uint lines, uint line_stride, uint k_stride,
-                  uint line, uint k) {
+                  uint line, uint k, uvec4 zeros) {
     if (along_k) {
         uint stride = access == GATHER ? k_stride : 1;
-        return load_chunk(access, base, min(line, lines - 1) * line_stride + k * stride, stride, int(tile.k_end - k));
+        uint first = min(line, lines - 1) * line_stride + k * stride;
+        return load_chunk(access, base, first, stride, int(tile.k_end - k), zeros);
     }
     uint stride = access == GATHER ? line_stride : 1;
     return load_chunk(access, base, line * stride + k * k_stride, stride, k < tile.k_end ? int(lines - line) : 0);
+}
+
+// The column of the tile that a line of shared memory holds. See places.glsl.
+uint staged_column(uint line) {
+    return FROM_PLACES == 0 ? line : line & ~30u | (line & 6) << 2 | (line & 16) >> 2 | (line & 8) >> 2;
 }
 
 uvec4 load_b(uint col, uint k) {
@@ -52,9 +61,10 @@ uvec4 load_b(uint col, uint k) {
 #endif
 #if COLUMN_STEP
     uint line = stored_column(min(own_col(col), RESULT_N - 1), is_second(col));
-    return load_matrix(B_ACCESS, true, b, line + 1, args.b_col_stride, args.b_k_stride, line, k);
+    return load_matrix(B_ACCESS, true, b, line + 1, args.b_col_stride, args.b_k_stride, line, k, uvec4(0));
 #else
-    return load_matrix(B_ACCESS, B_ALONG_K == 1, b, RESULT_N, args.b_col_stride, args.b_k_stride, own_col(col), k);
+    return load_matrix(B_ACCESS, B_ALONG_K == 1, b, RESULT_N, args.b_col_stride, args.b_k_stride, own_col(col), k,
+                       uvec4(0));
 #endif
 }
 
@@ -97,25 +107,50 @@ bool in_image(Spot corner, Spot tap) {
     return all(lessThan(uvec2(corner.y + tap.y, corner.x + tap.x), uvec2(args.in_height, args.in_width)));
 }
 
+// The image, top and left of a block of output pixels. With dilation a block's pixels are that far apart, so that they
+// share their inputs as neighbours do without it, and as many blocks interleave.
+#define SPACING (DILATED == 1 ? uvec2(args.dilation_y, args.dilation_x) : uvec2(1))
+uvec3 block_corner(uint block, const uvec2 size) {
+    uint line = DIVIDE(block, blocks_across), image = DIVIDE(line, blocks_down);
+    uvec2 at = uvec2(line - image * args.blocks_down, block - line * args.blocks_across);
+    return uvec3(image, at + at / SPACING * SPACING * (size - 1));
+}
+
 uvec4 load_patch(Spot corner, uint k) {
 #if A_ACCESS == WHOLE
     Spot tap = patch_tap(k);
     bool exists = all(bvec2(k < tile.k_end, in_image(corner, tap)));
-    return load_chunk(WHOLE, tile.a, patch_offset(corner, tap), 1, exists ? CHUNK : 0);
+    return load_chunk(WHOLE, tile.a, patch_offset(corner, tap), 1, exists ? CHUNK : 0, a_zeros);
 #else
     uint bits[CHUNK];
     [[unroll]] for (uint i = 0; i < CHUNK; i++) {
         Spot tap = patch_tap(k + i);
         bits[i] = 0;
-        if (all(bvec2(k + i < tile.k_end, in_image(corner, tap)))) {
-            bits[i] = uint(InputElement(input_address(tile.a, patch_offset(corner, tap))).bits);
-        }
+        if (all(bvec2(k + i < tile.k_end, in_image(corner, tap)))) bits[i] = load_bits(tile.a, patch_offset(corner, tap));
     }
     return pack_chunk(bits);
 #endif
 }
 #else
 uvec4 load_a(uint row, uint k) {
-    return load_matrix(A_ACCESS, A_ALONG_K == 1, tile.a, args.m, args.a_row_stride, args.a_k_stride, row, k);
+    return load_matrix(A_ACCESS, A_ALONG_K == 1, tile.a, args.m, args.a_row_stride, args.a_k_stride, row, k, a_zeros);
 }
 #endif
+
+// One result's terms from `begin` to `end`, a load at a time.
+float sum_directly(uint row, uint col, uint begin, uint end) {
+#if PATCHES
+    Spot corner = patch_corner(row);
+#endif
+    float sum = 0;
+    for (uint k = begin; k < end; k++) {
+#if PATCHES
+        Spot tap = patch_tap(k);
+        float a = in_image(corner, tap) ? load_element(tile.a, patch_offset(corner, tap)) : 0.0;
+#else
+        float a = load_element(tile.a, row * args.a_row_stride + k * args.a_k_stride);
+#endif
+        sum = fma(a, load_element(tile.b, col * args.b_col_stride + k * args.b_k_stride), sum);
+    }
+    return sum;
+}

@@ -18,7 +18,7 @@ PartialQuad partial_quad(uint split, uint row, uint col) {
 }
 
 #if !PAIRED
-void finish_element(uint row, uint col, float sum) {
+void finish_element(uint row, uint col, SumScalar sum) {
     OutputElement(result_address(row, col)).value = OutputScalar(epilogue(result_row(row), result_col(col), sum));
 }
 #endif
@@ -30,4 +30,10 @@ void finish_quad(uint row, uint col, Sums sums) {
 #else
     [[dont_unroll]] for (uint i = 0; i < min(4, args.n - col); i++) finish_element(row, col + i, sums[i]);
 #endif
+}
+
+// The sums are those of this workgroup's split.
+void store_quad(uint row, uint col, Sums sums) {
+    if (args.splits > 1) partial_quad(tile.split, row, col).value = sums;
+    else finish_quad(row, col, sums);
 }

@@ -10,28 +10,28 @@
 // Sweeps whose epilogue loads are in flight together.
 #define TOGETHER (SWEEPS % 2 != 0 ? 1 : SWEEPS % 4 != 0 || UNROLLS == 0 ? 2 : SWEEPS % 8 != 0 ? 4 : 8)
 
-vec4 slab_sum(uint row, uint quad) {
-    vec4 sum = slab_quad(0, row, quad);
+SumQuad slab_sum(uint row, uint quad) {
+    SumQuad sum = slab_quad(0, row, quad);
     HOT_LOOP for (uint slice = 1; slice < SLICES; slice++) sum += slab_quad(slice, row, quad);
     return sum;
 }
 
+Sums slab_sums(uint first_row, uint row, uint quad) {
 #if PAIRED
-Sums slab_sums(uint row, uint quad) {
     return Sums(slab_sum(row, quad + (quad & ~1u)), slab_sum(row, quad + (quad & ~1u) + 2));
-}
 #else
-#define slab_sums slab_sum
+    return less_zero_points(slab_sum(row, quad), first_row - tile.row + row, quad);
 #endif
+}
 
 // Without a test of each row, the loads and stores of several sweeps overlap.
 void store_whole_sweeps(uint first_row, uint own_row, uint quad) {
     uint col = (tile.col >> PAIRED) + 4 * quad;
     [[dont_unroll]] for (uint sweep = 0; sweep < SWEEPS; sweep += TOGETHER) {
         uint row = own_row + sweep * SWEEP_ROWS;
-        vec4 results[TOGETHER];
+        FinishedQuad results[TOGETHER];
         [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
-            Sums sum = slab_sums(row + i * SWEEP_ROWS, quad);
+            Sums sum = slab_sums(first_row, row + i * SWEEP_ROWS, quad);
             results[i] = epilogue4(result_row(first_row + row) + i * SWEEP_ROWS, result_col(col), sum);
         }
         uint64_t address = result_address(first_row + row, col);
@@ -51,8 +51,6 @@ void store_slab(uint first_row) {
         return;
     }
     [[dont_unroll]] for (uint row = own_row; row < rows; row += SWEEP_ROWS) {
-        Sums sum = slab_sums(row, quad);
-        if (args.splits > 1) partial_quad(tile.split, first_row + row, col).value = sum;
-        else finish_quad(first_row + row, col, sum);
+        store_quad(first_row + row, col, slab_sums(first_row, row, quad));
     }
 }

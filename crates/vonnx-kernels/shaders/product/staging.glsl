@@ -14,19 +14,23 @@ struct Place {
     bool exists;
 };
 
-// Where this thread's chunk number `i` lies in the tile.
-Place chunk_place(const bool along_k, const uint width, const uint height, uint i) {
+// Where this thread's chunk number `i` lies in the tile. Neighbouring threads take neighbours in memory, which in a
+// planar image are pixels.
+Place chunk_place(const bool along_k, const bool is_planar, const uint width, const uint height, uint i) {
     uint across = gl_LocalInvocationIndex % width * CHUNK, run = gl_LocalInvocationIndex / width;
 #ifdef SPREAD_LINES
-    // Two runs are stored at once, and with an odd pitch those four apart share no bank.
-    if (width == 4 && THREADS >= 32) run = (run & ~7u) | (run & 1) << 2 | (run >> 1 & 3);
+    if (THREADS / width % 8 == 0) run = spread_line(run, width * CHUNK / STAGED_CHUNK);
 #endif
+    if (is_planar) {
+        across = gl_LocalInvocationIndex / (THREADS / width) * CHUNK;
+        run = gl_LocalInvocationIndex % (THREADS / width);
+    }
     run += i * (THREADS / width);
     bool exists = width * height % THREADS == 0 || run < height;
     return along_k ? Place(run, across, exists) : Place(across, run, exists);
 }
 
-Place a_place(uint i) { return chunk_place(A_ALONG_K == 1, A_WIDTH, A_HEIGHT, i); }
+Place a_place(uint i) { return chunk_place(A_ALONG_K == 1, PLANAR == 1, A_WIDTH, A_HEIGHT, i); }
 
 #if STEP_BITS
 #include "product/dequantize.glsl"
@@ -35,7 +39,7 @@ Place a_place(uint i) { return chunk_place(A_ALONG_K == 1, A_WIDTH, A_HEIGHT, i)
 #define FetchedB uvec4
 #define fetch_b load_b
 #define stash_fetched_b stash_b
-Place b_place(uint i) { return chunk_place(B_ALONG_K == 1, B_WIDTH, B_HEIGHT, i); }
+Place b_place(uint i) { return chunk_place(B_ALONG_K == 1, false, B_WIDTH, B_HEIGHT, i); }
 #endif
 
 struct Fetched {
@@ -46,6 +50,8 @@ struct Fetched {
 #if PATCHES
 Spot corners[A_CHUNKS];
 #endif
+
+int a_totals[A_CHUNKS], b_totals[B_CHUNKS];
 
 Fetched fetch(uint k) {
     Fetched fetched;
@@ -59,7 +65,7 @@ Fetched fetch(uint k) {
     }
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
-        if (place.exists) fetched.b[i] = fetch_b(tile.col + place.line, k + place.k);
+        if (place.exists) fetched.b[i] = fetch_b(tile.col + staged_column(place.line), k + place.k);
     }
     return fetched;
 }
@@ -67,11 +73,11 @@ Fetched fetch(uint k) {
 void stash(Fetched fetched, uint stage) {
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         Place place = a_place(i);
-        if (place.exists) stash_a(stage, place.line, place.k, fetched.a[i]);
+        if (place.exists) stash_a(stage, place.line, place.k, signed_a(fetched.a[i], a_totals[i]));
     }
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
-        if (place.exists) stash_fetched_b(stage, place.line, place.k, fetched.b[i]);
+        if (place.exists) stash_fetched_b(stage, place.line, place.k, signed_b(fetched.b[i], b_totals[i]));
     }
 }
 
@@ -82,6 +88,9 @@ void accumulate_tile() {
         corners[i] = patch_corner(min(tile.row + a_place(i).line, args.m - 1));
     }
 #endif
+    load_zero_points();
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) a_totals[i] = 0;
+    [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) b_totals[i] = 0;
     uint stage = 0, k = tile.k_begin;
     stash(fetch(k), 0);
     // What is fetched neither crosses a branch nor goes round the loop: NVIDIA's compiler would copy those registers,
@@ -95,5 +104,11 @@ void accumulate_tile() {
         if (STAGES == 1) barrier();
         else stage ^= 1;
         stash(next, stage);
+    }
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
+        if (a_place(i).exists) add_row_total(a_place(i).line, a_totals[i]);
+    }
+    [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
+        if (b_place(i).exists) add_column_total(staged_column(b_place(i).line), b_totals[i]);
     }
 }

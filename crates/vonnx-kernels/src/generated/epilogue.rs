@@ -18,6 +18,9 @@ use crate::Epilogue;
 #[derive(Debug, Default)]
 pub(super) struct Epilogues(Box<[[OnceLock<Variant>; 2]; 2]>);
 
+/// Enough for a bias, a leaky ReLU and a scaled residual.
+const MOST_CHEAP_OPERATIONS: usize = 14;
+
 type Variant = (Arc<Epilogue>, Interface);
 
 impl Epilogues {
@@ -36,6 +39,8 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
     let root = request.source.kernel.root;
     let output = request.source.primitive(root).dtype;
     let (mut emitter, partner) = (Emitter::new(request, false), request.source.group(0).partner);
+    let types = |dtype: DType| if dtype.is_integer() { ["int", "ivec4"] } else { ["float", "vec4"] };
+    let [result, results] = types(output);
     let mut function = |lanes: &[&str]| {
         let index_type = emitter.index_type();
         emitter.scope = Scope::default();
@@ -56,9 +61,9 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
             // The template itself rounds to bf16, as that takes it from floats to bits.
             if output == DType::BF16 { result } else { encode(output, &result, request.source.target) }
         };
-        let results: Vec<String> = (0..lanes.len()).map(lane).collect();
-        let result_type = if lanes.len() > 1 { "vec4" } else { "float" };
-        format!("{}    return {result_type}({});", std::mem::take(&mut emitter.body), results.join(", "))
+        let values: Vec<String> = (0..lanes.len()).map(lane).collect();
+        let result_type = if lanes.len() > 1 { results } else { result };
+        format!("{}    return {result_type}({});", std::mem::take(&mut emitter.body), values.join(", "))
     };
     let one = function(&[""]);
     let four = match quads {
@@ -66,16 +71,20 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
         false => {
             let sums = if partner.is_some() { "transpose(acc)" } else { "acc" };
             let calls = [0, 1, 2, 3].map(|lane| format!("epilogue(row, col + {lane}, {sums}[{lane}])"));
-            format!("    return vec4({});", calls.join(", "))
+            format!("    return {results}({});", calls.join(", "))
         }
     };
-    let [sum, sums] = if partner.is_some() { ["vec2", "mat2x4"] } else { ["float", "vec4"] };
+    let [sum, sums] =
+        if partner.is_some() { ["vec2", "mat2x4"] } else { types(request.source.primitive(anchor).dtype) };
     let code = format!(
-        "{}float epilogue(uint row, uint col, {sum} acc) {{\n{one}\n}}\n\
-         vec4 epilogue4(uint row, uint col, {sums} acc) {{\n{four}\n}}\n",
+        "{}{result} epilogue(uint row, uint col, {sum} acc) {{\n{one}\n}}\n\
+         {results} epilogue4(uint row, uint col, {sums} acc) {{\n{four}\n}}\n",
         emitter.preamble(&one)
     );
     // The template itself sees to it that the columns come in fours.
     emitter.interface.multiples.retain(|size| size != columns);
-    (Arc::new(Epilogue { fields: emitter.interface.declarations(), code, output }), emitter.interface)
+    let members = || request.source.kernel.members().map(|id| &request.source.primitive(id).op);
+    let is_costly = members().count() > MOST_CHEAP_OPERATIONS
+        || members().any(|op| matches!(op, Op::Map(function, _) if function.is_costly()));
+    (Arc::new(Epilogue { fields: emitter.interface.declarations(), code, output, is_costly }), emitter.interface)
 }

@@ -13,6 +13,9 @@ use super::types::{fit, scalar};
 
 impl Emitter<'_> {
     pub fn map(&mut self, function: Function, dtype: DType, operands: &[View], position: &Index) -> String {
+        if let Some(step) = self.smooth_step(function, dtype, operands, position) {
+            return step;
+        }
         let values: Vec<String> = operands.iter().map(|view| self.operand(function, dtype, view, position)).collect();
         if let Function::Check(code) = function {
             self.declare(

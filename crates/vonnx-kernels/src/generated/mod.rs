@@ -8,6 +8,7 @@ mod index;
 mod magnitude;
 mod map;
 mod products;
+mod smooth_step;
 mod standalone;
 mod tuned;
 mod types;

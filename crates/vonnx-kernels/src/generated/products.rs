@@ -1,12 +1,13 @@
 //! Describes a product to the kernels, and decides which family runs it.
 
+use vonnx_ir::DType;
 use vonnx_ir::format::Format;
 use vonnx_ir::primitive::{self, Op, Patches, PrimitiveId};
 use vonnx_ir::symbolic::Dim;
 
 use super::Request;
 use super::epilogue::Epilogues;
-use crate::{Conv, Gemm, Gemv, Launches, Matrix, Norm, Picks, Product, Right, Second};
+use crate::{Bytes, Conv, Gemm, Gemv, Launches, Matrix, Norm, Picks, Product, Right, Second};
 
 pub(super) fn launches(
     request: Request,
@@ -42,12 +43,15 @@ pub(super) fn launches(
             epsilon: f32::from_bits(norm.epsilon),
         });
         let gemv = Gemv { gemm, right, norm };
-        if norm.is_some() || (request.is_layer(product) && gemv.is_possible(target)) {
+        let is_in_floats = product.right.format != Format::Int8 && epilogue.output.is_float();
+        if norm.is_some() || (is_in_floats && request.is_layer(product) && gemv.is_possible(target)) {
             return gemv.launches(target, gemv.choose(target)?, epilogue, &args);
         }
         gemm.product_with(right)?.one_of(source.kernel.siblings)
     };
-    let tiled = request.placed(tiled, &columns);
+    let tiled = request.placed(tiled, &columns).of_bytes(request.bytes(product)).storing(epilogue.output);
+    // Only integers that stand as f16 have sums that are wider than their inputs.
+    let tiled = if source.primitive(anchor).dtype != product.left.values.dtype() { tiled.exact() } else { tiled };
     tiled.launches(target, tiled.choose(target)?, epilogue, &args)
 }
 
@@ -68,12 +72,23 @@ impl Request<'_> {
         (is_weight || product.right.format.blocks().is_some()) && !is_assembled
     }
 
+    /// The right factor's zero points follow its values among the operands, and the left one's follow those.
+    fn bytes(&self, primitive::Product { left, right, .. }: &primitive::Product) -> [Bytes; 2] {
+        [(left, 1 + right.views().count()), (right, 2)].map(|(factor, operand)| Bytes {
+            is_unsigned: factor.values.dtype() == DType::U8,
+            zero_points: factor
+                .zero_points
+                .as_ref()
+                .map(|view| self.matrix(view))
+                .map(|at| (operand, at.offset, at.col_stride)),
+        })
+    }
+
     fn gemm(&self, primitive::Product { left, right, .. }: &primitive::Product, n: u64) -> Gemm {
         let [outer, inner, m, k] = self.shape(&left.values);
         let b = match right.format {
-            Format::F32 | Format::F16 | Format::BF16 => self.matrix(&right.values),
+            Format::F32 | Format::F16 | Format::BF16 | Format::Int8 => self.matrix(&right.values),
             Format::Blocks(_) => Matrix { row_stride: 1, col_stride: k, ..Matrix::default() },
-            Format::Int8 => unreachable!("a format without a loader has been converted"),
         };
         Gemm { dtype: right.multiplied_as(), batch: [outer, inner], m, n, k, a: self.matrix(&left.values), b }
     }

@@ -3,7 +3,7 @@
 use vonnx_gpu::Args;
 use vonnx_ir::DType;
 
-use super::halo::Halo;
+use super::cover::Cover;
 use super::tile::FLAT_THREADS;
 use super::{Choice, Conv, Family, Product};
 use crate::matrix::{element_bytes, push_divisor};
@@ -19,28 +19,25 @@ pub(super) struct Numbering {
     rows_first: bool,
     split_length: u64,
     merges: bool,
+    blocks: [u64; 2],
 }
 
 impl Numbering {
     pub fn of(product: &Product, target: &Target, Choice { tile, splits }: Choice) -> Numbering {
-        let Product { m, n, k, .. } = *product;
+        let Product { m, n, .. } = *product;
         if tile.family == Family::Direct {
             let (fast, slow) = if product.patches.is_some() { (product.batches() * n, n) } else { (n, m) };
             return Numbering::flat(product.batches() * m * n, fast, slow);
         }
-        if let Some(conv) = product.patches.filter(|_| tile.family == Family::Halo) {
-            let ([across, down], cols) = (Halo::new(tile, product, target).counts(&conv), n.div_ceil(tile.n.into()));
-            let work_items = cols * across * down;
-            return Numbering { workgroups: work_items, ..Numbering::flat(work_items, cols, across) };
-        }
-        let split_length = k.div_ceil(splits.into()).next_multiple_of(tile.k.into());
-        let splits = k.div_ceil(split_length);
-        let (rows, cols) = (m.div_ceil(tile.m.into()), n.div_ceil(tile.n.into()));
+        let Cover { rows, depth, blocks } = product.cover(target, &tile);
+        let split_length = depth.div_ceil(splits.into()).next_multiple_of(tile.k.into());
+        let splits = depth.div_ceil(split_length);
+        let (rows, cols) = (rows.div_ceil(tile.m.into()), n.div_ceil(tile.n.into()));
         // Workgroups that run together then share a piece of the larger operand, and the smaller stays in the cache.
         let rows_first = m < n;
         let (fast, slow) = if rows_first { (rows, cols) } else { (cols, rows) };
         let workgroups = (rows * product.batches() * cols).saturating_mul(splits);
-        Numbering { workgroups, splits, work_items: workgroups, fast, slow, rows_first, split_length, merges: false }
+        Numbering { workgroups, splits, rows_first, split_length, blocks, ..Numbering::flat(workgroups, fast, slow) }
     }
 
     pub fn merging(product: &Product, splits: u64) -> Numbering {
@@ -54,7 +51,18 @@ impl Numbering {
 
     fn flat(work_items: u64, fast: u64, slow: u64) -> Numbering {
         let workgroups = work_items.div_ceil(FLAT_THREADS.into());
-        Numbering { workgroups, splits: 1, work_items, fast, slow, rows_first: false, split_length: 0, merges: false }
+        let (splits, rows_first, split_length) = (1, false, 0);
+        Numbering {
+            workgroups,
+            splits,
+            work_items,
+            fast,
+            slow,
+            rows_first,
+            split_length,
+            merges: false,
+            blocks: [1, 1],
+        }
     }
 }
 
@@ -84,7 +92,7 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering, output: DType)
         push_divisor(&mut args, divisor);
     }
     if let Some(conv) = product.patches.as_ref().filter(|_| !numbering.merges) {
-        push_patches(&mut args, conv);
+        push_patches(&mut args, conv, numbering.blocks);
     }
     let right = product.right;
     if right.second.is_some() || (right.blocks.is_some() && !numbering.merges) {
@@ -93,11 +101,19 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering, output: DType)
         args.u32(right.blocks.map_or(0, |blocks| blocks.count(k) as u32)).u32(0);
     }
     right.push_picks(&mut args);
+    if let Some(bytes) = product.bytes {
+        for zero_points in bytes.map(|bytes| bytes.zero_points.filter(|_| !numbering.merges)) {
+            let (index, offset, _) = zero_points.unwrap_or_default();
+            args.pointer_if(zero_points.is_some(), operand(index), offset);
+        }
+        args.u32(bytes[1].zero_points.map_or(0, |(_, _, stride)| stride as u32));
+    }
     args
 }
 
-fn push_patches(args: &mut Args, conv: &Conv) {
-    for divisor in [conv.out_size[1], conv.out_size[0], conv.in_channels / conv.groups, conv.kernel[1]] {
+fn push_patches(args: &mut Args, conv: &Conv, blocks: [u64; 2]) {
+    let channels = conv.in_channels / conv.groups;
+    for divisor in [conv.out_size[1], conv.out_size[0], channels, conv.kernel[1], blocks[1], blocks[0]] {
         push_divisor(args, divisor);
     }
     let [[down, per_row], [across, per_col]] = [0, 1].map(|axis| conv.subdivision(axis));

@@ -2,15 +2,15 @@
 
 use vonnx_ir::DType;
 
-use super::problem::Loads;
+use super::problem::{Loads, check_input};
 use super::{Gemm, Product};
 use crate::Matrix;
-use crate::matrix::{Access, check_float, check_span, chunk_length, count};
+use crate::matrix::{Access, check_span, chunk_length, count};
 
 /// A two-dimensional convolution; pairs are (height, width). The result is dense: `[batch, height, width, channels]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Conv {
-    /// F16, BF16 or F32.
+    /// As in a [`Gemm`].
     pub dtype: DType,
     pub batch: u64,
     pub in_size: [u64; 2],
@@ -35,7 +35,7 @@ pub struct Conv {
 impl Conv {
     pub fn product(&self) -> Result<Product, String> {
         let Conv { dtype, groups, in_channels, out_channels, weights, .. } = *self;
-        check_float("a convolution's input", dtype)?;
+        check_input("a convolution's input", dtype)?;
         if groups == 0 || in_channels % groups != 0 || out_channels % groups != 0 {
             return Err(format!(
                 "{groups} groups do not divide {in_channels} input and {out_channels} output channels"
@@ -62,7 +62,7 @@ impl Conv {
         let b = Matrix { batch_strides: [0, n * weights.col_stride], ..weights };
         let batch = [1, groups];
         // A chunk of a patch must not cross from one pixel to the next.
-        let a_loads = match self.pixel_access(channels) {
+        let a_loads = match self.pixel_access(chunk_length(dtype), channels) {
             Access::Whole => Loads { along_k: true, access: Access::Whole },
             _ => Loads::GATHER,
         };
@@ -93,9 +93,9 @@ impl Conv {
         [(self.batch, image), (self.in_size[0], row), (self.in_size[1], col)]
     }
 
-    /// How runs of `channels` channels are loaded.
-    pub(super) fn pixel_access(&self, channels: u64) -> Access {
-        Access::of(chunk_length(self.dtype), self.input_offset, (channels, self.input_strides[3]), &self.pixel_axes())
+    /// How runs of `channels` channels are loaded, `unit` at a time.
+    pub(super) fn pixel_access(&self, unit: u64, channels: u64) -> Access {
+        Access::of(unit, self.input_offset, (channels, self.input_strides[3]), &self.pixel_axes())
     }
 
     /// The same as a GEMM, if each patch is one pixel and an image's pixels are evenly spaced.

@@ -7,8 +7,8 @@ use vonnx_profiles::kernels::ProductRates;
 
 use super::halo::{Halo, TAPS};
 use super::{Choice, Family, Product, Tile};
-use crate::Target;
 use crate::matrix::{Access, element_bytes};
+use crate::{Packing, Target};
 
 const SPLITS: [u32; 11] = [2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32];
 /// Splitting stops when each compute unit has this many workgroups.
@@ -27,37 +27,43 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
 
     let profile = target.profile().product;
     let rates = match tile.family {
-        Family::Coopmat | Family::Halo => profile.coopmat,
+        Family::Coopmat => profile.coopmat,
+        Family::Halo => profile.halo,
+        Family::Bf16x3 => profile.bf16x3,
         Family::Coopmat2 => profile.coopmat2,
         Family::Matvec => profile.matvec,
+        Family::Winograd => profile.winograd,
+        Family::Packed => profile.packed,
         Family::Portable | Family::Depthwise | Family::Direct => profile.portable,
     };
-    let halo =
-        product.patches.filter(|_| tile.family == Family::Halo).map(|conv| (Halo::new(tile, product, target), conv));
-    // The lines that a step stages, the part of K that it covers, and the tiles down the result.
-    let (lines, step, row_tiles) = match halo {
-        Some((halo, conv)) => (halo.pixels() + TAPS * tile.n, TAPS * tile.k, halo.counts(&conv).iter().product()),
-        None => (tile.m + tile.n, tile.k, product.m.div_ceil(tile.m.into())),
-    };
-    let step_work = step_work(product, &tile, halo.map(|(halo, _)| halo), &rates);
+    let (cover, step) = (product.cover(target, &tile), Step::of(product, target, &tile));
+    let step_work = step.cycles(product, &tile, &rates);
     let (sums, threads) = ((tile.m * tile.n * tile.slices) as f32, tile.threads(target) as f32);
-    let prefetched = (u64::from(lines * tile.k) * element_bytes(product.dtype) / 4) as f32;
-    let by_registers = profile.unit_registers / (sums + prefetched + OTHER_REGISTERS * threads);
-    let by_shared_memory = profile.unit_shared_bytes / (16 * tile.shared_chunks(product, target)) as f32;
+    let prefetched = (step.lines[0] + step.lines[1]) * step.line_bytes / 4.0;
+    let has_runs = tile.family == Family::Packed && target.packing(product.dtype) == Some(Packing::HalfRuns);
+    let by_registers =
+        profile.unit_registers / (if has_runs { 2.0 * sums } else { sums } + prefetched + OTHER_REGISTERS * threads);
+    let by_shared_memory = profile.unit_shared_bytes / tile.shared_bytes(product, target) as f32;
     let resident = by_registers.min(by_shared_memory).floor().max(1.0);
 
-    let tiles = product.batches() as f32 * row_tiles as f32 * ((product.n as u32).div_ceil(tile.n) as f32);
-    let all_steps = (product.k as u32).div_ceil(step);
-    let columns = product.n as f32;
+    let seen = product.seen_by(&tile);
+    let tiles = (seen.batches() * cover.rows.div_ceil(tile.m.into())) as f32 * seen.n.div_ceil(tile.n.into()) as f32;
+    let all_steps = (cover.depth as u32).div_ceil(tile.k);
+    let unstaged = match (tile.family, &product.patches) {
+        // Each thread goes through K alone, a load at a time.
+        (Family::Direct, _) => Some(length * (results / units / profile.direct_per_cycle + profile.load_latency)),
+        (Family::Depthwise, Some(conv)) => {
+            let ([across, apart], strip) = (conv.shared_taps().map(|count| count as f32), tile.part[0] as f32);
+            let turns = length / across / product.n.min(4) as f32;
+            let loads = turns * ((strip - 1.0) * apart + across) / strip;
+            let each = length / rates.products_per_cycle + loads / profile.depthwise_per_cycle;
+            Some(tiles * sums / units * each + turns * profile.load_latency)
+        }
+        _ => None,
+    };
     let cost = move |splits: u32| {
-        if matches!(tile.family, Family::Direct | Family::Depthwise) {
-            // Each thread goes through K alone, a load at a time. In the depthwise kernel a load serves a whole group.
-            let (group, products_per_cycle) = match tile.family {
-                Family::Direct => (1.0, profile.direct_per_cycle),
-                _ => (columns, profile.depthwise_per_cycle),
-            };
-            let cycles_per_load = 1.0 / products_per_cycle + (group - 1.0) / rates.products_per_cycle;
-            return length / group * (results / units * cycles_per_load + profile.load_latency);
+        if let Some(cycles) = unstaged {
+            return cycles;
         }
         let (steps, share) = (all_steps.div_ceil(splits) as f32, tiles * splits as f32 / units);
         let work = steps * step_work + sums / rates.results_per_cycle;
@@ -86,17 +92,50 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     [least].into_iter().chain(more).map(move |splits| (Choice { tile, splits }, cost(splits)))
 }
 
-/// The cycles of a compute unit that one step along K takes up.
-fn step_work(product: &Product, tile: &Tile, halo: Option<Halo>, rates: &ProductRates) -> f32 {
-    let [m, n, k, part_m, part_n] = [tile.m, tile.n, tile.k, tile.part[0], tile.part[1]].map(|size| size as f32);
-    let [patches, gathering, dequantising] = rates.surcharges;
-    let only_if = |applies: bool, surcharge: f32| if applies { surcharge } else { 0.0 };
-    let [a, b] =
-        [product.a_loads, product.b_loads].map(|loads| 1.0 + only_if(loads.access == Access::Gather, gathering));
-    let (taps, rows, load_share) =
-        halo.map_or((1.0, m, 1.0), |halo| (TAPS as f32, halo.pixels() as f32, halo.load_share()));
-    let lines = rows * (a + only_if(product.patches.is_some(), patches))
-        + taps * n * (b + only_if(product.right.blocks.is_some(), dequantising));
-    taps * m * n * k / rates.products_per_cycle * (1.0 + rates.operand_cost * (1.0 / part_m + load_share / part_n))
-        + lines * k * element_bytes(product.dtype) as f32 / rates.loaded_bytes_per_cycle
+/// What a workgroup does in one step along K.
+struct Step {
+    /// The lines of A and of B that it loads.
+    lines: [f32; 2],
+    line_bytes: f32,
+    /// In instructions' worth: a word of packed inputs counts as one, as do two bytes on matrix units.
+    products: f32,
+    /// The share of A's fragments that a subgroup loads, against one that loads them for each tap.
+    load_share: f32,
+}
+
+impl Step {
+    fn of(product: &Product, target: &Target, tile: &Tile) -> Step {
+        let [m, n, k, bytes] = [tile.m, tile.n, tile.k, element_bytes(product.dtype) as u32].map(|size| size as f32);
+        let depth = match tile.family {
+            Family::Coopmat | Family::Halo => k * bytes / 2.0,
+            _ => tile.words(product) as f32,
+        };
+        let (plain, taps) =
+            (Step { lines: [m, n], line_bytes: k * bytes, products: m * n * depth, load_share: 1.0 }, TAPS as f32);
+        match tile.family {
+            Family::Halo => {
+                let halo = Halo::new(*tile, product, target);
+                let lines = [halo.pixels() as f32, taps * n];
+                Step { lines, products: taps * plain.products, load_share: halo.load_share(), ..plain }
+            }
+            // Each element is a load and a register of its own.
+            Family::Winograd => {
+                Step { lines: [16.0 * m, taps * n], line_bytes: 4.0 * k, products: 16.0 * plain.products, ..plain }
+            }
+            _ => plain,
+        }
+    }
+
+    /// Those of a compute unit that it takes up.
+    fn cycles(&self, product: &Product, tile: &Tile, rates: &ProductRates) -> f32 {
+        let [patches, gathering, dequantising] = rates.surcharges;
+        let only_if = |applies: bool, surcharge: f32| if applies { surcharge } else { 0.0 };
+        let [a, b] =
+            [product.a_loads, product.b_loads].map(|loads| 1.0 + only_if(loads.access == Access::Gather, gathering));
+        let lines = self.lines[0] * (a + only_if(product.patches.is_some(), patches))
+            + self.lines[1] * (b + only_if(product.right.blocks.is_some(), dequantising));
+        let operands = 1.0 / tile.part[0] as f32 + self.load_share / tile.part[1] as f32;
+        self.products / rates.products_per_cycle * (1.0 + rates.operand_cost * operands)
+            + lines * self.line_bytes / rates.loaded_bytes_per_cycle
+    }
 }

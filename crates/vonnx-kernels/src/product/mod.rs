@@ -3,6 +3,10 @@
 mod arguments;
 mod conv;
 mod cost;
+mod cover;
+mod family;
+mod fit;
+mod footprint;
 mod halo;
 mod problem;
 mod tile;
@@ -12,10 +16,12 @@ mod variant;
 use std::sync::Arc;
 
 use vonnx_gpu::Args;
+use vonnx_ir::DType;
 
 pub use conv::Conv;
-pub use problem::{Gemm, Product};
-pub use tile::{Family, Tile};
+pub use family::Family;
+pub use problem::{Bytes, Gemm, Product};
+pub use tile::Tile;
 
 use crate::{Epilogue, Launch, Launches, Target};
 use arguments::Numbering;
@@ -47,10 +53,10 @@ impl Product {
 
     /// The most splits that `tile` allows: each needs a step of K, and the partial sums need 32-bit indices.
     pub fn max_splits(&self, tile: &Tile) -> u32 {
-        if matches!(tile.family, Family::Direct | Family::Depthwise | Family::Halo) {
+        if !tile.family.splits() {
             return 1;
         }
-        self.k.div_ceil(tile.k.into()).min((1 << 28) / self.partial_sums()).max(1) as u32
+        self.depth(tile).div_ceil(tile.k.into()).min((1 << 28) / self.partial_sums()).max(1) as u32
     }
 
     /// The dispatches for any choice whose tile this product [accepts](Product::accepts).
@@ -62,7 +68,9 @@ impl Product {
         epilogue_args: &Args,
     ) -> Result<Launches, String> {
         let Choice { tile, splits } = choice;
-        crate::matrix::check_float("a product's result", epilogue.output)?;
+        if !(self.stores_integers && matches!(epilogue.output, DType::I8 | DType::U8 | DType::I32)) {
+            crate::matrix::check_float("a product's result", epilogue.output)?;
+        }
         if !self.accepts(target, &tile) || !(1..=self.max_splits(&tile)).contains(&splits) {
             return Err(format!("{tile} with {splits} splits cannot run this product on this device"));
         }

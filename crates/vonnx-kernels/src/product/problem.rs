@@ -9,7 +9,7 @@ use crate::{Matrix, Right};
 /// A batch of matrix products. The result is dense: `[batch[0], batch[1], m, n]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gemm {
-    /// F16, BF16 or F32.
+    /// F16, BF16, F32, or I8 for [bytes](Product::of_bytes) of either sign.
     pub dtype: DType,
     pub batch: [u64; 2],
     pub m: u64,
@@ -41,6 +41,20 @@ pub struct Product {
     pub(super) place: Option<[u64; 2]>,
     /// How many products like it, itself included, are expected to run at once.
     pub(super) together: u32,
+    /// Of A and of B, if those are bytes.
+    pub(super) bytes: Option<[Bytes; 2]>,
+    /// Its floats are integers, whose products must be added as they are.
+    pub(super) is_exact: bool,
+    pub(super) stores_integers: bool,
+}
+
+/// How a matrix of bytes is read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bytes {
+    pub is_unsigned: bool,
+    /// The operand, the offset, and in B the stride from one of the result's columns to the next.
+    /// Without them, the middle of the range stands for zero.
+    pub zero_points: Option<(usize, u64, u64)>,
 }
 
 /// How an operand is loaded.
@@ -86,7 +100,7 @@ impl Gemm {
 
     pub fn product(&self) -> Result<Product, String> {
         let Gemm { dtype, mut batch, mut m, n, k, mut a, b } = *self;
-        check_float("a matrix product's input", dtype)?;
+        check_input("a matrix product's input", dtype)?;
         count("the number of rows of a matrix product", &[batch[0], batch[1], m])?;
         count("the number of columns of a matrix product", &[n])?;
         count("the length of a matrix product's sums", &[k])?;
@@ -111,8 +125,40 @@ impl Product {
     /// Its sizes must have been checked.
     pub(super) fn of(Gemm { dtype, batch, m, n, k, a, b }: Gemm) -> Product {
         let (a_loads, b_loads) = (Loads::of(a, dtype, batch, m, k), Loads::of(b.transposed(), dtype, batch, n, k));
-        let (patches, right, place) = (None, Right::default(), None);
-        Product { dtype, batch, m, n, k, a, b, patches, a_loads, b_loads, right, place, together: 1 }
+        Product {
+            dtype,
+            batch,
+            m,
+            n,
+            k,
+            a,
+            b,
+            patches: None,
+            a_loads,
+            b_loads,
+            right: Right::default(),
+            place: None,
+            together: 1,
+            bytes: (dtype == DType::I8).then(Default::default),
+            is_exact: false,
+            stores_integers: false,
+        }
+    }
+
+    /// The same, for bytes that are unsigned or have zero points. Both matrices must run along K in aligned chunks of
+    /// 16. The sums are int32, and wrap.
+    pub fn of_bytes(self, bytes: [Bytes; 2]) -> Product {
+        Product { bytes: self.bytes.and(Some(bytes)), ..self }
+    }
+
+    /// The same, for floats that are integers. Its sums are exact up to 2^24.
+    pub fn exact(self) -> Product {
+        Product { is_exact: true, ..self }
+    }
+
+    /// The same, for an epilogue whose results are of this type.
+    pub fn storing(self, output: DType) -> Product {
+        Product { stores_integers: output.is_integer(), ..self }
     }
 
     /// The same, writing its rows `pitch` elements apart from `offset` on. Both are multiples of 8.
@@ -143,9 +189,9 @@ impl Product {
         self.batches() * self.m * self.n.next_multiple_of(4)
     }
 
-    /// Whether each group has as many outputs as inputs, and lies within a chunk.
+    /// Whether each group has as many outputs as inputs, and those are few.
     pub(super) fn is_depthwise(&self) -> bool {
-        let is_small = chunk_length(self.dtype).is_multiple_of(self.n);
+        let is_small = 8u64.is_multiple_of(self.n);
         self.patches.is_some_and(|conv| conv.groups > 1 && conv.in_channels == conv.out_channels && is_small)
     }
 
@@ -154,8 +200,8 @@ impl Product {
         match (tile.family, &self.patches) {
             (Family::Depthwise, Some(conv)) => {
                 let n = conv.out_channels;
-                let b_access = self.b.row_access(chunk_length(self.dtype), [1, 1], self.k, n);
-                let a_loads = Loads { along_k: false, access: conv.pixel_access(n) };
+                let b_access = self.b.row_access(4, [1, 1], self.k, n);
+                let a_loads = Loads { along_k: false, access: conv.pixel_access(4, n) };
                 Product { batch: [1, 1], n, a_loads, b_loads: Loads { along_k: false, access: b_access }, ..*self }
             }
             (Family::Direct, _) => Product { a_loads: Loads::GATHER, b_loads: Loads::GATHER, ..*self },
@@ -163,4 +209,8 @@ impl Product {
             _ => *self,
         }
     }
+}
+
+pub(super) fn check_input(name: &str, dtype: DType) -> Result<(), String> {
+    if dtype == DType::I8 { Ok(()) } else { check_float(name, dtype) }
 }

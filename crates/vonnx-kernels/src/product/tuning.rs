@@ -17,7 +17,8 @@ impl Tunable for Product {
 
     fn key(&self) -> String {
         let sizes = [coarse(self.batches()), coarse(self.m), fine(self.n), fine(self.k), self.together.into()];
-        let window = self.patches.map(|conv| (conv.kernel, conv.strides, conv.upsampled_size.is_some()));
+        let window =
+            self.patches.map(|conv| (conv.kernel, conv.strides, conv.dilations, conv.upsampled_size.is_some()));
         let right = (self.right.blocks, self.matrices(), self.right.column_step());
         format!("product {} {sizes:?} {window:?} {:?} {:?} {right:?}", self.dtype, self.a_loads, self.b_loads)
     }

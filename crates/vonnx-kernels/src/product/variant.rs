@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, LazyLock};
 
-use vonnx_gpu::Shader;
+use vonnx_gpu::{FragmentOrder, Shader};
 use vonnx_ir::DType;
 
 use super::problem::Loads;
 use super::{Family, Product, Tile};
+use crate::matrix::{Access, chunk_length};
 use crate::source::{Dialect, Source};
-use crate::{Blocks, Epilogue, ShaderCache, Target, loader};
+use crate::{Blocks, Epilogue, Packing, ShaderCache, Target, loader};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
@@ -18,8 +19,18 @@ pub(super) struct Variant {
     dtype: DType,
     patches: bool,
     upsamples: bool,
-    /// The channels of a group, in the depthwise kernel.
+    /// A kernel that takes pixels by blocks meets a dilation.
+    is_dilated: bool,
+    /// Patches are gathered from an image whose rows are contiguous.
+    is_planar: bool,
+    /// In the depthwise kernel: the channels of a group, and its [shared taps](super::Conv::shared_taps).
     group: u32,
+    shared_taps: [u32; 2],
+    packing: Option<Packing>,
+    /// Sums go from the lanes that hold them straight to the result.
+    from_places: Option<FragmentOrder>,
+    /// For each matrix of bytes: whether it is unsigned, and whether it has zero points.
+    bytes: [[bool; 2]; 2],
     a: Loads,
     b: Loads,
     blocks: Option<Blocks>,
@@ -40,7 +51,9 @@ pub(super) struct Variant {
 impl Variant {
     pub fn of(product: &Product, target: &Target, tile: Tile) -> Variant {
         let widest_store = if tile.family == Family::Coopmat2 { 8 } else { 4 };
-        let fragment = target.fragment(product.dtype).filter(|_| tile.uses_matrix_units());
+        let fragment = tile.family.fragment(target, product.dtype);
+        let depthwise = product.patches.filter(|_| tile.family == Family::Depthwise);
+        let gathers = product.a_loads.access == Access::Gather && tile.stages > 0 && !tile.family.steps_by_channels();
         let mut dialect = target.dialect();
         dialect.unrolls &= fragment.is_none() || !dialect.workarounds.spills_unrolled_fragments;
         Variant {
@@ -49,10 +62,13 @@ impl Variant {
             dtype: product.dtype,
             patches: product.patches.is_some(),
             upsamples: product.patches.is_some_and(|conv| conv.upsampled_size.is_some()),
-            group: product
-                .patches
-                .filter(|_| tile.family == Family::Depthwise)
-                .map_or(0, |conv| conv.in_channels / conv.groups) as u32,
+            is_dilated: tile.family.steps_by_channels() && product.patches.is_some_and(|conv| conv.dilations != [1, 1]),
+            is_planar: gathers && product.patches.is_some_and(|conv| conv.input_strides[2] == 1),
+            group: depthwise.map_or(0, |conv| conv.in_channels / conv.groups) as u32,
+            shared_taps: depthwise.map_or([1, 1], |conv| conv.shared_taps()),
+            from_places: target.capabilities.sum_order.filter(|_| product.stores_from_places(target, &tile)),
+            packing: target.packing(product.dtype).filter(|_| tile.family == Family::Packed),
+            bytes: product.bytes.unwrap_or_default().map(|bytes| [bytes.is_unsigned, bytes.zero_points.is_some()]),
             a: product.a_loads,
             b: product.b_loads,
             blocks: product.right.blocks,
@@ -64,7 +80,8 @@ impl Variant {
             result_alignment: if product.n.is_multiple_of(widest_store) { widest_store as u32 } else { 1 },
             threads: tile.threads(target),
             shared_chunks: tile.shared_chunks(product, target),
-            slab_rows: (tile.family == Family::Coopmat).then(|| tile.slab_rows(product, target)),
+            slab_rows: matches!(tile.family, Family::Coopmat | Family::Bf16x3 | Family::Winograd)
+                .then(|| tile.slab_rows(product, target)),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
             dialect,
         }
@@ -74,7 +91,8 @@ impl Variant {
     pub fn merging(product: &Product, target: &Target) -> Variant {
         let (a, b) = (Loads::GATHER, Loads::GATHER);
         let plain = Variant { blocks: None, half_arithmetic: false, ..Variant::of(product, target, Tile::DIRECT) };
-        Variant { merges: true, dtype: DType::F32, patches: false, upsamples: false, a, b, ..plain }
+        let (dtype, bytes) = (if product.bytes.is_some() { DType::I8 } else { DType::F32 }, Default::default());
+        Variant { merges: true, dtype, bytes, patches: false, upsamples: false, a, b, ..plain }
     }
 
     pub fn shader(self, epilogue: &Arc<Epilogue>) -> Arc<Shader> {
@@ -98,7 +116,22 @@ impl Variant {
             .define("SHARED_CHUNKS", self.shared_chunks)
             .define("PATCHES", self.patches)
             .define("UPSAMPLES", self.upsamples)
+            .define("DILATED", self.is_dilated)
+            .define("FROM_PLACES", self.from_places.is_some())
+            .define("BY_ROW", self.from_places == Some(FragmentOrder::ByRow))
+            .define("COSTLY_EPILOGUE", epilogue.is_costly)
+            .define("PLANAR", self.is_planar)
             .define("GROUP", self.group)
+            .define("ACROSS", self.shared_taps[0])
+            .define("STEP", self.shared_taps[1])
+            .define("BYTE_DOTS", Packing::ByteDots as u32)
+            .define("HALF_DOTS", Packing::HalfDots as u32)
+            .define("HALF_RUNS", Packing::HalfRuns as u32)
+            .define("PACKING", self.packing.map_or(0, |packing| packing as u32))
+            .define("A_UNSIGNED", self.bytes[0][0])
+            .define("A_HAS_ZERO", self.bytes[0][1])
+            .define("B_UNSIGNED", self.bytes[1][0])
+            .define("B_HAS_ZERO", self.bytes[1][1])
             .define("A_ALONG_K", self.a.along_k)
             .define("B_ALONG_K", self.b.along_k)
             .define("A_ACCESS", self.a.access as u32)
@@ -114,13 +147,18 @@ impl Variant {
             source.define("SLAB_ROWS", rows);
         }
         if let Some((fragment, _)) = self.matrix_units {
-            source.define_fragment(fragment);
+            let has_narrow_cells = u64::from(fragment[2]) < chunk_length(self.dtype);
+            source.define_fragment(fragment).define("CELLS", 1 + u32::from(has_narrow_cells));
         }
+        if tile.family == Family::Bf16x3 {
+            source.define("BF16X3", true);
+        }
+        let numbers = if self.dtype == DType::I8 { " of bytes".to_owned() } else { loader::label(self.blocks) };
         let (name, template) = match (self.merges, self.patches) {
             (true, _) => ("merge splits".to_owned(), "merge"),
-            (false, true) if self.upsamples => (format!("upsampling conv {tile}"), tile.family.name()),
-            (false, true) => (format!("conv {tile}"), tile.family.name()),
-            (false, false) => (format!("gemm{} {tile}", loader::label(self.blocks)), tile.family.name()),
+            (false, true) if self.upsamples => (format!("upsampling conv{numbers} {tile}"), tile.family.template()),
+            (false, true) => (format!("conv{numbers} {tile}"), tile.family.template()),
+            (false, false) => (format!("gemm{numbers} {tile}"), tile.family.template()),
         };
         let generated = [("epilogue_fields", epilogue.fields.as_str()), ("epilogue_code", epilogue.code.as_str())];
         let text = source.finish(&format!("product/{template}.comp"), &generated);

@@ -4,79 +4,10 @@ use fastrand::Rng;
 use vonnx_ir::DType;
 use vonnx_kernels::{Choice, Conv, Family, Target, Tile, WeightOrder, weight_order};
 
+use crate::patches::{self, Shape};
 use crate::runner::{Case, Targets, compiles_slowly};
-use crate::tensor::{Order, Tensor, awkward_sizes, chunk, indices, pick};
+use crate::tensor::{Order, awkward_sizes, chunk, pick};
 use crate::{epilogue, products};
-
-/// A convolution's sizes, before its operands are laid out.
-#[derive(Clone, Copy)]
-struct Shape {
-    batch: u64,
-    out_size: [u64; 2],
-    groups: u64,
-    /// The input and output channels of one group.
-    channels: [u64; 2],
-    kernel: [u64; 2],
-    strides: [u64; 2],
-    dilations: [u64; 2],
-    pads: [u64; 2],
-    channels_last: bool,
-    /// The input is stored smaller, by about these factors.
-    upsampling: Option<[u64; 2]>,
-}
-
-impl Shape {
-    fn random(rng: &mut Rng, pixels: u64, groups: u64, channels: [u64; 2], channels_last: bool) -> Shape {
-        let kernel = pick(rng, &[[3, 3], [1, 3], [2, 1], [5, 4]]);
-        let factors: Vec<_> = (1..=pixels).filter(|factor| pixels.is_multiple_of(*factor)).collect();
-        let height = pick(rng, &factors);
-        Shape {
-            batch: pick(rng, &[1, 1, 3]),
-            out_size: [height, pixels / height],
-            groups,
-            channels,
-            kernel,
-            strides: [rng.u64(1..3), rng.u64(1..4)],
-            dilations: [rng.u64(1..3), rng.u64(1..3)],
-            pads: kernel.map(|size| rng.u64(..=size / 2)),
-            channels_last,
-            upsampling: None,
-        }
-    }
-
-    /// The input is as large as the patches reach, less the same padding at both ends.
-    fn conv(self, dtype: DType, weights: Order) -> Conv {
-        let Shape { batch, out_size, groups, kernel, strides, dilations, pads, .. } = self;
-        let reach = |axis: usize| (out_size[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1;
-        let seen = [0, 1].map(|axis| reach(axis).saturating_sub(2 * pads[axis]).max(1));
-        let [height, width] = [0, 1].map(|axis| seen[axis].div_ceil(self.upsampling.unwrap_or([1, 1])[axis]));
-        let [in_channels, out_channels] = self.channels.map(|channels| groups * channels);
-        let pixel = in_channels.next_multiple_of(8) + 8;
-        let input_strides = match self.channels_last {
-            true => [height * width * pixel, width * pixel, pixel, 1],
-            false => [in_channels * height * width, width, 1, height * width],
-        };
-        let weights = weights.matrix([1, 1, kernel[0] * kernel[1] * self.channels[0], out_channels]);
-        let (in_size, input_offset) = ([height, width], 8);
-        Conv {
-            dtype,
-            batch,
-            in_size,
-            upsampled_size: self.upsampling.map(|_| seen),
-            out_size,
-            in_channels,
-            out_channels,
-            groups,
-            kernel,
-            strides,
-            dilations,
-            pads,
-            input_offset,
-            input_strides,
-            weights,
-        }
-    }
-}
 
 fn packed(target: &Target, dtype: DType) -> Order {
     if weight_order(target, dtype) == WeightOrder::KContiguous { Order::Columns } else { Order::Rows }
@@ -86,14 +17,21 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut cases = Vec::new();
     for (index, (target, tile)) in products::tiles(targets, dtype).into_iter().enumerate() {
         // A software device is slow to compile, and has run every GPU's tile as a GEMM.
-        if index % 3 != 0 && Tile::all(target, dtype).all(|own| own != tile) {
+        let is_for_gemm = !matches!(tile.family, Family::Winograd | Family::Depthwise);
+        if index % 3 != 0 && !products::is_own(target, &tile) && (is_for_gemm || dtype == DType::F16) {
             continue;
         }
         let convs = match tile.family {
             Family::Matvec => continue,
             Family::Coopmat2 if tile.stages == 0 => continue,
-            Family::Depthwise => depthwise(rng, dtype, tile),
-            Family::Halo => three_by_three(rng, dtype, tile),
+            Family::Depthwise => depthwise(rng, dtype, tile, products::is_own(target, &tile)),
+            Family::Halo | Family::Winograd => {
+                let shapes = three_by_three(rng, tile, products::is_own(target, &tile));
+                // Winograd's kernel takes its weights in either order.
+                let order =
+                    |splits| if tile.family == Family::Halo || splits > 1 { Order::Columns } else { Order::Rows };
+                shapes.into_iter().map(|(shape, splits)| (shape.conv(dtype, order(splits)), splits)).collect()
+            }
             _ => grouped(rng, dtype, tile, packed(target, dtype)),
         };
         let first = cases.len();
@@ -101,12 +39,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let splits = conv.product().unwrap().max_splits(&tile).min(splits);
             cases.extend(case(rng, target, &conv, Some(Choice { tile, splits })));
         }
-        products::assert_reached(
-            &cases[first..],
-            target,
-            &tile,
-            !matches!(tile.family, Family::Direct | Family::Depthwise | Family::Halo),
-        );
+        products::assert_reached(&cases[first..], target, &tile);
     }
     for target in targets {
         let convs = chosen(rng).into_iter().map(|shape| shape.conv(dtype, packed(target, dtype))).collect::<Vec<_>>();
@@ -120,22 +53,29 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     cases
 }
 
-/// Images that end inside a tile in both directions, and filters that end inside a quad.
-fn three_by_three(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
+/// Images that end inside a tile in both directions, each with its number of splits. The `rare` forms take a shader
+/// each: filters that end inside a quad, dilation and upsampling.
+pub fn three_by_three(rng: &mut Rng, tile: Tile, has_rare_forms: bool) -> Vec<(Shape, u32)> {
     let (n, k) = (u64::from(tile.n), u64::from(tile.k));
-    let sizes = [
-        ([1, 1], [k, 8], None),
-        ([35, 17], [2 * k, n + 8], None),
-        ([9, 33], [3 * k, 3], None),
-        ([6, 18], [k, 8], Some([2, 3])),
-    ];
-    let conv = |(out_size, channels, upsampling): (_, _, Option<_>)| {
-        let pads = if upsampling.is_some() { [1, 1] } else { [rng.u64(..2), rng.u64(..2)] };
-        let plain =
-            Shape { kernel: [3, 3], strides: [1, 1], dilations: [1, 1], ..Shape::random(rng, 1, 1, channels, true) };
-        (Shape { batch: 2, out_size, pads, upsampling, ..plain }.conv(dtype, Order::Columns), 1)
+    let mut plain = |out_size, channels| {
+        let (kernel, strides, dilations, pads) = ([3, 3], [1, 1], [1, 1], [rng.u64(..2), rng.u64(..2)]);
+        Shape { batch: 2, out_size, kernel, strides, dilations, pads, ..Shape::random(rng, 1, 1, channels, true) }
     };
-    sizes.map(conv).into()
+    let mut shapes = vec![
+        (plain([1, 1], [k, 8]), 1),
+        (plain([35, 17], [2 * k, n + 8]), 1),
+        (Shape { groups: 3, ..plain([5, 18], [3 * k + 16, 8]) }, 3),
+    ];
+    if has_rare_forms {
+        let is_any_layout = tile.family == Family::Winograd;
+        shapes.extend([
+            (Shape { channels_last: !is_any_layout, ..plain([9, 33], [3 * k + u64::from(is_any_layout), 3]) }, 1),
+            (Shape { dilations: [2, 3], pads: [2, 3], ..plain([19, 52], [k, 8]) }, 1),
+            (Shape { dilations: [12, 1], ..plain([7, 5], [k, 8]) }, 1),
+            (Shape { upsampling: Some([2, 3]), pads: [1, 1], ..plain([6, 18], [k, 8]) }, 1),
+        ]);
+    }
+    shapes
 }
 
 /// Aligned channels-last inputs, and unaligned ones in either layout; each with its number of splits.
@@ -155,22 +95,29 @@ fn grouped(rng: &mut Rng, dtype: DType, tile: Tile, weights: Order) -> Vec<(Conv
     convs
 }
 
-fn depthwise(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
-    let layouts = [
-        (chunk(dtype), true, Order::Rows),
-        (8, true, Order::Columns),
-        (1, true, Order::Rows),
-        (1, false, Order::Columns),
+/// Each form of window and layout is a shader of its own, so another profile's tile gets only the first two.
+fn depthwise(rng: &mut Rng, dtype: DType, tile: Tile, has_rare_forms: bool) -> Vec<(Conv, u32)> {
+    // What the channels are a multiple of, whether they are last, the weights, a group, and a window's taps, stride and
+    // dilation across.
+    let forms = [
+        (chunk(dtype), true, Order::Rows, 1, [3, 1, 1]),
+        (4, true, Order::Columns, 1, [5, 4, 2]),
+        (1, true, Order::Rows, 1, [4, 3, 2]),
+        (1, false, Order::Columns, 1, [2, 2, 2]),
+        (1, true, Order::Columns, 2, [3, 1, 1]),
+        (1, true, Order::Columns, 4, [1, 2, 1]),
+        (1, true, Order::Rows, 8, [3, 2, 1]),
     ];
     let mut convs = Vec::new();
-    for (unit, channels_last, weights) in layouts {
+    for (unit, channels_last, weights, group, [taps, stride, dilation]) in
+        forms.into_iter().take(if has_rare_forms { 7 } else { 2 })
+    {
         for (pixels, groups) in awkward_sizes(tile.m, 1).into_iter().rev().zip(awkward_sizes(tile.n, unit)) {
-            convs.push((Shape::random(rng, pixels, groups, [1, 1], channels_last).conv(dtype, weights), 1));
+            let mut shape = Shape::random(rng, pixels, groups, [group; 2], channels_last);
+            shape.kernel = [shape.kernel[0].min(3), taps];
+            (shape.strides[1], shape.dilations[1]) = (stride, dilation);
+            convs.push((shape.conv(dtype, weights), 1));
         }
-    }
-    for (group, groups) in [(2, 19), (4, 10), (chunk(dtype), 5)] {
-        let shape = Shape { kernel: [3, 3], ..Shape::random(rng, u64::from(tile.m) + 1, groups, [group; 2], true) };
-        convs.push((shape.conv(dtype, Order::Columns), 1));
     }
     convs
 }
@@ -191,7 +138,7 @@ fn chosen(rng: &mut Rng) -> Vec<Shape> {
         Shape { out_size: [9, 9], pads: [3, 2], ..pointwise },
         // Depthwise: with two filters for each channel, and with more taps than its own kernel holds.
         Shape { groups: 9, channels: [1, 2], ..plain },
-        Shape { groups: 16, channels: [1, 1], kernel: [1, 129], pads: [0, 64], ..plain },
+        Shape { groups: 16, channels: [1, 1], kernel: [1, 257], pads: [0, 128], ..plain },
     ]
 }
 
@@ -209,34 +156,16 @@ fn upsampled(rng: &mut Rng) -> [Shape; 5] {
 
 /// None if the convolution does not accept the tile.
 fn case(rng: &mut Rng, target: &Target, conv: &Conv, choice: Option<Choice>) -> Option<Case> {
-    let Conv { dtype, in_size, kernel, groups, input_strides, .. } = *conv;
+    let dtype = conv.dtype;
     let (product, (epilogue, args)) = (conv.product().unwrap(), epilogue::residual(dtype, conv.out_channels));
     let choice = match choice {
         Some(choice) if !product.accepts(target, &choice.tile) => return None,
         given => given.unwrap_or_else(|| product.choose(target).unwrap()),
     };
     let launches = product.launches(target, choice, &epilogue, &args);
-    let channels = conv.in_channels / groups;
-    let axes: Vec<_> = [conv.batch, in_size[0], in_size[1], conv.in_channels].into_iter().zip(input_strides).collect();
-    let input = Tensor::random(rng, dtype, conv.input_offset, &axes);
-    let weights =
-        Tensor::of_matrix(rng, dtype, &conv.weights, [1, 1, kernel[0] * kernel[1] * channels, conv.out_channels]);
-    let taps: Vec<_> = indices([1, kernel[0], kernel[1], channels]).collect();
-    let element = |[image, y, x, filter]: [u64; 4]| {
-        let first_channel = filter / (conv.out_channels / groups) * channels;
-        let inside = |axis: usize, out: u64, tap: u64| {
-            let padded = out * conv.strides[axis] + tap * conv.dilations[axis];
-            let seen = conv.upsampled_size.unwrap_or(in_size)[axis];
-            padded.checked_sub(conv.pads[axis]).filter(|at| *at < seen).map(|at| at * in_size[axis] / seen)
-        };
-        products::sum((0..).zip(&taps).filter_map(|(k, &[_, tap_y, tap_x, channel])| {
-            let index = [image, inside(0, y, tap_y)?, inside(1, x, tap_x)?, first_channel + channel];
-            let place = conv.input_offset + index.iter().zip(input_strides).map(|(i, stride)| i * stride).sum::<u64>();
-            Some(input.values[place as usize] * weights.at(&conv.weights, [0, 0, k, filter]))
-        }))
-    };
-    let mut expected: Vec<_> =
-        indices([conv.batch, conv.out_size[0], conv.out_size[1], conv.out_channels]).map(element).collect();
-    let operands = vec![input, weights, epilogue::apply(rng, &mut expected)];
+    let operands = patches::operands(rng, conv);
+    let sums = patches::terms(conv, &operands).map(|(_, pairs)| products::sum(pairs.map(|[a, b]| a * b)));
+    let mut expected: Vec<_> = sums.collect();
+    let operands = operands.into_iter().chain([epilogue::apply(rng, &mut expected)]).collect();
     Some(Case { name: format!("{conv:?}"), launches: launches.unwrap(), operands, output: dtype, expected })
 }

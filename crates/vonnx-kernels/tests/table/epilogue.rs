@@ -17,15 +17,23 @@ const CODE: &str = "
 layout(buffer_reference, buffer_reference_align = 4) readonly buffer e_One { float value; };
 layout(buffer_reference, buffer_reference_align = 16) readonly buffer e_Four { vec4 value; };
 uint64_t e_address(uint row, uint col) { return args.e_residual + 4 * (row * args.e_columns + col); }
-float epilogue(uint row, uint col, float acc) { return abs(acc + e_One(e_address(row, col)).value); }
-vec4 epilogue4(uint row, uint col, vec4 acc) { return abs(acc + e_Four(e_address(row, col)).value); }
+float epilogue(uint row, uint col, SumScalar acc) { return abs(float(acc) + e_One(e_address(row, col)).value); }
+vec4 epilogue4(uint row, uint col, SumQuad acc) { return abs(vec4(acc) + e_Four(e_address(row, col)).value); }
 ";
 
 /// Adds a residual from operand 2 and takes the magnitude, which goes wrong if it is applied to a partial sum.
 pub fn residual(output: DType, columns: u64) -> (Arc<Epilogue>, Args) {
     let mut args = Args::default();
     args.u32(columns as u32).pointer(operand(2), 0);
-    (Arc::new(Epilogue { fields: FIELDS.to_owned(), code: CODE.to_owned(), output }), args)
+    (
+        Arc::new(Epilogue {
+            fields: FIELDS.to_owned(),
+            code: CODE.to_owned(),
+            output,
+            is_costly: output == DType::F32,
+        }),
+        args,
+    )
 }
 
 /// Draws the residual, and applies the epilogue to `sums`.

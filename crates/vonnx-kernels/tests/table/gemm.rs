@@ -5,7 +5,7 @@ use vonnx_ir::DType;
 use vonnx_kernels::{Choice, Family, Gemm, Matrix, Target, Tile};
 
 use crate::runner::{Case, Targets, compiles_slowly};
-use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick};
+use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick, place};
 use crate::{epilogue, products};
 
 /// The orders of A and B, and what M, N and K are multiples of. Between them they load each operand in every way.
@@ -22,12 +22,12 @@ const LAYOUTS: [(Order, Order, [u64; 3]); 7] = [
 pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut cases = Vec::new();
     for (index, (target, tile)) in products::tiles(targets, dtype).into_iter().enumerate() {
-        if matches!(tile.family, Family::Depthwise | Family::Halo) {
+        if matches!(tile.family, Family::Depthwise | Family::Halo | Family::Winograd) {
             continue;
         }
         let first = cases.len();
         // A software device is slow to compile, so there each tile gets the layouts of its weights and one other.
-        let is_own = Tile::all(target, dtype).any(|own| own == tile);
+        let is_own = products::is_own(target, &tile);
         let weights = match tile.family {
             Family::Coopmat if !is_own => [0, 0],
             Family::Portable if !is_own => [1, 1],
@@ -38,10 +38,45 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
                 cases.extend(tile_cases(rng, target, dtype, tile, layout));
             }
         }
-        products::assert_reached(&cases[first..], target, &tile, tile.family != Family::Direct);
+        products::assert_reached(&cases[first..], target, &tile);
     }
     for target in targets {
         cases.extend(chosen(rng, dtype).iter().filter_map(|gemm| case(rng, target, gemm, dtype, None)));
+    }
+    cases
+}
+
+/// The tiles that sum short runs in f16. Each of a run's 17 roundings is at most 2^-11 of its terms, and few are alike.
+pub fn in_runs(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
+    let mut target = targets[0].clone();
+    (target.rounds_runs, target.capabilities.half_dot_products) = (true, false);
+    let tiles = Tile::all(&target, dtype).filter(|tile| tile.family == Family::Packed);
+    let mut cases: Vec<_> = tiles.flat_map(|tile| tile_cases(rng, &target, dtype, tile, LAYOUTS[0])).collect();
+    assert_eq!(cases.is_empty(), !target.capabilities.f16_arithmetic);
+    cases.iter_mut().flat_map(|case| &mut case.expected).for_each(|expected| expected.slack *= 2000.0);
+    cases
+}
+
+/// Numbers that are tiny, huge, or both by turns along K, and infinities, in the first tile of each family.
+pub fn extremes(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
+    let (target, gemm) = (&targets[targets.len() - 1], gemm(dtype, [1, 1], [70, 72, 200], Order::Rows, Order::Rows));
+    let mut tiles: Vec<_> = gemm.product().unwrap().candidates(target).collect();
+    tiles.dedup_by_key(|tile| tile.family);
+    let exponents: [fn(u64) -> i32; 5] = [|_| -112, |_| 100, |_| 35, |k| k as i32 % 70 - 35, |k| k as i32 - 100];
+    let mut cases = Vec::new();
+    for (tile, (number, exponent)) in
+        tiles.into_iter().flat_map(|tile| (0..).zip(exponents).map(move |each| (tile, each)))
+    {
+        let scale = |a: &mut Tensor, b: &mut Tensor| {
+            indices([1, 1, gemm.m, gemm.k]).for_each(|at| a.values[place(&gemm.a, at)] *= 2f64.powi(exponent(at[3])));
+            indices([1, 1, gemm.k, gemm.n]).for_each(|at| b.values[place(&gemm.b, at)] /= 2f64.powi(exponent(at[2])));
+            // Subnormals may count as zeros.
+            a.values.iter_mut().chain(&mut b.values).filter(|value| value.abs() < 2e-38).for_each(|value| *value = 0.0);
+            if number == 2 {
+                a.values[place(&gemm.a, [0, 0, 3, 5])] = f64::INFINITY;
+            }
+        };
+        cases.extend(changed_case(rng, target, &gemm, dtype, Some(Choice { tile, splits: 1 }), scale));
     }
     cases
 }
@@ -99,6 +134,17 @@ fn gemm(dtype: DType, batch: [u64; 2], [m, n, k]: [u64; 3], a: Order, b: Order) 
 
 /// None if the product does not accept the tile.
 fn case(rng: &mut Rng, target: &Target, gemm: &Gemm, output: DType, choice: Option<Choice>) -> Option<Case> {
+    changed_case(rng, target, gemm, output, choice, |_, _| ())
+}
+
+fn changed_case(
+    rng: &mut Rng,
+    target: &Target,
+    gemm: &Gemm,
+    output: DType,
+    choice: Option<Choice>,
+    change: impl Fn(&mut Tensor, &mut Tensor),
+) -> Option<Case> {
     let Gemm { dtype, batch: [outer, inner], m, n, k, .. } = *gemm;
     let (product, (epilogue, args)) = (gemm.product().unwrap(), epilogue::residual(output, n));
     let choice = match choice {
@@ -106,8 +152,9 @@ fn case(rng: &mut Rng, target: &Target, gemm: &Gemm, output: DType, choice: Opti
         given => given.unwrap_or_else(|| product.choose(target).unwrap()),
     };
     let launches = product.launches(target, choice, &epilogue, &args);
-    let a = Tensor::of_matrix(rng, dtype, &gemm.a, [outer, inner, m, k]);
-    let b = Tensor::of_matrix(rng, dtype, &gemm.b, [outer, inner, k, n]);
+    let mut a = Tensor::of_matrix(rng, dtype, &gemm.a, [outer, inner, m, k]);
+    let mut b = Tensor::of_matrix(rng, dtype, &gemm.b, [outer, inner, k, n]);
+    change(&mut a, &mut b);
     let element = |[outer, inner, row, col]: [u64; 4]| {
         products::sum((0..k).map(|k| a.at(&gemm.a, [outer, inner, row, k]) * b.at(&gemm.b, [outer, inner, k, col])))
     };

@@ -4,11 +4,13 @@
 //! and the two results must be the same bits.
 
 mod attention;
+mod bytes;
 mod cache;
 mod convolution;
 mod epilogue;
 mod gemm;
 mod group_norm;
+mod patches;
 mod products;
 mod runner;
 mod tensor;
@@ -26,6 +28,21 @@ fn gemm_f32() {
 #[test]
 fn gemm_f16() {
     Runner::new().check(gemm::cases, DType::F16);
+}
+
+#[test]
+fn gemm_f16_in_runs() {
+    Runner::new().check(gemm::in_runs, DType::F16);
+}
+
+#[test]
+fn gemm_f32_over_its_range() {
+    Runner::new().check(gemm::extremes, DType::F32);
+}
+
+#[test]
+fn products_of_bytes() {
+    Runner::new().check(bytes::cases, DType::I8);
 }
 
 #[test]

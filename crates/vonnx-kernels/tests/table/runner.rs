@@ -185,6 +185,7 @@ fn compare(dtype: DType, bytes: &[u8], expected: &[Expected]) -> Result<(), Stri
         let (got, want) = (decode(dtype, bytes), expected.value);
         let right = match want.is_nan() {
             true => got.is_nan() && bytes.iter().any(|byte| *byte != POISON),
+            false if want.is_infinite() => got == want,
             false => (got - want).abs() <= expected.slack + relative * want.abs() + least,
         };
         if !right {

@@ -67,6 +67,7 @@ impl Tensor {
 
     pub fn bytes(&self) -> Vec<u8> {
         match self.dtype {
+            DType::I8 => self.values.iter().map(|value| *value as i8 as u8).collect(),
             DType::U8 => self.values.iter().map(|value| *value as u8).collect(),
             DType::F16 => self.values.iter().flat_map(|value| f16::from_f64(*value).to_ne_bytes()).collect(),
             DType::I32 => self.values.iter().flat_map(|value| (*value as i32).to_ne_bytes()).collect(),

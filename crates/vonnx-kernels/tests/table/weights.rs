@@ -123,7 +123,7 @@ pub fn in_fragments(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case>
 }
 
 fn epilogue(output: DType) -> Arc<Epilogue> {
-    Arc::new(Epilogue { fields: String::new(), code: CODE.to_owned(), output })
+    Arc::new(Epilogue { fields: String::new(), code: CODE.to_owned(), output, is_costly: true })
 }
 
 /// `pairing` is 0 for one matrix, 1 for two halves of one, and 2 for two apart.

@@ -1,0 +1,59 @@
+// Stores the sums of halo.comp through shared memory, in which each subgroup has a pad for one row of pixels.
+
+#define PAD_PITCH ((PART_N / 4 + 2) * CELLS)
+#define ROW_QUADS (PART_N / 4)
+#define SWEEP_PIXELS (LANES / ROW_QUADS)
+#define SWEEPS (FRAGMENT_M / SWEEP_PIXELS)
+// Sweeps whose epilogue loads are in flight together.
+#define TOGETHER (UNROLLS == 0 || SWEEPS % 2 != 0 ? 1 : SWEEPS % 4 != 0 ? 2 : SWEEPS % 8 != 0 ? 4 : 8)
+
+SumQuad pad_sums(uint pad, uint pixel, uint quad) {
+    return less_zero_points(as_sums(read_chunk(pad + pixel * PAD_PITCH + quad * CELLS)), 0, first_col / 4 + quad);
+}
+
+// Stores the row of pixels in a subgroup's pad, with neighbouring lanes on neighbouring channels.
+void store_row(uint pad, uint y) {
+    uint quad = gl_SubgroupInvocationID % ROW_QUADS, col = tile.col + first_col + 4 * quad;
+    uint first = (image * args.out_height + y) * args.out_width + left, x = gl_SubgroupInvocationID / ROW_QUADS;
+    uint last = pixels_across() - 1;
+    if (col >= args.n || y >= args.out_height) return;
+    if (RESULT_ALIGNMENT < 4 || TOGETHER == 1 || args.splits > 1) {
+        [[dont_unroll]] for (; x <= last; x += SWEEP_PIXELS) {
+            Sums sum = pad_sums(pad, x, quad);
+            if (RESULT_ALIGNMENT < 4 || TOGETHER == 1) store_quad(first + x * SPACING.y, col, sum);
+            else partial_quad(tile.split, first + x * SPACING.y, col).value = sum;
+        }
+        return;
+    }
+    [[dont_unroll]] for (; x <= last; x += TOGETHER * SWEEP_PIXELS) {
+        FinishedQuad results[TOGETHER];
+        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
+            uint pixel = min(x + i * SWEEP_PIXELS, last);
+            results[i] = epilogue4(first + pixel * SPACING.y, result_col(col), pad_sums(pad, pixel, quad));
+        }
+        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
+            uint pixel = x + i * SWEEP_PIXELS;
+            if (pixel <= last) OutputQuad(result_address(first + pixel * SPACING.y, col)).value = OutputVector(results[i]);
+        }
+    }
+}
+
+void store_sums() {
+    if (A_HAS_ZERO == 1) barrier();
+
+    uint pad = gl_SubgroupID * FRAGMENT_M * PAD_PITCH;
+    // Every subgroup takes all the turns: on lavapipe their barriers are those of the workgroup.
+    [[dont_unroll]] for (uint row = 0; row < FRAGMENTS_M; row++) {
+        // Constant indices keep the sums in registers.
+        [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
+            if (i != row) continue;
+            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+                uint at = pad + j * FRAGMENT_N / 4 * CELLS;
+                coopMatStore(sums[i][j], cells, at, PAD_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+            }
+        }
+        subgroupBarrier();
+        store_row(pad, top + (first_row + row) * SPACING.x);
+        subgroupBarrier();
+    }
+}

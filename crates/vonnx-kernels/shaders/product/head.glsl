@@ -1,0 +1,11 @@
+// What every product kernel starts with, after its own extensions.
+#if INPUT_I8
+#extension GL_EXT_integer_dot_product : require
+#endif
+#include "common.glsl"
+#include "product/args.glsl"
+#include "product/operands.glsl"
+#include "product/result.glsl"
+#include "product/zero_points.glsl"
+
+layout(local_size_x = THREADS) in;

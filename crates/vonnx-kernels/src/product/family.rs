@@ -1,0 +1,71 @@
+//! The templates that can run a product.
+
+/// A kernel template.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Family {
+    /// Sums in each thread's registers.
+    Portable,
+    /// As `Portable`, with several inputs in each word that it multiplies.
+    Packed,
+    /// As `Portable`, for a 3 x 3 convolution, with 16 products in place of 36.
+    Winograd,
+    /// Sums in each subgroup's cooperative matrices.
+    Coopmat,
+    /// As `Coopmat`, for f32 inputs in three pieces of bf16.
+    Bf16x3,
+    /// Sums in one cooperative matrix of the workgroup, whose loads the driver stages.
+    Coopmat2,
+    /// As `Coopmat`, for a 3 x 3 convolution whose pixels are staged once for all taps.
+    Halo,
+    /// Few rows; B goes straight to registers.
+    Matvec,
+    /// A convolution whose groups have one channel, or a few.
+    Depthwise,
+    /// A thread for each element of the result.
+    Direct,
+}
+
+impl Family {
+    pub const ALL: [Family; 10] = {
+        use Family::*;
+        [Portable, Packed, Winograd, Coopmat, Bf16x3, Coopmat2, Halo, Matvec, Depthwise, Direct]
+    };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Family::Portable => "portable",
+            Family::Packed => "packed",
+            Family::Winograd => "winograd",
+            Family::Coopmat => "coopmat",
+            Family::Bf16x3 => "bf16x3",
+            Family::Coopmat2 => "coopmat2",
+            Family::Halo => "halo",
+            Family::Matvec => "matvec",
+            Family::Depthwise => "depthwise",
+            Family::Direct => "direct",
+        }
+    }
+
+    /// The name of its shader's file.
+    pub(super) fn template(self) -> &'static str {
+        match self {
+            Family::Packed => "portable",
+            Family::Bf16x3 => "coopmat",
+            _ => self.name(),
+        }
+    }
+
+    pub(super) fn uses_matrix_units(self) -> bool {
+        matches!(self, Family::Coopmat | Family::Bf16x3 | Family::Coopmat2 | Family::Halo)
+    }
+
+    /// Whether a step along K covers all nine taps of some channels.
+    pub(super) fn steps_by_channels(self) -> bool {
+        matches!(self, Family::Halo | Family::Winograd)
+    }
+
+    /// Whether several workgroups can share out K.
+    pub fn splits(self) -> bool {
+        !matches!(self, Family::Direct | Family::Depthwise)
+    }
+}

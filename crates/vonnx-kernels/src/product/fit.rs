@@ -1,0 +1,95 @@
+//! Which tiles can run a product on a device.
+
+use super::halo::Halo;
+use super::{Family, Product, Tile};
+use crate::matrix::{Access, MAX_COUNT, chunk_length};
+use crate::{Packing, Right, Target};
+
+impl Product {
+    /// Whether the kernel of `tile` can compute this product within the device's limits.
+    pub fn accepts(&self, target: &Target, tile: &Tile) -> bool {
+        let suits = match tile.family {
+            family if !family.serves(target, self.dtype) || !self.right_suits(tile) => false,
+            // Missing bytes stand for their zero point, which only the loads of whole chunks allow for.
+            _ if self.bytes.is_some() && !self.has_whole_runs() => false,
+            Family::Direct => {
+                return self.batches() * self.m * self.n <= MAX_COUNT && self.k <= target.max_iterations();
+            }
+            Family::Depthwise => self.is_depthwise() && self.k <= tile.k.into(),
+            Family::Matvec => {
+                let width = if self.b_loads.along_k { 4 } else { chunk_length(self.dtype) as u32 };
+                self.patches.is_none() && tile.part[1] == width && self.m <= 4 * u64::from(tile.m)
+            }
+            Family::Portable | Family::Coopmat | Family::Bf16x3 => self.shares_out_loads(target, tile),
+            Family::Packed => {
+                let rounds = target.packing(self.dtype) == Some(Packing::HalfRuns);
+                let runs_along_k = self.a_loads.along_k && self.b_loads.along_k;
+                runs_along_k && !(rounds && self.is_exact) && self.shares_out_loads(target, tile)
+            }
+            Family::Winograd => self.is_three_by_three() && !self.is_exact,
+            Family::Halo => Halo::new(*tile, self, target).suits(self, target),
+            Family::Coopmat2 => {
+                let loads =
+                    if tile.stages == 0 { self.has_tensor_layouts() } else { self.shares_out_loads(target, tile) };
+                let span = self.place.map_or(self.partial_sums(), |[_, pitch]| self.batches() * self.m * pitch);
+                loads && span < 1 << 29 && !self.stores_integers
+            }
+        };
+        suits
+            && self.cover(target, tile).rows <= MAX_COUNT
+            && tile.registers(self, target) <= target.profile().product.most_registers
+            && tile.threads(target) <= target.capabilities.max_workgroup_threads
+            && tile.shared_bytes(self, target) <= target.capabilities.shared_bytes
+    }
+
+    /// Whether places.glsl can store the sums, if their order is known.
+    pub(super) fn stores_from_places(&self, target: &Target, tile: &Tile) -> bool {
+        let has_known_shape = matches!(target.fragment(self.dtype), Some([16, 16, _]));
+        matches!(tile.family, Family::Coopmat | Family::Halo)
+            && has_known_shape
+            && (tile.slices == 1 && tile.part[1].is_multiple_of(32))
+            && (self.b_loads.along_k && self.right == Right::default() && self.n.is_multiple_of(8))
+    }
+
+    /// Whether both operands are loaded in whole chunks along K.
+    pub(super) fn has_whole_runs(&self) -> bool {
+        [self.a_loads, self.b_loads].iter().all(|loads| loads.along_k && loads.access == Access::Whole)
+    }
+
+    /// Whether it is a 3 x 3 convolution of stride 1, whose pixels are whole ones.
+    pub(super) fn is_three_by_three(&self) -> bool {
+        self.patches.is_some_and(|conv| {
+            let is_dilated_and_upsampled = conv.dilations != [1, 1] && conv.upsampled_size.is_some();
+            let has_whole_pixels = (0..2).all(|axis| conv.subdivision(axis)[0] == 1);
+            (conv.kernel, conv.strides) == ([3, 3], [1, 1]) && has_whole_pixels && !is_dilated_and_upsampled
+        })
+    }
+
+    /// Dequantising needs a kernel that stages B, and a pair one whose sums pass through shared memory.
+    fn right_suits(&self, tile: &Tile) -> bool {
+        let is_whole = tile.n.is_multiple_of(16) && tile.k.is_power_of_two() && tile.k >= 16;
+        match tile.family {
+            _ if self.right == Right::default() => true,
+            Family::Portable | Family::Packed | Family::Coopmat => is_whole,
+            Family::Matvec => is_whole && self.right.blocks.is_none(),
+            _ => false,
+        }
+    }
+
+    /// The threads must cover whole runs of each operand's tile, and a row of the result's.
+    fn shares_out_loads(&self, target: &Target, tile: &Tile) -> bool {
+        let run = |along_k, lines| if along_k { tile.k } else { lines };
+        let (runs, threads) =
+            ([run(self.a_loads.along_k, tile.m), run(self.b_loads.along_k, tile.n)], tile.threads(target));
+        runs.iter().all(|run| threads.is_multiple_of(run / chunk_length(self.dtype) as u32)) && threads >= tile.n / 4
+    }
+
+    fn has_tensor_layouts(&self) -> bool {
+        let b_suits = match self.b_loads.along_k {
+            true => self.b.transposed().has_tensor_layout(self.n, self.k),
+            false => self.b.has_tensor_layout(self.k, self.n),
+        };
+        let whole = self.a_loads.access == Access::Whole && self.b_loads.access == Access::Whole;
+        self.patches.is_none() && whole && self.a_loads.along_k && self.a.has_tensor_layout(self.m, self.k) && b_suits
+    }
+}

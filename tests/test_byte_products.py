@@ -1,0 +1,81 @@
+"""Products of 8-bit integers with constant weights, which run on the kernels for bytes."""
+
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from harness import check, parse, random, vulkan_session
+from test_number_formats import explain
+
+U8, I8 = np.uint8, np.int8
+TIERS = [{}, {"tier": "portable"}]
+
+
+def integers(*shape, dtype, seed=0):
+    return random(*shape, dtype=dtype, low=np.iinfo(dtype).min, high=np.iinfo(dtype).max + 1, seed=seed)
+
+
+@pytest.mark.parametrize("options", TIERS)
+@pytest.mark.parametrize(
+    ("node", "x", "w", "zero_points"),
+    [
+        ("MatMulInteger(x, w)", ((2, 9, 48), U8), ((48, 20), I8), {}),
+        # Sums far beyond 2^24, in few rows.
+        ("MatMulInteger(x, w, xz, wz)", ((4112,), U8), ((4112, 7), U8), {"xz": U8(255), "wz": U8([255, 0] * 3 + [9])}),
+        ("ConvInteger<pads = [1, 1, 1, 1]>(x, w, xz)", ((2, 32, 9, 18), I8), ((24, 32, 3, 3), I8), {"xz": I8(-77)}),
+        (
+            "ConvInteger<group = 2, strides = [2], pads = [3, 1]>(x, w, xz, wz)",
+            ((1, 32, 21), U8),
+            ((8, 16, 5), U8),
+            {"xz": U8(3), "wz": U8(200)},
+        ),
+    ],
+)
+def test_sums_are_exact(node, x, w, zero_points, options):
+    feeds, weights = {"x": integers(*x[0], dtype=x[1])}, integers(*w[0], dtype=w[1], seed=1)
+    model = parse(f"({x[1].__name__}{list(x[0])} x) => (int32[] y) {{ y = {node} }}", w=weights, **zero_points)
+    # Without VNNI, the CPU provider saturates pairs of products.
+    [expected] = ReferenceEvaluator(model).run(None, feeds)
+    np.testing.assert_array_equal(vulkan_session(model, options).run(None, feeds)[0], expected, strict=True)
+
+
+@pytest.mark.parametrize("options", TIERS)
+def test_a_zero_point_from_the_data(options):
+    model = parse(
+        """(float[N, 64] x) => (float[N, 24] y) {
+            q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z)  f = Cast<to = 1>(p)  y = Mul(f, s) }""",
+        w=integers(64, 24, dtype=I8) // 2,
+    )
+    for rows in (1, 37):
+        check(model, {"x": random(rows, 64, low=-1, high=3)}, options=options)
+
+
+def test_a_qdq_block_stays_in_bytes_between_its_layers(tmp_path):
+    def requantise(name):
+        return f"{name}q = QuantizeLinear({name}, s, z)  {name}d = DequantizeLinear({name}q, s, z)"
+
+    model = parse(
+        f"""(int8[1, 10, 10, 16] x) => (int8[1, 10, 10, 16] y) {{
+            t = Transpose<perm = [0, 3, 1, 2]>(x)  d = DequantizeLinear(t, s, z)
+            u = DequantizeLinear(uq, ws)  a = Conv<pads = [1, 1, 1, 1]>(d, u)  {requantise("a")}
+            v = DequantizeLinear(vq, ws)  b = Conv(ad, v)  {requantise("b")}
+            c = Add(bd, d)  q = QuantizeLinear(c, s, z)  y = Transpose<perm = [0, 2, 3, 1]>(q) }}""",
+        # With powers of two, the CPU's floats are exact too.
+        s=np.float32(2**-4),
+        z=I8(-20),
+        ws=np.float32(2**-10),
+        uq=integers(32, 16, 3, 3, dtype=I8) // 2,
+        vq=integers(16, 32, 1, 1, dtype=I8) // 2,
+    )
+    feeds = {"x": integers(1, 10, 10, 16, dtype=I8)}
+    check(model, feeds)
+    kernels = [line for line in explain(model, tmp_path, feeds).splitlines() if line.startswith("kernel")]
+    assert [" of bytes " in line for line in kernels] == [True, True], kernels
+
+
+def test_quantising_saturates_at_every_magnitude():
+    sizes = np.float32([0.5, 1.5, 2.5, 126.5, 300, 2**22, 2**23 + 1, 12582912, 2**24, 3e9, 3e38, np.inf])
+    x = np.concatenate([sizes, -sizes, np.float32([np.nan])])
+    model = parse("(float[N] x) => (int8[N] y) { y = QuantizeLinear(x, s, z) }", s=np.float32(1), z=I8(-3))
+    expected = np.nan_to_num(np.clip(np.rint(x) - 3, -128, 127), nan=-128).astype(I8)
+    np.testing.assert_array_equal(vulkan_session(model).run(None, {"x": x})[0], expected)

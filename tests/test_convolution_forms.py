@@ -1,0 +1,61 @@
+"""Convolutions that are rewritten to do less work, and the short forms of GELU."""
+
+import math
+
+import numpy as np
+import pytest
+
+from harness import check, parse, random, vulkan_session
+from test_number_formats import explain
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "attributes", "kernel"),
+    [
+        ((2, 3, "H", "W"), (16, 3, 7, 7), "strides = [2, 2], pads = [3, 3, 3, 3]", "[7, 4]"),
+        ((1, 3, "H", "W"), (8, 3, 5, 6), "strides = [1, 2], pads = [0, 2, 1, 0]", "[5, 3]"),
+        ((1, 3, 3, "H", "W"), (8, 3, 3, 5, 5), "dilations = [1, 1, 2], pads = [1, 2, 2, 1, 2, 2]", "[5, 5]"),
+    ],
+)
+def test_a_first_layer_loads_whole_chunks(tmp_path, x, w, attributes, kernel):
+    shape = ", ".join(map(str, x))
+    weights = (random(*w) / 8).astype(np.float16)
+    model = parse(f"(float16[{shape}] x) => (float16[] y) {{ y = Conv<{attributes}>(x, w) }}", w=weights)
+    for size in ((9, 20), (12, 15)):
+        feeds = {"x": random(*x[:-2], *size, dtype=np.float16)}
+        check(model, feeds)
+    report = explain(model, tmp_path, feeds)
+    assert f"kernel {kernel}" in report or "portable tier" in report, report
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_convolution_of_a_doubled_image_runs_by_phases(tmp_path, dtype):
+    kind = "float" if dtype == np.float32 else "float16"
+    model = parse(
+        f"""({kind}[N, 128, H, W] x) => ({kind}[] y) {{
+            r = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , s)
+            y = Conv<pads = [1, 1, 1, 1]>(r, w, b) }}""",
+        s=np.float32([1, 1, 2, 2]),
+        w=(random(8, 128, 3, 3) / 32).astype(dtype),
+        b=random(8, dtype=dtype),
+    )
+    feeds = [{"x": random(*shape, dtype=dtype)} for shape in ((2, 128, 5, 4), (1, 128, 1, 17))]
+    for feed in feeds:
+        check(model, feed)
+    assert "kernel [2, 2]" in explain(model, tmp_path, feeds[0])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "exact"),
+    [
+        ("q = Div(x, c)  e = Erf(q)  y = Add(e, one)", lambda x: math.erfc(-x / 1.5)),
+        ("e = Tanh(x)  y = Add(one, e)", lambda x: 1 + math.tanh(x)),
+    ],
+)
+def test_a_curve_plus_one_is_as_close_as_its_two_nodes(nodes, exact):
+    model = parse(f"(float[N] x) => (float[N] y) {{ {nodes} }}", c=np.float32(1.5), one=np.float32(1))
+    x = np.concatenate([np.linspace(-9, 9, 4001), [1e-30, 1e30, -1e30, np.inf, -np.inf, np.nan]]).astype(np.float32)
+    [y] = vulkan_session(model).run(None, {"x": x})
+    np.testing.assert_allclose(y, [exact(float(each)) for each in x], rtol=0, atol=3e-7)
+    # GELU multiplies these by x.
+    assert (y[x < -1e20] == 0).all()
