@@ -3,11 +3,17 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from plugin_support import in_new_process, two_lavapipes
+from plugin_support import in_new_process, python, two_lavapipes
 
 FOLDERS = Path(__file__).resolve().parents[1] / "exports" / "genai"
+COUNTING = """
+from onnxruntime_ep_vulkan import _library, launch
+launch.main()
+print(_library.figures(_library.load().vonnx_testing_counters)["partitions"])
+"""
 PRELUDE = f"""
         import json, onnxruntime_genai as og
         og.disable_telemetry_events()
@@ -113,3 +119,19 @@ def test_a_model_runs_on_the_device_that_is_asked_for(tmp_path):
         check(og.Model(config), "llama-dml-int4")
     """
     run(code, env=two_lavapipes(tmp_path))
+
+
+@pytest.mark.parametrize("provider", ["dml", "cpu"])
+@pytest.mark.parametrize(("name", "parts"), [("adapters", 1), ("whisper", 2), ("vision", 3)])
+def test_every_part_of_a_model_runs_on_the_gpu_as_on_the_cpu(tmp_path, name, parts, provider):
+    def results(folder, *arguments):
+        folder.mkdir()
+        done = python(*arguments[:-1], Path(__file__).with_name("genai_features.py"), name, folder, arguments[-1])
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout, np.load(folder / f"{name}.npz")
+
+    _, expected = results(tmp_path / "expected", "cpu")
+    printed, actual = results(tmp_path / "actual", "-c", COUNTING, "--as", provider, provider)
+    assert int(printed.split()[-1]) == parts
+    for key, wanted in expected.items():
+        np.testing.assert_allclose(actual[key], wanted, atol=1e-4)

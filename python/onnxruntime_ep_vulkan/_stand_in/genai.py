@@ -4,22 +4,27 @@ That package keeps its cache on the GPU only for providers that it knows, so von
 """
 
 import functools
-import json
-from pathlib import Path
 from typing import Any
 
 from .. import _library
 from .._patching import Method, wrap
 from . import request
+from .genai_folder import Folder, short
 
 
 def patch(genai: Any) -> None:
+    original_config = genai.Config
+
     class Config(genai.Config):  # type: ignore[misc]
         """Remembers its providers, which the original does not tell."""
 
         def __init__(self, path: str) -> None:
-            super().__init__(path)
-            self._path, self._providers = path, _providers_in(Path(path))
+            # The original refuses a damaged folder in its own words.
+            original_config(path)
+            folder = Folder(path)
+            self._path, self._providers = path, folder.providers
+            twin = None if request.is_suspended.get() else folder.unified(request.current.providers)
+            super().__init__(twin or path)
 
         def clear_providers(self) -> None:
             super().clear_providers()
@@ -27,7 +32,7 @@ def patch(genai: Any) -> None:
 
         def append_provider(self, provider: str) -> None:
             super().append_provider(provider)
-            self._providers.add(_short(provider))
+            self._providers.add(short(provider))
 
     @functools.cache
     def register() -> None:
@@ -58,14 +63,3 @@ def patch(genai: Any) -> None:
     wrap(genai.Model, "__init__", create)
     wrap(genai, "is_dml_available", lambda original: "dml" in request.current.providers or original())
     wrap(genai, "is_cuda_available", lambda original: "cuda" in request.current.providers or original())
-
-
-def _short(provider: str) -> str:
-    return provider.lower().removesuffix("executionprovider")
-
-
-def _providers_in(folder: Path) -> set[str]:
-    """onnxruntime-genai has read the file already, and refused it if it is damaged."""
-    file = folder / "genai_config.json"
-    decoder = json.loads(file.read_bytes()).get("model", {}).get("decoder", {}) if file.is_file() else {}
-    return {_short(name) for entry in decoder.get("session_options", {}).get("provider_options", []) for name in entry}
