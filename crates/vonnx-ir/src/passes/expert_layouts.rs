@@ -29,6 +29,7 @@ fn find(links: &Links, index: usize) -> Match<Change> {
         let (&[_, _, _], &[_, columns, ..]) = (weights.shape(), scales.shape()) else {
             return Err(Mismatch::Unrelated);
         };
+        require(weights.count() > 0 && scales.count() > 0, "the weights are empty")?;
         layers.push((inputs, Quantization::parse(node, &inputs)?, weights, scales, columns));
     }
     let depths = [layers[1].4, layers[0].4 / (1 + usize::from(is_fused(node)?)), layers[1].4];
@@ -38,8 +39,9 @@ fn find(links: &Links, index: usize) -> Match<Change> {
     let mut replacements = Vec::new();
     for ((inputs, format, weights, scales, columns), depth) in layers.into_iter().zip(depths) {
         let per_byte = 8 / format.bits as usize;
-        let fits = depth % per_byte == 0 && weights.shape()[1] * weights.shape()[2] == columns * depth / per_byte;
-        require(fits && weights.count() > 0, "the weights do not have the sizes of the scales")?;
+        let fits = depth % per_byte == 0
+            && weights.shape()[1] * weights.shape()[2] == columns.saturating_mul(depth) / per_byte;
+        require(fits, "the weights do not have the sizes of the scales")?;
         let is_for_cutlass = prepacked == 1 || (prepacked != 0 && is_turned);
         let unpack: Option<Unpack> = match format.bits {
             _ if format.is_minifloat && prepacked == 1 && node.choice("quant_type", &["fp4", "nvfp4"])? == "nvfp4" => {
@@ -100,7 +102,7 @@ fn from_rows(stored: &[u8], columns: &mut [u8], bytes: usize) {
 }
 
 /// For the layout of CUTLASS's mixed products on SM80. As many columns as 16 bits have steps take turns, a [`RUN`] at a
-/// time. Within 16 bytes, the first 16 bits hold every eighth step from the first on, the next from the second, and so on.
+/// time. Within 16 bytes, the first 16 bits hold every eighth step from the first on, and so on.
 fn from_cutlass<const BITS: usize>(stored: &[u8], columns: &mut [u8], bytes: usize) {
     let (together, run_bytes) = (16 / BITS, RUN * BITS / 8);
     for (stored, columns) in stored.chunks(together * bytes).zip(columns.chunks_mut(together * bytes)) {

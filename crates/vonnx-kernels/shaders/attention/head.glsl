@@ -197,7 +197,9 @@ float score(float product, float mask) {
 }
 
 // A softmax starts empty, or with the head's sink: a key that every query sees, with a weight of 1 and no value.
-float first_peak() { return SINKS == 1 ? load_element(args.sinks, head.index) * (MASKED == 1 ? 1 : LOG2_E) : MINUS_INFINITY; }
+float first_peak() {
+    return SINKS == 1 ? load_element(args.sinks, head.index) * (MASKED == 1 ? 1 : LOG2_E) : MINUS_INFINITY;
+}
 
 // The difference comes first, because a score of the lowest finite value overflows when scaled.
 float weight(float score, float reference) {

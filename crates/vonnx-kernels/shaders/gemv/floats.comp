@@ -37,7 +37,8 @@ void accumulate(uint col, uint k) {
     float weights[COLUMNS][8];
 #if ALONG_K
     [[unroll]] for (uint j = 0; j < COLUMNS; j++) {
-        uint64_t index = uint64_t(stored_column(col, j >= RESULTS) * PITCH + k) + j % RESULTS * max(COLUMN_STEP, 1) * PITCH;
+        uint64_t index = uint64_t(stored_column(col, j >= RESULTS) * PITCH + k);
+        index += j % RESULTS * max(COLUMN_STEP, 1) * PITCH;
         StoredOctet octet = load_octet(INPUT_F16 == 1, j < RESULTS ? args.b : args.second_b, index);
         [[unroll]] for (uint i = 0; i < 8; i++) weights[j][i] = element(INPUT_F16 == 1, octet, i);
     }

@@ -85,7 +85,8 @@ void stash(Inputs inputs[ITEMS], uint k, uint stage) {
 #endif
         if (K % (SPLITS * TURN) != 0 && k + octet * 8 >= K) pairs = uvec4(0);
         if (ROWS * ROW_OCTETS % THREADS == 0 || item < ROWS * ROW_OCTETS) {
-            chunks[input_index(stage, octet / (4 * OCTETS), octet % OCTETS, row) + octet / OCTETS % 4] = in_step_order(pairs);
+            uint unit = octet / OCTETS;
+            chunks[input_index(stage, unit / 4, octet % OCTETS, row) + unit % 4] = in_step_order(pairs);
         }
     }
 }

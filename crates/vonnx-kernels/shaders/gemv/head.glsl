@@ -97,7 +97,8 @@ uint first_col(uint part) { return min((tile * PARTS + part) * RESULTS, args.n -
 
 void load_units(uint col, uint k, out Unit units[OWN_COLUMNS]) {
     Cursor first = locate_unit(args.b, args.scales, args.zero_points, stored_column(col, false), k);
-    Cursor second = locate_unit(args.second_b, args.second_scales, args.second_zero_points, stored_column(col, true), k);
+    Cursor second =
+        locate_unit(args.second_b, args.second_scales, args.second_zero_points, stored_column(col, true), k);
     const uint each = OWN_COLUMNS >> PAIRED;
     [[unroll]] for (uint j = 0; j < OWN_COLUMNS; j++) {
         units[j] = load_unit(j < each ? first : second, j % each * COLUMNS_APART * max(COLUMN_STEP, 1));

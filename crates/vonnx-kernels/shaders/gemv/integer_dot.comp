@@ -105,7 +105,8 @@ void multiply(Unit units[COLUMNS], uint row, uint slice) {
         }
         float sum = float(dots.x + (dots.y << 8));
         if (HAS_FLOAT_ZERO) sum -= zero_fraction(units[j]) * float(input_sum);
-        float scale = input_scales[row * SLICES + slice] * unit_scale(units[j]) * (ZERO_POINTS == MINIFLOAT ? 0.5 : 1.0);
+        float scale = input_scales[row * SLICES + slice] * unit_scale(units[j]);
+        if (ZERO_POINTS == MINIFLOAT) scale *= 0.5;
         sums[row][j] = fma(sum, scale, sums[row][j]);
         weigh_term(row, j, sum, scale);
     }

@@ -42,7 +42,8 @@ uvec4 weight_pairs(Unit unit, uint octet) {
 #if ZERO_POINTS == MINIFLOAT
         pairs[i] = weight_pair(unit, minifloat_steps(unit_word(unit, octet) >> i % 2 * 4) >> i / 2 * 8, 0xffu, 0x6000u);
 #elif STEP_BITS == 4
-        pairs[i] = weight_pair(unit, unit_word(unit, octet) >> i / 2 * 8, i % 2 == 0 ? 0x0fu : 0xf0u, i % 2 == 0 ? 0x6400u : 0x5400u);
+        uint steps = unit_word(unit, octet) >> i / 2 * 8;
+        pairs[i] = i % 2 == 0 ? weight_pair(unit, steps, 0x0fu, 0x6400u) : weight_pair(unit, steps, 0xf0u, 0x5400u);
 #else
         pairs[i] = weight_pair(unit, unit_word(unit, 2 * octet + i / 2) >> i % 2 * 8, 0xffu, 0x6400u);
 #endif
@@ -67,8 +68,12 @@ void multiply_octets(Unit units[OWN_COLUMNS], uint octet, uint inputs) {
         uvec4 lines[2] = uvec4[](weight_pairs(units[2 * i], octet), weight_pairs(units[2 * i + 1], octet));
         [[unroll]] for (uint k = 0; k < 2; k++) {
             Weights weights;
-            [[unroll]] for (uint p = 0; p < 4; p++) SET_PAIR(weights, p, BY_ROW == 1 ? lines[p / 2][2 * k + p % 2] : lines[p % 2][2 * k + p / 2])
-            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = coopMatMulAdd(weights, rows[j][k], sums[i][j]);
+            [[unroll]] for (uint p = 0; p < 4; p++) {
+                SET_PAIR(weights, p, BY_ROW == 1 ? lines[p / 2][2 * k + p % 2] : lines[p % 2][2 * k + p / 2])
+            }
+            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+                sums[i][j] = coopMatMulAdd(weights, rows[j][k], sums[i][j]);
+            }
         }
     }
 }
@@ -83,11 +88,13 @@ void multiply_octets(Unit units[OWN_COLUMNS], uint octet, uint inputs) {
     HOT_LOOP for (uint k = 0; k < 4; k += FRAGMENT_K / 8) {
         Weights weights[FRAGMENTS_M];
         [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
-            coopMatLoad(weights[i], chunks, own + i * FRAGMENT_M * LINE_PITCH + k, LINE_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+            coopMatLoad(weights[i], chunks, own + i * FRAGMENT_M * LINE_PITCH + k, LINE_PITCH,
+                        gl_CooperativeMatrixLayoutRowMajor);
         }
         [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
             Rows rows;
-            coopMatLoad(rows, chunks, inputs + j * FRAGMENT_N * LINE_PITCH + k, LINE_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+            coopMatLoad(rows, chunks, inputs + j * FRAGMENT_N * LINE_PITCH + k, LINE_PITCH,
+                        gl_CooperativeMatrixLayoutColumnMajor);
             [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) sums[i][j] = coopMatMulAdd(weights[i], rows, sums[i][j]);
         }
     }

@@ -46,9 +46,9 @@ float float_sum(uint result, bool is_second) {
     float sum = 0.0, squares = 0.0;
     [[dont_unroll]] for (uint index = gl_SubgroupInvocationID; index < UNITS; index += SUBGROUP) {
         uint k = min(index, UNITS - 1) * UNIT;
+        uint col = stored_column(first_col(PART_OF(result)) + result % RESULTS, is_second);
         Unit unit = load_unit(locate_unit(is_second ? args.second_b : args.b, is_second ? args.second_scales : args.scales,
-                                          is_second ? args.second_zero_points : args.zero_points,
-                                          stored_column(first_col(PART_OF(result)) + result % RESULTS, is_second), k), 0);
+                                          is_second ? args.second_zero_points : args.zero_points, col, k), 0);
         float dot = 0.0;
         [[dont_unroll]] for (uint offset = 0; offset < UNIT; offset += 8) {
             Octet x = with_gain(load_inputs(ROW_OF(result), min(k + offset, K - 8)), k + offset < K, squares);

@@ -20,12 +20,14 @@ void finish_quad(uint quad, Sums sum) {
     uint row = first_row + quad / (PARTS * PART_QUADS), of_part = quad / PART_QUADS % PARTS;
     uint col = first_col(of_part) + quad % PART_QUADS * 4;
     if (row >= args.m || col < (tile * PARTS + of_part) * RESULTS) return;
-    OutputQuad(args.result + (uint64_t(row) * args.n + col) * OUTPUT_BYTES).value = OutputVector(epilogue4(row, col, sum));
+    uint64_t address = args.result + (uint64_t(row) * args.n + col) * OUTPUT_BYTES;
+    OutputQuad(address).value = OutputVector(epilogue4(row, col, sum));
 }
 
 vec4 sum_of_slices(uint at) {
+    const uint pitch = FRAGMENTS_N * FRAGMENT_N * SUM_PITCH;
     vec4 sum = vec4(0);
-    [[unroll]] for (uint i = 0; i < SLICES; i++) sum += uintBitsToFloat(chunks[at + i * FRAGMENTS_N * FRAGMENT_N * SUM_PITCH]);
+    [[unroll]] for (uint i = 0; i < SLICES; i++) sum += uintBitsToFloat(chunks[at + i * pitch]);
     return sum;
 }
 
@@ -38,7 +40,8 @@ void finish_slices() {
     }
     barrier();
     [[dont_unroll]] for (uint quad = thread; quad < QUADS; quad += THREADS) {
-        uint at = quad / (PARTS * PART_QUADS) * SUM_PITCH + quad / PART_QUADS % PARTS * (COLUMNS / 4) + quad % PART_QUADS;
+        uint row = quad / (PARTS * PART_QUADS), of_part = quad / PART_QUADS % PARTS;
+        uint at = row * SUM_PITCH + of_part * (COLUMNS / 4) + quad % PART_QUADS;
 #if PAIRED
         Sums sum = Sums(sum_of_slices(at), sum_of_slices(at + PART_QUADS));
 #else

@@ -15,7 +15,7 @@ const KNOWN_FRAGMENT: [u32; 3] = [16, 8, 16];
 /// With more, the tiled kernels are faster.
 const MOST_ROWS: u64 = 64;
 const MOST_TILE_ROWS: u64 = 32;
-/// Up to this K, and with few rows, a second dispatch costs more than it does for narrow workgroups to read all the inputs.
+/// Up to this K, or with few rows, narrow workgroups read all the inputs in less time than a second dispatch takes.
 const LONGEST_UNSPLIT: u64 = 4096;
 /// What a compute unit needs to hide its loads.
 const BUSY_SUBGROUPS: u64 = 8;
