@@ -83,11 +83,40 @@ def test_every_reader_finds_a_part_of_a_concat(body):
     check(block(body, wr=(16, 32)), *IMAGES)
 
 
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(4, 200))])
+def test_concats_that_share_parts_in_any_way(seed):
+    generator, widths, lines, constants = np.random.default_rng(seed), [16], ["t0 = Neg(x)"], {"axis": ints(2)}
+    for new in range(1, 14):
+        kind, source = generator.integers(6), max(generator.integers(new, size=2))
+        width = widths[source]
+        if kind < 3:
+            parts = range(generator.integers(source + 1), source + 1)[-4:] if kind else generator.integers(new, size=2)
+            line, width = (
+                f"Concat<axis = 2>({', '.join(f't{part}' for part in parts)})",
+                sum(widths[part] for part in parts),
+            )
+        elif kind == 3:
+            start, end = sorted(generator.choice(width // 8 + 1, 2, replace=False) * 8)
+            constants |= {f"start{new}": ints(start), f"end{new}": ints(end)}
+            line, width = f"Slice(t{source}, start{new}, end{new}, axis)", end - start
+        elif kind == 4:
+            line = f"{generator.choice(['Sin', 'Softmax<axis = 1>'])}(t{source})"
+        else:
+            constants[f"w{new}"] = random(width, 8, seed=new) / np.float32(width**0.5)
+            line, width = f"MatMul(t{source}, w{new})", 8
+        lines.append(f"t{new} = {line}")
+        widths.append(width)
+    lines += [f"y{index} = Abs(t{13 - 2 * index})" for index in range(4)]
+    outputs = ", ".join(f"float[N, 19, ?] y{index}" for index in range(4))
+    model = parse(f"(float[N, 19, 16] x) => ({outputs}) {{ {'  '.join(lines)} }}", **constants)
+    check(model, {"x": random(29, 19, 16)}, {"x": random(1, 19, 16)}, tolerance=3e-5)
+
+
 ROLL = "{0}t = Slice({0}, shift, end, {2})  {0}h = Slice({0}, zero, shift, {2})  {1} = Concat<axis = {3}>({0}t, {0}h)"
 
 
 @pytest.mark.parametrize("shift", [1, -3])
-def test_a_norm_and_its_shifted_windows_take_two_kernels(kernels, shift):
+def test_a_norm_and_its_shifted_windows_take_one_kernel(kernels, shift):
     model = parse(
         f"""(float[N, 8, 8, 24] x) => (float[?, 16, 24] y) {{
             n = LayerNormalization(x, gain)  {ROLL.format("n", "a", "one", 1)}  {ROLL.format("a", "b", "two", 2)}
@@ -98,7 +127,17 @@ def test_a_norm_and_its_shifted_windows_take_two_kernels(kernels, shift):
         windows=ints(-1, 16, 24),
         **{name: ints(value) for name, value in {"shift": shift, "end": 8, "zero": 0, "one": 1, "two": 2}.items()},
     )
-    assert [kernel.split()[0] for kernel in kernels(model, {"x": random(3, 8, 8, 24)})] == ["rows", "elementwise"]
+    assert [kernel.split()[0] for kernel in kernels(model, {"x": random(3, 8, 8, 24)})] == ["rows"]
+    check(model, {"x": random(1, 8, 8, 24)}, {"x": random(40, 8, 8, 24)})
+
+
+@pytest.mark.parametrize("order", ["1, 0, 2", "0, 2, 1"])
+def test_a_norm_that_is_wanted_in_two_orders_or_across_its_rows_is_stored(kernels, order):
+    model = parse(
+        f"""(float[A, B, 24] x) => (float[?, ?, ?] y, float[A, B, 24] z) {{
+            n = Softmax(x)  y = Transpose<perm = [{order}]>(n)  z = Neg({"n" if order[0] == "1" else "x"}) }}"""
+    )
+    assert [kernel.split()[0] for kernel in kernels(model, {"x": random(3, 5, 24)})].count("rows") == 1
 
 
 def test_the_masks_of_windows_are_not_repeated_for_each_image(kernels):

@@ -1,6 +1,6 @@
 //! How a kernel reaches a primitive.
 
-use crate::primitive::Layout;
+use crate::primitive::{Layout, Primitive, View};
 use crate::symbolic::Dim;
 
 /// Which of a primitive's elements a kernel reads when it is at one position. Equal accesses read the same one.
@@ -24,6 +24,11 @@ pub(super) struct Use {
     pub access: Access,
     /// If each element is read several times: how many inlined primitives on the way are computed that often.
     pub repeated: Option<u32>,
+}
+
+/// Whether it has all of its primitive's elements, in their order.
+pub(super) fn is_whole(primitives: &[Primitive], view: &View) -> bool {
+    view.layout.is_dense() && view.count() == primitives[view.id.0].count
 }
 
 /// The length of the runs, if a layout repeats each of `count` elements in order.

@@ -1,7 +1,8 @@
 //! Decides for each primitive whether it is stored or inlined.
 
-use super::access::{Access, Use, halves_rows, repeats_rows};
-use super::{Group, Kernel, Rows, Schedule};
+use super::access::{Access, Use, halves_rows, is_whole, repeats_rows};
+use super::traits::Traits;
+use super::{Group, Kernel, Rows, Schedule, moved_rows};
 use crate::miss::{Match, Mismatch};
 use crate::patterns::gated_pair;
 use crate::primitive::{Function, Op, Primitive, PrimitiveId, View};
@@ -12,26 +13,14 @@ use crate::{DType, Miss};
 const MAX_INLINED: usize = 200;
 const MAX_USES: usize = 4;
 const MAX_REPEATED: u32 = 8;
-const MAX_FREE_COST: u32 = 48;
-
-/// What follows from a primitive's operands.
-#[derive(Clone, Copy, Default)]
-struct Traits {
-    /// If it reads no memory: how many operations it takes.
-    free_cost: Option<u32>,
-    /// It is a reduction, or an elementwise function of one.
-    follows_reduction: bool,
-    /// It is a product, or an elementwise function of one.
-    follows_product: bool,
-    /// How many reductions have been spread back over its rows, one after another.
-    passes: u32,
-}
 
 pub(super) struct Fuser<'a> {
     stage: &'a Stage,
     across_nodes: bool,
     traits: Vec<Traits>,
     stored: Vec<bool>,
+    /// Some kernel reads about all of it, but not in its own order.
+    is_rearranged: Vec<bool>,
     uses: Vec<Vec<Use>>,
     groups: Vec<(PrimitiveId, Group)>,
     other_accesses: usize,
@@ -46,14 +35,15 @@ impl<'a> Fuser<'a> {
             stage,
             across_nodes,
             traits: Vec::new(),
+            is_rearranged: stored.clone(),
             stored,
             uses,
             groups: Vec::new(),
             other_accesses: 0,
             misses: Vec::new(),
         };
-        for primitive in &stage.primitives {
-            fuser.traits.push(fuser.traits_of(primitive));
+        for _ in 0..count {
+            fuser.traits.push(Traits::next(&stage.primitives, &fuser.traits));
         }
         stage.exports.iter().for_each(|export| fuser.stored[export.id.0] = true);
         stage.homes.keys().for_each(|id| fuser.stored[id.0] = true);
@@ -68,6 +58,11 @@ impl<'a> Fuser<'a> {
             } else if let Op::Updated { by, .. } = &primitive.op {
                 self.stored[index] |= !uses.is_empty();
                 self.stored[by.id.0] |= self.stored[index];
+            } else if self.is_rearranged[index] && self.traits[index].passes > 1 && !self.stored[index] {
+                // Inlined in any other way, a norm would need a kernel for each of its reductions.
+                if self.inline_moved_rows(id, &uses).is_none() {
+                    self.store(id);
+                }
             } else if self.stored[index] || (!uses.is_empty() && !self.inline(id, &uses)) {
                 self.store(id);
             }
@@ -84,38 +79,12 @@ impl<'a> Fuser<'a> {
         Schedule { kernels, stored: self.stored, misses: self.misses }
     }
 
-    fn traits_of(&self, primitive: &Primitive) -> Traits {
-        match &primitive.op {
-            Op::Iota => Traits { free_cost: Some(1), ..Traits::default() },
-            Op::Literal(elements) if elements.len() == 1 => Traits { free_cost: Some(0), ..Traits::default() },
-            Op::Reduce { .. } => Traits { follows_reduction: true, ..Traits::default() },
-            Op::Product(_) | Op::GroupNorm { .. } => Traits { follows_product: true, ..Traits::default() },
-            Op::Map(function, operands) => {
-                let cost: Option<u32> = operands.iter().map(|view| self.traits[view.id.0].free_cost).sum();
-                let whole = || operands.iter().filter(|view| self.is_whole(view)).map(|view| self.traits[view.id.0]);
-                let spreads = |view: &View| {
-                    self.traits[view.id.0].follows_reduction
-                        && repeats_rows(&view.layout, &self.primitive(view.id).count).is_some()
-                };
-                let passes = whole().map(|traits| traits.passes).max().unwrap_or(0);
-                Traits {
-                    passes: passes + u32::from(operands.iter().any(spreads)),
-                    free_cost: cost.map(|cost| cost + 1).filter(|&cost| cost <= MAX_FREE_COST && !function.is_costly()),
-                    follows_reduction: whole().any(|traits| traits.follows_reduction),
-                    follows_product: whole().any(|traits| traits.follows_product),
-                }
-            }
-            Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Take { .. } | Op::Assemble(_) => Traits::default(),
-            Op::Attention(_) | Op::Routine(..) | Op::Append(_) | Op::Updated { .. } => Traits::default(),
-        }
-    }
-
     fn primitive(&self, id: PrimitiveId) -> &'a Primitive {
         &self.stage.primitives[id.0]
     }
 
     fn is_whole(&self, view: &View) -> bool {
-        view.layout.is_dense() && view.count() == self.primitive(view.id).count
+        is_whole(&self.stage.primitives, view)
     }
 
     fn store(&mut self, id: PrimitiveId) {
@@ -128,7 +97,8 @@ impl<'a> Fuser<'a> {
             match op {
                 Op::Assemble(parts) => self.read(&parts[part].0, &root),
                 Op::Reduce { length, .. } => {
-                    self.groups[root.group].1.rows = Some(Rows { length: length.clone(), root_is_reduced: true });
+                    self.groups[root.group].1.rows =
+                        Some(Rows { length: length.clone(), root_is_reduced: true, moves: 0 });
                     self.compute(id, &root);
                 }
                 _ => self.compute(id, &root),
@@ -168,7 +138,8 @@ impl<'a> Fuser<'a> {
             Op::Map(function, _) if repeated.is_some() && (function.is_costly() || traits.follows_product) => false,
             Op::Map(..) | Op::Take { .. } => repeated.is_none_or(|count| count < MAX_REPEATED),
             Op::Reduce { length, .. } => {
-                let own = Rows { length: length.clone(), root_is_reduced: first.access == Access::Root };
+                let moves = rows.as_ref().map_or(0, |rows| rows.moves);
+                let own = Rows { length: length.clone(), root_is_reduced: first.access == Access::Root, moves };
                 let access = if own.root_is_reduced { Access::Root } else { Access::Row(length.clone()) };
                 let is_aligned = uses.iter().all(|each| each.access == access);
                 is_aligned && group.anchor.is_none() && *rows.get_or_insert(own.clone()) == own
@@ -197,6 +168,24 @@ impl<'a> Fuser<'a> {
             }
         }
         pays
+    }
+
+    /// Computes a norm in the kernel of its only reader, if that does nothing but move its rows.
+    fn inline_moved_rows(&mut self, id: PrimitiveId, uses: &[Use]) -> Option<()> {
+        let ([only], Op::Reduce { length, .. }) = (uses, &self.primitive(self.traits[id.0].spread?).op) else {
+            return None;
+        };
+        let (root, group) = &self.groups[only.group];
+        let is_free = |index: &View| self.traits[index.id.0].free_cost.is_some();
+        let moves = moved_rows::count(&self.stage.primitives, [*root, id], length, is_free)?;
+        let is_stored_anyway = matches!(self.primitive(id).op, Op::Map(Function::Store, _));
+        (self.across_nodes && group.rows.is_none() && !is_stored_anyway && !is_float_remainder(self.primitive(id)))
+            .then_some(())?;
+        let group = &mut self.groups[only.group].1;
+        group.rows = Some(Rows { length: length.clone(), root_is_reduced: false, moves });
+        group.inlined.push(id);
+        self.compute(id, &Use { access: Access::Root, ..only.clone() });
+        Some(())
     }
 
     /// Whether a product's kernel can run the group as its epilogue, alone or as one of a pair.
@@ -267,7 +256,7 @@ impl<'a> Fuser<'a> {
         let (count, traits) = (&self.primitive(view.id).count, self.traits[view.id.0]);
         let access = match (&reader.access, repeats_rows(&view.layout, count)) {
             (Access::Root, None) if traits.follows_product => halves_rows(&view.layout, count),
-            _ if !traits.follows_reduction => None,
+            _ if traits.reduction.is_none() => None,
             (Access::Root, Some(length)) => Some(Access::Row(length)),
             (Access::Element, Some(length)) if row_length == Some(&length) => Some(Access::Root),
             _ => None,
@@ -283,8 +272,7 @@ impl<'a> Fuser<'a> {
         // Padding reads a little more than there is, which does not count as repeating.
         let (read, count) = (view.count().eval(symbols), self.primitive(view.id).count.eval(symbols));
         let expands = read / 2 >= count;
-        // Out of its own order, a norm would need a kernel for each of its reductions.
-        self.stored[view.id.0] |= read >= count && self.traits[view.id.0].passes > 1;
+        self.is_rearranged[view.id.0] |= read >= count;
         self.other_accesses += 1;
         let repeated = reader.repeated.or(expands.then_some(0));
         self.add_use(view.id, Use { group: reader.group, access: Access::Other(self.other_accesses), repeated });

@@ -6,8 +6,10 @@
 mod access;
 mod duplicates;
 mod fuser;
+mod moved_rows;
 mod names;
 mod siblings;
+mod traits;
 
 use crate::Miss;
 use crate::primitive::PrimitiveId;
@@ -54,6 +56,8 @@ pub struct Rows {
     pub length: Dim,
     /// The root has one element for each row, as a sum has, rather than a row, as a softmax has.
     pub root_is_reduced: bool,
+    /// How many copies and gathers, from the root on, move the rows about after they have been reduced.
+    pub moves: usize,
 }
 
 impl Schedule {

@@ -115,7 +115,10 @@ impl<'a> Emitter<'a> {
             _ if source.stored[id.0] && id != source.kernel.root => self.load(id, index),
             Op::Iota => format!("{}({})", scalar(primitive.dtype), self.position(index)),
             Op::Map(function, operands) => self.map(*function, primitive.dtype, operands, index),
-            Op::Take { source, picks } => self.take(source, picks, index),
+            Op::Take { source, picks } => {
+                let index = self.pick(source, picks, index);
+                self.element(source.id(), &index)
+            }
             other => unreachable!("the schedule does not inline {other:?} here"),
         };
         let name = self.bind(scalar(primitive.dtype), expression);
@@ -140,7 +143,8 @@ impl<'a> Emitter<'a> {
         format!("{}({field})", scalar(dtype))
     }
 
-    fn take(&mut self, source: &View, picks: &[Pick], position: &Index) -> String {
+    /// Where in its source a gather finds the element for a position.
+    pub fn pick(&mut self, source: &View, picks: &[Pick], position: &Index) -> Index {
         let mut index = self.locate(source.layout(), position);
         for pick in picks {
             let (wanted, signed) = (self.read(&pick.index, position), scalar(pick.index.dtype()));
@@ -151,7 +155,7 @@ impl<'a> Emitter<'a> {
             };
             index = index.plus(Index::variable(&self.bind(unsigned, clamped), None, &pick.extent), &pick.stride);
         }
-        self.element(source.id(), &index)
+        index
     }
 
     fn load(&mut self, id: PrimitiveId, index: &Index) -> String {

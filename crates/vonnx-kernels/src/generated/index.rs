@@ -157,7 +157,7 @@ impl Emitter<'_> {
     }
 
     /// `index / divisor`, which is known to be below `extent`.
-    fn divide(&mut self, index: &Index, divisor: &Dim, extent: &Dim) -> Index {
+    pub fn divide(&mut self, index: &Index, divisor: &Dim, extent: &Dim) -> Index {
         let (high, low) = index.split(divisor);
         if low.is_always_within(divisor) {
             return high;

@@ -46,7 +46,7 @@ impl RowPlan {
         let rows = group.rows.clone()?;
         let members = group.inlined.iter().copied().chain([source.kernel.root]);
         let reductions: Vec<_> = members.filter(|&id| matches!(source.primitive(id).op, Op::Reduce { .. })).collect();
-        let first = source.primitive(reductions[0]);
+        let first = source.primitive(*reductions.first()?);
         let runs = first.op.operands()[0].layout().runs();
         let is_strided = runs.last().is_some_and(|(_, stride)| *stride != 1);
         let is_line =
@@ -111,6 +111,7 @@ impl RowPlan {
         emitter.line(if team.size == 1 { "if (!exists) return;" } else { "if (!exists) row = 0u;" });
 
         let rows: Vec<Index> = row_lanes.iter().map(|&lane| Index::variable("row", lane, &self.count)).collect();
+        let reduced: Vec<Index> = rows.iter().map(|row| self.before_moves(emitter, row)).collect();
         let walk = self.walk(emitter, &team, column_lanes);
         for &id in &self.reductions {
             let primitive = emitter.request.source.primitive(id);
@@ -120,7 +121,7 @@ impl RowPlan {
             let identity = emitter.constant(dtype, &reduction.identity(dtype));
             let totals: Vec<String> = rows.iter().map(|_| emitter.variable(scalar(dtype), &identity)).collect();
             walk.each_turn(emitter, |emitter, columns, exists| {
-                for (lane, (row, total)) in rows.iter().zip(&totals).enumerate() {
+                for (lane, (row, total)) in reduced.iter().zip(&totals).enumerate() {
                     emitter.lane = lane;
                     for column in columns {
                         let mut element = emitter.read(source, &column.clone().plus(row.clone(), &self.rows.length));
@@ -133,7 +134,7 @@ impl RowPlan {
             });
             team.combine(emitter, combiner, &totals);
             emitter.results.insert(id, totals);
-            self.hoist(group, emitter, &rows);
+            self.hoist(group, emitter, &reduced);
         }
 
         if self.rows.root_is_reduced {
@@ -157,6 +158,22 @@ impl RowPlan {
             items: self.count.clone(),
             items_per_workgroup: teams * rows_each,
         }
+    }
+
+    /// The row of the reductions that becomes this row of the result.
+    fn before_moves(&self, emitter: &mut Emitter, row: &Index) -> Index {
+        if self.rows.moves == 0 {
+            return row.clone();
+        }
+        let (source, length) = (emitter.request.source, &self.rows.length);
+        let (mut id, mut start) =
+            (source.kernel.root, Index::variable("0u", None, &Dim::ONE).plus(row.clone(), length));
+        for _ in 0..self.rows.moves {
+            let op = &source.primitive(id).op;
+            let (view, picks) = (op.operands()[0], if let Op::Take { picks, .. } = op { &picks[..] } else { &[] });
+            (id, start) = (view.id(), emitter.pick(view, picks, &start));
+        }
+        emitter.divide(&start, length, &self.count)
     }
 
     /// Computes what follows from the totals alone, such as a norm's scale, once and not in each turn of a later loop.
