@@ -1,6 +1,7 @@
-//! AMD's GPUs. The tiles follow what Mesa's compiler reports of their registers; no timings have been taken.
+//! AMD's GPUs. The tiles follow what Mesa's compiler reports of their registers, and what ggml and ncnn have found
+//! fastest in their own kernels. No timings have been taken.
 
-use crate::kernels::{Attention, Product, tile};
+use crate::kernels::{Attention, Gemv, Product, tile};
 use crate::{Driver, Identity, Profile, Workarounds, nvidia};
 
 pub const VENDOR_ID: u32 = 0x1002;
@@ -8,7 +9,16 @@ pub const VENDOR_ID: u32 = 0x1002;
 pub const PROFILE: Profile = Profile {
     name: "amd",
     product: &Product {
-        // A subgroup's part of 64 x 64 takes all 256 registers, and spills in convolutions.
+        // Without matrix units ggml's largest tile is 64 x 64, and it and ncnn give a thread 4 x 4 sums.
+        portable_tiles: &[
+            tile([64, 64, 32], [8, 4], 1, 1),
+            tile([64, 64, 16], [4, 4], 1, 1),
+            tile([64, 32, 32], [8, 4], 2, 2),
+            tile([32, 32, 64], [4, 4], 4, 2),
+            tile([16, 32, 128], [4, 4], 8, 1),
+            tile([32, 32, 16], [4, 4], 1, 2),
+        ],
+        // A subgroup's part of 64 x 64 takes all 256 registers, and spills in convolutions. The first tile is ggml's too.
         coopmat_tiles: &[
             tile([128, 128, 32], [64, 32], 1, 1),
             tile([128, 16, 64], [32, 16], 1, 1),
@@ -40,21 +50,40 @@ pub const PROFILE: Profile = Profile {
         most_values: 128,
         ..nvidia::ATTENTION
     },
-    gemv: nvidia::SHARED_FRAGMENTS,
+    // ggml shares a row among 64 threads at most, where NVIDIA's GPUs gain from more.
+    gemv: Gemv {
+        along_k: &[[[2, 64, 1]; 2], [[4, 64, 1]; 2], [[8, 64, 1]; 2]],
+        quantized: &[[[4, 64, 1], [8, 64, 1]], [[4, 64, 1], [8, 64, 1]], [[8, 64, 1]; 2]],
+        integer_dot: &[[[4, 64, 4], [8, 64, 4]], [[4, 64, 4], [8, 64, 4]], [[4, 64, 4], [8, 32, 4]]],
+        ..nvidia::SHARED_FRAGMENTS
+    },
     workarounds: Workarounds { approximate_division: true, ..Workarounds::NONE },
     ..nvidia::PROFILE
 };
 
+/// On GCN, ggml gains from twice the columns for quantised weights.
+const GCN_GEMV: Gemv = Gemv {
+    quantized: &[[[8, 64, 1]; 2]; 3],
+    integer_dot: &[[[8, 64, 4]; 2], [[8, 64, 4]; 2], [[4, 64, 4]; 2]],
+    ..PROFILE.gemv
+};
+
+/// With AMD's own drivers, ggml does without the largest tile of the matrix units.
+const OWN_DRIVERS_PRODUCT: Product =
+    Product { coopmat_tiles: PROFILE.product.coopmat_tiles.split_at(1).1, ..*PROFILE.product };
+
 pub fn profile(device: &Identity) -> Profile {
+    // Only GCN has no subgroups of 32.
+    let is_gcn = device.smallest_subgroup == 64;
     let is_before_rdna3 = !device.has_mixed_dot_products;
     let workarounds = Workarounds {
         // RDNA2 fuses, but the identity does not tell it from RDNA1.
         unfused_fma: is_before_rdna3,
-        // Only GCN has no subgroups of 32.
-        slow_subnormals: device.smallest_subgroup == 64,
+        slow_subnormals: is_gcn,
         slow_matrix_units: is_before_rdna3 && device.driver != Driver::Radv,
         misreports_features: device.driver != Driver::Radv,
         ..PROFILE.workarounds
     };
-    Profile { workarounds, ..PROFILE }
+    let product = if device.driver == Driver::Radv { PROFILE.product } else { &OWN_DRIVERS_PRODUCT };
+    Profile { workarounds, product, gemv: if is_gcn { GCN_GEMV } else { PROFILE.gemv }, ..PROFILE }
 }

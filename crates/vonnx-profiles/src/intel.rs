@@ -1,4 +1,5 @@
-//! Intel's GPUs. The tiles follow what Mesa's compiler reports of their registers; no timings have been taken.
+//! Intel's GPUs. The tiles follow what Mesa's compiler reports of their registers, and what ggml has found
+//! fastest in its own kernels. No timings have been taken.
 //!
 //! A subgroup has 128 registers. In the narrowest subgroups, of 8 lanes or from Xe2 on of 16, each holds one float for
 //! each lane. So a thread has half the room that it has on AMD's and NVIDIA's GPUs.
@@ -55,10 +56,11 @@ pub const PROFILE: Profile = Profile {
         wide_chunks_ahead: 2,
         ..nvidia::PROFILE.decode
     },
+    // ggml shares a row among 64 threads only in a narrow product, and takes twice NVIDIA's columns for quantised weights.
     gemv: Gemv {
-        along_k: &[[[2, 256, 1]; 2], [[4, 256, 1]; 2], [[4, 256, 1]; 2]],
-        quantized: &[[[4, 256, 1], [8, 256, 1]], [[4, 256, 1]; 2], [[4, 64, 1]; 2]],
-        integer_dot: &[[[4, 128, 4], [8, 128, 4]], [[4, 128, 4]; 2], [[4, 64, 4]; 2]],
+        along_k: &[[[2, 64, 1], [2, 32, 2]], [[4, 64, 1], [4, 32, 2]], [[4, 64, 1], [4, 32, 2]]],
+        quantized: &[[[8, 64, 1], [8, 32, 2]], [[4, 64, 1], [4, 32, 2]], [[4, 64, 1], [4, 32, 2]]],
+        integer_dot: &[[[8, 64, 4], [8, 32, 4]], [[4, 64, 4], [4, 32, 4]], [[4, 64, 4], [4, 32, 4]]],
         most_sums: 16,
         // Even the narrowest spill.
         fragments: [&[]; 2],
