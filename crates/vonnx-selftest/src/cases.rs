@@ -33,6 +33,7 @@ pub fn all(starting_rate: u64) -> Vec<Case> {
     convolutions(&mut cases, 64 / shrink);
     attention(&mut cases, 1024 / shrink);
     others(&mut cases, rows, 64 / shrink);
+    routines(&mut cases);
     cases.0
 }
 
@@ -128,6 +129,18 @@ fn attention(cases: &mut Cases, tokens: usize) {
     cases.add("decode-96", &[F16], move |model| model.cached_attention([8, 8, 96], 1, tokens));
     cases.add("decode-128", &[F16, F32], move |model| model.cached_attention([32, 8, 128], 1, tokens));
     cases.add("decode-256", &[F16], move |model| model.cached_attention([8, 4, 256], 1, tokens));
+}
+
+fn routines(cases: &mut Cases) {
+    cases.add("recurrence-lstm", &[F16, F32], |model| model.recurrence(4, [24, 2, 128]));
+    cases.add("recurrence-lstm-wide", &[F32], |model| model.recurrence(4, [4, 3, 512]));
+    cases.add("recurrence-gru", &[F32], |model| model.recurrence(3, [24, 2, 128]));
+    for (name, top_k) in [("sample-greedy", 1), ("sample-top-k", 40), ("sample-top-p", 0)] {
+        cases.add(name, &[F16], move |model| model.sampling([10, 32_000], top_k));
+    }
+    cases.add("scatter", &[F16], |model| model.scattering([64, 1000], false));
+    cases.add("scatter-add", &[F32], |model| model.scattering([64, 1000], true));
+    cases.add("suppress", &[F32], |model| model.suppression(4000, 300));
 }
 
 fn others(cases: &mut Cases, rows: usize, side: usize) {

@@ -9,6 +9,7 @@ mod cases;
 mod layers;
 mod model;
 mod products;
+mod routines;
 mod verify;
 
 use std::time::{Duration, Instant};
@@ -136,7 +137,13 @@ impl SelfTest {
         };
         let measure = |executable: &Executable, outcome: &mut Outcome| {
             let report = self.measure(executable, &model.inputs, samples.as_ref(), outcome);
-            report.inspect_err(|error| outcome.failure = Some(error.to_string())).ok()
+            // Where nothing executes, such a size is whatever the memory held.
+            let is_excused = |error: &Error| {
+                self.mode.only_compiles
+                    && model.reads_a_size
+                    && !matches!(error, Error::Gpu(vonnx_gpu::Error::Compile { .. }))
+            };
+            report.inspect_err(|error| outcome.failure = (!is_excused(error)).then(|| error.to_string())).ok()
         };
         let kernels = measure(&executable, &mut first).into_iter().flat_map(|report| report.stages);
         let problem = kernels.flat_map(|stage| stage.kernels).find_map(|kernel| kernel.problem);

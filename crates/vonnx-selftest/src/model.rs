@@ -38,11 +38,13 @@ pub struct Model {
     graph: Graph,
     pub inputs: Vec<Tensor>,
     pub multiply_adds: usize,
+    /// The host reads a size that a kernel has computed.
+    pub reads_a_size: bool,
 }
 
 impl Model {
     pub fn new(dtype: DType) -> Model {
-        Model { dtype, graph: Graph::default(), inputs: Vec::new(), multiply_adds: 0 }
+        Model { dtype, graph: Graph::default(), inputs: Vec::new(), multiply_adds: 0, reads_a_size: false }
     }
 
     pub fn graph_of(&self, result: &Known) -> Graph {
@@ -80,7 +82,7 @@ impl Model {
         for value in (0..shape.iter().product()).map(&reference) {
             match dtype {
                 DType::U8 => bytes.push(value as u8),
-                DType::I32 => bytes.extend_from_slice(&(value as i32).to_le_bytes()),
+                DType::I32 | DType::U32 => bytes.extend_from_slice(&(value as i32).to_le_bytes()),
                 DType::I64 => bytes.extend_from_slice(&(value as i64).to_le_bytes()),
                 DType::F16 => bytes.extend_from_slice(&f16::from_f32(value as f32).to_le_bytes()),
                 DType::BF16 => bytes.extend_from_slice(&bf16::from_f32(value as f32).to_le_bytes()),
@@ -120,6 +122,7 @@ impl Model {
             inputs: inputs.iter().map(|input| Some(input.id)).collect(),
             outputs: outputs.iter().copied().map(Some).collect(),
             attributes: attributes.iter().map(|(name, value)| (name.to_string(), value.clone())).collect(),
+            is_internal: op_type == "SampleToken",
             ..Node::default()
         });
         Known { id: outputs[0], shape: shape.to_vec(), reference: Rc::new(reference) }

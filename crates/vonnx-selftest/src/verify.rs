@@ -30,6 +30,7 @@ impl Samples {
         let (limit, decode): (f64, fn(u64) -> f64) = match result.dtype() {
             DType::F16 => (5e-3, |bits| f16::from_bits(bits as u16).into()),
             DType::BF16 => (3e-2, |bits| bf16::from_bits(bits as u16).into()),
+            DType::I32 | DType::I64 => (0.0, |bits| bits as f64),
             _ => (5e-5, |bits| f32::from_bits(bits as u32).into()),
         };
         let actual = |at: usize| result.bits_at(at).map_or(f64::NAN, decode);
