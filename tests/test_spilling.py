@@ -91,6 +91,17 @@ def test_a_weight_that_two_partitions_share_is_stored_once(differs):
     assert (vk.memory_stats()["in_use"], bool(session)) == ((1 + differs) * MIB, True)
 
 
+@pytest.mark.parametrize("first", ["Gather(w, ids)", "MatMul(x, w)", "Gemm<transB = 1>(x, w)"])
+@pytest.mark.parametrize("second", ["MatMul(q, w)", "Gemm<transB = 1>(q, w)"])
+def test_a_shared_weight_is_stored_once_however_each_partition_would_pack_it(first, second):
+    nodes = f"p = {first}  q = {CPU_NODE}(p)  y = {second}"
+    model = parse(
+        f"(int64[N] ids, float[N, {WIDTH}] x) => (float[N, {WIDTH}] y) {{ {nodes} }}", w=random(WIDTH, WIDTH) / 20
+    )
+    session = check(model, {"ids": np.array([5, 500]), "x": SMALL["h0"]}, on_cpu=ON_CPU)
+    assert (vk.memory_stats()["in_use"], bool(session)) == (MIB, True)
+
+
 def test_explain_says_where_the_weights_are(tmp_path):
     onnx.save(layers_model(WIDTH, DEPTH), tmp_path / "model.onnx")
     output = succeeds("explain", tmp_path / "model.onnx", "--gpu-mem-limit=2560KiB")

@@ -5,6 +5,8 @@ use std::hash::{DefaultHasher, Hasher};
 
 use parking_lot::Mutex;
 use vonnx_gpu::{Buffer, Stream, WeakWeight, Weight};
+use vonnx_ir::trace::WeightForm;
+use vonnx_ir::{DType, HostTensor};
 
 use crate::Result;
 
@@ -31,8 +33,23 @@ pub(crate) struct Fingerprint {
     samples: u64,
 }
 
+/// Equal tensors have equal ones, however they are packed. A false match costs speed at worst.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Likeness(Fingerprint, DType, Vec<usize>);
+
 #[derive(Default)]
-pub(crate) struct Catalogue(Mutex<HashMap<Fingerprint, Vec<WeakWeight>>>);
+pub(crate) struct Catalogue {
+    weights: Mutex<HashMap<Fingerprint, Vec<WeakWeight>>>,
+    forms: Mutex<HashMap<Likeness, (WeightForm, WeakWeight)>>,
+}
+
+impl Likeness {
+    /// `None` for a tensor that is too small to share, or is yet to be put together.
+    pub fn of(tensor: &HostTensor) -> Option<Likeness> {
+        let data = (!tensor.is_deferred()).then(|| tensor.data()).filter(|data| data.len() >= LEAST_SHARED)?;
+        Some(Likeness(Fingerprint::of(data, data.len()), tensor.dtype(), tensor.shape().to_vec()))
+    }
+}
 
 impl Contents<'_> {
     pub fn len(&self) -> usize {
@@ -74,9 +91,15 @@ impl Fingerprint {
 }
 
 impl Catalogue {
-    pub fn add(&self, weights: Vec<(Fingerprint, WeakWeight)>) {
-        let mut all = self.0.lock();
+    pub fn add(&self, weights: Vec<(Fingerprint, WeakWeight)>, forms: Vec<(Likeness, (WeightForm, WeakWeight))>) {
+        self.forms.lock().extend(forms);
+        let mut all = self.weights.lock();
         weights.into_iter().for_each(|(fingerprint, weight)| all.entry(fingerprint).or_default().push(weight));
+    }
+
+    /// A later model takes over the form of a weight that is stored, so that it can share the bytes.
+    pub fn form_of(&self, likeness: &Likeness) -> Option<WeightForm> {
+        self.forms.lock().get(likeness).and_then(|(form, weight)| weight.upgrade().map(|_| form.clone()))
     }
 
     /// A stored weight that has exactly these contents.
@@ -86,7 +109,7 @@ impl Catalogue {
         }
         let alive =
             |alike: &Vec<WeakWeight>| alike.iter().filter_map(WeakWeight::upgrade).take(MOST_COMPARED).collect();
-        let alike: Vec<Weight> = self.0.lock().get(&fingerprint).map(alive).unwrap_or_default();
+        let alike: Vec<Weight> = self.weights.lock().get(&fingerprint).map(alive).unwrap_or_default();
         for weight in alike {
             if contents.are_in(&weight.buffer(), stream)? {
                 return Ok(Some(weight));
@@ -96,7 +119,7 @@ impl Catalogue {
     }
 
     pub fn bytes_by_place(&self) -> [u64; 2] {
-        let alive: Vec<_> = self.0.lock().values().flatten().filter_map(WeakWeight::upgrade).collect();
+        let alive: Vec<_> = self.weights.lock().values().flatten().filter_map(WeakWeight::upgrade).collect();
         bytes_by_place(&alive)
     }
 }

@@ -2,12 +2,12 @@
 
 use vonnx_gpu::in_parallel;
 use vonnx_ir::Features;
-use vonnx_ir::trace::{Loader, Packing, Script, Start, Weight};
+use vonnx_ir::trace::{Loader, Packing, Script, Start, Weight, WeightForm};
 use vonnx_ir::{DType, HostTensor};
 use vonnx_kernels::{WeightOrder, weight_order};
 
 use crate::run::Run;
-use crate::sharing::{Contents, Fingerprint};
+use crate::sharing::{Contents, Fingerprint, Likeness};
 use crate::{Context, Executable, Place, Result, Tensor};
 
 /// Lines that are gathered together. In a transposition they share cache lines of the source.
@@ -24,6 +24,10 @@ impl Loader for Context {
         weight_order(&self.target, dtype) == WeightOrder::KContiguous
     }
 
+    fn stored_form(&self, tensor: &HostTensor) -> Option<WeightForm> {
+        self.catalogue.form_of(&Likeness::of(tensor)?)
+    }
+
     fn evaluate(&self, script: Script, weights: Vec<Weight>) -> Option<Vec<HostTensor>> {
         let run = |executable: Executable| {
             Run::new(&executable, Vec::new(), &Default::default(), None)
@@ -37,9 +41,10 @@ impl Loader for Context {
 
 /// Weights that an earlier model of the context has uploaded are not stored again.
 pub(crate) fn upload_all(weights: Vec<Weight>, context: &Context) -> Result<Vec<vonnx_gpu::Weight>> {
-    let mut fresh = Vec::new();
+    let (mut fresh, mut forms) = (Vec::new(), Vec::new());
     let upload = |weight: Weight| {
         vonnx_gpu::ensure_not_cancelled()?;
+        let (likeness, form) = (Likeness::of(weight.source()), weight.form());
         let (tensor, packing) = (weight.elements(), weight.packing.filter(|packing| !packing.changes_nothing()));
         let contents = match (&packing, tensor.dtype().bits()) {
             (None, _) => Contents::Plain(tensor.data()),
@@ -59,10 +64,11 @@ pub(crate) fn upload_all(weights: Vec<Weight>, context: &Context) -> Result<Vec<
         }
         let stored = vonnx_gpu::Weight::new(&context.allocator, buffer);
         fresh.push((fingerprint, stored.downgrade()));
+        forms.extend(likeness.map(|likeness| (likeness, (form, stored.downgrade()))));
         Ok(stored)
     };
     let stored = weights.into_iter().map(upload).collect::<Result<_>>()?;
-    context.catalogue.add(fresh);
+    context.catalogue.add(fresh, forms);
     Ok(stored)
 }
 

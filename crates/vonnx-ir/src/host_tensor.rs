@@ -41,7 +41,7 @@ impl HostTensor {
         Self { dtype, shape, data: Data::Deferred(Arc::new(LazyLock::new(Box::new(make)))) }
     }
 
-    pub(crate) fn is_deferred(&self) -> bool {
+    pub fn is_deferred(&self) -> bool {
         matches!(self.data, Data::Deferred(_))
     }
 

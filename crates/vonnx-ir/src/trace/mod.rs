@@ -25,7 +25,7 @@ pub use loops::Body;
 pub use packing::Packing;
 pub use script::{Instruction, Script};
 pub use stage::{Argument, Export, Invocation, Place, Point, Resume, Stage};
-pub use weights::Weight;
+pub use weights::{Weight, WeightForm};
 pub use widening::Widening;
 
 use crate::Features;
@@ -40,6 +40,11 @@ pub trait Loader {
 
     /// Whether products of a type are fastest with the summed axes of a weight innermost.
     fn sums_innermost(&self, dtype: DType) -> bool;
+
+    /// The form in which what looks like this tensor is on the device already, for another part of the model.
+    fn stored_form(&self, _tensor: &HostTensor) -> Option<WeightForm> {
+        None
+    }
 
     /// The outputs of a script that has no inputs, if it runs.
     fn evaluate(&self, script: Script, weights: Vec<Weight>) -> Option<Vec<HostTensor>>;

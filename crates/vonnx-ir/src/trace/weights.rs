@@ -49,7 +49,20 @@ pub struct Weight {
     centred_on: Option<i64>,
 }
 
+/// How a weight is stored.
+#[derive(Clone, Debug)]
+pub struct WeightForm(Option<Packing>, Option<i64>);
+
 impl Weight {
+    /// Its elements as the model has them.
+    pub fn source(&self) -> &HostTensor {
+        &self.tensor
+    }
+
+    pub fn form(&self) -> WeightForm {
+        WeightForm(self.packing.clone(), self.centred_on)
+    }
+
     /// Its elements in the type that they are stored in, before packing.
     pub fn elements(&self) -> HostTensor {
         let (tensor, Some(zero)) = (&self.tensor, self.centred_on) else { return self.tensor.clone() };
@@ -89,11 +102,12 @@ impl Script {
             let is_innermost =
                 wishes.stays_bytes || loader.sums_innermost(if dtype.bits() == 8 { DType::F16 } else { dtype });
             let packing = wishes.arrangement.map(|arrangement| Packing::new(arrangement, is_innermost));
+            let wished = WeightForm(packing, wishes.centred_on.filter(|_| may_centre));
+            let WeightForm(packing, centred_on) = loader.stored_form(&tensor).unwrap_or(wished);
             let (count, layout) = match &packing {
                 Some(packing) => (packing.lines * packing.pitch, packing.layout()),
                 None => (tensor.count(), Layout::row_major(&shape)),
             };
-            let centred_on = wishes.centred_on.filter(|_| may_centre);
             let index = add_weight(&mut weights, &mut known, Weight { tensor, packing, centred_on });
             Constant::Weight { index, dtype, shape, count, layout, centred_on }
         };
