@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime_ep_vulkan as vk
 import pytest
 
+from command import COMMAND, output_of
 from harness import check, check_op, parse, random, run_op, vulkan_session
 from plugin_support import KIB, MIB, affine_model, empty_on_gpu, imitate, in_new_process, layers_model, whole_numbers
 from test_cache import Conversation, layer, rotating
@@ -151,11 +152,36 @@ def test_sessions_beyond_the_drivers_budget_take_turns_on_the_gpu(device):
     assert vk.memory_stats()["spilled"] >= 96 * MIB - (80 - 12 * len(tensors)) * MIB
 
 
+@on("toy-card")
+@pytest.mark.parametrize("streams", [1, 2])
+def test_many_rows_get_the_same_from_weights_that_are_copied_ahead(device, streams):
+    """Each of the 12 weights takes 1 MiB."""
+    feeds = [{"h0": random(rows, 512)} for rows in (1, 160, 160, 1)]
+    session = check(layers_model(512, 12), *feeds, options={"gpu_mem_limit": 9 * MIB, "streams": streams})
+    assert (vk.memory_stats()["spilled"] >= 5 * MIB, bool(session)) == (True, True)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("name", "subgroup"), [("card", 8), ("amd-laptop", 4), ("intel-laptop", 8), ("iris", 8), ("floor", 8)]
+    ("name", "subgroup"),
+    [
+        ("card", 8),
+        ("amd-laptop", 4),
+        ("intel-laptop", 8),
+        ("iris", 8),
+        ("floor", 8),
+        ("card", 16),
+        ("intel-laptop", 16),
+    ],
 )
 def test_operators_and_real_models(name, subgroup):
+    environment = os.environ | with_subgroups_of(subgroup)
+    if subgroup == 16:
+        # lavapipe 26 crashes with vectors so wide, so these take the distribution's driver, as CI's second pass does.
+        environment = {key: value for key, value in environment.items() if not key.startswith("VK_")}
+        environment |= {"VONNX_VALIDATE": "audit"}
+        if "Mesa 22." not in output_of(*COMMAND, "devices", env=environment):
+            pytest.skip("only lavapipe 22 is known to have subgroups of 16")
     files = [
         *sorted(TESTS.glob("test_ops_*.py")),
         *(TESTS / f"test_{name}.py" for name in ("cache", "models", "generation")),
@@ -163,7 +189,7 @@ def test_operators_and_real_models(name, subgroup):
     subprocess.run(
         [sys.executable, "-m", "pytest", "-q", f"--imitate={name}", *files],
         check=True,
-        env=os.environ | with_subgroups_of(subgroup),
+        env=environment,
     )
 
 

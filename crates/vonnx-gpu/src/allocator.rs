@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use crate::account::{Account, Charge};
-use crate::memory::{Memory, Source};
+use crate::memory::{Capped, Fit, Lease, Memory, Source};
 use crate::queue_loan::ensure_queues_are_usable;
 use crate::residency::{ReturnClock, Room};
 use crate::vulkan::Placement;
@@ -44,21 +44,29 @@ impl FromStr for AllocatorKind {
     }
 }
 
-/// All allocators of a device draw on the same pools. Clones also share one limit.
-#[derive(Clone, Debug)]
+/// The allocators of a device draw on the same pools, unless they have a limit. Clones share one limit.
+#[derive(Clone)]
 pub struct Allocator {
     device: Arc<Device>,
     kind: AllocatorKind,
     account: Arc<Account>,
+    capped: Option<Arc<Capped>>,
     returns: Arc<ReturnClock>,
 }
 
+impl fmt::Debug for Allocator {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Allocator({:?}, {}, {:?})", self.device, self.kind, self.account)
+    }
+}
+
 impl Allocator {
-    /// `limit` caps the bytes that this allocator's buffers hold on the GPU at once.
+    /// `limit` caps the GPU's memory that this allocator takes from the driver, used or not.
     pub fn new(device: &Arc<Device>, kind: AllocatorKind, limit: Option<u64>) -> Allocator {
         let (in_use, spilled) = Default::default();
         let account = Arc::new(Account { limit: limit.unwrap_or(u64::MAX), in_use, spilled });
-        Allocator { device: device.clone(), kind, account, returns: Arc::default() }
+        let capped = limit.and_then(|limit| device.memory.cap(limit));
+        Allocator { device: device.clone(), kind, account, capped, returns: Arc::default() }
     }
 
     /// An allocator of another kind under the same limit.
@@ -70,7 +78,7 @@ impl Allocator {
     pub fn alloc(&self, bytes: u64) -> Result<Buffer> {
         ensure_queues_are_usable()?;
         loop {
-            let refusal = match self.alloc_on_gpu(bytes) {
+            let refusal = match self.alloc_on_gpu(bytes, Fit::Roomy) {
                 Err(refusal @ Error::OutOfMemory { .. }) => refusal,
                 outcome => return outcome,
             };
@@ -90,7 +98,7 @@ impl Allocator {
             return self.alloc(bytes);
         }
         let may_fit = bytes < SMALL_WEIGHT || self.room_for_weights().holds(bytes);
-        match may_fit.then(|| self.alloc_on_gpu(bytes)) {
+        match may_fit.then(|| self.alloc_on_gpu(bytes, Fit::Tight)) {
             None | Some(Err(Error::OutOfMemory { .. })) => self.alloc_spilled(bytes),
             Some(outcome) => outcome,
         }
@@ -106,7 +114,21 @@ impl Allocator {
 
     /// The most bytes that one buffer should span.
     pub fn largest(&self) -> u64 {
-        self.device.memory.largest(self.source())
+        if self.is_capped() { self.device.driver.largest_block() } else { self.device.memory.largest(self.source()) }
+    }
+
+    /// What its limit loses between buffers.
+    pub(crate) fn gaps(&self) -> u64 {
+        self.capped.as_ref().map_or(0, |capped| capped.gaps())
+    }
+
+    pub(crate) fn is_capped(&self) -> bool {
+        self.capped.is_some()
+    }
+
+    /// The most that it could ever hold on the GPU.
+    pub(crate) fn capacity(&self) -> u64 {
+        self.account.limit.min(self.device.driver.adapter.heaps.capacity(Placement::Device))
     }
 
     /// The bytes that count against the limit.
@@ -144,23 +166,30 @@ impl Allocator {
         self.room_leaving(|budget| MOST_HEADROOM.min(budget / 32))
     }
 
-    pub(crate) fn alloc_on_gpu(&self, asked: u64) -> Result<Buffer> {
+    pub(crate) fn alloc_on_gpu(&self, asked: u64, fit: Fit) -> Result<Buffer> {
         let (Account { limit, in_use, .. }, bytes) = (&*self.account, self.padded(asked));
         let add = |held: u64| held.checked_add(bytes).filter(|total| total <= limit);
         let refusal = |in_use| Error::OutOfMemory { asked, in_use, limit: *limit, bound: "gpu_mem_limit" };
         in_use.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).map_err(refusal)?;
-        self.take(self.source(), asked, Charge { account: self.account.clone(), bytes, is_spilled: false })
+        let charge = Charge { account: self.account.clone(), bytes, is_spilled: false };
+        // Only a sparse buffer can span more than a block.
+        let lease = match self.capped.as_ref().filter(|_| bytes <= self.device.driver.largest_block()) {
+            Some(capped) if self.kind == AllocatorKind::Pooled => self.device.memory.lease_capped(capped, bytes, fit),
+            Some(capped) => self.device.memory.lease_capped(capped, bytes, Fit::Whole),
+            None => self.device.memory.lease(self.source(), asked),
+        };
+        self.wrap(lease, asked, charge)
     }
 
     pub(crate) fn alloc_spilled(&self, asked: u64) -> Result<Buffer> {
         let source = Source::Pool(Placement::Spill);
         let bytes = Memory::padded(source, asked);
         self.account.spilled.fetch_add(bytes, Ordering::Relaxed);
-        self.take(source, asked, Charge { account: self.account.clone(), bytes, is_spilled: true })
+        let charge = Charge { account: self.account.clone(), bytes, is_spilled: true };
+        self.wrap(self.device.memory.lease(source, asked), asked, charge)
     }
 
-    fn take(&self, source: Source, bytes: u64, charge: Charge) -> Result<Buffer> {
-        let lease = self.device.memory.lease(source, bytes);
+    fn wrap(&self, lease: Result<Lease>, bytes: u64, charge: Charge) -> Result<Buffer> {
         self.device.driver.validated(lease.map(|lease| Buffer::leased(&self.device, lease, bytes, charge)))
     }
 
@@ -176,6 +205,7 @@ impl Allocator {
         let memory = &self.device.memory;
         let budget = memory.can_spill().then(|| memory.budget(Placement::Device));
         let left = |budget: u64| (budget - headroom(budget)).saturating_sub(memory.stats().in_use);
-        Room { limit: self.account.limit.saturating_sub(self.in_use()), budget: budget.map_or(u64::MAX, left) }
+        let taken = self.in_use() + self.gaps();
+        Room { limit: self.account.limit.saturating_sub(taken), budget: budget.map_or(u64::MAX, left) }
     }
 }

@@ -98,6 +98,12 @@ impl Residency {
             true => Room { budget: 0, ..room }.clear(bytes.min(total(&resident)), &mut resident, u32::MAX),
             false => room.clear(bytes, &mut resident, u32::MAX),
         };
+        // The gaps between small weights close only when all of those have left.
+        let victims = victims.or_else(|| {
+            resident.retain(|candidate| candidate.is_own);
+            let is_enough = allocator.in_use().saturating_sub(total(&resident)) + bytes <= allocator.capacity();
+            (is_enough && room.budget.saturating_add(total(&resident)) >= bytes).then_some(resident)
+        });
         let Some(victims) = victims.filter(|victims| !victims.is_empty()) else { return Ok(false) };
         self.relocate(allocator, victims, false)?;
         Ok(true)

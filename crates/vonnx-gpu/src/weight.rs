@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use crate::memory::Fit;
 use crate::{Allocator, Buffer, Result, Stream};
 
 /// Kernels read it wherever it is. It moves only while no run is reading any.
@@ -67,7 +68,11 @@ impl Weight {
     /// Moves it to the other memory. No run may be reading it.
     pub(crate) fn relocate(&self, stream: &Stream) -> Result<()> {
         let (from, owner) = (self.buffer(), self.0.owner.as_ref().expect("only weights with owners are listed"));
-        let to = if from.is_spilled() { owner.alloc_on_gpu(from.len()) } else { owner.alloc_spilled(from.len()) }?;
+        let to = if from.is_spilled() {
+            owner.alloc_on_gpu(from.len(), Fit::Tight)
+        } else {
+            owner.alloc_spilled(from.len())
+        }?;
         stream.copy(&from, &to)?;
         to.wait()?;
         *self.0.buffer.lock() = to;

@@ -1,12 +1,13 @@
 //! Memory that goes back to its pool when dropped.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use super::bfc::Chunk;
 use super::buckets::Buckets;
+use super::capped::{Capped, Fit, Part};
 use super::pool::Pool;
 use crate::vulkan::{Block, Driver, Placement, Span, SparseBuffer};
 use crate::{Error, Result};
@@ -24,6 +25,7 @@ pub(super) struct Pools {
     /// Of plain blocks by placement, and then [`SPARSE`].
     pools: Vec<Mutex<Pool>>,
     buckets: Mutex<Buckets>,
+    capped: Mutex<Vec<Weak<Capped>>>,
     /// The device has sparse buffers, and has never failed to bind one.
     prefers_sparse: AtomicBool,
 }
@@ -31,6 +33,7 @@ pub(super) struct Pools {
 enum Origin {
     Pool(usize, Chunk),
     Bucket(Option<Block>),
+    Capped(Arc<Capped>, Option<Part>),
 }
 
 /// The holder keeps it for as long as the device may use the memory.
@@ -44,7 +47,12 @@ impl Pools {
     pub fn new(driver: &Arc<Driver>) -> Arc<Pools> {
         let plain = Placement::ALL.map(|placement| Pool::new(driver, placement, false));
         let pools = plain.into_iter().chain([Pool::new(driver, Placement::Device, true)]).map(Mutex::new).collect();
-        Arc::new(Pools { pools, buckets: Mutex::default(), prefers_sparse: driver.capabilities.sparse_buffers.into() })
+        Arc::new(Pools {
+            pools,
+            buckets: Mutex::default(),
+            capped: Mutex::default(),
+            prefers_sparse: driver.capabilities.sparse_buffers.into(),
+        })
     }
 
     pub fn prefers_sparse(&self) -> bool {
@@ -74,7 +82,19 @@ impl Pools {
         Ok(Lease { span, origin, pools: self.clone() })
     }
 
+    pub fn add_capped(&self, capped: &Arc<Capped>) {
+        let mut all = self.capped.lock();
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(capped));
+    }
+
+    pub fn take_capped(self: &Arc<Self>, capped: &Arc<Capped>, len: u64, fit: Fit) -> Result<Lease> {
+        let (span, part) = capped.take(len, fit)?;
+        Ok(Lease { span, origin: Origin::Capped(capped.clone(), Some(part)), pools: self.clone() })
+    }
+
     pub fn trim(&self) {
+        self.capped.lock().iter().filter_map(Weak::upgrade).for_each(|capped| capped.trim());
         self.pools.iter().for_each(|pool| pool.lock().trim());
         self.buckets.lock().trim();
     }
@@ -86,7 +106,7 @@ impl Lease {
         match &self.origin {
             _ if part.host.is_some() => Some(vec![*part]),
             Origin::Pool(pool, chunk) => self.pools.pools[*pool].lock().mapped_pieces(chunk, part),
-            Origin::Bucket(_) => None,
+            Origin::Bucket(_) | Origin::Capped(..) => None,
         }
     }
 }
@@ -96,6 +116,7 @@ impl Drop for Lease {
         match &mut self.origin {
             Origin::Pool(pool, chunk) => self.pools.pools[*pool].lock().give(*chunk),
             Origin::Bucket(block) => block.take().into_iter().for_each(|block| self.pools.buckets.lock().give(block)),
+            Origin::Capped(capped, part) => part.take().into_iter().for_each(|part| capped.give(part)),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod bfc;
 mod buckets;
+mod capped;
 mod lease;
 mod pool;
 
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 
 use crate::vulkan::{Driver, Placement, Point};
 use crate::{Error, Result};
+pub(crate) use capped::{Capped, Fit};
 use lease::Pools;
 pub(crate) use lease::{Lease, Source};
 
@@ -81,12 +83,35 @@ impl Memory {
     }
 
     pub fn lease(&self, source: Source, len: u64) -> Result<Lease> {
-        self.driver.ensure_alive()?;
         let padded = Memory::padded(Source::Pool(Placement::Device), len);
+        let placement = if let Source::Pool(placement) = source { placement } else { Placement::Device };
+        self.lease_by(placement, len, || self.pools.take(&self.driver, source, padded))
+    }
+
+    /// Memory of its own for a session with a limit, unless the heap is the tighter bound.
+    pub fn cap(&self, limit: u64) -> Option<Arc<Capped>> {
+        let binds = limit < self.driver.adapter.heaps.capacity(Placement::Device);
+        binds.then(|| Arc::new(Capped::new(&self.driver, limit))).inspect(|capped| self.pools.add_capped(capped))
+    }
+
+    /// `padded` fits a block.
+    pub fn lease_capped(&self, capped: &Arc<Capped>, padded: u64, fit: Fit) -> Result<Lease> {
+        let take = || self.pools.take_capped(capped, padded, fit);
+        self.lease_by(Placement::Device, padded, || match take() {
+            Err(Error::OutOfMemory { .. }) => {
+                self.wait_for_frees();
+                take()
+            }
+            outcome => outcome,
+        })
+    }
+
+    fn lease_by(&self, placement: Placement, len: u64, take: impl Fn() -> Result<Lease>) -> Result<Lease> {
+        self.driver.ensure_alive()?;
         let remedies: [fn(&Memory); 3] = [Memory::reclaim, Memory::wait_for_frees, Memory::trim];
         for remedy in remedies {
             remedy(self);
-            match self.pools.take(&self.driver, source, padded) {
+            match take() {
                 Err(error) if error.is_exhaustion() => {}
                 Err(Error::TooLarge { largest, reason, .. }) => {
                     return Err(Error::TooLarge { asked: len, largest, reason });
@@ -94,7 +119,6 @@ impl Memory {
                 outcome => return outcome,
             }
         }
-        let placement = if let Source::Pool(placement) = source { placement } else { Placement::Device };
         let (in_use, bound) = match placement {
             Placement::Device => (&self.in_use, "the driver's budget"),
             Placement::Spill => (&self.spilled, "the driver's budget for weights in the host's memory"),

@@ -42,6 +42,26 @@ impl Pool {
             Some(chunk) => chunk,
             None => self.grow(len)?,
         };
+        self.back(chunk)
+    }
+
+    /// As [`Pool::take`], but the pool does not grow.
+    pub fn take_free(&mut self, len: u64) -> Result<Option<(Chunk, Span)>> {
+        self.free.take(len).map(|chunk| self.back(chunk)).transpose()
+    }
+
+    /// Adds a block to the pool, and takes `len` bytes from its front.
+    pub fn take_front(&mut self, block: Block, len: u64) -> (Chunk, Span) {
+        let span = block.span.slice(0, len);
+        (self.add(Arena::Plain(block), len), span)
+    }
+
+    /// The bytes of its arenas.
+    pub fn held(&self) -> u64 {
+        self.arenas.iter().flatten().map(|arena| arena.span().len).sum()
+    }
+
+    fn back(&mut self, chunk @ Chunk { len, .. }: Chunk) -> Result<(Chunk, Span)> {
         let arena = self.arenas[chunk.arena].as_mut().expect("a free chunk has an arena");
         if let Arena::Sparse(buffer) = arena {
             buffer.back(chunk.offset..chunk.offset + len).inspect_err(|_| self.free.give(chunk))?;
@@ -79,6 +99,10 @@ impl Pool {
             Some(Err(error)) if len > self.driver.largest_block() => return Err(error),
             _ => Arena::Plain(self.allocate_block(len)?),
         };
+        Ok(self.add(arena, len))
+    }
+
+    fn add(&mut self, arena: Arena, len: u64) -> Chunk {
         let index = self.arenas.iter().position(Option::is_none).unwrap_or_else(|| {
             self.arenas.push(None);
             self.arenas.len() - 1
@@ -87,7 +111,7 @@ impl Pool {
             self.free.give(Chunk { len: arena.span().len - len, arena: index, offset: len });
         }
         self.arenas[index] = Some(arena);
-        Ok(Chunk { len, arena: index, offset: 0 })
+        Chunk { len, arena: index, offset: 0 }
     }
 
     fn reserve(&self, len: u64) -> Option<Result<SparseBuffer>> {
@@ -129,9 +153,8 @@ impl Pool {
             return Err(Error::TooLarge { asked: len, largest: largest.max(room), reason });
         }
         // Blocks grow with the pool, so that a large model needs few of them and a small one wastes little.
-        let held: u64 = self.arenas.iter().flatten().map(|arena| arena.span().len).sum();
         let least = if self.placement == Placement::Device { 8 * MIB } else { MIB };
-        let roomy = len.max((held / 8).clamp(least, 256 * MIB)).next_multiple_of(MIB).min(largest);
+        let roomy = len.max((self.held() / 8).clamp(least, 256 * MIB)).next_multiple_of(MIB).min(largest);
         match Block::new(&self.driver, roomy, self.placement) {
             Err(error) if error.is_exhaustion() && roomy > len => Block::new(&self.driver, len, self.placement),
             outcome => outcome,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::constants::Places;
 use super::routes::Route;
+use super::streaming::Streamed;
 use super::{Binding, Recording, SlotUse, Spares, check_buffer};
 use crate::buffer::Access;
 use crate::memory::Lease;
@@ -24,6 +25,8 @@ enum Pickup {
 pub struct Bound {
     /// Where the recording's constants are, once they are pinned.
     pub constants: Arc<Places>,
+    /// The copies that stand in for some of them.
+    pub streamed: Vec<Streamed>,
     /// By binding.
     pub spans: Vec<Span>,
     /// Buffers that other submissions may use too.
@@ -60,6 +63,7 @@ impl Bound {
         let (spans, shared, outbound, copies_in, copies_out, pickups, private) = Default::default();
         let mut bound = Bound {
             constants: Arc::default(),
+            streamed: Vec::new(),
             spans,
             shared,
             outbound,
@@ -86,7 +90,7 @@ impl Bound {
                 }
                 Binding::Scratch(len) => bound.allocate(allocator, *len)?,
                 Binding::HostIn(data) => {
-                    let route = bound.within_bounds(recording.route_in(stream, data.len() as u64));
+                    let route = bound.within_bounds(recording.route_in(stream, allocator, data.len() as u64));
                     bound.input(stream, allocator, route, data, usage)?
                 }
                 Binding::Readback(out) if !Arc::ptr_eq(&out.device, &recording.device) => {
@@ -240,7 +244,7 @@ impl Bound {
         span
     }
 
-    fn allocate(&mut self, allocator: &Allocator, len: u64) -> Result<Span> {
+    pub fn allocate(&mut self, allocator: &Allocator, len: u64) -> Result<Span> {
         let buffer = self.spares.allocate(allocator, len)?;
         let span = buffer.span;
         self.private.push(buffer);

@@ -10,6 +10,7 @@ use super::bind::Bound;
 use super::constants::Places;
 use super::recorder::{Recorder, work_stages};
 use super::slices::Piece;
+use super::streaming::Streamed;
 use crate::memory::{Lease, Source};
 use crate::vulkan::{Commands, Placement, Timestamps, Transfer};
 use crate::{Result, Stream};
@@ -28,6 +29,8 @@ pub struct Frame {
     addresses: Vec<u64>,
     /// The places of the constants that the table holds.
     constants: Arc<Places>,
+    /// The copies of weights that the table points at, and that the steps make.
+    streamed: Vec<Streamed>,
     /// What the command buffers `COPIES_IN` and `COPIES_OUT` hold.
     copies: [Vec<Transfer>; 2],
     is_recorded: bool,
@@ -43,12 +46,15 @@ impl Frame {
         let mut commands = Commands::new(&device.driver, FIRST_BATCH + recording.batches.len())?;
         commands.point_at(&table.span, recording.table.range)?;
         let timestamps = profile.then(|| Timestamps::new(&device.driver, recording.steps.len())).transpose()?;
-        let (addresses, constants, copies) = Default::default();
-        Ok(Frame { commands, timestamps, table, addresses, constants, copies, is_recorded: false })
+        let (addresses, constants, streamed, copies) = Default::default();
+        Ok(Frame { commands, timestamps, table, addresses, constants, streamed, copies, is_recorded: false })
     }
 
     /// Brings the table and the copies up to date. In a steady run nothing has changed.
     pub fn prepare(&mut self, recording: &Recording, stream: &Stream, bound: &mut Bound) -> Result<()> {
+        if self.streamed != bound.streamed {
+            (self.streamed, self.addresses, self.is_recorded) = (bound.streamed.clone(), Vec::new(), false);
+        }
         self.update_table(recording, stream, bound)?;
         self.record_copies(COPIES_IN, &bound.copies_in, work_stages(recording))?;
         self.record_copies(COPIES_OUT, &bound.copies_out, PipelineStages::HOST)
@@ -80,7 +86,8 @@ impl Frame {
             return Ok(());
         }
         (self.addresses, self.constants) = (addresses().collect(), bound.constants.clone());
-        let bytes = recording.table.resolve(&self.addresses, bound.error_flag.address, self.table.span.address);
+        let bytes =
+            recording.table.resolve(&self.addresses, &self.streamed, bound.error_flag.address, self.table.span.address);
         let table = self.table.span.slice(0, bytes.len() as u64);
         if table.host.is_none() || stream.options().force_staging {
             return bound.upload_staged(stream, &bytes, table);

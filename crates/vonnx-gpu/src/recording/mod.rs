@@ -10,6 +10,7 @@ mod routes;
 mod run;
 mod slices;
 mod spares;
+mod streaming;
 mod table;
 mod unfinished;
 mod warm;
@@ -27,6 +28,7 @@ use constants::Constants;
 pub use custom::{CustomCommands, CustomContext};
 use frame::Frame;
 pub use spares::Spares;
+use streaming::Streaming;
 use table::Table;
 use unfinished::Unfinished;
 use warm::Warming;
@@ -103,6 +105,7 @@ pub struct Recording {
     steps: Vec<Step>,
     batches: Vec<Batch>,
     table: Table,
+    streaming: Streaming,
     warming: Option<Warming>,
     slots: Vec<SlotUse>,
     has_custom_steps: bool,
@@ -138,6 +141,7 @@ impl Recording {
         let mut table = Table::new(&device.driver.adapter.properties.limits, &steps, constants.len())?;
         Ok(Recording {
             warming: Warming::new(device, &steps, constants.len(), &mut table)?,
+            streaming: Streaming::new(&constants, &steps),
             unfinished: Unfinished::new(&device.driver),
             idle: Mutex::default(),
             can_fail: (steps.iter().flat_map(|step| &step.dispatches).flat_map(|dispatch| &dispatch.args.pointers))

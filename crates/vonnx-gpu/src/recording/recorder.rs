@@ -66,11 +66,24 @@ impl<'a> Recorder<'a> {
         if let Some(timestamps) = self.timestamps.filter(|_| piece.starts_step()) {
             encoder.timestamp(timestamps, piece.step, false);
         }
+        if piece.starts_step() {
+            self.stream_weights(encoder, piece.step);
+        }
         self.piece(encoder, piece)?;
         if let Some(timestamps) = self.timestamps.filter(|_| piece.ends_step()) {
             encoder.timestamp(timestamps, piece.step, true);
         }
         Ok(())
+    }
+
+    /// The lane's earlier steps may still be reading the copies that these replace.
+    fn stream_weights(&self, encoder: &mut Encoder, step: usize) {
+        let [start, end] = [step, step + 1].map(|step| self.bound.streamed.partition_point(|each| each.step < step));
+        if start < end {
+            encoder.barrier(self.work, PipelineStages::TRANSFER);
+            self.bound.streamed[start..end].iter().for_each(|each| encoder.copy(&each.copy));
+            encoder.barrier(PipelineStages::TRANSFER, self.work);
+        }
     }
 
     fn piece(&self, encoder: &mut Encoder, piece: &Piece) -> Result<()> {

@@ -1,8 +1,8 @@
 //! How a run's host data reaches the device, and comes back.
 
 use super::{Recording, SlotUse};
-use crate::Stream;
 use crate::vulkan::Placement;
+use crate::{Allocator, Stream};
 
 /// Larger host data moves in chunks outside the run's submission, which bounds staging and overlaps the two copies.
 const MAX_STAGED_IN: u64 = 8 << 20;
@@ -24,10 +24,11 @@ pub(super) enum Route {
 }
 
 impl Recording {
-    pub(super) fn route_in(&self, stream: &Stream, len: u64) -> Route {
+    pub(super) fn route_in(&self, stream: &Stream, allocator: &Allocator, len: u64) -> Route {
         let heaps = &self.device.driver.adapter.heaps;
         let window = heaps.choose(Placement::Window, u32::MAX).filter(|kind| kind.mapped);
-        let is_large = |heap| heaps.size(heap) >= 16 * MAX_DIRECT;
+        // A discrete GPU's window is its own memory, of which a limit leaves none to spare.
+        let is_large = |heap| heaps.size(heap) >= 16 * MAX_DIRECT && (heaps.unified || !allocator.is_capped());
         let most = window.map(|kind| if is_large(kind.heap) { MAX_DIRECT } else { MAX_DIRECT_IN_SMALL_WINDOW });
         self.route(stream, len, most, MAX_STAGED_IN)
     }

@@ -65,9 +65,17 @@ impl Recording {
         let mut frame = self.take_frame(profile)?;
         let offered = Some(std::mem::take(spares)).filter(|spares| spares.suit(allocator));
         let mut bound = Bound::new(self, stream, allocator, bindings, offered.unwrap_or_default())?;
+        let room = self.streaming.room(allocator);
+        let copies =
+            match room.map(|(each, lanes)| bound.allocate(allocator, each * lanes).map(|memory| (memory, each))) {
+                // The weights can still be read where they are.
+                Some(Err(error)) if error.is_lack_of_room() => None,
+                copies => copies.transpose()?,
+            };
         let pinned = self.constants.pin(&self.device, allocator)?;
         let forget_time = || self.last_nanos.store(0, Ordering::Relaxed);
         bound.constants = self.constants.settle(&self.device, &self.steps, &self.table, forget_time)?;
+        bound.streamed = copies.map_or(Vec::new(), |(memory, each)| self.streaming.copies(&memory, each));
         frame.prepare(self, stream, &mut bound)?;
 
         let last = Some(Duration::from_nanos(self.last_nanos.load(Ordering::Relaxed))).filter(|took| !took.is_zero());
@@ -150,7 +158,9 @@ impl Recording {
         if !self.device.is_audited() {
             return Vec::new();
         }
-        bound.constants.spans.iter().chain(&bound.spans).map(|span| span.address).collect()
+        let mut addresses: Vec<_> = bound.constants.spans.iter().chain(&bound.spans).map(|span| span.address).collect();
+        bound.streamed.iter().for_each(|each| addresses[each.slot as usize] = each.copy.to.address);
+        addresses
     }
 
     fn take_frame(&self, profile: bool) -> Result<Frame> {

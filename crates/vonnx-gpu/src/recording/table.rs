@@ -1,11 +1,13 @@
 //! The arguments of all dispatches of a recording, in one block.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use ash::vk;
 use parking_lot::Mutex;
 
 use super::Step;
+use super::streaming::Streamed;
 use crate::args::read_u64;
 use crate::vulkan::Span;
 use crate::{Args, ERROR_SLOT, Error, Region, Result};
@@ -106,8 +108,14 @@ impl Table {
     }
 
     /// The table for one run, given the address of each binding and its own.
-    pub fn resolve(&self, bindings: &[u64], error_flag: u64, table: u64) -> Vec<u8> {
+    pub fn resolve(&self, bindings: &[u64], streamed: &[Streamed], error_flag: u64, table: u64) -> Vec<u8> {
         let mut bytes = self.bytes.lock().clone();
+        if !streamed.is_empty() {
+            let copies: HashMap<_, _> = streamed.iter().map(|each| (each.slot, each.copy.to.address)).collect();
+            for patch in &self.constant_patches {
+                copies.get(&patch.slot).inspect(|&&address| patch.apply(&mut bytes, address));
+            }
+        }
         for patch in &self.patches {
             let address = match patch.slot {
                 ERROR_SLOT => error_flag,

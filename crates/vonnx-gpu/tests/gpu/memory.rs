@@ -104,6 +104,53 @@ fn the_limit_is_one_sessions_and_leaves_it_usable() {
 }
 
 #[test]
+fn a_limit_bounds_what_the_driver_hands_out_and_wastes_little() {
+    const LIMIT: u64 = 40 * MIB;
+    for kind in [AllocatorKind::Pooled, AllocatorKind::Bucketized] {
+        let (device, mut dice) = (Rig::usual().device, Dice(7));
+        let allocator = Allocator::new(&device, kind, Some(LIMIT));
+        let mut size = |most: usize| 1 + (dice.below(1 << most) >> dice.below(12)) as u64;
+        let load = |_| Weight::new(&allocator, allocator.alloc_for_weight(size(22)).unwrap());
+        let _weights: Vec<_> = (0..200).map(load).collect();
+        assert!(allocator.spilled() > 0 && allocator.in_use() > LIMIT / 100 * 97);
+        let mut tensors = std::collections::VecDeque::new();
+        for _ in 0..300 {
+            tensors.push_front(allocator.alloc(size(22)).unwrap());
+            tensors.truncate(6);
+            let stats = device.memory_stats();
+            assert!(stats.reserved - stats.staging <= LIMIT, "{stats:?}");
+        }
+        tensors.clear();
+        allocator.alloc(LIMIT).unwrap();
+    }
+}
+
+#[test]
+fn a_spilled_weight_is_copied_ahead_only_of_a_step_that_reads_it_many_times() {
+    let rig = Rig::new(Config { imitation: Some(testing::Imitation::TOY_CARD), ..Config::default() }, false);
+    let rig = Rig { allocator: Allocator::new(&rig.device, AllocatorKind::Pooled, Some(9 * MIB)), ..rig };
+    let (count, _ballast) = (MIB as usize / 4, rig.allocator.alloc(7 * MIB + 256).unwrap());
+    let load = |seed| {
+        let buffer = rig.allocator.alloc_for_weight(MIB).unwrap();
+        rig.stream.upload(&buffer, bytemuck::cast_slice(&words(count, seed))).unwrap();
+        Weight::new(&rig.allocator, buffer)
+    };
+    let weights = Vec::from([0, 1, 2].map(load));
+    let outputs = Allocator::new(&rig.device, AllocatorKind::Pooled, None).alloc(3 * MIB).unwrap();
+    for (work_per_byte, budget, spilled) in [(20, None, 2), (200, None, 3), (200, Some(250 * MIB), 3)] {
+        let step = |slot: u32| rig.step(region(slot, 0, count), region(3, slot as usize * count, count), work_per_byte);
+        let steps = (0..3).map(|slot| Step { work: Work::exactly(u64::from(work_per_byte) * MIB), ..step(slot) });
+        testing::fix_budget(&rig.device, budget.or(Some(u64::MAX)));
+        let recording = Recording::with_weights(&rig.device, weights.clone(), steps.collect()).unwrap();
+        rig.run(&recording, &mut [Binding::Device(&outputs)]).unwrap();
+        let expected: Vec<_> = (0..3).flat_map(|seed| after(&words(count, seed), &[work_per_byte])).collect();
+        assert!(rig.read(&outputs) == expected);
+        // The copies need the room of the one weight that was on the GPU.
+        assert_eq!(rig.allocator.spilled(), spilled * MIB);
+    }
+}
+
+#[test]
 fn plain_blocks_serve_where_binding_fails() {
     let rig = Rig::new(Config { refuses_binds: true, ..Config::default() }, false);
     assert_eq!(rig.run_host(&rig.chain(9), &words(9, 1), 20 * MIB).unwrap(), after(&words(9, 1), &[1, 2]));
