@@ -25,20 +25,32 @@ fn load_and_run(device: &std::sync::Arc<Device>, force_staging: bool) -> Result<
 
 /// Calls `check` with the device and the outcome, for a failure at each call.
 fn fail_at_every_call(failure: vk::Result, check: impl Fn(&std::sync::Arc<Device>, Result<()>)) {
-    // Devices open sooner while the driver has one.
-    let _first = Rig::usual();
+    // Devices open sooner while the driver has one. A GPU still takes a second, so there each is used again. What it then
+    // keeps shifts the later calls forward, and a second pass reaches those that the first has skipped.
+    let first = Rig::usual();
+    let passes =
+        if first.device.info().kind == AdapterKind::Software { 1 } else { 2 };
     for (staged, no_sparse) in [(true, false), (false, true)] {
-        for successes in 0.. {
-            let device = testing::private_device(Config { audit: true, no_sparse, ..Config::default() }).unwrap();
+        let open = || testing::private_device(Config { audit: true, no_sparse, ..Config::default() }).unwrap();
+        let (mut device, mut passes_left, mut successes) = (open(), passes, 0);
+        while passes_left > 0 {
             testing::fail_after(&device, successes, failure);
             let outcome = load_and_run(&device, staged);
             if testing::cancel_failure(&device) {
                 assert!(outcome.is_ok() && successes > 20, "{outcome:?} after {successes} calls");
-                break;
+                (passes_left, successes) = (passes_left - 1, 0);
+            } else {
+                assert_eq!(device.memory_stats().in_use, 0);
+                check(&device, outcome);
+                assert_eq!(std::sync::Arc::strong_count(&device), 1);
+                successes += 1;
             }
-            assert_eq!(device.memory_stats().in_use, 0);
-            check(&device, outcome);
-            assert_eq!(std::sync::Arc::strong_count(&device), 1);
+            if passes == 1 {
+                device = open();
+            } else {
+                testing::revive(&device);
+                device.trim();
+            }
         }
     }
 }
