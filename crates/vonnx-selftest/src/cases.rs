@@ -135,6 +135,11 @@ fn routines(cases: &mut Cases) {
     cases.add("recurrence-lstm", &[F16, F32], |model| model.recurrence(4, [24, 2, 128]));
     cases.add("recurrence-lstm-wide", &[F32], |model| model.recurrence(4, [4, 3, 512]));
     cases.add("recurrence-gru", &[F32], |model| model.recurrence(3, [24, 2, 128]));
+    cases.add("linear-attention", &[F16, F32], |model| model.linear_attention([48, 8, 128]));
+    cases.add("linear-decode", &[F16], |model| model.linear_attention([1, 16, 128]));
+    cases.add("experts", &[F16], |model| model.mixture([96, 8, 256]));
+    cases.add("experts-1-token", &[F16], |model| model.mixture([1, 8, 512]));
+    cases.add("determinant", &[F32], |model| model.determinants(64, 12));
     for (name, top_k) in [("sample-greedy", 1), ("sample-top-k", 40), ("sample-top-p", 0)] {
         cases.add(name, &[F16], move |model| model.sampling([10, 32_000], top_k));
     }

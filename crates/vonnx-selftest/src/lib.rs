@@ -7,6 +7,7 @@
 
 mod cases;
 mod layers;
+mod mixers;
 mod model;
 mod products;
 mod routines;

@@ -111,7 +111,7 @@ impl Model {
         let (domain, op_type) = name.split_once(':').unwrap_or(("", name));
         let outputs = match op_type {
             "GroupQueryAttention" => 3,
-            "TopK" => 2,
+            "TopK" | "LinearAttention" => 2,
             _ => 1,
         };
         let outputs: Vec<_> = (0..outputs).map(|_| self.value(Value::default())).collect();

@@ -1,4 +1,4 @@
-//! Recurrence, sampling, scattering and the suppression of boxes, with their references.
+//! Recurrence, sampling, scattering, determinants and the suppression of boxes, with their references.
 
 use vonnx_ir::Attribute::{self, Int};
 use vonnx_ir::DType::{F32, I64, U32};
@@ -85,6 +85,19 @@ impl Model {
         self.node(Op("ScatterElements", &attributes), &inputs.each_ref(), &[rows, width], move |at| {
             let hits = (at - at % width..).take(width).filter(|&other| indices.at(other) as usize == at % width);
             hits.fold(data.at(at), |value, hit| updates.at(hit) + if adds { value } else { 0.0 })
+        })
+    }
+
+    /// Each matrix is a triangular one with its rows in reverse, so every pivot has to be searched for.
+    pub fn determinants(&mut self, count: usize, size: usize) -> Known {
+        let element = move |at: usize| match unravel(at, [count, size, size]) {
+            [_, row, col] if size - 1 - row > col => 0.0,
+            _ => 0.75 + (noise(2, at) >> 56) as f64 / 512.0,
+        };
+        let matrices = self.constant(self.dtype, &[count, size, size], element);
+        let (matrices, sign) = (self.fed(matrices), if (size / 2).is_multiple_of(2) { 1.0 } else { -1.0 });
+        self.node(Op("Det", &[]), &[&matrices], &[count], move |matrix| {
+            sign * (0..size).map(|row| element((matrix * size + row) * size + size - 1 - row)).product::<f64>()
         })
     }
 
