@@ -91,6 +91,9 @@ impl Program {
             custom: None,
             work: outline.estimate(&outline.phases[scheduled.step]),
             picks_weights: outline.phases[scheduled.step].picks_weights,
+            lookups: (outline.lookups(&outline.phases[scheduled.step]))
+                .map(|(buffer, work)| (regions[buffer].slot, work))
+                .collect(),
             reads: touched(&outline.steps[scheduled.step].reads),
             writes: touched(&outline.steps[scheduled.step].writes),
             lane: scheduled.stream,

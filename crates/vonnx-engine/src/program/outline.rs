@@ -2,7 +2,7 @@
 
 use vonnx_ir::primitive::{Op, PrimitiveId};
 use vonnx_kernels::generated::element_bytes;
-use vonnx_kernels::{Launch, Launches};
+use vonnx_kernels::{Launch, Launches, operand};
 use vonnx_plan::{Buffer, Home, Plan, Step};
 
 use crate::traced::Trace;
@@ -53,6 +53,8 @@ pub(crate) struct Outline {
     /// For each of `launches`, the work of its first phase and of each later one.
     estimates: Vec<[vonnx_gpu::Work; 2]>,
     pub slots: Vec<usize>,
+    /// For each of `launches`, the slots of the tables that it only looks up, with the work of that.
+    lookups: Vec<Vec<(usize, u64)>>,
     pub literals: Vec<u8>,
     pub exports: usize,
     pub plan: Plan,
@@ -72,6 +74,7 @@ impl Outline {
             phases: Vec::with_capacity(kernels),
             launches: Vec::new(),
             estimates: Vec::new(),
+            lookups: Vec::new(),
             slots: Vec::with_capacity(6 * kernels),
             literals: Vec::new(),
             exports: stage.exports.len(),
@@ -96,6 +99,10 @@ impl Outline {
                 };
                 let launches = generator.launches(trace.source(kernel, context), symbols).map_err(failed)?;
                 outline.estimates.push(trace.source(kernel, context).work(symbols, launches.phases.len()));
+                let lookup = |(&id, slot): (&PrimitiveId, _)| {
+                    Some((slot, trace.source(kernel, context).lookup_work(symbols, id)?))
+                };
+                outline.lookups.push(generator.operands.iter().zip(operand(0) as usize..).filter_map(lookup).collect());
                 outline.launches.push(launches);
             }
             let picks_weights = trace.source(kernel, context).picks_weights();
@@ -138,6 +145,11 @@ impl Outline {
 
     pub fn estimate(&self, phase: &Phase) -> vonnx_gpu::Work {
         self.estimates[phase.source][phase.index.min(1)]
+    }
+
+    /// The buffers that a phase only looks up, each with the work of that.
+    pub fn lookups(&self, phase: &Phase) -> impl Iterator<Item = (usize, u64)> {
+        self.lookups[phase.source].iter().map(|&(slot, work)| (self.slots[phase.slots + slot], work))
     }
 
     /// The name of the kernel's variant.

@@ -35,7 +35,7 @@ impl Constants {
             for read in &step.reads {
                 let weight = weights.get(read.slot as usize);
                 // A prompt uses every expert many times, but what counts is that a token reads few of them.
-                let work = if step.picks_weights { step.work.most.min(read.len) } else { step.work.most };
+                let work = if step.picks_weights { step.work.most.min(read.len) } else { step.work_on(read.slot) };
                 raised_priority |= weight.is_some_and(|weight| weight.note_reader(work, read.len));
             }
         }

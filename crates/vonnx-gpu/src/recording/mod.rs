@@ -62,6 +62,15 @@ pub struct Step {
     pub work: Work,
     /// It reads only the parts of its weights that its data picks, so they give way to those that are read whole.
     pub picks_weights: bool,
+    /// The slots of which it only looks up a few elements, each with the part of the work that goes to those.
+    pub lookups: Vec<(u32, u64)>,
+}
+
+impl Step {
+    /// The most work that it does with a slot that it reads.
+    fn work_on(&self, slot: u32) -> u64 {
+        self.lookups.iter().find(|lookup| lookup.0 == slot).map_or(self.work.most, |lookup| lookup.1)
+    }
 }
 
 /// What a slot stands for in one run.

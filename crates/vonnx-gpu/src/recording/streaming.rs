@@ -48,8 +48,8 @@ impl Streaming {
         steps.iter().flat_map(slots_of).for_each(|slot| readers[slot as usize] += 1);
         let mut candidates = Vec::new();
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.custom.is_none()) {
-            let sized: Vec<_> =
-                slots_of(step).into_iter().map(|slot| (slot, weights[slot as usize].buffer().len())).collect();
+            let whole = slots_of(step).into_iter().filter(|&slot| step.work_on(slot) == step.work.most);
+            let sized: Vec<_> = whole.map(|slot| (slot, weights[slot as usize].buffer().len())).collect();
             if step.work.most / LEAST_WORK_PER_BYTE < sized.iter().map(|(_, len)| len).sum() {
                 continue;
             }

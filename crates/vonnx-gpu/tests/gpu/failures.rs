@@ -28,8 +28,7 @@ fn fail_at_every_call(failure: vk::Result, check: impl Fn(&std::sync::Arc<Device
     // Devices open sooner while the driver has one. A GPU still takes a second, so there each is used again. What it then
     // keeps shifts the later calls forward, and a second pass reaches those that the first has skipped.
     let first = Rig::usual();
-    let passes =
-        if first.device.info().kind == AdapterKind::Software { 1 } else { 2 };
+    let passes = if first.device.info().kind == AdapterKind::Software { 1 } else { 2 };
     for (staged, no_sparse) in [(true, false), (false, true)] {
         let open = || testing::private_device(Config { audit: true, no_sparse, ..Config::default() }).unwrap();
         let (mut device, mut passes_left, mut successes) = (open(), passes, 0);

@@ -21,6 +21,15 @@ impl Source<'_> {
         }
     }
 
+    /// If the kernel only looks up elements of `table`, the work of reading those.
+    pub fn lookup_work(&self, symbols: &[i64], table: PrimitiveId) -> Option<u64> {
+        let sizes = Sizes { source: *self, symbols };
+        let readers =
+            self.kernel.members().filter(|&id| self.primitive(id).op.operands().iter().any(|view| view.id() == table));
+        let taken = |id| matches!(self.primitive(id).op, Op::Take { .. }).then(|| sizes.bytes(table, sizes.count(id)));
+        readers.map(taken).sum::<Option<f64>>().filter(|&bytes| bytes > 0.0).map(|bytes| (bytes * BYTE) as u64)
+    }
+
     /// Whether the kernel reads only those of its weights that its data picks.
     pub fn picks_weights(&self) -> bool {
         let anchor = self.kernel.groups[0].anchor.and_then(|id| self.primitive(id).op.as_product());
