@@ -59,18 +59,22 @@ def test_a_qdq_block_stays_in_bytes_between_its_layers(tmp_path):
             t = Transpose<perm = [0, 3, 1, 2]>(x)  d = DequantizeLinear(t, s, z)
             u = DequantizeLinear(uq, ws)  a = Conv<pads = [1, 1, 1, 1]>(d, u)  {requantise("a")}
             v = DequantizeLinear(vq, ws)  b = Conv(ad, v)  {requantise("b")}
-            c = Add(bd, d)  q = QuantizeLinear(c, s, z)  y = Transpose<perm = [0, 2, 3, 1]>(q) }}""",
+            w = DequantizeLinear(wq, ws)  e = Conv(d, w)  {requantise("e")}
+            c = Add(bd, ed)  q = QuantizeLinear(c, s, z)  y = Transpose<perm = [0, 2, 3, 1]>(q) }}""",
         # With powers of two, the CPU's floats are exact too.
         s=np.float32(2**-4),
         z=I8(-20),
         ws=np.float32(2**-10),
         uq=integers(32, 16, 3, 3, dtype=I8) // 2,
+        wq=integers(16, 16, 1, 1, dtype=I8) // 2,
         vq=integers(16, 32, 1, 1, dtype=I8) // 2,
     )
     feeds = {"x": integers(1, 10, 10, 16, dtype=I8)}
     check(model, feeds)
-    kernels = [line for line in explain(model, tmp_path, feeds).splitlines() if line.startswith("kernel")]
-    assert [" of bytes " in line for line in kernels] == [True, True], kernels
+    kernels = explain(model, tmp_path, feeds).split("kernel for")[1:]
+    assert [" of bytes " in kernel for kernel in kernels] == [True] * 3, kernels
+    results = [[line for line in kernel.splitlines() if line.startswith("  %")][-1] for kernel in kernels]
+    assert all(": int8[" in line for line in results), results
 
 
 def test_quantising_saturates_at_every_magnitude():

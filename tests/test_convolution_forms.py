@@ -28,6 +28,29 @@ def test_a_first_layer_loads_whole_chunks(tmp_path, x, w, attributes, kernel):
     assert f"kernel {kernel}" in report or "portable tier" in report, report
 
 
+@pytest.mark.parametrize(
+    ("dtype", "w", "attributes"),
+    [
+        (np.float16, (24, 16, 3, 3, 3), "pads = [1, 1, 1, 1, 1, 1]"),
+        (np.float32, (24, 16, 3, 3, 3), "pads = [2, 1, 1, 0, 1, 1], dilations = [2, 1, 1]"),
+        (np.float16, (8, 8, 2, 1, 3), "group = 2, strides = [3, 2, 1], pads = [0, 0, 1, 1, 0, 1]"),
+        (np.float32, (8, 16, 1, 1, 1), "strides = [2, 1, 1]"),
+    ],
+)
+def test_a_volume_is_read_in_place(tmp_path, dtype, w, attributes):
+    kind = "float" if dtype == np.float32 else "float16"
+    model = parse(
+        f"""({kind}[N, D, H, W, 16] x) => ({kind}[] y) {{
+            t = Transpose<perm = [0, 4, 1, 2, 3]>(x)  c = Conv<{attributes}>(t, w)
+            y = Transpose<perm = [0, 2, 3, 4, 1]>(c) }}""",
+        w=(random(*w) / 16).astype(dtype),
+    )
+    feeds = [{"x": random(*shape, 16, dtype=dtype)} for shape in ((2, 5, 16, 24), (1, 3, 1, 2))]
+    check(model, *feeds)
+    report = explain(model, tmp_path, feeds[0])
+    assert report.count("kernel for") == 1, report
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_a_convolution_of_a_doubled_image_runs_by_phases(tmp_path, dtype):
     kind = "float" if dtype == np.float32 else "float16"

@@ -160,6 +160,7 @@ impl Printer<'_> {
             (conv.strides != [1, 1]).then(|| format!("strides {:?}", conv.strides)),
             (conv.dilations != [1, 1]).then(|| format!("dilations {:?}", conv.dilations)),
             Some(format!("pads {}", dims(&conv.pads))),
+            conv.planes.as_ref().map(|deep| format!("{} planes by {} from {}", deep.size, deep.stride, -&deep.before)),
             (conv.groups != 1).then(|| format!("{} groups", conv.groups)),
         ];
         format!("Patches({})", join(parts.into_iter().flatten()))

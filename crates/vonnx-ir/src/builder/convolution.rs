@@ -8,6 +8,9 @@ use crate::symbolic::{Dim, product};
 /// With fewer channels, a convolution gathers single elements in any layout, so moving them last would not pay.
 const CHANNELS_WORTH_MOVING: i64 = 8;
 
+/// The kernels load this many channels of 16 bits at once.
+pub(super) const CHUNK: i64 = 8;
+
 impl Builder<'_> {
     /// Convolves `[batch, channels, ..]` with `[output channels, channels in a group, ..]`, with zeros outside.
     pub fn conv(&self, x: &View, weights: &View, groups: i64, windows: &[Window]) -> Result<View> {
@@ -32,6 +35,9 @@ impl Builder<'_> {
             _ if Format::plain(x.dtype).is_none() => {}
             _ if self.is_flat_conv(x, windows) => return self.float_conv(x, weights, groups, windows),
             [deep, flat @ ..] if flat.len() == 2 && windows.iter().all(|window| self.at_most(0, &window.before)) => {
+                if self.hint(&weights.shape()[1]) % CHUNK == 0 {
+                    return self.volume_conv(x, weights, groups, deep, flat);
+                }
                 return self.conv_by_planes(x, weights, groups, deep, flat);
             }
             _ => {}
@@ -69,33 +75,33 @@ impl Builder<'_> {
             let [x, weights] = [x, weights].map(|view| self.unsqueeze(view, 2));
             return self.squeeze(&self.flat_conv(&x, &weights, groups, &[flat, along.clone()], multiply)?, &[2]);
         }
-        let windows = [&windows[0], &windows[1]];
         let images = self.loadable_images(&self.move_axis(x, 1, 3));
         let outputs = &weights.shape()[0];
         let matrix = [outputs.clone(), product(&weights.shape()[1..])];
         let weights = self.forward_strided(&self.reshape(&self.move_axis(weights, 1, 3), &matrix)?).select(&[1, 0]);
-        let out_size = windows.map(|window| window.count.clone());
-        let shape = [x.shape()[0].clone(), out_size[0].clone(), out_size[1].clone(), outputs.clone()];
-        let patches = Patches {
-            upsampled_size: None,
-            groups,
-            out_size,
-            kernel: windows.map(|window| window.size.clone()),
-            strides: windows.map(|window| window.stride),
-            dilations: windows.map(|window| window.dilation),
-            pads: windows.map(|window| window.before.clone()),
-        };
+        let shape = [x.shape()[0].clone(), windows[0].count.clone(), windows[1].count.clone(), outputs.clone()];
+        let patches = flat_patches(groups, windows);
         Ok(self.move_axis(&multiply(&images, patches, &self.along(&weights, 2, 4), &shape), 3, 1))
     }
 
-    /// `[batch, height, width, channels]`, in a layout from which patches load quickly.
+    /// `[batch, .., channels]`, in a layout from which patches load quickly.
     pub(crate) fn loadable_images(&self, images: &View) -> View {
-        let images = self.forward_strided(images);
-        let is_slow = images.layout.strides[3] != 1 && self.hint(&images.shape()[3]) >= CHANNELS_WORTH_MOVING;
+        let (images, last) = (self.forward_strided(images), images.rank() - 1);
+        let is_slow = images.layout.strides[last] != 1 && self.hint(&images.shape()[last]) >= CHANNELS_WORTH_MOVING;
         if is_slow { self.row_major(&images) } else { images }
     }
 
-    /// A volume, as a batch of images whose channels hold all the planes under a window.
+    fn volume_conv(&self, x: &View, weights: &View, groups: i64, deep: &Window, flat: &[Window]) -> Result<View> {
+        let (volumes, outputs) = (self.loadable_images(&self.move_axis(x, 1, 4)), &weights.shape()[0]);
+        let filters =
+            self.reshape(&weights.select(&[0, 3, 4, 2, 1]), &[outputs.clone(), product(&weights.shape()[1..])])?;
+        let filters = self.along(&self.forward_strided(&filters).select(&[1, 0]), 2, 4);
+        let shape = [&x.shape()[0], &deep.count, &flat[0].count, &flat[1].count, outputs].map(Dim::clone);
+        let patches = Patches { planes: Some(deep.clone()), ..flat_patches(groups, flat) };
+        Ok(self.move_axis(&self.plain_product(&volumes, Some(patches), &filters, &shape), 4, 1))
+    }
+
+    /// A volume of few channels, copied to a batch of images whose channels hold all the planes under a window.
     fn conv_by_planes(&self, x: &View, weights: &View, groups: i64, deep: &Window, flat: &[Window]) -> Result<View> {
         let [batch, _, _, height, width] = std::array::from_fn(|axis| x.shape()[axis].clone());
         let [outputs, each, depth, rows, columns] = std::array::from_fn(|axis| weights.shape()[axis].clone());
@@ -119,5 +125,19 @@ impl Builder<'_> {
         let patches = self.reshape(&patches, &[x.shape()[0].clone(), groups.into(), depth.clone(), positions])?;
         let per_group = weights.shape()[0].floor_div(&groups.into());
         self.matmul(&self.reshape(weights, &[groups.into(), per_group, depth])?, &patches)
+    }
+}
+
+fn flat_patches(groups: i64, windows: &[Window]) -> Patches {
+    let windows = [&windows[0], &windows[1]];
+    Patches {
+        upsampled_size: None,
+        groups,
+        out_size: windows.map(|window| window.count.clone()),
+        kernel: windows.map(|window| window.size.clone()),
+        strides: windows.map(|window| window.stride),
+        dilations: windows.map(|window| window.dilation),
+        pads: windows.map(|window| window.before.clone()),
+        planes: None,
     }
 }

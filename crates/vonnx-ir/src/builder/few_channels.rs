@@ -3,12 +3,11 @@
 //! Their patches would be gathered an element at a time. With zeros among its channels, and with neighbouring pixels
 //! joined where the stride allows, the image loads in whole chunks. That is worth a copy and some idle products.
 
+use super::convolution::CHUNK;
 use super::{Builder, Result, Window};
 use crate::primitive::View;
 use crate::symbolic::Dim;
 
-/// The 16-bit elements of a chunk.
-const CHUNK: i64 = 8;
 /// With fewer taps, storing the result takes longer than gathering the patches.
 const FEWEST_TAPS: i64 = 25;
 

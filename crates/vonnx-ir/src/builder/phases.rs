@@ -49,8 +49,16 @@ impl Builder<'_> {
         let out_size = [&height + 1, &width + 1];
         let [down, across] = out_size.clone();
         let (kernel, pads) = ([two.clone(), two.clone()], [Dim::ONE, Dim::ONE]);
-        let patches =
-            Patches { upsampled_size: None, groups: 1, out_size, kernel, strides: [1, 1], dilations: [1, 1], pads };
+        let patches = Patches {
+            upsampled_size: None,
+            groups: 1,
+            out_size,
+            kernel,
+            strides: [1, 1],
+            dilations: [1, 1],
+            pads,
+            planes: None,
+        };
         let shape = [batch.clone(), down.clone(), across.clone(), two.clone(), two, outputs.clone()];
         let phases = self.plain_product(small, Some(patches), &self.along(&matrix, 2, 4), &shape);
         let whole = self.reshape(&phases.select(&[0, 1, 3, 2, 4, 5]), &[batch, down * 2, across * 2, outputs])?;

@@ -5,7 +5,7 @@ use crate::primitive::{Layout, View};
 use crate::symbolic::Dim;
 
 /// How a window slides along one axis.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
     pub size: Dim,
     pub stride: i64,

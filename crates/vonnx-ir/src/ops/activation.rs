@@ -21,7 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         widened(b, call, |b, x| leaky_relu(b, x, call.float("alpha", 0.01)?))
     }),
     operator("Mish", 1..=1, floats, |b, call| widened(b, call, mish)),
-    operator("PRelu", 2..=2, numbers, |b, call| Ok(vec![leaky_relu(b, call.input(0), call.input(1))?])).since(7),
+    operator("PRelu", 2..=2, numbers, prelu).since(7),
     operator("Relu", 1..=1, numbers, |b, call| Ok(vec![b.max(call.input(0), 0)?])),
     operator("Selu", 1..=1, floats, selu).since(6),
     operator("Shrink", 1..=1, numbers, shrink),
@@ -87,6 +87,16 @@ pub(super) fn swish(b: &Builder, x: &View, alpha: f64) -> Result<View> {
 
 fn mish(b: &Builder, x: &View) -> Result<View> {
     b.mul(x, b.unary(Function::Tanh, &softplus(b, x)?))
+}
+
+/// Widened, 16-bit floats need no rounding before they are compared.
+fn prelu(b: &Builder, call: &Call) -> Result<Vec<View>> {
+    let (x, slope) = (call.input(0), call.input(1));
+    if x.dtype().is_float() {
+        widened(b, call, |b, x| leaky_relu(b, x, b.widen(slope)))
+    } else {
+        Ok(vec![leaky_relu(b, x, slope)?])
+    }
 }
 
 fn celu(b: &Builder, call: &Call) -> Result<Vec<View>> {

@@ -14,7 +14,9 @@ const MOST_FRACTIONS: i64 = 1 << 30;
 
 fn rewrite(b: &Builder, result: &View) -> Match<View> {
     let Op::Product(mut product) = b.op(result) else { return Err(Mismatch::Unrelated) };
-    let (large, Some(patches)) = (product.left.values.clone(), &mut product.patches) else {
+    let (large, Some(patches)) =
+        (product.left.values.clone(), product.patches.as_mut().filter(|of| of.planes.is_none()))
+    else {
         return Err(Mismatch::Unrelated);
     };
     let small = before_upsampling(Look { b, dtype: large.dtype }, &large).ok_or(Mismatch::Unrelated)?;

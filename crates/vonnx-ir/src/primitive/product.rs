@@ -2,6 +2,7 @@
 
 use super::View;
 use crate::DType;
+use crate::builder::Window;
 use crate::format::Format;
 use crate::symbolic::Dim;
 
@@ -61,6 +62,9 @@ pub struct Patches {
     pub dilations: [i64; 2],
     /// Above and to the left.
     pub pads: [Dim; 2],
+    /// If present, the images and the result have a further axis after the batch, along which this slides. `k` then
+    /// runs over its taps before the channels.
+    pub planes: Option<Window>,
 }
 
 /// Divides each row by the root of its mean square plus `epsilon`, and multiplies it by `gain`.

@@ -1,5 +1,7 @@
 //! Decides for each primitive whether it is stored or inlined.
 
+use std::collections::HashSet;
+
 use super::access::{Access, Use, halves_rows, is_whole, repeats_rows};
 use super::traits::Traits;
 use super::{Group, Kernel, Rows, Schedule, moved_rows};
@@ -24,6 +26,8 @@ pub(super) struct Fuser<'a> {
     uses: Vec<Vec<Use>>,
     groups: Vec<(PrimitiveId, Group)>,
     other_accesses: usize,
+    /// The groups that are to be the epilogue of a quantised layer.
+    claimed: HashSet<usize>,
     misses: Vec<(usize, Miss)>,
 }
 
@@ -40,6 +44,7 @@ impl<'a> Fuser<'a> {
             uses,
             groups: Vec::new(),
             other_accesses: 0,
+            claimed: HashSet::new(),
             misses: Vec::new(),
         };
         for _ in 0..count {
@@ -116,6 +121,7 @@ impl<'a> Fuser<'a> {
         };
         let is_shared = uses.iter().any(|other| other.group != first.group);
         let repeated = uses.iter().filter_map(|each| each.repeated).max();
+        let ends_layer = traits.follows_product && traits.is_byte;
         let mut rows = group.rows.clone();
         let pays = match &primitive.op {
             Op::Iota => true,
@@ -134,6 +140,8 @@ impl<'a> Fuser<'a> {
             _ if uses.len() > MAX_USES || !uses.iter().all(|each| fits(each.group)) => false,
             Op::Map(Function::Copy, x) if self.is_whole(&x[0]) && x[0].dtype.bits() <= primitive.dtype.bits() => true,
             _ if is_shared => false,
+            // Otherwise the product's sums would be stored, which are four times as large.
+            Op::Map(..) if ends_layer && !self.can_claim(uses) => false,
             // After a product it costs nothing to store it, as the product would be stored otherwise.
             Op::Map(function, _) if repeated.is_some() && (function.is_costly() || traits.follows_product) => false,
             Op::Map(..) | Op::Take { .. } => repeated.is_none_or(|count| count < MAX_REPEATED),
@@ -159,6 +167,7 @@ impl<'a> Fuser<'a> {
         };
         if pays {
             self.groups[first.group].1.rows = rows;
+            self.claimed.extend(ends_layer.then_some(first.group));
             for each in uses {
                 let inlined = &mut self.groups[each.group].1.inlined;
                 if inlined.last() != Some(&id) {
@@ -186,6 +195,13 @@ impl<'a> Fuser<'a> {
         group.inlined.push(id);
         self.compute(id, &Use { access: Access::Root, ..only.clone() });
         Some(())
+    }
+
+    /// Whether the readers' group can be the epilogue of a product that is still to come.
+    fn can_claim(&self, uses: &[Use]) -> bool {
+        let group = &self.groups[uses[0].group].1;
+        let is_free = group.anchor.is_none() && group.rows.is_none();
+        is_free && uses.iter().all(|each| each.access == Access::Root) && !self.claimed.contains(&uses[0].group)
     }
 
     /// Whether a product's kernel can run the group as its epilogue, alone or as one of a pair.

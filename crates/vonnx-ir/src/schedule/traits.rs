@@ -1,6 +1,7 @@
 //! What the scheduler needs to know of how a primitive comes about.
 
 use super::access::{is_whole, repeats_rows};
+use crate::DType;
 use crate::primitive::{Op, Primitive, PrimitiveId, View};
 
 /// The most operations that are repeated in every reader rather than stored.
@@ -15,6 +16,8 @@ pub(super) struct Traits {
     pub reduction: Option<PrimitiveId>,
     /// It is a product, or an elementwise function of one.
     pub follows_product: bool,
+    /// It is an elementwise function whose results are bytes.
+    pub is_byte: bool,
     /// How many reductions have been spread back over its rows, one after another.
     pub passes: u32,
     /// The last of those.
@@ -43,7 +46,9 @@ impl Traits {
                     spread: spread.or_else(|| whole().find_map(|traits| traits.spread)),
                     free_cost: cost.map(|cost| cost + 1).filter(|&cost| cost <= MAX_FREE_COST && !function.is_costly()),
                     reduction: whole().find_map(|traits| traits.reduction),
-                    follows_product: whole().any(|traits| traits.follows_product),
+                    // Bytes are the best place to store a chain, so it ends there.
+                    follows_product: whole().any(|traits| traits.follows_product && !traits.is_byte),
+                    is_byte: matches!(primitives[earlier.len()].dtype, DType::I8 | DType::U8),
                 }
             }
             Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Take { .. } | Op::Assemble(_) => Traits::default(),

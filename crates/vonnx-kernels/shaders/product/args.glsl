@@ -44,6 +44,17 @@ layout(set = 0, binding = 0) uniform Args {
     DIVISOR(pixel_height);
     DIVISOR(pixel_width);
 #endif
+#if VOLUME
+    // An image is then one plane of a volume's result, and its channels are those of all the planes under a window.
+    DIVISOR(out_depth);
+    DIVISOR(plane_channels);
+    uint in_depth;
+    uint step_z;
+    uint dilation_z;
+    uint pad_z;
+    uint z_stride;
+    uint volume_padding;
+#endif
     uint in_height;
     uint in_width;
     uint step_y;

@@ -51,16 +51,7 @@ void multiply(uint stage) {
 }
 
 #include "product/staging.glsl"
-#if FROM_PLACES
-#include "product/places.glsl"
-
-Band band_of(uint index) {
-    uvec2 corner = uvec2((index * SUBGROUPS_M + subgroup_m) * FRAGMENT_M, subgroup_n * PART_N);
-    return Band(tile.row + corner.x, 1, int(args.m - tile.row - corner.x), corner);
-}
-#else
 #include "product/fragment_slabs.glsl"
-#endif
 
 void main() {
     if (!select_tile()) return;

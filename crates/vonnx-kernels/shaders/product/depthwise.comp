@@ -62,7 +62,7 @@ void main() {
         Spot tap = patch_tap(k);
         uvec4 loaded[SPAN];
         [[unroll]] for (uint i = 0; i < SPAN; i++) {
-            Spot pixel = Spot(tap.y, tap.x + i * spacing, tap.offset + pixel_offset(0, i * spacing));
+            Spot pixel = moved(tap, 0, i * spacing);
             int count = in_image(corner, pixel) ? int(args.n - col) : 0;
             loaded[i] = load_quad(A_ACCESS, tile.a, patch_offset(corner, pixel), args.a_k_stride, count);
         }

@@ -34,7 +34,7 @@ Sum sums[FRAGMENTS_M][FRAGMENTS_N];
 uint image, top, left;
 // This subgroup's, within the tile.
 uint first_row, first_col;
-// Where this thread's chunks of the first step are.
+// Where this thread's pixels are in their plane, and its filter's first chunk.
 uint pixel_offsets[OWN_PIXELS], filter_offset;
 int filter_total = 0;
 
@@ -49,6 +49,11 @@ uint own_pixel(uint i) { return own_line() + i * (THREADS / DEPTH); }
 uint own_filter() { return own_line() % TILE_N; }
 uint own_tap(uint i) { return own_line() / TILE_N + i * TAPS_AT_ONCE; }
 
+// The column of the tile that a line of shared memory holds. See halo_places.glsl.
+uint staged_column(uint line) {
+    return FROM_PLACES == 0 ? line : line & ~30u | (line & 6) << 2 | (line & 16) >> 2 | (line & 8) >> 2;
+}
+
 uint pixels_across() { return min(FRAGMENT_M, (args.out_width - 1 - left) / SPACING.y + 1); }
 
 // Here K counts channels.
@@ -59,8 +64,8 @@ void select_pixels() {
     [[unroll]] for (uint i = 0; i < OWN_PIXELS; i++) {
         uint y = top + own_pixel(i) / HALO_WIDTH * SPACING.x - args.pad_y;
         uint x = left + own_pixel(i) % HALO_WIDTH * SPACING.y - args.pad_x;
-        Spot pixel = Spot(y, x, image * args.image_stride + pixel_offset(y, x)), own = Spot(0, 0, own_chunk() * CHUNK);
-        pixel_offsets[i] = all(bvec2(own_pixel(i) < PIXELS, in_image(pixel, own))) ? patch_offset(pixel, own) : PADDING;
+        bool exists = all(bvec2(own_pixel(i) < PIXELS, in_plane(y, x)));
+        pixel_offsets[i] = exists ? patch_offset(moved(NOWHERE, y, x), NOWHERE) : PADDING;
     }
     filter_offset = min(tile.col + staged_column(own_filter()), args.n - 1) * args.b_col_stride + own_chunk() * CHUNK;
 }
@@ -69,9 +74,10 @@ void select_pixels() {
 Fetched fetch(uint channel) {
     Fetched fetched;
     int count = channel + own_chunk() * CHUNK < tile.k_end ? CHUNK : 0;
+    Spot start = image_start(image), own = channel_start(channel + own_chunk() * CHUNK);
     [[unroll]] for (uint i = 0; i < OWN_PIXELS; i++) {
-        int exists = pixel_offsets[i] != PADDING ? count : 0;
-        fetched.pixels[i] = load_chunk(WHOLE, tile.a, pixel_offsets[i] + channel, 1, exists, a_zeros);
+        int exists = all(bvec2(pixel_offsets[i] != PADDING, in_depth(start, own))) ? count : 0;
+        fetched.pixels[i] = load_chunk(WHOLE, tile.a, start.offset + own.offset + pixel_offsets[i], 1, exists, a_zeros);
     }
     [[unroll]] for (uint i = 0; i < OWN_TAPS; i++) {
         uint first = filter_offset + own_tap(i) * args.channels + channel;
@@ -112,12 +118,7 @@ void multiply() {
 }
 
 #if FROM_PLACES
-#include "product/places.glsl"
-
-Band band_of(uint index) {
-    uint y = top + (first_row + index) * SPACING.x, count = y < args.out_height ? pixels_across() : 0;
-    return Band((image * args.out_height + y) * args.out_width + left, SPACING.y, int(count), uvec2(0, first_col));
-}
+#include "product/halo_places.glsl"
 #else
 #include "product/halo_rows.glsl"
 #endif

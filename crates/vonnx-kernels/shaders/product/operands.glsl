@@ -49,11 +49,6 @@ uvec4 load_matrix(const uint access, const bool along_k, uint64_t base, uint lin
     return load_chunk(access, base, line * stride + k * k_stride, stride, k < tile.k_end ? int(lines - line) : 0);
 }
 
-// The column of the tile that a line of shared memory holds. See places.glsl.
-uint staged_column(uint line) {
-    return FROM_PLACES == 0 ? line : line & ~30u | (line & 6) << 2 | (line & 16) >> 2 | (line & 8) >> 2;
-}
-
 uvec4 load_b(uint col, uint k) {
     uint64_t b = tile.b;
 #if PAIRED
@@ -71,6 +66,7 @@ uvec4 load_b(uint col, uint k) {
 #if PATCHES
 // Coordinates in the padding wrap around, so one unsigned comparison tests both ends.
 struct Spot {
+    uint z;
     uint y;
     uint x;
     uint offset;
@@ -88,24 +84,53 @@ uint patch_offset(Spot corner, Spot tap) {
     return offset;
 }
 
+#define NOWHERE Spot(0, 0, 0, 0)
+Spot moved(Spot spot, uint y, uint x) { return Spot(spot.z, spot.y + y, spot.x + x, spot.offset + pixel_offset(y, x)); }
+
+Spot image_start(uint image) {
+#if VOLUME
+    uint volume = DIVIDE(image, out_depth), z = (image - volume * args.out_depth) * args.step_z - args.pad_z;
+    return Spot(z, 0, 0, volume * args.image_stride + z * args.z_stride);
+#else
+    return Spot(0, 0, 0, image * args.image_stride);
+#endif
+}
+
+// Where a channel lies, from its pixel.
+Spot channel_start(uint channel) {
+#if VOLUME
+    uint plane = DIVIDE(channel, plane_channels), z = plane * args.dilation_z;
+    return Spot(z, 0, 0, z * args.z_stride + (channel - plane * args.plane_channels) * args.a_k_stride);
+#else
+    return Spot(0, 0, 0, channel * args.a_k_stride);
+#endif
+}
+
+bool in_depth(Spot corner, Spot tap) {
+#if VOLUME
+    return corner.z + tap.z < args.in_depth;
+#else
+    return true;
+#endif
+}
+
 // The top left corner of an output pixel's patch.
 Spot patch_corner(uint row) {
     uint line = DIVIDE(row, out_width), image = DIVIDE(line, out_height);
     uint y = (line - image * args.out_height) * args.step_y - args.pad_y;
     uint x = (row - line * args.out_width) * args.step_x - args.pad_x;
-    return Spot(y, x, image * args.image_stride + pixel_offset(y, x));
+    return moved(image_start(image), y, x);
 }
 
 // Where element `k` of a patch lies, from its corner.
 Spot patch_tap(uint k) {
     uint tap = DIVIDE(k, channels), tap_row = DIVIDE(tap, kernel_width);
     uint y = tap_row * args.dilation_y, x = (tap - tap_row * args.kernel_width) * args.dilation_x;
-    return Spot(y, x, pixel_offset(y, x) + (k - tap * args.channels) * args.a_k_stride);
+    return moved(channel_start(k - tap * args.channels), y, x);
 }
 
-bool in_image(Spot corner, Spot tap) {
-    return all(lessThan(uvec2(corner.y + tap.y, corner.x + tap.x), uvec2(args.in_height, args.in_width)));
-}
+bool in_plane(uint y, uint x) { return all(lessThan(uvec2(y, x), uvec2(args.in_height, args.in_width))); }
+bool in_image(Spot corner, Spot tap) { return all(bvec2(in_plane(corner.y + tap.y, corner.x + tap.x), in_depth(corner, tap))); }
 
 // The image, top and left of a block of output pixels. With dilation a block's pixels are that far apart, so that they
 // share their inputs as neighbours do without it, and as many blocks interleave.

@@ -8,7 +8,8 @@
 #define SWEEP_ROWS (EVEN_ROWS ? THREADS / ROW_QUADS : THREADS / ROW_QUADS >= 4 ? 4 : THREADS / ROW_QUADS >= 2 ? 2 : 1)
 #define SWEEPS (SLAB_ROWS % SWEEP_ROWS == 0 ? SLAB_ROWS / SWEEP_ROWS : 1)
 // Sweeps whose epilogue loads are in flight together.
-#define TOGETHER (SWEEPS % 2 != 0 ? 1 : SWEEPS % 4 != 0 || UNROLLS == 0 ? 2 : SWEEPS % 8 != 0 ? 4 : 8)
+#define MOST_TOGETHER (UNROLLS == 0 ? 2 : COSTLY_EPILOGUE + PAIRED > 0 ? 8 : 16)
+#define TOGETHER ((SWEEPS | MOST_TOGETHER) & -(SWEEPS | MOST_TOGETHER))
 
 SumQuad slab_sum(uint row, uint quad) {
     SumQuad sum = slab_quad(0, row, quad);

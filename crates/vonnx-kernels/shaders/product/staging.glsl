@@ -65,7 +65,7 @@ Fetched fetch(uint k) {
     }
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
-        if (place.exists) fetched.b[i] = fetch_b(tile.col + staged_column(place.line), k + place.k);
+        if (place.exists) fetched.b[i] = fetch_b(tile.col + place.line, k + place.k);
     }
     return fetched;
 }
@@ -109,6 +109,6 @@ void accumulate_tile() {
         if (a_place(i).exists) add_row_total(a_place(i).line, a_totals[i]);
     }
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
-        if (b_place(i).exists) add_column_total(staged_column(b_place(i).line), b_totals[i]);
+        if (b_place(i).exists) add_column_total(b_place(i).line, b_totals[i]);
     }
 }

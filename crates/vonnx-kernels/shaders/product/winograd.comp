@@ -29,6 +29,7 @@ struct Window {
     uvec4 rows;
     uvec4 columns;
     uint inside;
+    Spot image;
 } windows[OWN_BLOCKS];
 
 struct Fetched {
@@ -54,11 +55,10 @@ Window window_of(uint block) {
     uvec3 corner = block_corner(min(block, block_count() - 1), uvec2(2));
     uvec4 y = corner.y - args.pad_y + uvec4(0, 1, 2, 3) * SPACING.x;
     uvec4 x = corner.z - args.pad_x + uvec4(0, 1, 2, 3) * SPACING.y;
-    Window window = Window(uvec4(0), uvec4(0), 0);
+    Window window = Window(uvec4(0), uvec4(0), 0, image_start(corner.x));
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        const Spot nowhere = Spot(0, 0, 0);
-        window.rows[i] = patch_offset(Spot(y[i], 0, corner.x * args.image_stride + pixel_offset(y[i], 0)), nowhere);
-        window.columns[i] = patch_offset(Spot(0, x[i], pixel_offset(0, x[i])), nowhere);
+        window.rows[i] = patch_offset(moved(window.image, y[i], 0), NOWHERE);
+        window.columns[i] = patch_offset(moved(NOWHERE, 0, x[i]), NOWHERE);
         window.inside |= uint(x[i] < args.in_width) * 0x1111u << i;
     }
     [[unroll]] for (uint i = 0; i < 4; i++) window.inside &= y[i] < args.in_height ? 0xffffu : ~(15u << 4 * i);
@@ -70,8 +70,10 @@ Fetched fetch(uint first) {
     Fetched fetched;
     [[unroll]] for (uint i = 0; i < OWN_BLOCKS; i++) {
         Place place = own_block(i);
-        uint channel = first + place.k, inside = place.exists && channel < tile.k_end ? windows[i].inside : 0;
-        uvec4 rows = windows[i].rows + channel * args.a_k_stride;
+        Spot channel = channel_start(first + place.k);
+        bool exists = all(bvec3(place.exists, first + place.k < tile.k_end, in_depth(windows[i].image, channel)));
+        uint inside = exists ? windows[i].inside : 0;
+        uvec4 rows = windows[i].rows + channel.offset;
         [[unroll]] for (uint at = 0; at < 16; at++) {
             fetched.pixels[i][at] = 0;
             if ((inside & 1u << at) != 0) fetched.pixels[i][at] = load_bits(tile.a, rows[at / 4] + windows[i].columns[at % 4]);

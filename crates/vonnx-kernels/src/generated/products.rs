@@ -7,7 +7,7 @@ use vonnx_ir::symbolic::Dim;
 
 use super::Request;
 use super::epilogue::Epilogues;
-use crate::{Bytes, Conv, Gemm, Gemv, Launches, Matrix, Norm, Picks, Product, Right, Second};
+use crate::{Bytes, Conv, Gemm, Gemv, Launches, Matrix, Norm, Picks, Planes, Product, Right, Second};
 
 pub(super) fn launches(
     request: Request,
@@ -95,7 +95,17 @@ impl Request<'_> {
 
     fn conv(&self, product: &primitive::Product, patches: &Patches) -> Conv {
         let (images, sizes) = (&product.left.values, |sizes: &[_; 2]| sizes.each_ref().map(|size| self.size(size)));
-        let [batch, height, width, in_channels] = self.shape(images);
+        let [_, height, width, in_channels] = self.shape(images);
+        let ([inner, rows, cols, channels], batch) = (self.strides(images), self.size(&images.shape()[0]));
+        let planes = patches.planes.as_ref().map(|window| Planes {
+            in_size: self.size(&images.shape()[1]),
+            out_size: self.size(&window.count),
+            kernel: self.size(&window.size),
+            stride: window.stride as u64,
+            dilation: window.dilation as u64,
+            pad: self.size(&window.before),
+            input_stride: inner,
+        });
         Conv {
             dtype: product.right.multiplied_as(),
             batch,
@@ -110,7 +120,8 @@ impl Request<'_> {
             dilations: patches.dilations.map(|dilation| dilation as u64),
             pads: sizes(&patches.pads),
             input_offset: self.size(&images.layout().offset),
-            input_strides: self.strides(images),
+            input_strides: [self.size(&images.layout().strides[0]), rows, cols, channels],
+            planes,
             weights: self.matrix(&product.right.values),
         }
     }

@@ -113,13 +113,21 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering, output: DType)
 
 fn push_patches(args: &mut Args, conv: &Conv, blocks: [u64; 2]) {
     let channels = conv.in_channels / conv.groups;
-    for divisor in [conv.out_size[1], conv.out_size[0], channels, conv.kernel[1], blocks[1], blocks[0]] {
+    let all_channels = channels * conv.planes.map_or(1, |planes| planes.kernel);
+    for divisor in [conv.out_size[1], conv.out_size[0], all_channels, conv.kernel[1], blocks[1], blocks[0]] {
         push_divisor(args, divisor);
     }
     let [[down, per_row], [across, per_col]] = [0, 1].map(|axis| conv.subdivision(axis));
     if conv.upsampled_size.is_some() {
         push_divisor(args, per_row);
         push_divisor(args, per_col);
+    }
+    if let Some(planes) = conv.planes {
+        push_divisor(args, planes.out_size);
+        push_divisor(args, channels);
+        for value in [planes.in_size, planes.stride, planes.dilation, planes.pad, planes.input_stride, 0] {
+            args.u32(value as u32);
+        }
     }
     args.u32((conv.in_size[0] * per_row) as u32).u32((conv.in_size[1] * per_col) as u32);
     for [y, x] in [conv.strides, conv.dilations, conv.pads] {

@@ -30,6 +30,24 @@ pub struct Conv {
     pub input_strides: [u64; 4],
     /// K x `out_channels`, in operand 1. K runs over filter rows, filter columns and the channels of a group.
     pub weights: Matrix,
+    pub planes: Option<Planes>,
+}
+
+/// A third axis. `batch` then counts volumes, whose results follow each other plane by plane. A group's channels in K
+/// are repeated for each plane under the window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Planes {
+    pub in_size: u64,
+    pub out_size: u64,
+    pub kernel: u64,
+    pub stride: u64,
+    pub dilation: u64,
+    pub pad: u64,
+    pub input_stride: u64,
+}
+
+impl Planes {
+    const ONE: Planes = Planes { in_size: 1, out_size: 1, kernel: 1, stride: 1, dilation: 1, pad: 0, input_stride: 0 };
 }
 
 impl Conv {
@@ -42,8 +60,13 @@ impl Conv {
             ));
         }
         let (channels, n) = (in_channels / groups, out_channels / groups);
-        let m = count("the number of a convolution's pixels", &[self.batch, self.out_size[0], self.out_size[1]])?;
-        let k = count("the size of a convolution's filter", &[self.kernel[0], self.kernel[1], channels])?;
+        let planes = self.planes.unwrap_or(Planes::ONE);
+        let m = count(
+            "the number of a convolution's pixels",
+            &[self.batch, planes.out_size, self.out_size[0], self.out_size[1]],
+        )?;
+        let k =
+            count("the size of a convolution's filter", &[self.kernel[0], self.kernel[1], planes.kernel, channels])?;
         count("the number of a convolution's filters", &[out_channels])?;
         self.check_coordinates()?;
         weights.check_span("the filter", k, out_channels)?;
@@ -51,8 +74,8 @@ impl Conv {
             return gemm.product();
         }
         let channel_stride = self.input_strides[3];
-        let [images, rows, cols] = self.pixel_axes();
-        check_span("a convolution's input", &[images, rows, cols, (in_channels, channel_stride)])?;
+        let [images, planes, rows, cols] = self.pixel_axes();
+        check_span("a convolution's input", &[images, planes, rows, cols, (in_channels, channel_stride)])?;
         let a = Matrix {
             offset: self.input_offset,
             batch_strides: [0, channels * channel_stride],
@@ -71,6 +94,10 @@ impl Conv {
 
     /// Coordinates in the padding wrap around, so they must stay well inside 32 bits.
     fn check_coordinates(&self) -> Result<(), String> {
+        if let Some(Planes { in_size, out_size, kernel, stride, dilation, pad, .. }) = self.planes {
+            let reaches = [[in_size, 1], [pad.max(1), 1], [out_size, stride], [kernel, dilation]];
+            reaches.iter().try_for_each(|reach| count("a convolution's reach in depth", reach).map(drop))?;
+        }
         for axis in 0..2 {
             count("the size of a convolution's input", &[self.in_size[axis]])?;
             let [fractions, per_element] = self.subdivision(axis);
@@ -88,9 +115,15 @@ impl Conv {
         if new.is_multiple_of(old) { [1, new / old] } else { [old, new] }
     }
 
-    fn pixel_axes(&self) -> [(u64, u64); 3] {
+    /// The images that its result has.
+    pub(super) fn images(&self) -> u64 {
+        self.batch * self.planes.map_or(1, |planes| planes.out_size)
+    }
+
+    fn pixel_axes(&self) -> [(u64, u64); 4] {
+        let planes = self.planes.unwrap_or(Planes::ONE);
         let [image, row, col, _] = self.input_strides;
-        [(self.batch, image), (self.in_size[0], row), (self.in_size[1], col)]
+        [(self.batch, image), (planes.in_size, planes.input_stride), (self.in_size[0], row), (self.in_size[1], col)]
     }
 
     /// How runs of `channels` channels are loaded, `unit` at a time.
@@ -104,7 +137,7 @@ impl Conv {
         let [height, width] = self.in_size;
         let pixel_stride = if width == 1 { row } else { col };
         let plain = self.kernel == [1, 1] && self.strides == [1, 1] && self.pads == [0, 0] && self.groups == 1;
-        let keeps_size = self.out_size == self.in_size && self.upsampled_size.is_none();
+        let keeps_size = self.out_size == self.in_size && self.upsampled_size.is_none() && self.planes.is_none();
         (plain && keeps_size && (height == 1 || row == width * pixel_stride)).then_some(Gemm {
             dtype: self.dtype,
             batch: [1, self.batch],

@@ -29,7 +29,7 @@ impl Product {
             let (pixels, period) = (conv.out_size[axis], u64::from(size[axis]) * spacing[axis]);
             pixels / period * spacing[axis] + (pixels % period).min(spacing[axis])
         });
-        Cover { rows: conv.batch * blocks[0] * blocks[1] * u64::from(rows_each), depth: self.depth(tile), blocks }
+        Cover { rows: conv.images() * blocks[0] * blocks[1] * u64::from(rows_each), depth: self.depth(tile), blocks }
     }
 
     /// The length that steps and splits share out.

@@ -42,13 +42,10 @@ impl Product {
             && tile.shared_bytes(self, target) <= target.capabilities.shared_bytes
     }
 
-    /// Whether places.glsl can store the sums, if their order is known.
+    /// Whether halo_places.glsl can store the sums, if their order is known. It makes `coopmat` no faster.
     pub(super) fn stores_from_places(&self, target: &Target, tile: &Tile) -> bool {
         let has_known_shape = matches!(target.fragment(self.dtype), Some([16, 16, _]));
-        matches!(tile.family, Family::Coopmat | Family::Halo)
-            && has_known_shape
-            && (tile.slices == 1 && tile.part[1].is_multiple_of(32))
-            && (self.b_loads.along_k && self.right == Right::default() && self.n.is_multiple_of(8))
+        tile.family == Family::Halo && has_known_shape && tile.part[1].is_multiple_of(32) && self.n.is_multiple_of(8)
     }
 
     /// Whether both operands are loaded in whole chunks along K.

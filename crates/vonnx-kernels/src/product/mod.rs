@@ -18,7 +18,7 @@ use std::sync::Arc;
 use vonnx_gpu::Args;
 use vonnx_ir::DType;
 
-pub use conv::Conv;
+pub use conv::{Conv, Planes};
 pub use family::Family;
 pub use problem::{Bytes, Gemm, Product};
 pub use tile::Tile;

@@ -192,7 +192,9 @@ impl Product {
     /// Whether each group has as many outputs as inputs, and those are few.
     pub(super) fn is_depthwise(&self) -> bool {
         let is_small = 8u64.is_multiple_of(self.n);
-        self.patches.is_some_and(|conv| conv.groups > 1 && conv.in_channels == conv.out_channels && is_small)
+        self.patches.is_some_and(|conv| {
+            conv.groups > 1 && conv.in_channels == conv.out_channels && is_small && conv.planes.is_none()
+        })
     }
 
     /// The product in the form that the kernel of `tile` takes.

@@ -19,6 +19,7 @@ pub(super) struct Variant {
     dtype: DType,
     patches: bool,
     upsamples: bool,
+    is_volume: bool,
     /// A kernel that takes pixels by blocks meets a dilation.
     is_dilated: bool,
     /// Patches are gathered from an image whose rows are contiguous.
@@ -62,6 +63,7 @@ impl Variant {
             dtype: product.dtype,
             patches: product.patches.is_some(),
             upsamples: product.patches.is_some_and(|conv| conv.upsampled_size.is_some()),
+            is_volume: product.patches.is_some_and(|conv| conv.planes.is_some()),
             is_dilated: tile.family.steps_by_channels() && product.patches.is_some_and(|conv| conv.dilations != [1, 1]),
             is_planar: gathers && product.patches.is_some_and(|conv| conv.input_strides[2] == 1),
             group: depthwise.map_or(0, |conv| conv.in_channels / conv.groups) as u32,
@@ -92,7 +94,7 @@ impl Variant {
         let (a, b) = (Loads::GATHER, Loads::GATHER);
         let plain = Variant { blocks: None, half_arithmetic: false, ..Variant::of(product, target, Tile::DIRECT) };
         let (dtype, bytes) = (if product.bytes.is_some() { DType::I8 } else { DType::F32 }, Default::default());
-        Variant { merges: true, dtype, bytes, patches: false, upsamples: false, a, b, ..plain }
+        Variant { merges: true, dtype, bytes, patches: false, upsamples: false, is_volume: false, a, b, ..plain }
     }
 
     pub fn shader(self, epilogue: &Arc<Epilogue>) -> Arc<Shader> {
@@ -116,6 +118,7 @@ impl Variant {
             .define("SHARED_CHUNKS", self.shared_chunks)
             .define("PATCHES", self.patches)
             .define("UPSAMPLES", self.upsamples)
+            .define("VOLUME", self.is_volume)
             .define("DILATED", self.is_dilated)
             .define("FROM_PLACES", self.from_places.is_some())
             .define("BY_ROW", self.from_places == Some(FragmentOrder::ByRow))

@@ -73,6 +73,7 @@ impl Shape {
             input_offset,
             input_strides,
             weights,
+            planes: None,
         }
     }
 }
