@@ -23,6 +23,8 @@ def test_a_first_layer_loads_whole_chunks(tmp_path, x, w, attributes, kernel):
     model = parse(f"(float16[{shape}] x) => (float16[] y) {{ y = Conv<{attributes}>(x, w) }}", w=weights)
     for size in ((9, 20), (12, 15)):
         feeds = {"x": random(*x[:-2], *size, dtype=np.float16)}
+        # It must reach only the results whose windows hold it.
+        feeds["x"][0, 1, ..., 0, 8:10] = np.nan
         check(model, feeds)
     report = explain(model, tmp_path, feeds)
     assert f"kernel {kernel}" in report or "portable tier" in report, report

@@ -52,7 +52,7 @@ impl Builder<'_> {
             && !x.shape()[1..].iter().any(|size| self.equal(size, 0))
     }
 
-    pub(super) fn float_conv(&self, x: &View, weights: &View, groups: i64, windows: &[Window]) -> Result<View> {
+    fn float_conv(&self, x: &View, weights: &View, groups: i64, windows: &[Window]) -> Result<View> {
         if let Some(result) = self.conv_of_few_channels(x, weights, groups, windows)? {
             return Ok(result);
         }
@@ -139,5 +139,6 @@ fn flat_patches(groups: i64, windows: &[Window]) -> Patches {
         dilations: windows.map(|window| window.dilation),
         pads: windows.map(|window| window.before.clone()),
         planes: None,
+        ends_halfway: false,
     }
 }

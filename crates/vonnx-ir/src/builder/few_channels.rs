@@ -5,7 +5,7 @@
 
 use super::convolution::CHUNK;
 use super::{Builder, Result, Window};
-use crate::primitive::View;
+use crate::primitive::{Patches, View};
 use crate::symbolic::Dim;
 
 /// With fewer taps, storing the result takes longer than gathering the patches.
@@ -56,6 +56,11 @@ impl Builder<'_> {
             join(x, [across.before.clone(), after], [batch.clone(), height.clone(), wide_width, depth.clone()])?;
         let shape = [weights.shape()[0].clone(), rows.into(), wide_taps.into(), depth];
         let filters = join(weights, [Dim::ZERO, (wide_taps * joined - taps).into()], shape)?;
-        self.float_conv(&images, &filters, 1, &[down.clone(), wide]).map(Some)
+        // A weight of zero would not keep a NaN in the pixel after the last tap out of the result.
+        let ends_halfway = taps % joined != 0;
+        let multiply = |images: &View, patches, filters: &View, shape: &[Dim]| {
+            self.plain_product(images, Some(Patches { ends_halfway, ..patches }), filters, shape)
+        };
+        self.flat_conv(&images, &filters, 1, &[down.clone(), wide], multiply).map(Some)
     }
 }

@@ -58,6 +58,7 @@ impl Builder<'_> {
             dilations: [1, 1],
             pads,
             planes: None,
+            ends_halfway: false,
         };
         let shape = [batch.clone(), down.clone(), across.clone(), two.clone(), two, outputs.clone()];
         let phases = self.plain_product(small, Some(patches), &self.along(&matrix, 2, 4), &shape);

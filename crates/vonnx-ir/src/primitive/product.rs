@@ -65,6 +65,8 @@ pub struct Patches {
     /// If present, the images and the result have a further axis after the batch, along which this slides. `k` then
     /// runs over its taps before the channels.
     pub planes: Option<Window>,
+    /// The kernel's last column reads only the first half of the channels, as if the others were zeros.
+    pub ends_halfway: bool,
 }
 
 /// Divides each row by the root of its mean square plus `epsilon`, and multiplies it by `gain`.

@@ -94,6 +94,7 @@ fn conv(dtype: DType, batch: u64, size: u64, [from, to]: [u64; 2], kernel: u64, 
         input_strides: if from < 8 { [pixels * from, size, 1, pixels] } else { [pixels * from, size * from, from, 1] },
         weights: Matrix::default(),
         planes: None,
+        ends_halfway: false,
     }
 }
 

@@ -22,7 +22,7 @@ void refill_slab(uint first_row) {
     [[dont_unroll]] for (uint at = gl_LocalInvocationIndex; at < SLICES * SLAB_ROWS * TILE_N; at += THREADS) {
         uint line = at / TILE_N, col = at % TILE_N;
         bool counts = line < SLAB_ROWS && first_row + line < args.m && tile.col + col < args.n;
-        float sum = counts ? sum_directly(first_row + line, tile.col + col, tile.k_begin, tile.k_end) : 0.0;
+        float sum = counts ? sum_directly(first_row + line, tile.col + col, tile.k_begin, tile.k_end, 0, true) : 0.0;
         cells[line * SLAB_PITCH + col / 4][col % 4] = floatBitsToUint(sum);
     }
 }

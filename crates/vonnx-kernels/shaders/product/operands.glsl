@@ -122,11 +122,13 @@ Spot patch_corner(uint row) {
     return moved(image_start(image), y, x);
 }
 
-// Where element `k` of a patch lies, from its corner.
+// Where element `k` of a patch lies, from its corner. What a kernel that ENDS_HALFWAY leaves out lies below the image.
 Spot patch_tap(uint k) {
     uint tap = DIVIDE(k, channels), tap_row = DIVIDE(tap, kernel_width);
     uint y = tap_row * args.dilation_y, x = (tap - tap_row * args.kernel_width) * args.dilation_x;
-    return moved(channel_start(k - tap * args.channels), y, x);
+    uint channel = k - tap * args.channels;
+    bool is_cut = ENDS_HALFWAY == 1 && tap + 1 == (tap_row + 1) * args.kernel_width && 2 * channel >= args.channels;
+    return moved(channel_start(channel), is_cut ? 1u << 31 : y, x);
 }
 
 bool in_plane(uint y, uint x) { return all(lessThan(uvec2(y, x), uvec2(args.in_height, args.in_width))); }
@@ -145,7 +147,9 @@ uvec4 load_patch(Spot corner, uint k) {
 #if A_ACCESS == WHOLE
     Spot tap = patch_tap(k);
     bool exists = all(bvec2(k < tile.k_end, in_image(corner, tap)));
-    return load_chunk(WHOLE, tile.a, patch_offset(corner, tap), 1, exists ? CHUNK : 0, a_zeros);
+    uvec4 chunk = load_chunk(WHOLE, tile.a, patch_offset(corner, tap), 1, exists ? CHUNK : 0, a_zeros);
+    if (ENDS_HALFWAY == 1) chunk.zw &= patch_tap(k + CHUNK / 2).y == tap.y ? ~0u : 0u;
+    return chunk;
 #else
     uint bits[CHUNK];
     [[unroll]] for (uint i = 0; i < CHUNK; i++) {
@@ -162,13 +166,13 @@ uvec4 load_a(uint row, uint k) {
 }
 #endif
 
-// One result's terms from `begin` to `end`, a load at a time.
-float sum_directly(uint row, uint col, uint begin, uint end) {
+// Adds one result's terms from `begin` to `end` to `sum`, a load at a time. A kernel that does this only for extreme
+// numbers `gives_up` at a NaN, so that a tensor full of them takes no longer than any other.
+float sum_directly(uint row, uint col, uint begin, uint end, float sum, const bool gives_up) {
 #if PATCHES
     Spot corner = patch_corner(row);
 #endif
-    float sum = 0;
-    for (uint k = begin; k < end; k++) {
+    for (uint k = begin; k < end && !(gives_up && isnan(sum)); k++) {
 #if PATCHES
         Spot tap = patch_tap(k);
         float a = in_image(corner, tap) ? load_element(tile.a, patch_offset(corner, tap)) : 0.0;

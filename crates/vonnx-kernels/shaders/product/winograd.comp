@@ -145,6 +145,16 @@ uint slab_index(uint position, uint line, uint quad) { return (position * SLAB_R
 // The first or the second of two results, from the outer position on its side and the two in the middle.
 vec4 result_transform(vec4 outer, vec4 one, vec4 two, float sign) { return sign * outer + 0.5 * (one + sign * two); }
 
+// The transforms make NaN of an infinity, and may overflow where the terms themselves do not.
+vec4 sums_directly(uint row, uint first_col) {
+    vec4 sums = vec4(0);
+    [[dont_unroll]] for (uint turn = 0; turn < 4 * 9; turn++) {
+        uint col = min(first_col + turn % 4, args.n - 1), start = turn / 4 * args.channels;
+        sums = vec4(sums.yzw, sum_directly(row, col, start + tile.k_begin, start + tile.k_end, sums.x, true));
+    }
+    return sums;
+}
+
 // A thread takes four filters of one row of a block. The slab holds each thread's rows of sums from `first` on.
 void store_slab(uint first) {
     [[dont_unroll]] for (uint item = gl_LocalInvocationIndex; item < SLAB_ROWS * TILE_N / 2; item += THREADS) {
@@ -160,9 +170,11 @@ void store_slab(uint first) {
             row[x] = result_transform(outer, one, two, lower == 0 ? 1.0 : -1.0);
         }
         uint pixel = (corner.x * args.out_height + y) * args.out_width + corner.z;
-        HOT_LOOP for (uint x = 0; x < 2; x++) {
+        [[dont_unroll]] for (uint x = 0; x < 2 && corner.z + x * SPACING.y < args.out_width; x++) {
             vec4 sum = result_transform(x == 0 ? row[0] : row[3], row[1], row[2], x == 0 ? 1.0 : -1.0);
-            if (corner.z + x * SPACING.y < args.out_width) store_quad(pixel + x * SPACING.y, col, sum);
+            bool is_finite = all(lessThan(floatBitsToUint(sum) << 1, uvec4(0xff000000u)));
+            if (!is_finite) sum = sums_directly(pixel + x * SPACING.y, col);
+            store_quad(pixel + x * SPACING.y, col, sum);
         }
     }
 }

@@ -122,6 +122,7 @@ impl Request<'_> {
             input_offset: self.size(&images.layout().offset),
             input_strides: [self.size(&images.layout().strides[0]), rows, cols, channels],
             planes,
+            ends_halfway: patches.ends_halfway,
             weights: self.matrix(&product.right.values),
         }
     }

@@ -31,6 +31,8 @@ pub struct Conv {
     /// K x `out_channels`, in operand 1. K runs over filter rows, filter columns and the channels of a group.
     pub weights: Matrix,
     pub planes: Option<Planes>,
+    /// The kernel's last column reads only the first half of the channels, which are a multiple of 8.
+    pub ends_halfway: bool,
 }
 
 /// A third axis. `batch` then counts volumes, whose results follow each other plane by plane. A group's channels in K
@@ -137,7 +139,10 @@ impl Conv {
         let [height, width] = self.in_size;
         let pixel_stride = if width == 1 { row } else { col };
         let plain = self.kernel == [1, 1] && self.strides == [1, 1] && self.pads == [0, 0] && self.groups == 1;
-        let keeps_size = self.out_size == self.in_size && self.upsampled_size.is_none() && self.planes.is_none();
+        let keeps_size = self.out_size == self.in_size
+            && self.upsampled_size.is_none()
+            && self.planes.is_none()
+            && !self.ends_halfway;
         (plain && keeps_size && (height == 1 || row == width * pixel_stride)).then_some(Gemm {
             dtype: self.dtype,
             batch: [1, self.batch],

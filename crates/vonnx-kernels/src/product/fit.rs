@@ -58,7 +58,10 @@ impl Product {
         self.patches.is_some_and(|conv| {
             let is_dilated_and_upsampled = conv.dilations != [1, 1] && conv.upsampled_size.is_some();
             let has_whole_pixels = (0..2).all(|axis| conv.subdivision(axis)[0] == 1);
-            (conv.kernel, conv.strides) == ([3, 3], [1, 1]) && has_whole_pixels && !is_dilated_and_upsampled
+            (conv.kernel, conv.strides) == ([3, 3], [1, 1])
+                && has_whole_pixels
+                && !is_dilated_and_upsampled
+                && !conv.ends_halfway
         })
     }
 

@@ -20,6 +20,7 @@ pub(super) struct Variant {
     patches: bool,
     upsamples: bool,
     is_volume: bool,
+    ends_halfway: bool,
     /// A kernel that takes pixels by blocks meets a dilation.
     is_dilated: bool,
     /// Patches are gathered from an image whose rows are contiguous.
@@ -64,6 +65,7 @@ impl Variant {
             patches: product.patches.is_some(),
             upsamples: product.patches.is_some_and(|conv| conv.upsampled_size.is_some()),
             is_volume: product.patches.is_some_and(|conv| conv.planes.is_some()),
+            ends_halfway: product.patches.is_some_and(|conv| conv.ends_halfway),
             is_dilated: tile.family.steps_by_channels() && product.patches.is_some_and(|conv| conv.dilations != [1, 1]),
             is_planar: gathers && product.patches.is_some_and(|conv| conv.input_strides[2] == 1),
             group: depthwise.map_or(0, |conv| conv.in_channels / conv.groups) as u32,
@@ -94,7 +96,18 @@ impl Variant {
         let (a, b) = (Loads::GATHER, Loads::GATHER);
         let plain = Variant { blocks: None, half_arithmetic: false, ..Variant::of(product, target, Tile::DIRECT) };
         let (dtype, bytes) = (if product.bytes.is_some() { DType::I8 } else { DType::F32 }, Default::default());
-        Variant { merges: true, dtype, bytes, patches: false, upsamples: false, is_volume: false, a, b, ..plain }
+        Variant {
+            merges: true,
+            dtype,
+            bytes,
+            patches: false,
+            upsamples: false,
+            is_volume: false,
+            ends_halfway: false,
+            a,
+            b,
+            ..plain
+        }
     }
 
     pub fn shader(self, epilogue: &Arc<Epilogue>) -> Arc<Shader> {
@@ -119,6 +132,7 @@ impl Variant {
             .define("PATCHES", self.patches)
             .define("UPSAMPLES", self.upsamples)
             .define("VOLUME", self.is_volume)
+            .define("ENDS_HALFWAY", self.ends_halfway)
             .define("DILATED", self.is_dilated)
             .define("FROM_PLACES", self.from_places.is_some())
             .define("BY_ROW", self.from_places == Some(FragmentOrder::ByRow))

@@ -163,7 +163,11 @@ fn case(rng: &mut Rng, target: &Target, conv: &Conv, choice: Option<Choice>) -> 
         given => given.unwrap_or_else(|| product.choose(target).unwrap()),
     };
     let launches = product.launches(target, choice, &epilogue, &args);
-    let operands = patches::operands(rng, conv);
+    let mut operands = patches::operands(rng, conv);
+    // Winograd's transforms must not make NaN of an infinity.
+    if conv.out_size[1] == 17 && choice.tile.family == Family::Winograd {
+        operands[0].values[conv.input_offset as usize] = f64::INFINITY;
+    }
     let sums = patches::terms(conv, &operands).map(|(_, pairs)| products::sum(pairs.map(|[a, b]| a * b)));
     let mut expected: Vec<_> = sums.collect();
     let operands = operands.into_iter().chain([epilogue::apply(rng, &mut expected)]).collect();

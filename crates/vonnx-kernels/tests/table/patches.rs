@@ -74,6 +74,7 @@ impl Shape {
             input_strides,
             weights,
             planes: None,
+            ends_halfway: false,
         }
     }
 }
