@@ -125,6 +125,17 @@ def native(options: Options, folder: Path, row: Row) -> Timer:
     return time_runs
 
 
+def captured(model: Callable[..., Any], inputs: list[Any]) -> tuple[Any, Any]:
+    """A CUDA graph of a warmed-up call, and the tensor that it writes."""
+    import torch
+
+    for _ in range(3):
+        model(*inputs)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        return graph, model(*inputs)
+
+
 def cuda_graph(folder: Path, row: Row) -> Timer:
     """PyTorch at its best: tuned convolutions, channels last and SDPA."""
     import torch
@@ -142,11 +153,7 @@ def cuda_graph(folder: Path, row: Row) -> Timer:
 
     # cuDNN tunes by the clock, so this waits until the GPU is the runner's own.
     def time_runs(seconds: float) -> Result:
-        for _ in range(3):
-            model(*inputs)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            output = model(*inputs)
+        graph, output = captured(model, inputs)
 
         def run() -> list[Array]:
             for tensor, host in zip(inputs, feed, strict=True):

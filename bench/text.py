@@ -42,11 +42,13 @@ class Runner(Protocol):
 
 
 class Vonnx:
-    def __init__(self, folder: Path, limit: int | None) -> None:
+    def __init__(self, folder: Path, limit: int | None, is_portable: bool = False) -> None:
         self.genai = importlib.import_module("onnxruntime_ep_vulkan.genai")
         config = self.genai.Config(str(folder))
         if limit:
             config.set_provider_option("vulkan", "gpu_mem_limit", str(limit << 20))
+        if is_portable:
+            config.set_provider_option("vulkan", "tier", "portable")
         self.model = self.genai.Model(config)
         self.generator: Any = None
 
@@ -98,8 +100,10 @@ def measure(arguments: argparse.Namespace) -> None:
     path, shapes = arguments.folder / name, MODELS[name]
     runner: Runner
     if arguments.measure == "vonnx":
-        runner = Vonnx(path, arguments.limit)
+        runner = Vonnx(path, arguments.limit, arguments.portable)
     else:
+        if arguments.portable:
+            os.environ |= {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
         runner = LlamaCpp(arguments.llama_cpp, path.with_suffix(".gguf"), shapes)
     for length in arguments.prompts:
         prompt = np.random.default_rng(0).integers(3, shapes.vocabulary, length, dtype=np.int32)
@@ -123,6 +127,7 @@ def measure_apart(arguments: argparse.Namespace, name: str, runner: str) -> list
     options += ["--llama-cpp", arguments.llama_cpp] if arguments.llama_cpp else []
     options += ["--batches", *arguments.batches] if arguments.batches else []
     options += ["--limit", arguments.limit] if arguments.limit else []
+    options += ["--portable"] if arguments.portable else []
     command = [sys.executable, __file__, name, "--measure", runner, *map(str, options)]
     try:
         done = subprocess.run(command, capture_output=True, timeout=arguments.timeout, check=False)
@@ -201,6 +206,7 @@ def parse_arguments() -> argparse.Namespace:
         "--folder", type=Path, default=Path(__file__).parents[1] / "target/bench", help="where models are kept"
     )
     parser.add_argument("--limit", type=int, metavar="MIB", help="vonnx's gpu_mem_limit")
+    parser.add_argument("--portable", action="store_true", help="turn off the matrix units in both runners")
     parser.add_argument("--write-only", action="store_true", help="write the models and stop")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one runner on one model")
     parser.add_argument("--measure", choices=RUNNERS, help=argparse.SUPPRESS)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 import torch
-from measure import Array, Options, Result, ort_device, ort_session, relative_error
+from measure import Array, Options, Result, captured, ort_device, ort_session, relative_error
 from models import floats_as
 from wide_models import ROWS, Built, Call
 
@@ -83,11 +83,7 @@ def on_vonnx(path: Path, options: Options, feed: Feed, reference: Array) -> tupl
 
 
 def in_cuda_graph(model: Callable[..., Any], inputs: list[torch.Tensor]) -> Run:
-    for _ in range(3):
-        model(*inputs)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        model(*inputs)
+    graph, _ = captured(model, inputs)
 
     def run() -> None:
         graph.replay()
