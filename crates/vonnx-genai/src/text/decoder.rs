@@ -6,6 +6,7 @@ use vonnx_engine::{DeviceTensor, Error, Place, Replay, Report, Result, Tensor};
 use vonnx_ir::DType;
 
 use super::Model;
+use super::model::blame;
 use super::rewrite::{FIRST_PRESENT, Feed, LOGITS, TOKENS};
 use crate::state::State;
 use crate::tensors::{host_tensor, numbers, to_floats};
@@ -95,7 +96,7 @@ impl Decoder {
             let repeats = is_usual && self.model.interface.writes_in_place && reports.is_none();
             let (tokens, presents) = match if repeats { self.repeat(&step, sampling)? } else { None } {
                 Some(tokens) => (tokens, Vec::new()),
-                None => self.run(&step, sampling, repeats, reports)?,
+                None => self.run(&step, sampling, repeats, reports).map_err(|error| blame(&self.model.path, error))?,
             };
             self.state.commit(step.tokens.iter().map(|tokens| tokens.len()), presents);
             if step.needs_logits {

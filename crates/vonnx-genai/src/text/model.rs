@@ -1,6 +1,6 @@
 //! A language model on its device.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use vonnx_engine::{Context, Error, Executable, Options, Result};
 use vonnx_ir::import;
@@ -14,6 +14,8 @@ use crate::state::Resizer;
 /// It holds the device, as its generators hold it. Any number of them may run at once, each on its own thread.
 pub struct Model {
     config: Config,
+    /// Of the decoder's graph.
+    pub(super) path: PathBuf,
     pub(super) context: Context,
     pub(super) interface: Interface,
     /// What makes the step's inputs from the tokens, if that is a graph of its own.
@@ -33,18 +35,14 @@ impl Model {
     pub fn with_config(folder: &Path, config: Config, context: Context) -> Result<Model> {
         let path = folder.join(&config.filename);
         let mut graph = import::load(&path).map_err(|error| Error::Model(error.to_string()))?;
-        let unusable = |cause| Error::Model(format!("cannot generate text with {}: {cause}", path.display()));
         let stage = Stage::open(folder, &config, &context)?;
         let staged = stage.as_ref().map_or(&[][..], |stage| &stage.outputs);
-        let interface = rewrite(&mut graph, &config, staged).map_err(unusable)?;
+        let interface = rewrite(&mut graph, &config, staged).map_err(|cause| blame(&path, Error::Model(cause)))?;
         context.assign_custom_operators(&mut graph);
-        let step = Executable::new(graph, &context).map_err(|error| match error {
-            Error::Model(cause) => unusable(cause),
-            other => other,
-        })?;
+        let step = Executable::new(graph, &context).map_err(|error| blame(&path, error))?;
         let chooser = Chooser::new(&context)?;
         let resizer = Resizer::new(&interface.states, &context)?;
-        Ok(Model { config, context, interface, stage, step, chooser, resizer })
+        Ok(Model { config, path, context, interface, stage, step, chooser, resizer })
     }
 
     pub fn config(&self) -> &Config {
@@ -59,5 +57,13 @@ impl Model {
     /// The device that it runs on.
     pub fn context(&self) -> &Context {
         &self.context
+    }
+}
+
+/// Names the graph's file in an error that the graph causes.
+pub(super) fn blame(path: &Path, error: Error) -> Error {
+    match error {
+        Error::Model(cause) => Error::Model(format!("cannot generate text with {}: {cause}", path.display())),
+        other => other,
     }
 }

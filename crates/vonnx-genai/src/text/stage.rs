@@ -1,6 +1,6 @@
 //! The graph that embeds a vision-language model's tokens for its decoder. It is given no pictures and no sound.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use vonnx_engine::{Context, Error, Executable, Place, Result, Tensor};
 use vonnx_ir::passes::decoder::{Decoder, Feed};
@@ -8,9 +8,11 @@ use vonnx_ir::{DType, DeclaredDim, Graph, HostTensor, Value, import};
 
 use super::config::Config;
 use super::embedding::Embedding;
+use super::model::blame;
 use crate::tensors::numbers;
 
 pub(super) struct Stage {
+    path: PathBuf,
     graph: Executable,
     feeds: Vec<(Feed, DType)>,
     table: Option<Embedding>,
@@ -23,9 +25,8 @@ impl Stage {
     pub fn open(folder: &Path, config: &Config, context: &Context) -> Result<Option<Stage>> {
         let Some(names) = &config.embedding else { return Ok(None) };
         let path = folder.join(&names.filename);
-        let unusable = |cause| Error::Model(format!("cannot embed text with {}: {cause}", path.display()));
         let mut graph = import::load(&path).map_err(|error| Error::Model(error.to_string()))?;
-        take_only_tokens(&mut graph, &names.ids, config).map_err(unusable)?;
+        take_only_tokens(&mut graph, &names.ids, config).map_err(|cause| blame(&path, Error::Model(cause)))?;
         let rename =
             |name: &String| if *name == names.embeddings { config.name("inputs_embeds") } else { name }.to_owned();
         let outputs = graph.outputs.iter().map(|&id| rename(&graph.value(id).name)).collect();
@@ -33,11 +34,8 @@ impl Stage {
         let mut decoder = Decoder::new(graph, vec![Feed::Ids]);
         let table = decoder.feed_embeddings().as_ref().map(Embedding::new);
         let feeds = decoder.typed_feeds();
-        let graph = Executable::new(decoder.graph, context).map_err(|error| match error {
-            Error::Model(cause) => unusable(cause),
-            other => other,
-        })?;
-        Ok(Some(Stage { graph, feeds, table, outputs }))
+        let graph = Executable::new(decoder.graph, context).map_err(|error| blame(&path, error))?;
+        Ok(Some(Stage { path, graph, feeds, table, outputs }))
     }
 
     /// The outputs for `tokens`, which have the shape `[batch, count]`.
@@ -48,7 +46,9 @@ impl Stage {
         };
         // Only inputs on the host can change from one replay of a step to the next.
         let mut place = |_, _, _: &[usize]| Ok(if shape[1] == 1 { Place::Host } else { Place::Device });
-        self.graph.run(self.feeds.iter().map(input).collect::<Result<_>>()?, &mut place)
+        self.graph
+            .run(self.feeds.iter().map(input).collect::<Result<_>>()?, &mut place)
+            .map_err(|error| blame(&self.path, error))
     }
 }
 

@@ -21,7 +21,10 @@ fn a_wrong_value_is_named() {
         (r#"{"model": {"eos_token_id": [2, 2.5]}}"#, "model.eos_token_id is 2.5"),
         (r#"{"model": {"encoder": {}}}"#, "has model.encoder"),
         (r#"{"model": {"embedding": {}}}"#, "lacks model.embedding.filename"),
-        (r#"{"model": {"embedding": {"filename": "model.onnx", "inputs": {"input_ids": "x"}}}}"#, "cannot embed text"),
+        (
+            r#"{"model": {"embedding": {"filename": "model.onnx", "inputs": {"input_ids": "x"}}}}"#,
+            r#"model.onnx: it lacks the input "x""#,
+        ),
         (r#"{"model": {"decoder": {"inputs": {"block_table": "blocks"}}}}"#, "a paged cache"),
         (r#"{"model": {"decoder": {"filename": "../llama-dml-fp16/model.onnx"}}}"#, "outside the folder"),
         (r#"{"model": {"decoder": {"filename": "absent.onnx"}}}"#, "absent.onnx: there is no such file"),
@@ -46,7 +49,10 @@ fn a_wrong_value_is_named() {
 #[test]
 fn sizes_that_only_a_run_can_refute_fail_that_run() {
     let model = Arc::new(open(r#"{"model": {"decoder": {"head_size": 8}}}"#).unwrap());
-    assert_refused(Generator::new(&model, model.search()).unwrap().append_tokens(&PROMPT), "GroupQueryAttention");
+    assert_refused(
+        Generator::new(&model, model.search()).unwrap().append_tokens(&PROMPT),
+        "model.onnx: GroupQueryAttention",
+    );
 }
 
 #[test]

@@ -29,7 +29,9 @@ layout(buffer_reference, buffer_reference_align = 8) readonly buffer Halves { uv
 #define OWN ((QUADS + LANES - 1) / LANES)
 // A staged token has its query, its key and perhaps its decays, each filled up with zeros to a whole quad for each lane.
 #define PITCH ((2 + DECAYS_APART) * OWN * LANES)
-#define RUN (BLOCK % 4 == 0 && UNROLLS == 1 ? 4 : BLOCK % 2 == 0 ? 2 : 1)
+// With registers to spare, the next block arrives while one is taken, and the tokens of a run overlap.
+#define LOOKS_AHEAD (BLOCK > 1 && 4 * OWN < LANE_SUMS)
+#define RUN (!LOOKS_AHEAD || BLOCK % 2 == 1 ? 1 : BLOCK % 4 == 0 && UNROLLS == 1 ? 4 : 2)
 #define TILE_PITCH (COLUMNS / 4 + 1)
 
 // It also turns the state on its way in and out, if that lies along the values.
@@ -216,8 +218,7 @@ void main() {
     [[dont_unroll]] for (uint first = args.start;;) {
         stage(fetched, first);
         barrier();
-        // The next block arrives while this one is taken.
-        if (BLOCK > 1) fetched = fetch(first + BLOCK);
+        if (LOOKS_AHEAD) fetched = fetch(first + BLOCK);
         [[dont_unroll]] for (uint token = 0; token < min(BLOCK, args.end - first); token += RUN) {
             // With no branch between them, one token's loads overlap the shuffles of the one before.
             float results[RUN];
@@ -230,6 +231,7 @@ void main() {
         barrier();
         first += BLOCK;
         if (BLOCK == 1 || first >= args.end) break;
+        if (!LOOKS_AHEAD) fetched = fetch(first);
     }
     if (args.end == args.tokens) {
         store_state();

@@ -20,7 +20,7 @@ const MOST_STAGED_TOKENS: u32 = 16;
 const MOST_TOKENS: u64 = 2048;
 const STATE: usize = 5;
 
-type Macros = [(&'static str, u32); 11];
+type Macros = [(&'static str, u32); 12];
 
 impl Problem<'_> {
     pub(super) fn linear_attention(&self, rule: &LinearRule) -> Result<(Phases, u64), String> {
@@ -43,6 +43,7 @@ impl Problem<'_> {
             ("SUBGROUP_SIZE", limits.subgroup_size),
             ("KEY_SIZE", size as u32),
             ("LANES", lanes),
+            ("LANE_SUMS", self.target.profile().decode.lane_sums as u32),
             ("BLOCK", block),
             ("ALIGNED", (is_aligned(0) && is_aligned(1)).into()),
             ("DECAYS", rule.decays.into()),
