@@ -29,15 +29,16 @@ layout(buffer_reference, buffer_reference_align = 8) readonly buffer Halves { uv
 #define OWN ((QUADS + LANES - 1) / LANES)
 // A staged token has its query, its key and perhaps its decays, each filled up with zeros to a whole quad for each lane.
 #define PITCH ((2 + DECAYS_APART) * OWN * LANES)
-// With registers to spare, the next block arrives while one is taken, and the tokens of a run overlap.
-#define LOOKS_AHEAD (BLOCK > 1 && 4 * OWN < LANE_SUMS)
-#define RUN (!LOOKS_AHEAD || BLOCK % 2 == 1 ? 1 : BLOCK % 4 == 0 && UNROLLS == 1 ? 4 : 2)
+// With registers to spare, the next block arrives in them while one is taken, and the tokens of a run overlap.
+#define IS_ROOMY (4 * OWN < LANE_SUMS)
+#define RUN (!IS_ROOMY || BLOCK % 2 == 1 ? 1 : BLOCK % 4 == 0 && UNROLLS == 1 ? 4 : 2)
 #define TILE_PITCH (COLUMNS / 4 + 1)
 
 // It also turns the state on its way in and out, if that lies along the values.
 shared vec4 staged[BLOCK * PITCH > KEY_SIZE * TILE_PITCH || TRANSPOSED == 1 ? BLOCK * PITCH : KEY_SIZE * TILE_PITCH];
-// For each token: the decay, the rate, and the query times the key.
+// For each token: the factors of its query and its key, its decay and its rate. Then the query times the key.
 shared vec4 scalars[BLOCK];
+shared float overlaps[BLOCK];
 shared float values[BLOCK][COLUMNS];
 
 uint thread, lane, own_column, entry, head, first_column;
@@ -129,13 +130,19 @@ struct Fetched {
 };
 
 // Tokens past the end repeat the last, and are staged so that they change nothing.
+uint own_token(uint first) { return min(first + own_column % BLOCK, args.end - 1); }
+#define OWN_QUAD_OF(name, token, i) \
+    load_quad(args. name, ROW(name, token) + 4 * own_quad(i) * args. name##_element, args. name##_element)
+
 Fetched fetch(uint first) {
-    uint token = min(first + own_column % BLOCK, args.end - 1), query = ROW(q, token), key = ROW(k, token);
+    uint token = own_token(first);
     Fetched fetched;
+#if IS_ROOMY
     [[unroll]] for (uint i = 0; i < OWN; i++) {
-        fetched.query[i] = load_quad(args.q, query + 4 * own_quad(i) * args.q_element, args.q_element);
-        fetched.key[i] = load_quad(args.k, key + 4 * own_quad(i) * args.k_element, args.k_element);
+        fetched.query[i] = OWN_QUAD_OF(q, token, i);
+        fetched.key[i] = OWN_QUAD_OF(k, token, i);
     }
+#endif
     uint value = min(first_column + thread % COLUMNS, args.value_size - 1) * args.v_element;
     [[unroll]] for (uint i = 0; i < OWN_VALUES; i++) {
         fetched.values[i] = load_element(args.v, ROW(v, min(first + thread / COLUMNS + i * LANES, args.end - 1)) + value);
@@ -146,34 +153,37 @@ Fetched fetch(uint first) {
 }
 
 void stage(Fetched fetched, uint first) {
-    vec3 products = vec3(0);
-    [[unroll]] for (uint i = 0; i < OWN; i++) {
-        if (!has_quad(i)) fetched.query[i] = fetched.key[i] = vec4(0);
-        vec4 query = fetched.query[i], key = fetched.key[i];
-        products += vec3(dot(query, query), dot(key, key), dot(query, key));
-    }
-    SUM_OVER_LANES(products)
-    vec2 factors = vec2(args.scale, 1) * (NORMALIZES == 1 ? inversesqrt(products.xy + args.epsilon) : vec2(1));
     [[unroll]] for (uint i = 0; i < OWN_VALUES; i++) {
         uint token = thread / COLUMNS + i * LANES;
         if (token < BLOCK) values[token][thread % COLUMNS] = fetched.values[i];
     }
-    if (own_column >= BLOCK) return;
     bool exists = first + own_column < args.end;
-    if (!exists) factors.y = 0;
+    vec3 products = vec3(0);
+#if IS_ROOMY
     [[unroll]] for (uint i = 0; i < OWN; i++) {
+        vec4 query = fetched.query[i], key = fetched.key[i];
+#else
+    [[dont_unroll]] for (uint i = 0; i < OWN; i++) {
+        vec4 query = OWN_QUAD_OF(q, own_token(first), i), key = OWN_QUAD_OF(k, own_token(first), i);
+#endif
+        if (!has_quad(i)) query = key = vec4(0);
+        products += vec3(dot(query, query), dot(key, key), dot(query, key));
+        if (own_column >= BLOCK) continue;
         uint at = own_column * PITCH + i * LANES + lane;
-        staged[at] = fetched.query[i] * factors.x;
-        staged[at + OWN * LANES] = fetched.key[i] * factors.y;
+        staged[at] = query;
+        staged[at + OWN * LANES] = key;
 #if DECAYS_APART
-        uint row = ROW(decay, min(first + own_column, args.end - 1));
         [[unroll]] for (uint c = 0; c < 4; c++) {
-            float decay = load_float(args.decay, row + (4 * own_quad(i) + c) * args.decay_element);
+            float decay = load_float(args.decay, ROW(decay, own_token(first)) + (4 * own_quad(i) + c) * args.decay_element);
             staged[at + 2 * OWN * LANES][c] = exists ? decay : 1.0;
         }
 #endif
     }
-    if (lane == 0) scalars[own_column] = vec4(exists ? fetched.decay : 1.0, fetched.rate, products.z * factors.x * factors.y, 0);
+    SUM_OVER_LANES(products)
+    vec2 factors = vec2(args.scale, 1) * (NORMALIZES == 1 ? inversesqrt(products.xy + args.epsilon) : vec2(1));
+    if (own_column >= BLOCK || lane != 0) return;
+    scalars[own_column] = exists ? vec4(factors, fetched.decay, fetched.rate) : vec4(0, 0, 1, 0);
+    overlaps[own_column] = products.z;
 }
 
 // The query reads the state before the token is written, beside the key, so that one round of shuffles serves both.
@@ -184,7 +194,7 @@ float take_token(uint token) {
 #if DECAYS_APART
         column[i] *= staged[at + 2 * OWN * LANES];
 #elif DECAYS
-        column[i] *= own.x;
+        column[i] *= own.z;
 #endif
         key[i] = staged[at + OWN * LANES];
         read = fma(staged[at], column[i], read);
@@ -192,9 +202,10 @@ float take_token(uint token) {
     }
     vec2 sums = vec2((read.x + read.y) + (read.z + read.w), (recalled.x + recalled.y) + (recalled.z + recalled.w));
     SUM_OVER_LANES(sums)
-    float written = CORRECTS == 1 ? own.y * (values[token][own_column] - sums.y) : values[token][own_column];
+    float value = values[token][own_column];
+    float written = own.y * (CORRECTS == 1 ? own.w * (value - own.y * sums.y) : value);
     [[unroll]] for (uint i = 0; i < OWN; i++) column[i] = fma(key[i], vec4(written), column[i]);
-    return fma(own.z, written, sums.x);
+    return own.x * fma(overlaps[token], written, sums.x);
 }
 
 void main() {
@@ -218,7 +229,7 @@ void main() {
     [[dont_unroll]] for (uint first = args.start;;) {
         stage(fetched, first);
         barrier();
-        if (LOOKS_AHEAD) fetched = fetch(first + BLOCK);
+        if (IS_ROOMY && BLOCK > 1) fetched = fetch(first + BLOCK);
         [[dont_unroll]] for (uint token = 0; token < min(BLOCK, args.end - first); token += RUN) {
             // With no branch between them, one token's loads overlap the shuffles of the one before.
             float results[RUN];
@@ -231,7 +242,7 @@ void main() {
         barrier();
         first += BLOCK;
         if (BLOCK == 1 || first >= args.end) break;
-        if (!LOOKS_AHEAD) fetched = fetch(first);
+        if (!IS_ROOMY) fetched = fetch(first);
     }
     if (args.end == args.tokens) {
         store_state();

@@ -31,7 +31,7 @@ impl Problem<'_> {
         let lanes = wanted.max(FEWEST_LANES).min(limits.subgroup_size);
         let (columns, own_quads) = (THREADS / lanes, (size as u32 / 4).div_ceil(lanes));
         let decays_apart = self.shape::<4>(3)[3] > 1;
-        let token_bytes = 16 * (2 + u32::from(decays_apart)) * own_quads * lanes + 16 + 4 * columns;
+        let token_bytes = 16 * (2 + u32::from(decays_apart)) * own_quads * lanes + 20 + 4 * columns;
         let block =
             if tokens == 1 { 1 } else { (limits.shared_bytes / token_bytes).min(MOST_STAGED_TOKENS).min(columns) };
         let is_aligned = |index: usize| {
