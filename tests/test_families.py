@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnxruntime_ep_vulkan import genai
 
@@ -93,3 +94,34 @@ def test_a_vision_language_folder_refuses_pictures_and_needs_its_embeddings(tmp_
         RuntimeError, match=r"model\.onnx: it takes embeddings, but the config names no model\.embedding"
     ):
         genai.Model(config)
+
+
+def test_a_hybrid_export_has_the_names_that_transformers_js_gives_it(tmp_path):
+    source = EXPORTS / "families/qwen35-cpu-int4"
+    model = onnx.load(source / "model.onnx")
+    names = {
+        f"{tense}.0.{kind}": f"{tense}_{kind}.0" for tense in ["past", "present"] for kind in ["conv", "recurrent"]
+    }
+    for value in [*model.graph.input, *model.graph.output]:
+        value.name = names.get(value.name, value.name)
+    for ends in (ends for node in model.graph.node for ends in (node.input, node.output)):
+        ends[:] = [names.get(name, name) for name in ends]
+    model.graph.input.append(onnx.helper.make_tensor_value_info("num_logits_to_keep", onnx.TensorProto.INT64, []))
+    onnx.save(model, tmp_path / "model_q4.onnx")
+    config = {"model_type": "qwen3_5_text", "vocab_size": 384, "num_hidden_layers": 2, "head_dim": 32}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    expected = np.load(source / "expected.npz")
+    generator = start(genai.Model(str(tmp_path)), expected["tokens"], chunk_size=16)
+    assert error(generator.get_logits(), expected["logits"][-1]) <= 1e-5
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["qwen35-cuda-int4"])
+def test_the_benchmarks_layers_have_the_builders_nodes(name, folder, tmp_path):
+    subprocess.run([sys.executable, EXPORTS.parents[1] / "bench/qwen35.py", tmp_path, "qwentiny"], check=True)
+
+    def operators(folder):
+        nodes = [node.op_type for node in onnx.load(folder / "model.onnx", load_external_data=False).graph.node]
+        return [op for op in nodes[nodes.index("SimplifiedLayerNormalization") :] if op != "Constant"]
+
+    assert operators(tmp_path / "qwentiny") == operators(folder)

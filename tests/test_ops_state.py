@@ -154,6 +154,12 @@ def test_a_quantised_cache(bits, new):
     assert_close(run_op("GroupQueryAttention", inputs, **node)[0], expected.astype(F16))
 
 
+def test_a_quantised_cache_of_a_windows_size():
+    cache = random(1, 2, 4, 16, dtype=np.int8)
+    inputs, node = quantised_attention(1, cache, F32([0.015]), F32, local_window_size=4, sliding_window_cache=1)
+    check_op("GroupQueryAttention", inputs, kv_cache_bit_width=8, **node)
+
+
 @pytest.mark.parametrize("new", [1, 3])
 def test_a_float8_cache_gives_what_its_values_would(new):
     """The CPU provider has none."""

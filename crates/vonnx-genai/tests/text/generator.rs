@@ -147,3 +147,17 @@ fn a_seed_gives_the_same_tokens_whether_or_not_logits_pass_through_the_host() {
     assert_ne!(finish(&mut sampled(Some(2))), expected);
     assert_ne!(finish(&mut sampled(None)), finish(&mut sampled(None)));
 }
+
+#[test]
+fn a_rewind_to_near_the_prompts_end_reads_little_again() {
+    // The first has a recurrent state, and the second's window forgets the prompt during the reply.
+    for (name, reply) in [("qwen35-cpu-int4", 3), ("gemma4-cpu-int4", 160)] {
+        let folder = crate::folder().join("../../families").join(name);
+        let model = Arc::new(Model::open(&folder, &Options::default()).unwrap());
+        let mut generator = Generator::new(&model, Search { chunk_size: 16, ..model.search() }).unwrap();
+        generator.append_tokens(&Vec::from_iter(10..138)).unwrap();
+        (0..reply).for_each(|token| generator.append_tokens(&[token]).unwrap());
+        generator.rewind_to(124).unwrap();
+        assert_eq!(generator.profile(|generator| generator.append_tokens(&[5, 6])).unwrap().len(), 1, "{name}");
+    }
+}
