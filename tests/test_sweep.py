@@ -3,18 +3,28 @@
 `--long` runs many more cases, and `--seed` picks others.
 """
 
+from pathlib import Path
+
 import pytest
 
 from sweep.compare import check, draw_trial
-from sweep.draw import GENERATORS, supported
+from sweep.draw import GENERATORS, MICROSOFT, supported
 
 QUICK, LONG = 1, 60
 OPERATORS = [pytest.param(*key, id=".".join(filter(None, key))) for key in sorted(GENERATORS)]
-# The sweep runs one node on tensors, through ONNX Runtime.
+# These take sequences, are unknown to ONNX Runtime, or have references of their own.
 TESTED_ELSEWHERE = {
-    "test_ops_newest.py": "Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp Pack Unpack",
-    "test_ops_sequences.py": "ConcatFromSequence Optional SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
-    "SequenceInsert SequenceLength SplitToSequence",
+    "test_experts.py": (MICROSOFT, "MoE QMoE"),
+    "test_ops_newest.py": ("", "Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp Pack Unpack"),
+    "test_ops_sequences.py": (
+        "",
+        "ConcatFromSequence Optional SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
+        "SequenceInsert SequenceLength SplitToSequence",
+    ),
+    "test_ops_state.py": (
+        MICROSOFT,
+        "CausalConvWithState GatedAdd GatedDeltaNet GatedRMSNorm LinearAttention LinearAttentionGate MRotaryEmbedding",
+    ),
 }
 
 # NumPy warns of the infinities and NaNs that generators make on purpose.
@@ -22,9 +32,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def test_every_operator_has_a_generator():
-    assert set(GENERATORS) | {("", name) for names in TESTED_ELSEWHERE.values() for name in names.split()} == set(
-        supported()
-    )
+    elsewhere = set()
+    for file, (domain, names) in TESTED_ELSEWHERE.items():
+        assert all(name in Path(__file__).with_name(file).read_text() for name in names.split()), file
+        elsewhere |= {(domain, name) for name in names.split()}
+    assert set(GENERATORS) | elsewhere == set(supported())
 
 
 @pytest.mark.parametrize(("domain", "op"), OPERATORS)
