@@ -25,23 +25,28 @@ static void refuse_memory(vonnx_shared_memory given, const char *phrase) {
 }
 
 static void refuse_wrong_handles(vonnx_shared_memory good, const char *file) {
-    int plain = open(file, O_RDONLY), empty = open("/dev/null", O_RDONLY), next = dup(0);
+    int plain = open(file, O_RDONLY), empty = open("/dev/null", O_RDONLY), next = dup(plain);
     CHECK(close(next) == 0);
     size_t size = sizeof good;
     refuse_memory((vonnx_shared_memory){size, -1, good.size, good.kind, 0, 0}, "-1 is not an open file descriptor");
     refuse_memory((vonnx_shared_memory){size, 900, good.size, good.kind, 0, 0}, "900 is not an open file descriptor");
-    refuse_memory((vonnx_shared_memory){size, plain, good.size, good.kind, 0, 0}, "bytes, not 65536");
-    refuse_memory((vonnx_shared_memory){size, empty, good.size, good.kind, 0, 0}, "the driver refuses it");
+    refuse_memory((vonnx_shared_memory){size, plain, good.size, good.kind, 0, 0}, "is an ordinary file");
+    refuse_memory((vonnx_shared_memory){size, empty, good.size, good.kind, 0, 0}, "is /dev/null");
     refuse_memory((vonnx_shared_memory){size, good.handle, 0, good.kind, 0, 0}, "not 0");
     refuse_memory((vonnx_shared_memory){size, good.handle, good.size, good.kind, 1u << 31, 0}, "no memory type");
     refuse_memory((vonnx_shared_memory){size, good.handle, good.size, 3, 0, 0}, "3 is not a kind of handle");
     refuse_memory((vonnx_shared_memory){size, good.handle, good.size, VONNX_HANDLE_SEMAPHORE_FD, 0, 0}, "is not memory");
     refuse_memory((vonnx_shared_memory){size, good.handle, good.size, VONNX_HANDLE_D3D12_RESOURCE, 0, 0},
                   "cannot import a D3D12 resource: it lacks VK_KHR_external_memory_win32");
-    INVALID(vonnx_semaphore_import(device, VONNX_HANDLE_SEMAPHORE_FD, empty, &semaphore), "the driver refuses it");
+    INVALID(vonnx_semaphore_import(device, VONNX_HANDLE_SEMAPHORE_FD, empty, &semaphore), "is /dev/null");
     INVALID(vonnx_semaphore_import(device, VONNX_HANDLE_D3D12_FENCE, 4, &semaphore), "cannot import a D3D12 fence");
     INVALID(vonnx_semaphore_import(device, VONNX_HANDLE_MEMORY_FD, good.handle, &semaphore), "is not a semaphore");
     INVALID(vonnx_semaphore_wrap(device, 0, &semaphore), "null");
+    /* What a real driver makes of a descriptor that looks right is its own affair. */
+    if (getenv("VK_INSTANCE_LAYERS")) {
+        refuse_memory((vonnx_shared_memory){size, good.handle, 2 * good.size + 65536, good.kind, 0, 0}, "bytes, not 196608");
+        INVALID(vonnx_semaphore_import(device, VONNX_HANDLE_SEMAPHORE_FD, good.handle, &semaphore), "the driver refuses it");
+    }
     CHECK(fcntl(next, F_GETFD) < 0 && close(plain) == 0 && close(empty) == 0);
 }
 

@@ -44,16 +44,17 @@ impl Buffer {
         let (driver, kind, handle_type) = (&device.driver, memory.kind, memory.kind.of_memory()?);
         let is_dedicated = kind.require(driver, true)?.needs_dedicated || memory.is_dedicated;
         let buffer = shared_buffer(driver, kind, memory.size)?;
+        // D3D12 pads a resource by itself, and the driver then ignores the size.
+        let size = if kind == HandleKind::D3D12Resource { buffer.needs.size } else { memory.size };
+        if buffer.needs.size > size {
+            let step = buffer.needs.alignment;
+            return Err(Error::Invalid(format!(
+                "{size} bytes are not a whole allocation, which is a multiple of {step}"
+            )));
+        }
+        let stated = if memory.memory_type_bits == 0 { u32::MAX } else { memory.memory_type_bits };
+        choose_type(&buffer, stated)?;
         let imported = kind.lend(memory.handle, memory.size, |handle| {
-            // D3D12 pads a resource by itself, and the driver then ignores the size.
-            let size = if kind == HandleKind::D3D12Resource { buffer.needs.size } else { memory.size };
-            if buffer.needs.size > size {
-                let step = buffer.needs.alignment;
-                return Err(Error::Invalid(format!(
-                    "its size of {size} bytes is not a whole allocation's, a multiple of {step}"
-                )));
-            }
-            let stated = if memory.memory_type_bits == 0 { u32::MAX } else { memory.memory_type_bits };
             let memory_type = choose_type(&buffer, stated & possible_types(driver, kind, handle)?)?;
             let mut by_descriptor = vk::ImportMemoryFdInfoKHR::default().handle_type(handle_type).fd(handle as i32);
             let mut by_handle = vk::ImportMemoryWin32HandleInfoKHR::default().handle_type(handle_type).handle(handle);
@@ -129,7 +130,7 @@ fn possible_types(driver: &Driver, kind: HandleKind, handle: isize) -> Result<u3
 /// Without more to go by, it is the type that exporters take: the first that is local to the device.
 fn choose_type(buffer: &RawBuffer, bits: u32) -> Result<MemoryType> {
     let found = buffer.driver.adapter.heaps.first_local(bits & buffer.needs.memory_type_bits);
-    found.ok_or_else(|| Error::Invalid("it has no memory type that a storage buffer can use".into()))
+    found.ok_or_else(|| Error::Invalid("the shared memory has no memory type that a storage buffer can use".into()))
 }
 
 fn allocate(
