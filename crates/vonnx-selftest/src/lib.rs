@@ -201,11 +201,14 @@ impl SelfTest {
     }
 }
 
-/// Of the tuned kernel if there is one, without the copies around it that a whole model would not make.
+/// Of the tuned kernel if there is one, and of a recurrence after it, without the copies around it that a whole model would not make.
 fn gpu_time(report: &Report) -> Duration {
     let kernels = || report.stages.iter().flat_map(|stage| &stage.kernels);
     let has_tuned = kernels().any(|kernel| kernel.problem.is_some());
     Duration::from_nanos(
-        kernels().filter(|kernel| kernel.problem.is_some() == has_tuned).map(|kernel| kernel.gpu_nanos).sum(),
+        kernels()
+            .filter(|kernel| kernel.problem.is_some() == has_tuned || kernel.kernel.starts_with("recurrence"))
+            .map(|kernel| kernel.gpu_nanos)
+            .sum(),
     )
 }
