@@ -55,6 +55,17 @@ def test_weights_make_way_for_a_large_run_and_return_after_it(route):
     assert (spilled(), vk.memory_stats()["peak"] <= limit) == (0, True)
 
 
+def test_weights_stay_put_when_large_and_small_runs_take_turns():
+    """As prompts and short replies do."""
+    session = vulkan_session(layers_model(WIDTH, DEPTH), {"gpu_mem_limit": 13 * MIB // 2})
+    after_small_runs = []
+    for small_runs in (8, 8, 8, 64):
+        for feed in [{"h0": random(300, WIDTH)}] + [SMALL] * small_runs:
+            session.run(None, feed)
+        after_small_runs.append(spilled() > 0)
+    assert after_small_runs == [False, True, True, False]
+
+
 @pytest.mark.parametrize("table_first", [True, False])
 def test_a_table_that_is_only_looked_up_gives_its_place_to_a_product(table_first):
     inputs = "int64[N] ids" if table_first else f"float[N, {WIDTH}] x, int64[N] ids"

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::account::{Account, Charge};
 use crate::memory::{Capped, Fit, Lease, Memory, Source};
@@ -152,6 +152,10 @@ impl Allocator {
 
     pub(crate) fn is_return_due(&self) -> bool {
         self.returns.is_due()
+    }
+
+    pub(crate) fn streaming_room(&self) -> &AtomicU64 {
+        &self.returns.streaming_room
     }
 
     pub(crate) fn padded(&self, bytes: u64) -> u64 {

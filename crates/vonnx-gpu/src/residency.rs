@@ -1,6 +1,6 @@
 //! Decides which weights are in the GPU's memory. The others are *spilled*: kernels read them in the host's.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
@@ -8,7 +8,7 @@ use crate::{Allocator, Result, Stream, StreamOptions, WeakWeight, Weight};
 
 /// A weight takes the place of another only if its priority is this much higher, so that near equals do not swap for nothing.
 const PRIORITY_MARGIN: u32 = 2;
-/// After weights have made way, they try to return once in this many runs, and after 4, 8, 16 and 32.
+/// After weights have made way, they try to return once in this many runs, and the first time after 4, 8, 16 and 32.
 const RETURN_PERIOD: u64 = 64;
 
 /// The movable weights of one device.
@@ -29,7 +29,15 @@ pub(crate) struct Room {
 
 /// Says when a session's spilled weights should look for room again.
 #[derive(Debug, Default)]
-pub(crate) struct ReturnClock(AtomicU64);
+pub(crate) struct ReturnClock {
+    runs: AtomicU64,
+    /// Weights have been offered their places since they last made way.
+    was_due: AtomicBool,
+    /// They then had to make way again. Going and coming back costs more than a few runs gain from it.
+    is_patient: AtomicBool,
+    /// The most that a run has taken for its copies of spilled weights.
+    pub streaming_room: AtomicU64,
+}
 
 struct Candidate {
     weight: Weight,
@@ -64,12 +72,16 @@ impl Room {
 impl ReturnClock {
     /// Counts a run. Weights that returned at once would make way again for the next large one.
     pub fn is_due(&self) -> bool {
-        let runs = self.0.fetch_add(1, Ordering::Relaxed) + 1;
-        runs >= 4 && (runs.is_power_of_two() || runs.is_multiple_of(RETURN_PERIOD))
+        let runs = self.runs.fetch_add(1, Ordering::Relaxed) + 1;
+        let is_early_try = runs >= 4 && runs.is_power_of_two() && !self.is_patient.load(Ordering::Relaxed);
+        let is_due = is_early_try || runs.is_multiple_of(RETURN_PERIOD);
+        self.was_due.fetch_or(is_due, Ordering::Relaxed);
+        is_due
     }
 
     pub fn restart(&self) {
-        self.0.store(0, Ordering::Relaxed);
+        self.runs.store(0, Ordering::Relaxed);
+        self.is_patient.fetch_or(self.was_due.swap(false, Ordering::Relaxed), Ordering::Relaxed);
     }
 }
 
@@ -110,8 +122,15 @@ impl Residency {
     }
 
     /// Brings the allocator's spilled weights to the GPU by priority, into free room or in place of much lesser ones.
-    pub fn rebalance(&self, allocator: &Allocator) -> Result<()> {
+    ///
+    /// The run that asks has taken `held_for_copies` bytes for its own copies of them.
+    pub fn rebalance(&self, allocator: &Allocator, held_for_copies: u64) -> Result<()> {
         let (mut resident, mut room) = (self.candidates(allocator, false), allocator.room_for_weights());
+        // While any stay spilled, the next run that copies them ahead would push as much out again.
+        if !room.holds(allocator.spilled()) {
+            let kept = allocator.streaming_room().load(Ordering::Relaxed).saturating_sub(held_for_copies);
+            room = Room { limit: room.limit.saturating_sub(kept), budget: room.budget.saturating_sub(kept) };
+        }
         let (mut leaving, mut arriving) = (Vec::new(), Vec::new());
         for spilled in self.candidates(allocator, true).into_iter().filter(|spilled| spilled.is_own) {
             let victims = match spilled.priority.checked_sub(PRIORITY_MARGIN) {

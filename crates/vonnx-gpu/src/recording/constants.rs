@@ -47,12 +47,17 @@ impl Constants {
     }
 
     /// Lets spilled weights return if it is time to, and then keeps all in place. The run has its own memory by now.
-    pub fn pin<'a>(&self, device: &'a Device, allocator: &Allocator) -> Result<Option<RwLockReadGuard<'a, ()>>> {
+    pub fn pin<'a>(
+        &self,
+        device: &'a Device,
+        allocator: &Allocator,
+        held_for_copies: u64,
+    ) -> Result<Option<RwLockReadGuard<'a, ()>>> {
         if self.weights.is_empty() {
             return Ok(None);
         }
         if allocator.spilled() > 0 && self.raised_priority.swap(false, Ordering::Relaxed) | allocator.is_return_due() {
-            device.residency.rebalance(allocator)?;
+            device.residency.rebalance(allocator, held_for_copies)?;
         }
         Ok(Some(device.residency.pin()))
     }

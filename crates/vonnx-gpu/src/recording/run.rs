@@ -72,7 +72,11 @@ impl Recording {
                 Some(Err(error)) if error.is_lack_of_room() => None,
                 copies => copies.transpose()?,
             };
-        let pinned = self.constants.pin(&self.device, allocator)?;
+        let held_for_copies = copies.map_or(0, |(memory, _)| memory.len);
+        if held_for_copies > 0 {
+            allocator.streaming_room().fetch_max(held_for_copies, Ordering::Relaxed);
+        }
+        let pinned = self.constants.pin(&self.device, allocator, held_for_copies)?;
         let forget_time = || self.last_nanos.store(0, Ordering::Relaxed);
         bound.constants = self.constants.settle(&self.device, &self.steps, &self.table, forget_time)?;
         bound.streamed = copies.map_or(Vec::new(), |(memory, each)| self.streaming.copies(&memory, each));

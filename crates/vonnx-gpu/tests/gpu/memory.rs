@@ -148,6 +148,10 @@ fn a_spilled_weight_is_copied_ahead_only_of_a_step_that_reads_it_many_times() {
         // The copies need the room of the one weight that was on the GPU.
         assert_eq!(rig.allocator.spilled(), spilled * MIB);
     }
+    let light = rig.step(region(0, 0, 64), region(3, 0, 64), 1);
+    let light = Recording::with_weights(&rig.device, weights, vec![light]).unwrap();
+    (0..8).for_each(|_| drop(rig.run(&light, &mut [Binding::Device(&outputs)]).unwrap()));
+    assert_eq!(rig.allocator.spilled(), 3 * MIB, "a weight took the room that the next copies need");
 }
 
 #[test]
