@@ -13,6 +13,7 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files![
     "common.glsl",
+    "half_dots.glsl",
     "matrix_units.glsl",
     "picks.glsl",
     "attention/coopmat.comp",

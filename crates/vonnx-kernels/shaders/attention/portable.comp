@@ -4,15 +4,30 @@
 #include "common.glsl"
 #include "attention/head.glsl"
 
+#if HALF_DOTS
+#include "half_dots.glsl"
+#define multiply_add add_half_dot
+#else
+float multiply_add(uint a, uint b, float sum) { return fma(uintBitsToFloat(a), uintBitsToFloat(b), sum); }
+#endif
+
 #define OWN_QUERIES (QUERIES / 16)
 #define OWN_KEYS (KEYS / 8)
 #define OWN_VALUES (VALUE_PANEL / 8)
-#define PANEL_CHUNKS (PANEL / CHUNK)
-#define PANEL_PITCH (PANEL / 4 + 1)
 #define VALUE_PANELS (VALUE_SIZE / VALUE_PANEL)
+// A word of shared memory is a float or two f16. Scores are never summed in f16, as the softmax magnifies their errors.
+#define CHUNK_PLACES (HALF_DOTS == 1 ? 1 : CHUNK_QUADS)
+#define PANEL_CHUNKS (PANEL / CHUNK)
+#define PANEL_PITCH (PANEL_CHUNKS * CHUNK_PLACES | 1)
 // Weights and values have their keys along a row.
-#define KEY_CHUNKS (KEYS / 4)
+#define WORD_KEYS (1 + HALF_DOTS + HALF_RUNS)
+#define ROW_WORDS (KEYS / WORD_KEYS)
+#define OWN_WORDS (ROW_WORDS / 8)
+#define KEY_CHUNKS (ROW_WORDS / 4)
 #define KEYS_PITCH (KEY_CHUNKS + 1)
+// A sum in f16 has this many terms. Weights are that much smaller, so that it cannot overflow.
+#define RUN 16
+#define WEIGHT_SCALE (HALF_RUNS == 1 ? 1.0 / RUN : 1.0)
 
 layout(local_size_x = THREADS) in;
 
@@ -34,14 +49,14 @@ shared vec4 exchange[QUERIES * 2];
         into[i] = load(first_row + item / PANEL_CHUNKS, first_col + item % PANEL_CHUNKS * CHUNK); \
     }
 #define STASH(from, rows, panel, place_of) \
-    EACH_ITEM(rows * PANEL_CHUNKS) [[unroll]] for (uint quad = 0; quad < CHUNK_QUADS; quad++) { \
-        uint at = place_of(ITEM / PANEL_CHUNKS) * PANEL_PITCH + ITEM % PANEL_CHUNKS * CHUNK_QUADS + quad; \
-        if (IS_ITEM(rows * PANEL_CHUNKS)) panel[at] = floatBitsToUint(chunk_quad(from[i], quad)); \
+    EACH_ITEM(rows * PANEL_CHUNKS) [[unroll]] for (uint quad = 0; quad < CHUNK_PLACES; quad++) { \
+        uint at = place_of(ITEM / PANEL_CHUNKS) * PANEL_PITCH + ITEM % PANEL_CHUNKS * CHUNK_PLACES + quad; \
+        if (IS_ITEM(rows * PANEL_CHUNKS)) panel[at] = HALF_DOTS == 1 ? from[i] : floatBitsToUint(chunk_quad(from[i], quad)); \
     }
 
-#define VALUE_ITEMS (KEYS * VALUE_PANEL / CHUNK)
+#define VALUE_ITEMS (ROW_WORDS * VALUE_PANEL / CHUNK)
 struct Values {
-    uvec4 chunks[SHARE_OF(VALUE_ITEMS)];
+    uvec4 chunks[SHARE_OF(VALUE_ITEMS)][WORD_KEYS];
 };
 
 uint down, lane;
@@ -52,6 +67,9 @@ uint own_row(uint i) { return down + 16 * i; }
 
 // Keys that threads read at the same time are neighbours, and so are in different banks.
 uint row_of_key(uint key) { return key % OWN_KEYS * 8 + key / OWN_KEYS; }
+
+// Where in a row of weights or values a chunk goes. Threads that have two each write the first ones side by side.
+uint place_of_chunk(uint chunk) { return OWN_WORDS == 8 ? chunk % 2 * 8 + chunk / 2 : chunk; }
 
 void multiply_queries_by_keys(uint first_key) {
     [[unroll]] for (uint i = 0; i < OWN_QUERIES * OWN_KEYS; i++) scores[i / OWN_KEYS][i % OWN_KEYS] = 0;
@@ -66,12 +84,12 @@ void multiply_queries_by_keys(uint first_key) {
         }
         STASH(keys, KEYS, key_panel, row_of_key)
         barrier();
-        HOT_LOOP for (uint quad = 0; quad < PANEL / 4; quad++) {
-            vec4 queries[OWN_QUERIES];
-            EACH_QUERY queries[i] = uintBitsToFloat(query_panel[own_row(i) * PANEL_PITCH + quad]);
+        HOT_LOOP for (uint quad = 0; quad < PANEL_CHUNKS * CHUNK_PLACES; quad++) {
+            uvec4 queries[OWN_QUERIES];
+            EACH_QUERY queries[i] = query_panel[own_row(i) * PANEL_PITCH + quad];
             [[unroll]] for (uint j = 0; j < OWN_KEYS; j++) {
-                vec4 key = uintBitsToFloat(key_panel[(lane + 8 * j) * PANEL_PITCH + quad]);
-                EACH_QUERY [[unroll]] for (uint c = 0; c < 4; c++) scores[i][j] = fma(queries[i][c], key[c], scores[i][j]);
+                uvec4 key = key_panel[(lane + 8 * j) * PANEL_PITCH + quad];
+                EACH_QUERY [[unroll]] for (uint c = 0; c < 4; c++) scores[i][j] = multiply_add(queries[i][c], key[c], scores[i][j]);
             }
         }
     }
@@ -106,14 +124,20 @@ void share_weights() {
         totals[i] *= fade;
         [[unroll]] for (uint j = 0; j < VALUE_PANELS * OWN_VALUES; j++) sums[i][j] *= fade;
         float total = 0;
-        [[unroll]] for (uint chunk = 0; chunk < KEY_CHUNKS / 8; chunk++) {
-            uvec4 words;
-            [[unroll]] for (uint c = 0; c < 4; c++) {
-                float own = weight(scores[i][4 * chunk + c], reference);
-                total += own;
-                words[c] = floatBitsToUint(own);
-            }
-            weights[own_row(i) * KEYS_PITCH + chunk * 8 + lane] = words;
+        uvec4 words;
+        [[unroll]] for (uint j = 0; j < OWN_WORDS; j++) {
+#if WORD_KEYS == 2
+            vec2 pair = vec2(weight(scores[i][2 * j], reference), weight(scores[i][2 * j + 1], reference)) * WEIGHT_SCALE;
+            total += pair.x + pair.y;
+            words[j % 4] = packFloat2x16(f16vec2(pair));
+#else
+            float own = weight(scores[i][j], reference);
+            total += own;
+            words[j % 4] = floatBitsToUint(own);
+#endif
+            uint word = lane * OWN_WORDS + j, at = own_row(i) * KEYS_PITCH + place_of_chunk(word / 4);
+            if (OWN_WORDS < 4) weights[at][word % 4] = words[j % 4];
+            else if (j % 4 == 3) weights[at] = words;
         }
         totals[i] += total;
     }
@@ -121,31 +145,51 @@ void share_weights() {
 
 Values fetch_values(uint first_key, uint panel) {
     Values values;
-    EACH_ITEM(VALUE_ITEMS) {
+    EACH_ITEM(VALUE_ITEMS) [[unroll]] for (uint key = 0; key < WORD_KEYS; key++) {
         uint item = min(ITEM, VALUE_ITEMS - 1);
-        values.chunks[i] = load_v(first_key + item % KEYS, panel * VALUE_PANEL + item / KEYS * CHUNK);
+        values.chunks[i][key] = load_v(first_key + item % ROW_WORDS * WORD_KEYS + key, panel * VALUE_PANEL + item / ROW_WORDS * CHUNK);
     }
     return values;
 }
 
 void stash_values(Values values) {
     EACH_ITEM(VALUE_ITEMS) [[unroll]] for (uint col = 0; col < CHUNK; col++) {
-        uint bits = floatBitsToUint(chunk_quad(values.chunks[i], col / 4)[col % 4]);
-        // In the order of the weights, where the threads' first chunks come before their second ones.
-        uint word = ITEM % KEYS, chunk = word / 4 % (KEY_CHUNKS / 8) * 8 + word / 4 / (KEY_CHUNKS / 8);
-        if (IS_ITEM(VALUE_ITEMS)) key_panel[(ITEM / KEYS * CHUNK + col) * KEYS_PITCH + chunk][word % 4] = bits;
+#if WORD_KEYS == 2
+        uvec2 pairs = uvec2(values.chunks[i][0][col / 2], values.chunks[i][1][col / 2]);
+        uint bits = col % 2 == 0 ? pairs.x & 0xffffu | pairs.y << 16 : pairs.x >> 16 | pairs.y & 0xffff0000u;
+#else
+        uint bits = floatBitsToUint(chunk_quad(values.chunks[i][0], col / 4)[col % 4]);
+#endif
+        uint word = ITEM % ROW_WORDS, chunk = place_of_chunk(word / 4);
+        if (IS_ITEM(VALUE_ITEMS)) key_panel[(ITEM / ROW_WORDS * CHUNK + col) * KEYS_PITCH + chunk][word % 4] = bits;
     }
 }
 
 void multiply_weights_by_values(out float added[OWN_QUERIES][OWN_VALUES]) {
     EACH_QUERY [[unroll]] for (uint j = 0; j < OWN_VALUES; j++) added[i][j] = 0;
-    HOT_LOOP for (uint chunk = 0; chunk < KEY_CHUNKS; chunk++) {
-        vec4 own[OWN_QUERIES];
-        EACH_QUERY own[i] = uintBitsToFloat(weights[own_row(i) * KEYS_PITCH + chunk]);
-        [[unroll]] for (uint j = 0; j < OWN_VALUES; j++) {
-            vec4 values = uintBitsToFloat(key_panel[(lane + 8 * j) * KEYS_PITCH + chunk]);
-            EACH_QUERY [[unroll]] for (uint c = 0; c < 4; c++) added[i][j] = fma(own[i][c], values[c], added[i][j]);
+    const uint together = HALF_RUNS == 1 ? RUN / 8 : 1;
+    HOT_LOOP for (uint first = 0; first < KEY_CHUNKS; first += together) {
+#if HALF_RUNS
+        f16vec2 runs[OWN_QUERIES][OWN_VALUES];
+#endif
+        [[unroll]] for (uint chunk = 0; chunk < together; chunk++) {
+            uvec4 own[OWN_QUERIES];
+            EACH_QUERY own[i] = weights[own_row(i) * KEYS_PITCH + first + chunk];
+            [[unroll]] for (uint j = 0; j < OWN_VALUES; j++) {
+                uvec4 values = key_panel[(lane + 8 * j) * KEYS_PITCH + first + chunk];
+                EACH_QUERY [[unroll]] for (uint c = 0; c < 4; c++) {
+#if HALF_RUNS
+                    f16vec2 pair = unpackFloat2x16(own[i][c]), value = unpackFloat2x16(values[c]);
+                    runs[i][j] = chunk + c == 0 ? pair * value : fma(pair, value, runs[i][j]);
+#else
+                    added[i][j] = multiply_add(own[i][c], values[c], added[i][j]);
+#endif
+                }
+            }
         }
+#if HALF_RUNS
+        EACH_QUERY [[unroll]] for (uint j = 0; j < OWN_VALUES; j++) added[i][j] += float(runs[i][j].x + runs[i][j].y);
+#endif
     }
 }
 
@@ -174,7 +218,7 @@ void main() {
     lane = gl_LocalInvocationIndex / 2 % 8;
     EACH_QUERY {
         peaks[i] = first_peak();
-        totals[i] = lane == 0 ? SINKS : 0;
+        totals[i] = lane == 0 ? SINKS * WEIGHT_SCALE : 0;
         [[unroll]] for (uint j = 0; j < VALUE_PANELS * OWN_VALUES; j++) sums[i][j] = 0;
     }
 

@@ -1,8 +1,5 @@
 // A register-tiled product. Each thread holds PART_M x PART_N sums, in blocks of 4 x 4 spread over the tile.
 // SLICES groups of threads share out each step along K, in whole chunks.
-#if PACKING == HALF_DOTS
-#extension GL_EXT_spirv_intrinsics : require
-#endif
 #include "product/head.glsl"
 
 #define THREADS_M (TILE_M / PART_M)
@@ -52,9 +49,8 @@ void stash_b(uint stage, uint col, uint k, uvec4 chunk) {
 #if PACKING == BYTE_DOTS
 int multiply_add(uint a, uint b, int sum) { return dotPacked4x8EXT(int(a), int(b)) + sum; }
 #elif PACKING == HALF_DOTS
-spirv_instruction(extensions = ["SPV_VALVE_mixed_float_dot_product"], capabilities = [6912], id = 6916)
-float mixed_dot(f16vec2 a, f16vec2 b, float sum);
-float multiply_add(uint a, uint b, float sum) { return mixed_dot(unpackFloat2x16(a), unpackFloat2x16(b), sum); }
+#include "half_dots.glsl"
+#define multiply_add add_half_dot
 #elif PACKING == HALF_RUNS
 // A run of products is summed in f16, and then added to the sums.
 #define RUN (DEPTH < 16 ? DEPTH : 16)

@@ -9,7 +9,7 @@ use super::tile::panel;
 use super::{Attention, AttentionTile};
 use crate::matrix::{Access, chunk_length};
 use crate::source::{Dialect, Source};
-use crate::{Masking, ShaderCache, Target};
+use crate::{Masking, Packing, ShaderCache, Target};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
@@ -23,6 +23,7 @@ pub(super) struct Variant {
     bounded: bool,
     has_sinks: bool,
     staged_mask_rows: u32,
+    packing: Option<Packing>,
     value_panel: u32,
     /// Padded. The portable kernel loops over the head, and has only its panel here.
     head_size: u32,
@@ -73,6 +74,7 @@ impl Variant {
             bounded: attention.bounded,
             has_sinks: attention.has_sinks,
             staged_mask_rows: attention.staged_mask_rows(&tile),
+            packing: target.packing(dtype).filter(|_| portable),
             value_panel: tile.value_panel(target, value_size),
             head_size: if portable { panel(target, head_size) } else { tile.padded(target, head_size) },
             values: tile.values(target, value_size),
@@ -97,6 +99,8 @@ impl Variant {
             .define("BANDS", self.tile.bands)
             .define("SLICES", self.tile.slices)
             .define("PAD_COLUMNS", self.tile.pad_columns())
+            .define("HALF_DOTS", self.packing == Some(Packing::HalfDots))
+            .define("HALF_RUNS", self.packing == Some(Packing::HalfRuns))
             .define("STAGED_MASK_ROWS", self.staged_mask_rows)
             .define(if self.tile.tier == Tier::Portable { "PANEL" } else { "HEAD_SIZE" }, self.head_size)
             .define("VALUE_PANEL", self.value_panel)

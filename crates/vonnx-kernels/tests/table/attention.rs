@@ -1,6 +1,7 @@
 //! Cases of attention.
 
 use fastrand::Rng;
+use vonnx_gpu::Tier;
 use vonnx_ir::DType;
 use vonnx_kernels::{Attention, AttentionTile, Matrix, Target};
 
@@ -78,6 +79,24 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         let long = attention(rng, dtype, form(512, 8, Order::Rows, None), 1, 14_001);
         let long = Attention { batch: 1, heads: 1, kv_heads: 1, causal_offset: None, ..long };
         cases.extend(case(rng, target, &long, None));
+    }
+    cases
+}
+
+/// Weights and values in pairs of f16, on a device that has a way to multiply those.
+pub fn packed(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (has_dots, keys, form) in
+        [(false, 32, FORMS[1]), (false, 64, FORMS[2]), (true, 32, FORMS[3]), (true, 64, FORMS[1])]
+    {
+        let mut target = Target::new(&targets[0].capabilities, Some(Tier::Portable));
+        target.rounds_runs = true;
+        target.capabilities.half_dot_products &= has_dots;
+        let tile = AttentionTile { tier: Tier::Portable, queries: 32, keys, threads: 128, bands: 1, slices: 1 };
+        for [q_len, kv_len] in [[33, 136], [5, 8]] {
+            let attention = attention(rng, dtype, form, q_len, kv_len);
+            cases.extend(case(rng, &target, &attention, Some(tile)));
+        }
     }
     cases
 }

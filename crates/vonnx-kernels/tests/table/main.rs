@@ -91,6 +91,11 @@ fn attention_f16() {
 }
 
 #[test]
+fn attention_packed_f16() {
+    Runner::new().check(attention::packed, DType::F16);
+}
+
+#[test]
 fn group_norm_f32() {
     Runner::new().check(group_norm::cases, DType::F32);
 }

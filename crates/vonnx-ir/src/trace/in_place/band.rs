@@ -36,7 +36,9 @@ impl Band {
     pub fn serves(&self, reader: &Op, operand: &View) -> bool {
         let (takes_strides, mut picks) = match reader {
             Op::Take { source, picks } if source == operand => (true, picks.clone()),
-            Op::Product(product) => (product.prologue.is_none() && product.left.values == *operand, Vec::new()),
+            Op::Product(product) => {
+                (product.prologue.is_none() && product.picks.is_none() && product.left.values == *operand, Vec::new())
+            }
             Op::Attention(attention) => (attention.bounds.as_ref() != Some(operand), Vec::new()),
             Op::GroupNorm { .. } => (true, Vec::new()),
             other => (is_generated(other), Vec::new()),
