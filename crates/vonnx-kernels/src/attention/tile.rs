@@ -25,6 +25,8 @@ pub struct AttentionTile {
 
 /// The widest head of which a subgroup has the registers for two bands.
 const MAX_BANDED: u64 = 48;
+/// What hiding the keys past the end adds to a last step, as a share of its softmax.
+const HIDING_COST: f32 = 0.75;
 const WIDEST_PANEL: u32 = 40;
 
 /// The columns of a head that the portable kernel holds in shared memory at once, chosen to need little padding.
@@ -166,7 +168,10 @@ impl AttentionTile {
         let waits = steps * (1.0 + (turns - 1.0) * self.threads as f32 / profile.resident_threads);
         let spills = self.tier == Tier::Coopmat2 && self.registers(attention, target) > profile.spills_from;
         let slowdown = if spills { 2.0 } else { 1.0 };
-        slowdown * (turns * (steps * step_work + queries * values / results) + waits * width / slices * latency)
+        let hides_keys = self.tier == Tier::Coopmat2 && !attention.kv_len.is_multiple_of(self.keys.into());
+        let hiding = if hides_keys { HIDING_COST * keys * queries / scores } else { 0.0 };
+        slowdown
+            * (turns * (steps * step_work + hiding + queries * values / results) + waits * width / slices * latency)
     }
 }
 
