@@ -13,6 +13,10 @@ use crate::{Launch, OUTPUT, WORKSPACE, operand};
 const MOST_ROWS: u64 = 4;
 /// A larger workgroup leaves a thread too few registers for its weights.
 const MOST_THREADS: u64 = 512;
+/// For each compute unit.
+const FILLING_THREADS: u64 = 512;
+/// Its loads of weights still fill a line of memory.
+const SMALLEST_TEAM: u64 = 8;
 /// The steps of one dispatch, which must stay short.
 const MOST_STEPS: u64 = 512;
 /// The registers that a thread gives to weights.
@@ -35,7 +39,9 @@ impl Problem<'_> {
         let (profile, units) = (self.target.profile().product, u64::from(limits.compute_units));
         let widest = if limits.subgroup_shuffle { u64::from(limits.subgroup_size).min(32) } else { 32 };
         let rows = if batch == 1 { 1 } else { MOST_ROWS.min(widest) };
-        let stepping = Shape { loops: false, threads: THREADS, team: widest, rows };
+        // A team adds up its sums however few products it has, so it shrinks once the device is full.
+        let filling = (units * FILLING_THREADS / (directions * batch.div_ceil(rows) * size)).next_power_of_two();
+        let stepping = Shape { loops: false, threads: THREADS, team: filling.max(SMALLEST_TEAM).min(widest), rows };
 
         let most_team = (MOST_THREADS.min(limits.max_workgroup_threads.into()) / size.next_power_of_two()).min(widest);
         let team = most_team.min(size.div_ceil(16).next_power_of_two()).max(1);
