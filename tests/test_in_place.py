@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import command
-from harness import assert_close, check, cpu_session, parse, random
+from harness import assert_close, check, cpu_session, parse, random, vulkan_session
 
 
 def ints(*values):
@@ -184,6 +184,19 @@ def test_wide_heads_run_as_two_products(kernels):
     )
     steps = kernels(model, {"q": random(1, 515, 264) / 16, "k": random(1, 264, 510), "v": random(1, 510, 8)})
     assert [kernel.split()[0] for kernel in steps] == ["gemm", "rows", "rows", "gemm"]
+
+
+@pytest.mark.parametrize("queries", [64, pytest.param(4099, marks=pytest.mark.long)])
+def test_the_sums_of_wide_heads_are_divided_before_they_are_rounded(queries):
+    model = parse(
+        """(float16[1, Q, 264] q, float16[1, 264, K] k, float16[1, K, 8] v) => (float16[1, 8, Q] y) {
+            s = MatMul(q, k)  p = Softmax(s)  r = MatMul(p, v)  y = Transpose<perm = [0, 2, 1]>(r) }"""
+    )
+    feed = {"q": random(1, queries, 264) / 32, "k": random(1, 264, 4100), "v": random(1, 4100, 8) * 100 + 300}
+    feed = {name: value.astype(np.float16) for name, value in feed.items()}
+    weights = np.exp(feed["q"].astype(np.float64) @ feed["k"])
+    expected = (weights / weights.sum(2, keepdims=True) @ feed["v"]).swapaxes(1, 2)
+    assert_close(vulkan_session(model).run(None, feed)[0], expected.astype(np.float16), 1e-3)
 
 
 def test_linear_resizing_is_computed_in_the_order_of_its_reader(kernels):

@@ -54,7 +54,8 @@ impl Builder<'_> {
             if options.zero_when_nan {
                 result = self.select(&self.unary(Function::IsNan, &totals), 0, result)?;
             }
-            Ok(self.narrow(&result, value.dtype))
+            // The division must stay in the product's kernel, as the sums may not fit 16 bits.
+            Ok(self.unary(Function::Store, &self.narrow(&result, value.dtype)))
         };
         self.concat(&(0..blocks).map(block).collect::<Result<Vec<_>>>()?, 2)
     }
