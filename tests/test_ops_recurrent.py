@@ -84,6 +84,11 @@ def test_small_weights_serve_many_steps_or_sequences_in_a_workgroup(op_type, ste
     check_op(op_type, inputs, tolerance=2e-5, **node)
 
 
+def test_a_single_unit_reads_nothing_after_its_last_step():
+    inputs, node = layer("LSTM", steps=2, batch=2, size=1, lengths=[2, 2], direction="bidirectional")
+    check_op("LSTM", inputs, tolerance=2e-5, **node)
+
+
 def test_half_precision_keeps_its_state_wide():
     inputs, node = layer("LSTM", steps=40, batch=1)
     rounded = [None if x is None else getattr(x, "array", x).astype(np.float16) for x in inputs]

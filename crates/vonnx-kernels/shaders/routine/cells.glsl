@@ -71,6 +71,7 @@ void take_unit(uint sequence, uint index) {
 void start_step(uint step) {
     own.is_active = step < own.steps;
     own.time = own.is_active && direction >= args.first_reversed ? own.steps - 1 - step : step;
+    if (LOADS_AFTER_LOOPS == 1) own.time = min(own.time, args.steps - 1);
     uint origin = ((own.time * args.batch + own.sequence) * args.directions + direction) * GATES * SIZE + own.index;
     [[unroll]] for (uint gate = 0; gate < GATES; gate++) own.given[gate] = ELEMENT_AT(args.projections, origin + gate * SIZE);
 }
