@@ -139,7 +139,7 @@ fn between_neighbours(b: &Builder, x: &View, axes: &[Axis], options: &Options) -
         shape[axis.index] = axis.new.clone();
         fractions.push(fraction);
     }
-    let gather = |corner: &Vec<Coordinate>| Ok(b.widen(&b.take(x, &shape, corner)?));
+    let gather = |corner: &Vec<Coordinate>| Ok(b.cast(&b.widen(&b.take(x, &shape, corner)?), float_for(x)));
     let mut values: Vec<View> = corners.iter().map(gather).collect::<Result<_>>()?;
     for fraction in fractions.iter().rev() {
         let mix = |pair: &[View]| b.add(b.mul(&pair[0], b.sub(1, fraction)?)?, b.mul(&pair[1], fraction)?);
