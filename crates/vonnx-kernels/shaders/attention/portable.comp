@@ -168,7 +168,13 @@ void stash_values(Values values) {
 void multiply_weights_by_values(out float added[OWN_QUERIES][OWN_VALUES]) {
     EACH_QUERY [[unroll]] for (uint j = 0; j < OWN_VALUES; j++) added[i][j] = 0;
     const uint together = HALF_RUNS == 1 ? RUN / 8 : 1;
-    HOT_LOOP for (uint first = 0; first < KEY_CHUNKS; first += together) {
+    // With no loop over panels around it, Intel's compiler loads all of an unrolled loop's operands first, and spills.
+#if VALUE_PANELS == 1 && FEW_REGISTERS
+    [[dont_unroll]]
+#else
+    HOT_LOOP
+#endif
+    for (uint first = 0; first < KEY_CHUNKS; first += together) {
 #if HALF_RUNS
         f16vec2 runs[OWN_QUERIES][OWN_VALUES];
 #endif

@@ -24,6 +24,7 @@ pub(super) struct Variant {
     has_sinks: bool,
     staged_mask_rows: u32,
     packing: Option<Packing>,
+    has_few_registers: bool,
     value_panel: u32,
     /// Padded. The portable kernel loops over the head, and has only its panel here.
     head_size: u32,
@@ -75,6 +76,7 @@ impl Variant {
             has_sinks: attention.has_sinks,
             staged_mask_rows: attention.staged_mask_rows(&tile),
             packing: target.packing(dtype).filter(|_| portable),
+            has_few_registers: target.profile().product.most_registers < 64,
             value_panel: tile.value_panel(target, value_size),
             head_size: if portable { panel(target, head_size) } else { tile.padded(target, head_size) },
             values: tile.values(target, value_size),
@@ -101,6 +103,7 @@ impl Variant {
             .define("PAD_COLUMNS", self.tile.pad_columns())
             .define("HALF_DOTS", self.packing == Some(Packing::HalfDots))
             .define("HALF_RUNS", self.packing == Some(Packing::HalfRuns))
+            .define("FEW_REGISTERS", self.has_few_registers)
             .define("STAGED_MASK_ROWS", self.staged_mask_rows)
             .define(if self.tile.tier == Tier::Portable { "PANEL" } else { "HEAD_SIZE" }, self.head_size)
             .define("VALUE_PANEL", self.value_panel)
