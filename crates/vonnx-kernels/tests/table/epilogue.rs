@@ -14,6 +14,11 @@ use crate::tensor::Tensor;
 const FIELDS: &str = "uint e_columns; uint64_t e_residual;";
 
 const CODE: &str = "
+// Only products name the type of their sums.
+#ifndef SumScalar
+#define SumScalar float
+#define SumQuad vec4
+#endif
 layout(buffer_reference, buffer_reference_align = 4) readonly buffer e_One { float value; };
 layout(buffer_reference, buffer_reference_align = 16) readonly buffer e_Four { vec4 value; };
 uint64_t e_address(uint row, uint col) { return args.e_residual + 4 * (row * args.e_columns + col); }
