@@ -102,6 +102,12 @@ def test_mod_takes_the_right_sign(dtype, fmod):
     np.testing.assert_array_equal(np.signbit(actual), np.signbit(expected))
 
 
+@pytest.mark.parametrize("divisor", [3, -7, 2**32 - 1, 2**32 + 1])
+def test_long_integers_are_divided_on_both_sides_of_32_bits(divisor):
+    model = parse("(int64[N] x) => (int64[N] y, int64[N] z) { y = Div(x, by)  z = Mod(x, by) }", by=divisor)
+    check(model, {"x": np.array([0, 5, -5, 2**31, 2**32 - 1, 2**32, 2**32 + 2, 2**40 + 7, -(2**40) - 7])})
+
+
 def test_mod_of_a_size_pads_to_a_multiple():
     model = parse(
         """(float[N] x) => (float[M] y) {

@@ -54,6 +54,12 @@ def test_packed_codes_come_back(codes, word):
         run("Unpack", [packed, np.array(300)], axis=1, **codes)
 
 
+@pytest.mark.parametrize("bits", [3, 5])
+def test_codes_that_straddle_bytes_keep_every_bit(bits):
+    """Each bit's place is divided by the width, as an int64, inside an unrolled sum."""
+    assert_close(*run("Pack", [np.arange(8, dtype=np.uint8) * 29 % 2**bits], bits=bits))
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint64])
 def test_a_mean_of_integers_rounds_down_and_never_overflows(dtype):
     info, indices = np.iinfo(dtype), random(40, dtype=np.int64, low=0, high=6)

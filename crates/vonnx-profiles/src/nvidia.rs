@@ -51,7 +51,12 @@ pub const PROFILE: Profile = Profile {
             &[[64, 2, 2, 1], [32, 2, 4, 1], [32, 4, 2, 1], [16, 8, 2, 1], [16, 4, 2, 1], [32, 1, 2, 1]],
         ],
     },
-    workarounds: Workarounds { approximate_division: true, slow_rounding_control: true, ..Workarounds::NONE },
+    workarounds: Workarounds {
+        approximate_division: true,
+        misdivides_by_constants: true,
+        slow_rounding_control: true,
+        ..Workarounds::NONE
+    },
 };
 
 /// For GPUs whose fragments are filled through shared memory. That pays once `integer_dot` would read the weights twice.

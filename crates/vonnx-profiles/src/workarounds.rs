@@ -43,6 +43,9 @@ workarounds! {
     /// that Mesa's drivers share. Version 22.3 shows it and 26 does not, so all before 26 are taken to have it.
     /// Generated code hides the widening behind an `or` with an argument of zero.
     miscompares_widened_integers,
+    /// A 64-bit division by a constant may be wrong in an unrolled loop: with NVIDIA's driver. Generated code hides the
+    /// divisor behind an `or` with an argument of zero.
+    misdivides_by_constants,
     /// `RoundingModeRTE` for f32 stops products and sums from merging, and attention takes 30% longer: with NVIDIA's
     /// driver. It rounds to even anyway, so that control is not declared.
     slow_rounding_control,

@@ -91,19 +91,16 @@ fn unpack(b: &Builder, call: &Call) -> Result<Vec<View>> {
 }
 
 /// Reads the last axis as a stream of numbers of `from` bits, and cuts that into `count` numbers of `to` bits.
-///
-/// The bits are stored in between. A kernel that found each one by dividing its position, as an int64, gave wrong bits
-/// on NVIDIA's driver.
 fn recut(b: &Builder, numbers: &View, from: i64, to: i64, count: &Dim) -> Result<View> {
-    let (last, places) = (numbers.rank() - 1, |width: i64| b.iota(DType::I64, &width.into()));
-    let bits = b.and(b.binary(Function::ShiftRight, b.unsqueeze(numbers, last + 1), places(from))?, 1)?;
-    let bits = b.unary(Function::Store, &b.cast(&bits, DType::U8));
-    let stream = b.reshape(&bits, &[&numbers.shape()[..last], &[&numbers.shape()[last] * from]].concat())?;
-    let bits = b.unflatten(&padded(b, &stream, &(count * to))?, last, &[count.clone(), to.into()])?;
-    total(b, &b.binary(Function::ShiftLeft, b.cast(&bits, DType::I64), places(to))?)
+    let (last, places) = (numbers.rank() - 1, b.iota(DType::I64, &to.into()));
+    let positions = b.add(b.mul(b.unsqueeze(&b.iota(DType::I64, count), 1), to)?, &places)?;
+    // What lies past the end reads the added zero.
+    let sources = b.take_along(&padded(b, numbers, &(&numbers.shape()[last] + 1))?, last, &b.div(&positions, from)?)?;
+    let bits = b.and(b.binary(Function::ShiftRight, sources, b.binary(Function::Rem, positions, from)?)?, 1)?;
+    total(b, &b.binary(Function::ShiftLeft, bits, places)?)
 }
 
-/// With its last axis cut to a length, or filled up to it with zeros.
+/// With zeros added to its last axis.
 fn padded(b: &Builder, x: &View, length: &Dim) -> Result<View> {
     let mut amounts = vec![[Dim::ZERO; 2]; x.rank()];
     amounts[x.rank() - 1][1] = length - &x.shape()[x.rank() - 1];

@@ -149,10 +149,12 @@ int64_t e_pow(int64_t base, int64_t exponent) {
 }
 
 // Dividing by 0, and the least integer by -1, is undefined, as are `%` on negative numbers and shifts by the width.
+// No GPU divides 64 bits in hardware, and most int64 tensors hold small numbers.
 #define e_INTEGER_FUNCTIONS(T, bits, is_signed) \
     T e_max(T a, T b) { return max(a, b); } \
     T e_min(T a, T b) { return min(a, b); } \
     T e_div(T a, T b) { \
+        if (bits == 64 && b != T(0) && (uint64_t(a) | uint64_t(b)) >> 32 == 0) return T(uint(a) / uint(b)); \
         bool negates = is_signed && b == T(-1); \
         return b == T(0) ? T(0) : negates ? T(0) - a : a / (b == T(0) || negates ? T(1) : b); \
     } \

@@ -81,7 +81,8 @@ impl Emitter<'_> {
 
     /// A size in the index type. Negative strides wrap, and so do the sums that they are in.
     pub fn size(&mut self, dim: &Dim) -> String {
-        self.number(dim, self.options.bakes_sizes)
+        let misdivides = self.options.wide && self.request.source.target.profile().workarounds.misdivides_by_constants;
+        self.number(dim, self.options.bakes_sizes && !misdivides)
     }
 
     fn number(&mut self, dim: &Dim, may_bake: bool) -> String {

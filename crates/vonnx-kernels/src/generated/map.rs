@@ -16,7 +16,12 @@ impl Emitter<'_> {
         if let Some(step) = self.smooth_step(function, dtype, operands, position) {
             return step;
         }
-        let values: Vec<String> = operands.iter().map(|view| self.operand(function, dtype, view, position)).collect();
+        let mut values: Vec<_> = operands.iter().map(|view| self.operand(function, dtype, view, position)).collect();
+        let workarounds = self.request.source.target.profile().workarounds;
+        let is_long = dtype.is_integer() && dtype.bits() == 64;
+        if matches!(function, Function::Div | Function::Rem) && is_long && workarounds.misdivides_by_constants {
+            values[1] = format!("{} | {}", values[1], self.hidden_zero(dtype));
+        }
         if let Function::Check(code) = function {
             self.declare(
                 "layout(buffer_reference, buffer_reference_align = 4) buffer e_Flag { uint code; };".to_owned(),
@@ -29,8 +34,8 @@ impl Emitter<'_> {
         let magnitudes: Vec<_> = operands.iter().map(|view| source.magnitude(view.id())).collect();
         let result =
             shorter_form(function, &magnitudes, &values).unwrap_or_else(|| expression(function, from, dtype, &values));
-        let widens = function == Function::Cast && scalar(from) == "int" && dtype.is_integer() && dtype.bits() == 64;
-        match widens && source.target.profile().workarounds.miscompares_widened_integers {
+        let widens = function == Function::Cast && scalar(from) == "int" && is_long;
+        match widens && workarounds.miscompares_widened_integers {
             // Added zeros would cancel in a difference.
             true => format!("{result} | {}", self.hidden_zero(dtype)),
             false => result,
