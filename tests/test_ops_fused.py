@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import check_op, const, op_model, random, vulkan_session
+from harness import check_op, const, op_model, random, run_op, vulkan_session
 
 MS = {"domain": "com.microsoft"}
 
@@ -53,6 +53,12 @@ def test_simplified_norms_keep_large_squares(dtype, size):
     x = (X * size).astype(dtype)
     check_op("SimplifiedLayerNormalization", [x, *vectors(1, dtype=dtype)], outputs=2)
     check_op("SkipSimplifiedLayerNormalization", [x, x, *vectors(1, dtype=dtype)], **MS)
+
+
+def test_the_mean_of_a_row_with_an_infinity_is_infinite():
+    x = np.float32([[1, np.inf, 3], [1, 2, 3], [-np.inf, 2, 3]])
+    mean = run_op("LayerNormalization", [x, *vectors(1, 3)], outputs=3)[1]
+    np.testing.assert_allclose(mean, [[np.inf], [2], [-np.inf]], 1e-6)
 
 
 def test_a_token_outside_the_vocabulary_is_named():

@@ -18,6 +18,8 @@ def concat(d):
         shape[axis] = d.vary(0, 1, 2, 5)
         # PyTorch lets an empty tensor of any shape take part.
         parts.append(d.edges(d.pick(*[shape] * 5, [0], [0] * len(shape)), dtype))
+    if not any(part.size for part in parts):
+        parts = [part for part in parts if part.ndim == len(shape)] or parts
     return d.case(parts, axis=axis)
 
 
