@@ -114,6 +114,7 @@ def test_other_results(op, inputs, attributes):
         ("MeanVarianceNormalization", [random(2, 3, 4)], {}),
         ("PRelu", [random(4), random(3, 1)], {}),
         ("Concat", [random(0, 0), random(2, 3), random(2, 1)], {"axis": -1}),
+        ("Concat", [random(5, 0, 1), random(0, 0, 0)], {"axis": 1}),
         ("DeformConv", [random(1, 1, 2, 3), random(1, 1, 3, 3), random(1, 18, 1, 1)], {"strides": [2, 2]}),
         ("Conv", [random(1, 2, 6), random(3, 2, 2)], {"strides": [2, 1], "pads": [1, 0, 0, 0]}),
         ("GatherND", [random(2, 4, 3), np.array([[[1]], [[2]], [[0]], [[3]]])], {"batch_dims": 1}),

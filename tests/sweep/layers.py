@@ -125,7 +125,9 @@ def layer_norm(d):
     shapes = [d.pick(inner, inner, d.broadcast(x.shape), [math.prod(inner)]) for _ in range(2)]
     inputs = [x, d.tensor(shapes[0], x.dtype), d.maybe(d.tensor(shapes[1], x.dtype))]
     outputs = d.pick(1, 1, 3, [True, False, True])
-    return d.case(inputs, 1 if outputs == 3 and np.isinf(x).any() else outputs, tolerance=1e-4, axis=axis, epsilon=_epsilon(d))
+    return d.case(
+        inputs, 1 if outputs == 3 and np.isinf(x).any() else outputs, tolerance=1e-4, axis=axis, epsilon=_epsilon(d)
+    )
 
 
 @generates("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)

@@ -29,7 +29,18 @@ fn concat(b: &Builder, call: &Call) -> Result<Vec<View>> {
     // Like PyTorch, ONNX Runtime passes over an empty tensor that does not fit the others.
     join(&call.all_inputs()).or_else(|misfit| {
         let filled = Vec::from_iter(call.all_inputs().into_iter().filter(|part| !b.equal(part.count(), 0)));
-        if filled.is_empty() { Err(misfit) } else { join(&filled) }
+        if !filled.is_empty() {
+            return join(&filled);
+        }
+        // With nothing filled, the first part gives the other sizes.
+        let (parts, mut shape) = (call.all_inputs(), call.input(0).shape().to_vec());
+        if parts.iter().any(|part| part.rank() != shape.len()) {
+            return Err(misfit);
+        }
+        let along = axis(call.int("axis", 1)?, shape.len())?;
+        shape[along] = parts.iter().fold(Dim::ZERO, |total, part| total + &part.shape()[along]);
+        let empty = b.full(parts[0].dtype(), &shape, 0)?;
+        if b.equal(empty.count(), 0) { Ok(vec![empty]) } else { Err(misfit) }
     })
 }
 
