@@ -96,6 +96,17 @@ def test_a_vision_language_folder_refuses_pictures_and_needs_its_embeddings(tmp_
         genai.Model(config)
 
 
+@pytest.mark.parametrize("size", [1 << 30, 1 << 62])
+def test_a_state_of_an_absurd_size_is_blamed_on_its_file(size, tmp_path):
+    folder = shutil.copytree(EXPORTS / "families/qwen35-cpu-int4", tmp_path / "copy")
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    state = next(value for value in model.graph.input if "recurrent" in value.name)
+    state.type.tensor_type.shape.dim[-1].dim_value = size
+    onnx.save(model, folder / "model.onnx")
+    with pytest.raises(RuntimeError, match=rf"model\.onnx.*{state.name}.*{size}"):
+        genai.Model(str(folder))
+
+
 def test_a_hybrid_export_has_the_names_that_transformers_js_gives_it(tmp_path):
     source = EXPORTS / "families/qwen35-cpu-int4"
     model = onnx.load(source / "model.onnx")

@@ -10,6 +10,9 @@ use crate::text::Config;
 /// An input of some transformers.js exports.
 const KEPT_LOGITS: &str = "num_logits_to_keep";
 
+/// Of one tensor of one layer, for one token. Real ones take a few MiB at most.
+const MOST_STATE_BYTES: usize = 1 << 30;
+
 /// The roles of a past and its present. A layer has any of them, or none.
 const ROLES: [([&str; 2], Reader); 5] = [
     (["past_key_names", "present_key_names"], |shape, config| cache(&[], shape, config)),
@@ -56,6 +59,10 @@ fn layout(past: &mut Value, read: Reader, config: &Config) -> Result<Layout, Str
     let dtype = past.dtype.filter(is_stored).ok_or_else(|| refuse("does not hold floats or their codes"))?;
     let (kind, axes) = read(past.shape.as_deref(), config).map_err(|cause| refuse(&cause))?;
     let layout = Layout { kind, dtype, axes };
+    let least = layout.shape(1, 1);
+    if dtype.bytes_for(&least).is_none_or(|bytes| bytes > MOST_STATE_BYTES) {
+        return Err(refuse(&format!("has the shape {least:?} for a single token, which takes more than 1 GiB")));
+    }
     past.shape = Some(layout.declared(&batch_axis()));
     Ok(layout)
 }
