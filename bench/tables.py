@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from rows import Row
+from rows import TOLERANCES, Row
 from worker import Result
 
 Cell = tuple[Row, str]
@@ -36,8 +36,9 @@ def fault(row: Row, runner: str, result: Result) -> str | None:
     """Why a result does not count. Only vonnx is held to the tolerance."""
     if "failure" in result:
         return str(result["failure"])
-    if is_vonnx(runner) and not result["error"] <= row.tolerance:
-        return f"the relative error is {result['error']:.1e}, above {row.tolerance:.0e}"
+    tolerance = max(row.tolerance, TOLERANCES["f16"]) if "precision=f16" in runner else row.tolerance
+    if is_vonnx(runner) and not result["error"] <= tolerance:
+        return f"the relative error is {result['error']:.1e}, above {tolerance:.0e}"
     return None
 
 
