@@ -30,6 +30,10 @@ pub(crate) trait Tunable {
     fn describe(&self) -> String;
     /// Every candidate that can run it, with its estimated cost.
     fn costed_candidates(&self, target: &Target) -> Vec<(Self::Candidate, f32)>;
+    /// Others, likeliest first, that win only on a device that is unlike what its profile says.
+    fn long_shots(&self, _: &Target) -> Vec<Self::Candidate> {
+        Vec::new()
+    }
 }
 
 /// What there is to measure about a kernel.
@@ -137,7 +141,11 @@ impl Target {
             let mut candidates = candidates.clone();
             candidates.retain(is_rival);
             candidates.sort_by(|a, b| a.1.total_cmp(&b.1));
-            candidates.into_iter().map(|(candidate, _)| (candidate, format!("{candidate:?}")))
+            // One long shot goes first, so that even a short budget finds a wrong profile out.
+            let mut long_shots = problem.long_shots(self).into_iter();
+            let first = long_shots.next().into_iter();
+            let all = first.chain(candidates.into_iter().map(|(candidate, _)| candidate)).chain(long_shots);
+            all.map(|candidate| (candidate, format!("{candidate:?}")))
         };
         let key = || format!("{} {}", problem.key(), T::source());
         let name = match &*self.tuning {

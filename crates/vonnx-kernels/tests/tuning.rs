@@ -5,7 +5,7 @@ use std::path::Path;
 use vonnx_gpu::{Capabilities, DiskCache, Tier};
 use vonnx_ir::DType;
 use vonnx_kernels::tuning::{Problem, TunedChoices};
-use vonnx_kernels::{Choice, Gemm, Matrix, Product, Target, Tile};
+use vonnx_kernels::{Choice, Family, Gemm, Matrix, Product, Target, Tile};
 
 fn tuned_choices(root: &Path, driver: &str, tier: Tier) -> TunedChoices {
     TunedChoices::new(DiskCache::new(root, TunedChoices::KIND, driver), tier)
@@ -21,8 +21,12 @@ fn session(tuned_choices: Option<TunedChoices>) -> Target {
 }
 
 fn product(m: u64) -> Product {
+    product_of(DType::F32, m)
+}
+
+fn product_of(dtype: DType, m: u64) -> Product {
     let rows = |row_stride| Matrix { row_stride, col_stride: 1, ..Matrix::default() };
-    Gemm { dtype: DType::F32, batch: [1, 1], m, n: 512, k: 1024, a: rows(1024), b: rows(512) }.product().unwrap()
+    Gemm { dtype, batch: [1, 1], m, n: 512, k: 1024, a: rows(1024), b: rows(512) }.product().unwrap()
 }
 
 fn problem(m: u64) -> Problem {
@@ -31,6 +35,20 @@ fn problem(m: u64) -> Problem {
 
 fn chosen(target: &Target, m: u64) -> String {
     format!("{:?}", product(m).choose(target).unwrap())
+}
+
+#[test]
+fn tuning_can_turn_a_product_away_from_matrix_units() {
+    let plain = session(None).capabilities.clone();
+    let capabilities = Capabilities { tier: Tier::Coopmat, fragment: Some([16; 3]), subgroup_size: 32, ..plain };
+    let (target, product) = (Target::new(&capabilities, None), product_of(DType::F16, 512));
+    assert_eq!(product.choose(&target).unwrap().tile.family, Family::Coopmat);
+
+    let Problem { key, rivals, .. } = target.survey(|target| drop(product.choose(target))).unwrap();
+    let tuned = target.trying([(key, rivals[0].clone())].into());
+    let tile = product.choose(&tuned).unwrap().tile;
+    assert_eq!(tile.family, Family::Portable);
+    assert!(product.accepts(&tuned, &tile));
 }
 
 #[test]

@@ -2,10 +2,14 @@
 
 use std::sync::LazyLock;
 
-use super::{Choice, Product};
+use vonnx_gpu::Tier;
+
+use super::{Choice, Family, Product};
 use crate::source::hash_folder;
 use crate::tuning::{Tunable, coarse, fine};
 use crate::{Target, loader};
+
+const LONG_SHOTS: usize = 3;
 
 impl Tunable for Product {
     type Candidate = Choice;
@@ -35,5 +39,17 @@ impl Tunable for Product {
 
     fn costed_candidates(&self, target: &Target) -> Vec<(Choice, f32)> {
         self.candidates(target).flat_map(|tile| self.estimates(target, tile)).collect()
+    }
+
+    /// A driver may offer matrix units that are slower than plain code.
+    fn long_shots(&self, target: &Target) -> Vec<Choice> {
+        if Family::Portable.serves(target, self.dtype) {
+            return Vec::new();
+        }
+        let plain = Target::new(&target.capabilities, Some(Tier::Portable));
+        let tiles = self.candidates(&plain).filter(|tile| tile.family == Family::Portable);
+        let mut choices: Vec<_> = tiles.flat_map(|tile| self.estimates(target, tile)).collect();
+        choices.sort_by(|a, b| a.1.total_cmp(&b.1));
+        choices.into_iter().take(LONG_SHOTS).map(|(choice, _)| choice).collect()
     }
 }
