@@ -125,6 +125,7 @@ def test_other_results(op, inputs, attributes):
         ("Pad", [random(2, 0), np.array([0, 1, 0, -1])], {"mode": "edge"}),
         ("ReduceMax", [random(), np.array([-1])], {}),
         ("Reshape", [random(0, 6), np.array([-1, 0, 2])], {"allowzero": 1}),
+        ("Shrink", [np.arange(5, dtype=np.uint64)], {"bias": 2.5}),
         ("Softmax", [random(dtype=np.float16)], {"axis": 0}),
         ("Split", [random(6), np.zeros(0, np.int64)], {"outputs": 2}),
         ("Resize", [random(2, 5), F32([0, 0.2, 1, 0.7]), F32([2])], {"axes": [1], **CROP}),

@@ -150,7 +150,8 @@ def softmax(d):
     # The CPU provider loses NaN in Hardmax, and in LogSoftmax of float64.
     is_lax = d.op == "Hardmax" or (d.op, x.dtype) == ("LogSoftmax", np.float64)
     x = d.mixed(x, d.pick([0], [-1e4, 90], *[[-np.inf], [np.nan]] * (not is_lax)), 0.2)
-    return d.case([x], axis=d.maybe(d.axis(x.ndim), 0.8))
+    # The old default, 1, is no axis of a vector. The CPU provider overlooks that if it is empty.
+    return d.case([x], axis=d.maybe(d.axis(x.ndim), 1 if x.shape == (0,) else 0.8))
 
 
 @generates("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")

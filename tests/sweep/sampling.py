@@ -72,7 +72,9 @@ def grid_sample(d):
 def affine_grid(d):
     rank = d.int(2, 3)
     size = d.shape(2 + rank, 1)
-    return d.case([d.tensor([size[0], rank, rank + 1], d.dtype()), i64(size)], align_corners=d.flag())
+    theta, aligns = d.tensor([size[0], rank, rank + 1], d.dtype()), d.flag()
+    # In float16, the CPU provider divides by 0 to align the corners of a single element.
+    return d.case([theta, i64(size)], align_corners=0 if theta.dtype == np.float16 and 1 in size[2:] else aligns)
 
 
 @generates("MaxRoiPool", "RoiAlign")

@@ -45,7 +45,8 @@ pub(super) fn widened(
     call: &Call,
     compute: impl Fn(&Builder, &View) -> Result<View>,
 ) -> Result<Vec<View>> {
-    Ok(vec![b.narrow(&compute(b, &b.real(call.input(0)))?, call.input(0).dtype())])
+    let (result, dtype) = (compute(b, &b.real(call.input(0)))?, call.input(0).dtype());
+    Ok(vec![if dtype.is_integer() { convert(b, &result, dtype)? } else { b.narrow(&result, dtype) }])
 }
 
 fn mean(b: &Builder, call: &Call) -> Result<Vec<View>> {
