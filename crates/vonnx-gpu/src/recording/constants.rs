@@ -21,7 +21,7 @@ pub struct Places {
 }
 
 pub struct Constants {
-    weights: Vec<Weight>,
+    pub weights: Vec<Weight>,
     /// The device's count of writes to constants when ours were last known to be whole, and their places then.
     settled: Mutex<(u64, Arc<Places>)>,
     /// These steps raised a weight's priority, and no run has acted on that yet.

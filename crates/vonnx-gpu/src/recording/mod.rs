@@ -16,8 +16,8 @@ mod unfinished;
 mod warm;
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -114,7 +114,8 @@ pub struct Recording {
     steps: Vec<Step>,
     batches: Vec<Batch>,
     table: Table,
-    streaming: Streaming,
+    /// Worked out only once a run finds weights spilled, as every new shape makes a recording.
+    streaming: OnceLock<Streaming>,
     warming: Option<Warming>,
     slots: Vec<SlotUse>,
     has_custom_steps: bool,
@@ -150,7 +151,7 @@ impl Recording {
         let mut table = Table::new(&device.driver.adapter.properties.limits, &steps, constants.len())?;
         Ok(Recording {
             warming: Warming::new(device, &steps, constants.len(), &mut table)?,
-            streaming: Streaming::new(&constants, &steps),
+            streaming: OnceLock::new(),
             unfinished: Unfinished::new(&device.driver),
             idle: Mutex::default(),
             can_fail: (steps.iter().flat_map(|step| &step.dispatches).flat_map(|dispatch| &dispatch.args.pointers))

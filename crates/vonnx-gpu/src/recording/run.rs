@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::bind::Bound;
 use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame, SLICE};
 use super::slices::{Cursor, MAX_DISPATCHES, MAX_SPILLED_READS};
+use super::streaming::Streaming;
 use super::{Binding, Recording, RunReport, Spares};
 use crate::pace::{self, LONGEST_WHOLE_RUN};
 use crate::queue_loan::ensure_queues_are_usable;
@@ -65,7 +66,9 @@ impl Recording {
         let mut frame = self.take_frame(profile)?;
         let offered = Some(std::mem::take(spares)).filter(|spares| spares.suit(allocator));
         let mut bound = Bound::new(self, stream, allocator, bindings, offered.unwrap_or_default())?;
-        let room = self.streaming.room(allocator);
+        let streaming = (allocator.spilled() > 0 && allocator.device().memory.can_spill())
+            .then(|| self.streaming.get_or_init(|| Streaming::new(&self.constants.weights, &self.steps)));
+        let room = streaming.and_then(|streaming| streaming.room(allocator));
         let copies =
             match room.map(|(each, lanes)| bound.allocate(allocator, each * lanes).map(|memory| (memory, each))) {
                 // The weights can still be read where they are.
@@ -79,7 +82,8 @@ impl Recording {
         let pinned = self.constants.pin(&self.device, allocator, held_for_copies)?;
         let forget_time = || self.last_nanos.store(0, Ordering::Relaxed);
         bound.constants = self.constants.settle(&self.device, &self.steps, &self.table, forget_time)?;
-        bound.streamed = copies.map_or(Vec::new(), |(memory, each)| self.streaming.copies(&memory, each));
+        bound.streamed =
+            streaming.zip(copies).map_or(Vec::new(), |(streaming, (memory, each))| streaming.copies(&memory, each));
         frame.prepare(self, stream, &mut bound)?;
 
         let last = Some(Duration::from_nanos(self.last_nanos.load(Ordering::Relaxed))).filter(|took| !took.is_zero());

@@ -65,9 +65,6 @@ impl Streaming {
 
     /// The bytes that each lane's copies take, and the number of lanes. `None` if there is nothing to copy.
     pub fn room(&self, allocator: &Allocator) -> Option<(u64, u64)> {
-        if allocator.spilled() == 0 || !allocator.device().memory.can_spill() {
-            return None;
-        }
         let lanes = self.0.iter().map(|candidate| candidate.lane as u64 + 1).max()?;
         let most = (allocator.capacity() / MOST_SHARE).min(allocator.largest()) / lanes;
         let fitting = || self.0.iter().filter(|candidate| candidate.end <= most);
