@@ -128,7 +128,7 @@ impl Builder<'_> {
     }
 }
 
-fn flat_patches(groups: i64, windows: &[Window]) -> Patches {
+pub(super) fn flat_patches(groups: i64, windows: &[Window]) -> Patches {
     let windows = [&windows[0], &windows[1]];
     Patches {
         upsampled_size: None,

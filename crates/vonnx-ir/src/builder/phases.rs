@@ -4,7 +4,8 @@
 //! of its pixels are convolutions of that pair, with the weights `(w0 + w1, w2)` and `(w0, w1 + w2)`. Those are the
 //! *phases*. One product computes all four, and its reader interleaves them.
 
-use super::{Builder, Result};
+use super::convolution::flat_patches;
+use super::{Builder, Result, Window};
 use crate::DType;
 use crate::primitive::{Patches, View};
 use crate::symbolic::{Dim, product};
@@ -46,20 +47,10 @@ impl Builder<'_> {
                 .select(&[1, 0]),
             false => self.reshape(&self.row_major(&summed.select(&[1, 3, 4, 0, 2, 5])), &[depth, columns.clone()])?,
         };
-        let out_size = [&height + 1, &width + 1];
-        let [down, across] = out_size.clone();
-        let (kernel, pads) = ([two.clone(), two.clone()], [Dim::ONE, Dim::ONE]);
-        let patches = Patches {
-            upsampled_size: None,
-            groups: 1,
-            out_size,
-            kernel,
-            strides: [1, 1],
-            dilations: [1, 1],
-            pads,
-            planes: None,
-            ends_halfway: false,
-        };
+        let [down, across] = [&height + 1, &width + 1];
+        let pair =
+            |count: &Dim| Window { size: two.clone(), stride: 1, dilation: 1, before: Dim::ONE, count: count.clone() };
+        let patches = flat_patches(1, &[&down, &across].map(pair));
         let shape = [batch.clone(), down.clone(), across.clone(), two.clone(), two, outputs.clone()];
         let phases = self.plain_product(small, Some(patches), &self.along(&matrix, 2, 4), &shape);
         let whole = self.reshape(&phases.select(&[0, 1, 3, 2, 4, 5]), &[batch, down * 2, across * 2, outputs])?;
