@@ -1,5 +1,5 @@
 // With a COLUMN_STEP, each batch picks its right matrix from several, and takes columns that are so far apart.
-// The arguments then have `picks`, `matrices`, `stored_columns`, `first_column` and `second_column`.
+// The arguments must include pick_fields.glsl.
 
 #if COLUMN_STEP
 layout(buffer_reference, buffer_reference_align = 4) readonly buffer Pick { uint matrix; };

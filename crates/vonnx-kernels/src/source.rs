@@ -15,6 +15,7 @@ const FILES: &[(&str, &str)] = files![
     "common.glsl",
     "half_dots.glsl",
     "matrix_units.glsl",
+    "pick_fields.glsl",
     "picks.glsl",
     "attention/coopmat.comp",
     "attention/coopmat2.comp",

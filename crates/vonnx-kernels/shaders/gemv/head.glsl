@@ -22,13 +22,7 @@ layout(set = 0, binding = 0) uniform Args {
     uint workgroups;
     float epsilon;
     DIVISOR(row_tiles);
-#if COLUMN_STEP
-    uint64_t picks;
-    uint matrices;
-    uint stored_columns;
-    uint first_column;
-    uint second_column;
-#endif
+#include "pick_fields.glsl"
 #include "epilogue_fields"
 } args;
 

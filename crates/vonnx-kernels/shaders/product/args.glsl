@@ -79,13 +79,7 @@ layout(set = 0, binding = 0) uniform Args {
     uint blocks;
     uint padding;
 #endif
-#if COLUMN_STEP
-    uint64_t picks;
-    uint matrices;
-    uint stored_columns;
-    uint first_column;
-    uint second_column;
-#endif
+#include "pick_fields.glsl"
 #if INPUT_I8
     uint64_t a_zero;
     uint64_t b_zeros;
