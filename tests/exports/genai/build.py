@@ -116,8 +116,8 @@ def build(checkpoint, folder, precision, provider, options):
     compact(folder / "tokenizer.json")
 
 
-def generate(folder):
-    """Greedy tokens, how far each was ahead of the second best, and the logits after the prompt."""
+def cpu_config(folder):
+    """It rewrites the folder's graph."""
     graph = onnx.load(folder / "model.onnx", load_external_data=False)
     # Level 4 lets the CPU round activations to 8 bits, which moves logits by percents.
     for attribute in (attribute for node in graph.graph.node for attribute in node.attribute):
@@ -126,7 +126,12 @@ def generate(folder):
     onnx.save(graph, folder / "model.onnx")
     config = og.Config(str(folder))
     config.clear_providers()
-    model = og.Model(config)
+    return config
+
+
+def generate(folder):
+    """Greedy tokens, how far each was ahead of the second best, and the logits after the prompt."""
+    model = og.Model(cpu_config(folder))
     prompt = og.Tokenizer(model).encode(PROMPT).tolist()
     params = og.GeneratorParams(model)
     params.set_search_options(do_sample=False, max_length=len(prompt) + NEW_TOKENS)

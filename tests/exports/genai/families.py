@@ -12,11 +12,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime_genai as og
 import torch
 import transformers
-from build import SIZES, UNTIED, builder, compact
+from build import SIZES, UNTIED, builder, compact, cpu_config
 from vocabularies import VOCABULARY, byte_level
 
 PROMPT, STEPS = 27, 24
@@ -172,14 +171,7 @@ def add_stages(model, folder):
 
 
 def logits(folder, tokens):
-    graph = onnx.load(folder / "model.onnx", load_external_data=False)
-    # Level 4 lets the CPU round activations to 8 bits, which moves logits by percents.
-    for attribute in (attribute for node in graph.graph.node for attribute in node.attribute):
-        if attribute.name == "accuracy_level":
-            attribute.i = 1
-    onnx.save(graph, folder / "model.onnx")
-    config = og.Config(str(folder))
-    config.clear_providers()
+    config = cpu_config(folder)
     options = {"session.qdq_matmulnbits_accuracy_level": "1"}
     config.overlay(json.dumps({"model": {"decoder": {"session_options": options}}}))
     model = og.Model(config)
