@@ -92,6 +92,16 @@ impl Builder<'_> {
         self.min(self.max(x, low)?, high)
     }
 
+    /// See [`Function::Saturate`].
+    pub fn saturate(&self, x: &View, [low, high]: [View; 2]) -> Result<View> {
+        self.map(Function::Saturate, DType::F32, vec![x.clone(), low, high])
+    }
+
+    /// Integers that are known to fit `dtype`, as that type.
+    pub fn fitting(&self, x: &View, dtype: DType) -> View {
+        self.map_aligned(Function::Copy, dtype, vec![x.clone()])
+    }
+
     /// `x`, on the condition that `valid` is true everywhere. Otherwise the run fails with `message`.
     pub fn check(&self, x: &View, valid: &View, message: &str) -> Result<View> {
         if let Some(elements) = self.elements(valid) {

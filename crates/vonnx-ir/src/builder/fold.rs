@@ -44,6 +44,9 @@ impl Builder<'_> {
         if function == Function::Select {
             return Some(if self.equal(x[0].as_dim()?, 0) { x[2] } else { x[1] }.clone());
         }
+        if function == Function::Saturate {
+            return Some(Element::from_f64(dtype, x[0].as_f64()?.max(x[1].as_f64()?).min(x[2].as_f64()?)));
+        }
         if source == DType::U64 || matches!(function, Function::Check(_) | Function::Bitcast) {
             return None;
         }

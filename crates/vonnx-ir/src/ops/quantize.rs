@@ -104,12 +104,13 @@ fn quantize_linear(b: &Builder, call: &Call) -> Result<Vec<View>> {
         None if call.input(0).dtype() != precision => b.cast(call.input(0), DType::F32),
         _ => b.cast(call.input(0), precision),
     };
-    let steps = b.div(&x, b.cast(&b.cast(&scale(b, call)?, precision), x.dtype()))?;
+    let scale = b.cast(&b.cast(&scale(b, call)?, precision), x.dtype());
     let dtype = quantized_type(call, zero_point.map(View::dtype))?;
     let zero_point = zero_point.map(|zero| spread(b, call, zero)).transpose()?;
     if !dtype.is_minifloat() {
-        return Ok(vec![saturate(b, &steps, zero_point.as_ref(), dtype)?]);
+        return Ok(vec![quantize(b, &x, &scale, zero_point.as_ref(), dtype)?]);
     }
+    let steps = b.div(&x, scale)?;
     // ONNX's reference and ONNX Runtime take only the type from a float8 zero point, which should be 0.
     let steps = match zero_point.filter(|_| dtype == DType::F4E2M1) {
         Some(zero) => b.add(&steps, b.cast(&minifloat::decode(b, &zero)?, steps.dtype()))?,
@@ -126,17 +127,37 @@ fn scale(b: &Builder, call: &Call) -> Result<View> {
 /// bits. GPUs take several times as long for a rounding or a conversion as for an addition.
 const UNITS: f32 = 12_582_912.0;
 
+/// [`saturate`] for `x / scale`.
+pub(super) fn quantize(b: &Builder, x: &View, scale: &View, zero_point: Option<&View>, dtype: DType) -> Result<View> {
+    let is_ordinary = b.uniform_value(scale).is_some_and(|scale| (1e-18..1e18).contains(&scale));
+    if x.dtype() != DType::F32 || !is_ordinary {
+        return saturate(b, &b.div(x, scale)?, zero_point, dtype);
+    }
+    // With the bounds before it, the division meets no infinity, and takes half the work.
+    let [low, high] = bounds(b, zero_point, dtype)?;
+    let bounded = b.saturate(x, [b.mul(low, scale)?, b.mul(high, scale)?])?;
+    nearest(b, &b.div(bounded, scale)?, zero_point, dtype)
+}
+
 /// The nearest value of `dtype`, which has at most 16 bits, to `steps` past the zero point.
+/// NaN gives the least value, as in ONNX Runtime.
 pub(super) fn saturate(b: &Builder, steps: &View, zero_point: Option<&View>, dtype: DType) -> Result<View> {
     let steps = if steps.dtype() == DType::F32 { steps.clone() } else { b.widen(&b.unary(Function::Round, steps)) };
+    nearest(b, &b.saturate(&steps, bounds(b, zero_point, dtype)?)?, zero_point, dtype)
+}
+
+/// The fewest and the most steps past the zero point.
+fn bounds(b: &Builder, zero_point: Option<&View>, dtype: DType) -> Result<[View; 2]> {
+    let zero = zero_point.map_or_else(|| b.full(DType::F32, &[], 0), |zero| Ok(b.cast(zero, DType::F32)))?;
+    let (low, high) = dtype.integer_range();
+    Ok([b.sub(low, &zero)?, b.sub(high, &zero)?])
+}
+
+/// For steps that round to within those bounds.
+fn nearest(b: &Builder, steps: &View, zero_point: Option<&View>, dtype: DType) -> Result<View> {
     let units = b.full(DType::I32, &[], i64::from(UNITS.to_bits()))?;
     let origin = zero_point.map_or(Ok(units.clone()), |zero| b.sub(&units, b.cast(zero, DType::I32)))?;
-    let (low, high) = dtype.integer_range();
-    // The bits of other sums are still on the right side of the bounds.
-    let bits = b.bitcast(&b.add(&steps, f64::from(UNITS))?, DType::I32);
-    let clamped = b.sub(b.min(b.max(bits, b.add(&origin, low)?)?, b.add(&origin, high)?)?, &origin)?;
-    // NaN gives the least value, as in ONNX Runtime.
-    Ok(b.cast(&b.select(&b.unary(Function::IsNan, &steps), low, clamped)?, dtype))
+    Ok(b.fitting(&b.sub(b.bitcast(&b.add(steps, f64::from(UNITS))?, DType::I32), origin)?, dtype))
 }
 
 fn dequantize_linear(b: &Builder, call: &Call) -> Result<Vec<View>> {

@@ -7,7 +7,7 @@ use super::call::{axis, required};
 use super::integer_products::BYTE;
 use super::pooling::average_pool;
 use super::prelude::*;
-use super::quantize::{dequantized_input, saturate};
+use super::quantize::{dequantized_input, quantize};
 use super::sliding::Sliding;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -59,8 +59,8 @@ fn input(b: &Builder, call: &Call, index: usize) -> Result<View> {
 /// `x` by the scale at one index and the zero point after it, in the type of the input at another.
 fn output(b: &Builder, call: &Call, x: &View, scale: usize, like: usize) -> Result<Vec<View>> {
     let zero_point = call.optional(scale + 1).map(|zero| b.scalar(zero)).transpose()?;
-    let steps = b.div(x, b.widen(&b.scalar(call.input(scale))?))?;
-    Ok(vec![saturate(b, &steps, zero_point.as_ref(), call.input(like).dtype())?])
+    let scale = b.widen(&b.scalar(call.input(scale))?);
+    Ok(vec![quantize(b, x, &scale, zero_point.as_ref(), call.input(like).dtype())?])
 }
 
 fn binary(b: &Builder, call: &Call, function: Function) -> Result<Vec<View>> {

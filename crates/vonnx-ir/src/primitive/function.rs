@@ -6,7 +6,7 @@ use crate::DType;
 /// they are stored or cast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Function {
-    /// The same value, perhaps as another float type, with no rounding of its own.
+    /// The same value, perhaps as another float type or as an integer type that holds it, with no rounding of its own.
     Copy,
     /// The same value, in memory: it is never computed inside the kernels that read it.
     Store,
@@ -51,6 +51,8 @@ pub enum Function {
     /// NaN wins, here and in `Min`. Of two zeros, the first does.
     Max,
     Min,
+    /// The first operand within the finite bounds that follow it, in f32. NaN gives the lower one.
+    Saturate,
     ShiftLeft,
     ShiftRight,
     Equal,

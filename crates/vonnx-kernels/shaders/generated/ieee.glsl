@@ -81,15 +81,29 @@ e_T e_corrected(e_T estimate, e_T rest, e_T slope) {
     return is_off && is_finite ? corrected : estimate;
 }
 
+e_T e_reciprocal(e_T b) {
+    precise e_T rough = e_T(1) / b;
+    return e_corrected(rough, e_residual(e_T(1), rough, b), rough);
+}
+
 // a / b, where b is neither tiny nor huge. Uncorrected, floor(a / b) would be wrong for exact multiples.
 e_T e_quotient(e_T a, e_T b) {
 #if APPROXIMATE_DIVISION
-    precise e_T rough = e_T(1) / b;
-    e_T reciprocal = e_corrected(rough, e_residual(e_T(1), rough, b), rough), estimate = e_mul(a, reciprocal);
-    return e_corrected(estimate, e_residual(a, estimate, b), reciprocal);
+    e_T reciprocal = e_reciprocal(b), estimate = e_mul(a, reciprocal);
+    return e_corrected(estimate, e_residual(a, b, estimate), reciprocal);
 #else
     precise e_T quotient = a / b;
     return quotient;
+#endif
+}
+
+// The same, where the quotient is finite and the sign of a zero does not matter.
+e_T e_finite_quotient(e_T a, e_T b) {
+#if APPROXIMATE_DIVISION
+    e_T reciprocal = e_reciprocal(b), estimate = e_mul(a, reciprocal);
+    return fma(e_residual(a, b, estimate), reciprocal, estimate);
+#else
+    return e_quotient(a, b);
 #endif
 }
 

@@ -14,6 +14,12 @@ float e_from_bits(int bits) { return intBitsToFloat(bits); }
 #define e_BIAS 127
 #include "generated/ieee.glsl"
 
+// Unlike `max`, this is known to ignore a NaN.
+#extension GL_EXT_spirv_intrinsics : require
+spirv_instruction(set = "GLSL.std.450", id = 80) float e_greater_number(float a, float b);
+
+float e_saturate(float x, float low, float high) { return min(e_greater_number(x, low), high); }
+
 // Rounds away the low bits of the significand, halves to even.
 float e_round_bits(float x, uint dropped) {
     uint bits = floatBitsToUint(x);

@@ -68,6 +68,7 @@ pub(super) fn expression(function: Function, source: DType, dtype: DType, x: &[S
         Pow => call("e_pow"),
         Max => call("e_max"),
         Min => call("e_min"),
+        Saturate => call("e_saturate"),
         ShiftLeft => wrapped(call("e_shift_left")),
         ShiftRight => call("e_shift_right"),
         Equal => infix("=="),

@@ -16,6 +16,8 @@ pub(super) enum Magnitude {
     /// Moderate and not zero, so it compares with a subnormal as it does with zero.
     Nonzero,
     Zero,
+    /// Within a quantised type's bounds, times the scale that then divides it.
+    Saturated,
 }
 
 impl Source<'_> {
@@ -31,6 +33,7 @@ impl Source<'_> {
                 }
             }
             Op::Map(Function::Copy | Function::Cast, operands) if is_widened(&operands[0]) => Magnitude::Moderate,
+            Op::Map(Function::Saturate, _) => Magnitude::Saturated,
             _ if primitive.dtype == DType::F16 => Magnitude::Moderate,
             _ => Magnitude::Any,
         }
@@ -50,6 +53,7 @@ pub(super) fn shorter_form(function: Function, magnitudes: &[Magnitude], operand
             _ => None,
         };
     match function {
+        Function::Div if first == Saturated => Some(format!("e_finite_quotient({a}, {b})")),
         Function::Div if second != Any => Some(format!("e_quotient({a}, {b})")),
         Function::Max => Some(format!("e_pick({a}, {b}, {})", less((a, first), (b, second))?)),
         Function::Min => Some(format!("e_pick({a}, {b}, {})", less((b, second), (a, first))?)),
