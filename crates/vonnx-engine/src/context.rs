@@ -1,6 +1,8 @@
 //! A session's hold on a device.
 
-use std::sync::{Arc, Once};
+use std::panic::resume_unwind;
+use std::sync::{Arc, Once, OnceLock};
+use std::thread;
 
 use vonnx_gpu::{Allocator, AllocatorKind, Device, Stream, StreamOptions, Tier};
 use vonnx_ir::DType;
@@ -8,7 +10,7 @@ use vonnx_ir::Features;
 use vonnx_kernels::tuning::TunedChoices;
 use vonnx_kernels::{Attention, Target};
 
-use crate::proofs::trusted_capabilities;
+use crate::proofs::{trusted_capabilities, with_places};
 use crate::sharing::Catalogue;
 use crate::{CustomOperator, Options, Result};
 
@@ -18,11 +20,18 @@ pub struct Context {
     pub device: Arc<Device>,
     pub allocator: Allocator,
     pub stream: Stream,
+    /// It knows the places in fragments only in the context of an executable.
     pub(crate) target: Arc<Target>,
     pub(crate) custom_operators: Arc<[Arc<dyn CustomOperator>]>,
     pub(crate) catalogue: Arc<Catalogue>,
-    spill_warning: Arc<Once>,
+    shared: Arc<Shared>,
     features: Features,
+}
+
+/// What happens once for all clones.
+struct Shared {
+    spill_warning: Once,
+    proved_target: OnceLock<Arc<Target>>,
 }
 
 impl Context {
@@ -48,7 +57,7 @@ impl Context {
             allocator: Allocator::new(&device, kind, options.gpu_mem_limit),
             stream: Stream::new(&device, StreamOptions { force_staging: options.force_staging, lanes })?,
             catalogue: Arc::default(),
-            spill_warning: Arc::new(Once::new()),
+            shared: Arc::new(Shared { spill_warning: Once::new(), proved_target: OnceLock::new() }),
             features: Features {
                 f64: device.capabilities().f64,
                 largest_head: largest_head as i64,
@@ -63,6 +72,25 @@ impl Context {
         })
     }
 
+    /// The context for an executable, and what `load` gives. On a first start the proofs wait for the compiler to set
+    /// itself up, so they run meanwhile.
+    pub(crate) fn proved_beside<T>(&self, load: impl FnOnce() -> Result<T>) -> Result<(Context, T)> {
+        let prove = || -> Result<Arc<Target>> {
+            if let Some(known) = self.shared.proved_target.get() {
+                return Ok(known.clone());
+            }
+            let mut target = Target::clone(&self.target);
+            target.capabilities = with_places(&self.device, &target.capabilities)?;
+            Ok(self.shared.proved_target.get_or_init(|| Arc::new(target)).clone())
+        };
+        let has_work = self.shared.proved_target.get().is_none() && self.device.capabilities().sum_order.is_some();
+        let (loaded, target) = thread::scope(|scope| {
+            let prover = has_work.then(|| thread::Builder::new().spawn_scoped(scope, prove).ok()).flatten();
+            (load(), prover.map_or_else(prove, |prover| prover.join().unwrap_or_else(|panic| resume_unwind(panic))))
+        });
+        Ok((Context { target: target?, ..self.clone() }, loaded?))
+    }
+
     /// The highest tier that its kernels use.
     pub fn tier(&self) -> Tier {
         self.target.tier
@@ -73,7 +101,7 @@ impl Context {
         if self.allocator.spilled() == 0 {
             return;
         }
-        self.spill_warning.call_once(|| {
+        self.shared.spill_warning.call_once(|| {
             let [gpu, host] = self.catalogue.bytes_by_place().map(|bytes| bytes as f64 / f64::from(1 << 20));
             tracing::warn!(
                 "the model does not fit in the GPU memory that it may use: {gpu:.1} MiB of its weights are on the \

@@ -36,14 +36,14 @@ impl Executable {
     }
 
     pub(crate) fn from_script(script: Script, weights: Vec<Weight>, context: &Context) -> Result<Executable> {
-        let weights = weights::upload_all(weights, context)?;
+        let (context, weights) = context.proved_beside(|| weights::upload_all(weights, context))?;
         Ok(Executable {
             script,
             weights,
             traces: TraceCache::new(),
             seeds: Seeds::new(),
             host_memory: HostMemory::default(),
-            context: context.clone(),
+            context,
             calls: None,
         })
     }

@@ -66,7 +66,7 @@ pub struct Capabilities {
     /// There is an f16 product of 16 x 8 x 16, whose lanes hold the elements that they do on NVIDIA's matrix units.
     /// Vulkan promises nothing of the kind, so a device only guesses, and the engine finds out.
     pub fragment_order: Option<FragmentOrder>,
-    /// The same for sums of 16 x 16.
+    /// The same for the sums and the operands of products of 16 x 16.
     pub sum_order: Option<FragmentOrder>,
     /// The subgroup size that a shader gets when it asks for this one.
     pub subgroup_size: u32,

@@ -90,6 +90,9 @@ uint divide(uint dividend, uint multiplier, uint shift) {
 // Grids are folded to stay within the device's limits, so this may be past the last workgroup.
 uint workgroup_index() { return gl_WorkGroupID.x + gl_WorkGroupID.y * gl_NumWorkGroups.x; }
 
+// The same value, which the compiler must keep in a register instead of working it out again in a loop.
+#define pinned(value) subgroupShuffle(value, gl_SubgroupInvocationID)
+
 uint64_t input_address(uint64_t base, uint index) { return base + uint64_t(index) * INPUT_BYTES; }
 
 // The two inputs of 16 bits in a word.

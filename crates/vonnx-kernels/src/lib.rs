@@ -16,7 +16,7 @@ mod source;
 mod target;
 pub mod tuning;
 
-pub use attention::{Attention, AttentionTile};
+pub use attention::{Attention, AttentionFamily, AttentionTile};
 pub use cache::{Append, Decode, DecodeTile, Norms, Rotation};
 pub use epilogue::Epilogue;
 pub use gemv::{Gemv, GemvForm, GemvTile, Norm};

@@ -55,14 +55,29 @@ impl Matrix {
         self.row_stride >= cols && self.row_stride.is_multiple_of(8) && rows.saturating_mul(self.row_stride) < 1 << 30
     }
 
+    /// The index of the last element of one matrix.
+    pub(crate) fn span(&self, rows: u64, cols: u64) -> u64 {
+        span(&[(rows, self.row_stride), (cols, self.col_stride)])
+    }
+
     pub(crate) fn check_span(&self, name: &str, rows: u64, cols: u64) -> Result<(), String> {
         check_span(name, &[(rows, self.row_stride), (cols, self.col_stride)])
     }
 }
 
-/// Kernels index within one matrix or image batch in 32 bits. `axes` are (size, stride).
+/// The index of the last element. `axes` are (size, stride).
+fn span(axes: &[(u64, u64)]) -> u64 {
+    axes.iter().fold(0u64, |sum, (size, stride)| sum.saturating_add(size.saturating_sub(1).saturating_mul(*stride)))
+}
+
+/// Whether 32 bits can count the bytes of operands with these spans.
+pub(crate) fn has_narrow_offsets(dtype: DType, spans: &[u64]) -> bool {
+    spans.iter().all(|span| *span < (1 << 32) / element_bytes(dtype))
+}
+
+/// Kernels index within one matrix or image batch in 32 bits.
 pub(crate) fn check_span(name: &str, axes: &[(u64, u64)]) -> Result<(), String> {
-    let last = axes.iter().fold(0u64, |sum, (size, stride)| sum.saturating_add((size - 1).saturating_mul(*stride)));
+    let last = span(axes);
     if last > u64::from(u32::MAX) {
         return Err(format!("{name} spans {last} elements, and the most is 2^32; use a smaller batch"));
     }

@@ -14,13 +14,15 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files![
     "common.glsl",
     "half_dots.glsl",
+    "lanes.glsl",
     "matrix_units.glsl",
     "pick_fields.glsl",
     "picks.glsl",
     "attention/coopmat.comp",
-    "attention/coopmat2.comp",
     "attention/fragments.glsl",
     "attention/head.glsl",
+    "attention/places.comp",
+    "attention/plain_steps.glsl",
     "attention/portable.comp",
     "attention/softmax.glsl",
     "cache/append.comp",
@@ -43,16 +45,18 @@ const FILES: &[(&str, &str)] = files![
     "product/fragment_slabs.glsl",
     "product/fragment_tiles.glsl",
     "product/halo.comp",
-    "product/halo_places.glsl",
     "product/halo_rows.glsl",
     "product/head.glsl",
     "product/matvec.comp",
     "product/merge.comp",
     "product/operands.glsl",
+    "product/places.glsl",
     "product/portable.comp",
     "product/result.glsl",
     "product/slab.glsl",
     "product/staging.glsl",
+    "product/streamed.comp",
+    "product/whole_steps.glsl",
     "product/winograd.comp",
     "product/zero_points.glsl",
     "gemv/integer_dot.comp",
@@ -151,6 +155,11 @@ impl Source {
     pub fn define(&mut self, name: &str, value: impl Into<u32>) -> &mut Source {
         writeln!(self.0, "#define {name} {}", value.into()).expect("a string accepts any write");
         self
+    }
+
+    /// For a macro that the template tests with `#ifdef`.
+    pub fn define_if(&mut self, name: &str, is_defined: bool) -> &mut Source {
+        if is_defined { self.define(name, true) } else { self }
     }
 
     pub fn define_fragment(&mut self, [m, n, k]: [u32; 3]) -> &mut Source {

@@ -6,8 +6,8 @@ use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage,
 use vonnx_gpu::{Args, Capabilities, Profile, Tier};
 use vonnx_ir::DType::{self, F16, F32};
 use vonnx_kernels::{
-    Append, Attention, AttentionTile, Blocks, Choice, Decode, Epilogue, Family, Gemm, Gemv, Launches, Matrix, Norm,
-    Norms, Right, Rotation, Second, Target, Tile, WeightOrder, ZeroPoints, weight_order,
+    Append, Attention, AttentionFamily, AttentionTile, Blocks, Choice, Decode, Epilogue, Family, Gemm, Gemv, Launches,
+    Matrix, Norm, Norms, Right, Rotation, Second, Target, Tile, WeightOrder, ZeroPoints, weight_order,
 };
 
 fn device(tier: Tier, fragment: [u32; 3], subgroup_size: u32, shared_bytes: u32) -> Target {
@@ -101,19 +101,32 @@ fn assert_compiles(launches: &Launches) {
 /// No software driver runs the coopmat2 tier or a GPU's fragment shapes, so compiling them is all that CI can do.
 #[test]
 fn every_tile_compiles_for_every_kind_of_matrix_unit() {
-    for target in devices() {
-        let product = gemm(&target, F16, [4, 256, 256]).product().unwrap();
+    for (target, dtype) in devices().map(|target| (target, F16)).into_iter().chain([(coopmat2_device(), DType::BF16)]) {
+        let product = gemm(&target, dtype, [4, 256, 256]).product().unwrap();
         for tile in product.candidates(&target) {
-            let (choice, epilogue) = (Choice { tile, splits: 1 }, Arc::new(Epilogue::identity(F16)));
+            let (choice, epilogue) = (Choice { tile, splits: 1 }, Arc::new(Epilogue::identity(dtype)));
             assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
         }
-        let forms = [40, 200].map(|size| attention(F16, 128, size));
+        let forms = [40, 200].map(|size| Attention { dtype, ..attention(F16, 128, size) });
         let forms = [forms[0], forms[1], Attention { mask: None, ..forms[0] }];
-        for tile in AttentionTile::all(&target, F16) {
+        for tile in AttentionTile::all(&target, dtype) {
             let attention = forms.iter().find(|attention| attention.accepts(&target, &tile));
             attention.inspect(|attention| assert_compiles(&attention.launches_with(&target, tile).unwrap()));
         }
     }
+}
+
+/// The offsets of its main loop count bytes in 32 bits, and its fragments are filled lane by lane.
+#[test]
+fn the_streamed_kernel_is_chosen_only_where_it_is_safe() {
+    let (known, unknown) = (coopmat2_device(), device(Tier::Coopmat, [16; 3], 32, 48 << 10));
+    let source =
+        |target: &Target, sizes| launches(&gemm(target, F16, sizes), target).unwrap().phases[0][0].shader.clone();
+    let [near, far] = [4096, 1 << 20].map(|rows| source(&known, [rows, 768, 3072]));
+    assert!(near.name().contains("streamed") && near.source().contains("#define WHOLE_STEPS 1"));
+    assert!(far.source().contains("#define WHOLE_STEPS 0"));
+    assert!(source(&known, [4096, 768, 24]).source().contains("#define WHOLE_STEPS 0"));
+    assert!(!source(&unknown, [4096, 768, 3072]).name().contains("streamed"));
 }
 
 #[test]
@@ -138,7 +151,7 @@ fn f32_inputs_reach_the_matrix_units_only_in_pieces() {
     let target = coopmat2_device();
     let uses = |target: &Target, family| Tile::all(target, F32).any(|tile| tile.family == family);
     assert!(![Family::Coopmat, Family::Coopmat2, Family::Bf16x3].into_iter().any(|family| uses(&target, family)));
-    assert!(AttentionTile::all(&target, F32).all(|tile| tile.tier == Tier::Portable));
+    assert!(AttentionTile::all(&target, F32).all(|tile| tile.family == AttentionFamily::Portable));
 }
 
 /// As above, for the types and instructions that no software driver has.

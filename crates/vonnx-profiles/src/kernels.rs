@@ -12,6 +12,8 @@ pub struct Product {
     pub depthwise_tiles: &'static [ProductTile],
     /// For fragments of 16 x 16 x 16. Other fragments scale them, which keeps the registers of a thread the same.
     pub coopmat_tiles: &'static [ProductTile],
+    /// Each has one part down, of 32 columns, and a K of 64.
+    pub streamed_tiles: &'static [ProductTile],
     pub coopmat2_tiles: &'static [ProductTile],
     /// For f32. It takes six products of bf16, so it pays only where matrix units are far faster than that.
     pub bf16x3_tiles: &'static [ProductTile],
@@ -23,6 +25,7 @@ pub struct Product {
     pub coopmat: ProductRates,
     pub halo: ProductRates,
     pub bf16x3: ProductRates,
+    pub streamed: ProductRates,
     pub coopmat2: ProductRates,
     pub matvec: ProductRates,
     /// The elements that are loaded in a cycle by each of the two kernels whose threads each go through K alone.
@@ -84,11 +87,11 @@ pub struct Attention {
     pub portable_tiles: &'static [[u32; 2]],
     /// Queries, keys, bands and slices, for fragments of 16 x 16 x 16. Other fragments scale the queries.
     pub coopmat_tiles: &'static [[u32; 4]],
-    pub coopmat2_tiles: &'static [[u32; 4]],
+    pub places_tiles: &'static [[u32; 4]],
     pub portable: AttentionRates,
     pub coopmat: AttentionRates,
-    pub coopmat2: AttentionRates,
-    /// With more registers of data than this, a thread of the coopmat2 kernel spills some.
+    pub places: AttentionRates,
+    /// With more registers of data than this, a thread of the `places` kernel spills some.
     pub spills_from: f32,
     /// The same for the coopmat kernel, which spills so badly then that the tile is not used.
     pub most_coopmat_registers: f32,

@@ -25,6 +25,15 @@ pub const PROFILE: Profile = Profile {
             tile([512, 32, 16], [128, 32], 1, 1),
             tile([256, 16, 16], [64, 16], 1, 1),
         ],
+        // One of these heights usually fills the last wave of workgroups.
+        streamed_tiles: &[
+            tile([96, 256, 64], [96, 32], 1, 2),
+            tile([128, 128, 64], [128, 32], 1, 2),
+            tile([112, 128, 64], [112, 32], 1, 2),
+            tile([96, 128, 64], [96, 32], 1, 2),
+            tile([80, 128, 64], [80, 32], 1, 2),
+            tile([64, 128, 64], [64, 32], 1, 2),
+        ],
         ..PRODUCT
     },
     attention: &ATTENTION,
@@ -70,7 +79,11 @@ pub const SHARED_FRAGMENTS: Gemv = Gemv {
 pub const DATACENTRE: Profile = Profile {
     name: "nvidia-datacentre",
     product: &Product {
-        bf16x3_tiles: &[tile([128, 64, 16], [64, 32], 1, 2), tile([64, 64, 16], [32, 32], 1, 2)],
+        bf16x3_tiles: &[
+            tile([128, 64, 16], [64, 32], 1, 2),
+            tile([96, 64, 16], [48, 32], 1, 2),
+            tile([64, 64, 16], [32, 32], 1, 2),
+        ],
         ..*PROFILE.product
     },
     ..PROFILE
@@ -105,12 +118,11 @@ pub const PRODUCT: Product = Product {
     ],
     coopmat_tiles: &[
         tile([128, 128, 64], [64, 64], 1, 1),
-        // Where those would leave the last wave of workgroups half empty, one of these usually fills it.
+        // Where that would leave the last wave of workgroups half empty, this usually fills it.
         tile([96, 128, 64], [48, 64], 1, 1),
-        tile([64, 160, 64], [32, 80], 1, 1),
-        tile([192, 128, 64], [48, 64], 1, 1),
         // For few columns.
         tile([192, 64, 64], [48, 64], 1, 1),
+        tile([128, 96, 64], [32, 96], 1, 1),
         tile([128, 16, 64], [32, 16], 1, 1),
         // For short sums, and for patches that are gathered.
         tile([64, 64, 32], [32, 32], 1, 2),
@@ -123,6 +135,7 @@ pub const PRODUCT: Product = Product {
     ],
     // By tensor loads, and through shared memory for operands that those cannot read.
     coopmat2_tiles: &[tile([128, 128, 64], [64, 64], 1, 0), tile([128, 128, 64], [64, 64], 1, 1)],
+    streamed_tiles: &[],
     halo_tiles: &[],
     bf16x3_tiles: &[],
     portable: PORTABLE,
@@ -157,16 +170,26 @@ pub const PRODUCT: Product = Product {
         exposed: 0.66,
     },
     bf16x3: ProductRates {
-        products_per_cycle: 148.0,
-        operand_cost: 3.2,
-        loaded_bytes_per_cycle: 179.0,
-        surcharges: [0.04, 5.5, 0.0],
-        results_per_cycle: 4.5,
-        step_latency: 590.0,
-        tile_latency: 2360.0,
-        exposed: 0.25,
+        products_per_cycle: 920.0,
+        operand_cost: 3.6,
+        loaded_bytes_per_cycle: 19.3,
+        surcharges: [0.02, 0.8, 0.0],
+        results_per_cycle: 4.4,
+        step_latency: 21.0,
+        tile_latency: 316.0,
+        exposed: 1.65,
     },
     coopmat: COOPMAT,
+    streamed: ProductRates {
+        products_per_cycle: 3300.0,
+        operand_cost: 47.0,
+        loaded_bytes_per_cycle: 133.0,
+        surcharges: [0.01, 0.0, 0.61],
+        results_per_cycle: 5.7,
+        step_latency: 262.0,
+        tile_latency: 1520.0,
+        exposed: 0.99,
+    },
     coopmat2: ProductRates { surcharges: [0.05, 8.4, 0.0], results_per_cycle: 1.5, step_latency: 1300.0, ..COOPMAT },
     matvec: ProductRates {
         products_per_cycle: 1000.0,
@@ -216,7 +239,7 @@ const COOPMAT: ProductRates = ProductRates {
 pub const ATTENTION: Attention = Attention {
     portable_tiles: &[[32, 32], [64, 64], [32, 64], [16, 64]],
     coopmat_tiles: &[[64, 32, 1, 1], [64, 64, 1, 1], [32, 16, 1, 1], [32, 16, 1, 2]],
-    coopmat2_tiles: &[
+    places_tiles: &[
         [64, 64, 1, 1],
         [128, 64, 1, 1],
         [128, 128, 1, 1],
@@ -241,7 +264,7 @@ pub const ATTENTION: Attention = Attention {
         results_per_cycle: 2.0,
         column_latency: 5.8,
     },
-    coopmat2: AttentionRates {
+    places: AttentionRates {
         products_per_cycle: 4800.0,
         scores_per_cycle: 5.0,
         loaded_per_cycle: 220.0,

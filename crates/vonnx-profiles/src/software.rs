@@ -30,7 +30,7 @@ pub const PROFILE: Profile = Profile {
     attention: &Attention {
         portable_tiles: &[[32, 32]],
         coopmat_tiles: &[[64, 32, 1, 1]],
-        coopmat2_tiles: &[[64, 64, 1, 1]],
+        places_tiles: &[],
         ..nvidia::ATTENTION
     },
     decode: Decode { most_subgroups: 4, chunks_ahead: 2, wide_chunks_ahead: 2, ..nvidia::PROFILE.decode },

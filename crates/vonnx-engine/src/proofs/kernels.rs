@@ -58,17 +58,22 @@ pub fn proofs(claimed: &Capabilities) -> Vec<Proof> {
     proofs
 }
 
-/// Products whose left fragment is filled lane by lane.
+/// Products whose operands are filled lane by lane.
 pub fn places(order: FragmentOrder) -> Vec<Proof> {
-    vec![by_lanes("LEFT", order, [16, 8, 16], DType::F16)]
+    vec![by_lanes("OPERANDS", order, [16, 8, 16], DType::F16)]
 }
 
-/// Products whose sums are read lane by lane.
+/// Products of square fragments, whose sums are read lane by lane or whose floats are filled so.
 pub fn sum_places(claimed: &Capabilities, order: FragmentOrder) -> Vec<Proof> {
-    let fragments = [(claimed.fragment, DType::F16), (claimed.byte_fragment, DType::I8)];
-    let square =
-        |(fragment, input): (Option<[u32; 3]>, _)| Some((fragment.filter(|shape| shape[..2] == [16, 16])?, input));
-    fragments.into_iter().filter_map(square).map(|(fragment, input)| by_lanes("SUMS", order, fragment, input)).collect()
+    let square = |fragment: Option<[u32; 3]>| fragment.filter(|shape| shape[..2] == [16, 16]);
+    let cube = claimed.fragment.filter(|shape| *shape == [16; 3]);
+    let cases = [
+        ("SUMS", square(claimed.fragment), DType::F16),
+        ("SUMS", square(claimed.byte_fragment), DType::I8),
+        ("OPERANDS", cube, DType::F16),
+        ("OPERANDS", cube.filter(|_| claimed.bf16_fragments), DType::BF16),
+    ];
+    cases.into_iter().filter_map(|(matrix, fragment, input)| Some(by_lanes(matrix, order, fragment?, input))).collect()
 }
 
 fn by_lanes(matrix: &str, order: FragmentOrder, fragment: [u32; 3], input: DType) -> Proof {

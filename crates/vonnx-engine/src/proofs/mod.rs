@@ -14,14 +14,23 @@ use kernels::{Proof, places, proofs, sum_places};
 /// One byte for each kernel, device and driver.
 const VERDICTS: CacheKind = CacheKind { name: "proof", max_bytes: 1 << 20 };
 
-/// What sessions may rely on.
+/// What sessions may rely on, before [`with_places`].
 pub(crate) fn trusted_capabilities(device: &Arc<Device>) -> Result<Capabilities> {
     let claimed = device.capabilities();
     let doubts = if claimed.profile.workarounds.misreports_features { proofs(claimed) } else { Vec::new() };
-    let mut trusted = without_disproved(device, &doubts)?;
-    trusted.fragment_order = find_order(device, trusted.fragment_order, places)?;
-    trusted.sum_order = find_order(device, trusted.sum_order, |order| sum_places(&trusted, order))?;
-    Ok(trusted)
+    Ok(Capabilities { fragment_order: None, sum_order: None, ..without_disproved(device, &doubts)? })
+}
+
+/// The same capabilities, with the orders of fragments that hold.
+pub(crate) fn with_places(device: &Arc<Device>, trusted: &Capabilities) -> Result<Capabilities> {
+    let Capabilities { mut fragment_order, mut sum_order, .. } = *device.capabilities();
+    // The guesses nearly always hold, and their kernels take less time to compile together.
+    let guesses = fragment_order.map(places).into_iter().chain(sum_order.map(|order| sum_places(trusted, order)));
+    if !all_hold(device, &Vec::from_iter(guesses.flatten()))? {
+        fragment_order = find_order(device, fragment_order, places)?;
+        sum_order = find_order(device, sum_order, |order| sum_places(trusted, order))?;
+    }
+    Ok(Capabilities { fragment_order, sum_order, ..trusted.clone() })
 }
 
 /// The order for which all proofs hold, if there is a guess. That is tried first.
@@ -31,8 +40,7 @@ fn find_order(
     proofs: impl Fn(FragmentOrder) -> Vec<Proof>,
 ) -> Result<Option<FragmentOrder>> {
     for order in guess.into_iter().flat_map(|guess| [guess, FragmentOrder::ByRow, FragmentOrder::ByColumn]) {
-        if proofs(order).iter().try_fold(true, |all, proof| Ok::<_, Error>(all && verdict(device, proof)?))? {
-            tracing::debug!("fragments are ordered {order:?}");
+        if all_hold(device, &proofs(order))? {
             return Ok(Some(order));
         }
     }
@@ -49,8 +57,8 @@ pub fn prove_features(device: &Arc<Device>) -> Result<Vec<(String, bool)>> {
 
 fn without_disproved(device: &Arc<Device>, proofs: &[Proof]) -> Result<Capabilities> {
     let mut capabilities = device.capabilities().clone();
-    for proof in proofs {
-        if !verdict(device, proof)? {
+    for (proof, holds) in proofs.iter().zip(verdicts(device, proofs)?) {
+        if !holds {
             let (name, feature) = (&device.info().name, proof.shader.name());
             tracing::warn!("the driver of {name} offers {feature} but gets them wrong, so vonnx does without");
             (proof.withdraw)(&mut capabilities);
@@ -59,16 +67,28 @@ fn without_disproved(device: &Arc<Device>, proofs: &[Proof]) -> Result<Capabilit
     Ok(capabilities)
 }
 
-/// Whether a proof holds, as found now or earlier.
-fn verdict(device: &Arc<Device>, proof: &Proof) -> Result<bool> {
-    let (disk, key) = (device.disk_cache(VERDICTS), proof.shader.key());
-    if let Some(stored) = disk.as_ref().and_then(|disk| disk.load(&key)) {
-        return Ok(stored == [1]);
-    }
-    let verdict = holds(device, proof)?;
-    // If it cannot be stored, it is only found again.
-    let _ = disk.map(|disk| disk.store(&key, &[verdict.into()]));
-    Ok(verdict)
+fn all_hold(device: &Arc<Device>, proofs: &[Proof]) -> Result<bool> {
+    Ok(!verdicts(device, proofs)?.contains(&false))
+}
+
+/// Whether each proof holds, as found now or earlier.
+fn verdicts(device: &Arc<Device>, proofs: &[Proof]) -> Result<Vec<bool>> {
+    let disk = device.disk_cache(VERDICTS);
+    let stored = Vec::from_iter(proofs.iter().map(|proof| disk.as_ref()?.load(&proof.shader.key())));
+    let unknown = proofs.iter().zip(&stored).filter(|(_, stored)| stored.is_none());
+    // One that does not compile says so again below.
+    let _compiled_together = device.pipelines(&Vec::from_iter(unknown.map(|(proof, _)| proof.shader.clone())));
+    let find = |proof: &Proof| {
+        let verdict = holds(device, proof)?;
+        // If it cannot be stored, it is only found again.
+        let _ = disk.as_ref().map(|disk| disk.store(&proof.shader.key(), &[verdict.into()]));
+        Ok(verdict)
+    };
+    proofs
+        .iter()
+        .zip(stored)
+        .map(|(proof, stored)| stored.map_or_else(|| find(proof), |bytes| Ok(bytes == [1])))
+        .collect()
 }
 
 /// An error says nothing of the feature, as when memory has run out.

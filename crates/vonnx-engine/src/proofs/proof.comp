@@ -53,13 +53,15 @@ void main() {
     coopmat<Operand, gl_ScopeSubgroup, K, N, gl_MatrixUseB> b;
 // Which half of the rows and of the columns a lane's element is in.
 #define HALVES(i) (BY_ROW == 1 ? uvec2(i / 4, i / 2 % 2) : uvec2(i / 2 % 2, i / 4))
-#ifdef LEFT_BY_LANES
+#ifdef BF16
+#define ELEMENT(pair, i) Operand(uintBitsToFloat(pair >> i % 2 * 16 << 16))
+#else
+#define ELEMENT(pair, i) unpackFloat2x16(pair)[i % 2]
+#endif
+#ifdef OPERANDS_BY_LANES
     uint line = gl_SubgroupInvocationID / 4, word = gl_SubgroupInvocationID % 4;
-    for (uint i = 0; i < 8; i++) {
-        uvec2 place = HALVES(i);
-        a[i] = unpackFloat2x16(operands[(line + place.x * 8) * 2 + place.y][word])[i % 2];
-    }
-    for (uint i = 0; i < 4; i++) b[i] = unpackFloat2x16(operands[2 * M + line * 2 + i / 2][word])[i % 2];
+    for (uint i = 0; i < 8; i++) a[i] = ELEMENT(operands[(line + HALVES(i).x * 8) * 2 + HALVES(i).y][word], i);
+    for (uint i = 0; i < N / 2; i++) b[i] = ELEMENT(operands[(M + line + i / 4 * 8) * 2 + i / 2 % 2][word], i);
 #else
     coopMatLoad(a, operands, 0, LINE_WORDS / CELL, gl_CooperativeMatrixLayoutRowMajor);
     coopMatLoad(b, operands, M * LINE_WORDS / CELL, LINE_WORDS / CELL, gl_CooperativeMatrixLayoutColumnMajor);

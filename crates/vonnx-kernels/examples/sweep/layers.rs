@@ -149,9 +149,16 @@ fn attention(count: u32, dtype: DType, [batch, heads, q_len, kv_len, size]: [u64
     }
 }
 
-/// Those of SD3, ViT-L and Whisper, and then of DeBERTa and Swin, which have a bias for each score.
+/// Those of SD3, ViT-L, Whisper, a larger ViT and Whisper, and Flux, and then of DeBERTa and Swin, which have a bias for each score.
 fn attentions() -> Vec<Layer> {
-    let plain = [[1, 24, 4250, 4250, 64], [16, 16, 197, 197, 64], [1, 6, 1500, 1500, 64]];
+    let plain = [
+        [1, 24, 4250, 4250, 64],
+        [16, 16, 197, 197, 64],
+        [1, 6, 1500, 1500, 64],
+        [8, 12, 577, 577, 64],
+        [1, 20, 1500, 1500, 64],
+        [1, 24, 4608, 4608, 128],
+    ];
     let biased = |sizes @ [_, heads, q_len, kv_len, _]: [u64; 5], entries: u64| {
         let (mut layer, pitch) = (attention(1, F16, sizes, false), kv_len.next_multiple_of(8));
         if let Work::Attention(attention) = &mut layer.work {
@@ -252,6 +259,7 @@ fn vision() -> Vec<Layer> {
         dilated([2048, 256], 12),
         linear(1, F16, 401_408, [16, 96], Gelu),
         linear(1, F16, 401_408, [32, 16], Bias),
+        linear(1, F16, 3152, [1024, 1024], Residual),
         linear(1, F16, 3152, [1024, 4096], Gelu),
         linear(1, F16, 3152, [4096, 1024], Residual),
     ];

@@ -1,7 +1,6 @@
 //! Tiles to try beside the built-in ones, read from a file.
 
-use vonnx_gpu::Tier;
-use vonnx_kernels::{AttentionTile, Family, Tile};
+use vonnx_kernels::{AttentionFamily, AttentionTile, Family, Tile};
 
 #[derive(Default)]
 pub struct Tiles {
@@ -16,16 +15,20 @@ pub fn parse(text: &str) -> Result<Tiles, String> {
         let mut words = line.split_whitespace();
         let name = words.next().unwrap_or_default();
         let numbers: Vec<u32> = words.map_while(|word| word.parse().ok().filter(|number| *number <= 1024)).collect();
-        match (Family::ALL.into_iter().find(|family| family.name() == name), name.parse::<Tier>(), &numbers[..]) {
+        match (
+            Family::ALL.into_iter().find(|family| family.name() == name),
+            AttentionFamily::ALL.into_iter().find(|family| family.name() == name),
+            &numbers[..],
+        ) {
             (Some(family), _, &[m, n, k, rows, cols, slices, stages, ahead]) => {
                 tiles.products.push(Tile { family, m, n, k, part: [rows, cols], slices, stages, ahead });
             }
-            (_, Ok(tier), &[queries, keys, threads, bands, slices]) => {
-                tiles.attentions.push(AttentionTile { tier, queries, keys, threads, bands, slices })
+            (_, Some(family), &[queries, keys, threads, bands, slices]) => {
+                tiles.attentions.push(AttentionTile { family, queries, keys, threads, bands, slices })
             }
             _ => {
                 return Err(format!(
-                    "{line:?} is neither FAMILY M N K PART_M PART_N SLICES STAGES AHEAD nor TIER QUERIES KEYS THREADS BANDS SLICES"
+                    "{line:?} is neither FAMILY M N K PART_M PART_N SLICES STAGES AHEAD nor FAMILY QUERIES KEYS THREADS BANDS SLICES"
                 ));
             }
         }
@@ -37,6 +40,6 @@ pub fn describe(&Tile { family, m, n, k, part: [rows, cols], slices, stages, ahe
     format!("{} {m} {n} {k} {rows} {cols} {slices} {stages} {ahead}", family.name())
 }
 
-pub fn describe_attention(&AttentionTile { tier, queries, keys, threads, bands, slices }: &AttentionTile) -> String {
-    format!("{tier} {queries} {keys} {threads} {bands} {slices}")
+pub fn describe_attention(&AttentionTile { family, queries, keys, threads, bands, slices }: &AttentionTile) -> String {
+    format!("{} {queries} {keys} {threads} {bands} {slices}", family.name())
 }

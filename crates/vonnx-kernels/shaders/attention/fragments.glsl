@@ -167,6 +167,12 @@ void prepare_step(uint first_key);
 void attend(uint first_key);
 void store_band(uint band);
 
+#if BANDS == 2
+uint take_plain_steps();
+#else
+#define take_plain_steps() head.key_start
+#endif
+
 void main() {
     if (!select_head()) return;
     pad = PADS_START + gl_SubgroupID * PAD_CHUNKS;
@@ -178,14 +184,17 @@ void main() {
     stash(first);
 
     // A tile that sees no key still takes a step, with every score hidden.
-    [[dont_unroll]] for (uint first_key = head.key_start;; first_key += KEYS) {
+    [[dont_unroll]] for (uint first_key = take_plain_steps();; first_key += KEYS) {
         prepare_step(first_key);
         barrier();
-        Fetched next = fetch(first_key + KEYS);
+        // Two bands take few of these steps, and have no registers to spare in them.
+        Fetched next;
+        if (BANDS == 1) next = fetch(first_key + KEYS);
         attend(first_key);
         if (STAGES == 1) barrier();
         else stage = V_END - stage;
         if (first_key + KEYS >= head.key_end) break;
+        if (BANDS == 2) next = fetch(first_key + KEYS);
         stash(next);
     }
     if (STAGES == 2) barrier();

@@ -100,9 +100,8 @@ bool hides_keys(uint first_key) {
 
 // False for the workgroups that only fill up a folded grid.
 bool select_head() {
-    if (workgroup_index() >= args.workgroups) return false;
-    uint index = DIVIDE(workgroup_index(), value_tiles);
-    head.first_value = (workgroup_index() - index * args.value_tiles) * VALUE_SIZE;
+    uint workgroup = min(workgroup_index(), args.workgroups - 1), index = DIVIDE(workgroup, value_tiles);
+    head.first_value = (workgroup - index * args.value_tiles) * VALUE_SIZE;
     uint heads_before = DIVIDE(index, query_tiles);
     head.batch = DIVIDE(heads_before, heads);
     head.index = heads_before - head.batch * args.heads;
@@ -118,7 +117,7 @@ bool select_head() {
     head.v = args.v + head.batch * args.v_batch_stride + kv_head * args.v_head_stride;
     uint mask_entry = head.batch - DIVIDE(head.batch, mask_entries) * args.mask_entries;
     head.mask = args.mask + mask_entry * args.mask_batch_stride + head.index * args.mask_head_stride;
-    return true;
+    return workgroup == workgroup_index();
 }
 
 // Zero outside the matrix.
@@ -182,7 +181,10 @@ float score(float product, float mask) {
 #else
     float value = product, scale = args.scale;
 #endif
-#if MASK_REPLACES
+#if BANDS == 2
+    // Scaled later, the products stay in the registers that the matrix units wrote. The scale is positive.
+    return product;
+#elif MASK_REPLACES
     precise float scaled = value * scale;
     return mask == 0 ? scaled : mask;
 #elif MASK_IS_MIXED
@@ -202,12 +204,18 @@ float first_peak() {
 }
 
 // The difference comes first, because a score of the lowest finite value overflows when scaled.
-float weight(float score, float reference) {
+float exponent(float score, float reference) {
     precise float difference = score - reference;
-    return exp2(MASKED == 1 ? difference * LOG2_E : difference);
+    return BANDS == 2 ? difference * (args.scale * LOG2_E) : MASKED == 1 ? difference * LOG2_E : difference;
 }
 
-float normalised(float sum, float total) { return total == 0 ? args.unseeing : isnan(total) ? args.spoiled : sum / total; }
+float weight(float score, float reference) { return exp2(exponent(score, reference)); }
+
+// With branches, NVIDIA's compiler would not unroll the loops that call it.
+float normalised(float sum, float total) {
+    float quotient = sum / total, other = total == 0 ? args.unseeing : args.spoiled;
+    return total > 0 ? quotient : other;
+}
 
 uint64_t result_address(uint query, uint col) {
     uint row = (head.batch * args.q_len + query) * args.heads + head.index;

@@ -51,7 +51,14 @@ void multiply(uint stage) {
 }
 
 #include "product/staging.glsl"
+
+#if FROM_PLACES
+#define first_col (subgroup_n * PART_N)
+Band band_of(uint index) { return band_at((subgroup_m + index * SUBGROUPS_M) * FRAGMENT_M); }
+#include "product/places.glsl"
+#else
 #include "product/fragment_slabs.glsl"
+#endif
 
 void main() {
     if (!select_tile()) return;

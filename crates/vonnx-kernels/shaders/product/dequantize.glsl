@@ -1,17 +1,9 @@
-// Stages a quantised B: a thread fetches units as they are stored, and turns each into chunks as it stashes it.
+// Loads a quantised B: a thread fetches units as they are stored, and turns each into chunks once it has arrived.
 
 #define BLOCKS args.blocks
 #include "quantized.glsl"
 
-#define LINE_UNITS (TILE_K / UNIT)
-#define B_CHUNKS ((LINE_UNITS * TILE_N + THREADS - 1) / THREADS)
 #define FetchedB Unit
-
-// Eight neighbouring threads take eight columns, whose chunks share no bank.
-Place b_place(uint i) {
-    uint index = gl_LocalInvocationIndex + i * THREADS, line = index % 8 + index / (8 * LINE_UNITS) * 8;
-    return Place(line, index / 8 % LINE_UNITS * UNIT, LINE_UNITS * TILE_N % THREADS == 0 || line < TILE_N);
-}
 
 // Past K this repeats the last unit, which meets zeros in A.
 Unit fetch_b(uint col, uint k) {
@@ -52,9 +44,3 @@ uvec4 weight_chunk(Unit unit, uint first) {
     return chunk;
 }
 #endif
-
-void stash_fetched_b(uint stage, uint col, uint k, Unit unit) {
-    HOT_LOOP for (uint first = 0; first < UNIT; first += CHUNK) {
-        stash_b(stage, col, k + first, weight_chunk(unit, first));
-    }
-}

@@ -49,11 +49,6 @@ uint own_pixel(uint i) { return own_line() + i * (THREADS / DEPTH); }
 uint own_filter() { return own_line() % TILE_N; }
 uint own_tap(uint i) { return own_line() / TILE_N + i * TAPS_AT_ONCE; }
 
-// The column of the tile that a line of shared memory holds. See halo_places.glsl.
-uint staged_column(uint line) {
-    return FROM_PLACES == 0 ? line : line & ~30u | (line & 6) << 2 | (line & 16) >> 2 | (line & 8) >> 2;
-}
-
 uint pixels_across() { return min(FRAGMENT_M, (args.out_width - 1 - left) / SPACING.y + 1); }
 
 // Here K counts channels.
@@ -66,6 +61,9 @@ void select_pixels() {
         uint x = left + own_pixel(i) % HALO_WIDTH * SPACING.y - args.pad_x;
         bool exists = all(bvec2(own_pixel(i) < PIXELS, in_plane(y, x)));
         pixel_offsets[i] = exists ? patch_offset(moved(NOWHERE, y, x), NOWHERE) : PADDING;
+#if FROM_PLACES
+        pixel_offsets[i] = pinned(pixel_offsets[i]);
+#endif
     }
     filter_offset = min(tile.col + staged_column(own_filter()), args.n - 1) * args.b_col_stride + own_chunk() * CHUNK;
 }
@@ -118,12 +116,19 @@ void multiply() {
 }
 
 #if FROM_PLACES
-#include "product/halo_places.glsl"
+Band band_of(uint index) {
+    uint y = top + (first_row + index) * SPACING.x;
+    return Band(0, (image * args.out_height + y) * args.out_width + left, SPACING.y, y < args.out_height ? pixels_across() : 0);
+}
+
+#include "product/places.glsl"
 #else
 #include "product/halo_rows.glsl"
 #endif
 
 void main() {
+    // With this test apart, NVIDIA's compiler starts a dilated tile's loads earlier.
+    if (DILATED == 1 && workgroup_index() >= args.work_items) return;
     if (!select_tile()) return;
     select_pixels();
     load_zero_points();

@@ -2,6 +2,9 @@
 #if INPUT_I8
 #extension GL_EXT_integer_dot_product : require
 #endif
+#if WHOLE_STEPS || FROM_PLACES
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
 #include "common.glsl"
 #include "product/args.glsl"
 #include "product/operands.glsl"

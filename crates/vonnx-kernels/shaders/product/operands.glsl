@@ -20,9 +20,9 @@ void select_batch(uint batch) {
 }
 
 // False for the workgroups that only fill up a folded grid, or whose batch is skipped.
+// With an early return, NVIDIA's compiler no longer takes the tile to be the same in all lanes.
 bool select_tile() {
-    uint index = workgroup_index();
-    if (index >= args.work_items) return false;
+    uint index = min(workgroup_index(), args.work_items - 1);
     uint line = DIVIDE(index, fast_tiles), plane = DIVIDE(line, slow_tiles), batch = DIVIDE(plane, splits);
     uint fast = index - line * args.fast_tiles, slow = line - plane * args.slow_tiles;
     select_batch(batch);
@@ -31,7 +31,7 @@ bool select_tile() {
     tile.col = (args.rows_first != 0 ? slow : fast) * TILE_N;
     tile.k_begin = tile.split * args.split_length;
     tile.k_end = min(tile.k_begin + args.split_length, args.k);
-    return pick_matrix(batch);
+    return all(bvec2(pick_matrix(batch), index == workgroup_index()));
 }
 
 // The bits of a chunk of A that stands for zeros.

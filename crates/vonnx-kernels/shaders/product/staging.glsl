@@ -1,5 +1,6 @@
 // The main loop of the tiled kernels: global memory to registers to shared memory, loading ahead of the arithmetic.
 // The kernel defines stash_a, stash_b and multiply, and may define SPREAD_LINES.
+// With STREAMS_B it needs no stash_b, and finds the step's part of B in `held_b`.
 
 // An operand's tile is HEIGHT runs of WIDTH chunks. THREADS is a multiple of WIDTH.
 #define A_WIDTH ((A_ALONG_K == 1 ? TILE_K : TILE_M) / CHUNK)
@@ -7,6 +8,10 @@
 #define A_HEIGHT (A_ALONG_K == 1 ? TILE_M : TILE_K)
 #define B_HEIGHT (B_ALONG_K == 1 ? TILE_N : TILE_K)
 #define A_CHUNKS ((A_WIDTH * A_HEIGHT + THREADS - 1) / THREADS)
+
+#if !FROM_PLACES
+#define staged_column(line) (line)
+#endif
 
 struct Place {
     uint line;
@@ -34,11 +39,39 @@ Place a_place(uint i) { return chunk_place(A_ALONG_K == 1, PLANAR == 1, A_WIDTH,
 
 #if STEP_BITS
 #include "product/dequantize.glsl"
+#define B_RUN UNIT
 #else
-#define B_CHUNKS ((B_WIDTH * B_HEIGHT + THREADS - 1) / THREADS)
 #define FetchedB uvec4
 #define fetch_b load_b
 #define stash_fetched_b stash_b
+#define B_RUN CHUNK
+#endif
+
+#ifdef STREAMS_B
+#define B_CHUNKS (LANE_COLUMNS * TILE_K / 4 / B_RUN)
+FetchedB held_b[B_CHUNKS];
+
+Place b_place(uint i) {
+    uint line = first_col + i % LANE_COLUMNS * 8 + gl_SubgroupInvocationID / 4;
+    return Place(line, gl_SubgroupInvocationID % 4 * (TILE_K / 4) + i / LANE_COLUMNS * B_RUN, true);
+}
+#elif STEP_BITS
+#define LINE_UNITS (TILE_K / UNIT)
+#define B_CHUNKS ((LINE_UNITS * TILE_N + THREADS - 1) / THREADS)
+
+// Eight neighbouring threads take eight columns, whose chunks share no bank.
+Place b_place(uint i) {
+    uint index = gl_LocalInvocationIndex + i * THREADS, line = index % 8 + index / (8 * LINE_UNITS) * 8;
+    return Place(line, index / 8 % LINE_UNITS * UNIT, LINE_UNITS * TILE_N % THREADS == 0 || line < TILE_N);
+}
+
+void stash_fetched_b(uint stage, uint col, uint k, Unit unit) {
+    HOT_LOOP for (uint first = 0; first < UNIT; first += CHUNK) {
+        stash_b(stage, col, k + first, weight_chunk(unit, first));
+    }
+}
+#else
+#define B_CHUNKS ((B_WIDTH * B_HEIGHT + THREADS - 1) / THREADS)
 Place b_place(uint i) { return chunk_place(B_ALONG_K == 1, false, B_WIDTH, B_HEIGHT, i); }
 #endif
 
@@ -53,8 +86,7 @@ Spot corners[A_CHUNKS];
 
 int a_totals[A_CHUNKS], b_totals[B_CHUNKS];
 
-Fetched fetch(uint k) {
-    Fetched fetched;
+void fetch_all_a(uint k, inout Fetched fetched) {
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         Place place = a_place(i);
 #if PATCHES
@@ -63,10 +95,19 @@ Fetched fetch(uint k) {
         if (place.exists) fetched.a[i] = load_a(tile.row + place.line, k + place.k);
 #endif
     }
+}
+
+void fetch_all_b(uint k, inout Fetched fetched) {
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
-        if (place.exists) fetched.b[i] = fetch_b(tile.col + place.line, k + place.k);
+        if (place.exists) fetched.b[i] = fetch_b(tile.col + staged_column(place.line), k + place.k);
     }
+}
+
+Fetched fetch(uint k) {
+    Fetched fetched;
+    fetch_all_a(k, fetched);
+    fetch_all_b(k, fetched);
     return fetched;
 }
 
@@ -75,22 +116,20 @@ void stash(Fetched fetched, uint stage) {
         Place place = a_place(i);
         if (place.exists) stash_a(stage, place.line, place.k, signed_a(fetched.a[i], a_totals[i]));
     }
+#ifdef STREAMS_B
+    held_b = fetched.b;
+#else
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
         if (place.exists) stash_fetched_b(stage, place.line, place.k, signed_b(fetched.b[i], b_totals[i]));
     }
+#endif
 }
 
-// Shared memory may still be in use when this returns.
-void accumulate_tile() {
-#if PATCHES
-    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
-        corners[i] = patch_corner(min(tile.row + a_place(i).line, args.m - 1));
-    }
-#endif
-    load_zero_points();
-    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) a_totals[i] = 0;
-    [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) b_totals[i] = 0;
+#if WHOLE_STEPS
+#include "product/whole_steps.glsl"
+#else
+void take_steps() {
     uint stage = 0, k = tile.k_begin;
     stash(fetch(k), 0);
     // What is fetched neither crosses a branch nor goes round the loop: NVIDIA's compiler would copy those registers,
@@ -105,10 +144,24 @@ void accumulate_tile() {
         else stage ^= 1;
         stash(next, stage);
     }
+}
+#endif
+
+// Shared memory may still be in use when this returns.
+void accumulate_tile() {
+#if PATCHES
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
+        corners[i] = patch_corner(min(tile.row + a_place(i).line, args.m - 1));
+    }
+#endif
+    load_zero_points();
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) a_totals[i] = 0;
+    [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) b_totals[i] = 0;
+    take_steps();
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         if (a_place(i).exists) add_row_total(a_place(i).line, a_totals[i]);
     }
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
-        if (b_place(i).exists) add_column_total(b_place(i).line, b_totals[i]);
+        if (b_place(i).exists) add_column_total(staged_column(b_place(i).line), b_totals[i]);
     }
 }

@@ -7,7 +7,7 @@ mod variant;
 use vonnx_gpu::Args;
 use vonnx_ir::DType;
 
-pub use tile::AttentionTile;
+pub use tile::{AttentionFamily, AttentionTile};
 
 use crate::matrix::{check_float, count, element_bytes, push_divisor};
 use crate::{Launch, Launches, Masking, Matrix, OUTPUT, Target, operand};

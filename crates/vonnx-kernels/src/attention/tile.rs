@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use vonnx_gpu::Tier;
 use vonnx_ir::DType;
 use vonnx_profiles::kernels::AttentionRates;
 
@@ -10,21 +9,56 @@ use super::Attention;
 use crate::Target;
 use crate::matrix::{Access, chunk_length};
 
+/// An attention template.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AttentionFamily {
+    Portable,
+    /// On cooperative matrices, with the softmax in shared memory.
+    Coopmat,
+    /// The same with the softmax in registers, where the places of a fragment's elements are known.
+    Places,
+}
+
+use AttentionFamily::*;
+
+impl AttentionFamily {
+    pub const ALL: [AttentionFamily; 3] = [Portable, Coopmat, Places];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Portable => "portable",
+            Coopmat => "coopmat",
+            Places => "places",
+        }
+    }
+
+    /// The best that `target` has for inputs of `dtype`.
+    fn best(target: &Target, dtype: DType) -> AttentionFamily {
+        let knows_places =
+            target.capabilities.sum_order.is_some() && !target.profile().attention.places_tiles.is_empty();
+        match target.fragment(dtype) {
+            Some([16, 16, 16]) if knows_places => Places,
+            Some(_) => Coopmat,
+            None => Portable,
+        }
+    }
+}
+
 /// A workgroup takes `queries` queries of one head through all the keys, `keys` at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AttentionTile {
-    pub tier: Tier,
+    pub family: AttentionFamily,
     pub queries: u32,
     pub keys: u32,
     pub threads: u32,
-    /// The fragments of queries that a subgroup takes: 1, or 2 in the `coopmat2` tier.
+    /// The fragments of queries that a subgroup takes: 1, or 2 in the `places` family.
     pub bands: u32,
     /// The subgroups that share out the columns of a head, for one band.
     pub slices: u32,
 }
 
 /// The widest head of which a subgroup has the registers for two bands.
-const MAX_BANDED: u64 = 48;
+const MAX_BANDED: u64 = 64;
 /// What hiding the keys past the end adds to a last step, as a share of its softmax.
 const HIDING_COST: f32 = 0.75;
 const WIDEST_PANEL: u32 = 40;
@@ -40,7 +74,7 @@ impl AttentionTile {
     pub fn all(target: &Target, dtype: DType) -> impl Iterator<Item = AttentionTile> {
         let profile = target.profile().attention;
         let portable = profile.portable_tiles.iter().map(|&[queries, keys]| AttentionTile {
-            tier: Tier::Portable,
+            family: Portable,
             queries,
             keys,
             threads: 128,
@@ -48,10 +82,10 @@ impl AttentionTile {
             slices: 1,
         });
         let on_matrix_units = target.fragment(dtype).into_iter().flat_map(move |[rows, _, _]| {
-            let (tier, subgroup_size) = (target.tier, target.capabilities.subgroup_size);
-            let tiles = if tier == Tier::Coopmat2 { profile.coopmat2_tiles } else { profile.coopmat_tiles };
+            let (family, subgroup_size) = (AttentionFamily::best(target, dtype), target.capabilities.subgroup_size);
+            let tiles = if family == Places { profile.places_tiles } else { profile.coopmat_tiles };
             tiles.iter().map(move |&[queries, keys, bands, slices]| AttentionTile {
-                tier,
+                family,
                 queries: queries / 16 * rows,
                 keys,
                 threads: queries / 16 / bands * slices * subgroup_size,
@@ -64,9 +98,9 @@ impl AttentionTile {
 
     /// The floats in a query's row of the shared memory where its scores, or only its sums, leave the matrix units.
     pub(super) fn pad_columns(&self) -> u32 {
-        match (self.tier, self.slices) {
-            (Tier::Coopmat2, 1) => 32,
-            (Tier::Coopmat2, _) => self.keys,
+        match (self.family, self.slices) {
+            (Places, 1) => 32,
+            (Places, _) => self.keys,
             _ => self.keys.max(32),
         }
     }
@@ -78,7 +112,7 @@ impl AttentionTile {
     /// The columns of the values that one workgroup takes, padded.
     pub(super) fn values(&self, target: &Target, value_size: u64) -> u32 {
         // A thread of the portable kernel has room for more columns where it has fewer queries.
-        let times = if self.tier == Tier::Portable { (64 / self.queries).max(1) } else { self.slices };
+        let times = if self.family == Portable { (64 / self.queries).max(1) } else { self.slices };
         let most = target.profile().attention.most_values * u64::from(times);
         let share = value_size.div_ceil(value_size.div_ceil(most));
         self.padded(target, share)
@@ -86,7 +120,7 @@ impl AttentionTile {
 
     /// Rounds up to whole panels or fragments.
     pub(super) fn padded(&self, target: &Target, size: u64) -> u32 {
-        (size as u32).next_multiple_of(if self.tier == Tier::Portable { panel(target, size) } else { 16 * self.slices })
+        (size as u32).next_multiple_of(if self.family == Portable { panel(target, size) } else { 16 * self.slices })
     }
 
     pub(super) fn value_panel(&self, target: &Target, value_size: u64) -> u32 {
@@ -104,12 +138,12 @@ impl AttentionTile {
         let scores = queries / self.bands * self.slices * (self.pad_columns() / 4 + 1);
         let [key_pitch, value_pitch] =
             [self.padded(target, head_size), self.values(target, value_size)].map(|size| (size / 8) | 1);
-        match self.tier {
-            Tier::Portable => {
+        match self.family {
+            Portable => {
                 let (pitch, value_panel) = (panel(target, head_size) / 4 + 1, self.value_panel(target, value_size));
                 queries * (pitch + 2) + scores + (keys * pitch).max(value_panel * (keys / 4 + 1))
             }
-            Tier::Coopmat2 if self.slices == 1 => {
+            Places if self.slices == 1 => {
                 (self.bands * keys * (key_pitch + value_pitch) + of_mask).max(scores).max(queries * key_pitch)
             }
             _ => (keys * (key_pitch + value_pitch) + scores).max(queries * key_pitch),
@@ -147,10 +181,10 @@ impl AttentionTile {
             loaded_per_cycle: loaded,
             results_per_cycle: results,
             column_latency: latency,
-        } = match self.tier {
-            Tier::Portable => profile.portable,
-            Tier::Coopmat => profile.coopmat,
-            Tier::Coopmat2 => profile.coopmat2,
+        } = match self.family {
+            Portable => profile.portable,
+            Coopmat => profile.coopmat,
+            Places => profile.places,
         };
         let turns = self.workgroups(attention, target).div_ceil(target.capabilities.compute_units.max(1).into()) as f32;
         let (mut steps, slices) = (attention.kv_len.div_ceil(self.keys.into()) as f32, self.slices as f32);
@@ -166,9 +200,9 @@ impl AttentionTile {
         let step_work = keys * (queries * (width / products + 1.0 / scores) + width / loaded);
         // Workgroups that are resident together wait together.
         let waits = steps * (1.0 + (turns - 1.0) * self.threads as f32 / profile.resident_threads);
-        let spills = self.tier == Tier::Coopmat2 && self.registers(attention, target) > profile.spills_from;
+        let spills = self.family == Places && self.registers(attention, target) > profile.spills_from;
         let slowdown = if spills { 2.0 } else { 1.0 };
-        let hides_keys = self.tier == Tier::Coopmat2 && !attention.kv_len.is_multiple_of(self.keys.into());
+        let hides_keys = self.family == Places && !attention.kv_len.is_multiple_of(self.keys.into());
         let hiding = if hides_keys { HIDING_COST * keys * queries / scores } else { 0.0 };
         slowdown
             * (turns * (steps * step_work + hiding + queries * values / results) + waits * width / slices * latency)
@@ -177,7 +211,7 @@ impl AttentionTile {
 
 impl fmt::Display for AttentionTile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}x{}", self.tier, self.queries, self.keys)?;
+        write!(f, "{} {}x{}", self.family.name(), self.queries, self.keys)?;
         match (self.bands, self.slices) {
             (1, 1) => Ok(()),
             (1, slices) => write!(f, " in {slices} slices"),
@@ -190,28 +224,33 @@ impl Attention {
     /// Whether the kernel of `tile` can compute this attention within the device's limits.
     pub fn accepts(&self, target: &Target, tile: &AttentionTile) -> bool {
         let (limits, profile) = (&target.capabilities, target.profile().attention);
-        let suits = match (tile.tier, target.fragment(self.dtype)) {
-            (Tier::Portable, _) => true,
+        let suits = match (tile.family, target.fragment(self.dtype)) {
+            (Portable, _) => true,
             // Whole lanes share a query, and each takes whole chunks of its scores.
-            (Tier::Coopmat, Some([rows, cols, depth])) => {
+            (Coopmat, Some([rows, cols, depth])) => {
                 let lanes = limits.subgroup_size / rows;
                 limits.subgroup_shuffle && cols.max(depth) <= 16 && lanes > 0 && tile.keys.is_multiple_of(8 * lanes)
             }
-            (Tier::Coopmat2, Some(fragment)) => {
-                target.tier == Tier::Coopmat2 && limits.subgroup_shuffle && fragment == [16; 3]
-            }
+            (Places, Some(fragment)) => limits.sum_order.is_some() && limits.subgroup_shuffle && fragment == [16; 3],
             _ => false,
         };
         let widest = self.head_size.max(self.value_size);
         let is_shared_out = match (tile.bands, tile.slices) {
             (1, 1) => true,
-            (1, _) => tile.tier != Tier::Portable && widest > profile.most_values,
+            (1, _) => tile.family != Portable && widest > profile.most_values,
             (2, 1) => {
-                tile.tier == Tier::Coopmat2 && widest <= MAX_BANDED && self.mask.is_none() && self.softcap.is_none()
+                let is_plain =
+                    self.mask.is_none() && self.window.is_none() && self.softcap.is_none() && !self.has_sinks;
+                let loads_plainly = self.access() == Access::Whole && self.has_narrow_offsets();
+                tile.family == Places
+                    && widest <= MAX_BANDED
+                    && is_plain
+                    && loads_plainly
+                    && (1e-18..1e18).contains(&self.scale)
             }
             _ => false,
         };
-        let spills = tile.tier == Tier::Coopmat && tile.registers(self, target) > profile.most_coopmat_registers;
+        let spills = tile.family == Coopmat && tile.registers(self, target) > profile.most_coopmat_registers;
         let fits = tile.threads <= limits.max_workgroup_threads
             && 16 * self.shared_chunks(target, tile) <= limits.shared_bytes;
         suits && is_shared_out && !spills && fits
@@ -219,7 +258,7 @@ impl Attention {
 
     /// The rows of a step's mask that pass through shared memory, from where they load as whole fragments.
     pub(super) fn staged_mask_rows(&self, tile: &AttentionTile) -> u32 {
-        let Some((dtype, mask)) = self.mask.filter(|_| tile.tier == Tier::Coopmat2 && tile.slices == 1) else {
+        let Some((dtype, mask)) = self.mask.filter(|_| tile.family == Places && tile.slices == 1) else {
             return 0;
         };
         match self.mask_access(chunk_length(dtype)) {

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, LazyLock};
 
-use vonnx_gpu::{Shader, Tier};
+use vonnx_gpu::{FragmentOrder, Shader};
 use vonnx_ir::DType;
 
 use super::tile::panel;
-use super::{Attention, AttentionTile};
-use crate::matrix::{Access, chunk_length};
+use super::{Attention, AttentionFamily, AttentionTile};
+use crate::matrix::{Access, chunk_length, has_narrow_offsets};
 use crate::source::{Dialect, Source};
 use crate::{Masking, Packing, ShaderCache, Target};
 
@@ -32,6 +32,7 @@ pub(super) struct Variant {
     shared_chunks: u32,
     /// The fragment's shape and the subgroup size.
     matrix_units: Option<([u32; 3], u32)>,
+    order: Option<FragmentOrder>,
     dialect: Dialect,
 }
 
@@ -41,12 +42,20 @@ fn whole_or_gather(access: Access) -> Access {
 
 impl Attention {
     /// How the queries, keys and values are loaded.
-    fn access(&self) -> Access {
+    pub(super) fn access(&self) -> Access {
         let (chunk, kv_batch) = (chunk_length(self.dtype), [self.batch, self.kv_heads]);
         let q = self.q.row_access(chunk, [self.batch, self.heads], self.q_len, self.head_size);
         let k = self.k.row_access(chunk, kv_batch, self.kv_len, self.head_size);
         let v = self.v.row_access(chunk, kv_batch, self.kv_len, self.value_size);
         whole_or_gather(q.max(k).max(v))
+    }
+
+    pub(super) fn has_narrow_offsets(&self) -> bool {
+        let Attention { q, k, v, q_len, kv_len, head_size, value_size, .. } = *self;
+        has_narrow_offsets(
+            self.dtype,
+            &[q.span(q_len, head_size), k.span(kv_len, head_size), v.span(kv_len, value_size)],
+        )
     }
 
     /// How runs of `chunk` elements of the mask are loaded.
@@ -60,7 +69,7 @@ impl Attention {
 impl Variant {
     pub fn of(attention: &Attention, target: &Target, tile: AttentionTile) -> Variant {
         let Attention { dtype, head_size, value_size, .. } = *attention;
-        let portable = tile.tier == Tier::Portable;
+        let portable = tile.family == AttentionFamily::Portable;
         let mask = attention.mask.map(|(dtype, _)| (dtype, attention.mask_access(4)));
         let fragment = target.fragment(dtype).filter(|_| !portable);
         let unrolls = target.profile().unrolls || tile.iterations(attention, target, false) > target.max_iterations();
@@ -82,6 +91,7 @@ impl Variant {
             values: tile.values(target, value_size),
             shared_chunks: attention.shared_chunks(target, &tile),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
+            order: target.capabilities.sum_order,
             dialect: Dialect { unrolls, ..target.dialect() },
         }
     }
@@ -99,13 +109,14 @@ impl Variant {
             .define("KEYS", self.tile.keys)
             .define("THREADS", self.tile.threads)
             .define("BANDS", self.tile.bands)
+            .define("BY_ROW", self.order == Some(FragmentOrder::ByRow))
             .define("SLICES", self.tile.slices)
             .define("PAD_COLUMNS", self.tile.pad_columns())
             .define("HALF_DOTS", self.packing == Some(Packing::HalfDots))
             .define("HALF_RUNS", self.packing == Some(Packing::HalfRuns))
             .define("FEW_REGISTERS", self.has_few_registers)
             .define("STAGED_MASK_ROWS", self.staged_mask_rows)
-            .define(if self.tile.tier == Tier::Portable { "PANEL" } else { "HEAD_SIZE" }, self.head_size)
+            .define(if self.tile.family == AttentionFamily::Portable { "PANEL" } else { "HEAD_SIZE" }, self.head_size)
             .define("VALUE_PANEL", self.value_panel)
             .define("VALUE_SIZE", self.values)
             .define("SHARED_CHUNKS", self.shared_chunks)
@@ -122,7 +133,7 @@ impl Variant {
         if let Some((fragment, subgroup_size)) = self.matrix_units {
             source.define_fragment(fragment).define("SUBGROUP_SIZE", subgroup_size);
         }
-        let text = source.finish(&format!("attention/{}.comp", self.tile.tier), &[]);
+        let text = source.finish(&format!("attention/{}.comp", self.tile.family.name()), &[]);
         Shader::new(
             &format!("attention {}", self.tile),
             text,

@@ -28,6 +28,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     let profile = target.profile().product;
     let rates = match tile.family {
         Family::Coopmat => profile.coopmat,
+        Family::Streamed => profile.streamed,
         Family::Halo => profile.halo,
         Family::Bf16x3 => profile.bf16x3,
         Family::Coopmat2 => profile.coopmat2,
@@ -41,8 +42,9 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     let (sums, threads) = ((tile.m * tile.n * tile.slices) as f32, tile.threads(target) as f32);
     let prefetched = (step.lines[0] + step.lines[1]) * step.line_bytes / 4.0;
     let has_runs = tile.family == Family::Packed && target.packing(product.dtype) == Some(Packing::HalfRuns);
-    let by_registers =
-        profile.unit_registers / (if has_runs { 2.0 * sums } else { sums } + prefetched + OTHER_REGISTERS * threads);
+    // These keep partial sums beside the whole ones.
+    let held = if has_runs || tile.family == Family::Bf16x3 { 2.0 * sums } else { sums };
+    let by_registers = profile.unit_registers / (held + prefetched + OTHER_REGISTERS * threads);
     let by_shared_memory = profile.unit_shared_bytes / tile.shared_bytes(product, target) as f32;
     let resident = by_registers.min(by_shared_memory).floor().max(1.0);
 
@@ -107,7 +109,7 @@ impl Step {
     fn of(product: &Product, target: &Target, tile: &Tile) -> Step {
         let [m, n, k, bytes] = [tile.m, tile.n, tile.k, element_bytes(product.dtype) as u32].map(|size| size as f32);
         let depth = match tile.family {
-            Family::Coopmat | Family::Halo => k * bytes / 2.0,
+            Family::Coopmat | Family::Streamed | Family::Halo => k * bytes / 2.0,
             _ => tile.words(product) as f32,
         };
         let (plain, taps) =

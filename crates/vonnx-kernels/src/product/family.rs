@@ -11,6 +11,8 @@ pub enum Family {
     Winograd,
     /// Sums in each subgroup's cooperative matrices.
     Coopmat,
+    /// As `Coopmat`, with B going straight to the fragments, where their places are known.
+    Streamed,
     /// As `Coopmat`, for f32 inputs in three pieces of bf16.
     Bf16x3,
     /// Sums in one cooperative matrix of the workgroup, whose loads the driver stages.
@@ -26,9 +28,9 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Family; 10] = {
+    pub const ALL: [Family; 11] = {
         use Family::*;
-        [Portable, Packed, Winograd, Coopmat, Bf16x3, Coopmat2, Halo, Matvec, Depthwise, Direct]
+        [Portable, Packed, Winograd, Coopmat, Streamed, Bf16x3, Coopmat2, Halo, Matvec, Depthwise, Direct]
     };
 
     pub fn name(self) -> &'static str {
@@ -37,6 +39,7 @@ impl Family {
             Family::Packed => "packed",
             Family::Winograd => "winograd",
             Family::Coopmat => "coopmat",
+            Family::Streamed => "streamed",
             Family::Bf16x3 => "bf16x3",
             Family::Coopmat2 => "coopmat2",
             Family::Halo => "halo",
@@ -56,7 +59,7 @@ impl Family {
     }
 
     pub(super) fn uses_matrix_units(self) -> bool {
-        matches!(self, Family::Coopmat | Family::Bf16x3 | Family::Coopmat2 | Family::Halo)
+        matches!(self, Family::Coopmat | Family::Streamed | Family::Bf16x3 | Family::Coopmat2 | Family::Halo)
     }
 
     /// Whether a step along K covers all nine taps of some channels.

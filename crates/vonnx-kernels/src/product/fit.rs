@@ -3,7 +3,7 @@
 use super::halo::Halo;
 use super::{Family, Product, Tile};
 use crate::matrix::{Access, MAX_COUNT, chunk_length};
-use crate::{Packing, Right, Target};
+use crate::{Packing, Right, Target, loader};
 
 impl Product {
     /// Whether the kernel of `tile` can compute this product within the device's limits.
@@ -23,6 +23,10 @@ impl Product {
                 self.patches.is_none() && tile.part[1] == width && self.m <= 4 * u64::from(tile.m)
             }
             Family::Portable | Family::Coopmat | Family::Bf16x3 => self.shares_out_loads(target, tile),
+            Family::Streamed => {
+                let has_units = self.right.blocks.is_none_or(|blocks| loader::unit(blocks, tile.k / 4) == tile.k / 4);
+                self.has_whole_runs() && has_units && self.stores_from_places(target, tile)
+            }
             Family::Packed => {
                 let rounds = target.packing(self.dtype) == Some(Packing::HalfRuns);
                 let runs_along_k = self.a_loads.along_k && self.b_loads.along_k;
@@ -44,10 +48,19 @@ impl Product {
             && tile.shared_bytes(self, target) <= target.capabilities.shared_bytes
     }
 
-    /// Whether halo_places.glsl can store the sums, if their order is known. It makes `coopmat` no faster.
+    /// Whether places.glsl can store the sums, if their order is known.
     pub(super) fn stores_from_places(&self, target: &Target, tile: &Tile) -> bool {
         let has_known_shape = matches!(target.fragment(self.dtype), Some([16, 16, _]));
-        tile.family == Family::Halo && has_known_shape && tile.part[1].is_multiple_of(32) && self.n.is_multiple_of(8)
+        let is_own_family = matches!(tile.family, Family::Halo | Family::Coopmat | Family::Streamed);
+        let suits = is_own_family && tile.slices == 1 && self.b_loads.along_k && target.capabilities.subgroup_shuffle;
+        suits && has_known_shape && tile.part[1].is_multiple_of(32) && self.n.is_multiple_of(8)
+    }
+
+    /// Whether the main loop is that of whole_steps.glsl, which was measured only where the places of sums are known.
+    pub(super) fn takes_whole_steps(&self, target: &Target, tile: &Tile) -> bool {
+        let gains = matches!(tile.family, Family::Coopmat | Family::Streamed) && tile.slices == 1;
+        let is_able = target.capabilities.sum_order.is_some() && target.capabilities.subgroup_shuffle;
+        gains && is_able && self.has_whole_runs() && self.has_narrow_offsets() && self.k >= tile.k.into()
     }
 
     /// Whether both operands are loaded in whole chunks along K.
@@ -72,7 +85,7 @@ impl Product {
         let is_whole = tile.n.is_multiple_of(16) && tile.k.is_power_of_two() && tile.k >= 16;
         match tile.family {
             _ if self.right == Right::default() => true,
-            Family::Portable | Family::Packed | Family::Coopmat => is_whole,
+            Family::Portable | Family::Packed | Family::Coopmat | Family::Streamed => is_whole,
             Family::Matvec => is_whole && self.right.blocks.is_none(),
             _ => false,
         }

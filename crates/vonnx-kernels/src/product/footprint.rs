@@ -19,6 +19,7 @@ impl Tile {
             Family::Coopmat | Family::Bf16x3 => {
                 self.fragment_chunks(product).max(self.slab_rows(product, target) * self.slab_row_chunks())
             }
+            Family::Streamed => m * (stages * k / 8 + 1),
             Family::Coopmat2 if stages > 0 => self.fragment_chunks(product),
             Family::Halo => Halo::new(*self, product, target).shared_chunks(),
             Family::Matvec => slices * m * n / 4,
@@ -63,7 +64,12 @@ impl Tile {
             // Fragments that do not run along K are gathered an element at a time.
             Family::Coopmat if !(product.a_loads.along_k && product.b_loads.along_k) => 8 + sums + operands,
             Family::Portable | Family::Packed | Family::Coopmat | Family::Bf16x3 => sums + operands,
-            Family::Coopmat2 | Family::Halo | Family::Matvec | Family::Depthwise | Family::Direct => 0,
+            Family::Streamed
+            | Family::Coopmat2
+            | Family::Halo
+            | Family::Matvec
+            | Family::Depthwise
+            | Family::Direct => 0,
         }
     }
 

@@ -3,7 +3,7 @@
 use vonnx_ir::DType;
 
 use super::{Conv, Family, Tile};
-use crate::matrix::{Access, check_float, chunk_length, count};
+use crate::matrix::{Access, check_float, chunk_length, count, has_narrow_offsets};
 use crate::{Matrix, Right};
 
 /// A batch of matrix products. The result is dense: `[batch[0], batch[1], m, n]`.
@@ -187,6 +187,10 @@ impl Product {
     /// The floats that one split leaves in the workspace.
     pub(super) fn partial_sums(&self) -> u64 {
         self.batches() * self.m * self.n.next_multiple_of(4)
+    }
+
+    pub(super) fn has_narrow_offsets(&self) -> bool {
+        has_narrow_offsets(self.dtype, &[self.a.span(self.m, self.k), self.b.span(self.k, self.n)])
     }
 
     /// Whether each group has as many outputs as inputs, and those are few.

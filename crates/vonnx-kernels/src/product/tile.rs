@@ -51,6 +51,7 @@ impl Tile {
             Family::Packed => profile.packed_tiles,
             Family::Winograd => profile.winograd_tiles,
             Family::Coopmat => profile.coopmat_tiles,
+            Family::Streamed => profile.streamed_tiles,
             Family::Bf16x3 => profile.bf16x3_tiles,
             Family::Coopmat2 => profile.coopmat2_tiles,
             Family::Halo => profile.halo_tiles,
@@ -107,6 +108,11 @@ impl Family {
         match self {
             Family::Packed => target.packing(dtype).is_some(),
             Family::Coopmat | Family::Halo => has_fragments,
+            Family::Streamed => {
+                target.capabilities.sum_order.is_some()
+                    && self.fragment(target, dtype) == Some([16; 3])
+                    && dtype.is_float()
+            }
             Family::Coopmat2 => has_fragments && target.tier == Tier::Coopmat2 && dtype == DType::F16,
             Family::Bf16x3 => has_fragments && target.capabilities.subgroup_arithmetic && dtype == DType::F32,
             Family::Portable | Family::Winograd => dtype.is_float() && target.fragment(dtype).is_none(),

@@ -33,6 +33,7 @@ pub(super) struct Variant {
     from_places: Option<FragmentOrder>,
     /// For each matrix of bytes: whether it is unsigned, and whether it has zero points.
     bytes: [[bool; 2]; 2],
+    takes_whole_steps: bool,
     a: Loads,
     b: Loads,
     blocks: Option<Blocks>,
@@ -73,6 +74,7 @@ impl Variant {
             from_places: target.capabilities.sum_order.filter(|_| product.stores_from_places(target, &tile)),
             packing: target.packing(product.dtype).filter(|_| tile.family == Family::Packed),
             bytes: product.bytes.unwrap_or_default().map(|bytes| [bytes.is_unsigned, bytes.zero_points.is_some()]),
+            takes_whole_steps: product.takes_whole_steps(target, &tile),
             a: product.a_loads,
             b: product.b_loads,
             blocks: product.right.blocks,
@@ -153,12 +155,15 @@ impl Variant {
             .define("B_ALONG_K", self.b.along_k)
             .define("A_ACCESS", self.a.access as u32)
             .define("B_ACCESS", self.b.access as u32)
+            .define("WHOLE_STEPS", self.takes_whole_steps)
+            .define_if("BF16X3", tile.family == Family::Bf16x3)
             .define("PAIRED", self.paired)
             .define("COLUMN_STEP", self.column_step)
             .define("RESULT_ALIGNMENT", self.result_alignment);
         loader::define(self.blocks, &mut source);
         if let Some(blocks) = self.blocks {
-            source.define("UNIT", loader::unit(blocks, tile.k.min(32))).define("HALF_ARITHMETIC", self.half_arithmetic);
+            let most = if tile.family == Family::Streamed { tile.k / 4 } else { tile.k.min(32) };
+            source.define("UNIT", loader::unit(blocks, most)).define("HALF_ARITHMETIC", self.half_arithmetic);
         }
         if let Some(rows) = self.slab_rows {
             source.define("SLAB_ROWS", rows);
@@ -166,9 +171,6 @@ impl Variant {
         if let Some((fragment, _)) = self.matrix_units {
             let has_narrow_cells = u64::from(fragment[2]) < chunk_length(self.dtype);
             source.define_fragment(fragment).define("CELLS", 1 + u32::from(has_narrow_cells));
-        }
-        if tile.family == Family::Bf16x3 {
-            source.define("BF16X3", true);
         }
         let numbers = if self.dtype == DType::I8 { " of bytes".to_owned() } else { loader::label(self.blocks) };
         let (name, template) = match (self.merges, self.patches) {

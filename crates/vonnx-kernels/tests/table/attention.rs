@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use vonnx_gpu::Tier;
 use vonnx_ir::DType;
-use vonnx_kernels::{Attention, AttentionTile, Matrix, Target};
+use vonnx_kernels::{Attention, AttentionFamily, AttentionTile, Matrix, Target};
 
 use crate::cache::bounds_tensor;
 use crate::runner::{Case, Expected, Targets, compiles_slowly, holds_every_tile, tiles};
@@ -63,6 +63,14 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             cases.extend(is_used.then(|| case(rng, target, &attention, Some(tile))).flatten());
         }
         if dtype == DType::F16 && !compiles_slowly(target) {
+            // Many plain steps, at both kinds of width.
+            for size in [40, 64] {
+                let long =
+                    attention(rng, dtype, form(size, size, Order::Rows, None), 130, 5 * u64::from(tile.keys) + 3);
+                for causal_offset in [None, Some(3 * i64::from(tile.keys))] {
+                    cases.extend(case(rng, target, &Attention { causal_offset, softcap: None, ..long }, Some(tile)));
+                }
+            }
             // Peaks that leap by more than a weight can hold in some steps, and stay in others.
             let leaping = attention(rng, dtype, FORMS[1], 70, 6 * u64::from(tile.keys) + 3);
             cases.extend(case(rng, target, &Attention { scale: 3.0, causal_offset: None, ..leaping }, Some(tile)));
@@ -92,7 +100,8 @@ pub fn packed(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         let mut target = Target::new(&targets[0].capabilities, Some(Tier::Portable));
         target.rounds_runs = true;
         target.capabilities.half_dot_products &= has_dots;
-        let tile = AttentionTile { tier: Tier::Portable, queries: 32, keys, threads: 128, bands: 1, slices: 1 };
+        let tile =
+            AttentionTile { family: AttentionFamily::Portable, queries: 32, keys, threads: 128, bands: 1, slices: 1 };
         for [q_len, kv_len] in [[33, 136], [5, 8]] {
             let attention = attention(rng, dtype, form, q_len, kv_len);
             cases.extend(case(rng, &target, &attention, Some(tile)));

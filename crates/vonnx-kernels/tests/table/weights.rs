@@ -6,8 +6,8 @@ use fastrand::Rng;
 use vonnx_gpu::{Args, Capabilities, Profile};
 use vonnx_ir::DType;
 use vonnx_kernels::{
-    Blocks, Choice, Epilogue, Gemm, Gemv, GemvForm, GemvTile, Launches, Matrix, Norm, Right, Second, Target, Tile,
-    ZeroPoints,
+    Blocks, Choice, Epilogue, Family, Gemm, Gemv, GemvForm, GemvTile, Launches, Matrix, Norm, Right, Second, Target,
+    Tile, ZeroPoints,
 };
 
 use crate::products;
@@ -52,16 +52,20 @@ pub fn tiled(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     tiles.retain(|(target, tile)| !software || Tile::all(target, dtype).any(|own| own == *tile));
     for (turn, format) in FORMATS.into_iter().enumerate() {
         let pairing = if matches!(format, Format::Plain(_)) { 1 + turn % 2 } else { turn / 2 % 3 };
-        let sized = |&(target, tile): &(_, Tile)| {
+        let sized = |&(target, tile): &(_, Tile), pairing| {
             let sizes = [tile.m + 1, (tile.n / 8 + 1) * 8, 2 * tile.k + [8, 43][turn / 3 % 2]].map(u64::from);
             let problem = problem(dtype, sizes, format, pairing, None);
             let product = problem.gemm.product_with(problem.right).unwrap();
             product.accepts(target, &tile).then_some((target, tile, problem, product))
         };
-        let candidates: Vec<_> = tiles.iter().filter_map(sized).collect();
+        let candidates: Vec<_> = tiles.iter().filter_map(|tile| sized(tile, pairing)).collect();
         assert!(!candidates.is_empty(), "no tile takes {format:?}");
         let each = if software { 1 } else { 3 };
-        for &(target, tile, problem, product) in candidates.iter().cycle().skip(turn * each).take(each) {
+        let streamed = tiles.iter().filter(|(_, tile)| tile.family == Family::Streamed).cycle().skip(turn);
+        let streamed = streamed.zip(0..3).filter_map(|(tile, pairing)| sized(tile, pairing));
+        for (target, tile, problem, product) in
+            candidates.iter().copied().cycle().skip(turn * each).take(each).chain(streamed)
+        {
             for splits in [1, 2] {
                 let launches = product.launches(target, Choice { tile, splits }, &epilogue(dtype), &Args::default());
                 cases.push(case(rng, &problem, launches.unwrap(), None));

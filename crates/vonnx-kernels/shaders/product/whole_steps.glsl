@@ -1,0 +1,66 @@
+// The main loop for operands that run along K in whole chunks, within 4 GiB, where K is at least one step.
+// The last step, which alone may be ragged, is taken first. The others then load from fixed offsets with no test.
+
+#define HAS_PLAIN_B (STEP_BITS + PAIRED + COLUMN_STEP == 0)
+#ifdef STREAMS_B
+#define B_LINES LANE_COLUMNS
+#else
+#define B_LINES B_CHUNKS
+#endif
+// NVIDIA's compiler orders the loop's instructions better by one way or the other, as measured.
+#if PATCHES || (defined(STREAMS_B) && THREADS <= 128)
+#define FETCHES_EARLY 0
+#else
+#define FETCHES_EARLY 1
+#endif
+
+uint a_offsets[A_CHUNKS], b_offsets[B_LINES];
+
+// In bytes.
+uint fixed_offset(uint line, uint lines, uint stride, uint k) { return pinned((min(line, lines - 1) * stride + k) * INPUT_BYTES); }
+
+// Where there is no such step, it fetches the start of K or nothing.
+Fetched fetch_whole(uint k, bool exists) {
+    Fetched fetched;
+    uint tested_k = exists ? k : tile.k_end, bytes = exists ? k * INPUT_BYTES : 0;
+#if PATCHES
+    fetch_all_a(tested_k, fetched);
+#else
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
+        if (a_place(i).exists) fetched.a[i] = InputChunk(tile.a + bytes + a_offsets[i]).bits;
+    }
+#endif
+#if HAS_PLAIN_B
+    [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
+        if (b_place(i).exists) fetched.b[i] = InputChunk(tile.b + bytes + b_offsets[i % B_LINES] + i / B_LINES * 16).bits;
+    }
+#else
+    fetch_all_b(tested_k, fetched);
+#endif
+    return fetched;
+}
+
+void take_steps() {
+    uint stage = 0, last = tile.k_begin + (tile.k_end - 1 - tile.k_begin) / TILE_K * TILE_K;
+    stash(fetch(last), 0);
+#if !PATCHES
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
+        a_offsets[i] = fixed_offset(tile.row + a_place(i).line, args.m, args.a_row_stride, a_place(i).k);
+    }
+#endif
+#if HAS_PLAIN_B
+    [[unroll]] for (uint i = 0; i < B_LINES; i++) {
+        b_offsets[i] = fixed_offset(tile.col + staged_column(b_place(i).line), args.n, args.b_col_stride, b_place(i).k);
+    }
+#endif
+    [[dont_unroll]] for (uint k = tile.k_begin;; k += TILE_K) {
+        if (FETCHES_EARLY == 0) barrier();
+        Fetched next = fetch_whole(k, k < last);
+        if (FETCHES_EARLY == 1) barrier();
+        multiply(stage);
+        if (k >= last) break;
+        if (STAGES == 1) barrier();
+        else stage ^= 1;
+        stash(next, stage);
+    }
+}
