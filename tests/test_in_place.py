@@ -1,34 +1,16 @@
 """Data that is moved for free: each graph agrees with the CPU, and runs without the copies that it names."""
 
-import json
-
 import numpy as np
 import onnx
 import pytest
 
 import command
-from harness import assert_close, check, cpu_session, parse, random, vulkan_session
+from harness import assert_close, check, parse, random, vulkan_session
+from kernel_names import kernels
 
 
 def ints(*values):
     return np.array(values, np.int64)
-
-
-@pytest.fixture
-def kernels(tmp_path):
-    """Runs a model, compares its results with the CPU's, and gives the kernel of each step."""
-
-    def run(model, feed):
-        onnx.save(model, tmp_path / "model.onnx")
-        np.savez(tmp_path / "in.npz", **feed)
-        files = [tmp_path / "model.onnx", "-i", tmp_path / "in.npz", "-o", tmp_path / "out.npz"]
-        report = json.loads(command.succeeds("bench", *files, "--runs", 1, "--profile", "--json"))
-        with np.load(tmp_path / "out.npz") as outputs:
-            for output, wanted in zip(model.graph.output, cpu_session(model).run(None, feed), strict=True):
-                assert_close(outputs[output.name], wanted, name=output.name)
-        return [step["kernel"] for step in report["steps"]]
-
-    return run
 
 
 def block(body, **filters):
@@ -56,7 +38,7 @@ BLOCKS = {
 
 
 @pytest.mark.parametrize("name", BLOCKS)
-def test_the_parts_of_a_concat_are_made_in_their_places(kernels, name):
+def test_the_parts_of_a_concat_are_made_in_their_places(name):
     assert not [
         kernel for kernel in kernels(BLOCKS[name], IMAGES[0]) if not kernel.startswith("gemm") or "concat" in kernel
     ]
@@ -116,7 +98,7 @@ ROLL = "{0}t = Slice({0}, shift, end, {2})  {0}h = Slice({0}, zero, shift, {2}) 
 
 
 @pytest.mark.parametrize("shift", [1, -3])
-def test_a_norm_and_its_shifted_windows_take_one_kernel(kernels, shift):
+def test_a_norm_and_its_shifted_windows_take_one_kernel(shift):
     model = parse(
         f"""(float[N, 8, 8, 24] x) => (float[?, 16, 24] y) {{
             n = LayerNormalization(x, gain)  {ROLL.format("n", "a", "one", 1)}  {ROLL.format("a", "b", "two", 2)}
@@ -132,7 +114,7 @@ def test_a_norm_and_its_shifted_windows_take_one_kernel(kernels, shift):
 
 
 @pytest.mark.parametrize("order", ["1, 0, 2", "0, 2, 1"])
-def test_a_norm_that_is_wanted_in_two_orders_or_across_its_rows_is_stored(kernels, order):
+def test_a_norm_that_is_wanted_in_two_orders_or_across_its_rows_is_stored(order):
     model = parse(
         f"""(float[A, B, 24] x) => (float[?, ?, ?] y, float[A, B, 24] z) {{
             n = Softmax(x)  y = Transpose<perm = [{order}]>(n)  z = Neg({"n" if order[0] == "1" else "x"}) }}"""
@@ -140,7 +122,7 @@ def test_a_norm_that_is_wanted_in_two_orders_or_across_its_rows_is_stored(kernel
     assert [kernel.split()[0] for kernel in kernels(model, {"x": random(3, 5, 24)})].count("rows") == 1
 
 
-def test_the_masks_of_windows_are_not_repeated_for_each_image(kernels):
+def test_the_masks_of_windows_are_not_repeated_for_each_image():
     model = parse(
         """(float[N, 4, 2, 21, D] x, float[1, 2, 21, 21] bias, float[1, 4, 1, 21, 21] shifts)
             => (float[?, 2, 21, D] y) {
@@ -158,7 +140,7 @@ def test_the_masks_of_windows_are_not_repeated_for_each_image(kernels):
     check(model, *feeds)
 
 
-def test_scores_by_relative_position_take_no_copies(kernels):
+def test_scores_by_relative_position_take_no_copies():
     distances = np.clip(np.subtract.outer(np.arange(64), np.arange(64)) + 8, 0, 15)
     model = parse(
         """(float[2, 64, 2, 8] x, float[2, 16, 8] positions) => (float[4, 64, 8] y) {
@@ -177,7 +159,7 @@ def test_scores_by_relative_position_take_no_copies(kernels):
     assert [kernel.split()[0] for kernel in steps] == ["gemm", "transposing", "attention", "elementwise"]
 
 
-def test_wide_heads_run_as_two_products(kernels):
+def test_wide_heads_run_as_two_products():
     model = parse(
         """(float[1, Q, 264] q, float[1, 264, K] k, float[1, K, 8] v) => (float[1, Q, 8] y) {
             s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }"""
@@ -199,7 +181,7 @@ def test_the_sums_of_wide_heads_are_divided_before_they_are_rounded(queries):
     assert_close(vulkan_session(model).run(None, feed)[0], expected.astype(np.float16), 1e-3)
 
 
-def test_linear_resizing_is_computed_in_the_order_of_its_reader(kernels):
+def test_linear_resizing_is_computed_in_the_order_of_its_reader():
     model = parse(
         """(float[1, H, W, 5] x) => (float[1, 5, ?, ?] y) {
             t = Transpose<perm = [0, 3, 1, 2]>(x)  y = Resize<mode = "linear">(t, , scales) }""",
@@ -208,7 +190,7 @@ def test_linear_resizing_is_computed_in_the_order_of_its_reader(kernels):
     assert len(kernels(model, {"x": random(1, 5, 7, 5)})) == 1
 
 
-def test_a_transposition_takes_patches_at_any_size(kernels):
+def test_a_transposition_takes_patches_at_any_size():
     model = parse(
         """(float[N, A, B] x, float[N, B, A] z) => (float[N, A, B] y) {
             t = Transpose<perm = [0, 2, 1]>(z)  y = Add(x, t) }"""
@@ -252,3 +234,60 @@ def test_the_host_works_out_sizes_from_small_inputs(tmp_path):
     onnx.save(model, tmp_path / "model.onnx")
     np.savez(tmp_path / "in.npz", **feeds[0])
     assert "Segment 2" not in command.succeeds("explain", tmp_path / "model.onnx", "-i", tmp_path / "in.npz")
+
+
+def shuffled(mode, side, depth, kernel=3, bias=", b"):
+    pads = [kernel // 2] * 4
+    text = f"""(float[N, H, W, 16] x) => (float[?, ?, ?, ?] y) {{
+        t = Transpose<perm = [0, 3, 1, 2]>(x)  c = Conv<pads = {pads}>(t, w{bias})
+        s = DepthToSpace<blocksize = {side}, mode = "{mode}">(c)  r = PRelu(s, slopes)
+        y = Transpose<perm = [0, 2, 3, 1]>(r) }}"""
+    outputs = depth * side * side
+    return parse(text, w=random(outputs, 16, kernel, kernel) / 8, b=random(outputs), slopes=random(depth, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("model", "steps"),
+    [
+        (shuffled("CRD", 2, 16), 1),
+        (shuffled("DCR", 3, 24, kernel=1), 1),
+        (shuffled("CRD", 3, 16, bias=""), 1),
+        (shuffled("CRD", 2, 18), 2),
+        (shuffled("CRD", 2, 3), 2),
+    ],
+    ids=["by channel", "by pixel", "no bias", "odd runs", "a picture"],
+)
+def test_a_convolution_writes_its_pixel_shuffle(model, steps):
+    assert len(kernels(model, IMAGES[0])) == steps
+    check(model, *IMAGES)
+
+
+@pytest.mark.parametrize("depth", [16, 4096])
+def test_a_product_writes_its_windows_back_and_adds_the_residual(depth):
+    text = f"""(float[N, 2, 3, 4, 4, {depth}] x, float[N, 8, 12, 32] skip) => (float[N, 8, 12, 32] y) {{
+        rows = Reshape(x, flat)  p = MatMul(rows, w)  q = Add(p, b)  windows = Reshape(q, cut)
+        moved = Transpose<perm = [0, 1, 3, 2, 4, 5]>(windows)  image = Reshape(moved, whole)  y = Add(image, skip) }}"""
+    shapes = {"flat": ints(-1, depth), "cut": ints(-1, 2, 3, 4, 4, 32), "whole": ints(-1, 8, 12, 32)}
+    model = parse(text, w=random(depth, 32) / depth**0.5, b=random(32), **shapes)
+    feed = {"x": random(2, 2, 3, 4, 4, depth), "skip": random(2, 8, 12, 32)}
+    assert all(kernel.startswith("gemm") for kernel in kernels(model, feed))
+    check(model, feed)
+
+
+@pytest.mark.parametrize(
+    ("pad", "conv", "amounts", "steps"),
+    [
+        ("Pad(t, amounts)", "pads = [1, 0, 0, 1]", [0, 0, 0, 2, 0, 0, 1, 1], 1),
+        ("Pad(t, amounts, zero)", 'auto_pad = "VALID", strides = [2, 2]', [0, 0, 1, 1, 0, 0, 2, 2], 1),
+        ("Pad(t, amounts, one)", "group = 1", [0, 0, 1, 1, 0, 0, 1, 1], 2),
+        ('Pad<mode = "edge">(t, amounts)', "group = 1", [0, 0, 1, 1, 0, 0, 1, 1], 2),
+        ("Pad(t, amounts)", 'auto_pad = "SAME_UPPER"', [0, 0, 1, 1, 0, 0, 1, 1], 2),
+        ("Pad(t, amounts)", "pads = [1, 1, 1, 1]", [0, 0, -1, 1, 0, 0, 1, 1], 2),
+    ],
+)
+def test_a_convolution_takes_in_padding_with_zeros(pad, conv, amounts, steps):
+    text = f"""(float[N, H, W, 16] x) => (float[?, ?, ?, ?] y) {{
+        t = Transpose<perm = [0, 3, 1, 2]>(x)  p = {pad}  r = Conv<{conv}>(p, w)
+        y = Transpose<perm = [0, 2, 3, 1]>(r) }}"""
+    model = parse(text, w=random(8, 16, 3, 3), amounts=ints(*amounts), zero=np.float32(0), one=np.float32(1))
+    assert len(kernels(model, IMAGES[0])) == steps

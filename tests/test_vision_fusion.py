@@ -1,13 +1,10 @@
 """The fusions that diffusion models need: each agrees with the CPU, and runs as the kernels that it should."""
 
-import json
-
 import numpy as np
-import onnx
 import pytest
 
-import command
 from harness import assert_close, check, cpu_session, op_model, parse, random, vulkan_session
+from kernel_names import kinds
 
 
 def ints(*values):
@@ -16,23 +13,6 @@ def ints(*values):
 
 def long(*values):
     return pytest.param(*values, marks=pytest.mark.long)
-
-
-@pytest.fixture
-def kernels(tmp_path):
-    """Runs a model, compares its results with the CPU's or with `expected`, and gives the kind of each step."""
-
-    def run(model, feed, expected=None):
-        onnx.save(model, tmp_path / "model.onnx")
-        np.savez(tmp_path / "in.npz", **feed)
-        files = [tmp_path / "model.onnx", "-i", tmp_path / "in.npz", "-o", tmp_path / "out.npz"]
-        report = json.loads(command.succeeds("bench", *files, "--runs", 1, "--profile", "--json"))
-        with np.load(tmp_path / "out.npz") as outputs:
-            for output, wanted in zip(model.graph.output, expected or cpu_session(model).run(None, feed), strict=True):
-                assert_close(outputs[output.name], wanted, name=output.name)
-        return [step["kernel"].split()[0] for step in report["steps"]]
-
-    return run
 
 
 def channels_last(body, kind="float", **constants):
@@ -51,15 +31,15 @@ GROUP_NORMS = {
 
 
 @pytest.mark.parametrize("form", ["exported", long("standard")])
-def test_group_norm_with_silu_is_one_step_at_any_size(kernels, form):
+def test_group_norm_with_silu_is_one_step_at_any_size(form):
     scale, bias = random(2, 40)
     constants = {"scale": scale, "bias": bias}
     if form == "exported":
         constants = {"scale_3d": scale[:, None, None], "bias_3d": bias[:, None, None], "grouped": ints(0, 4, -1)}
         constants |= {"inner_scale": random(4), "inner_bias": random(4, seed=1)}
     model = channels_last(GROUP_NORMS[form], channels=40, **constants)
-    assert kernels(model, {"x": random(2, 7, 9, 40)}) == ["group"]
-    assert kernels(model, {"x": random(1, 81, 67, 40)}) == ["group"]
+    assert kinds(model, {"x": random(2, 7, 9, 40)}) == ["group"]
+    assert kinds(model, {"x": random(1, 81, 67, 40)}) == ["group"]
     check(model, *({"x": random(n, h, w, 40)} for n, h, w in [(1, 1, 1), (3, 1, 5)]))
 
 
@@ -109,8 +89,8 @@ TORCH = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
         long(TORCH, {"scales": np.float32([2, 1, 2, 2])}, False),
     ],
 )
-def test_a_convolution_upsamples_as_it_reads(kernels, attributes, target, is_fused):
-    steps = kernels(resized_conv(attributes, **target), {"x": random(2, 5, 7, 8)})
+def test_a_convolution_upsamples_as_it_reads(attributes, target, is_fused):
+    steps = kinds(resized_conv(attributes, **target), {"x": random(2, 5, 7, 8)})
     assert (set(steps) == {"upsampling"}) if is_fused else ("upsampling" not in steps)
 
 
@@ -125,16 +105,16 @@ def test_upsampling_follows_the_sizes_of_each_run():
     check(model, *({"x": random(1, 8, *old), "sizes": ints(1, 8, *new)} for old, new in runs))
 
 
-def test_upsampling_is_found_past_casts_and_transposes_but_not_past_slices(kernels):
+def test_upsampling_is_found_past_casts_and_transposes_but_not_past_slices():
     text = f"""(float16[1, H, W, 8] x) => (float16[?, ?, ?, ?] y) {{{{
         wide = Cast<to = 1>(x)  u = Resize<{TORCH}>(wide, , scales)  narrow = Cast<to = 10>(u)
         turned = Transpose<perm = [0, 3, 2, 1]>(narrow)  {{}}  r = Conv(part, w)  y = Transpose<perm = [0, 2, 3, 1]>(r)
     }}}}"""
     constants = {"w": random(8, 8, 1, 1, dtype=np.float16), "scales": np.float32([1, 2, 3, 1])}
     feed = {"x": random(1, 3, 4, 8, dtype=np.float16)}
-    assert "upsampling" in kernels(parse(text.format("part = Identity(turned)"), **constants), feed)
+    assert "upsampling" in kinds(parse(text.format("part = Identity(turned)"), **constants), feed)
     bounds = {"start": ints(1), "end": ints(99), "axis": ints(2)}
-    assert "upsampling" not in kernels(
+    assert "upsampling" not in kinds(
         parse(text.format("part = Slice(turned, start, end, axis)"), **constants, **bounds), feed
     )
 
@@ -150,23 +130,23 @@ def test_upsampling_is_found_past_casts_and_transposes_but_not_past_slices(kerne
         long("new, t, new", 24, 1, 3, False),
     ],
 )
-def test_a_convolution_writes_straight_into_a_concat(kernels, parts, filters, groups, size, is_fused):
+def test_a_convolution_writes_straight_into_a_concat(parts, filters, groups, size, is_fused):
     body = f"""c = Conv<group = {groups}, auto_pad = "SAME_UPPER">(t, w, bias)  new = Relu(c)
         r = Concat<axis = 1>({parts})"""
     model = channels_last(body, channels=16, w=random(filters, 16 // groups, size, size), bias=random(filters))
-    assert ("concat" not in kernels(model, {"x": random(2, 5, 7, 16)})) == is_fused
+    assert ("concat" not in kinds(model, {"x": random(2, 5, 7, 16)})) == is_fused
     check(model, *({"x": random(n, h, w, 16)} for n, h, w in [(1, 1, 1), (3, 9, 2)]))
 
 
 @pytest.mark.parametrize(("axis", "is_fused"), [(2, True), long(1, False)])
-def test_a_split_product_writes_straight_into_a_concat_along_its_rows(kernels, axis, is_fused):
+def test_a_split_product_writes_straight_into_a_concat_along_its_rows(axis, is_fused):
     model = parse(
         f"""(float16[N, 9, 2048] x, float16[N, 9, 8] skip) => (float16[N, ?, ?] y) {{
             p = MatMul(x, w)  new = Add(p, skip)  y = Concat<axis = {axis}>(skip, new) }}""",
         w=random(2048, 8, dtype=np.float16) / 32,
     )
     feed = {"x": random(2, 9, 2048, dtype=np.float16), "skip": random(2, 9, 8, dtype=np.float16)}
-    assert ("concat" not in kernels(model, feed)) == is_fused
+    assert ("concat" not in kinds(model, feed)) == is_fused
 
 
 GATES = {
@@ -179,13 +159,13 @@ GATES = {
 
 
 @pytest.mark.parametrize("form", ["slices", long("split"), long("fused")])
-def test_geglu_runs_in_its_product(kernels, form):
+def test_geglu_runs_in_its_product(form):
     constants = {"w": random(24, 80), "bias": random(80), "root": np.float32(2**0.5), "one": np.float32(1)}
     constants |= {"point_five": np.float32(0.5), "zero": ints(0), "half": ints(40), "whole": ints(80), "last": ints(-1)}
     text = "(float[N, S, 24] x) => (float[N, S, 40] y) {{ p = MatMul(x, w)  {} }}"
     model, plain = (parse(text.format(GATES[name]), **constants) for name in (form, "split"))
     feed = {"x": random(2, 35, 24) / 4}
-    assert kernels(model, feed, cpu_session(plain).run(None, feed)) == ["gemm"]
+    assert kinds(model, feed, cpu_session(plain).run(None, feed)) == ["gemm"]
 
 
 def attention_reference(q, k, v, heads):
@@ -229,12 +209,12 @@ def exported_attention(form, heads, size):
     ("heads", "size"),
     [(3, 40), long(2, 80), long(2, 160), long(1, 512)],
 )
-def test_attention_is_one_kernel_in_each_exported_form(kernels, form, heads, size):
+def test_attention_is_one_kernel_in_each_exported_form(form, heads, size):
     keys = 35 if form in ("sdpa", "packed qkv") else 77
     q, k, v = (random(2, length, heads * size, dtype=np.float16, seed=i) for i, length in enumerate([35, keys, keys]))
     feed = {"q": q, "k": k, "v": v}
     if form.startswith("packed"):
         parts = [feed.pop(name).reshape(2, keys, heads, size) for name in form.split()[1]]
         feed["p"] = np.stack(parts, 3)
-    steps = kernels(exported_attention(form, heads, size), feed, [attention_reference(q, k, v, heads)])
+    steps = kinds(exported_attention(form, heads, size), feed, [attention_reference(q, k, v, heads)])
     assert set(steps) == {"attention"}

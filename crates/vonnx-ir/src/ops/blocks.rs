@@ -2,6 +2,7 @@
 
 use super::normalization::positive;
 use super::prelude::*;
+use crate::schedule::SHORTEST_SCATTERED_RUN;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("DepthToSpace", 1..=1, |site| parse(site).and(same_type(site)), depth_to_space),
@@ -28,7 +29,13 @@ fn depth_to_space(b: &Builder, call: &Call) -> Result<Vec<View>> {
         false => ([batch, depth, side, side, height, width], [0, 1, 4, 2, 5, 3]),
     };
     let blocks = b.permute(&b.reshape(call.input(0), &cut.map(Dim::clone))?, &order)?;
-    Ok(vec![b.reshape(&blocks, &[batch.clone(), depth.clone(), height * side, width * side])?])
+    let shape = [batch.clone(), depth.clone(), height * side, width * side];
+    // Channels that are last stay so, for the next convolution.
+    if blocks.layout().strides[1] == 1 && b.hint(depth) >= SHORTEST_SCATTERED_RUN {
+        let last = b.reshape(&b.move_axis(&blocks, 1, 5), &[0, 2, 3, 1].map(|axis| shape[axis].clone()))?;
+        return Ok(vec![b.move_axis(&last, 3, 1)]);
+    }
+    Ok(vec![b.reshape(&blocks, &shape)?])
 }
 
 fn space_to_depth(b: &Builder, call: &Call) -> Result<Vec<View>> {

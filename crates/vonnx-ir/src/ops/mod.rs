@@ -53,7 +53,7 @@ mod selection;
 pub(crate) mod sequences;
 mod shape;
 mod signal;
-mod sliding;
+pub(crate) mod sliding;
 mod softmax;
 mod taps;
 mod transcendental;

@@ -4,7 +4,7 @@ use super::prelude::*;
 use crate::builder::Window;
 
 /// Far above any real model, and low enough that no size derived from them overflows.
-const LARGEST_ATTRIBUTE: i64 = 1 << 24;
+pub(crate) const LARGEST_ATTRIBUTE: i64 = 1 << 24;
 
 /// The attributes that list integers, each with its least value.
 const LISTS: [(&str, i64); 6] =

@@ -12,8 +12,10 @@ mod half_precision;
 mod links;
 mod log_softmax;
 mod packed_qkv;
+mod padded_conv;
 mod quantized_product;
 mod rotary;
+mod shuffled_conv;
 mod split_part;
 mod unit_heads;
 
@@ -43,6 +45,8 @@ const PASSES: &[Pass] = &[
     packed_qkv::PASS,
     unit_heads::PASS,
     quantized_product::PASS,
+    padded_conv::PASS,
+    shuffled_conv::PASS,
     expert_layouts::PASS,
     log_softmax::PASS,
     split_part::PASS,

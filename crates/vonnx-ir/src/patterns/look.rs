@@ -94,8 +94,7 @@ impl Look<'_> {
     pub fn factors(&self, view: &View) -> Option<[View; 2]> {
         let view = self.unconverted(view);
         let Op::Product(found) = self.b.op(&view) else { return None };
-        let is_plain = found.patches.is_none() && found.prologue.is_none() && found.right.format.blocks().is_none();
-        (is_plain && found.picks.is_none() && view.rank() >= 2 && self.is_row_major(&view)).then_some(())?;
+        (found.patches.is_none() && found.is_plain() && view.rank() >= 2 && self.is_row_major(&view)).then_some(())?;
         let (left, right, (batch, matrix)) = (&found.left.values, &found.right.values, split_batch(&view));
         let shaped = |matrix: [&Dim; 2]| [batch, &matrix.map(Dim::clone)].concat();
         let is_whole = self.agree(&view.count(), &(product(&left.shape()[..3]) * found.columns()));

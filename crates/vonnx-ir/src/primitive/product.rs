@@ -119,6 +119,11 @@ impl Product {
         if self.patches.is_some() { &self.right.values.shape()[2] } else { &self.left.values.shape()[3] }
     }
 
+    /// Whether it has no prologue, no picks and no quantised blocks.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.prologue.is_none() && self.picks.is_none() && self.right.format.blocks().is_none()
+    }
+
     /// Whether it multiplies just one matrix by one other.
     pub fn is_single(&self) -> bool {
         self.patches.is_none() && self.picks.is_none() && self.left.values.shape()[..2] == [Dim::ONE, Dim::ONE]

@@ -3,6 +3,9 @@
 use crate::primitive::{Layout, Primitive, View};
 use crate::symbolic::Dim;
 
+/// A product stores at least this many neighbours together, so that it fills whole sectors of memory.
+pub(crate) const SHORTEST_SCATTERED_RUN: i64 = 16;
+
 /// Which of a primitive's elements a kernel reads when it is at one position. Equal accesses read the same one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Access {
@@ -14,6 +17,8 @@ pub(super) enum Access {
     Element,
     /// The one at the root's row and column in the first or second half of rows that are twice `columns` long.
     Half { second: bool, columns: i64 },
+    /// Each once, in another order. The layout gives the root's position for each of the primitive's.
+    Moved(Layout),
     /// Some other, known by its number.
     Other(usize),
 }
@@ -49,4 +54,18 @@ pub(super) fn halves_rows(layout: &Layout, count: &Dim) -> Option<Access> {
     let second = layout.offset == *length;
     let is_half = *step == 1 && skips_halves && layout.count() * 2 == *count && (second || layout.offset == 0);
     is_half.then_some(Access::Half { second, columns: length.fixed()? })
+}
+
+/// The access, if a layout takes each of `count` elements once, in runs that a product could store.
+pub(super) fn moves_runs(layout: &Layout, count: &Dim) -> Option<Access> {
+    let (sizes, strides): (Vec<Dim>, Vec<Dim>) = layout.runs().into_iter().unzip();
+    let length = sizes.last()?.fixed().filter(|_| strides.last() == Some(&Dim::ONE) && layout.offset == 0)?;
+    (length >= SHORTEST_SCATTERED_RUN && length % 8 == 0).then_some(())?;
+    let (mut order, mut covered) = (Vec::new(), Dim::ONE);
+    while order.len() < sizes.len() {
+        let axis = (0..sizes.len()).find(|axis| strides[*axis] == covered && !order.contains(axis))?;
+        covered = covered * &sizes[axis];
+        order.insert(0, axis);
+    }
+    (covered == *count).then(|| Access::Moved(Layout::row_major(&sizes).select(&order)))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Kernel, Schedule};
 use crate::DType;
-use crate::primitive::{Op, Primitive, PrimitiveId};
+use crate::primitive::{Layout, Op, Primitive, PrimitiveId};
 use crate::symbolic::Dim;
 
 /// All that decides a kernel's dispatches, with primitives numbered in the order in which it first names them.
@@ -14,13 +14,16 @@ struct Signature {
     /// For each number: the type, the count, whether it is stored, and its value if it is a single literal.
     primitives: Vec<(DType, Dim, bool, Option<Op>)>,
     groups: Vec<(usize, [Option<PrimitiveId>; 2], Option<super::Rows>)>,
+    scatter: Option<Layout>,
     siblings: u32,
 }
 
 impl Signature {
     fn new(kernel: &Kernel, primitives: &[Primitive], stored: &[bool]) -> Signature {
-        let (mut signature, mut numbers) =
-            (Signature { siblings: kernel.siblings, ..Signature::default() }, HashMap::new());
+        let (mut signature, mut numbers) = (
+            Signature { siblings: kernel.siblings, scatter: kernel.groups[0].scatter.clone(), ..Signature::default() },
+            HashMap::new(),
+        );
         let mut number = |id: PrimitiveId| {
             *numbers.entry(id).or_insert_with(|| {
                 let Primitive { op, dtype, count, .. } = &primitives[id.0];

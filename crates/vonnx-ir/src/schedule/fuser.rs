@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::access::{Access, Use, halves_rows, is_whole, repeats_rows};
+use super::access::{Access, Use, halves_rows, is_whole, moves_runs, repeats_rows};
 use super::traits::Traits;
 use super::{Group, Kernel, Rows, Schedule, moved_rows};
 use crate::miss::{Match, Mismatch};
 use crate::patterns::gated_pair;
-use crate::primitive::{Function, Op, Primitive, PrimitiveId, View};
+use crate::primitive::{Function, Op, Primitive, PrimitiveId, Product, View};
 use crate::trace::Stage;
 use crate::{DType, Miss};
 
@@ -15,6 +15,8 @@ use crate::{DType, Miss};
 const MAX_INLINED: usize = 200;
 const MAX_USES: usize = 4;
 const MAX_REPEATED: u32 = 8;
+
+const MOST_UNSCATTERED_ROWS: i64 = 16;
 
 pub(super) struct Fuser<'a> {
     stage: &'a Stage,
@@ -212,6 +214,12 @@ impl<'a> Fuser<'a> {
         match (anchor, op.as_product(), &uses.iter().map(half).collect::<Vec<_>>()[..]) {
             (None, ..) if is_aligned => Ok(()),
             _ if result.is_integer() || op.operands()[0].dtype.is_integer() => Err(Mismatch::Unrelated),
+            _ if group.scatter.is_some() => Err(Mismatch::Unrelated),
+            (None, Some(product), _)
+                if matches!(uses, [Use { access: Access::Moved(_), .. }]) && self.may_scatter(product) =>
+            {
+                Ok(())
+            }
             (None, Some(product), &[Some(first), Some(second)]) if first == second => {
                 gated_pair::of_halves(product, first)
             }
@@ -222,12 +230,19 @@ impl<'a> Fuser<'a> {
         }
     }
 
+    /// The kernel for few rows stores them only in order, and is worth more than a copy of so few.
+    fn may_scatter(&self, product: &Product) -> bool {
+        let rows = product.patches.is_none().then(|| product.left.values.shape()[2].eval(&self.stage.typical_symbols));
+        let is_in_eights = product.columns().fixed().is_some_and(|columns| columns % 8 == 0);
+        is_in_eights && product.is_plain() && rows.is_none_or(|rows| rows > MOST_UNSCATTERED_ROWS)
+    }
+
     /// Whether a product's rows are those of an assembly's first part, so that it can write them in their place.
     fn fills_first_part(&self, product: &Op, uses: &[Use]) -> bool {
         let (index, (root, group)) = (uses[0].group, &self.groups[uses[0].group]);
         let (Op::Product(product), Op::Assemble(parts)) = (product, &self.primitive(*root).op) else { return false };
         // The kernel for few rows writes only whole results.
-        if product.prologue.is_some() || product.picks.is_some() || product.right.format.blocks().is_some() {
+        if !product.is_plain() {
             return false;
         }
         let is_first = index == 0 || self.groups[index - 1].0 != *root;
@@ -259,6 +274,9 @@ impl<'a> Fuser<'a> {
                 // A product that is read by halves comes here once for each.
                 let group = &mut self.groups[at.group].1;
                 *if group.anchor.is_none() { &mut group.anchor } else { &mut group.partner } = Some(id);
+                if let Access::Moved(layout) = &at.access {
+                    group.scatter = Some(layout.clone());
+                }
                 tuned.operands().iter().for_each(|view| self.stored[view.id.0] = true);
             }
         }
@@ -271,12 +289,15 @@ impl<'a> Fuser<'a> {
         let row_length = self.groups[reader.group].1.rows.as_ref().map(|rows| &rows.length);
         let (count, traits) = (&self.primitive(view.id).count, self.traits[view.id.0]);
         let access = match (&reader.access, repeats_rows(&view.layout, count)) {
-            (Access::Root, None) if traits.follows_product => halves_rows(&view.layout, count),
+            (Access::Root, None) if traits.follows_product => {
+                halves_rows(&view.layout, count).or_else(|| moves_runs(&view.layout, count))
+            }
             _ if traits.reduction.is_none() => None,
             (Access::Root, Some(length)) => Some(Access::Row(length)),
             (Access::Element, Some(length)) if row_length == Some(&length) => Some(Access::Root),
             _ => None,
         };
+        self.is_rearranged[view.id.0] |= matches!(access, Some(Access::Moved(_)));
         match access {
             Some(access) => self.add_use(view.id, Use { access, ..reader.clone() }),
             None => self.read_elsewhere(view, reader),

@@ -12,9 +12,10 @@ mod siblings;
 mod traits;
 
 use crate::Miss;
-use crate::primitive::PrimitiveId;
+use crate::primitive::{Layout, PrimitiveId};
 use crate::symbolic::Dim;
 use crate::trace::Stage;
+pub(crate) use access::SHORTEST_SCATTERED_RUN;
 
 #[derive(Debug)]
 pub struct Schedule {
@@ -46,6 +47,8 @@ pub struct Group {
     /// A second product that the anchor's kernel computes for the epilogue: one with the same left matrix, or the
     /// anchor itself if the epilogue joins the two halves of its columns.
     pub partner: Option<PrimitiveId>,
+    /// Where the root has each of the anchor's elements, if that is not in their own order.
+    pub scatter: Option<Layout>,
     /// Present if the root or an inlined primitive is a reduction.
     pub rows: Option<Rows>,
 }

@@ -6,7 +6,11 @@ uint result_row(uint row) { return tile.batch * args.rows_per_batch + row; }
 uint result_col(uint col) { return tile.batch * args.cols_per_batch + col; }
 
 uint64_t result_address(uint row, uint col) {
+#ifdef SCATTERED
+    return args.result + epilogue_place(result_row(row), result_col(col)) * OUTPUT_BYTES;
+#else
     return args.result + (uint64_t(result_row(row)) * args.result_pitch + result_col(col)) * OUTPUT_BYTES;
+#endif
 }
 
 // The workspace holds [splits, batches, m, partial_pitch] floats.

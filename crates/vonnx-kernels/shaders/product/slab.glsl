@@ -37,8 +37,12 @@ void store_whole_sweeps(uint first_row, uint own_row, uint quad) {
         }
         uint64_t address = result_address(first_row + row, col);
         [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
-            uint64_t below = uint64_t(args.result_pitch) * (i * SWEEP_ROWS * OUTPUT_BYTES);
-            OutputQuad(address + below).value = OutputVector(results[i]);
+#ifdef SCATTERED
+            uint64_t own = result_address(first_row + row + i * SWEEP_ROWS, col);
+#else
+            uint64_t own = address + uint64_t(args.result_pitch) * (i * SWEEP_ROWS * OUTPUT_BYTES);
+#endif
+            OutputQuad(own).value = OutputVector(results[i]);
         }
     }
 }

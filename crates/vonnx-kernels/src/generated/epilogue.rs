@@ -42,18 +42,15 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
     let types = |dtype: DType| if dtype.is_integer() { ["int", "ivec4"] } else { ["float", "vec4"] };
     let [result, results] = types(output);
     let mut function = |lanes: &[&str]| {
-        let index_type = emitter.index_type();
         emitter.scope = Scope::default();
         let sums = |matrix: &str| lanes.iter().map(|lane| format!("acc{matrix}{lane}")).collect();
         emitter.results.insert(anchor, sums(if partner.is_some() { "[0]" } else { "" }));
         emitter.results.extend(partner.filter(|&id| id != anchor).map(|id| (id, sums("[1]"))));
         emitter.second_half = partner.filter(|&id| id == anchor).map(|id| (id, sums("[1]")));
-        let [row, column] = ["row", "col"].map(|name| emitter.variable(index_type, &format!("{index_type}({name})")));
-        let row = Index::variable(&row, None, &request.source.primitive(root).count);
+        let position_of = positions(&mut emitter, columns);
         let lane = |lane: usize| {
             emitter.lane = lane;
-            let position =
-                Index::variable(&column, (lanes.len() > 1).then_some(lane), columns).plus(row.clone(), columns);
+            let position = position_of(&mut emitter, (lanes.len() > 1).then_some(lane));
             let result = match &request.source.primitive(root).op {
                 Op::Assemble(parts) => emitter.read(&parts[0].0, &position),
                 _ => emitter.element(root, &position),
@@ -74,11 +71,12 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
             format!("    return {results}({});", calls.join(", "))
         }
     };
+    let place = request.source.group(0).scatter.as_ref().map_or(String::new(), |_| place(&mut emitter, columns));
     let [sum, sums] =
         if partner.is_some() { ["vec2", "mat2x4"] } else { types(request.source.primitive(anchor).dtype) };
     let code = format!(
         "{}{result} epilogue(uint row, uint col, {sum} acc) {{\n{one}\n}}\n\
-         {results} epilogue4(uint row, uint col, {sums} acc) {{\n{four}\n}}\n",
+         {results} epilogue4(uint row, uint col, {sums} acc) {{\n{four}\n}}\n{place}",
         emitter.preamble(&one)
     );
     // The template itself sees to it that the columns come in fours.
@@ -87,4 +85,25 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
     let is_costly = members().count() > MOST_CHEAP_OPERATIONS
         || members().any(|op| matches!(op, Op::Map(function, _) if function.is_costly()));
     (Arc::new(Epilogue { fields: emitter.interface.declarations(), code, output, is_costly }), emitter.interface)
+}
+
+/// Gives the root's position for a lane of the sums at `row` and `col`.
+fn positions<'a>(
+    emitter: &mut Emitter<'a>,
+    columns: &'a Dim,
+) -> impl Fn(&mut Emitter<'a>, Option<usize>) -> Index + use<'a> {
+    let (source, index_type) = (emitter.request.source, emitter.index_type());
+    let [row, column] = ["row", "col"].map(|name| emitter.variable(index_type, &format!("{index_type}({name})")));
+    let row = Index::variable(&row, None, &source.primitive(source.kernel.root).count);
+    move |emitter, lane| {
+        let own = Index::variable(&column, lane, columns).plus(row.clone(), columns);
+        source.group(0).scatter.as_ref().map_or(own.clone(), |scatter| emitter.locate(scatter, &own))
+    }
+}
+
+fn place<'a>(emitter: &mut Emitter<'a>, columns: &'a Dim) -> String {
+    emitter.scope = Scope::default();
+    let position = positions(emitter, columns)(emitter, None);
+    let (position, body) = (emitter.position(&position), std::mem::take(&mut emitter.body));
+    format!("#define SCATTERED\nuint64_t epilogue_place(uint row, uint col) {{\n{body}    return {position};\n}}\n")
 }

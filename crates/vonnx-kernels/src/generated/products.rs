@@ -50,6 +50,7 @@ pub(super) fn launches(
         gemm.product_with(right)?.one_of(source.kernel.siblings)
     };
     let tiled = request.placed(tiled, &columns).of_bytes(request.bytes(product)).storing(epilogue.output);
+    let tiled = if source.group(0).scatter.is_some() { tiled.scattered() } else { tiled };
     // Only integers that stand as f16 have sums that are wider than their inputs.
     let tiled = if source.primitive(anchor).dtype != product.left.values.dtype() { tiled.exact() } else { tiled };
     tiled.launches(target, tiled.choose(target)?, epilogue, &args)
@@ -69,7 +70,9 @@ impl Request<'_> {
         let is_weight =
             matches!(self.source.primitive(right.id()).op, Op::Weight(_)) && right.shape()[2].fixed().is_some();
         let is_assembled = matches!(self.source.primitive(self.source.kernel.root).op, Op::Assemble(_));
-        (is_weight || product.right.format.blocks().is_some()) && !is_assembled
+        (is_weight || product.right.format.blocks().is_some())
+            && !is_assembled
+            && self.source.group(0).scatter.is_none()
     }
 
     /// The right factor's zero points follow its values among the operands, and the left one's follow those.

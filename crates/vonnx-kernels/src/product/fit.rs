@@ -38,7 +38,7 @@ impl Product {
                 let loads =
                     if tile.stages == 0 { self.has_tensor_layouts() } else { self.shares_out_loads(target, tile) };
                 let span = self.place.map_or(self.partial_sums(), |[_, pitch]| self.batches() * self.m * pitch);
-                loads && span < 1 << 29 && !self.stores_integers
+                loads && span < 1 << 29 && !self.stores_integers && !self.is_scattered
             }
         };
         suits

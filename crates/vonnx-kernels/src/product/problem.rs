@@ -46,6 +46,7 @@ pub struct Product {
     /// Its floats are integers, whose products must be added as they are.
     pub(super) is_exact: bool,
     pub(super) stores_integers: bool,
+    pub(super) is_scattered: bool,
 }
 
 /// How a matrix of bytes is read.
@@ -142,6 +143,7 @@ impl Product {
             bytes: (dtype == DType::I8).then(Default::default),
             is_exact: false,
             stores_integers: false,
+            is_scattered: false,
         }
     }
 
@@ -164,6 +166,11 @@ impl Product {
     /// The same, writing its rows `pitch` elements apart from `offset` on. Both are multiples of 8.
     pub fn within(self, offset: u64, pitch: u64) -> Product {
         Product { place: Some([offset, pitch]), ..self }
+    }
+
+    /// The same, for an epilogue that says where each run of 8 results goes.
+    pub fn scattered(self) -> Product {
+        Product { is_scattered: true, ..self }
     }
 
     /// The same, as one of `count` alike that no barrier parts. Larger tiles and fewer splits then fill the device.
