@@ -1,8 +1,6 @@
 //! A session's hold on a device.
 
-use std::panic::resume_unwind;
 use std::sync::{Arc, Once, OnceLock};
-use std::thread;
 
 use vonnx_gpu::{Allocator, AllocatorKind, Device, Stream, StreamOptions, Tier};
 use vonnx_ir::DType;
@@ -72,23 +70,17 @@ impl Context {
         })
     }
 
-    /// The context for an executable, and what `load` gives. On a first start the proofs wait for the compiler to set
-    /// itself up, so they run meanwhile.
-    pub(crate) fn proved_beside<T>(&self, load: impl FnOnce() -> Result<T>) -> Result<(Context, T)> {
-        let prove = || -> Result<Arc<Target>> {
-            if let Some(known) = self.shared.proved_target.get() {
-                return Ok(known.clone());
+    /// The context for an executable.
+    pub(crate) fn proved(&self) -> Result<Context> {
+        let target = match self.shared.proved_target.get() {
+            Some(known) => known,
+            None => {
+                let mut target = Target::clone(&self.target);
+                target.capabilities = with_places(&self.device, &target.capabilities)?;
+                self.shared.proved_target.get_or_init(|| Arc::new(target))
             }
-            let mut target = Target::clone(&self.target);
-            target.capabilities = with_places(&self.device, &target.capabilities)?;
-            Ok(self.shared.proved_target.get_or_init(|| Arc::new(target)).clone())
         };
-        let has_work = self.shared.proved_target.get().is_none() && self.device.capabilities().sum_order.is_some();
-        let (loaded, target) = thread::scope(|scope| {
-            let prover = has_work.then(|| thread::Builder::new().spawn_scoped(scope, prove).ok()).flatten();
-            (load(), prover.map_or_else(prove, |prover| prover.join().unwrap_or_else(|panic| resume_unwind(panic))))
-        });
-        Ok((Context { target: target?, ..self.clone() }, loaded?))
+        Ok(Context { target: target.clone(), ..self.clone() })
     }
 
     /// The highest tier that its kernels use.

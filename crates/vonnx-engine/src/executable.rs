@@ -1,6 +1,7 @@
 //! A model that is ready to run.
 
 use parking_lot::Mutex;
+use vonnx_gpu::side_by_side;
 use vonnx_ir::trace::{Script, Start, Weight};
 use vonnx_ir::{Graph, Value, ops};
 
@@ -11,7 +12,10 @@ use crate::sequences::Sequences;
 use crate::sharing::bytes_by_place;
 use crate::tensor::Placer;
 use crate::trace_cache::TraceCache;
-use crate::{Call, Context, Error, Place, Report, Result, Tensor, inputs, weights};
+use crate::{Call, Context, Error, Place, Report, Result, Tensor, ahead, inputs, weights};
+
+/// With this many elements of weights, the compiler has time to work while they are uploaded.
+const LONG_UPLOAD: usize = 1 << 21;
 
 /// Any number of threads may run it at once.
 pub struct Executable {
@@ -36,16 +40,23 @@ impl Executable {
     }
 
     pub(crate) fn from_script(script: Script, weights: Vec<Weight>, context: &Context) -> Result<Executable> {
-        let (context, weights) = context.proved_beside(|| weights::upload_all(weights, context))?;
-        Ok(Executable {
-            script,
-            weights,
-            traces: TraceCache::new(),
-            seeds: Seeds::new(),
-            host_memory: HostMemory::default(),
-            context,
-            calls: None,
-        })
+        let is_large = weights.iter().map(|weight| weight.source().count()).sum::<usize>() >= LONG_UPLOAD;
+        let prepare = || -> Result<Executable> {
+            let executable = Executable {
+                script,
+                weights: Vec::new(),
+                traces: TraceCache::new(),
+                seeds: Seeds::new(),
+                host_memory: HostMemory::default(),
+                context: context.proved()?,
+                calls: None,
+            };
+            is_large.then(|| ahead::compile_first_stage(&executable));
+            Ok(executable)
+        };
+        let upload = || weights::upload_all(weights, context);
+        let (weights, executable) = if is_large { side_by_side(upload, prepare) } else { (upload(), prepare()) };
+        Ok(Executable { weights: weights?, ..executable? })
     }
 
     pub fn inputs(&self) -> &[Value] {

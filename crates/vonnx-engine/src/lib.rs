@@ -4,6 +4,7 @@
 //! host has work. A *trace* is a stage with its kernels, and serves every run that passes its guards. Each set of sizes
 //! gets a *program* from it: a plan of *steps*, which is recorded once and then replayed.
 
+mod ahead;
 mod aliases;
 mod cache;
 mod context;

@@ -59,7 +59,7 @@ pub use host::Readback;
 pub use live::{memory_stats, trim};
 pub use memory::{ALIGNMENT, MemoryStats};
 pub use pace::Work;
-pub use parallel::in_parallel;
+pub use parallel::{in_parallel, side_by_side};
 pub use pipeline::{Inspection, Pipeline};
 pub use recording::{Binding, CustomCommands, CustomContext, Dispatch, Recording, RunReport, Spares, Step};
 pub use registry::adapters;

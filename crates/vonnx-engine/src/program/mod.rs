@@ -70,9 +70,8 @@ impl Program {
         let regions: Vec<Region> = outline.origins.iter().enumerate().map(place).collect();
 
         // One request, so that whatever is new compiles in parallel.
+        let shaders = outline.shaders();
         let order = std::mem::take(&mut outline.plan.order);
-        let launches = order.iter().flat_map(|scheduled| outline.launches(&outline.phases[scheduled.step]));
-        let shaders: Vec<_> = launches.map(|launch| launch.shader.clone()).collect();
         let mut pipelines = device.pipelines(&shaders)?.into_iter();
         let mut dispatches = |phase: &Phase| {
             let bind = |(launch, pipeline): (&vonnx_kernels::Launch, _)| {

@@ -1,5 +1,8 @@
 //! A stage at one set of sizes: its dispatches, its buffers, and the plan that orders and places them.
 
+use std::sync::Arc;
+
+use vonnx_gpu::Shader;
 use vonnx_ir::primitive::{Op, PrimitiveId};
 use vonnx_kernels::generated::element_bytes;
 use vonnx_kernels::{Launch, Launches, operand};
@@ -141,6 +144,12 @@ impl Outline {
 
     pub fn launches(&self, phase: &Phase) -> &[Launch] {
         &self.launches[phase.source].phases[phase.index]
+    }
+
+    /// Of each dispatch, in the plan's order.
+    pub fn shaders(&self) -> Vec<Arc<Shader>> {
+        let launches = self.plan.order.iter().flat_map(|scheduled| self.launches(&self.phases[scheduled.step]));
+        launches.map(|launch| launch.shader.clone()).collect()
     }
 
     pub fn estimate(&self, phase: &Phase) -> vonnx_gpu::Work {

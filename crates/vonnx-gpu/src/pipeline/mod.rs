@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use ash::vk;
 use parking_lot::Mutex;
 
-use crate::parallel::on_threads;
+use crate::parallel::{DEEP_STACK, on_threads};
 use crate::vulkan::Driver;
 use crate::{DiskCache, Result, Shader};
 use build::Builder;
@@ -21,8 +21,6 @@ pub use inspection::Inspection;
 
 /// How many pipelines are kept that no recording uses. One can take megabytes, and the disk has the rest.
 const MAX_IDLE: usize = 256;
-/// glslang and drivers recurse over expressions, and generated ones can be deep.
-const COMPILER_STACK: usize = 16 << 20;
 
 /// A compiled shader.
 pub struct Pipeline {
@@ -134,7 +132,7 @@ impl PipelineCache {
             }
         };
         let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get()).min(shaders.len());
-        let compiler = |_| std::thread::Builder::new().name("vonnx-compile".into()).stack_size(COMPILER_STACK);
+        let compiler = |_| std::thread::Builder::new().name("vonnx-compile".into()).stack_size(DEEP_STACK);
         // This thread only waits, since its stack may be too small.
         on_threads((0..threads).map(compiler), work, || ());
         // There is work left only if no thread could be started.
