@@ -1,5 +1,7 @@
 //! The arguments of a dispatch, and the ranges that it touches.
 
+use smallvec::SmallVec;
+
 /// A pointer to this slot reaches a `u32` that is zero when a run starts and is reported when it ends.
 pub const ERROR_SLOT: u32 = u32::MAX;
 
@@ -19,7 +21,7 @@ pub struct Region {
 pub struct Args {
     /// A pointer is held as its offset; a run adds the slot's address.
     pub(crate) bytes: Vec<u8>,
-    pub(crate) pointers: Vec<Pointer>,
+    pub(crate) pointers: SmallVec<[Pointer; 6]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +85,7 @@ impl Args {
 
     fn push<const N: usize>(&mut self, value: [u8; N]) -> &mut Self {
         if self.bytes.capacity() == 0 {
-            self.bytes.reserve(128);
+            self.bytes.reserve(256);
         }
         self.bytes.resize(self.bytes.len().next_multiple_of(N), 0);
         self.bytes.extend_from_slice(&value);

@@ -1,9 +1,9 @@
 //! What a kernel hands to the engine: shaders, grids and arguments.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use vonnx_gpu::{Args, Shader};
 

@@ -208,9 +208,9 @@ impl Outline {
         for index in 0..count {
             let mut reads: Vec<usize> =
                 operands.iter().chain(if index > 0 { carriers } else { &[] }).copied().collect();
-            let mut writes = if index + 1 == count && !works_in_result { vec![result] } else { carriers.to_vec() };
-            writes.extend(written);
-            writes.extend((count == 1 && !works_in_result).then_some(workspace));
+            let own = if index + 1 == count && !works_in_result { std::slice::from_ref(&result) } else { carriers };
+            let lone_workspace = (count == 1 && !works_in_result).then_some(&workspace);
+            let mut writes: Vec<usize> = own.iter().chain(written).chain(lone_workspace).copied().collect();
             reads.retain(|&buffer| self.buffers[buffer].size > 0);
             writes.retain(|&buffer| self.buffers[buffer].size > 0);
             let traffic = reads.iter().chain(&writes).map(|&buffer| self.buffers[buffer].size / BYTES_PER_NANO);

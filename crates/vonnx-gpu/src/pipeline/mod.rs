@@ -5,12 +5,12 @@ mod emulation;
 mod inspection;
 mod spirv;
 
-use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ash::vk;
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use parking_lot::Mutex;
 
 use crate::parallel::{DEEP_STACK, on_threads};

@@ -1,6 +1,6 @@
 //! Cuts steps into submissions. Semaphores are awaited only where one starts, and signalled only where one ends.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::Step;
 use crate::{Error, Result};

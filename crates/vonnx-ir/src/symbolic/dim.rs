@@ -83,15 +83,25 @@ impl Dim {
     }
 
     /// The value, given each symbol's.
+    #[inline]
     pub fn eval(&self, symbols: &[i64]) -> i64 {
-        // Each run checks and sizes hundreds of these.
-        if let Some(index) = self.as_symbol() {
-            return symbols[index];
+        match &self.0 {
+            Form::Fixed(value) => *value,
+            Form::Sum(terms) => Dim::eval_sum(terms, symbols),
         }
-        let terms = match &self.0 {
-            Form::Fixed(value) => return *value,
-            Form::Sum(terms) => terms,
+    }
+
+    fn eval_sum(terms: &[Term], symbols: &[i64]) -> i64 {
+        // Each run checks and sizes hundreds of plain products.
+        let times = |value: i64, atom: &Atom| match atom {
+            Atom::Symbol(index) => value.checked_mul(symbols[*index]),
+            _ => None,
         };
+        if let [only] = terms
+            && let Some(value) = only.atoms.iter().try_fold(only.coefficient, times)
+        {
+            return value;
+        }
         let atom = |atom: &Atom| match atom {
             Atom::Symbol(index) => symbols[*index],
             Atom::Quotient(a, b) => a.eval(symbols).checked_div_euclid(b.eval(symbols)).unwrap_or(0),

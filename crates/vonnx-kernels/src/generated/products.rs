@@ -30,7 +30,11 @@ pub(super) fn launches(
         }
     });
     let right = Right { blocks: product.right.format.blocks(), second, picks };
-    let columns = product.columns().floor_div(&if second == Some(Second::NextColumns) { 2 } else { 1 }.into());
+    let columns = if second == Some(Second::NextColumns) {
+        product.columns().floor_div(&2.into())
+    } else {
+        product.columns().clone()
+    };
     let (epilogue, args) = epilogues.select(request, anchor, &columns);
 
     let tiled = if let Some(patches) = &product.patches {

@@ -23,6 +23,7 @@ impl Source<'_> {
 
     /// If the kernel only looks up elements of `table`, the work of reading those.
     pub fn lookup_work(&self, symbols: &[i64], table: PrimitiveId) -> Option<u64> {
+        self.kernel.members().find(|&id| matches!(self.primitive(id).op, Op::Take { .. }))?;
         let sizes = Sizes { source: *self, symbols };
         let readers =
             self.kernel.members().filter(|&id| self.primitive(id).op.operands().iter().any(|view| view.id() == table));
@@ -45,9 +46,14 @@ struct Sizes<'a> {
 impl Sizes<'_> {
     fn work(&self, id: PrimitiveId) -> Work {
         let op = &self.source.primitive(id).op;
-        let loaded = op.operands().into_iter().filter(|view| self.source.stored[view.id().0]);
-        let bytes: f64 = loaded.map(|view| self.bytes(view.id(), self.viewed(view)) * self.share_read(op, view)).sum();
-        let most = (self.operations(op, self.count(id)) + bytes * BYTE) as u64;
+        let (count, is_loaded) = (self.count(id), |view: &&View| self.source.stored[view.id().0]);
+        let read = |view: &View| self.bytes(view.id(), self.viewed(view)) * self.share_read(op, view);
+        let bytes: f64 = match op {
+            // Most are these, and each new shape asks again.
+            Op::Map(_, operands) => operands.iter().filter(is_loaded).map(|view| self.bytes(view.id(), count)).sum(),
+            _ => op.operands().into_iter().filter(is_loaded).map(read).sum(),
+        };
+        let most = (self.operations(op, count) + bytes * BYTE) as u64;
         let may_stop_early = match op {
             Op::Attention(attention) => attention.bounds.is_some() || attention.window.is_some(),
             _ => matches!(op, Op::Append(_) | Op::Updated { .. } | Op::Routine(Routine::Suppress, _)),
