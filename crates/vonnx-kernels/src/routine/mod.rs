@@ -85,22 +85,22 @@ impl Problem<'_> {
 
     /// The template `routine/NAME.comp` for elements of a type, with its own macros.
     fn shader(&self, name: &'static str, dtype: DType, macros: &[(&'static str, u32)]) -> Arc<Shader> {
-        self.shader_in_subgroups(name, dtype, macros, None)
+        self.shader_in_subgroups(name, [dtype, DType::F32], macros, None)
     }
 
     /// The same, perhaps with a fixed size of subgroups, which the macros must then tell too. They may set THREADS.
     fn shader_in_subgroups(
         &self,
         name: &'static str,
-        dtype: DType,
+        [dtype, output]: [DType; 2],
         macros: &[(&'static str, u32)],
         subgroup_size: Option<u32>,
     ) -> Arc<Shader> {
-        type Key = (&'static str, DType, Dialect, Vec<(&'static str, u32)>);
+        type Key = (&'static str, [DType; 2], Dialect, Vec<(&'static str, u32)>);
         static SHADERS: LazyLock<ShaderCache<Key>> = LazyLock::new(ShaderCache::default);
         let dialect = self.target.dialect();
-        SHADERS.get((name, dtype, dialect, macros.to_vec()), || {
-            let mut source = Source::new(dtype, DType::F32, dialect);
+        SHADERS.get((name, [dtype, output], dialect, macros.to_vec()), || {
+            let mut source = Source::new(dtype, output, dialect);
             if macros.iter().all(|(name, _)| *name != "THREADS") {
                 source.define("THREADS", THREADS as u32);
             }

@@ -3,6 +3,7 @@
 //! Where one compute unit gets through the weights quickly, a workgroup takes its sequences through many steps.
 //! Otherwise each step is a dispatch that spreads the weights over the whole GPU, as no workgroup may wait for another.
 
+use vonnx_ir::DType;
 use vonnx_ir::primitive::{Cell, Recurrence};
 
 use super::{Phases, Problem, THREADS, arguments};
@@ -95,7 +96,7 @@ impl Problem<'_> {
             let curves = CURVES.into_iter().zip(activations[..3 * directions as usize].iter().cycle());
             let curves = curves.map(|(name, activation)| (name, activation.curve as u32));
             let macros = Vec::from_iter(sizes.into_iter().map(|(name, value)| (name, value as u32)).chain(curves));
-            self.shader_in_subgroups("recur", self.dtype(1), &macros, subgroup_size)
+            self.shader_in_subgroups("recur", [self.dtype(1), DType::F32], &macros, subgroup_size)
         };
         let shaders: Vec<_> = forms.iter().map(shader).collect();
         let groups = directions * batch.div_ceil(rows);

@@ -1,15 +1,11 @@
 //! The routines that update a language model's state.
 
-use std::sync::{Arc, LazyLock};
-
-use vonnx_gpu::Shader;
 use vonnx_ir::DType;
 use vonnx_ir::primitive::LinearRule;
 
 use super::{Phases, Problem, arguments};
 use crate::matrix::{Access, element_bytes};
-use crate::source::{Dialect, Source};
-use crate::{Launch, OUTPUT, ShaderCache, WORKSPACE, operand};
+use crate::{Launch, OUTPUT, WORKSPACE, operand};
 
 const THREADS: u32 = 128;
 /// Of a column of the state. More would leave a large GPU with too few threads, and fewer would take more shuffles.
@@ -19,8 +15,6 @@ const MOST_STAGED_TOKENS: u32 = 16;
 /// A dispatch of more would hold the GPU for long, and lavapipe would end its loop.
 const MOST_TOKENS: u64 = 2048;
 const STATE: usize = 5;
-
-type Macros = [(&'static str, u32); 12];
 
 impl Problem<'_> {
     pub(super) fn linear_attention(&self, rule: &LinearRule) -> Result<(Phases, u64), String> {
@@ -52,7 +46,12 @@ impl Problem<'_> {
             ("TRANSPOSED", rule.is_transposed.into()),
             ("NORMALIZES", rule.unit_epsilon.is_some().into()),
         ];
-        let shader = self.linear_shader(macros);
+        let shader = self.shader_in_subgroups(
+            "linear_attention",
+            [self.dtype(0), self.dtype(STATE)],
+            &macros,
+            Some(limits.subgroup_size),
+        );
 
         let workgroups = batch * heads * value_size.div_ceil(columns.into());
         let carries = tokens > MOST_TOKENS;
@@ -74,19 +73,6 @@ impl Problem<'_> {
         };
         let phases = (0..tokens).step_by(MOST_TOKENS as usize).map(phase).collect::<Result<_, String>>()?;
         Ok((phases, if carries { workgroups * u64::from(THREADS * own_quads) * 16 } else { 0 }))
-    }
-
-    fn linear_shader(&self, macros: Macros) -> Arc<Shader> {
-        static SHADERS: LazyLock<ShaderCache<(DType, DType, Dialect, Macros)>> = LazyLock::new(ShaderCache::default);
-        let (tokens, state, dialect) = (self.dtype(0), self.dtype(STATE), self.target.dialect());
-        SHADERS.get((tokens, state, dialect, macros), || {
-            let mut source = Source::new(tokens, state, dialect);
-            for (name, value) in macros {
-                source.define(name, value);
-            }
-            let text = source.finish("routine/linear_attention.comp", &[]);
-            Shader::new("linear attention", text, Some(self.target.capabilities.subgroup_size))
-        })
     }
 
     pub(super) fn write_rows(&self) -> Result<(Phases, u64), String> {
