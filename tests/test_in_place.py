@@ -291,3 +291,39 @@ def test_a_convolution_takes_in_padding_with_zeros(pad, conv, amounts, steps):
         y = Transpose<perm = [0, 2, 3, 1]>(r) }}"""
     model = parse(text, w=random(8, 16, 3, 3), amounts=ints(*amounts), zero=np.float32(0), one=np.float32(1))
     assert len(kernels(model, IMAGES[0])) == steps
+
+
+# Each makes `p`, whose 96 rows of 96 columns lie in order, from `x`.
+PRODUCTS = [
+    ("p = MatMul(x, w)", [96, 40], [40, 96]),
+    ("p = MatMul(x, w)", [96, 2048], [2048, 96]),
+    ("p = MatMul(x, w)", [2, 48, 24], [2, 24, 96]),
+    ("a = MatMul(x, w)  b = Cos(a)  p = Mul(a, b)", [96, 32], [32, 96]),
+    ("a = MatMul(x, w)  n = Neg(w)  b = MatMul(x, n)  p = Max(a, b)", [96, 32], [32, 96]),
+    *(
+        (f"t = Transpose<perm = [0, 3, 1, 2]>(x)  c = {conv}(t, w)  p = Transpose<perm = [0, 2, 3, 1]>(c)", x, w)
+        for conv, x, w in [
+            ("Conv<pads = [1, 1, 1, 1]>", [2, 6, 8, 32], [96, 32, 3, 3]),
+            ("Conv<pads = [1, 1, 1, 1], group = 96>", [2, 6, 8, 96], [96, 1, 3, 3]),
+            ("Conv<pads = [1, 1, 1, 1], group = 8>", [2, 6, 8, 64], [96, 8, 3, 3]),
+            ("Conv<group = 2>", [2, 7, 9, 6], [96, 3, 2, 2]),
+            ("ConvTranspose<strides = [2, 2]>", [2, 3, 4, 16], [16, 96, 2, 2]),
+            ("ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>", [2, 3, 4, 16], [16, 96, 4, 4]),
+        ]
+    ),
+]
+
+
+@pytest.mark.parametrize("seed", [*range(11), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(11, 330))])
+def test_a_product_whose_result_is_moved_in_any_way(seed):
+    generator, (product, x, w) = np.random.default_rng(seed), PRODUCTS[seed % len(PRODUCTS)]
+    kind, dtype = [("float", np.float32), ("float16", np.float16)][generator.integers(2)]
+    run = generator.choice([8, 16, 24, 48, 96, 192])
+    cut, order = [2, 4, 96 * 12 // run // 2, 2, run], [*generator.permutation(4), 4]
+    ending = generator.choice(["y = Add(m, skip)", "y = Mul(m, m)", "r = Reshape(s, flat)  y = Sub(m, r)"])
+    text = f"""({kind}{x} x, {kind}[9216] skip) => ({kind}[9216] y) {{
+        {product}  s = Reshape(p, cut)  u = Transpose<perm = {[int(axis) for axis in order]}>(s)  m = Reshape(u, flat)
+        {ending} }}"""
+    model = parse(text, w=(random(*w) / x[-1] ** 0.5 / 2).astype(dtype), cut=ints(*cut), flat=ints(-1))
+    options = {"tier": generator.choice(["portable", "coopmat"])} if generator.integers(3) else {}
+    check(model, {"x": random(*x).astype(dtype), "skip": random(9216).astype(dtype)}, options=options)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import check, check_op, const, op_model, parse, random, vulkan_session
+from harness import check, check_op, const, op_model, parse, random, run_op, vulkan_session
 
 
 @pytest.mark.parametrize(
@@ -123,3 +123,8 @@ def test_bad_shapes(op, inputs, attributes, message):
         declared.type.tensor_type.ClearField("shape")
     with pytest.raises(Exception, match=message):
         vulkan_session(model).run(None, feeds)
+
+
+def test_the_maximum_of_a_window_that_misses_the_image_is_minus_infinity():
+    (y,) = run_op("MaxPool", [random(1, 2, 1)], kernel_shape=[2], dilations=[2], pads=[1, 1])
+    assert y.tolist() == [[[-np.inf], [-np.inf]]]

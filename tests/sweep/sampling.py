@@ -109,7 +109,9 @@ def dft(d):
     if all(flags.values()):
         # For any other length, the CPU provider mirrors the wrong frequencies.
         length = 2 * x.shape[(1 if d.opset < 20 else -2) if axis is None else axis] - d.vary(1, 2)
-    inputs = [x, d.maybe(d.one(length, d.dtype(1))), None if axis is None else I64(axis)]
+    # One bin alone would give a signal of no length, which is refused.
+    needs_length = all(flags.values()) and length <= 1
+    inputs = [x, d.maybe(d.one(length, d.dtype(1)), 1 if needs_length else 0.5), None if axis is None else I64(axis)]
     return d.case(inputs, tolerance=1e-4, axis=axis, **flags)
 
 

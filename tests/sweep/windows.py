@@ -117,10 +117,13 @@ def causal_conv(d):
 @generates("AveragePool", "LpPool", "MaxPool", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
 def pool(d):
     rank, dtype = d.pick(1, 2, 2, 3), d.dtype()
-    shape = [d.size(0, 2), d.size(1, 3), *d.shape(rank, 1, 9)]
+    window = sliding(d, rank)
+    # Dilated taps could miss a smaller image, and the CPU provider's maximum of nothing is finite.
+    least = 2 if d.op == "MaxPool" and window["dilations"] and window["pads"] else 1
+    shape = [d.size(0, 2), d.size(1, 3), *d.shape(rank, least, 9)]
     x = (d.pick(d.ties, d.tensor) if "Max" in d.op else d.spiked)(shape, dtype)
     flags = {name: d.flag() for name in ("ceil_mode", "count_include_pad", "storage_order")}
-    return d.case([x], d.int(1, 2), p=d.pick(None, 1, 2, 3), **flags, **sliding(d, rank))
+    return d.case([x], d.int(1, 2), p=d.pick(None, 1, 2, 3), **flags, **window)
 
 
 @generates("MaxUnpool")
