@@ -1,5 +1,7 @@
 """Products of 8-bit integers with constant weights, which run on the kernels for bytes."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
@@ -9,6 +11,11 @@ from test_number_formats import explain
 
 U8, I8 = np.uint8, np.int8
 TIERS = [{}, {"tier": "portable"}]
+
+
+def stored_types(text):
+    """The type of each kernel's result, from what `explain` prints."""
+    return [re.findall(r"^  %\d+: (\w+)", kernel, re.MULTILINE)[-1] for kernel in text.split("kernel for")[1:]]
 
 
 def integers(*shape, dtype, seed=0):
@@ -71,10 +78,26 @@ def test_a_qdq_block_stays_in_bytes_between_its_layers(tmp_path):
     )
     feeds = {"x": integers(1, 10, 10, 16, dtype=I8)}
     check(model, feeds)
-    kernels = explain(model, tmp_path, feeds).split("kernel for")[1:]
-    assert [" of bytes " in kernel for kernel in kernels] == [True] * 3, kernels
-    results = [[line for line in kernel.splitlines() if line.startswith("  %")][-1] for kernel in kernels]
-    assert all(": int8[" in line for line in results), results
+    text = explain(model, tmp_path, feeds)
+    assert (text.count(" of bytes "), stored_types(text)) == (3, ["int8"] * 3), text
+
+
+def test_pooling_reads_the_bytes_of_the_layer_before_it(tmp_path):
+    model = parse(
+        """(int8[1, 10, 10, 16] x) => (int8[1, 5, 5, 32] y) {
+            t = Transpose<perm = [0, 3, 1, 2]>(x)  d = DequantizeLinear(t, s, z)
+            w = DequantizeLinear(wq, ws)  c = Conv(d, w)  cq = QuantizeLinear(c, s, z)  cd = DequantizeLinear(cq, s, z)
+            p = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(cd)
+            q = QuantizeLinear(p, other, z)  y = Transpose<perm = [0, 2, 3, 1]>(q) }""",
+        s=np.float32(2**-4),
+        other=np.float32(2**-3),
+        z=I8(-20),
+        ws=np.float32(2**-10),
+        wq=integers(32, 16, 1, 1, dtype=I8) // 2,
+    )
+    feeds = {"x": integers(1, 10, 10, 16, dtype=I8)}
+    check(model, feeds)
+    assert stored_types(explain(model, tmp_path, feeds)) == ["int8"] * 2
 
 
 def test_quantising_saturates_at_every_magnitude():

@@ -146,6 +146,8 @@ impl<'a> Fuser<'a> {
             Op::Map(..) if ends_layer && !self.can_claim(uses) => false,
             // After a product it costs nothing to store it, as the product would be stored otherwise.
             Op::Map(function, _) if repeated.is_some() && (function.is_costly() || traits.follows_product) => false,
+            // The bytes are smaller than any step on the way from them.
+            Op::Map(..) if traits.from_bytes.is_some() => true,
             Op::Map(..) | Op::Take { .. } => repeated.is_none_or(|count| count < MAX_REPEATED),
             Op::Reduce { length, .. } => {
                 let moves = rows.as_ref().map_or(0, |rows| rows.moves);

@@ -6,6 +6,8 @@ use crate::primitive::{Op, Primitive, PrimitiveId, View};
 
 /// The most operations that are repeated in every reader rather than stored.
 const MAX_FREE_COST: u32 = 48;
+/// Dequantising takes no more operations than this.
+const MAX_FROM_BYTES: u32 = 8;
 
 /// What follows from a primitive's operands.
 #[derive(Clone, Copy, Default)]
@@ -18,6 +20,8 @@ pub(super) struct Traits {
     pub follows_product: bool,
     /// It is an elementwise function whose results are bytes.
     pub is_byte: bool,
+    /// If it is a short, cheap, elementwise function of one tensor of bytes: how many operations it takes.
+    pub from_bytes: Option<u32>,
     /// How many reductions have been spread back over its rows, one after another.
     pub passes: u32,
     /// The last of those.
@@ -41,14 +45,23 @@ impl Traits {
                 };
                 let spread = operands.iter().find_map(spreads);
                 let passes = whole().map(|traits| traits.passes).max().unwrap_or(0);
+                let is_byte = |id: usize| matches!(primitives[id].dtype, DType::I8 | DType::U8);
+                let from_bytes = match operands.iter().filter(|view| is_whole(primitives, view)).collect::<Vec<_>>()[..]
+                {
+                    _ if function.is_costly() || is_byte(earlier.len()) => None,
+                    [only] if is_byte(only.id.0) => Some(1),
+                    [only] => earlier[only.id.0].from_bytes.map(|count| count + 1),
+                    _ => None,
+                };
                 Traits {
+                    from_bytes: from_bytes.filter(|&count| count <= MAX_FROM_BYTES),
                     passes: passes + u32::from(spread.is_some()),
                     spread: spread.or_else(|| whole().find_map(|traits| traits.spread)),
                     free_cost: cost.map(|cost| cost + 1).filter(|&cost| cost <= MAX_FREE_COST && !function.is_costly()),
                     reduction: whole().find_map(|traits| traits.reduction),
                     // Bytes are the best place to store a chain, so it ends there.
                     follows_product: whole().any(|traits| traits.follows_product && !traits.is_byte),
-                    is_byte: matches!(primitives[earlier.len()].dtype, DType::I8 | DType::U8),
+                    is_byte: is_byte(earlier.len()),
                 }
             }
             Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Take { .. } | Op::Assemble(_) => Traits::default(),
