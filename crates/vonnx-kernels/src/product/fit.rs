@@ -8,10 +8,8 @@ use crate::{Packing, Right, Target, loader};
 impl Product {
     /// Whether the kernel of `tile` can compute this product within the device's limits.
     pub fn accepts(&self, target: &Target, tile: &Tile) -> bool {
-        // Tuning tries the portable family even beside matrix units.
-        let is_plain = tile.family == Family::Portable && self.dtype.is_float();
         let suits = match tile.family {
-            family if !(is_plain || family.serves(target, self.dtype)) || !self.right_suits(tile) => false,
+            family if !family.can_run(target, self.dtype) || !self.right_suits(tile) => false,
             // Missing bytes stand for their zero point, which only the loads of whole chunks allow for.
             _ if self.bytes.is_some() && !self.has_whole_runs() => false,
             Family::Direct => {

@@ -104,6 +104,10 @@ impl Family {
 
     /// Whether it is worth trying on `target` for inputs of `dtype`.
     pub(super) fn serves(self, target: &Target, dtype: DType) -> bool {
+        self.can_run(target, dtype) && (self != Family::Portable || target.fragment(dtype).is_none())
+    }
+
+    pub(super) fn can_run(self, target: &Target, dtype: DType) -> bool {
         let has_fragments = self.fragment(target, dtype).is_some();
         match self {
             Family::Packed => target.packing(dtype).is_some(),
@@ -115,8 +119,8 @@ impl Family {
             }
             Family::Coopmat2 => has_fragments && target.tier == Tier::Coopmat2 && dtype == DType::F16,
             Family::Bf16x3 => has_fragments && target.capabilities.subgroup_arithmetic && dtype == DType::F32,
-            Family::Portable | Family::Winograd => dtype.is_float() && target.fragment(dtype).is_none(),
-            Family::Matvec | Family::Depthwise | Family::Direct => dtype.is_float(),
+            Family::Winograd => dtype.is_float() && target.fragment(dtype).is_none(),
+            Family::Portable | Family::Matvec | Family::Depthwise | Family::Direct => dtype.is_float(),
         }
     }
 }

@@ -1,22 +1,21 @@
 //! Decides for each primitive whether it is stored or inlined.
 
+mod anchors;
+
 use std::collections::HashSet;
 
 use super::access::{Access, Use, halves_rows, is_whole, moves_runs, repeats_rows};
 use super::traits::Traits;
 use super::{Group, Kernel, Rows, Schedule, moved_rows};
-use crate::miss::{Match, Mismatch};
+use crate::Miss;
 use crate::patterns::gated_pair;
-use crate::primitive::{Function, Op, Primitive, PrimitiveId, Product, View};
+use crate::primitive::{Function, Op, Primitive, PrimitiveId, View};
 use crate::trace::Stage;
-use crate::{DType, Miss};
 
 // These bound the size of a shader and the work that it repeats.
 const MAX_INLINED: usize = 200;
 const MAX_USES: usize = 4;
 const MAX_REPEATED: u32 = 8;
-
-const MOST_UNSCATTERED_ROWS: i64 = 16;
 
 pub(super) struct Fuser<'a> {
     stage: &'a Stage,
@@ -157,11 +156,7 @@ impl<'a> Fuser<'a> {
                 is_aligned && group.anchor.is_none() && *rows.get_or_insert(own.clone()) == own
             }
             Op::Product(_) | Op::GroupNorm { .. } => {
-                let root = self.primitive(*root);
-                let takes_epilogue = matches!(root.op, Op::Map(..)) || self.fills_first_part(&primitive.op, uses);
-                let is_possible = takes_epilogue && can_store(&primitive.op, root.dtype) && group.rows.is_none();
-                let anchors = is_possible.then(|| self.can_anchor(&primitive.op, root.dtype, group, uses));
-                let why = anchors.unwrap_or(Err(Mismatch::Unrelated)).err();
+                let why = self.takes_epilogue(&primitive.op, uses).err();
                 let pays = why.is_none();
                 self.misses.extend(why.and_then(|why| Some((primitive.origin, why.into_miss(gated_pair::NAME)?))));
                 pays
@@ -206,50 +201,6 @@ impl<'a> Fuser<'a> {
         let group = &self.groups[uses[0].group].1;
         let is_free = group.anchor.is_none() && group.rows.is_none();
         is_free && uses.iter().all(|each| each.access == Access::Root) && !self.claimed.contains(&uses[0].group)
-    }
-
-    /// Whether a product's kernel can run the group as its epilogue, alone or as one of a pair.
-    fn can_anchor(&self, op: &Op, result: DType, group: &Group, uses: &[Use]) -> Match<()> {
-        let is_aligned = uses.iter().all(|each| each.access == Access::Root);
-        let anchor = group.anchor.map(|id| self.primitive(id).op.as_product());
-        let half = |each: &Use| if let Access::Half { columns, .. } = each.access { Some(columns) } else { None };
-        match (anchor, op.as_product(), &uses.iter().map(half).collect::<Vec<_>>()[..]) {
-            (None, ..) if is_aligned => Ok(()),
-            _ if result.is_integer() || op.operands()[0].dtype.is_integer() => Err(Mismatch::Unrelated),
-            _ if group.scatter.is_some() => Err(Mismatch::Unrelated),
-            (None, Some(product), _)
-                if matches!(uses, [Use { access: Access::Moved(_), .. }]) && self.may_scatter(product) =>
-            {
-                Ok(())
-            }
-            (None, Some(product), &[Some(first), Some(second)]) if first == second => {
-                gated_pair::of_halves(product, first)
-            }
-            (Some(Some(first)), Some(second), _) if is_aligned && group.partner.is_none() => {
-                gated_pair::of_two(first, second)
-            }
-            _ => Err(Mismatch::Unrelated),
-        }
-    }
-
-    /// The kernel for few rows stores them only in order, and is worth more than a copy of so few.
-    fn may_scatter(&self, product: &Product) -> bool {
-        let rows = product.patches.is_none().then(|| product.left.values.shape()[2].eval(&self.stage.typical_symbols));
-        let is_in_eights = product.columns().fixed().is_some_and(|columns| columns % 8 == 0);
-        is_in_eights && product.is_plain() && rows.is_none_or(|rows| rows > MOST_UNSCATTERED_ROWS)
-    }
-
-    /// Whether a product's rows are those of an assembly's first part, so that it can write them in their place.
-    fn fills_first_part(&self, product: &Op, uses: &[Use]) -> bool {
-        let (index, (root, group)) = (uses[0].group, &self.groups[uses[0].group]);
-        let (Op::Product(product), Op::Assemble(parts)) = (product, &self.primitive(*root).op) else { return false };
-        // The kernel for few rows writes only whole results.
-        if !product.is_plain() {
-            return false;
-        }
-        let is_first = index == 0 || self.groups[index - 1].0 != *root;
-        let is_alone = group.anchor.is_none() && uses.iter().all(|each| each.access == Access::Root);
-        is_first && is_alone && parts[0].1.pitch_of_rows(product.columns()).is_some()
     }
 
     /// Notes what a group reads to compute a primitive.
@@ -325,21 +276,6 @@ impl<'a> Fuser<'a> {
             Some(known) => known.repeated = known.repeated.max(added.repeated),
             None => uses.push(added),
         }
-    }
-}
-
-/// Whether the kernels of a product or a group norm can store results of this type.
-fn can_store(op: &Op, result: DType) -> bool {
-    let input = op.operands()[0].dtype;
-    match result {
-        DType::F16 | DType::F32 => true,
-        DType::BF16 => input != DType::F16,
-        // The kernel for few rows stores only floats, and is the only one for a prologue.
-        DType::I8 | DType::U8 => {
-            op.as_product().is_some_and(|of| of.prologue.is_none() && of.right.format.blocks().is_none())
-        }
-        DType::I32 => input.is_integer(),
-        _ => false,
     }
 }
 
