@@ -48,6 +48,10 @@ class Constant:
     array: np.ndarray
 
 
+def ints(*values):
+    return np.array(values, np.int64)
+
+
 def const(values, dtype=None):
     """Makes an input of `op_model` or `check_op` an initializer."""
     return Constant(np.asarray(values, dtype))

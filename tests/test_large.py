@@ -3,13 +3,9 @@
 import numpy as np
 import pytest
 
-from harness import assert_close, parse, random, vulkan_session
+from harness import assert_close, ints, parse, random, vulkan_session
 
 SIDE = 2**17
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 @pytest.mark.parametrize("width", [8, 7, 600])

@@ -3,11 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import check, parse, random
-
-
-def ints(*values):
-    return np.array(values, np.int64)
+from harness import check, ints, parse, random
 
 
 def test_recognised_attention_takes_an_empty_batch():

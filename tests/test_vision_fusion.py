@@ -3,12 +3,8 @@
 import numpy as np
 import pytest
 
-from harness import assert_close, check, cpu_session, op_model, parse, random, vulkan_session
+from harness import assert_close, check, cpu_session, ints, op_model, parse, random, vulkan_session
 from kernel_names import kinds
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 def long(*values):
