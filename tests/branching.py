@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from harness import parse, random
+from harness import ints, parse, random
 
 TOLERANCE = 1e-4
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 def numbers(count):

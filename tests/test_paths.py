@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import branching
-from branching import ints
-from harness import assert_close, check, cpu_session, parse, random, vulkan_session
+from harness import assert_close, check, cpu_session, ints, parse, random, vulkan_session
 from plugin_support import counters, counting
 
 

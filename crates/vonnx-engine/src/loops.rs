@@ -126,7 +126,7 @@ impl Stack {
 /// What no iterations give. As in ONNX Runtime, a size that the model leaves open is 0.
 fn empty_stack(declared: &Value) -> Result<Tensor, String> {
     let untyped = || format!("it has no iterations, and its body declares no type for {:?}", declared.name);
-    let size = |dim: &DeclaredDim| if let DeclaredDim::Fixed(size) = dim { *size } else { 0 };
+    let size = |dim: &DeclaredDim| dim.fixed().unwrap_or(0);
     let shape = [0].into_iter().chain(declared.shape.iter().flatten().map(size)).collect();
     HostTensor::new(declared.dtype.ok_or_else(untyped)?, shape, Vec::new().into()).map(Tensor::Host)
 }

@@ -16,6 +16,12 @@ pub enum DeclaredDim {
     Unknown,
 }
 
+impl DeclaredDim {
+    pub fn fixed(&self) -> Option<usize> {
+        if let DeclaredDim::Fixed(size) = self { Some(*size) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Value {
     pub name: String,

@@ -38,8 +38,7 @@ impl Weights {
     /// Maps external data, which ORT might read into memory. Anything unusual is left to ORT to load or refuse.
     fn map(&self, external: &ExternalData, declared: &Value) -> Option<HostTensor> {
         let model = self.model.as_ref().filter(|_| external.len > loan::COPIED_BYTES)?;
-        let size = |dim: &DeclaredDim| if let DeclaredDim::Fixed(size) = *dim { Some(size) } else { None };
-        let shape = declared.shape.as_ref()?.iter().map(size).collect::<Option<_>>()?;
+        let shape = declared.shape.as_ref()?.iter().map(DeclaredDim::fixed).collect::<Option<_>>()?;
         let (location, offset) = (external.path.to_str()?, u64::try_from(external.offset).ok()?);
         let bytes = import::map_external_data(model, location, offset, Some(external.len as u64)).ok()?;
         HostTensor::new(declared.dtype?, shape, bytes).ok()

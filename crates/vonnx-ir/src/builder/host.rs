@@ -31,6 +31,23 @@ pub trait Slots {
     }
 }
 
+/// Inputs of which only the types and shapes are known.
+pub struct DeclaredInputs(pub Vec<(crate::DType, Vec<usize>)>);
+
+impl Slots for DeclaredInputs {
+    fn dtype(&self, slot: usize) -> crate::DType {
+        self.0[slot].0
+    }
+
+    fn shape(&self, slot: usize) -> &[usize] {
+        &self.0[slot].1
+    }
+
+    fn contents(&self, _: usize) -> Result<HostTensor, String> {
+        Err("no input has been given yet".into())
+    }
+}
+
 /// Where a symbol gets its value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Symbol {

@@ -50,7 +50,7 @@ pub use elementwise::Operand;
 pub(crate) use experts::{Columns, Routes};
 pub use gather::Coordinate;
 pub use groups::WIDEST_GROUP;
-pub use host::{Slots, Symbol};
+pub use host::{DeclaredInputs, Slots, Symbol};
 pub use linear_attention::LinearAttention;
 pub(crate) use products::split_batch;
 pub use random::SEED_SLOT;

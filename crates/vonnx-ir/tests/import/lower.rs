@@ -48,7 +48,7 @@ pub fn lower(mut graph: Graph, rng: &mut Rng) -> Option<Schedule> {
     ops::infer_types(&mut graph, &NoDevice.features()).is_empty().then_some(())?;
     let (script, _) = Script::new(graph, &NoDevice).ok()?;
     let input = |value: &Value| {
-        let size = |dim: &DeclaredDim| if let DeclaredDim::Fixed(size) = dim { *size } else { rng.usize(..4) };
+        let size = |dim: &DeclaredDim| dim.fixed().unwrap_or_else(|| rng.usize(..4));
         let (dtype, shape): (_, Vec<usize>) = (value.dtype?, value.shape.iter().flatten().map(size).collect());
         dtype.bytes_for(&shape).filter(|&bytes| bytes <= MOST_INPUT_BYTES).map(|_| (dtype, shape))
     };

@@ -9,26 +9,10 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use no_device::NoDevice;
-use vonnx_ir::builder::Slots;
+use vonnx_ir::builder::DeclaredInputs;
 use vonnx_ir::schedule::Schedule;
 use vonnx_ir::trace::{Loader, Script, Start};
-use vonnx_ir::{DType, DeclaredDim, HostTensor, Value, import, ops, print};
-
-struct Inputs(Vec<(DType, Vec<usize>)>);
-
-impl Slots for Inputs {
-    fn dtype(&self, slot: usize) -> DType {
-        self.0[slot].0
-    }
-
-    fn shape(&self, slot: usize) -> &[usize] {
-        &self.0[slot].1
-    }
-
-    fn contents(&self, _: usize) -> Result<HostTensor, String> {
-        Err("no size in these models depends on data".into())
-    }
-}
+use vonnx_ir::{DeclaredDim, Value, import, ops, print};
 
 fn here() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/snapshots")
@@ -49,7 +33,7 @@ fn program(model: &Path, sizes: &[(&str, usize)]) -> String {
         DeclaredDim::Unknown => 6,
     };
     let input = |value: &Value| (value.dtype.unwrap(), value.shape.iter().flatten().map(size).collect());
-    let inputs = Inputs(script.inputs.iter().map(input).collect());
+    let inputs = DeclaredInputs(script.inputs.iter().map(input).collect());
     let stage = script.trace(Start::Model, &Default::default(), NoDevice.features(), &inputs).unwrap();
     print::stage(&script, &stage, &Schedule::new(&stage, true), |_| "")
 }
