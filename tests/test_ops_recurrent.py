@@ -84,6 +84,32 @@ def test_small_weights_serve_many_steps_or_sequences_in_a_workgroup(op_type, ste
     check_op(op_type, inputs, tolerance=2e-5, **node)
 
 
+@pytest.mark.parametrize(
+    ("op_type", "attributes", "steps", "size", "lengths"),
+    [
+        ("LSTM", {}, 1100, 200, None),
+        ("LSTM", {"direction": "reverse"}, 30, 253, [30, 0, 17]),
+        ("GRU", {}, 600, 256, [590, 3]),
+        ("GRU", {"linear_before_reset": 1, "direction": "bidirectional"}, 30, 512, [30] * 5),
+        ("GRU", {"linear_before_reset": 1}, 30, 244, None),
+    ],
+)
+def test_workgroups_relay_their_state(op_type, attributes, steps, size, lengths):
+    """On lavapipe they give up waiting for each other, so there this tests the rescue."""
+    batch = len(lengths or [steps])
+    inputs, node = layer(op_type, steps=steps, batch=batch, size=size, lengths=lengths, **attributes)
+    check_op(op_type, inputs, tolerance=2e-5, **node)
+
+
+def test_a_nan_with_every_bit_set_is_relayed():
+    inputs, node = layer("LSTM", steps=30, batch=2, size=256)
+    clean = run(cpu_session, "LSTM", inputs, node)[0]
+    inputs[5].view(np.uint32)[0, 1, 7] = 0xFFFFFFFF
+    every = run(vulkan_session, "LSTM", inputs, node)[0]
+    assert np.isnan(every[:, :, 1]).all()
+    assert_close(every[:, :, 0], clean[:, :, 0], 2e-5)
+
+
 def test_a_single_unit_reads_nothing_after_its_last_step():
     inputs, node = layer("LSTM", steps=2, batch=2, size=1, lengths=[2, 2], direction="bidirectional")
     check_op("LSTM", inputs, tolerance=2e-5, **node)

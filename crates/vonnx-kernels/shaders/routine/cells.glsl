@@ -11,7 +11,7 @@
 #define PARAMETERS(name) float name##_alpha, name##_beta
 
 layout(set = 0, binding = 0) uniform Args {
-    uint64_t outputs, projections, weights, extras, lengths, hidden, cell, next_hidden, next_cell;
+    uint64_t outputs, projections, weights, extras, lengths, hidden, cell, next_hidden, next_cell, relay;
     uint step, end, steps, batch, directions, first_reversed, couples_gates;
     float clip;
     PARAMETERS(F0); PARAMETERS(G0); PARAMETERS(H0); PARAMETERS(F1); PARAMETERS(G1); PARAMETERS(H1);
@@ -53,15 +53,15 @@ struct Unit {
     float given[GATES];
 } own;
 
-void take_unit(uint sequence, uint index) {
+void take_unit(uint sequence, uint index, uint64_t hidden, uint64_t cell) {
     own.sequence = sequence;
     own.index = index;
     own.at = (direction * args.batch + sequence) * SIZE + index;
     // Without lengths, a step's loads need not wait for one.
     own.steps = HAS_LENGTHS == 1 ? min(uint(INTEGER_AT(args.lengths, sequence)), args.steps) : args.steps;
-    own.hidden = ELEMENT_AT(args.hidden, own.at);
+    own.hidden = ELEMENT_AT(hidden, own.at);
 #if FORM == LSTM
-    own.cell = ELEMENT_AT(args.cell, own.at);
+    own.cell = ELEMENT_AT(cell, own.at);
     [[unroll]] for (uint i = 0; i < 3; i++) own.extras[i] = ELEMENT_AT(args.extras, (direction * 3 + i) * SIZE + index);
 #elif FORM != PLAIN
     own.extras[0] = ELEMENT_AT(args.extras, direction * SIZE + index);

@@ -1,8 +1,16 @@
 // Steps of a recurrent layer, in both directions. A TEAM of threads takes one unit of ROWS sequences.
-// With LOOPS, a workgroup has all the units of its sequences, and takes many steps with their state in shared memory.
 #extension GL_KHR_shader_subgroup_shuffle : enable
+#extension GL_KHR_memory_scope_semantics : enable
 #include "routine/head.glsl"
 #include "routine/cells.glsl"
+
+// The values of SPAN. A dispatch takes one step, or else many with their state in shared memory. A group of sequences
+// then has one workgroup, or one for each of its PARTS, or one that takes those in turn: see relay.glsl.
+#define ONE_STEP 0
+#define ALONE 1
+#define RELAY 2
+#define RESCUE 3
+#define PARTS (SPAN == ALONE ? 1 : (SIZE * TEAM + THREADS - 1) / THREADS)
 
 // A run is WIDTH neighbouring weights, and the members of a team take runs in turn.
 #define RUNS (SIZE / WIDTH)
@@ -30,24 +38,33 @@ Run load_weights(uint run) { return load_element(args.weights, run); }
 float add_products(float sum, Run a, Run b) { return fma(a, b, sum); }
 #endif
 
-uint thread, member, first_sequence;
+uint thread, member, group, first_sequence;
+
+uint groups() { return (args.batch + ROWS - 1) / ROWS * args.directions; }
 
 Run weights_of(uint gate, uint run) { return load_weights(((direction * GATES + gate) * SIZE + own.index) * RUNS + run); }
 
-#if LOOPS
+#if SPAN != ONE_STEP
 // The state before and after a step, which take turns, and a GRU's reset state.
 shared Run states[FORM >= GRU_RESET ? 3 : 2][ROWS][RUNS];
 uint before = 0;
 
 Run state_of(bool is_reset, uint row, uint run) { return states[is_reset ? states.length() - 1 : before][row][run]; }
 
-void share(uint state, float value) {
+void share(uint state, uint row, uint index, float value) {
 #if WIDTH == 4
-    states[state][member][own.index / 4][own.index % 4] = value;
+    states[state][row][index / 4][index % 4] = value;
 #else
-    states[state][member][own.index] = value;
+    states[state][row][index] = value;
 #endif
 }
+
+#if SPAN == ALONE
+#define send(state, step, value) share(state, member, own.index, value)
+#define receive(state, step) barrier()
+#else
+#include "routine/relay.glsl"
+#endif
 #else
 Run state_of(bool is_reset, uint row, uint run) {
     uint sequence = min(first_sequence + row, args.batch - 1);
@@ -73,22 +90,26 @@ void take_turn(const uint form, uint turn, Run weights[GATES]) {
 
 void fetch_turn(uint turn, out Run weights[GATES]) { EACH_GATE weights[gate] = weights_of(gate, min(member + turn * TEAM, RUNS - 1)); }
 
-#if !SUBGROUP_SIZE
-shared float partial[THREADS];
-#endif
+#if SUBGROUP_SIZE
+// Written out, as NVIDIA's compiler leaves a loop over the reaches rolled up.
+#define ADD_ACROSS(reach) if (TEAM > reach) sum += subgroupShuffleXor(sum, reach);
 
 float team_sum(float sum) {
-#if SUBGROUP_SIZE
-    [[unroll]] for (uint reach = 1; reach < TEAM; reach *= 2) sum += subgroupShuffleXor(sum, reach);
+    ADD_ACROSS(1) ADD_ACROSS(2) ADD_ACROSS(4) ADD_ACROSS(8) ADD_ACROSS(16)
+    return sum;
+}
 #else
+shared float partial[THREADS];
+
+float team_sum(float sum) {
     partial[thread] = sum;
     barrier();
     sum = 0;
     HOT_LOOP for (uint other = 0; other < TEAM; other++) sum += partial[thread - member + other];
     barrier();
-#endif
     return sum;
 }
+#endif
 
 // Member i gets the products of row i.
 void multiply(const uint form, out float products[GATES]) {
@@ -100,45 +121,66 @@ void multiply(const uint form, out float products[GATES]) {
         take_turn(form, turn, weights);
     }
     EACH_GATE EACH_ROW {
-        float total = is_needed(form, gate) ? team_sum(sums[gate][row]) : 0.0;
-        if (row == 0 || row == member) products[gate] = total;
+        float total = team_sum(sums[gate][row]);
+        products[gate] = row == 0 ? total : mix(products[gate], total, row == member);
     }
 }
 
-void main() {
-#if SUBGROUP_SIZE
-    thread = gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID;
-#else
-    thread = gl_LocalInvocationIndex;
-#endif
-    member = thread % TEAM;
-    uint team = workgroup_index() * (THREADS / TEAM) + thread / TEAM, groups = (args.batch + ROWS - 1) / ROWS;
-    uint group = LOOPS == 1 ? workgroup_index() : team / SIZE, unit = LOOPS == 1 ? thread / TEAM : team % SIZE;
-    direction = uint(group >= groups && args.directions == 2);
-    first_sequence = (group - direction * groups) * ROWS;
-    bool has_unit = member < ROWS && unit < SIZE, exists = has_unit && first_sequence + member < args.batch;
+bool has_unit, exists;
 
-    // A step's time is that of its loads that wait for each other, so as many as possible start together.
-    take_unit(min(first_sequence + member % ROWS, args.batch - 1), min(unit, SIZE - 1));
+// A step's time is that of its loads that wait for each other, so as many as possible start together.
+void take_up(uint unit, uint64_t hidden, uint64_t cell) {
+    has_unit = member < ROWS && unit < SIZE, exists = has_unit && first_sequence + member < args.batch;
+    take_unit(min(first_sequence + member % ROWS, args.batch - 1), min(unit, SIZE - 1), hidden, cell);
     [[unroll]] for (uint turn = 0; turn < HELD_TURNS; turn++) fetch_turn(turn, held[turn]);
+}
+
+uint unit_in(uint part) { return (part * THREADS + thread) / TEAM; }
+
+// A rescue keeps the state of its other parts in memory.
+#define EACH_PART [[dont_unroll]] for (uint part = 0; part < (SPAN == RESCUE ? PARTS : 1); part++)
+
+void resume(uint part, uint step) {
+    if (SPAN != RESCUE) return;
+    take_up(unit_in(part), args.next_hidden, args.next_cell);
+    start_step(step);
+}
+
+#if SPAN != ONE_STEP
+void take_steps() {
     float products[GATES];
-#if LOOPS
-    if (has_unit) share(before, own.hidden);
-    for (uint step = args.step; step < args.end; step++) {
-        start_step(step);
-        barrier();
-#if FORM >= GRU_RESET
-        multiply(GRU_RESET, products);
-        if (has_unit) share(2, reset_state(products));
-        barrier();
-#endif
-        multiply(FORM, products);
-        if (exists) finish_step(products);
-        before = 1 - before;
-        if (has_unit) share(before, own.hidden);
+    EACH_PART {
+        take_up(unit_in(SPAN == RELAY ? workgroup_index() % PARTS : part), args.hidden, args.cell);
+        if (has_unit) send(before, args.step, own.hidden);
+        if (SPAN == RESCUE && exists) store_state();
     }
-    if (exists) store_state();
-#else
+    for (uint step = args.step; step < args.end; step++) {
+        if (SPAN != RESCUE) start_step(step);
+        receive(before, step);
+#if FORM >= GRU_RESET
+        EACH_PART {
+            resume(part, step);
+            multiply(GRU_RESET, products);
+            if (has_unit) send(2, step, reset_state(products));
+        }
+        receive(2, step);
+#endif
+        EACH_PART {
+            resume(part, step);
+            multiply(FORM, products);
+            if (exists) finish_step(products);
+            if (has_unit) send(1 - before, step + 1, own.hidden);
+            if (SPAN == RESCUE && exists) store_state();
+        }
+        before = 1 - before;
+    }
+    if (SPAN != RESCUE && exists) store_state();
+}
+#endif
+
+void take_step(uint unit) {
+    float products[GATES];
+    take_up(unit, args.hidden, args.cell);
     start_step(args.step);
     multiply(FORM, products);
     if (!exists) return;
@@ -148,5 +190,25 @@ void main() {
     finish_step(products);
     store_state();
 #endif
+}
+
+void main() {
+#if SUBGROUP_SIZE
+    thread = gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID;
+#else
+    thread = gl_LocalInvocationIndex;
+#endif
+    member = thread % TEAM;
+    uint team = workgroup_index() * (THREADS / TEAM) + thread / TEAM, each_way = (args.batch + ROWS - 1) / ROWS;
+    group = SPAN == ONE_STEP ? team / SIZE : workgroup_index() / (SPAN == RELAY ? PARTS : 1);
+    direction = uint(group >= each_way && args.directions == 2);
+    first_sequence = (group - direction * each_way) * ROWS;
+#if SPAN == ONE_STEP
+    take_step(team % SIZE);
+#else
+#if SPAN == RESCUE
+    if (OUTCOME == EMPTY) return;
+#endif
+    if (group < groups()) take_steps();
 #endif
 }

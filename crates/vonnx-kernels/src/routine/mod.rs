@@ -6,6 +6,7 @@
 mod determinant;
 mod order;
 mod recur;
+mod recurrence_shape;
 mod sample;
 mod scan;
 mod scatter;
