@@ -29,14 +29,22 @@ e_DEFINE(epilogue, float, 1)
 e_DEFINE(epilogue4, vec4, 4)
 ";
 
-/// Sums of bytes become bytes again.
+/// Sums of bytes become bytes again. With a residual they are rounded twice, as in a QDQ model.
 const FOR_BYTES: &str = "
 layout(buffer_reference, buffer_reference_align = 4) readonly buffer e_word { int at[]; };
-int e_quantise(float x) { return clamp(floatBitsToInt(x * 0.37 + 12582912.0), 0x4b400000, 0x4b4000ff) - 0x4b400080; }
+float e_step(float x) {
+    float within = clamp(x, 0.0, 690.0), estimate = within * 0.37;
+    precise float rounded = fma(fma(-estimate, 2.7027, within), 0.37, estimate) + 12582912.0 - 12582912.0;
+    return rounded;
+}
+int e_quantise(float x) { return floatBitsToInt(e_step(x) + 12582912.0) - 0x4b400080; }
 int epilogue(uint row, uint col, int sum) { return e_quantise(sum); }
 ivec4 epilogue4(uint row, uint col, ivec4 sums) {
     int bias = e_word(args.e_bias).at[col / 4], residual = e_word(args.e_residual).at[(row * args.e_columns + col) / 4];
-    for (int i = 0; i < 4; i++) sums[i] = e_quantise(sums[i] * 1e-3 + bitfieldExtract(bias + residual, 8 * i, 8));
+    for (int i = 0; i < 4; i++) {
+        float x = sums[i] * 1e-3 + bitfieldExtract(bias, 8 * i, 8);
+        sums[i] = e_quantise(e_RESIDUAL ? e_step(x) * 2.7 + bitfieldExtract(residual, 8 * i, 8) * 1.3 : x);
+    }
     return sums;
 }
 ";
@@ -45,7 +53,10 @@ impl Fused {
     /// The bias follows the weights, and the residual is operand 2. Without one, its first row serves: that saves a shader.
     pub fn epilogue(self, output: DType, columns: u64, bias_offset: u64) -> (Arc<Epilogue>, Args) {
         let (residual, gelu) = (matches!(self, Fused::Residual), matches!(self, Fused::Gelu));
-        let code = if output == DType::I8 { FOR_BYTES.to_owned() } else { format!("#define e_GELU {gelu}{CODE}") };
+        let code = match output {
+            DType::I8 => format!("#define e_RESIDUAL {residual}{FOR_BYTES}"),
+            _ => format!("#define e_GELU {gelu}{CODE}"),
+        };
         let fields = "uint64_t e_bias; uint64_t e_residual; uint e_columns;".to_owned();
         let mut args = Args::default();
         args.pointer(operand(1), bias_offset).pointer(operand(2), 0).u32(if residual { columns as u32 } else { 0 });

@@ -21,6 +21,8 @@
 
 // An earlier peak serves as well as the true one until a weight would pass 2 to this power, well within f16.
 #define GREATEST_EXPONENT 8.0
+// NVIDIA's compiler copies the sums around that test. With wider values it spills them, which costs more than rescaling.
+#define IS_LAZY (OWN_VALUES < 64)
 // Peaks start here, as nothing can be subtracted from -inf.
 #define LOWEST -3.40282347e38
 
@@ -112,7 +114,7 @@ void raise_peaks() {
             must = any(bvec2(must, exponent(greatest[band][lower], peaks[band][lower]) > GREATEST_EXPONENT));
         }
     }
-    if (!subgroupAny(must)) return;
+    if (IS_LAZY && !subgroupAny(must)) return;
     EACH_BAND {
         vec2 peak = max(greatest[band], subgroupShuffleXor(greatest[band], 1));
         peak = max(peak, subgroupShuffleXor(peak, 2));

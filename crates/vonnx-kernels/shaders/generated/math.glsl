@@ -40,6 +40,12 @@ float e_exp(float x) { return x > 88.7228394 ? e_INFINITY : isnan(x) ? x : exp(x
 
 float e_sigmoid(float x) { return 1.0 / (1.0 + e_exp(-x)); }
 
+// For numbers of 16 bits. Its last two bits are worse, and it takes NVIDIA's GPUs two thirds of the instructions.
+float e_quick_sigmoid(float x) {
+    float root = inversesqrt(1.0 + exp(-x));
+    return isnan(x) ? x : root * root;
+}
+
 float e_log(float argument) {
     bool is_tiny = e_is_tiny(argument);
     float lifted = e_lifted(argument), x = is_tiny ? lifted : argument;
@@ -90,6 +96,7 @@ float e_erf_plus_one(float x) {
 }
 
 float e_tanh_plus_one(float x) { return 2.0 * e_sigmoid(2.0 * x); }
+float e_quick_tanh_plus_one(float x) { return 2.0 * e_quick_sigmoid(2.0 * x); }
 
 // What is left of a large angle after whole quarter turns. Its significand is multiplied, as an integer, by those
 // bits of 2 / pi that give neither whole turns nor too little to matter.

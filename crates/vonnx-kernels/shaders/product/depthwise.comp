@@ -59,11 +59,14 @@ void main() {
 
     [[dont_unroll]] for (uint turn = 0; turn < args.k / (ACROSS * MEMBERS); turn++) {
         uint k = turn / (GROUP / MEMBERS) * ACROSS * GROUP + turn % (GROUP / MEMBERS) * MEMBERS;
-        Spot tap = patch_tap(k);
+        // Shared taps are a whole row of them. Once the compiler knows, it works out their columns before the loop.
+        Spot tap = ACROSS == 1 ? patch_tap(k) : moved(channel_start(k % GROUP), k / (ACROSS * GROUP) * args.dilation_y, 0);
+        if (ACROSS > 1 && corner.y + tap.y >= args.in_height) continue;
         uvec4 loaded[SPAN];
         [[unroll]] for (uint i = 0; i < SPAN; i++) {
             Spot pixel = moved(tap, 0, i * spacing);
-            int count = in_image(corner, pixel) ? int(args.n - col) : 0;
+            bool exists = ACROSS == 1 ? in_image(corner, pixel) : corner.x + pixel.x < args.in_width;
+            int count = !exists ? 0 : A_ACCESS == WHOLE ? 4 : int(args.n - col);
             loaded[i] = load_quad(A_ACCESS, tile.a, patch_offset(corner, pixel), args.a_k_stride, count);
         }
         [[unroll]] for (uint at = 0; at < ACROSS * MEMBERS; at++) {

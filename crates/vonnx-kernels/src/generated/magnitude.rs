@@ -63,3 +63,18 @@ pub(super) fn shorter_form(function: Function, magnitudes: &[Magnitude], operand
         _ => None,
     }
 }
+
+/// The GLSL for a function of f16 numbers, if it has a form whose error is a thousandth of their rounding.
+pub(super) fn rougher_form(
+    function: Function,
+    dtype: DType,
+    magnitudes: &[Magnitude],
+    operands: &[String],
+) -> Option<String> {
+    match (function, magnitudes, operands) {
+        // Exact quotients round to themselves.
+        (Function::Div, [_, Magnitude::Nonzero], [a, b]) if dtype == DType::F16 => Some(format!("{a} * (1.0 / {b})")),
+        (Function::Sigmoid, [Magnitude::Moderate], [x]) => Some(format!("e_quick_sigmoid({x})")),
+        _ => None,
+    }
+}

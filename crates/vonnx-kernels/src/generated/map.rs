@@ -8,7 +8,7 @@ use super::emitter::Emitter;
 use super::fields::Field;
 use super::functions::expression;
 use super::index::Index;
-use super::magnitude::shorter_form;
+use super::magnitude::{rougher_form, shorter_form};
 use super::types::{fit, scalar};
 
 impl Emitter<'_> {
@@ -32,8 +32,9 @@ impl Emitter<'_> {
         }
         let (source, from) = (self.request.source, operands[0].dtype());
         let magnitudes: Vec<_> = operands.iter().map(|view| source.magnitude(view.id())).collect();
-        let result =
-            shorter_form(function, &magnitudes, &values).unwrap_or_else(|| expression(function, from, dtype, &values));
+        let result = rougher_form(function, dtype, &magnitudes, &values)
+            .or_else(|| shorter_form(function, &magnitudes, &values))
+            .unwrap_or_else(|| expression(function, from, dtype, &values));
         let widens = function == Function::Cast && scalar(from) == "int" && is_long;
         match widens && workarounds.miscompares_widened_integers {
             // Added zeros would cancel in a difference.

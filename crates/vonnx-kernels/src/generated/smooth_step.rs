@@ -15,6 +15,7 @@ impl<'a> Emitter<'a> {
         let curve = if is_one(second) { first } else { is_one(first).then_some(second)? };
         let (name, argument) = match self.inlined_map(curve)? {
             (Function::Erf, [argument]) => ("e_erf_plus_one", argument),
+            (Function::Tanh, [argument]) if dtype == DType::F16 => ("e_quick_tanh_plus_one", argument),
             (Function::Tanh, [argument]) => ("e_tanh_plus_one", argument),
             _ => return None,
         };
