@@ -1,5 +1,5 @@
 // The type that the matrix units multiply.
-#if INPUT_BF16 || defined(BF16X3)
+#if INPUT_BF16
 #extension GL_EXT_bfloat16 : require
 #define Half bfloat16_t
 #define HalfPair bf16vec2

@@ -150,17 +150,17 @@ fn every_device_has_a_kernel_for_every_size_within_its_limits() {
 fn f32_inputs_reach_the_matrix_units_only_in_pieces() {
     let target = coopmat2_device();
     let uses = |target: &Target, family| Tile::all(target, F32).any(|tile| tile.family == family);
-    assert!(![Family::Coopmat, Family::Coopmat2, Family::Bf16x3].into_iter().any(|family| uses(&target, family)));
+    assert!(![Family::Coopmat, Family::Coopmat2, Family::F16x2].into_iter().any(|family| uses(&target, family)));
     assert!(AttentionTile::all(&target, F32).all(|tile| tile.family == AttentionFamily::Portable));
 }
 
 /// As above, for the types and instructions that no software driver has.
 #[test]
 fn pieces_of_f32_and_dot_products_of_f16_compile() {
-    let profile = Profile::ALL.into_iter().find(|profile| !profile.product.bf16x3_tiles.is_empty()).unwrap();
+    let profile = Profile::ALL.into_iter().find(|profile| !profile.product.f16x2_tiles.is_empty()).unwrap();
     let in_pieces = Capabilities { profile, ..coopmat2_device().capabilities };
     let by_dots = Capabilities { half_dot_products: true, ..Capabilities::default() };
-    for (capabilities, dtype, family) in [(in_pieces, F32, Family::Bf16x3), (by_dots, F16, Family::Packed)] {
+    for (capabilities, dtype, family) in [(in_pieces, F32, Family::F16x2), (by_dots, F16, Family::Packed)] {
         let target = Target::new(&capabilities, None);
         let product = gemm(&target, dtype, [4096, 4096, 4096]).product().unwrap();
         assert_eq!(product.choose(&target).unwrap().tile.family, family);

@@ -15,8 +15,8 @@ pub struct Product {
     /// Each has one part down, of 32 columns, and a K of 64.
     pub streamed_tiles: &'static [ProductTile],
     pub coopmat2_tiles: &'static [ProductTile],
-    /// For f32. It takes six products of bf16, so it pays only where matrix units are far faster than that.
-    pub bf16x3_tiles: &'static [ProductTile],
+    /// For f32. It takes three products of f16, so it pays only where matrix units are far faster than that.
+    pub f16x2_tiles: &'static [ProductTile],
     /// For 3 x 3 convolutions on matrix units. M counts pixels in rows of 16, and K is the channels of one fragment.
     pub halo_tiles: &'static [ProductTile],
     pub portable: ProductRates,
@@ -24,7 +24,7 @@ pub struct Product {
     pub winograd: ProductRates,
     pub coopmat: ProductRates,
     pub halo: ProductRates,
-    pub bf16x3: ProductRates,
+    pub f16x2: ProductRates,
     pub streamed: ProductRates,
     pub coopmat2: ProductRates,
     pub matvec: ProductRates,

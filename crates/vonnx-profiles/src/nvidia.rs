@@ -79,10 +79,11 @@ pub const SHARED_FRAGMENTS: Gemv = Gemv {
 pub const DATACENTRE: Profile = Profile {
     name: "nvidia-datacentre",
     product: &Product {
-        bf16x3_tiles: &[
-            tile([128, 64, 16], [64, 32], 1, 2),
-            tile([96, 64, 16], [48, 32], 1, 2),
-            tile([64, 64, 16], [32, 32], 1, 2),
+        f16x2_tiles: &[
+            tile([128, 128, 32], [64, 32], 1, 1),
+            tile([96, 128, 32], [48, 32], 1, 1),
+            tile([128, 64, 32], [64, 32], 1, 1),
+            tile([64, 64, 32], [32, 32], 1, 1),
         ],
         ..*PROFILE.product
     },
@@ -137,7 +138,7 @@ pub const PRODUCT: Product = Product {
     coopmat2_tiles: &[tile([128, 128, 64], [64, 64], 1, 0), tile([128, 128, 64], [64, 64], 1, 1)],
     streamed_tiles: &[],
     halo_tiles: &[],
-    bf16x3_tiles: &[],
+    f16x2_tiles: &[],
     portable: PORTABLE,
     packed: ProductRates {
         products_per_cycle: 78.4,
@@ -169,15 +170,15 @@ pub const PRODUCT: Product = Product {
         tile_latency: 5500.0,
         exposed: 0.66,
     },
-    bf16x3: ProductRates {
-        products_per_cycle: 920.0,
-        operand_cost: 3.6,
-        loaded_bytes_per_cycle: 19.3,
-        surcharges: [0.02, 0.8, 0.0],
-        results_per_cycle: 4.4,
-        step_latency: 21.0,
-        tile_latency: 316.0,
-        exposed: 1.65,
+    f16x2: ProductRates {
+        products_per_cycle: 1140.0,
+        operand_cost: 50.0,
+        loaded_bytes_per_cycle: 48.0,
+        surcharges: [0.34, 1.6, 0.0],
+        results_per_cycle: 3.1,
+        step_latency: 116.0,
+        tile_latency: 4100.0,
+        exposed: 1.0,
     },
     coopmat: COOPMAT,
     streamed: ProductRates {

@@ -16,14 +16,14 @@ struct Signature {
     groups: Vec<(usize, [Option<PrimitiveId>; 2], Option<super::Rows>)>,
     scatter: Option<Layout>,
     siblings: u32,
+    runs_backward: bool,
 }
 
 impl Signature {
     fn new(kernel: &Kernel, primitives: &[Primitive], stored: &[bool]) -> Signature {
-        let (mut signature, mut numbers) = (
-            Signature { siblings: kernel.siblings, scatter: kernel.groups[0].scatter.clone(), ..Signature::default() },
-            HashMap::new(),
-        );
+        let (&Kernel { siblings, runs_backward, .. }, scatter) = (kernel, kernel.groups[0].scatter.clone());
+        let mut signature = Signature { siblings, runs_backward, scatter, ..Signature::default() };
+        let mut numbers = HashMap::new();
         let mut number = |id: PrimitiveId| {
             *numbers.entry(id).or_insert_with(|| {
                 let Primitive { op, dtype, count, .. } = &primitives[id.0];

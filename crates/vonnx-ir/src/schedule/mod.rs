@@ -4,6 +4,7 @@
 //! outputs backward, each is inlined if its readers are in one kernel and that repeats little work.
 
 mod access;
+mod directions;
 mod duplicates;
 mod fuser;
 mod moved_rows;
@@ -35,6 +36,8 @@ pub struct Kernel {
     pub groups: Vec<Group>,
     /// How many products like its own, that included, are likely to run at once.
     pub siblings: u32,
+    /// Its product takes the last tile first.
+    pub runs_backward: bool,
 }
 
 /// What one shader computes.
@@ -68,6 +71,7 @@ impl Schedule {
     pub fn new(stage: &Stage, across_nodes: bool) -> Schedule {
         let mut schedule = fuser::Fuser::new(stage, across_nodes).run();
         siblings::count(&mut schedule.kernels, &stage.primitives);
+        directions::alternate(&mut schedule.kernels, stage);
         schedule
     }
 }

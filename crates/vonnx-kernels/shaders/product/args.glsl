@@ -25,8 +25,8 @@ layout(set = 0, binding = 0) uniform Args {
     // Tiles, or outputs where each has a thread.
     uint work_items;
     uint split_length;
-    // Whether consecutive workgroups go down a column of tiles rather than along a row.
-    uint rows_first;
+    // Bit 0: consecutive workgroups go down a column of tiles rather than along a row. Bit 1: they start at the end.
+    uint order;
     DIVISOR(fast_tiles);
     DIVISOR(slow_tiles);
     DIVISOR(splits);

@@ -3,7 +3,7 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
-#ifdef BF16X3
+#ifdef F16X2
 #extension GL_KHR_shader_subgroup_arithmetic : require
 #endif
 #include "matrix_units.glsl"
@@ -17,38 +17,32 @@
 #define Left coopmat<Half, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
 #define Right coopmat<Half, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
 #define Sum coopmat<SumScalar, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
+#define EACH_SUM [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++)
 
 Sum sums[FRAGMENTS_M][FRAGMENTS_N];
 uint subgroup_m, subgroup_n, slice;
 
-#ifdef BF16X3
-#include "product/bf16x3.glsl"
-#endif
-
+#ifdef F16X2
+#include "product/pieces.glsl"
+#else
 void multiply(uint stage) {
     const uint depth = TILE_K / SLICES;
     // Indices are linear, so a start plus constants gives loads with immediate offsets.
-    uint a_start = a_index(PIECES * stage, subgroup_m * FRAGMENT_M, slice * depth);
-    uint b_start = b_index(PIECES * stage, subgroup_n * PART_N, slice * depth) - B_START;
+    uint a_start = a_index(stage, subgroup_m * FRAGMENT_M, slice * depth);
+    uint b_start = b_index(stage, subgroup_n * PART_N, slice * depth) - B_START;
     HOT_LOOP for (uint k = 0; k < depth; k += FRAGMENT_K) {
-        Right b[PIECES][FRAGMENTS_N];
-        [[unroll]] for (uint at = 0; at < PIECES * FRAGMENTS_N; at++) {
-            const uint piece = at / FRAGMENTS_N, j = at % FRAGMENTS_N;
-            coopMatLoad(b[piece][j], cells, b_start + b_index(piece, j * FRAGMENT_N, k), B_PITCH, B_LAYOUT);
+        Right b[FRAGMENTS_N];
+        [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+            coopMatLoad(b[j], cells, b_start + b_index(0, j * FRAGMENT_N, k), B_PITCH, B_LAYOUT);
         }
         [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
-            Left a[PIECES];
-            [[unroll]] for (uint piece = 0; piece < PIECES; piece++) {
-                coopMatLoad(a[piece], cells, a_start + a_index(piece, i * SUBGROUPS_M * FRAGMENT_M, k), A_PITCH, A_LAYOUT);
-            }
-#ifdef BF16X3
-            multiply_row(sums[i], a, b);
-#else
-            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = coopMatMulAdd(a[0], b[0][j], sums[i][j]);
-#endif
+            Left a;
+            coopMatLoad(a, cells, a_start + a_index(0, i * SUBGROUPS_M * FRAGMENT_M, k), A_PITCH, A_LAYOUT);
+            [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
         }
     }
 }
+#endif
 
 #include "product/staging.glsl"
 
@@ -65,15 +59,16 @@ void main() {
     subgroup_m = gl_SubgroupID % SUBGROUPS_M;
     subgroup_n = gl_SubgroupID / SUBGROUPS_M % SUBGROUPS_N;
     slice = SLICES == 1 ? 0 : gl_SubgroupID / (SUBGROUPS_M * SUBGROUPS_N);
-    [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
-        [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = Sum(0);
-    }
-
-#ifdef BF16X3
-    clear_peaks();
-    accumulate_tile();
-    share_peaks();
+#ifdef F16X2
+    clear_scales();
+    [[dont_unroll]] do {
+        EACH_SUM sums[i][j] = Sum(0), lows[i][j] = Sum(0);
+        accumulate_tile();
+    } while (!scales_stand());
+    EACH_SUM sums[i][j] += lows[i][j] * (1 / LOW_SCALE);
+    suspect_sums();
 #else
+    EACH_SUM sums[i][j] = Sum(0);
     accumulate_tile();
 #endif
     store_sums();

@@ -16,19 +16,10 @@ void fill_slab(uint first, uint corner) {
     }
 }
 
-#ifdef BF16X3
-// Replaces the slab with sums that are taken the slow way.
-void refill_slab(uint first_row) {
-    [[dont_unroll]] for (uint at = gl_LocalInvocationIndex; at < SLICES * SLAB_ROWS * TILE_N; at += THREADS) {
-        uint line = at / TILE_N, col = at % TILE_N;
-        bool counts = line < SLAB_ROWS && first_row + line < args.m && tile.col + col < args.n;
-        float sum = counts ? sum_directly(first_row + line, tile.col + col, tile.k_begin, tile.k_end, 0, true) : 0.0;
-        cells[line * SLAB_PITCH + col / 4][col % 4] = floatBitsToUint(sum);
-    }
-}
-#endif
-
 #include "product/slab.glsl"
+#ifdef F16X2
+#include "product/repair.glsl"
+#endif
 
 void store_sums() {
     uint corner = slab_index(slice, subgroup_m * FRAGMENT_M, subgroup_n * PART_N / 4), slab = 0;
@@ -39,9 +30,10 @@ void store_sums() {
             if (first == slab * SLAB_FRAGMENTS) fill_slab(first, corner);
         }
         barrier();
-#ifdef BF16X3
-        if (!pieces_suffice()) {
-            refill_slab(tile.row + slab * SLAB_ROWS);
+#ifdef F16X2
+        is_repaired = needs_repair != 0;
+        if (is_repaired) {
+            repair_slab(slab * SLAB_ROWS);
             barrier();
         }
 #endif

@@ -3,8 +3,8 @@
 // so share their padding.
 #include "product/cells.glsl"
 
-#ifdef BF16X3
-#define PIECES 3
+#ifdef F16X2
+#define PIECES 2
 #define STAGED_CHUNK 8
 #else
 #define PIECES 1
@@ -26,7 +26,7 @@ uint cell_index(const bool along_k, const uint pitch, uint plane, uint line, uin
 uint a_index(uint plane, uint row, uint k) { return cell_index(A_ALONG_K == 1, A_PITCH, plane, row, k); }
 uint b_index(uint plane, uint col, uint k) { return B_START + cell_index(B_ALONG_K == 1, B_PITCH, plane, col, k); }
 
-#ifndef BF16X3
+#ifndef F16X2
 void stash_a(uint stage, uint row, uint k, uvec4 chunk) { write_chunk(a_index(stage, row, k), chunk); }
 void stash_b(uint stage, uint col, uint k, uvec4 chunk) { write_chunk(b_index(stage, col, k), chunk); }
 #endif

@@ -22,16 +22,17 @@ void select_batch(uint batch) {
 // False for the workgroups that only fill up a folded grid, or whose batch is skipped.
 // With an early return, NVIDIA's compiler no longer takes the tile to be the same in all lanes.
 bool select_tile() {
-    uint index = min(workgroup_index(), args.work_items - 1);
+    uint turn = min(workgroup_index(), args.work_items - 1), index = args.order < 2 ? turn : args.work_items - 1 - turn;
+    bool rows_first = args.order % 2 == 1;
     uint line = DIVIDE(index, fast_tiles), plane = DIVIDE(line, slow_tiles), batch = DIVIDE(plane, splits);
     uint fast = index - line * args.fast_tiles, slow = line - plane * args.slow_tiles;
     select_batch(batch);
     tile.split = plane - batch * args.splits;
-    tile.row = (args.rows_first != 0 ? fast : slow) * TILE_M;
-    tile.col = (args.rows_first != 0 ? slow : fast) * TILE_N;
+    tile.row = (rows_first ? fast : slow) * TILE_M;
+    tile.col = (rows_first ? slow : fast) * TILE_N;
     tile.k_begin = tile.split * args.split_length;
     tile.k_end = min(tile.k_begin + args.split_length, args.k);
-    return all(bvec2(pick_matrix(batch), index == workgroup_index()));
+    return all(bvec2(pick_matrix(batch), turn == workgroup_index()));
 }
 
 // The bits of a chunk of A that stands for zeros.
@@ -143,6 +144,16 @@ uvec3 block_corner(uint block, const uvec2 size) {
     return uvec3(image, at + at / SPACING * SPACING * (size - 1));
 }
 
+// Leaves out the filter's rows that meet only padding in the whole tile. A wide dilation makes those many.
+void skip_padding() {
+    uint last_row = min(tile.row + TILE_M, args.m) - 1, length = args.kernel_width * args.channels;
+    int top = int(patch_corner(tile.row).y), bottom = int(patch_corner(last_row).y), apart = int(args.dilation_y);
+    if (DIVIDE(DIVIDE(tile.row, out_width), out_height) != DIVIDE(DIVIDE(last_row, out_width), out_height)) return;
+    uint above = max(apart - 1 - bottom, 0) / apart, within = max(int(args.in_height) - top + apart - 1, 0) / apart;
+    uint rows = args.k / length, begin = max(tile.k_begin, min(above, rows) * length), end = min(tile.k_end, min(within, rows) * length);
+    if (begin < end) tile.k_begin = begin, tile.k_end = end;
+}
+
 uvec4 load_patch(Spot corner, uint k) {
 #if A_ACCESS == WHOLE
     Spot tap = patch_tap(k);
@@ -166,20 +177,21 @@ uvec4 load_a(uint row, uint k) {
 }
 #endif
 
+// Within a loop along K, a row's corner is worked out once.
+float a_element(uint row, uint k) {
+#if PATCHES
+    Spot corner = patch_corner(row), tap = patch_tap(k);
+    return in_image(corner, tap) ? load_element(tile.a, patch_offset(corner, tap)) : 0.0;
+#else
+    return load_element(tile.a, row * args.a_row_stride + k * args.a_k_stride);
+#endif
+}
+
 // Adds one result's terms from `begin` to `end` to `sum`, a load at a time. A kernel that does this only for extreme
 // numbers `gives_up` at a NaN, so that a tensor full of them takes no longer than any other.
 float sum_directly(uint row, uint col, uint begin, uint end, float sum, const bool gives_up) {
-#if PATCHES
-    Spot corner = patch_corner(row);
-#endif
     for (uint k = begin; k < end && !(gives_up && isnan(sum)); k++) {
-#if PATCHES
-        Spot tap = patch_tap(k);
-        float a = in_image(corner, tap) ? load_element(tile.a, patch_offset(corner, tap)) : 0.0;
-#else
-        float a = load_element(tile.a, row * args.a_row_stride + k * args.a_k_stride);
-#endif
-        sum = fma(a, load_element(tile.b, col * args.b_col_stride + k * args.b_k_stride), sum);
+        sum = fma(a_element(row, k), load_element(tile.b, col * args.b_col_stride + k * args.b_k_stride), sum);
     }
     return sum;
 }

@@ -20,6 +20,8 @@ SumQuad slab_sum(uint row, uint quad) {
 Sums slab_sums(uint first_row, uint row, uint quad) {
 #if PAIRED
     return Sums(slab_sum(row, quad + (quad & ~1u)), slab_sum(row, quad + (quad & ~1u) + 2));
+#elif defined(F16X2)
+    return is_repaired ? slab_quad(0, row, quad) : unscaled(slab_sum(row, quad), first_row - tile.row + row, quad);
 #else
     return less_zero_points(slab_sum(row, quad), first_row - tile.row + row, quad);
 #endif

@@ -80,6 +80,13 @@ struct Fetched {
     FetchedB b[B_CHUNKS];
 };
 
+#ifdef F16X2
+#include "product/scales.glsl"
+#else
+#define set_scales(first)
+#define watch(fetched)
+#endif
+
 #if PATCHES
 Spot corners[A_CHUNKS];
 #endif
@@ -112,6 +119,7 @@ Fetched fetch(uint k) {
 }
 
 void stash(Fetched fetched, uint stage) {
+    watch(fetched);
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         Place place = a_place(i);
         if (place.exists) stash_a(stage, place.line, place.k, signed_a(fetched.a[i], a_totals[i]));
@@ -126,18 +134,32 @@ void stash(Fetched fetched, uint stage) {
 #endif
 }
 
+void stash_first(uint k) {
+    Fetched first = fetch(k);
+    set_scales(first);
+    stash(first, 0);
+}
+
+// NVIDIA's compiler orders the loop's instructions better by one way or the other, as measured.
+#if defined(F16X2) || (WHOLE_STEPS && !PATCHES && !(defined(STREAMS_B) && THREADS <= 128))
+#define FETCHES_EARLY 1
+#else
+#define FETCHES_EARLY 0
+#endif
+
 #if WHOLE_STEPS
 #include "product/whole_steps.glsl"
 #else
 void take_steps() {
     uint stage = 0, k = tile.k_begin;
-    stash(fetch(k), 0);
+    stash_first(k);
     // What is fetched neither crosses a branch nor goes round the loop: NVIDIA's compiler would copy those registers,
     // and so wait for the loads at once. Past the end of K a fetch loads nothing.
     [[dont_unroll]] while (true) {
-        barrier();
+        if (FETCHES_EARLY == 0) barrier();
         k += TILE_K;
         Fetched next = fetch(k);
+        if (FETCHES_EARLY == 1) barrier();
         multiply(stage);
         if (k >= tile.k_end) break;
         if (STAGES == 1) barrier();
@@ -150,6 +172,7 @@ void take_steps() {
 // Shared memory may still be in use when this returns.
 void accumulate_tile() {
 #if PATCHES
+    if (SKIPS_PADDING == 1) skip_padding();
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         corners[i] = patch_corner(min(tile.row + a_place(i).line, args.m - 1));
     }

@@ -7,12 +7,6 @@
 #else
 #define B_LINES B_CHUNKS
 #endif
-// NVIDIA's compiler orders the loop's instructions better by one way or the other, as measured.
-#if PATCHES || (defined(STREAMS_B) && THREADS <= 128)
-#define FETCHES_EARLY 0
-#else
-#define FETCHES_EARLY 1
-#endif
 
 uint a_offsets[A_CHUNKS], b_offsets[B_LINES];
 
@@ -42,7 +36,7 @@ Fetched fetch_whole(uint k, bool exists) {
 
 void take_steps() {
     uint stage = 0, last = tile.k_begin + (tile.k_end - 1 - tile.k_begin) / TILE_K * TILE_K;
-    stash(fetch(last), 0);
+    stash_first(last);
 #if !PATCHES
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         a_offsets[i] = fixed_offset(tile.row + a_place(i).line, args.m, args.a_row_stride, a_place(i).k);

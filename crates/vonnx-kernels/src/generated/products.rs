@@ -54,6 +54,7 @@ pub(super) fn launches(
         gemm.product_with(right)?.one_of(source.kernel.siblings)
     };
     let tiled = request.placed(tiled, &columns).of_bytes(request.bytes(product)).storing(epilogue.output);
+    let tiled = tiled.backward(source.kernel.runs_backward);
     let tiled = if source.group(0).scatter.is_some() { tiled.scattered() } else { tiled };
     // Only integers that stand as f16 have sums that are wider than their inputs.
     let tiled = if source.primitive(anchor).dtype != product.left.values.dtype() { tiled.exact() } else { tiled };

@@ -87,7 +87,7 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering, output: DType)
     for value in [rows_per_batch, cols_per_batch, result_pitch, numbering.work_items, numbering.split_length] {
         args.u32(value as u32);
     }
-    args.u32(numbering.rows_first.into());
+    args.u32(u32::from(numbering.rows_first) | u32::from(product.runs_backward) << 1);
     for divisor in [numbering.fast, numbering.slow, numbering.splits, product.batch[1]] {
         push_divisor(&mut args, divisor);
     }

@@ -117,6 +117,12 @@ impl Conv {
         if new.is_multiple_of(old) { [1, new / old] } else { [old, new] }
     }
 
+    /// Whether a dilation has brought much padding above and below it. The size of an image does not count, as a
+    /// new one would then need another shader.
+    pub(super) fn has_tall_padding(&self) -> bool {
+        self.dilations[0] >= 4 && self.pads[0] >= 4 && self.upsampled_size.is_none()
+    }
+
     /// The images that its result has.
     pub(super) fn images(&self) -> u64 {
         self.batch * self.planes.map_or(1, |planes| planes.out_size)

@@ -30,7 +30,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         Family::Coopmat => profile.coopmat,
         Family::Streamed => profile.streamed,
         Family::Halo => profile.halo,
-        Family::Bf16x3 => profile.bf16x3,
+        Family::F16x2 => profile.f16x2,
         Family::Coopmat2 => profile.coopmat2,
         Family::Matvec => profile.matvec,
         Family::Winograd => profile.winograd,
@@ -43,7 +43,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     let prefetched = (step.lines[0] + step.lines[1]) * step.line_bytes / 4.0;
     let has_runs = tile.family == Family::Packed && target.packing(product.dtype) == Some(Packing::HalfRuns);
     // These keep partial sums beside the whole ones.
-    let held = if has_runs || tile.family == Family::Bf16x3 { 2.0 * sums } else { sums };
+    let held = if has_runs || tile.family == Family::F16x2 { 2.0 * sums } else { sums };
     let by_registers = profile.unit_registers / (held + prefetched + OTHER_REGISTERS * threads);
     let by_shared_memory = profile.unit_shared_bytes / tile.shared_bytes(product, target) as f32;
     let resident = by_registers.min(by_shared_memory).floor().max(1.0);

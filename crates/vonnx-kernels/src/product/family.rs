@@ -13,8 +13,8 @@ pub enum Family {
     Coopmat,
     /// As `Coopmat`, with B going straight to the fragments, where their places are known.
     Streamed,
-    /// As `Coopmat`, for f32 inputs in three pieces of bf16.
-    Bf16x3,
+    /// As `Coopmat`, for f32 inputs in two pieces of f16.
+    F16x2,
     /// Sums in one cooperative matrix of the workgroup, whose loads the driver stages.
     Coopmat2,
     /// As `Coopmat`, for a 3 x 3 convolution whose pixels are staged once for all taps.
@@ -30,7 +30,7 @@ pub enum Family {
 impl Family {
     pub const ALL: [Family; 11] = {
         use Family::*;
-        [Portable, Packed, Winograd, Coopmat, Streamed, Bf16x3, Coopmat2, Halo, Matvec, Depthwise, Direct]
+        [Portable, Packed, Winograd, Coopmat, Streamed, F16x2, Coopmat2, Halo, Matvec, Depthwise, Direct]
     };
 
     pub fn name(self) -> &'static str {
@@ -40,7 +40,7 @@ impl Family {
             Family::Winograd => "winograd",
             Family::Coopmat => "coopmat",
             Family::Streamed => "streamed",
-            Family::Bf16x3 => "bf16x3",
+            Family::F16x2 => "f16x2",
             Family::Coopmat2 => "coopmat2",
             Family::Halo => "halo",
             Family::Matvec => "matvec",
@@ -53,13 +53,13 @@ impl Family {
     pub(super) fn template(self) -> &'static str {
         match self {
             Family::Packed => "portable",
-            Family::Bf16x3 => "coopmat",
+            Family::F16x2 => "coopmat",
             _ => self.name(),
         }
     }
 
     pub(super) fn uses_matrix_units(self) -> bool {
-        matches!(self, Family::Coopmat | Family::Streamed | Family::Bf16x3 | Family::Coopmat2 | Family::Halo)
+        matches!(self, Family::Coopmat | Family::Streamed | Family::F16x2 | Family::Coopmat2 | Family::Halo)
     }
 
     /// Whether a step along K covers all nine taps of some channels.

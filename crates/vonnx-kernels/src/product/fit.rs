@@ -20,7 +20,8 @@ impl Product {
                 let width = if self.b_loads.along_k { 4 } else { chunk_length(self.dtype) as u32 };
                 self.patches.is_none() && tile.part[1] == width && self.m <= 4 * u64::from(tile.m)
             }
-            Family::Portable | Family::Coopmat | Family::Bf16x3 => self.shares_out_loads(target, tile),
+            Family::Portable | Family::Coopmat => self.shares_out_loads(target, tile),
+            Family::F16x2 => self.shares_out_loads(target, tile) && !self.is_exact,
             Family::Streamed => {
                 let has_units = self.right.blocks.is_none_or(|blocks| loader::unit(blocks, tile.k / 4) == tile.k / 4);
                 self.has_whole_runs() && has_units && self.stores_from_places(target, tile)

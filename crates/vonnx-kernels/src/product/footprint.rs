@@ -16,7 +16,7 @@ impl Tile {
                 (stages * (self.words(product) * (m + n) / 4 + gaps)).max(slices * m / self.part[0] * n)
             }
             Family::Winograd => slices * (k * (m + n)).max(m / self.part[0] * n) / 4,
-            Family::Coopmat | Family::Bf16x3 => {
+            Family::Coopmat | Family::F16x2 => {
                 self.fragment_chunks(product).max(self.slab_rows(product, target) * self.slab_row_chunks())
             }
             Family::Streamed => m * (stages * k / 8 + 1),
@@ -33,7 +33,7 @@ impl Tile {
     pub(super) fn shared_bytes(&self, product: &Product, target: &Target) -> u32 {
         let others = match self.family {
             Family::Coopmat2 => target.capabilities.coopmat2_reserved_shared_bytes,
-            Family::Bf16x3 => 16,
+            Family::F16x2 => 12 * (self.m + self.n) + 16,
             _ => product.bytes.map_or(0, |[a, b]| {
                 4 * (u32::from(a.zero_points.is_some()) * self.n
                     + u32::from(b.zero_points.is_some()) * (self.m + self.n))
@@ -63,7 +63,7 @@ impl Tile {
             Family::Packed if target.packing(product.dtype) == Some(Packing::HalfRuns) => 2 * sums + operands,
             // Fragments that do not run along K are gathered an element at a time.
             Family::Coopmat if !(product.a_loads.along_k && product.b_loads.along_k) => 8 + sums + operands,
-            Family::Portable | Family::Packed | Family::Coopmat | Family::Bf16x3 => sums + operands,
+            Family::Portable | Family::Packed | Family::Coopmat | Family::F16x2 => sums + operands,
             Family::Streamed
             | Family::Coopmat2
             | Family::Halo
@@ -75,7 +75,7 @@ impl Tile {
 
     fn fragment_chunks(&self, product: &Product) -> u32 {
         let (pieces, chunk) =
-            if self.family == Family::Bf16x3 { (3, 8) } else { (1, chunk_length(product.dtype) as u32) };
+            if self.family == Family::F16x2 { (2, 8) } else { (1, chunk_length(product.dtype) as u32) };
         let depth = self.stages * pieces * self.k;
         let operand =
             |along_k, lines: u32| if along_k { lines * (depth / chunk + 1) } else { depth * (lines / chunk + 1) };

@@ -47,6 +47,7 @@ pub struct Product {
     pub(super) is_exact: bool,
     pub(super) stores_integers: bool,
     pub(super) is_scattered: bool,
+    pub(super) runs_backward: bool,
 }
 
 /// How a matrix of bytes is read.
@@ -144,6 +145,7 @@ impl Product {
             is_exact: false,
             stores_integers: false,
             is_scattered: false,
+            runs_backward: false,
         }
     }
 
@@ -171,6 +173,11 @@ impl Product {
     /// The same, for an epilogue that says where each run of 8 results goes.
     pub fn scattered(self) -> Product {
         Product { is_scattered: true, ..self }
+    }
+
+    /// The same, perhaps with its first workgroup on its last tile.
+    pub fn backward(self, runs_backward: bool) -> Product {
+        Product { runs_backward, ..self }
     }
 
     /// The same, as one of `count` alike that no barrier parts. Larger tiles and fewer splits then fill the device.

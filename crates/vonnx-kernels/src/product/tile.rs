@@ -52,7 +52,7 @@ impl Tile {
             Family::Winograd => profile.winograd_tiles,
             Family::Coopmat => profile.coopmat_tiles,
             Family::Streamed => profile.streamed_tiles,
-            Family::Bf16x3 => profile.bf16x3_tiles,
+            Family::F16x2 => profile.f16x2_tiles,
             Family::Coopmat2 => profile.coopmat2_tiles,
             Family::Halo => profile.halo_tiles,
             Family::Depthwise => profile.depthwise_tiles,
@@ -99,7 +99,7 @@ impl Tile {
 impl Family {
     /// The shape of its fragments, if it has them for inputs of `dtype`.
     pub(super) fn fragment(self, target: &Target, dtype: DType) -> Option<[u32; 3]> {
-        target.fragment(if self == Family::Bf16x3 { DType::BF16 } else { dtype }).filter(|_| self.uses_matrix_units())
+        target.fragment(if self == Family::F16x2 { DType::F16 } else { dtype }).filter(|_| self.uses_matrix_units())
     }
 
     /// Whether it is worth trying on `target` for inputs of `dtype`.
@@ -118,7 +118,7 @@ impl Family {
                     && dtype.is_float()
             }
             Family::Coopmat2 => has_fragments && target.tier == Tier::Coopmat2 && dtype == DType::F16,
-            Family::Bf16x3 => has_fragments && target.capabilities.subgroup_arithmetic && dtype == DType::F32,
+            Family::F16x2 => has_fragments && target.capabilities.subgroup_arithmetic && dtype == DType::F32,
             Family::Winograd => dtype.is_float() && target.fragment(dtype).is_none(),
             Family::Portable | Family::Matvec | Family::Depthwise | Family::Direct => dtype.is_float(),
         }

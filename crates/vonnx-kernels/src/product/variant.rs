@@ -23,6 +23,8 @@ pub(super) struct Variant {
     ends_halfway: bool,
     /// A kernel that takes pixels by blocks meets a dilation.
     is_dilated: bool,
+    /// A good part of the filters' rows meets only padding.
+    skips_padding: bool,
     /// Patches are gathered from an image whose rows are contiguous.
     is_planar: bool,
     /// In the depthwise kernel: the channels of a group, and its [shared taps](super::Conv::shared_taps).
@@ -68,6 +70,9 @@ impl Variant {
             is_volume: product.patches.is_some_and(|conv| conv.planes.is_some()),
             ends_halfway: product.patches.is_some_and(|conv| conv.ends_halfway),
             is_dilated: tile.family.steps_by_channels() && product.patches.is_some_and(|conv| conv.dilations != [1, 1]),
+            skips_padding: tile.stages > 0
+                && product.has_whole_runs()
+                && product.patches.is_some_and(|conv| conv.has_tall_padding()),
             is_planar: gathers && product.patches.is_some_and(|conv| conv.input_strides[2] == 1),
             group: depthwise.map_or(0, |conv| conv.in_channels / conv.groups) as u32,
             shared_taps: depthwise.map_or([1, 1], |conv| conv.shared_taps()),
@@ -86,7 +91,7 @@ impl Variant {
             result_alignment: if product.n.is_multiple_of(widest_store) { widest_store as u32 } else { 1 },
             threads: tile.threads(target),
             shared_chunks: tile.shared_chunks(product, target),
-            slab_rows: matches!(tile.family, Family::Coopmat | Family::Bf16x3 | Family::Winograd)
+            slab_rows: matches!(tile.family, Family::Coopmat | Family::F16x2 | Family::Winograd)
                 .then(|| tile.slab_rows(product, target)),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
             dialect,
@@ -136,6 +141,7 @@ impl Variant {
             .define("VOLUME", self.is_volume)
             .define("ENDS_HALFWAY", self.ends_halfway)
             .define("DILATED", self.is_dilated)
+            .define("SKIPS_PADDING", self.skips_padding)
             .define("FROM_PLACES", self.from_places.is_some())
             .define("BY_ROW", self.from_places == Some(FragmentOrder::ByRow))
             .define("COSTLY_EPILOGUE", epilogue.is_costly)
@@ -156,7 +162,7 @@ impl Variant {
             .define("A_ACCESS", self.a.access as u32)
             .define("B_ACCESS", self.b.access as u32)
             .define("WHOLE_STEPS", self.takes_whole_steps)
-            .define_if("BF16X3", tile.family == Family::Bf16x3)
+            .define_if("F16X2", tile.family == Family::F16x2)
             .define("PAIRED", self.paired)
             .define("COLUMN_STEP", self.column_step)
             .define("RESULT_ALIGNMENT", self.result_alignment);

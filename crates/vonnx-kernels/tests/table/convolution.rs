@@ -92,6 +92,10 @@ fn grouped(rng: &mut Rng, dtype: DType, tile: Tile, weights: Order) -> Vec<(Conv
     }
     let deep = Shape::random(rng, u64::from(tile.m) + 1, 2, [u64::from(tile.k).next_multiple_of(8) + 8, 8], true);
     convs.push((deep.conv(dtype, weights), 3));
+    // Whole tiles meet only padding with their first rows of taps, or with their last.
+    let (out_size, kernel, strides) = ([9, u64::from(tile.m / 2) + 1], [4, 2], [1, 1]);
+    let dilated = Shape { batch: 2, groups: 1, out_size, kernel, strides, dilations: [4, 1], pads: [6, 0], ..deep };
+    convs.extend([1, 3].map(|splits| (Shape { channels: [24, 8], ..dilated }.conv(dtype, weights), splits)));
     convs
 }
 

@@ -5,7 +5,7 @@ use vonnx_ir::DType;
 use vonnx_kernels::{Choice, Family, Gemm, Matrix, Target, Tile};
 
 use crate::runner::{Case, Targets, compiles_slowly};
-use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick, place};
+use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick};
 use crate::{epilogue, products};
 
 /// The orders of A and B, and what M, N and K are multiples of. Between them they load each operand in every way.
@@ -57,30 +57,6 @@ pub fn in_runs(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     cases
 }
 
-/// Numbers that are tiny, huge, or both by turns along K, and infinities, in the first tile of each family.
-pub fn extremes(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
-    let (target, gemm) = (&targets[targets.len() - 1], gemm(dtype, [1, 1], [70, 72, 200], Order::Rows, Order::Rows));
-    let mut tiles: Vec<_> = gemm.product().unwrap().candidates(target).collect();
-    tiles.dedup_by_key(|tile| tile.family);
-    let exponents: [fn(u64) -> i32; 5] = [|_| -112, |_| 100, |_| 35, |k| k as i32 % 70 - 35, |k| k as i32 - 100];
-    let mut cases = Vec::new();
-    for (tile, (number, exponent)) in
-        tiles.into_iter().flat_map(|tile| (0..).zip(exponents).map(move |each| (tile, each)))
-    {
-        let scale = |a: &mut Tensor, b: &mut Tensor| {
-            indices([1, 1, gemm.m, gemm.k]).for_each(|at| a.values[place(&gemm.a, at)] *= 2f64.powi(exponent(at[3])));
-            indices([1, 1, gemm.k, gemm.n]).for_each(|at| b.values[place(&gemm.b, at)] /= 2f64.powi(exponent(at[2])));
-            // Subnormals may count as zeros.
-            a.values.iter_mut().chain(&mut b.values).filter(|value| value.abs() < 2e-38).for_each(|value| *value = 0.0);
-            if number == 2 {
-                a.values[place(&gemm.a, [0, 0, 3, 5])] = f64::INFINITY;
-            }
-        };
-        cases.extend(changed_case(rng, target, &gemm, dtype, Some(Choice { tile, splits: 1 }), scale));
-    }
-    cases
-}
-
 fn tile_cases(rng: &mut Rng, target: &Target, dtype: DType, tile: Tile, layout: (Order, Order, [u64; 3])) -> Vec<Case> {
     let (a, b, units) = layout;
     let [ms, ns, ks] =
@@ -127,7 +103,7 @@ fn chosen(rng: &mut Rng, dtype: DType) -> Vec<Gemm> {
     gemms
 }
 
-fn gemm(dtype: DType, batch: [u64; 2], [m, n, k]: [u64; 3], a: Order, b: Order) -> Gemm {
+pub fn gemm(dtype: DType, batch: [u64; 2], [m, n, k]: [u64; 3], a: Order, b: Order) -> Gemm {
     let (a, b) = (a.matrix([batch[0], batch[1], m, k]), b.matrix([batch[0], batch[1], k, n]));
     Gemm { dtype, batch, m, n, k, a, b }
 }
@@ -137,7 +113,7 @@ fn case(rng: &mut Rng, target: &Target, gemm: &Gemm, output: DType, choice: Opti
     changed_case(rng, target, gemm, output, choice, |_, _| ())
 }
 
-fn changed_case(
+pub fn changed_case(
     rng: &mut Rng,
     target: &Target,
     gemm: &Gemm,

@@ -8,6 +8,7 @@ mod bytes;
 mod cache;
 mod convolution;
 mod epilogue;
+mod extremes;
 mod gemm;
 mod group_norm;
 mod patches;
@@ -37,7 +38,7 @@ fn gemm_f16_in_runs() {
 
 #[test]
 fn gemm_f32_over_its_range() {
-    Runner::new().check(gemm::extremes, DType::F32);
+    Runner::new().check(extremes::cases, DType::F32);
 }
 
 #[test]

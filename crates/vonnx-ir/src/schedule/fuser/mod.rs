@@ -78,7 +78,7 @@ impl<'a> Fuser<'a> {
             group.inlined.reverse();
             match kernels.last_mut() {
                 Some(kernel) if kernel.root == root => kernel.groups.push(group),
-                _ => kernels.push(Kernel { root, groups: vec![group], siblings: 1 }),
+                _ => kernels.push(Kernel { root, groups: vec![group], siblings: 1, runs_backward: false }),
             }
         }
         kernels.reverse();
