@@ -97,7 +97,16 @@ def test_pooling_reads_the_bytes_of_the_layer_before_it(tmp_path):
     )
     feeds = {"x": integers(1, 10, 10, 16, dtype=I8)}
     check(model, feeds)
-    assert stored_types(explain(model, tmp_path, feeds)) == ["int8"] * 2
+    report = explain(model, tmp_path, feeds)
+    assert stored_types(report) == ["int8"] * 2
+    assert re.search(r"int8\[\d+\] = Max\(.*each 9", report), report
+
+
+def test_pooling_after_a_negative_scale_takes_the_least_byte():
+    graph = """(int8[1, 3, 6, 6] x) => (float[1, 3, 3, 3] y) {
+        d = DequantizeLinear(x, s, z)  y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(d) }"""
+    for scale in (-0.25, 0.25):
+        check(parse(graph, s=np.float32(scale), z=I8(5)), {"x": integers(1, 3, 6, 6, dtype=I8)})
 
 
 def test_quantising_saturates_at_every_magnitude():

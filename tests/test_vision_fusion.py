@@ -5,6 +5,7 @@ import pytest
 
 from harness import assert_close, check, cpu_session, ints, op_model, parse, random, vulkan_session
 from kernel_names import kinds
+from test_number_formats import explain
 
 
 def long(*values):
@@ -214,3 +215,16 @@ def test_attention_is_one_kernel_in_each_exported_form(form, heads, size):
         feed["p"] = np.stack(parts, 3)
     steps = kinds(exported_attention(form, heads, size), feed, [attention_reference(q, k, v, heads)])
     assert set(steps) == {"attention"}
+
+
+@pytest.mark.parametrize(("dtype", "curve"), [(np.float16, "Sigmoid"), (np.float32, "HardSigmoid")])
+def test_squeeze_and_excite_gates_the_weights_and_not_the_image(tmp_path, dtype, curve):
+    body = f"""m = GlobalAveragePool(t)  q = Conv(m, squeeze)  a = Relu(q)  e = Conv(a, excite)  gate = {curve}(e)
+        gated = Mul(t, gate)  c = Conv(gated, w, bias)  r = Relu(c)"""
+    shapes = {"squeeze": (8, 24, 1, 1), "excite": (24, 8, 1, 1), "w": (12, 24, 1, 1), "bias": (12,)}
+    weights = {name: (random(*shape) / 2).astype(dtype) for name, shape in shapes.items()}
+    model = channels_last(body, "float" if dtype == np.float32 else "float16", channels=24, **weights)
+    feeds = [{"x": (random(n, h, w, 24) + random(n, 1, 1, 24)).astype(dtype)} for n, h, w in [(3, 9, 7), (1, 1, 2)]]
+    check(model, *feeds)
+    report = explain(model, tmp_path, feeds[0])
+    assert "= Product(%0[s0, 1, s1*s2, 24]" in report, report

@@ -53,7 +53,7 @@ impl Builder<'_> {
     }
 
     /// Of two tensors of one type that has a [plain format](Format::plain).
-    pub(super) fn plain_product(&self, left: &View, patches: Option<Patches>, right: &View, shape: &[Dim]) -> View {
+    pub(crate) fn plain_product(&self, left: &View, patches: Option<Patches>, right: &View, shape: &[Dim]) -> View {
         let [left, right] = [left, right].map(|view| Factor::plain(view).expect("it has a plain format"));
         let dtype = left.values.dtype;
         let product = Product { left, patches: patches.map(Box::new), prologue: None, right, picks: None };

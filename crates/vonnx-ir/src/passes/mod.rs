@@ -13,6 +13,7 @@ mod links;
 mod log_softmax;
 mod packed_qkv;
 mod padded_conv;
+mod pooled_bytes;
 mod quantized_product;
 mod rotary;
 mod shuffled_conv;
@@ -45,6 +46,7 @@ const PASSES: &[Pass] = &[
     packed_qkv::PASS,
     unit_heads::PASS,
     quantized_product::PASS,
+    pooled_bytes::PASS,
     padded_conv::PASS,
     shuffled_conv::PASS,
     expert_layouts::PASS,

@@ -77,7 +77,7 @@ fn find(links: &Links, index: usize) -> Match<Change> {
 }
 
 /// Those of a DequantizeLinear from 8 bits to f32.
-fn scales(links: &Links, node: &Node) -> Match<Vec<f32>> {
+pub(super) fn scales(links: &Links, node: &Node) -> Match<Vec<f32>> {
     let stored = [0, 2].into_iter().find_map(|at| links.graph.value(node.input_id(at)?).dtype);
     require(matches!(stored, Some(DType::U8 | DType::I8)), "an operand is not of 8 bits")?;
     require(int(node, "block_size", 0) == 0, "an operand has scales for blocks")?;

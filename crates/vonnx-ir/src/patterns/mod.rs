@@ -5,6 +5,7 @@
 //! passes over stay, and are not run unless something else reads them.
 
 mod attention;
+mod gate_into_weights;
 pub(crate) mod gated_pair;
 mod look;
 mod norm_into_append;
@@ -25,8 +26,13 @@ struct Pattern {
 }
 
 /// In the order in which they are tried. The schedule asks for [`gated_pair`] itself, as that depends on the readers.
-const PATTERNS: &[Pattern] =
-    &[attention::PATTERN, norm_into_product::PATTERN, upsampling_into_conv::PATTERN, norm_into_append::PATTERN];
+const PATTERNS: &[Pattern] = &[
+    attention::PATTERN,
+    norm_into_product::PATTERN,
+    upsampling_into_conv::PATTERN,
+    gate_into_weights::PATTERN,
+    norm_into_append::PATTERN,
+];
 
 /// The result of the first pattern that matches, or else `view`.
 pub(crate) fn rewrite(b: &Builder, view: View) -> View {
