@@ -58,6 +58,7 @@ const FILES: &[(&str, &str)] = files![
     "product/slab.glsl",
     "product/staging.glsl",
     "product/streamed.comp",
+    "product/unstaged.glsl",
     "product/whole_steps.glsl",
     "product/winograd.comp",
     "product/zero_points.glsl",

@@ -14,6 +14,8 @@ pub struct Product {
     pub coopmat_tiles: &'static [ProductTile],
     /// Each has one part down, of 32 columns, and a K of 64.
     pub streamed_tiles: &'static [ProductTile],
+    /// Each slice takes a multiple of 64 along K.
+    pub unstaged_tiles: &'static [ProductTile],
     pub coopmat2_tiles: &'static [ProductTile],
     /// For f32. It takes three products of f16, so it pays only where matrix units are far faster than that.
     pub f16x2_tiles: &'static [ProductTile],
@@ -26,6 +28,7 @@ pub struct Product {
     pub halo: ProductRates,
     pub f16x2: ProductRates,
     pub streamed: ProductRates,
+    pub unstaged: ProductRates,
     pub coopmat2: ProductRates,
     pub matvec: ProductRates,
     /// The elements that are loaded in a cycle by each of the two kernels whose threads each go through K alone.

@@ -34,6 +34,13 @@ pub const PROFILE: Profile = Profile {
             tile([80, 128, 64], [80, 32], 1, 2),
             tile([64, 128, 64], [64, 32], 1, 2),
         ],
+        unstaged_tiles: &[
+            tile([32, 32, 256], [32, 32], 4, 0),
+            tile([32, 32, 1024], [32, 32], 8, 0),
+            tile([16, 32, 1536], [16, 32], 12, 0),
+            tile([32, 64, 512], [32, 64], 8, 0),
+            tile([16, 16, 2304], [16, 16], 12, 0),
+        ],
         ..PRODUCT
     },
     attention: &ATTENTION,
@@ -137,6 +144,7 @@ pub const PRODUCT: Product = Product {
     // By tensor loads, and through shared memory for operands that those cannot read.
     coopmat2_tiles: &[tile([128, 128, 64], [64, 64], 1, 0), tile([128, 128, 64], [64, 64], 1, 1)],
     streamed_tiles: &[],
+    unstaged_tiles: &[],
     halo_tiles: &[],
     f16x2_tiles: &[],
     portable: PORTABLE,
@@ -190,6 +198,16 @@ pub const PRODUCT: Product = Product {
         step_latency: 262.0,
         tile_latency: 1520.0,
         exposed: 0.99,
+    },
+    unstaged: ProductRates {
+        products_per_cycle: 5000.0,
+        operand_cost: 25.0,
+        loaded_bytes_per_cycle: 70.0,
+        surcharges: [0.2, 0.0, 0.0],
+        results_per_cycle: 6.6,
+        step_latency: 190.0,
+        tile_latency: 2300.0,
+        exposed: 1.16,
     },
     coopmat2: ProductRates { surcharges: [0.05, 8.4, 0.0], results_per_cycle: 1.5, step_latency: 1300.0, ..COOPMAT },
     matvec: ProductRates {

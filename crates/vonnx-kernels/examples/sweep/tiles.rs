@@ -14,7 +14,7 @@ pub fn parse(text: &str) -> Result<Tiles, String> {
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
         let mut words = line.split_whitespace();
         let name = words.next().unwrap_or_default();
-        let numbers: Vec<u32> = words.map_while(|word| word.parse().ok().filter(|number| *number <= 1024)).collect();
+        let numbers: Vec<u32> = words.map_while(|word| word.parse().ok().filter(|number| *number <= 4096)).collect();
         match (
             Family::ALL.into_iter().find(|family| family.name() == name),
             AttentionFamily::ALL.into_iter().find(|family| family.name() == name),

@@ -24,7 +24,7 @@ uint subgroup_m, subgroup_n, slice;
 
 #ifdef F16X2
 #include "product/pieces.glsl"
-#else
+#elif STAGES > 0
 void multiply(uint stage) {
     const uint depth = TILE_K / SLICES;
     // Indices are linear, so a start plus constants gives loads with immediate offsets.
@@ -44,7 +44,11 @@ void multiply(uint stage) {
 }
 #endif
 
+#if STAGES > 0
 #include "product/staging.glsl"
+#else
+#include "product/unstaged.glsl"
+#endif
 
 #if FROM_PLACES
 #define first_col (subgroup_n * PART_N)

@@ -134,12 +134,6 @@ void stash(Fetched fetched, uint stage) {
 #endif
 }
 
-void stash_first(uint k) {
-    Fetched first = fetch(k);
-    set_scales(first);
-    stash(first, 0);
-}
-
 // NVIDIA's compiler orders the loop's instructions better by one way or the other, as measured.
 #if defined(F16X2) || (WHOLE_STEPS && !PATCHES && !(defined(STREAMS_B) && THREADS <= 128))
 #define FETCHES_EARLY 1
@@ -147,27 +141,34 @@ void stash_first(uint k) {
 #define FETCHES_EARLY 0
 #endif
 
+// Where along K the step that is taken first starts, and where the others start and end.
 #if WHOLE_STEPS
 #include "product/whole_steps.glsl"
 #else
+uvec3 order_of_steps() { return uvec3(tile.k_begin, tile.k_begin + TILE_K, tile.k_end); }
+#define prepare_later_steps()
+#define fetch_later(k, exists) fetch(k)
+#endif
+
 void take_steps() {
-    uint stage = 0, k = tile.k_begin;
-    stash_first(k);
+    uvec3 order = order_of_steps();
+    Fetched first = fetch(order.x);
+    set_scales(first);
+    stash(first, 0);
+    prepare_later_steps();
     // What is fetched neither crosses a branch nor goes round the loop: NVIDIA's compiler would copy those registers,
     // and so wait for the loads at once. Past the end of K a fetch loads nothing.
-    [[dont_unroll]] while (true) {
+    [[dont_unroll]] for (uint stage = 0, k = order.y;; k += TILE_K) {
         if (FETCHES_EARLY == 0) barrier();
-        k += TILE_K;
-        Fetched next = fetch(k);
+        Fetched next = fetch_later(k, k < order.z);
         if (FETCHES_EARLY == 1) barrier();
         multiply(stage);
-        if (k >= tile.k_end) break;
+        if (k >= order.z) break;
         if (STAGES == 1) barrier();
         else stage ^= 1;
         stash(next, stage);
     }
 }
-#endif
 
 // Shared memory may still be in use when this returns.
 void accumulate_tile() {

@@ -42,10 +42,7 @@ void multiply(uint stage) {
         }
         [[unroll]] for (uint word = 0; word < 4; word += 2) {
             coopmat<Half, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB> b[FRAGMENTS_N];
-            [[unroll]] for (uint at = 0; at < 2 * LANE_COLUMNS; at++) {
-                HalfPair pair = as_half_pair(columns[at / 2][word + at % 2]);
-                b[at / 4][at % 4 * 2] = pair.x, b[at / 4][at % 4 * 2 + 1] = pair.y;
-            }
+            FILL_COLUMNS(b, columns, word)
             [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
                 coopmat<Half, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
                 coopMatLoad(a, cells, stage * DEPTH + i * 16 * PITCH + 4 * chunk + word, PITCH, gl_CooperativeMatrixLayoutRowMajor);

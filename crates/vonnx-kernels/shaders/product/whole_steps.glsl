@@ -1,4 +1,4 @@
-// The main loop for operands that run along K in whole chunks, within 4 GiB, where K is at least one step.
+// The steps of staging.glsl for operands that run along K in whole chunks, within 4 GiB, where K is at least one step.
 // The last step, which alone may be ragged, is taken first. The others then load from fixed offsets with no test.
 
 #define HAS_PLAIN_B (STEP_BITS + PAIRED + COLUMN_STEP == 0)
@@ -14,7 +14,7 @@ uint a_offsets[A_CHUNKS], b_offsets[B_LINES];
 uint fixed_offset(uint line, uint lines, uint stride, uint k) { return pinned((min(line, lines - 1) * stride + k) * INPUT_BYTES); }
 
 // Where there is no such step, it fetches the start of K or nothing.
-Fetched fetch_whole(uint k, bool exists) {
+Fetched fetch_later(uint k, bool exists) {
     Fetched fetched;
     uint tested_k = exists ? k : tile.k_end, bytes = exists ? k * INPUT_BYTES : 0;
 #if PATCHES
@@ -34,9 +34,12 @@ Fetched fetch_whole(uint k, bool exists) {
     return fetched;
 }
 
-void take_steps() {
-    uint stage = 0, last = tile.k_begin + (tile.k_end - 1 - tile.k_begin) / TILE_K * TILE_K;
-    stash_first(last);
+uvec3 order_of_steps() {
+    uint last = tile.k_begin + (tile.k_end - 1 - tile.k_begin) / TILE_K * TILE_K;
+    return uvec3(last, tile.k_begin, last);
+}
+
+void prepare_later_steps() {
 #if !PATCHES
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         a_offsets[i] = fixed_offset(tile.row + a_place(i).line, args.m, args.a_row_stride, a_place(i).k);
@@ -47,14 +50,4 @@ void take_steps() {
         b_offsets[i] = fixed_offset(tile.col + staged_column(b_place(i).line), args.n, args.b_col_stride, b_place(i).k);
     }
 #endif
-    [[dont_unroll]] for (uint k = tile.k_begin;; k += TILE_K) {
-        if (FETCHES_EARLY == 0) barrier();
-        Fetched next = fetch_whole(k, k < last);
-        if (FETCHES_EARLY == 1) barrier();
-        multiply(stage);
-        if (k >= last) break;
-        if (STAGES == 1) barrier();
-        else stage ^= 1;
-        stash(next, stage);
-    }
 }

@@ -29,6 +29,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     let rates = match tile.family {
         Family::Coopmat => profile.coopmat,
         Family::Streamed => profile.streamed,
+        Family::Unstaged => profile.unstaged,
         Family::Halo => profile.halo,
         Family::F16x2 => profile.f16x2,
         Family::Coopmat2 => profile.coopmat2,
@@ -38,7 +39,10 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         Family::Portable | Family::Depthwise | Family::Direct => profile.portable,
     };
     let (cover, step) = (product.cover(target, &tile), Step::of(product, target, &tile));
-    let step_work = step.cycles(product, &tile, &rates);
+    let all_steps = (cover.depth as u32).div_ceil(tile.k);
+    // Its steps are long, and a slice with nothing to load does nothing.
+    let filled = if tile.family == Family::Unstaged { length / (all_steps * tile.k) as f32 } else { 1.0 };
+    let step_work = filled * step.cycles(product, &tile, &rates);
     let (sums, threads) = ((tile.m * tile.n * tile.slices) as f32, tile.threads(target) as f32);
     let prefetched = (step.lines[0] + step.lines[1]) * step.line_bytes / 4.0;
     let has_runs = tile.family == Family::Packed && target.packing(product.dtype) == Some(Packing::HalfRuns);
@@ -50,8 +54,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
 
     let seen = product.seen_by(&tile);
     let tiles = (seen.batches() * cover.rows.div_ceil(tile.m.into())) as f32 * seen.n.div_ceil(tile.n.into()) as f32;
-    let all_steps = (cover.depth as u32).div_ceil(tile.k);
-    let unstaged = match (tile.family, &product.patches) {
+    let alone_through_k = match (tile.family, &product.patches) {
         // Each thread goes through K alone, a load at a time.
         (Family::Direct, _) => Some(length * (results / units / profile.direct_per_cycle + profile.load_latency)),
         (Family::Depthwise, Some(conv)) => {
@@ -64,7 +67,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         _ => None,
     };
     let cost = move |splits: u32| {
-        if let Some(cycles) = unstaged {
+        if let Some(cycles) = alone_through_k {
             return cycles;
         }
         let (steps, share) = (all_steps.div_ceil(splits) as f32, tiles * splits as f32 / units);

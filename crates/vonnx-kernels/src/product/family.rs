@@ -13,6 +13,8 @@ pub enum Family {
     Coopmat,
     /// As `Coopmat`, with B going straight to the fragments, where their places are known.
     Streamed,
+    /// As `Streamed`, with A going straight there too, for products that are too small to hide their loads.
+    Unstaged,
     /// As `Coopmat`, for f32 inputs in two pieces of f16.
     F16x2,
     /// Sums in one cooperative matrix of the workgroup, whose loads the driver stages.
@@ -28,9 +30,9 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Family; 11] = {
+    pub const ALL: [Family; 12] = {
         use Family::*;
-        [Portable, Packed, Winograd, Coopmat, Streamed, F16x2, Coopmat2, Halo, Matvec, Depthwise, Direct]
+        [Portable, Packed, Winograd, Coopmat, Streamed, Unstaged, F16x2, Coopmat2, Halo, Matvec, Depthwise, Direct]
     };
 
     pub fn name(self) -> &'static str {
@@ -40,6 +42,7 @@ impl Family {
             Family::Winograd => "winograd",
             Family::Coopmat => "coopmat",
             Family::Streamed => "streamed",
+            Family::Unstaged => "unstaged",
             Family::F16x2 => "f16x2",
             Family::Coopmat2 => "coopmat2",
             Family::Halo => "halo",
@@ -53,13 +56,14 @@ impl Family {
     pub(super) fn template(self) -> &'static str {
         match self {
             Family::Packed => "portable",
-            Family::F16x2 => "coopmat",
+            Family::Unstaged | Family::F16x2 => "coopmat",
             _ => self.name(),
         }
     }
 
     pub(super) fn uses_matrix_units(self) -> bool {
-        matches!(self, Family::Coopmat | Family::Streamed | Family::F16x2 | Family::Coopmat2 | Family::Halo)
+        use Family::*;
+        matches!(self, Coopmat | Streamed | Unstaged | F16x2 | Coopmat2 | Halo)
     }
 
     /// Whether a step along K covers all nine taps of some channels.

@@ -26,6 +26,7 @@ impl Product {
                 let has_units = self.right.blocks.is_none_or(|blocks| loader::unit(blocks, tile.k / 4) == tile.k / 4);
                 self.has_whole_runs() && has_units && self.stores_from_places(target, tile)
             }
+            Family::Unstaged => self.has_whole_runs() && tile.threads(target) >= tile.n / 4,
             Family::Packed => {
                 let rounds = target.packing(self.dtype) == Some(Packing::HalfRuns);
                 let runs_along_k = self.a_loads.along_k && self.b_loads.along_k;
@@ -55,7 +56,7 @@ impl Product {
         suits && has_known_shape && tile.part[1].is_multiple_of(32) && self.n.is_multiple_of(8)
     }
 
-    /// Whether the main loop is that of whole_steps.glsl, which was measured only where the places of sums are known.
+    /// Whether the steps are those of whole_steps.glsl, which was measured only where the places of sums are known.
     pub(super) fn takes_whole_steps(&self, target: &Target, tile: &Tile) -> bool {
         let gains = matches!(tile.family, Family::Coopmat | Family::Streamed) && tile.slices == 1;
         let is_able = target.capabilities.sum_order.is_some() && target.capabilities.subgroup_shuffle;

@@ -19,6 +19,7 @@ impl Tile {
             Family::Coopmat | Family::F16x2 => {
                 self.fragment_chunks(product).max(self.slab_rows(product, target) * self.slab_row_chunks())
             }
+            Family::Unstaged => self.slab_rows(product, target) * self.slab_row_chunks(),
             Family::Streamed => m * (stages * k / 8 + 1),
             Family::Coopmat2 if stages > 0 => self.fragment_chunks(product),
             Family::Halo => Halo::new(*self, product, target).shared_chunks(),
@@ -65,6 +66,7 @@ impl Tile {
             Family::Coopmat if !(product.a_loads.along_k && product.b_loads.along_k) => 8 + sums + operands,
             Family::Portable | Family::Packed | Family::Coopmat | Family::F16x2 => sums + operands,
             Family::Streamed
+            | Family::Unstaged
             | Family::Coopmat2
             | Family::Halo
             | Family::Matvec
@@ -93,7 +95,8 @@ impl Tile {
             return threads_down << (room / threads_down).clamp(1, self.part[0]).ilog2();
         }
         let fragment_rows = self.family.fragment(target, product.dtype).map_or(self.part[0], |fragment| fragment[0]);
-        let (room, fragments) = (self.fragment_chunks(product), self.part[0] / fragment_rows);
+        let room = if self.stages == 0 { target.capabilities.shared_bytes / 16 } else { self.fragment_chunks(product) };
+        let fragments = self.part[0] / fragment_rows;
         let fit = |slabs: &u32| fragments.is_multiple_of(*slabs) && self.m / slabs * self.slab_row_chunks() <= room;
         self.m / (1..fragments).find(fit).unwrap_or(fragments)
     }

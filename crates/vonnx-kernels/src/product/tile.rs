@@ -52,6 +52,7 @@ impl Tile {
             Family::Winograd => profile.winograd_tiles,
             Family::Coopmat => profile.coopmat_tiles,
             Family::Streamed => profile.streamed_tiles,
+            Family::Unstaged => profile.unstaged_tiles,
             Family::F16x2 => profile.f16x2_tiles,
             Family::Coopmat2 => profile.coopmat2_tiles,
             Family::Halo => profile.halo_tiles,
@@ -112,7 +113,7 @@ impl Family {
         match self {
             Family::Packed => target.packing(dtype).is_some(),
             Family::Coopmat | Family::Halo => has_fragments,
-            Family::Streamed => {
+            Family::Streamed | Family::Unstaged => {
                 target.capabilities.sum_order.is_some()
                     && self.fragment(target, dtype) == Some([16; 3])
                     && dtype.is_float()

@@ -32,7 +32,8 @@ pub(super) struct Variant {
     shared_taps: [u32; 2],
     packing: Option<Packing>,
     /// Sums go from the lanes that hold them straight to the result.
-    from_places: Option<FragmentOrder>,
+    from_places: bool,
+    by_row: bool,
     /// For each matrix of bytes: whether it is unsigned, and whether it has zero points.
     bytes: [[bool; 2]; 2],
     takes_whole_steps: bool,
@@ -76,7 +77,8 @@ impl Variant {
             is_planar: gathers && product.patches.is_some_and(|conv| conv.input_strides[2] == 1),
             group: depthwise.map_or(0, |conv| conv.in_channels / conv.groups) as u32,
             shared_taps: depthwise.map_or([1, 1], |conv| conv.shared_taps()),
-            from_places: target.capabilities.sum_order.filter(|_| product.stores_from_places(target, &tile)),
+            from_places: target.capabilities.sum_order.is_some() && product.stores_from_places(target, &tile),
+            by_row: target.capabilities.sum_order == Some(FragmentOrder::ByRow),
             packing: target.packing(product.dtype).filter(|_| tile.family == Family::Packed),
             bytes: product.bytes.unwrap_or_default().map(|bytes| [bytes.is_unsigned, bytes.zero_points.is_some()]),
             takes_whole_steps: product.takes_whole_steps(target, &tile),
@@ -91,7 +93,7 @@ impl Variant {
             result_alignment: if product.n.is_multiple_of(widest_store) { widest_store as u32 } else { 1 },
             threads: tile.threads(target),
             shared_chunks: tile.shared_chunks(product, target),
-            slab_rows: matches!(tile.family, Family::Coopmat | Family::F16x2 | Family::Winograd)
+            slab_rows: matches!(tile.family, Family::Coopmat | Family::Unstaged | Family::F16x2 | Family::Winograd)
                 .then(|| tile.slab_rows(product, target)),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
             dialect,
@@ -142,8 +144,8 @@ impl Variant {
             .define("ENDS_HALFWAY", self.ends_halfway)
             .define("DILATED", self.is_dilated)
             .define("SKIPS_PADDING", self.skips_padding)
-            .define("FROM_PLACES", self.from_places.is_some())
-            .define("BY_ROW", self.from_places == Some(FragmentOrder::ByRow))
+            .define("FROM_PLACES", self.from_places)
+            .define("BY_ROW", self.by_row)
             .define("COSTLY_EPILOGUE", epilogue.is_costly)
             .define("PLANAR", self.is_planar)
             .define("GROUP", self.group)
