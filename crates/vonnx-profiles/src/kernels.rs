@@ -19,7 +19,7 @@ pub struct Product {
     pub coopmat2_tiles: &'static [ProductTile],
     /// For f32. It takes three products of f16, so it pays only where matrix units are far faster than that.
     pub f16x2_tiles: &'static [ProductTile],
-    /// For 3 x 3 convolutions on matrix units. M counts pixels in rows of 16, and K is the channels of one fragment.
+    /// For convolutions of stride 1 on matrix units. M counts pixels in rows of 16, and K is the channels of one fragment.
     pub halo_tiles: &'static [ProductTile],
     pub portable: ProductRates,
     pub packed: ProductRates,
@@ -45,6 +45,8 @@ pub struct Product {
     pub unit_shared_bytes: f32,
     /// With more registers of sums, prefetched operands and patches' places than this, a thread spills.
     pub most_registers: u32,
+    /// The same for `halo` with another filter than 3 x 3. Where it is 0, those run as implicit products.
+    pub most_halo_registers: u32,
     /// The rows that the larger `matvec` tile takes.
     pub matvec_rows: u32,
     /// A unit with fewer threads than this cannot work at its full rate.

@@ -23,8 +23,10 @@ pub const PROFILE: Profile = Profile {
             tile([512, 64, 16], [64, 64], 1, 1),
             tile([256, 64, 16], [64, 32], 1, 1),
             tile([512, 32, 16], [128, 32], 1, 1),
+            tile([256, 32, 16], [64, 32], 1, 1),
             tile([256, 16, 16], [64, 16], 1, 1),
         ],
+        most_halo_registers: 240,
         // One of these heights usually fills the last wave of workgroups.
         streamed_tiles: &[
             tile([96, 256, 64], [96, 32], 1, 2),
@@ -183,7 +185,7 @@ pub const PRODUCT: Product = Product {
         operand_cost: 50.0,
         loaded_bytes_per_cycle: 48.0,
         surcharges: [0.34, 1.6, 0.0],
-        results_per_cycle: 3.1,
+        results_per_cycle: 2.7,
         step_latency: 116.0,
         tile_latency: 4100.0,
         exposed: 1.0,
@@ -229,6 +231,7 @@ pub const PRODUCT: Product = Product {
     // The rates were fitted with registers as the only bound.
     unit_shared_bytes: f32::INFINITY,
     most_registers: u32::MAX,
+    most_halo_registers: 0,
     matvec_rows: 4,
     busy_threads: 128.0,
 };

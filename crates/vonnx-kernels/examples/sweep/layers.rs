@@ -51,7 +51,8 @@ pub fn models() -> Vec<(&'static str, Vec<Layer>)> {
         ("vae-f16", vae()),
         ("vision-f16", vision()),
         ("darknet-f32", darknet()),
-        ("vocoder-f32", vocoder()),
+        ("vocoder-f32", vocoder(F32)),
+        ("vocoder-f16", vocoder(F16)),
         ("assorted-f16", assorted(F16)),
         ("assorted-f32", assorted(F32)),
     ]
@@ -255,6 +256,8 @@ fn vision() -> Vec<Layer> {
         layer(1, conv(F16, 1, 720, [64, 3], 3, 1), Bias),
         layer(1, conv(F16, 1, 480, [96, 32], 3, 1), Bias),
         layer(1, conv(F16, 1, 480, [192, 64], 3, 1), Residual),
+        layer(1, conv(F16, 1, 360, [64, 64], 5, 1), Bias),
+        layer(1, conv(F16, 1, 256, [256, 1024], 2, 1), Bias),
         dilated([256, 256], 2),
         dilated([512, 512], 4),
         dilated([2048, 256], 12),
@@ -312,10 +315,10 @@ fn vae() -> Vec<Layer> {
 }
 
 /// The one-dimensional convolutions that turn 256 frames into sound.
-fn vocoder() -> Vec<Layer> {
+fn vocoder(dtype: DType) -> Vec<Layer> {
     let along = |count, length: u64, [from, to]: [u64; 2], kernel: u64| {
         let (size, input_strides) = ([1, length], [length * from, length * from, from, 1]);
-        let square = conv(F32, 1, 1, [from, to], 1, 1);
+        let square = conv(dtype, 1, 1, [from, to], 1, 1);
         let conv =
             Conv { in_size: size, out_size: size, kernel: [1, kernel], pads: [0, kernel / 2], input_strides, ..square };
         Layer { name: format!("{length} long {from}>{to} k{kernel}"), count, work: Work::Product(conv, Residual) }
@@ -327,6 +330,11 @@ fn vocoder() -> Vec<Layer> {
         along(6, 16384, [64, 64], 5),
         along(6, 30720, [128, 128], 7),
         along(6, 65536, [32, 32], 5),
+        along(6, 204_800, [32, 32], 11),
+        along(6, 204_800, [32, 32], 3),
+        along(6, 51_200, [64, 64], 11),
+        along(6, 51_200, [64, 64], 3),
+        along(6, 12_800, [128, 128], 11),
         along(1, 65536, [32, 1], 7),
     ]
 }

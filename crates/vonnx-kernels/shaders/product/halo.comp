@@ -1,6 +1,8 @@
-// A 3 x 3 convolution of stride 1 on KHR cooperative matrices. A tile is ROWS rows of FRAGMENT_M pixels. Each step
-// stages TILE_K channels of those pixels and of the halo around them once, and all nine taps read them there.
-// A subgroup holds FRAGMENTS_M neighbouring rows, so a fragment that it loads serves up to three of them.
+// A convolution of stride 1 on KHR cooperative matrices. A tile is ROWS rows of FRAGMENT_M pixels. Each step stages
+// TILE_K channels of those pixels and of the halo around them once, and all taps read them there. A subgroup holds
+// FRAGMENTS_M neighbouring rows, so a fragment that it loads serves one for each of the TAPS_DOWN.
+//
+// A signal of one row is FOLDED: it runs down each column of the tile in turn, and its taps then lie below each other.
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
@@ -8,7 +10,7 @@
 #include "product/head.glsl"
 #include "product/cells.glsl"
 
-#define TAPS 9
+#define TAPS (TAPS_DOWN * TAPS_ACROSS)
 #define ROWS (TILE_M / FRAGMENT_M)
 #define FRAGMENTS_M (PART_M / FRAGMENT_M)
 #define SUBGROUPS_M (TILE_M / PART_M)
@@ -17,11 +19,25 @@
 
 // Shared memory holds the pixels and then the filters, each with an odd pitch in chunks.
 #define DEPTH (TILE_K / CHUNK)
-#define HALO_WIDTH (FRAGMENT_M + 2)
-#define PIXELS ((ROWS + 2) * HALO_WIDTH)
+#if FOLDED
+#define PIXELS (TILE_M + TAPS - 1)
+#define BLOCK uvec2(1, TILE_M)
+#define pixel_place(pixel) uvec2(0, pixel)
+#define pixel_slot(pixel) ((pixel) + (pixel) / ROWS)
+#define fragment_slot(row, x) pixel_slot(row)
+#define SLOTS_APART (ROWS + 1)
+#else
+#define HALO_WIDTH (FRAGMENT_M + TAPS_ACROSS - 1)
+#define PIXELS ((ROWS + TAPS_DOWN - 1) * HALO_WIDTH)
+#define BLOCK uvec2(ROWS, FRAGMENT_M)
+#define pixel_place(pixel) uvec2((pixel) / HALO_WIDTH, (pixel) % HALO_WIDTH)
+#define pixel_slot(pixel) (pixel)
+#define fragment_slot(row, x) ((row) * HALO_WIDTH + (x))
+#define SLOTS_APART 1
+#endif
 #define PIXEL_PITCH ((DEPTH | 1) * CELLS)
 #define FILTER_PITCH ((TAPS * DEPTH | 1) * CELLS)
-#define FILTERS_START (PIXELS * PIXEL_PITCH)
+#define FILTERS_START (pixel_slot(PIXELS) * PIXEL_PITCH)
 #define OWN_PIXELS ((PIXELS * DEPTH + THREADS - 1) / THREADS)
 #define TAPS_AT_ONCE (THREADS / (TILE_N * DEPTH))
 #define OWN_TAPS ((TAPS + TAPS_AT_ONCE - 1) / TAPS_AT_ONCE)
@@ -49,16 +65,14 @@ uint own_pixel(uint i) { return own_line() + i * (THREADS / DEPTH); }
 uint own_filter() { return own_line() % TILE_N; }
 uint own_tap(uint i) { return own_line() / TILE_N + i * TAPS_AT_ONCE; }
 
-uint pixels_across() { return min(FRAGMENT_M, (args.out_width - 1 - left) / SPACING.y + 1); }
-
 // Here K counts channels.
 void select_pixels() {
-    uvec3 corner = block_corner(tile.row / TILE_M, uvec2(ROWS, FRAGMENT_M));
+    uvec3 corner = block_corner(tile.row / TILE_M, BLOCK);
     image = corner.x, top = corner.y, left = corner.z;
     tile.k_end = min(tile.k_end, args.channels);
     [[unroll]] for (uint i = 0; i < OWN_PIXELS; i++) {
-        uint y = top + own_pixel(i) / HALO_WIDTH * SPACING.x - args.pad_y;
-        uint x = left + own_pixel(i) % HALO_WIDTH * SPACING.y - args.pad_x;
+        uvec2 place = pixel_place(own_pixel(i)) * SPACING;
+        uint y = top + place.x - args.pad_y, x = left + place.y - args.pad_x;
         bool exists = all(bvec2(own_pixel(i) < PIXELS, in_plane(y, x)));
         pixel_offsets[i] = exists ? patch_offset(moved(NOWHERE, y, x), NOWHERE) : PADDING;
 #if FROM_PLACES
@@ -87,7 +101,7 @@ Fetched fetch(uint channel) {
 void stash(Fetched fetched) {
     int unused = 0;
     [[unroll]] for (uint i = 0; i < OWN_PIXELS; i++) {
-        uint at = own_pixel(i) * PIXEL_PITCH + own_chunk() * CELLS;
+        uint at = pixel_slot(own_pixel(i)) * PIXEL_PITCH + own_chunk() * CELLS;
         if (own_pixel(i) < PIXELS) write_chunk(at, signed_a(fetched.pixels[i], unused));
     }
     [[unroll]] for (uint i = 0; i < OWN_TAPS; i++) {
@@ -97,17 +111,17 @@ void stash(Fetched fetched) {
 }
 
 void multiply() {
-    HOT_LOOP for (uint turn = 0; turn < 3 * TILE_K / FRAGMENT_K; turn++) {
-        uint x = turn % 3, k_cell = turn / 3 * (FRAGMENT_K * CELLS / CHUNK);
-        coopmat<Half, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA> a[FRAGMENTS_M + 2];
-        [[unroll]] for (uint i = 0; i < FRAGMENTS_M + 2; i++) {
-            uint at = ((first_row + i) * HALO_WIDTH + x) * PIXEL_PITCH + k_cell;
-            coopMatLoad(a[i], cells, at, PIXEL_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+    HOT_LOOP for (uint turn = 0; turn < TAPS_ACROSS * TILE_K / FRAGMENT_K; turn++) {
+        uint x = turn % TAPS_ACROSS, k_cell = turn / TAPS_ACROSS * (FRAGMENT_K * CELLS / CHUNK);
+        coopmat<Half, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA> a[FRAGMENTS_M + TAPS_DOWN - 1];
+        [[unroll]] for (uint i = 0; i < a.length(); i++) {
+            uint at = fragment_slot(first_row + i, x) * PIXEL_PITCH + k_cell;
+            coopMatLoad(a[i], cells, at, SLOTS_APART * PIXEL_PITCH, gl_CooperativeMatrixLayoutRowMajor);
         }
-        [[unroll]] for (uint y = 0; y < 3; y++) {
+        [[unroll]] for (uint y = 0; y < TAPS_DOWN; y++) {
             [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
                 coopmat<Half, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB> b;
-                uint at = FILTERS_START + (first_col + j * FRAGMENT_N) * FILTER_PITCH + (3 * y + x) * DEPTH * CELLS;
+                uint at = FILTERS_START + (first_col + j * FRAGMENT_N) * FILTER_PITCH + (TAPS_ACROSS * y + x) * DEPTH * CELLS;
                 coopMatLoad(b, cells, at + k_cell, FILTER_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
                 [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) sums[i][j] = coopMatMulAdd(a[i + y], b, sums[i][j]);
             }
@@ -115,12 +129,14 @@ void multiply() {
     }
 }
 
-#if FROM_PLACES
 Band band_of(uint index) {
-    uint y = top + (first_row + index) * SPACING.x;
-    return Band(0, (image * args.out_height + y) * args.out_width + left, SPACING.y, y < args.out_height ? pixels_across() : 0);
+    uvec2 at = uvec2(top, left) + (first_row + index) * SPACING * uvec2(1 - FOLDED, FOLDED);
+    uint step = (FOLDED == 1 ? ROWS : 1) * SPACING.y, count = min(FRAGMENT_M, (args.out_width - 1 - at.y) / step + 1);
+    bool exists = all(lessThan(at, uvec2(args.out_height, args.out_width)));
+    return Band(0, (image * args.out_height + at.x) * args.out_width + at.y, step, exists ? count : 0);
 }
 
+#if FROM_PLACES
 #include "product/places.glsl"
 #else
 #include "product/halo_rows.glsl"

@@ -12,16 +12,15 @@ SumQuad pad_sums(uint pad, uint pixel, uint quad) {
 }
 
 // Stores the row of pixels in a subgroup's pad, with neighbouring lanes on neighbouring channels.
-void store_row(uint pad, uint y) {
+void store_row(uint pad, Band band) {
     uint quad = gl_SubgroupInvocationID % ROW_QUADS, col = tile.col + first_col + 4 * quad;
-    uint first = (image * args.out_height + y) * args.out_width + left, x = gl_SubgroupInvocationID / ROW_QUADS;
-    uint last = pixels_across() - 1;
-    if (col >= args.n || y >= args.out_height) return;
+    uint first = band.first, x = gl_SubgroupInvocationID / ROW_QUADS, last = band.count - 1;
+    if (col >= args.n || band.count == 0) return;
     if (RESULT_ALIGNMENT < 4 || TOGETHER == 1 || args.splits > 1) {
         [[dont_unroll]] for (; x <= last; x += SWEEP_PIXELS) {
             Sums sum = pad_sums(pad, x, quad);
-            if (RESULT_ALIGNMENT < 4 || TOGETHER == 1) store_quad(first + x * SPACING.y, col, sum);
-            else partial_quad(tile.split, first + x * SPACING.y, col).value = sum;
+            if (RESULT_ALIGNMENT < 4 || TOGETHER == 1) store_quad(first + x * band.step, col, sum);
+            else partial_quad(tile.split, first + x * band.step, col).value = sum;
         }
         return;
     }
@@ -29,11 +28,11 @@ void store_row(uint pad, uint y) {
         FinishedQuad results[TOGETHER];
         [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
             uint pixel = min(x + i * SWEEP_PIXELS, last);
-            results[i] = epilogue4(first + pixel * SPACING.y, result_col(col), pad_sums(pad, pixel, quad));
+            results[i] = epilogue4(first + pixel * band.step, result_col(col), pad_sums(pad, pixel, quad));
         }
         [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
             uint pixel = x + i * SWEEP_PIXELS;
-            if (pixel <= last) OutputQuad(result_address(first + pixel * SPACING.y, col)).value = OutputVector(results[i]);
+            if (pixel <= last) OutputQuad(result_address(first + pixel * band.step, col)).value = OutputVector(results[i]);
         }
     }
 }
@@ -53,7 +52,7 @@ void store_sums() {
             }
         }
         subgroupBarrier();
-        store_row(pad, top + (first_row + row) * SPACING.x);
+        store_row(pad, band_of(row));
         subgroupBarrier();
     }
 }

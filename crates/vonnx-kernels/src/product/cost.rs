@@ -5,7 +5,7 @@
 
 use vonnx_profiles::kernels::ProductRates;
 
-use super::halo::{Halo, TAPS};
+use super::halo::Halo;
 use super::{Choice, Family, Product, Tile};
 use crate::matrix::{Access, element_bytes};
 use crate::{Packing, Target};
@@ -115,17 +115,17 @@ impl Step {
             Family::Coopmat | Family::Streamed | Family::Halo => k * bytes / 2.0,
             _ => tile.words(product) as f32,
         };
-        let (plain, taps) =
-            (Step { lines: [m, n], line_bytes: k * bytes, products: m * n * depth, load_share: 1.0 }, TAPS as f32);
+        let plain = Step { lines: [m, n], line_bytes: k * bytes, products: m * n * depth, load_share: 1.0 };
         match tile.family {
             Family::Halo => {
                 let halo = Halo::new(*tile, product, target);
+                let taps = halo.taps.count() as f32;
                 let lines = [halo.pixels() as f32, taps * n];
                 Step { lines, products: taps * plain.products, load_share: halo.load_share(), ..plain }
             }
             // Each element is a load and a register of its own.
             Family::Winograd => {
-                Step { lines: [16.0 * m, taps * n], line_bytes: 4.0 * k, products: 16.0 * plain.products, ..plain }
+                Step { lines: [16.0 * m, 9.0 * n], line_bytes: 4.0 * k, products: 16.0 * plain.products, ..plain }
             }
             _ => plain,
         }

@@ -34,7 +34,8 @@ impl Product {
 
     /// The length that steps and splits share out.
     pub(super) fn depth(&self, tile: &Tile) -> u64 {
-        if tile.family.steps_by_channels() { self.k / 9 } else { self.k }
+        let taps = self.patches.filter(|_| tile.family.steps_by_channels()).map(|conv| conv.kernel[0] * conv.kernel[1]);
+        self.k / taps.unwrap_or(1)
     }
 }
 

@@ -19,7 +19,7 @@ pub enum Family {
     F16x2,
     /// Sums in one cooperative matrix of the workgroup, whose loads the driver stages.
     Coopmat2,
-    /// As `Coopmat`, for a 3 x 3 convolution whose pixels are staged once for all taps.
+    /// As `Coopmat`, for a convolution of stride 1 whose pixels are staged once for all taps.
     Halo,
     /// Few rows; B goes straight to registers.
     Matvec,
@@ -66,7 +66,7 @@ impl Family {
         matches!(self, Coopmat | Streamed | Unstaged | F16x2 | Coopmat2 | Halo)
     }
 
-    /// Whether a step along K covers all nine taps of some channels.
+    /// Whether a step along K covers all taps of some channels.
     pub(super) fn steps_by_channels(self) -> bool {
         matches!(self, Family::Halo | Family::Winograd)
     }

@@ -32,7 +32,7 @@ impl Product {
                 let runs_along_k = self.a_loads.along_k && self.b_loads.along_k;
                 runs_along_k && !(rounds && self.is_exact) && self.shares_out_loads(target, tile)
             }
-            Family::Winograd => self.is_three_by_three() && !self.is_exact,
+            Family::Winograd => self.unit_stride_kernel() == Some([3, 3]) && !self.is_exact,
             Family::Halo => Halo::new(*tile, self, target).suits(self, target),
             Family::Coopmat2 => {
                 let loads =
@@ -68,16 +68,12 @@ impl Product {
         [self.a_loads, self.b_loads].iter().all(|loads| loads.along_k && loads.access == Access::Whole)
     }
 
-    /// Whether it is a 3 x 3 convolution of stride 1, whose pixels are whole ones.
-    pub(super) fn is_three_by_three(&self) -> bool {
-        self.patches.is_some_and(|conv| {
-            let is_dilated_and_upsampled = conv.dilations != [1, 1] && conv.upsampled_size.is_some();
-            let has_whole_pixels = (0..2).all(|axis| conv.subdivision(axis)[0] == 1);
-            (conv.kernel, conv.strides) == ([3, 3], [1, 1])
-                && has_whole_pixels
-                && !is_dilated_and_upsampled
-                && !conv.ends_halfway
-        })
+    /// The size of its kernel, if it is a convolution of stride 1 whose pixels are whole ones.
+    pub(super) fn unit_stride_kernel(&self) -> Option<[u64; 2]> {
+        let conv = self.patches.filter(|conv| conv.strides == [1, 1] && !conv.ends_halfway)?;
+        let is_dilated_and_upsampled = conv.dilations != [1, 1] && conv.upsampled_size.is_some();
+        let has_whole_pixels = (0..2).all(|axis| conv.subdivision(axis)[0] == 1);
+        (has_whole_pixels && !is_dilated_and_upsampled).then_some(conv.kernel)
     }
 
     /// Dequantising needs a kernel that stages B, and a pair one whose sums pass through shared memory.

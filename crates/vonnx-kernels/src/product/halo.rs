@@ -1,15 +1,38 @@
-//! The sizes of `halo.comp`, which stages a convolution's pixels once for all nine taps.
+//! The sizes of `halo.comp`, which stages a convolution's pixels once for all its taps.
 
-use super::{Product, Tile};
+use super::{Conv, Product, Tile};
 use crate::Target;
 use crate::matrix::chunk_length;
 
-pub(super) const TAPS: u32 = 9;
+/// With fewer, staging once saves little. With more, a step's filters would not fit beside its pixels.
+const TAPS: std::ops::RangeInclusive<u64> = 3..=49;
+
+/// How the kernel sees a convolution's filter.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct Taps {
+    pub down: u32,
+    pub across: u32,
+    /// The image is one row, which runs down each column of a tile in turn.
+    pub is_folded: bool,
+}
+
+impl Taps {
+    pub fn of(conv: &Conv) -> Taps {
+        let [down, across] = conv.kernel.map(|size| size as u32);
+        let is_folded = down == 1 && conv.out_size[0] == 1;
+        if is_folded { Taps { down: across, across: 1, is_folded } } else { Taps { down, across, is_folded } }
+    }
+
+    pub fn count(self) -> u32 {
+        self.down * self.across
+    }
+}
 
 /// A tile of pixels.
 #[derive(Clone, Copy)]
 pub(super) struct Halo {
     tile: Tile,
+    pub taps: Taps,
     /// The pixels in one of its rows, which are the rows of a fragment.
     width: u32,
     /// The chunks of one pixel in a step.
@@ -19,7 +42,8 @@ pub(super) struct Halo {
 impl Halo {
     pub fn new(tile: Tile, product: &Product, target: &Target) -> Halo {
         let width = target.fragment(product.dtype).map_or(tile.part[0], |fragment| fragment[0]);
-        Halo { tile, width, depth: tile.k / chunk_length(product.dtype) as u32 }
+        let taps = product.patches.as_ref().map(Taps::of).unwrap_or_default();
+        Halo { tile, taps, width, depth: tile.k / chunk_length(product.dtype) as u32 }
     }
 
     pub fn suits(&self, product: &Product, target: &Target) -> bool {
@@ -29,28 +53,46 @@ impl Halo {
             && self.width.is_multiple_of(lanes / (part[1] / 4));
         // Taking out the filters' zero points needs each patch's sum.
         let has_centred_filters = product.bytes.is_none_or(|[_, b]| b.zero_points.is_none());
-        product.is_three_by_three() && product.has_whole_runs() && shares_out && has_centred_filters
+        let slides = product.unit_stride_kernel().is_some_and(|[down, across]| TAPS.contains(&(down * across)));
+        let is_usual = product.unit_stride_kernel() == Some([3, 3]);
+        let fits = || is_usual || self.registers(target) <= target.profile().product.most_halo_registers;
+        slides && fits() && product.has_whole_runs() && shares_out && has_centred_filters
     }
 
-    /// Its height and width.
+    fn rows(&self) -> u32 {
+        self.tile.m / self.width
+    }
+
+    /// Its height and width in the image.
     pub fn block(&self) -> [u32; 2] {
-        [self.tile.m / self.width, self.width]
+        if self.taps.is_folded { [1, self.tile.m] } else { [self.rows(), self.width] }
     }
 
     /// The pixels that are staged.
     pub fn pixels(&self) -> u32 {
-        (self.tile.m / self.width + 2) * (self.width + 2)
+        let Taps { down, across, is_folded } = self.taps;
+        if is_folded { self.tile.m + down - 1 } else { (self.rows() + down - 1) * (self.width + across - 1) }
     }
 
     /// The share of fragments of pixels that a subgroup loads, against one that loads them for each tap.
     pub fn load_share(&self) -> f32 {
-        let rows = (self.tile.part[0] / self.width) as f32;
-        (rows + 2.0) / (3.0 * rows)
+        let (rows, down) = ((self.tile.part[0] / self.width) as f32, self.taps.down as f32);
+        (rows + down - 1.0) / (down * rows)
+    }
+
+    /// A thread's registers for sums, for the next step's operands, and for a step's fragments of pixels.
+    fn registers(&self, target: &Target) -> u32 {
+        let chunks = (self.pixels() + self.tile.n * self.taps.count()) * self.depth;
+        let fragments = (self.tile.part[0] + (self.taps.down - 1) * self.width) * self.depth;
+        let threads = self.tile.threads(target);
+        self.tile.m * self.tile.n / threads
+            + 4 * (chunks.div_ceil(threads) + fragments.div_ceil(target.capabilities.subgroup_size))
     }
 
     pub fn shared_chunks(&self) -> u32 {
         let Tile { m, n, part, .. } = self.tile;
-        let operands = self.pixels() * (self.depth | 1) + n * ((TAPS * self.depth) | 1);
+        let slots = self.pixels() + if self.taps.is_folded { self.pixels() / self.rows() } else { 0 };
+        let operands = slots * (self.depth | 1) + n * ((self.taps.count() * self.depth) | 1);
         operands.max(m / part[0] * (n / part[1]) * self.width * (part[1] / 4 + 2))
     }
 }

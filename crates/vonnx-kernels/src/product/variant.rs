@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use vonnx_gpu::{FragmentOrder, Shader};
 use vonnx_ir::DType;
 
+use super::halo::Taps;
 use super::problem::Loads;
 use super::{Family, Product, Tile};
 use crate::matrix::{Access, chunk_length};
@@ -30,6 +31,8 @@ pub(super) struct Variant {
     /// In the depthwise kernel: the channels of a group, and its [shared taps](super::Conv::shared_taps).
     group: u32,
     shared_taps: [u32; 2],
+    /// In the halo kernel.
+    taps: Taps,
     packing: Option<Packing>,
     /// Sums go from the lanes that hold them straight to the result.
     from_places: bool,
@@ -60,6 +63,9 @@ impl Variant {
         let fragment = tile.family.fragment(target, product.dtype);
         let depthwise = product.patches.filter(|_| tile.family == Family::Depthwise);
         let gathers = product.a_loads.access == Access::Gather && tile.stages > 0 && !tile.family.steps_by_channels();
+        let taps = product.patches.as_ref().filter(|_| tile.family == Family::Halo).map(Taps::of).unwrap_or_default();
+        // A vocoder has each filter with several dilations, and those share a shader.
+        let is_dilated = product.patches.is_some_and(|conv| conv.dilations != [1, 1] || taps.is_folded);
         let mut dialect = target.dialect();
         dialect.unrolls &= fragment.is_none() || !dialect.workarounds.spills_unrolled_fragments;
         Variant {
@@ -70,13 +76,14 @@ impl Variant {
             upsamples: product.patches.is_some_and(|conv| conv.upsampled_size.is_some()),
             is_volume: product.patches.is_some_and(|conv| conv.planes.is_some()),
             ends_halfway: product.patches.is_some_and(|conv| conv.ends_halfway),
-            is_dilated: tile.family.steps_by_channels() && product.patches.is_some_and(|conv| conv.dilations != [1, 1]),
+            is_dilated: tile.family.steps_by_channels() && is_dilated,
             skips_padding: tile.stages > 0
                 && product.has_whole_runs()
                 && product.patches.is_some_and(|conv| conv.has_tall_padding()),
             is_planar: gathers && product.patches.is_some_and(|conv| conv.input_strides[2] == 1),
             group: depthwise.map_or(0, |conv| conv.in_channels / conv.groups) as u32,
             shared_taps: depthwise.map_or([1, 1], |conv| conv.shared_taps()),
+            taps,
             from_places: target.capabilities.sum_order.is_some() && product.stores_from_places(target, &tile),
             by_row: target.capabilities.sum_order == Some(FragmentOrder::ByRow),
             packing: target.packing(product.dtype).filter(|_| tile.family == Family::Packed),
@@ -151,6 +158,9 @@ impl Variant {
             .define("GROUP", self.group)
             .define("ACROSS", self.shared_taps[0])
             .define("STEP", self.shared_taps[1])
+            .define("TAPS_DOWN", self.taps.down)
+            .define("TAPS_ACROSS", self.taps.across)
+            .define("FOLDED", self.taps.is_folded)
             .define("BYTE_DOTS", Packing::ByteDots as u32)
             .define("HALF_DOTS", Packing::HalfDots as u32)
             .define("HALF_RUNS", Packing::HalfRuns as u32)

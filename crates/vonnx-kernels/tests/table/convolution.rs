@@ -26,7 +26,10 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             Family::Coopmat2 if tile.stages == 0 => continue,
             Family::Depthwise => depthwise(rng, dtype, tile, products::is_own(target, &tile)),
             Family::Halo | Family::Winograd => {
-                let shapes = three_by_three(rng, tile, products::is_own(target, &tile));
+                let mut shapes = three_by_three(rng, tile, products::is_own(target, &tile));
+                if tile.family == Family::Halo && products::is_own(target, &tile) {
+                    shapes.extend(other_filters(rng, tile));
+                }
                 // Winograd's kernel takes its weights in either order.
                 let order =
                     |splits| if tile.family == Family::Halo || splits > 1 { Order::Columns } else { Order::Rows };
@@ -76,6 +79,25 @@ pub fn three_by_three(rng: &mut Rng, tile: Tile, has_rare_forms: bool) -> Vec<(S
         ]);
     }
     shapes
+}
+
+/// Filters other than 3 x 3, for the halo kernel. Those over one row fold it.
+fn other_filters(rng: &mut Rng, tile: Tile) -> Vec<(Shape, u32)> {
+    let (m, k) = (u64::from(tile.m), u64::from(tile.k));
+    let forms = [
+        ([1, 11], [1, 2 * m + 3], 1, 1),
+        ([1, 11], [1, 5], 1, 2),
+        ([1, 3], [1, 4 * m + 7], 3, 1),
+        ([1, 3], [3, 20], 1, 1),
+        ([2, 2], [35, 17], 1, 1),
+        ([5, 4], [19, 18], 1, 2),
+    ];
+    let shape = |(kernel, out_size, dilation, splits): ([u64; 2], _, u64, u32)| {
+        let (dilations, pads) = ([1, dilation], [kernel[0] / 2, kernel[1] / 2 * dilation]);
+        let random = Shape::random(rng, 1, 1, [2 * k + 8, u64::from(tile.n) + 8], true);
+        (Shape { batch: 2, out_size, kernel, strides: [1, 1], dilations, pads, ..random }, splits)
+    };
+    forms.map(shape).into()
 }
 
 /// Aligned channels-last inputs, and unaligned ones in either layout; each with its number of splits.
