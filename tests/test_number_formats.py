@@ -110,6 +110,21 @@ def transformer_layer(gain=1.0):
 LAYER_FEEDS = {"x": random(2, 20, 64), "at": np.arange(70_000, 70_020, dtype=np.float32)[:, None]}
 
 
+def test_f32_keeps_its_digits_beside_dead_filters_and_outliers():
+    """Trained layers have all of these. On some GPUs they run as scaled pieces of f16."""
+    x, w = np.maximum(random(2, 64, 48, 48), 0), random(96, 64, 3, 3, seed=1)
+    x[0, :, 5], x[1, 9, 30, 7], x[1, 20:24] = 0, 3e7, x[1, 20:24] * 1e-12
+    w[::7], w[:, 40:44], w[1::5, 9], w[3, :, 0] = w[::7] * 1e-22, w[:, 40:44] * 1e-15, 0, 0
+    model = parse(
+        "(float[2, 64, 48, 48] x) => (float[] y) { y = Conv<pads = [1, 1, 1, 1], strides = [1, 2]>(x, w) }", w=w
+    )
+    [y] = vulkan_session(model).run(None, {"x": x})
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    patches = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(2, 3))[:, :, :, ::2]
+    exact, sizes = (np.einsum("nchwij,ocij->nohw", patches, each, optimize=True) for each in (w, np.abs(w)))
+    assert (np.abs(y - exact) <= 2e-6 * sizes).all()
+
+
 def test_half_precision_halves_the_layers_and_nothing_else(tmp_path):
     model = transformer_layer()
     (y, angles), expected = vulkan_session(model, {"precision": "f16"}).run(None, LAYER_FEEDS), cpu_session(model)

@@ -146,11 +146,13 @@ uvec3 block_corner(uint block, const uvec2 size) {
 
 // Leaves out the filter's rows that meet only padding in the whole tile. A wide dilation makes those many.
 void skip_padding() {
-    uint last_row = min(tile.row + TILE_M, args.m) - 1, length = args.kernel_width * args.channels;
-    int top = int(patch_corner(tile.row).y), bottom = int(patch_corner(last_row).y), apart = int(args.dilation_y);
-    if (DIVIDE(DIVIDE(tile.row, out_width), out_height) != DIVIDE(DIVIDE(last_row, out_width), out_height)) return;
-    uint above = max(apart - 1 - bottom, 0) / apart, within = max(int(args.in_height) - top + apart - 1, 0) / apart;
-    uint rows = args.k / length, begin = max(tile.k_begin, min(above, rows) * length), end = min(tile.k_end, min(within, rows) * length);
+    uint last = min(tile.row + TILE_M, args.m) - 1;
+    if (DIVIDE(DIVIDE(tile.row, out_width), out_height) != DIVIDE(DIVIDE(last, out_width), out_height)) return;
+    // The pixels from the lowest patch's corner down to the image, and from the highest one's to the image's end.
+    uvec2 reach = max(ivec2(-patch_corner(last).y, args.in_height - patch_corner(tile.row).y), 0);
+    uint row_length = args.kernel_width * args.channels;
+    uvec2 bounds = min((reach + args.dilation_y - 1) / args.dilation_y, args.k / row_length) * row_length;
+    uint begin = max(tile.k_begin, bounds.x), end = min(tile.k_end, bounds.y);
     if (begin < end) tile.k_begin = begin, tile.k_end = end;
 }
 

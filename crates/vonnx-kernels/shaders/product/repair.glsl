@@ -9,7 +9,9 @@ void suspect_sums() {
     if (is_out_of_range == 0) return;
     // As bits, a NaN is the largest.
     uint least = ~0u;
-    EACH_SUM [[unroll]] for (uint at = 0; at < sums[0][0].length(); at++) least = min(least, floatBitsToUint(abs(sums[i][j][at])));
+    EACH_SUM {
+        [[unroll]] for (uint at = 0; at < sums[0][0].length(); at++) least = min(least, floatBitsToUint(abs(sums[i][j][at])));
+    }
     float peak = uintBitsToFloat(greatest_peak);
     if (SLICES > 1 || !(peak < MOST_SCALED) || least < floatBitsToUint(2 * peak * least_sure_sum())) atomicOr(needs_repair, 1u);
 }

@@ -12,8 +12,8 @@ layout(buffer_reference, buffer_reference_align = 4) coherent buffer Word { uint
 #define OUTCOME Word(args.relay).bits
 #define RELAXED gl_ScopeDevice, gl_StorageSemanticsNone, gl_SemanticsRelaxed
 
-// Some milliseconds, for other kernels to make room.
-uint patience = ENDS_LONG_LOOPS == 1 ? 64 : 8192 + 32 * (args.end - args.step);
+// The loads that a thread spends on one wait: some milliseconds, for other kernels to make room.
+uint patience = ENDS_LONG_LOOPS == 1 ? 4 : 8192;
 
 Word word_of(uint state, uint step, uint index) {
     uint round = (step - args.step) * (states.length() - 1) + state / 2;
@@ -28,18 +28,18 @@ void receive(uint state, uint step) {
     const uint WORDS = (ROWS * SIZE + THREADS - 1) / THREADS;
     if (SPAN == RESCUE) controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease);
     uint bits[WORDS];
-    [[dont_unroll]] while (true) {
+    [[dont_unroll]] for (uint polls = 0;; polls++) {
         uint most = 0;
         [[unroll]] for (uint i = 0; i < WORDS; i++) {
             bits[i] = atomicLoad(word_of(state, step, min(thread + i * THREADS, ROWS * SIZE - 1)).bits, RELAXED);
             most = max(most, bits[i]);
         }
         if (SPAN == RESCUE || most != EMPTY) break;
-        if (patience == 0) {
+        if (polls >= patience) {
             atomicStore(OUTCOME, 0u, RELAXED);
+            patience = 0;
             break;
         }
-        patience--;
     }
     [[unroll]] for (uint i = 0; i < WORDS; i++) {
         uint index = thread + i * THREADS;

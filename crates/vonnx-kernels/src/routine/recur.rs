@@ -104,7 +104,7 @@ impl Problem<'_> {
     fn step_iterations(&self, shape: Shape) -> u64 {
         let ([.., gates, _], [_, turns]) = (self.shape::<5>(0), self.weight_runs(shape));
         let summing = if self.target.capabilities.subgroup_shuffle { 0 } else { gates * shape.rows * (shape.team + 1) };
-        2 * (3 + turns + summing)
+        2 * (8 + turns + summing)
     }
 
     fn recurrence_shader(&self, recurrence: &Recurrence, form: Form, shape: Shape) -> Arc<Shader> {

@@ -188,7 +188,7 @@ fn case(rng: &mut Rng, target: &Target, conv: &Conv, choice: Option<Choice>) -> 
         Some(choice) if !product.accepts(target, &choice.tile) => return None,
         given => given.unwrap_or_else(|| product.choose(target).unwrap()),
     };
-    let launches = product.launches(target, choice, &epilogue, &args);
+    let launches = product.backward(rng.bool()).launches(target, choice, &epilogue, &args);
     let mut operands = patches::operands(rng, conv);
     // Winograd's transforms must not make NaN of an infinity.
     if conv.out_size[1] == 17 && choice.tile.family == Family::Winograd {

@@ -127,7 +127,7 @@ pub fn changed_case(
         Some(choice) if !product.accepts(target, &choice.tile) => return None,
         given => given.unwrap_or_else(|| product.choose(target).unwrap()),
     };
-    let launches = product.launches(target, choice, &epilogue, &args);
+    let launches = product.backward(rng.bool()).launches(target, choice, &epilogue, &args);
     let mut a = Tensor::of_matrix(rng, dtype, &gemm.a, [outer, inner, m, k]);
     let mut b = Tensor::of_matrix(rng, dtype, &gemm.b, [outer, inner, k, n]);
     change(&mut a, &mut b);
