@@ -16,10 +16,18 @@ use crate::vulkan::{Commands, Placement, Timestamps, Transfer};
 use crate::{Result, Stream};
 
 /// The indices of a frame's command buffers. Only those of the copies name a run's buffers.
-pub const COPIES_IN: usize = 0;
-pub const COPIES_OUT: usize = 1;
+const COPIES_IN: usize = 0;
+const COPIES_OUT: usize = 1;
 pub const SLICE: usize = 2;
-pub const FIRST_BATCH: usize = 3;
+/// The rest of a run whose first steps were submitted in `SLICE`, while those are still pending.
+pub const REST: usize = 3;
+pub const FIRST_BATCH: usize = 4;
+
+/// The command buffers that a run needs before its steps and after them.
+pub fn copies_of(bound: &Bound) -> [Option<usize>; 2] {
+    [(&bound.copies_in, COPIES_IN), (&bound.copies_out, COPIES_OUT)]
+        .map(|(copies, index)| (!copies.is_empty()).then_some(index))
+}
 
 pub struct Frame {
     pub commands: Commands,
@@ -33,7 +41,7 @@ pub struct Frame {
     streamed: Vec<Streamed>,
     /// What the command buffers `COPIES_IN` and `COPIES_OUT` hold.
     copies: [Vec<Transfer>; 2],
-    is_recorded: bool,
+    pub is_recorded: bool,
 }
 
 impl Frame {
@@ -74,10 +82,10 @@ impl Frame {
         Ok(())
     }
 
-    /// Replaces the command buffer `SLICE`.
-    pub fn record_slice(&mut self, recording: &Recording, bound: &Bound, pieces: &[Piece]) -> Result<()> {
+    /// Replaces the command buffer `SLICE` or `REST`.
+    pub fn record_slice(&mut self, index: usize, recording: &Recording, bound: &Bound, pieces: &[Piece]) -> Result<()> {
         let recorder = Recorder::new(recording, bound, self.table.span, self.timestamps.as_ref());
-        self.commands.record(SLICE, |encoder| recorder.slice(encoder, pieces))
+        self.commands.record(index, |encoder| recorder.slice(encoder, pieces))
     }
 
     fn update_table(&mut self, recording: &Recording, stream: &Stream, bound: &mut Bound) -> Result<()> {

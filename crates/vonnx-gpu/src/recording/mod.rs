@@ -5,6 +5,7 @@ mod bind;
 mod constants;
 mod custom;
 mod frame;
+mod head_start;
 mod recorder;
 mod routes;
 mod run;

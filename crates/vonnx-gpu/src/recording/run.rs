@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::bind::Bound;
-use super::frame::{COPIES_IN, COPIES_OUT, FIRST_BATCH, Frame, SLICE};
+use super::frame::{FIRST_BATCH, Frame, SLICE, copies_of};
 use super::slices::{Cursor, MAX_DISPATCHES, MAX_SPILLED_READS};
 use super::streaming::Streaming;
 use super::{Binding, Recording, RunReport, Spares};
@@ -117,10 +117,18 @@ impl Recording {
 
     /// Returns how long the device took.
     fn run_whole(&self, stream: &Stream, frame: &mut Frame, bound: &Bound, last: Option<Duration>) -> Result<Duration> {
-        frame.record_batches(self, bound)?;
+        let has_head_start = self.gains_by_head_start(frame);
+        if !has_head_start {
+            frame.record_batches(self, bound)?;
+        }
         let (driver, start, mut submitted) = (&self.device.driver, Instant::now(), Vec::new());
-        let outcome = self.submit(stream, frame, bound, &mut submitted);
+        let outcome = match has_head_start {
+            true => self.submit_with_head_start(stream, frame, bound, &mut submitted),
+            false => self.submit(stream, frame, bound, &mut submitted),
+        };
         let outcome = outcome.and_then(|()| bound.outbound.iter().try_for_each(|buffer| stream.prefetch(buffer)));
+        // The host would only wait now, so it records what later runs submit.
+        let outcome = outcome.and_then(|()| if has_head_start { frame.record_batches(self, bound) } else { Ok(()) });
         // The last submission follows all others, unless one failed.
         submitted.reverse();
         let expected = last.unwrap_or_default().saturating_sub(start.elapsed());
@@ -139,13 +147,13 @@ impl Recording {
         let (device, slots) = (&self.device, self.audited_addresses(bound));
         let fewest = device.pace.fewest_workgroups(device.capabilities());
         let (mut cursor, mut total) = (Cursor::default(), Duration::ZERO);
-        let mut copies_in = (!bound.copies_in.is_empty()).then_some(COPIES_IN);
+        let [mut copies_in, copies_out] = copies_of(bound);
         while !cursor.is_at_end(&self.steps) {
             ensure_not_cancelled()?;
             let (pieces, work) =
                 cursor.advance(&self.steps, &bound.constants.spilled_reads, device.pace.budget(), fewest);
-            frame.record_slice(self, bound, &pieces)?;
-            let copies_out = (cursor.is_at_end(&self.steps) && !bound.copies_out.is_empty()).then_some(COPIES_OUT);
+            frame.record_slice(SLICE, self, bound, &pieces)?;
+            let copies_out = copies_out.filter(|_| cursor.is_at_end(&self.steps));
             let indices = [copies_in.take(), Some(SLICE), copies_out].into_iter().flatten();
             let commands: Vec<_> = indices.map(|index| &frame.commands[index]).collect();
 
@@ -162,7 +170,7 @@ impl Recording {
     }
 
     /// The address of each slot, if the auditor wants them.
-    fn audited_addresses(&self, bound: &Bound) -> Vec<u64> {
+    pub(super) fn audited_addresses(&self, bound: &Bound) -> Vec<u64> {
         if !self.device.is_audited() {
             return Vec::new();
         }
@@ -194,8 +202,7 @@ impl Recording {
             let timeline = &stream.lanes()[lane % stream.lanes().len()];
             driver.submit(timeline, waits, &commands, &slots).inspect(|point| submitted.push(point.clone()))
         };
-        let copies_in = (!bound.copies_in.is_empty()).then_some(COPIES_IN);
-        let copies_out = (!bound.copies_out.is_empty()).then_some(COPIES_OUT);
+        let [copies_in, copies_out] = copies_of(bound);
 
         let _ordering = self.device.ordering.lock();
         let mut start = bound.waits();

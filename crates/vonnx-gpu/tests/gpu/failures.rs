@@ -6,7 +6,7 @@ use vonnx_gpu::*;
 
 use crate::rig::*;
 
-/// Loads weights, runs two lanes with a profile, and reads the result back.
+/// Loads weights, runs two lanes with a profile, reads the result back, and runs many steps for the first time.
 fn load_and_run(device: &std::sync::Arc<Device>, force_staging: bool) -> Result<()> {
     let stream = Stream::new(device, StreamOptions { force_staging, lanes: 2 })?;
     let rig = Rig { device: device.clone(), allocator: Allocator::new(device, AllocatorKind::Pooled, None), stream };
@@ -20,6 +20,7 @@ fn load_and_run(device: &std::sync::Arc<Device>, force_staging: bool) -> Result<
     recording.run(&rig.stream, &rig.allocator, &mut bindings, true)?;
     assert_eq!(output[..], after(&words(100, 1), &[1, 2]));
     assert_eq!(rig.try_read(&result)?, after(&words(100, 1), &[1]));
+    assert_eq!(rig.run_host(&rig.long_chain(1, &[5; 60])?, &[1], 0)?, after(&[1], &[5; 60]));
     Ok(())
 }
 

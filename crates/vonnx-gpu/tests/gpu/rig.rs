@@ -86,6 +86,12 @@ impl Rig {
         self.record(vec![self.step(slot(0), slot(2), 1), self.step(slot(2), slot(1), 2)])
     }
 
+    /// Slot 0 to slot 1, and then slot 1 onto itself, with a step for each of `adds`.
+    pub fn long_chain(&self, words: usize, adds: &[u32]) -> Result<Recording> {
+        let step = |(at, &add)| self.try_step(region(u32::from(at > 0), 0, words), region(1, 0, words), add);
+        Recording::new(&self.device, Vec::new(), adds.iter().enumerate().map(step).collect::<Result<_>>()?)
+    }
+
     pub fn run(&self, recording: &Recording, bindings: &mut [Binding]) -> Result<RunReport> {
         recording.run(&self.stream, &self.allocator, bindings, false)
     }

@@ -52,6 +52,19 @@ fn a_steady_run_is_one_submission_and_no_driver_allocation() {
 }
 
 #[test]
+fn a_first_run_of_many_steps_starts_before_all_are_recorded() {
+    on_every_route(|rig| {
+        let adds = Vec::from_iter(0..100);
+        let (recording, input) = (rig.long_chain(5000, &adds).unwrap(), words(5000, 1));
+        for expected in [2, 1, 1] {
+            let submissions = testing::submissions(&rig.device);
+            assert!(rig.run_host(&recording, &input, 0).unwrap() == after(&input, &adds));
+            assert_eq!(testing::submissions(&rig.device) - submissions, expected);
+        }
+    });
+}
+
+#[test]
 fn constants_are_read_as_last_uploaded() {
     on_every_route(|rig| {
         let weights = rig.buffer(&words(64, 1));
