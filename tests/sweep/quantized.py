@@ -153,7 +153,9 @@ def matmul_n_bits(d):
     bits, block, depth, columns = d.pick(2, 4, 4, 8), d.pick(16, 32, 128), d.pick(7, 16, 40, 64, 160), d.int(1, 20)
     blocks, dtype = -(-depth // block), d.pick(F32, F32, F16)
     zeros = d.pick(None, d.bytes([columns, -(-blocks * bits // 8)], U8), d.tensor([columns, blocks], dtype, 0, 3))
-    parameters = [d.tensor([columns, blocks], dtype, -0.1, 0.1), zeros]
+    # The tolerance of f16 is for factors of about 1, and weights are rounded to f16 on matrix units.
+    scale = 0.1 / 16 if bits == 8 and dtype == F16 else 0.1
+    parameters = [d.tensor([columns, blocks], dtype, -scale, scale), zeros]
     parameters = [x.ravel() if x is not None and d.chance() else x for x in parameters]
     inputs = [d.tensor([*d.shape(d.int(0, 2)), depth], dtype), d.bytes([columns, blocks, block * bits // 8], U8)]
     bias = d.maybe(d.tensor([columns], dtype))
