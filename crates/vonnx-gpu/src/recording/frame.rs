@@ -12,7 +12,7 @@ use super::recorder::{Recorder, work_stages};
 use super::slices::Piece;
 use super::streaming::Streamed;
 use crate::memory::{Lease, Source};
-use crate::vulkan::{Commands, Placement, Timestamps, Transfer};
+use crate::vulkan::{CommandBuffer, Commands, Placement, Timestamps, Transfer};
 use crate::{Result, Stream};
 
 /// The indices of a frame's command buffers. Only those of the copies name a run's buffers.
@@ -30,7 +30,7 @@ pub fn copies_of(bound: &Bound) -> [Option<usize>; 2] {
 }
 
 pub struct Frame {
-    pub commands: Commands,
+    commands: Commands,
     pub timestamps: Option<Timestamps>,
     table: Lease,
     /// The addresses of the bindings and the error flag that the table holds.
@@ -86,6 +86,11 @@ impl Frame {
     pub fn record_slice(&mut self, index: usize, recording: &Recording, bound: &Bound, pieces: &[Piece]) -> Result<()> {
         let recorder = Recorder::new(recording, bound, self.table.span, self.timestamps.as_ref());
         self.commands.record(index, |encoder| recorder.slice(encoder, pieces))
+    }
+
+    /// For a submission.
+    pub fn commands(&self, indices: &[Option<usize>]) -> Vec<&CommandBuffer> {
+        indices.iter().flatten().map(|&index| &self.commands[index]).collect()
     }
 
     fn update_table(&mut self, recording: &Recording, stream: &Stream, bound: &mut Bound) -> Result<()> {

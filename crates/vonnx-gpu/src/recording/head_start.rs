@@ -31,8 +31,7 @@ impl Recording {
         let (head, rest) = pieces.split_at(pieces.len() / HEAD_DIVISOR);
         let (slots, [copies_in, copies_out]) = (self.audited_addresses(bound), copies_of(bound));
         let mut submit = |frame: &Frame, waits: &[Point], indices: [Option<usize>; 2]| {
-            let commands: Vec<_> = indices.into_iter().flatten().map(|index| &frame.commands[index]).collect();
-            let end = self.device.driver.submit(&stream.lanes()[0], waits, &commands, &slots);
+            let end = self.device.driver.submit(&stream.lanes()[0], waits, &frame.commands(&indices), &slots);
             end.inspect(|end| submitted.push(end.clone()))
         };
         frame.record_slice(SLICE, self, bound, head)?;

@@ -154,8 +154,7 @@ impl Recording {
                 cursor.advance(&self.steps, &bound.constants.spilled_reads, device.pace.budget(), fewest);
             frame.record_slice(SLICE, self, bound, &pieces)?;
             let copies_out = copies_out.filter(|_| cursor.is_at_end(&self.steps));
-            let indices = [copies_in.take(), Some(SLICE), copies_out].into_iter().flatten();
-            let commands: Vec<_> = indices.map(|index| &frame.commands[index]).collect();
+            let commands = frame.commands(&[copies_in.take(), Some(SLICE), copies_out]);
 
             let (start, ordering) = (Instant::now(), device.ordering.lock());
             let end = device.driver.submit(&stream.lanes()[0], &bound.waits(), &commands, &slots)?;
@@ -197,8 +196,8 @@ impl Recording {
         submitted: &mut Vec<Point>,
     ) -> Result<()> {
         let (driver, slots) = (&self.device.driver, self.audited_addresses(bound));
-        let mut submit = |lane: usize, waits: &[Point], commands: &[Option<usize>]| {
-            let commands: Vec<_> = commands.iter().flatten().map(|&index| &frame.commands[index]).collect();
+        let mut submit = |lane: usize, waits: &[Point], indices: &[Option<usize>]| {
+            let commands = frame.commands(indices);
             let timeline = &stream.lanes()[lane % stream.lanes().len()];
             driver.submit(timeline, waits, &commands, &slots).inspect(|point| submitted.push(point.clone()))
         };

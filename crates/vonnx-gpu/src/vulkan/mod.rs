@@ -19,7 +19,7 @@ mod wait;
 
 pub(crate) use adapter::Adapter;
 pub(crate) use block::{Block, RawBuffer, RawMemory, Span, USAGE};
-pub(crate) use commands::{Commands, Encoder, Transfer};
+pub(crate) use commands::{CommandBuffer, Commands, Encoder, Transfer};
 pub(crate) use driver::Driver;
 pub(crate) use features::Features;
 pub(crate) use float_controls::{FloatControls, OfferedControls};
