@@ -53,10 +53,11 @@ impl Halo {
             && self.width.is_multiple_of(lanes / (part[1] / 4));
         // Taking out the filters' zero points needs each patch's sum.
         let has_centred_filters = product.bytes.is_none_or(|[_, b]| b.zero_points.is_none());
-        let slides = product.unit_stride_kernel().is_some_and(|[down, across]| TAPS.contains(&(down * across)));
-        let is_usual = product.unit_stride_kernel() == Some([3, 3]);
-        let fits = || is_usual || self.registers(target) <= target.profile().product.most_halo_registers;
-        slides && fits() && product.has_whole_runs() && shares_out && has_centred_filters
+        let takes_filter = product.unit_stride_kernel().is_some_and(|[down, across]| {
+            let fits = || self.registers(target) <= target.profile().product.most_halo_registers;
+            [down, across] == [3, 3] || (TAPS.contains(&(down * across)) && fits())
+        });
+        takes_filter && product.has_whole_runs() && shares_out && has_centred_filters
     }
 
     fn rows(&self) -> u32 {

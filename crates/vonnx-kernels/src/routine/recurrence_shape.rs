@@ -50,11 +50,11 @@ impl Problem<'_> {
         let (profile, units) = (self.target.profile().product, u64::from(limits.compute_units));
         let widest = if limits.subgroup_shuffle { u64::from(limits.subgroup_size).min(32) } else { 32 };
         let rows = if batch == 1 { 1 } else { MOST_ROWS.min(widest) };
-        let groups = |shape: Shape| directions * batch.div_ceil(shape.rows);
+        let groups = |rows: u64| directions * batch.div_ceil(rows);
         let most_threads = MOST_THREADS.min(limits.max_workgroup_threads.into());
 
         // A team adds up its sums however few products it has, so it shrinks once the device is full.
-        let filling = (units * FILLING_THREADS / (directions * batch.div_ceil(rows) * size)).next_power_of_two();
+        let filling = (units * FILLING_THREADS / (groups(rows) * size)).next_power_of_two();
         let team = filling.max(SMALLEST_TEAM).min(widest);
         let stepping = Shape { span: Span::OneStep, threads: THREADS, team, rows };
 
@@ -69,7 +69,7 @@ impl Problem<'_> {
         let teams = [32, 16, 8, 4].into_iter().filter(|&team| team <= widest.min(holding));
         let relays = teams.flat_map(|team| [THREADS, most_threads].map(|threads| (team, threads)));
         let relay = relays.map(|(team, threads)| Shape { span: Span::Relay, threads, team, rows }).find(|&shape| {
-            groups(shape) * shape.parts(size) <= units && 3 * 4 * rows * size <= limits.shared_bytes.into()
+            groups(shape.rows) * shape.parts(size) <= units && 3 * 4 * rows * size <= limits.shared_bytes.into()
         });
 
         // In cycles for each step.
@@ -79,8 +79,8 @@ impl Problem<'_> {
             let own = pass / shape.parts(size) as f32;
             let looping = (own - cycles(4 * shape.threads * self.held_weights())).max(own / 4.0);
             match shape.span {
-                Span::OneStep => profile.dispatch_latency + groups(shape) as f32 * pass / units as f32,
-                Span::Alone => groups(shape).div_ceil(units) as f32 * looping,
+                Span::OneStep => profile.dispatch_latency + groups(shape.rows) as f32 * pass / units as f32,
+                Span::Alone => groups(shape.rows).div_ceil(units) as f32 * looping,
                 Span::Relay | Span::Rescue => looping + profile.dispatch_latency * (RELAY_COST + 3.0 / steps as f32),
             }
         };
