@@ -119,7 +119,7 @@ pub(crate) fn push_divisor(args: &mut Args, divisor: u64) {
 }
 
 /// Granlund and Montgomery's multiplier, less its leading bit, and shift.
-fn reciprocal(divisor: u64) -> (u32, u32) {
+pub(crate) fn reciprocal(divisor: u64) -> (u32, u32) {
     let shift = divisor.next_power_of_two().trailing_zeros();
     (((((1 << shift) - divisor) << 32) / divisor + 1) as u32, shift)
 }

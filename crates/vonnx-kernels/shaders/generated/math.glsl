@@ -95,6 +95,13 @@ float e_erf_plus_one(float x) {
     return x < 0.0 ? tail : 2.0 - tail;
 }
 
+// For numbers of 16 bits. It is off by 1.6e-6 at most.
+float e_quick_erf_plus_one(float x) {
+    float a = abs(x);
+    float tail = exp2(a * (-1.6278493 + a * (-0.918805127 + a * (-0.148024176 + a * (0.029073985 - a * 0.00280876859)))));
+    return x < 0.0 ? tail : 2.0 - tail;
+}
+
 float e_tanh_plus_one(float x) { return 2.0 * e_sigmoid(2.0 * x); }
 float e_quick_tanh_plus_one(float x) { return 2.0 * e_quick_sigmoid(2.0 * x); }
 
@@ -178,3 +185,10 @@ e_INTEGER_FUNCTIONS(int, 32, true)
 e_INTEGER_FUNCTIONS(uint, 32, false)
 e_INTEGER_FUNCTIONS(int64_t, 64, true)
 e_INTEGER_FUNCTIONS(uint64_t, 64, false)
+
+// Division by a size that is an argument, for any dividend. `reciprocal` is a multiplier and a shift.
+uint e_index_quotient(uint dividend, uvec2 reciprocal) {
+    uint high, low, first = min(reciprocal.y, 1u);
+    umulExtended(dividend, reciprocal.x, high, low);
+    return high + (dividend - high >> first) >> reciprocal.y - first;
+}

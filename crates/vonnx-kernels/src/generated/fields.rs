@@ -5,12 +5,16 @@ use std::fmt::Write;
 use vonnx_gpu::{Args, ERROR_SLOT};
 use vonnx_ir::symbolic::Dim;
 
+use crate::matrix::reciprocal;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Field {
     Pointer(u32),
     /// The low 32 bits.
     Uint(Dim),
     Uint64(Dim),
+    /// The multiplier and the shift that divide by a size.
+    Reciprocal(Dim),
     /// By its bits.
     Float(u32),
 }
@@ -43,6 +47,7 @@ impl Interface {
             let glsl_type = match field {
                 Field::Pointer(_) | Field::Uint64(_) => "uint64_t",
                 Field::Uint(_) => "uint",
+                Field::Reciprocal(_) => "uvec2",
                 Field::Float(_) => "float",
             };
             writeln!(text, "{glsl_type} e_{index};").expect("strings take any text");
@@ -62,6 +67,10 @@ impl Interface {
                 Field::Pointer(slot) => args.pointer(*slot, 0),
                 Field::Uint(dim) => args.u32(dim.eval(symbols) as u32),
                 Field::Uint64(dim) => args.i64(dim.eval(symbols)),
+                Field::Reciprocal(dim) => {
+                    let (multiplier, shift) = reciprocal(dim.eval(symbols).clamp(1, u32::MAX.into()) as u64);
+                    args.u64(u64::from(shift) << 32 | u64::from(multiplier))
+                }
                 Field::Float(bits) => args.u32(*bits),
             };
         }

@@ -60,6 +60,15 @@ impl Index {
         (high, low)
     }
 
+    /// The largest `unit` that divides `divisor`, with `high` and `low` of `high * unit + low`, where `low` is within it.
+    fn split_within(&self, divisor: &Dim) -> Option<(Dim, Index, Index)> {
+        let units = self.terms.iter().map(|term| &term.stride);
+        let units = units.filter(|&unit| *unit != 1 && unit.is_never_negative() && divisor.exact_div(unit).is_some());
+        let splits = units.map(|unit| (unit, self.split(unit)));
+        let splits = splits.filter(|(unit, (high, low))| high.is_never_negative() && low.is_always_within(unit));
+        splits.min_by_key(|(_, (high, _))| high.terms.len()).map(|(unit, (high, low))| (unit.clone(), high, low))
+    }
+
     fn is_never_negative(&self) -> bool {
         self.offset.is_never_negative() && self.terms.iter().all(|term| term.stride.is_never_negative())
     }
@@ -163,6 +172,10 @@ impl Emitter<'_> {
         if low.is_always_within(divisor) {
             return high;
         }
+        // Leaving a column out keeps the quotient the same in all of its row.
+        if let Some((unit, high, _)) = index.split_within(divisor) {
+            return self.divide(&high, &divisor.floor_div(&unit), extent);
+        }
         // Dividing only the low part keeps a column's quotient the same in every row.
         let low_extent = (low.greatest() + 1).exact_div(divisor).filter(|_| low.is_never_negative());
         let (whole, rest, extent) = match &low_extent {
@@ -170,7 +183,8 @@ impl Emitter<'_> {
             None => (None, index, extent),
         };
         let dividend = self.split_lane(rest, divisor).map_or(rest.clone(), |(base, _)| base);
-        let quotient = Index::variable(&self.divided(&dividend, '/', divisor), None, extent);
+        let dividend = self.position(&dividend);
+        let quotient = Index::variable(&self.quotient(&dividend, divisor), None, extent);
         whole.into_iter().fold(quotient, |quotient, whole| quotient.plus(whole, &Dim::ONE))
     }
 
@@ -180,16 +194,30 @@ impl Emitter<'_> {
             return low;
         }
         let dividend = if low.is_never_negative() { &low } else { index };
-        match self.split_lane(dividend, size) {
-            Some((base, lane)) => Index::variable(&self.divided(&base, '%', size), Some(lane), size),
-            None => Index::variable(&self.divided(dividend, '%', size), None, size),
+        if let Some((unit, high, low)) = dividend.split_within(size) {
+            return low.plus(self.remainder(&high, &size.floor_div(&unit)), &unit);
         }
+        let (dividend, lane) =
+            self.split_lane(dividend, size).map_or((dividend.clone(), None), |(base, lane)| (base, Some(lane)));
+        let dividend = self.position(&dividend);
+        Index::variable(&self.modulo(&dividend, size), lane, size)
     }
 
-    fn divided(&mut self, dividend: &Index, operator: char, divisor: &Dim) -> String {
+    /// `dividend / divisor` in the index type. No GPU has an instruction for it.
+    pub fn quotient(&mut self, dividend: &str, divisor: &Dim) -> String {
         // Code for an empty tensor never runs, but a compiler refuses to divide by a constant 0.
-        let divisor = self.size(if *divisor == 0 { &Dim::ONE } else { divisor });
-        let dividend = self.position(dividend);
-        self.bind(self.index_type(), format!("{dividend} {operator} {divisor}"))
+        let divisor = if *divisor == 0 { &Dim::ONE } else { divisor };
+        let quotient = match self.options.wide || (self.options.bakes_sizes && divisor.fixed().is_some()) {
+            true => format!("{dividend} / {}", self.size(divisor)),
+            false => {
+                format!("e_index_quotient({dividend}, {})", self.interface.field(Field::Reciprocal(divisor.clone())))
+            }
+        };
+        self.bind(self.index_type(), quotient)
+    }
+
+    pub fn modulo(&mut self, dividend: &str, divisor: &Dim) -> String {
+        let rest = format!("{dividend} - {} * {}", self.quotient(dividend, divisor), self.size(divisor));
+        self.bind(self.index_type(), rest)
     }
 }

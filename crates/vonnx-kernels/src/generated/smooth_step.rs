@@ -14,6 +14,7 @@ impl<'a> Emitter<'a> {
         let ([first, second], Function::Add, false) = (operands, function, dtype == DType::F64) else { return None };
         let curve = if is_one(second) { first } else { is_one(first).then_some(second)? };
         let (name, argument) = match self.inlined_map(curve)? {
+            (Function::Erf, [argument]) if dtype.bits() == 16 => ("e_quick_erf_plus_one", argument),
             (Function::Erf, [argument]) => ("e_erf_plus_one", argument),
             (Function::Tanh, [argument]) if dtype == DType::F16 => ("e_quick_tanh_plus_one", argument),
             (Function::Tanh, [argument]) => ("e_tanh_plus_one", argument),

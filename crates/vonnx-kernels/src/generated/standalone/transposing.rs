@@ -56,17 +56,17 @@ impl Transposition {
         let (width, height, [across, down]) = (column_lanes.len() as u64, row_lanes.len() as u64, PATCH);
         let patches = |size: &Dim, each: u64| (size + (each as i64 - 1)).floor_div(&(each as i64).into());
         let counts = [patches(&self.rows, down * height), patches(&self.columns, across * width)];
-        // Code for an empty tensor never runs, but a compiler refuses to divide by a constant 0.
-        let [tall, wide] = counts.each_ref().map(|count| emitter.size(if *count == 0 { &Dim::ONE } else { count }));
         let [outer, rows, columns] = [&self.outer, &self.rows, &self.columns].map(|size| emitter.size(size));
         let (index_type, threads) = (emitter.index_type(), across * down);
         let each = ELEMENTWISE_THREADS / threads;
+        emitter.line(&format!("uint member = gl_LocalInvocationIndex % {threads}u;"));
+        emitter.line(&format!("{index_type} at = workgroup * {each}u + gl_LocalInvocationIndex / {threads}u;"));
+        let (strip, patch_row) = (emitter.quotient("at", &counts[0]), emitter.modulo("at", &counts[0]));
+        let (matrix, patch_column) = (emitter.quotient(&strip, &counts[1]), emitter.modulo(&strip, &counts[1]));
         for line in [
-            format!("uint member = gl_LocalInvocationIndex % {threads}u;"),
-            format!("{index_type} at = workgroup * {each}u + gl_LocalInvocationIndex / {threads}u;"),
-            format!("{index_type} row = (at % {tall} * {down}u + member / {across}u) * {height}u;"),
-            format!("{index_type} column = (at / {tall} % {wide} * {across}u + member % {across}u) * {width}u;"),
-            format!("{index_type} outer = at / {tall} / {wide};"),
+            format!("{index_type} row = ({patch_row} * {down}u + member / {across}u) * {height}u;"),
+            format!("{index_type} column = ({patch_column} * {across}u + member % {across}u) * {width}u;"),
+            format!("{index_type} outer = {matrix};"),
             format!("if (outer >= {outer} || row >= {rows} || column >= {columns}) return;"),
         ] {
             emitter.line(&line);
