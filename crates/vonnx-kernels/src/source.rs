@@ -21,6 +21,7 @@ const FILES: &[(&str, &str)] = files![
     "attention/coopmat.comp",
     "attention/fragments.glsl",
     "attention/head.glsl",
+    "attention/merge.comp",
     "attention/places.comp",
     "attention/plain_steps.glsl",
     "attention/portable.comp",

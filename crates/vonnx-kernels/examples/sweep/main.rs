@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use vonnx_gpu::{Device, Tier};
 use vonnx_ir::DType;
-use vonnx_kernels::{Bytes, Launches, Target};
+use vonnx_kernels::{AttentionTile, Bytes, Launches, Target};
 
 use layers::{Layer, Work};
 use tiles::Tiles;
@@ -158,8 +158,12 @@ fn trials(layer: &Layer, target: &Target, options: &Options) -> Result<Trials, S
         Work::Attention(attention) => {
             let extra = options.extra.attentions.iter().copied().filter(|tile| attention.accepts(target, tile));
             let tiles = [attention.choose(target)?].into_iter().chain(attention.candidates(target)).chain(extra);
-            let candidate =
-                |tile| Ok((format!("{},1", tiles::describe_attention(&tile)), attention.launches_with(target, tile)?));
+            let candidate = |tile: AttentionTile| {
+                Ok((
+                    format!("{},{}", tiles::describe_attention(&tile), tile.splits),
+                    attention.launches_with(target, tile)?,
+                ))
+            };
             let width = attention.head_size + attention.value_size;
             let sizes = [attention.batch * attention.heads, attention.q_len, attention.kv_len, width];
             Ok(Trials {

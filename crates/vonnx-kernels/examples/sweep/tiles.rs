@@ -24,7 +24,7 @@ pub fn parse(text: &str) -> Result<Tiles, String> {
                 tiles.products.push(Tile { family, m, n, k, part: [rows, cols], slices, stages, ahead });
             }
             (_, Some(family), &[queries, keys, threads, bands, slices]) => {
-                tiles.attentions.push(AttentionTile { family, queries, keys, threads, bands, slices })
+                tiles.attentions.push(AttentionTile { family, queries, keys, threads, bands, slices, splits: 1 })
             }
             _ => {
                 return Err(format!(
@@ -40,6 +40,8 @@ pub fn describe(&Tile { family, m, n, k, part: [rows, cols], slices, stages, ahe
     format!("{} {m} {n} {k} {rows} {cols} {slices} {stages} {ahead}", family.name())
 }
 
-pub fn describe_attention(&AttentionTile { family, queries, keys, threads, bands, slices }: &AttentionTile) -> String {
+pub fn describe_attention(
+    &AttentionTile { family, queries, keys, threads, bands, slices, .. }: &AttentionTile,
+) -> String {
     format!("{} {queries} {keys} {threads} {bands} {slices}", family.name())
 }

@@ -3,6 +3,7 @@
 
 layout(set = 0, binding = 0) uniform Args {
     uint64_t result;
+    uint64_t workspace;
     // Each tensor has an address, then its batch and head strides in bytes.
     uint64_t q;
     uint64_t q_batch_stride;
@@ -44,6 +45,10 @@ layout(set = 0, binding = 0) uniform Args {
     // The same for a query with a score that is NaN or +inf.
     float spoiled;
     uint workgroups;
+    // The queries of all heads and entries.
+    uint rows;
+    // The workgroups that share out the keys, in the portable kernel.
+    DIVISOR(splits);
     DIVISOR(value_tiles);
     DIVISOR(query_tiles);
     DIVISOR(heads);
@@ -57,6 +62,7 @@ struct Head {
     uint first_query;
     // The workgroup takes VALUE_SIZE columns of the values, from this one on.
     uint first_value;
+    uint split;
     // No query of the tile sees a key before the first of these, or from the second on.
     uint key_start;
     uint key_end;
@@ -100,8 +106,12 @@ bool hides_keys(uint first_key) {
 
 // False for the workgroups that only fill up a folded grid.
 bool select_head() {
-    uint workgroup = min(workgroup_index(), args.workgroups - 1), index = DIVIDE(workgroup, value_tiles);
-    head.first_value = (workgroup - index * args.value_tiles) * VALUE_SIZE;
+    uint workgroup = min(workgroup_index(), args.workgroups - 1), tile = workgroup;
+#ifdef SPLITS_KEYS
+    tile = DIVIDE(workgroup, splits), head.split = workgroup - tile * args.splits;
+#endif
+    uint index = DIVIDE(tile, value_tiles);
+    head.first_value = (tile - index * args.value_tiles) * VALUE_SIZE;
     uint heads_before = DIVIDE(index, query_tiles);
     head.batch = DIVIDE(heads_before, heads);
     head.index = heads_before - head.batch * args.heads;
@@ -111,6 +121,11 @@ bool select_head() {
     if (BOUNDED == 1) head.bounds = ivec2(min(Bounds(args.bounds + uint64_t(head.batch) * 8).value, args.kv_len));
     head.key_start = max(first_visible_key(head.first_query), 0) / KEYS * KEYS;
     head.key_end = visible_keys(min(head.first_query + QUERIES, args.q_len) - 1);
+#ifdef SPLITS_KEYS
+    uint steps = (max(head.key_end, head.key_start) - head.key_start + KEYS - 1) / KEYS;
+    uint share = DIVIDE(steps + args.splits - 1, splits) * KEYS;
+    head.key_start += head.split * share, head.key_end = min(head.key_end, head.key_start + share);
+#endif
     uint kv_head = DIVIDE(head.index, heads_per_kv_head);
     head.q = args.q + head.batch * args.q_batch_stride + head.index * args.q_head_stride;
     head.k = args.k + head.batch * args.k_batch_stride + kv_head * args.k_head_stride;
@@ -217,9 +232,17 @@ float normalised(float sum, float total) {
     return total > 0 ? quotient : other;
 }
 
+uint result_row(uint query) { return (head.batch * args.q_len + query) * args.heads + head.index; }
+
 uint64_t result_address(uint query, uint col) {
-    uint row = (head.batch * args.q_len + query) * args.heads + head.index;
-    return args.result + (uint64_t(row) * args.value_size + col) * OUTPUT_BYTES;
+    return args.result + (uint64_t(result_row(query)) * args.value_size + col) * OUTPUT_BYTES;
+}
+
+// What one split has found for a query.
+layout(buffer_reference, buffer_reference_align = 4) buffer PartialRow { float peak; float total; float sums[]; };
+
+PartialRow partial_row(uint split, uint row) {
+    return PartialRow(args.workspace + uint64_t(split * args.rows + row) * (args.value_size + 2) * 4);
 }
 
 // Stores four weighted sums of values over the sum of their weights, as far as they lie in the result.

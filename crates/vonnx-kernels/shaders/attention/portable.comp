@@ -1,6 +1,7 @@
 // Flash attention as two register-tiled products, with no subgroup operations.
 // The workgroup is 16 x 8 threads. A thread holds every 16th query and, of those, a run of keys or every 8th value.
 // Heads pass through shared memory in panels of columns, so their size does not bound the tile.
+#define SPLITS_KEYS
 #include "common.glsl"
 #include "attention/head.glsl"
 
@@ -217,14 +218,38 @@ void add_weighted_values(uint first_key) {
     }
 }
 
+bool exists(uint query, uint col) { return all(lessThan(uvec2(query, col), uvec2(args.q_len, args.value_size))); }
+
+void store_results() {
+    EACH_QUERY {
+        uint query = head.first_query + own_row(i), first = head.first_value + lane;
+        uint64_t address = result_address(query, first);
+        [[unroll]] for (uint j = 0; j < VALUE_PANELS * OWN_VALUES; j++) {
+            float result = normalised(sums[i][j], totals[i]);
+            if (exists(query, first + 8 * j)) OutputElement(address + 8 * j * OUTPUT_BYTES).value = OutputScalar(result);
+        }
+    }
+}
+
+void store_partial_rows() {
+    EACH_QUERY {
+        uint query = head.first_query + own_row(i), first = head.first_value + lane;
+        PartialRow row = partial_row(head.split, result_row(query));
+        if (query < args.q_len && first == 0) row.peak = peaks[i], row.total = totals[i];
+        [[unroll]] for (uint j = 0; j < VALUE_PANELS * OWN_VALUES; j++) {
+            if (exists(query, first + 8 * j)) row.sums[first + 8 * j] = sums[i][j];
+        }
+    }
+}
+
 void main() {
     if (!select_head()) return;
     // Neighbouring threads read the same address in both products, and get a broadcast.
     down = gl_LocalInvocationIndex % 2 + gl_LocalInvocationIndex / 16 * 2;
     lane = gl_LocalInvocationIndex / 2 % 8;
     EACH_QUERY {
-        peaks[i] = first_peak();
-        totals[i] = lane == 0 ? SINKS * WEIGHT_SCALE : 0;
+        peaks[i] = head.split == 0 ? first_peak() : MINUS_INFINITY;
+        totals[i] = lane + head.split == 0 ? SINKS * WEIGHT_SCALE : 0;
         [[unroll]] for (uint j = 0; j < VALUE_PANELS * OWN_VALUES; j++) sums[i][j] = 0;
     }
 
@@ -242,13 +267,8 @@ void main() {
     barrier();
     EACH_QUERY {
         vec4 parts = exchange[own_row(i) * 2] + exchange[own_row(i) * 2 + 1];
-        float total = (parts.x + parts.y) + (parts.z + parts.w);
-        uint query = head.first_query + own_row(i), first = head.first_value + lane;
-        uint64_t address = result_address(query, first);
-        [[unroll]] for (uint j = 0; j < VALUE_PANELS * OWN_VALUES; j++) {
-            if (all(lessThan(uvec2(query, first + 8 * j), uvec2(args.q_len, args.value_size)))) {
-                OutputElement(address + 8 * j * OUTPUT_BYTES).value = OutputScalar(normalised(sums[i][j], total));
-            }
-        }
+        totals[i] = (parts.x + parts.y) + (parts.z + parts.w);
     }
+    if (args.splits > 1) store_partial_rows();
+    else store_results();
 }

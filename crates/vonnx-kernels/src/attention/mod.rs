@@ -10,7 +10,7 @@ use vonnx_ir::DType;
 pub use tile::{AttentionFamily, AttentionTile};
 
 use crate::matrix::{check_float, count, element_bytes, push_divisor};
-use crate::{Launch, Launches, Masking, Matrix, OUTPUT, Target, operand};
+use crate::{Launch, Launches, Masking, Matrix, OUTPUT, Target, WORKSPACE, operand};
 use variant::Variant;
 
 /// The largest head that the kernels take.
@@ -74,7 +74,8 @@ impl Attention {
 
     /// The tiles that [`Attention::choose`] weighs.
     pub fn candidates(&self, target: &Target) -> impl Iterator<Item = AttentionTile> {
-        AttentionTile::all(target, self.dtype).filter(move |tile| self.accepts(target, tile))
+        let tiles = AttentionTile::all(target, self.dtype).flat_map(move |tile| tile.with_splits(self, target));
+        tiles.filter(move |tile| self.accepts(target, tile))
     }
 
     /// The candidate that was measured to be fastest, or else that the cost model expects to be.
@@ -92,14 +93,30 @@ impl Attention {
         if tile.iterations(self, target, true) > target.max_iterations() {
             return Err(format!("attention over {} keys is too long for a software device; use a GPU", self.kv_len));
         }
-        let shader = Variant::of(self, target, tile).shader();
-        let label = shader.name().to_owned();
-        let launch = Launch {
-            shader,
-            grid: target.fold_grid(tile.workgroups(self, target))?,
-            args: self.arguments(target, &tile),
+        let (variant, args) = (Variant::of(self, target, tile), self.arguments(target, &tile));
+        let launch = |variant: Variant, workgroups: u64| {
+            Ok::<_, String>(vec![Launch {
+                shader: variant.shader(),
+                grid: target.fold_grid(workgroups)?,
+                args: args.clone(),
+            }])
         };
-        Ok(Launches { phases: vec![vec![launch]], workspace_bytes: 0, label })
+        let mut launches = Launches {
+            phases: vec![launch(variant, tile.workgroups(self, target))?],
+            workspace_bytes: 0,
+            label: format!("attention {tile}"),
+        };
+        if tile.splits > 1 {
+            launches
+                .phases
+                .push(launch(variant.merging(), (self.rows() * self.value_size).div_ceil(tile.threads.into()))?);
+            launches.workspace_bytes = 4 * u64::from(tile.splits) * self.rows() * (self.value_size + 2);
+        }
+        Ok(launches)
+    }
+
+    fn rows(&self) -> u64 {
+        self.batch * self.heads * self.q_len
     }
 
     fn mask_extent(&self) -> [u64; 2] {
@@ -136,7 +153,7 @@ impl Attention {
     fn arguments(&self, target: &Target, tile: &AttentionTile) -> Args {
         let tensors = [Some((self.dtype, self.q)), Some((self.dtype, self.k)), Some((self.dtype, self.v)), self.mask];
         let mut args = Args::default();
-        args.pointer(OUTPUT, 0);
+        args.pointer(OUTPUT, 0).pointer_if(tile.splits > 1, WORKSPACE, 0);
         for (index, tensor) in tensors.iter().enumerate() {
             let (dtype, matrix) = tensor.unwrap_or((self.dtype, Matrix::default()));
             let (bytes, [batch, head]) = (element_bytes(dtype), matrix.batch_strides);
@@ -158,10 +175,12 @@ impl Attention {
         let zero_or_nan = |is_zero: bool| if is_zero { 0.0 } else { f32::NAN };
         args.i32(causal_offset as i32).i32(self.window.unwrap_or(0).min(self.q_len + 2 * self.kv_len) as i32);
         args.f32(zero_or_nan(self.zero_when_all_masked)).f32(zero_or_nan(self.zero_when_nan));
-        args.u32(tile.workgroups(self, target) as u32);
+        args.u32(tile.workgroups(self, target) as u32).u32(self.rows() as u32);
         let query_tiles = self.q_len.div_ceil(tile.queries.into());
         let value_tiles = tile.value_tiles(target, self.value_size);
-        for divisor in [value_tiles, query_tiles, self.heads, self.heads / self.kv_heads, mask_entries] {
+        for divisor in
+            [tile.splits.into(), value_tiles, query_tiles, self.heads, self.heads / self.kv_heads, mask_entries]
+        {
             push_divisor(&mut args, divisor);
         }
         args

@@ -55,12 +55,18 @@ pub struct AttentionTile {
     pub bands: u32,
     /// The subgroups that share out the columns of a head, for one band.
     pub slices: u32,
+    /// The workgroups that share out the keys, in the portable family. A second dispatch then merges their sums.
+    pub splits: u32,
 }
 
 /// The widest head of which a subgroup has the registers for two bands.
 const MAX_BANDED: u64 = 64;
 /// What hiding the keys past the end adds to a last step, as a share of its softmax.
 const HIDING_COST: f32 = 0.75;
+const SPLITS: [u32; 9] = [2, 3, 4, 6, 8, 12, 16, 24, 32];
+const MOST_WORKGROUPS_A_UNIT: u64 = 6;
+/// With the widest values, their elements still have indices of 32 bits.
+const MOST_PARTIAL_ROWS: u64 = 1 << 22;
 const WIDEST_PANEL: u32 = 40;
 
 /// The columns of a head that the portable kernel holds in shared memory at once, chosen to need little padding.
@@ -80,6 +86,7 @@ impl AttentionTile {
             threads: 128,
             bands: 1,
             slices: 1,
+            splits: 1,
         });
         let on_matrix_units = target.fragment(dtype).into_iter().flat_map(move |[rows, _, _]| {
             let (family, subgroup_size) = (AttentionFamily::best(target, dtype), target.capabilities.subgroup_size);
@@ -91,6 +98,7 @@ impl AttentionTile {
                 threads: queries / 16 / bands * slices * subgroup_size,
                 bands,
                 slices,
+                splits: 1,
             })
         });
         portable.chain(on_matrix_units)
@@ -129,7 +137,21 @@ impl AttentionTile {
 
     pub(super) fn workgroups(&self, attention: &Attention, target: &Target) -> u64 {
         let query_tiles = attention.q_len.div_ceil(self.queries.into());
-        attention.batch * attention.heads * query_tiles * self.value_tiles(target, attention.value_size)
+        let tiles = attention.batch * attention.heads * query_tiles * self.value_tiles(target, attention.value_size);
+        tiles * u64::from(self.splits)
+    }
+
+    /// The steps that one workgroup takes, at most.
+    fn steps(&self, attention: &Attention) -> u64 {
+        attention.kv_len.div_ceil(self.keys.into()).div_ceil(self.splits.into())
+    }
+
+    /// Itself, and with each number of splits that shortens its steps while the device has room for more workgroups.
+    pub(super) fn with_splits(self, attention: &Attention, target: &Target) -> impl Iterator<Item = Self> + use<> {
+        let room = MOST_WORKGROUPS_A_UNIT * u64::from(target.capabilities.compute_units);
+        let most = (room / self.workgroups(attention, target).max(1)).min(self.steps(attention));
+        let splits = SPLITS.into_iter().take_while(move |&splits| self.family == Portable && u64::from(splits) <= most);
+        [1].into_iter().chain(splits).map(move |splits| AttentionTile { splits, ..self })
     }
 
     /// The shared memory that the kernel declares, in chunks of 16 bytes. Mirrors the layouts in the shaders.
@@ -156,7 +178,7 @@ impl AttentionTile {
         let panels = self.padded(target, head_size).div_ceil(panel(target, head_size))
             + self.values(target, value_size).div_ceil(self.value_panel(target, value_size));
         let per_step = 1 + panels * if unrolled { 1 } else { 1 + (self.keys / 4).max(WIDEST_PANEL / 4) };
-        attention.kv_len.div_ceil(self.keys.into()) * u64::from(per_step)
+        self.steps(attention) * u64::from(per_step)
     }
 
     pub(super) fn fits(&self, target: &Target, head_size: u64, value_size: u64) -> bool {
@@ -187,7 +209,7 @@ impl AttentionTile {
             Places => profile.places,
         };
         let turns = self.workgroups(attention, target).div_ceil(target.capabilities.compute_units.max(1).into()) as f32;
-        let (mut steps, slices) = (attention.kv_len.div_ceil(self.keys.into()) as f32, self.slices as f32);
+        let (mut steps, slices) = (self.steps(attention) as f32, self.slices as f32);
         // Each slice adds up the products of all.
         let mut scores = scores / (0.45 * slices * slices).max(1.0);
         if self.bands == 2 {
@@ -204,8 +226,10 @@ impl AttentionTile {
         let slowdown = if spills { 2.0 } else { 1.0 };
         let hides_keys = self.family == Places && !attention.kv_len.is_multiple_of(self.keys.into());
         let hiding = if hides_keys { HIDING_COST * keys * queries / scores } else { 0.0 };
-        slowdown
-            * (turns * (steps * step_work + hiding + queries * values / results) + waits * width / slices * latency)
+        let work = turns * (steps * step_work + hiding + queries * values / results);
+        let product = target.profile().product;
+        let merging = product.dispatch_latency + turns * queries * values / product.merged_sums_per_cycle;
+        slowdown * (work + waits * width / slices * latency) + if self.splits > 1 { merging } else { 0.0 }
     }
 }
 
@@ -213,6 +237,7 @@ impl fmt::Display for AttentionTile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} {}x{}", self.family.name(), self.queries, self.keys)?;
         match (self.bands, self.slices) {
+            (1, 1) if self.splits > 1 => write!(f, " split {}", self.splits),
             (1, 1) => Ok(()),
             (1, slices) => write!(f, " in {slices} slices"),
             (bands, _) => write!(f, " in {bands} bands"),
@@ -253,7 +278,9 @@ impl Attention {
         let spills = tile.family == Coopmat && tile.registers(self, target) > profile.most_coopmat_registers;
         let fits = tile.threads <= limits.max_workgroup_threads
             && 16 * self.shared_chunks(target, tile) <= limits.shared_bytes;
-        suits && is_shared_out && !spills && fits
+        let may_split =
+            tile.family == Portable && u64::from(tile.splits).saturating_mul(self.rows()) < MOST_PARTIAL_ROWS;
+        suits && is_shared_out && !spills && fits && (tile.splits == 1 || (tile.splits > 1 && may_split))
     }
 
     /// The rows of a step's mask that pass through shared memory, from where they load as whole fragments.

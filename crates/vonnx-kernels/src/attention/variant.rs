@@ -13,6 +13,8 @@ use crate::{Masking, Packing, ShaderCache, Target};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
+    /// This is the second phase of split attention.
+    merges: bool,
     tile: AttentionTile,
     dtype: DType,
     access: Access,
@@ -74,7 +76,8 @@ impl Variant {
         let fragment = target.fragment(dtype).filter(|_| !portable);
         let unrolls = target.profile().unrolls || tile.iterations(attention, target, false) > target.max_iterations();
         Variant {
-            tile,
+            merges: false,
+            tile: AttentionTile { splits: 1, ..tile },
             dtype,
             access: attention.access(),
             mask,
@@ -94,6 +97,10 @@ impl Variant {
             order: target.capabilities.sum_order,
             dialect: Dialect { unrolls, ..target.dialect() },
         }
+    }
+
+    pub fn merging(self) -> Variant {
+        Variant { merges: true, ..self }
     }
 
     pub fn shader(self) -> Arc<Shader> {
@@ -133,11 +140,11 @@ impl Variant {
         if let Some((fragment, subgroup_size)) = self.matrix_units {
             source.define_fragment(fragment).define("SUBGROUP_SIZE", subgroup_size);
         }
-        let text = source.finish(&format!("attention/{}.comp", self.tile.family.name()), &[]);
-        Shader::new(
-            &format!("attention {}", self.tile),
-            text,
-            self.matrix_units.map(|(_, subgroup_size)| subgroup_size),
-        )
+        let (name, template) = match self.merges {
+            true => ("merge attention's splits".to_owned(), "merge"),
+            false => (format!("attention {}", self.tile), self.tile.family.name()),
+        };
+        let text = source.finish(&format!("attention/{template}.comp"), &[]);
+        Shader::new(&name, text, self.matrix_units.map(|(_, subgroup_size)| subgroup_size))
     }
 }

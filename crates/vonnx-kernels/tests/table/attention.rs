@@ -53,6 +53,9 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
                 let attention = attention(rng, dtype, form, q_lens[i], kv_lens[(2 * i + 2) % 7]);
                 cases.extend(case(rng, target, &attention, Some(tile)));
             }
+            // The last of the splits has no key.
+            let long = attention(rng, dtype, form, q_lens[0], 3 * u64::from(tile.keys) + key_unit);
+            cases.extend(case(rng, target, &long, Some(AttentionTile { splits: 3, ..tile })));
         }
         // On a cache, where each entry has its own lengths. A software device takes only the tiles that it uses.
         let is_used = AttentionTile::all(target, dtype).any(|own| own == tile);
@@ -60,7 +63,8 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let attention = attention(rng, dtype, FORMS[1], q_len.into(), 300);
             let window = Some(window.into());
             let attention = Attention { causal_offset: Some(0), window, bounded: true, has_sinks: true, ..attention };
-            cases.extend(is_used.then(|| case(rng, target, &attention, Some(tile))).flatten());
+            let tiles = [1, 2].map(|splits| AttentionTile { splits, ..tile }).into_iter().filter(|_| is_used);
+            cases.extend(tiles.filter_map(|tile| case(rng, target, &attention, Some(tile))));
         }
         if dtype == DType::F16 && !compiles_slowly(target) {
             // Many plain steps, at both kinds of width.
@@ -100,8 +104,15 @@ pub fn packed(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         let mut target = Target::new(&targets[0].capabilities, Some(Tier::Portable));
         target.rounds_runs = true;
         target.capabilities.half_dot_products &= has_dots;
-        let tile =
-            AttentionTile { family: AttentionFamily::Portable, queries: 32, keys, threads: 128, bands: 1, slices: 1 };
+        let tile = AttentionTile {
+            family: AttentionFamily::Portable,
+            queries: 32,
+            keys,
+            threads: 128,
+            bands: 1,
+            slices: 1,
+            splits: 1 + keys / 64,
+        };
         for [q_len, kv_len] in [[33, 136], [5, 8]] {
             let attention = attention(rng, dtype, form, q_len, kv_len);
             cases.extend(case(rng, &target, &attention, Some(tile)));
