@@ -16,6 +16,8 @@ pub struct Product {
     pub streamed_tiles: &'static [ProductTile],
     /// Each slice takes a multiple of 64 along K.
     pub unstaged_tiles: &'static [ProductTile],
+    /// K is the longest sum, in runs of 32. Four subgroups take turns at parts of the rows.
+    pub stationary_tiles: &'static [ProductTile],
     pub coopmat2_tiles: &'static [ProductTile],
     /// For f32. It takes three products of f16, so it pays only where matrix units are far faster than that.
     pub f16x2_tiles: &'static [ProductTile],
@@ -29,6 +31,7 @@ pub struct Product {
     pub f16x2: ProductRates,
     pub streamed: ProductRates,
     pub unstaged: ProductRates,
+    pub stationary: ProductRates,
     pub coopmat2: ProductRates,
     pub matvec: ProductRates,
     /// The elements that are loaded in a cycle by each of the two kernels whose threads each go through K alone.

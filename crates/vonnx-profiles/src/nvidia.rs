@@ -36,6 +36,12 @@ pub const PROFILE: Profile = Profile {
             tile([80, 128, 64], [80, 32], 1, 2),
             tile([64, 128, 64], [64, 32], 1, 2),
         ],
+        stationary_tiles: &[
+            tile([256, 128, 32], [32, 32], 1, 1),
+            tile([256, 128, 64], [32, 32], 1, 1),
+            tile([256, 96, 96], [32, 32], 1, 1),
+            tile([512, 64, 224], [32, 32], 1, 1),
+        ],
         unstaged_tiles: &[
             tile([32, 32, 256], [32, 32], 4, 0),
             tile([32, 32, 1024], [32, 32], 8, 0),
@@ -124,6 +130,7 @@ pub const PRODUCT: Product = Product {
     depthwise_tiles: &[
         tile([128, 32, 256], [8, 4], 1, 1),
         tile([112, 32, 256], [7, 4], 1, 1),
+        tile([224, 32, 256], [14, 4], 1, 1),
         tile([16, 32, 256], [1, 4], 1, 1),
     ],
     coopmat_tiles: &[
@@ -147,6 +154,7 @@ pub const PRODUCT: Product = Product {
     coopmat2_tiles: &[tile([128, 128, 64], [64, 64], 1, 0), tile([128, 128, 64], [64, 64], 1, 1)],
     streamed_tiles: &[],
     unstaged_tiles: &[],
+    stationary_tiles: &[],
     halo_tiles: &[],
     f16x2_tiles: &[],
     portable: PORTABLE,
@@ -210,6 +218,14 @@ pub const PRODUCT: Product = Product {
         step_latency: 190.0,
         tile_latency: 2300.0,
         exposed: 1.16,
+    },
+    stationary: ProductRates {
+        loaded_bytes_per_cycle: 265.0,
+        surcharges: [0.05, 14.6, 0.0],
+        results_per_cycle: 5.9,
+        tile_latency: 6400.0,
+        exposed: 0.02,
+        ..COOPMAT
     },
     coopmat2: ProductRates { surcharges: [0.05, 8.4, 0.0], results_per_cycle: 1.5, step_latency: 1300.0, ..COOPMAT },
     matvec: ProductRates {

@@ -50,6 +50,8 @@ pub fn models() -> Vec<(&'static str, Vec<Layer>)> {
         ("attention-f16", attentions()),
         ("vae-f16", vae()),
         ("vision-f16", vision()),
+        ("short-f16", short_sums()),
+        ("short-int8", short_bytes()),
         ("darknet-f32", darknet()),
         ("vocoder-f32", vocoder(F32)),
         ("vocoder-f16", vocoder(F16)),
@@ -284,6 +286,54 @@ fn vision() -> Vec<Layer> {
     layers.extend(mobile.map(|(size, channels, kernel, stride)| grouped(size, channels, kernel, stride, 1)));
     layers.extend([(56, 4), (28, 8), (14, 16), (7, 32)].map(|(size, group)| grouped(size, 32 * group, 3, 1, group)));
     layers
+}
+
+/// First layers, and the products that widen few channels.
+fn short_sums() -> Vec<Layer> {
+    let stem = conv(F16, 32, 224, [8, 64], 7, 2);
+    let input_strides = [224 * 115 * 8, 115 * 8, 8, 1];
+    let (in_size, kernel, strides, pads) = ([224, 115], [7, 4], [2, 1], [3, 0]);
+    let joined = Conv { in_size, kernel, strides, pads, input_strides, ends_halfway: true, ..stem };
+    let mut layers = vec![
+        layer(1, joined, Bias),
+        layer(1, conv(F16, 32, 224, [3, 32], 3, 2), Gelu),
+        layer(1, conv(F16, 1, 1440, [3, 64], 3, 1), Bias),
+        layer(1, Conv { pads: [0; 2], ..conv(F16, 32, 224, [3, 96], 4, 4) }, Bias),
+    ];
+    let products = [
+        (401_408, [16, 96], Gelu),
+        (100_352, [24, 144], Gelu),
+        (25_088, [40, 240], Gelu),
+        (6272, [80, 480], Gelu),
+        (6272, [112, 672], Gelu),
+        (1568, [192, 1152], Gelu),
+        (100_352, [64, 64], Bias),
+        (100_352, [64, 256], Bias),
+        (100_352, [64, 256], Residual),
+        (3136, [64, 256], Residual),
+        (49_152, [64, 512], Bias),
+        (100_352, [96, 96], Residual),
+        (100_352, [96, 288], Bias),
+        (100_352, [96, 384], Gelu),
+        (100_352, [128, 256], Residual),
+        (25_088, [128, 512], Residual),
+        (25_088, [192, 192], Residual),
+        (25_088, [192, 576], Bias),
+        (25_088, [192, 768], Gelu),
+        (100_352, [256, 64], Bias),
+        (100_352, [256, 128], Bias),
+        (25_088, [256, 512], Residual),
+        (6272, [256, 1024], Residual),
+        (16_384, [256, 1024], Residual),
+    ];
+    layers.extend(products.map(|(rows, channels, fused)| linear(1, F16, rows, channels, fused)));
+    layers
+}
+
+/// Those of ResNet-50.
+fn short_bytes() -> Vec<Layer> {
+    let is_short = |layer: &Layer| matches!(layer.work, Work::Product(conv, _) if conv.kernel == [1, 1] && conv.in_channels <= 256);
+    resnet50(I8, 32).into_iter().filter(is_short).collect()
 }
 
 /// A detector's backbone at 640 x 640.

@@ -1,12 +1,14 @@
 // A convolution whose groups have GROUP channels in and out: 1, 2, 4 or 8. It is presented as one batch whose columns
-// are all the channels. A thread takes four channels of a strip of PART_M pixels in one row. The filters are shared.
+// are all the channels. A thread takes four channels of a strip of PART_M pixels in DOWN rows. The filters are shared.
 //
 // A thread loads the pixels under ACROSS neighbouring taps once. Those under the next pixel of its strip start STEP
-// later. Where taps and pixels are not spaced so evenly, both are 1.
+// later. Where taps and pixels are not spaced so evenly, both are 1. The rows of a strip lie as far apart as the taps do,
+// so each row of pixels serves all of them.
 #include "product/head.glsl"
 
 #define THREADS_N (TILE_N / 4)
-#define SPAN ((PART_M - 1) * STEP + ACROSS)
+#define WIDTH (PART_M / DOWN)
+#define SPAN ((WIDTH - 1) * STEP + ACROSS)
 #define MEMBERS (GROUP < 4 ? GROUP : 4)
 
 #if INPUT_BYTES == 2
@@ -48,8 +50,8 @@ void main() {
     // A workgroup's strips lie below each other, so that they share their rows in the cache.
     uint strip = tile.row / PART_M + gl_LocalInvocationIndex / THREADS_N;
     uint column = DIVIDE(strip, blocks_down), image = DIVIDE(column, blocks_across);
-    uint left = (column - image * args.blocks_across) * PART_M;
-    uint first_row = (image * args.out_height + strip - column * args.blocks_down) * args.out_width + left;
+    uint left = (column - image * args.blocks_across) * WIDTH, top = (strip - column * args.blocks_down) * DOWN;
+    uint first_row = (image * args.out_height + top) * args.out_width + left;
     if (col >= args.n || first_row >= args.m) return;
     Spot corner = patch_corner(first_row);
     corner.offset += col / max(GROUP, 4) * max(GROUP, 4) * args.a_k_stride;
@@ -57,7 +59,7 @@ void main() {
     vec4 sums[PART_M];
     [[unroll]] for (uint i = 0; i < PART_M; i++) sums[i] = vec4(0);
 
-    [[dont_unroll]] for (uint turn = 0; turn < args.k / (ACROSS * MEMBERS); turn++) {
+    [[dont_unroll]] for (uint turn = 0; turn < (args.k + (DOWN - 1) * ACROSS * GROUP) / (ACROSS * MEMBERS); turn++) {
         uint k = turn / (GROUP / MEMBERS) * ACROSS * GROUP + turn % (GROUP / MEMBERS) * MEMBERS;
         // Shared taps are a whole row of them. Once the compiler knows, it works out their columns before the loop.
         Spot tap = ACROSS == 1 ? patch_tap(k) : moved(channel_start(k % GROUP), k / (ACROSS * GROUP) * args.dilation_y, 0);
@@ -69,23 +71,32 @@ void main() {
             int count = !exists ? 0 : A_ACCESS == WHOLE ? 4 : int(args.n - col);
             loaded[i] = load_quad(A_ACCESS, tile.a, patch_offset(corner, pixel), args.a_k_stride, count);
         }
-        [[unroll]] for (uint at = 0; at < ACROSS * MEMBERS; at++) {
-            const uint x = at / MEMBERS, member = at % MEMBERS;
-            vec4 weights = filters[(k + x * GROUP + member) * THREADS_N + part];
-            [[unroll]] for (uint i = 0; i < PART_M; i++) {
-                sums[i] = fma(members(chunk_quad(loaded[i * STEP + x], 0), member), weights, sums[i]);
+        vec4 pixels[SPAN];
+        [[unroll]] for (uint i = 0; i < SPAN; i++) pixels[i] = chunk_quad(loaded[i], 0);
+        [[unroll]] for (uint y = 0; y < DOWN; y++) {
+            uint own_k = k - y * ACROSS * GROUP;
+            if (DOWN > 1 && own_k >= args.k) continue;
+            [[unroll]] for (uint at = 0; at < ACROSS * MEMBERS; at++) {
+                const uint x = at / MEMBERS, member = at % MEMBERS;
+                vec4 weights = filters[(own_k + x * GROUP + member) * THREADS_N + part];
+                [[unroll]] for (uint i = 0; i < WIDTH; i++) {
+                    sums[y * WIDTH + i] = fma(members(pixels[i * STEP + x], member), weights, sums[y * WIDTH + i]);
+                }
             }
         }
     }
 
     // Without a test of each pixel, the epilogue's loads are shared or overlap.
-    uint last = min(PART_M, args.out_width - left) - 1;
+    uvec2 last = min(uvec2(DOWN, WIDTH), uvec2(args.out_height - top, args.out_width - left)) - 1;
     [[unroll]] for (uint i = 0; i < PART_M; i++) {
+        const uvec2 place = uvec2(i / WIDTH, i % WIDTH);
+        bool exists = all(lessThanEqual(place, last));
+        uint row = first_row + place.x * args.out_width + place.y;
 #if RESULT_ALIGNMENT >= 4
-        FinishedQuad results = epilogue4(first_row + min(i, last), col, sums[i]);
-        if (i <= last) OutputQuad(result_address(first_row + i, col)).value = OutputVector(results);
+        FinishedQuad results = epilogue4(first_row + min(place.x, last.x) * args.out_width + min(place.y, last.y), col, sums[i]);
+        if (exists) OutputQuad(result_address(row, col)).value = OutputVector(results);
 #else
-        if (i <= last) finish_quad(first_row + i, col, sums[i]);
+        if (exists) finish_quad(row, col, sums[i]);
 #endif
     }
 }

@@ -139,7 +139,8 @@ Band band_of(uint index) {
 #if FROM_PLACES
 #include "product/places.glsl"
 #else
-#include "product/halo_rows.glsl"
+#define PAD_CELLS (FRAGMENT_M * PAD_PITCH)
+#include "product/pads.glsl"
 #endif
 
 void main() {

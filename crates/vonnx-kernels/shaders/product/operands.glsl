@@ -156,24 +156,48 @@ void skip_padding() {
     if (begin < end) tile.k_begin = begin, tile.k_end = end;
 }
 
+// A kernel that has all of K in one step may look its taps up. Those past K then lie below the image.
+#ifdef LISTS_TAPS
+#define TAP_SPACING (A_ACCESS == WHOLE ? CHUNK / 2 : 1)
+shared uvec4 taps[TILE_K / TAP_SPACING];
+
+void list_taps() {
+    for (uint i = gl_LocalInvocationIndex; i < taps.length(); i += THREADS) {
+        Spot tap = patch_tap(i * TAP_SPACING);
+        taps[i] = uvec4(i * TAP_SPACING < args.k ? tap.y : 1u << 31, tap.x, tap.offset, tap.z);
+    }
+}
+
+Spot tap_at(uint k) {
+    uvec4 tap = taps[k / TAP_SPACING];
+    return Spot(tap.w, tap.x, tap.y, tap.z);
+}
+#define within_k(k) true
+#else
+#define tap_at patch_tap
+#define within_k(k) (k < tile.k_end)
+#endif
+
 uvec4 load_patch(Spot corner, uint k) {
 #if A_ACCESS == WHOLE
-    Spot tap = patch_tap(k);
-    bool exists = all(bvec2(k < tile.k_end, in_image(corner, tap)));
+    Spot tap = tap_at(k);
+    bool exists = all(bvec2(within_k(k), in_image(corner, tap)));
     uvec4 chunk = load_chunk(WHOLE, tile.a, patch_offset(corner, tap), 1, exists ? CHUNK : 0, a_zeros);
-    if (ENDS_HALFWAY == 1) chunk.zw &= patch_tap(k + CHUNK / 2).y == tap.y ? ~0u : 0u;
+    if (ENDS_HALFWAY == 1) chunk.zw &= tap_at(k + CHUNK / 2).y == tap.y ? ~0u : 0u;
     return chunk;
 #else
     uint bits[CHUNK];
     [[unroll]] for (uint i = 0; i < CHUNK; i++) {
-        Spot tap = patch_tap(k + i);
+        Spot tap = tap_at(k + i);
         bits[i] = 0;
-        if (all(bvec2(k + i < tile.k_end, in_image(corner, tap)))) bits[i] = load_bits(tile.a, patch_offset(corner, tap));
+        if (all(bvec2(within_k(k + i), in_image(corner, tap)))) bits[i] = load_bits(tile.a, patch_offset(corner, tap));
     }
     return pack_chunk(bits);
 #endif
 }
 #else
+#define list_taps()
+
 uvec4 load_a(uint row, uint k) {
     return load_matrix(A_ACCESS, A_ALONG_K == 1, tile.a, args.m, args.a_row_stride, args.a_k_stride, row, k, a_zeros);
 }

@@ -81,15 +81,16 @@ void store_partial_sums() {
     }
 }
 
-void store_sums() {
-    if (A_HAS_ZERO + B_HAS_ZERO > 0) barrier();
-    if (args.splits > 1) {
-        store_partial_sums();
-        return;
-    }
+void finish_sums() {
     [[dont_unroll]] for (uint first = 0; first < FRAGMENTS_M; first += TOGETHER) {
         finish_bands(first);
         // The later bands move up, as only constant indices keep the sums in registers.
         [[unroll]] for (uint i = TOGETHER; i < FRAGMENTS_M; i++) sums[i - TOGETHER] = sums[i];
     }
+}
+
+void store_sums() {
+    if (A_HAS_ZERO + B_HAS_ZERO > 0) barrier();
+    if (args.splits > 1) store_partial_sums();
+    else finish_sums();
 }

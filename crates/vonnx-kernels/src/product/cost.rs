@@ -6,6 +6,7 @@
 use vonnx_profiles::kernels::ProductRates;
 
 use super::halo::Halo;
+use super::tile::STATIONARY_SUBGROUPS;
 use super::{Choice, Family, Product, Tile};
 use crate::matrix::{Access, element_bytes};
 use crate::{Packing, Target};
@@ -30,6 +31,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         Family::Coopmat => profile.coopmat,
         Family::Streamed => profile.streamed,
         Family::Unstaged => profile.unstaged,
+        Family::Stationary => profile.stationary,
         Family::Halo => profile.halo,
         Family::F16x2 => profile.f16x2,
         Family::Coopmat2 => profile.coopmat2,
@@ -43,12 +45,18 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     // Its steps are long, and a slice with nothing to load does nothing.
     let filled = if tile.family == Family::Unstaged { length / (all_steps * tile.k) as f32 } else { 1.0 };
     let step_work = filled * step.cycles(product, &tile, &rates);
-    let (sums, threads) = ((tile.m * tile.n * tile.slices) as f32, tile.threads(target) as f32);
-    let prefetched = (step.lines[0] + step.lines[1]) * step.line_bytes / 4.0;
+    let (sums, threads) = (step.sums, tile.threads(target) as f32);
     let has_runs = tile.family == Family::Packed && target.packing(product.dtype) == Some(Packing::HalfRuns);
     // These keep partial sums beside the whole ones.
-    let held = if has_runs || tile.family == Family::F16x2 { 2.0 * sums } else { sums };
-    let by_registers = profile.unit_registers / (held + prefetched + OTHER_REGISTERS * threads);
+    let partial = if has_runs || tile.family == Family::F16x2 { sums } else { 0.0 };
+    let prefetched = (step.lines[0] + step.lines[1]) * step.line_bytes / 4.0;
+    let held = match tile.family {
+        Family::Stationary => {
+            (STATIONARY_SUBGROUPS * tile.part[0]) as f32 * (tile.part[1] as f32 + step.line_bytes / 2.0)
+        }
+        _ => sums + partial + prefetched,
+    };
+    let by_registers = profile.unit_registers / (held + OTHER_REGISTERS * threads);
     let by_shared_memory = profile.unit_shared_bytes / tile.shared_bytes(product, target) as f32;
     let resident = by_registers.min(by_shared_memory).floor().max(1.0);
 
@@ -58,9 +66,10 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         // Each thread goes through K alone, a load at a time.
         (Family::Direct, _) => Some(length * (results / units / profile.direct_per_cycle + profile.load_latency)),
         (Family::Depthwise, Some(conv)) => {
-            let ([across, apart], strip) = (conv.shared_taps().map(|count| count as f32), tile.part[0] as f32);
-            let turns = length / across / product.n.min(4) as f32;
-            let loads = turns * ((strip - 1.0) * apart + across) / strip;
+            let ([across, apart], strip) = (conv.shared_taps().map(|count| count as f32), tile.strip());
+            let ([height, width], down) = (strip.map(|size| size as f32), conv.kernel[0] as f32);
+            let turns = length / across / product.n.min(4) as f32 * (down + height - 1.0) / down;
+            let loads = turns * ((width - 1.0) * apart + across) / (height * width);
             let each = length / rates.products_per_cycle + loads / profile.depthwise_per_cycle;
             Some(tiles * sums / units * each + turns * profile.load_latency)
         }
@@ -102,6 +111,7 @@ struct Step {
     /// The lines of A and of B that it loads.
     lines: [f32; 2],
     line_bytes: f32,
+    sums: f32,
     /// In instructions' worth: a word of packed inputs counts as one, as do two bytes on matrix units.
     products: f32,
     /// The share of A's fragments that a subgroup loads, against one that loads them for each tap.
@@ -111,11 +121,15 @@ struct Step {
 impl Step {
     fn of(product: &Product, target: &Target, tile: &Tile) -> Step {
         let [m, n, k, bytes] = [tile.m, tile.n, tile.k, element_bytes(product.dtype) as u32].map(|size| size as f32);
+        // It leaves out the parts that lie past the last column.
+        let used = || product.n.next_multiple_of(tile.part[1].into()) as f32 / product.n.div_ceil(tile.n.into()) as f32;
+        let (staged, n) = (n, if tile.family == Family::Stationary { used() } else { n });
         let depth = match tile.family {
-            Family::Coopmat | Family::Streamed | Family::Halo => k * bytes / 2.0,
+            Family::Coopmat | Family::Streamed | Family::Stationary | Family::Halo => k * bytes / 2.0,
             _ => tile.words(product) as f32,
         };
-        let plain = Step { lines: [m, n], line_bytes: k * bytes, products: m * n * depth, load_share: 1.0 };
+        let sums = m * n * tile.slices as f32;
+        let plain = Step { lines: [m, staged], line_bytes: k * bytes, sums, products: m * n * depth, load_share: 1.0 };
         match tile.family {
             Family::Halo => {
                 let halo = Halo::new(*tile, product, target);

@@ -21,7 +21,7 @@ impl Product {
         let (size, spacing, rows_each) = match tile.family {
             Family::Halo => (Halo::new(*tile, self, target).block(), conv.dilations, tile.m),
             Family::Winograd => ([2, 2], conv.dilations, 1),
-            Family::Depthwise => ([1, tile.part[0]], [1, 1], tile.part[0]),
+            Family::Depthwise => (tile.strip(), [1, 1], tile.part[0]),
             _ => return plain,
         };
         // Blocks of spaced pixels interleave, as `block_corner` in operands.glsl describes.

@@ -15,6 +15,8 @@ pub enum Family {
     Streamed,
     /// As `Streamed`, with A going straight there too, for products that are too small to hide their loads.
     Unstaged,
+    /// As `Coopmat`, for many rows with short sums. B is staged once for all of K, and subgroups then work apart.
+    Stationary,
     /// As `Coopmat`, for f32 inputs in two pieces of f16.
     F16x2,
     /// Sums in one cooperative matrix of the workgroup, whose loads the driver stages.
@@ -30,9 +32,12 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Family; 12] = {
+    pub const ALL: [Family; 13] = {
         use Family::*;
-        [Portable, Packed, Winograd, Coopmat, Streamed, Unstaged, F16x2, Coopmat2, Halo, Matvec, Depthwise, Direct]
+        [
+            Portable, Packed, Winograd, Coopmat, Streamed, Unstaged, Stationary, F16x2, Coopmat2, Halo, Matvec,
+            Depthwise, Direct,
+        ]
     };
 
     pub fn name(self) -> &'static str {
@@ -43,6 +48,7 @@ impl Family {
             Family::Coopmat => "coopmat",
             Family::Streamed => "streamed",
             Family::Unstaged => "unstaged",
+            Family::Stationary => "stationary",
             Family::F16x2 => "f16x2",
             Family::Coopmat2 => "coopmat2",
             Family::Halo => "halo",
@@ -63,7 +69,7 @@ impl Family {
 
     pub(super) fn uses_matrix_units(self) -> bool {
         use Family::*;
-        matches!(self, Coopmat | Streamed | Unstaged | F16x2 | Coopmat2 | Halo)
+        matches!(self, Coopmat | Streamed | Unstaged | Stationary | F16x2 | Coopmat2 | Halo)
     }
 
     /// Whether a step along K covers all taps of some channels.
@@ -73,6 +79,6 @@ impl Family {
 
     /// Whether several workgroups can share out K.
     pub fn splits(self) -> bool {
-        !matches!(self, Family::Direct | Family::Depthwise)
+        !matches!(self, Family::Direct | Family::Depthwise | Family::Stationary)
     }
 }

@@ -1,7 +1,7 @@
 //! Which tiles can run a product on a device.
 
 use super::halo::Halo;
-use super::{Family, Product, Tile};
+use super::{Conv, Family, Product, Tile};
 use crate::matrix::{Access, MAX_COUNT, chunk_length};
 use crate::{Packing, Right, Target, loader};
 
@@ -15,7 +15,15 @@ impl Product {
             Family::Direct => {
                 return self.batches() * self.m * self.n <= MAX_COUNT && self.k <= target.max_iterations();
             }
-            Family::Depthwise => self.is_depthwise() && self.k <= tile.k.into(),
+            Family::Depthwise => {
+                // With fewer taps down, the further registers cost what the shared loads save.
+                let shares_rows = |conv: Conv| {
+                    conv.strides[0] == conv.dilations[0] && conv.kernel[0] > 3 && conv.shared_taps()[0] > 1
+                };
+                self.is_depthwise()
+                    && self.k <= tile.k.into()
+                    && (tile.strip()[0] == 1 || self.patches.is_some_and(shares_rows))
+            }
             Family::Matvec => {
                 let width = if self.b_loads.along_k { 4 } else { chunk_length(self.dtype) as u32 };
                 self.patches.is_none() && tile.part[1] == width && self.m <= 4 * u64::from(tile.m)
@@ -25,6 +33,12 @@ impl Product {
             Family::Streamed => {
                 let has_units = self.right.blocks.is_none_or(|blocks| loader::unit(blocks, tile.k / 4) == tile.k / 4);
                 self.has_whole_runs() && has_units && self.stores_from_places(target, tile)
+            }
+            Family::Stationary => {
+                let (run, threads) = (4 * chunk_length(self.dtype) as u32, tile.threads(target));
+                let shares_out = tile.k.is_multiple_of(run) && (4 * tile.n).is_multiple_of(threads);
+                let runs_along_k = self.a_loads.along_k && self.b_loads.along_k;
+                self.k <= tile.k.into() && runs_along_k && shares_out && self.suits_pads(target, tile)
             }
             Family::Unstaged => self.has_whole_runs() && tile.threads(target) >= tile.n / 4,
             Family::Packed => {
@@ -51,9 +65,17 @@ impl Product {
     /// Whether places.glsl can store the sums, if their order is known.
     pub(super) fn stores_from_places(&self, target: &Target, tile: &Tile) -> bool {
         let has_known_shape = matches!(target.fragment(self.dtype), Some([16, 16, _]));
-        let is_own_family = matches!(tile.family, Family::Halo | Family::Coopmat | Family::Streamed);
+        let is_own_family =
+            matches!(tile.family, Family::Halo | Family::Coopmat | Family::Streamed | Family::Stationary);
         let suits = is_own_family && tile.slices == 1 && self.b_loads.along_k && target.capabilities.subgroup_shuffle;
         suits && has_known_shape && tile.part[1].is_multiple_of(32) && self.n.is_multiple_of(8)
+    }
+
+    /// Whether pads.glsl can store the sums. It has no totals of rows, which B's zero points would need.
+    pub(super) fn suits_pads(&self, target: &Target, tile: &Tile) -> bool {
+        let (lanes, quads) = (target.capabilities.subgroup_size, tile.part[1] / 4);
+        let shares_out = |[rows, ..]: [u32; 3]| lanes.is_multiple_of(quads) && rows.is_multiple_of(lanes / quads);
+        target.fragment(self.dtype).is_some_and(shares_out) && self.bytes.is_none_or(|[_, b]| b.zero_points.is_none())
     }
 
     /// Whether the steps are those of whole_steps.glsl, which was measured only where the places of sums are known.

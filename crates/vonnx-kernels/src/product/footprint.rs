@@ -1,8 +1,9 @@
 //! The shared memory and the registers that a tile takes. These mirror the layouts in the shaders.
 
 use super::halo::Halo;
+use super::tile::STATIONARY_SUBGROUPS;
 use super::{Family, Product, Tile};
-use crate::matrix::{chunk_length, element_bytes};
+use crate::matrix::{Access, chunk_length, element_bytes};
 use crate::{Packing, Target};
 
 impl Tile {
@@ -20,6 +21,11 @@ impl Tile {
                 self.fragment_chunks(product).max(self.slab_rows(product, target) * self.slab_row_chunks())
             }
             Family::Unstaged => self.slab_rows(product, target) * self.slab_row_chunks(),
+            Family::Stationary => {
+                let rows = self.family.fragment(target, product.dtype).map_or(0, |[rows, ..]| rows);
+                let pad = (5 * self.part[0]).max(rows * (self.part[1] / 4 + 2));
+                STATIONARY_SUBGROUPS * pad + n * (k / chunk_length(product.dtype) as u32 + 1)
+            }
             Family::Streamed => m * (stages * k / 8 + 1),
             Family::Coopmat2 if stages > 0 => self.fragment_chunks(product),
             Family::Halo => Halo::new(*self, product, target).shared_chunks(),
@@ -40,7 +46,12 @@ impl Tile {
                     + u32::from(b.zero_points.is_some()) * (self.m + self.n))
             }),
         };
-        16 * self.shared_chunks(product, target) + others
+        let taps = match (self.family, product.patches, product.a_loads.access) {
+            (Family::Stationary, Some(_), Access::Whole) => 2 * self.k / chunk_length(product.dtype) as u32,
+            (Family::Stationary, Some(_), _) => self.k,
+            _ => 0,
+        };
+        16 * (self.shared_chunks(product, target) + taps) + others
     }
 
     /// The words of shared memory that a step takes along K, in the kernels whose threads hold the sums.
@@ -67,6 +78,7 @@ impl Tile {
             Family::Portable | Family::Packed | Family::Coopmat | Family::F16x2 => sums + operands,
             Family::Streamed
             | Family::Unstaged
+            | Family::Stationary
             | Family::Coopmat2
             | Family::Halo
             | Family::Matvec

@@ -47,17 +47,12 @@ impl Halo {
     }
 
     pub fn suits(&self, product: &Product, target: &Target) -> bool {
-        let (Tile { n, part, .. }, lanes) = (self.tile, target.capabilities.subgroup_size);
-        let shares_out = self.tile.threads(target).is_multiple_of(n * self.depth)
-            && lanes.is_multiple_of(part[1] / 4)
-            && self.width.is_multiple_of(lanes / (part[1] / 4));
-        // Taking out the filters' zero points needs each patch's sum.
-        let has_centred_filters = product.bytes.is_none_or(|[_, b]| b.zero_points.is_none());
+        let shares_out = self.tile.threads(target).is_multiple_of(self.tile.n * self.depth);
         let takes_filter = product.unit_stride_kernel().is_some_and(|[down, across]| {
             let fits = || self.registers(target) <= target.profile().product.most_halo_registers;
             [down, across] == [3, 3] || (TAPS.contains(&(down * across)) && fits())
         });
-        takes_filter && product.has_whole_runs() && shares_out && has_centred_filters
+        takes_filter && product.has_whole_runs() && shares_out && product.suits_pads(target, &self.tile)
     }
 
     fn rows(&self) -> u32 {

@@ -34,6 +34,8 @@ const fn tile(family: Family, [m, n, k]: [u32; 3], part: [u32; 2], slices: u32, 
 
 /// The threads of the kernels that give each thread its own results.
 pub(super) const FLAT_THREADS: u32 = 128;
+/// The subgroups that take turns at the rows of a `Stationary` tile.
+pub(super) const STATIONARY_SUBGROUPS: u32 = 4;
 
 impl Tile {
     pub const DIRECT: Tile = tile(Family::Direct, [1, 1, 1], [1, 1], 1, 0, 1);
@@ -53,6 +55,7 @@ impl Tile {
             Family::Coopmat => profile.coopmat_tiles,
             Family::Streamed => profile.streamed_tiles,
             Family::Unstaged => profile.unstaged_tiles,
+            Family::Stationary => profile.stationary_tiles,
             Family::F16x2 => profile.f16x2_tiles,
             Family::Coopmat2 => profile.coopmat2_tiles,
             Family::Halo => profile.halo_tiles,
@@ -87,9 +90,16 @@ impl Tile {
         }
     }
 
+    /// The height and width of a thread's pixels in the depthwise kernel. More than 8 lie in two rows.
+    pub(super) fn strip(&self) -> [u32; 2] {
+        let rows = self.part[0].div_ceil(8);
+        [rows, self.part[0] / rows]
+    }
+
     pub(super) fn threads(&self, target: &Target) -> u32 {
         let parts = self.m * self.n / (self.part[0] * self.part[1]) * self.slices;
         match self.family {
+            Family::Stationary => STATIONARY_SUBGROUPS * target.capabilities.subgroup_size,
             family if family.uses_matrix_units() => parts * target.capabilities.subgroup_size,
             Family::Direct => FLAT_THREADS,
             _ => parts,
@@ -112,7 +122,7 @@ impl Family {
         let has_fragments = self.fragment(target, dtype).is_some();
         match self {
             Family::Packed => target.packing(dtype).is_some(),
-            Family::Coopmat | Family::Halo => has_fragments,
+            Family::Coopmat | Family::Stationary | Family::Halo => has_fragments,
             Family::Streamed | Family::Unstaged => {
                 target.capabilities.sum_order.is_some()
                     && self.fragment(target, dtype) == Some([16; 3])

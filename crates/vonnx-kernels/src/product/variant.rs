@@ -7,6 +7,7 @@ use vonnx_ir::DType;
 
 use super::halo::Taps;
 use super::problem::Loads;
+use super::tile::STATIONARY_SUBGROUPS;
 use super::{Family, Product, Tile};
 use crate::matrix::{Access, chunk_length};
 use crate::source::{Dialect, Source};
@@ -62,7 +63,8 @@ impl Variant {
         let widest_store = if tile.family == Family::Coopmat2 { 8 } else { 4 };
         let fragment = tile.family.fragment(target, product.dtype);
         let depthwise = product.patches.filter(|_| tile.family == Family::Depthwise);
-        let gathers = product.a_loads.access == Access::Gather && tile.stages > 0 && !tile.family.steps_by_channels();
+        let takes_steps = tile.stages > 0 && tile.family != Family::Stationary;
+        let gathers = product.a_loads.access == Access::Gather && takes_steps && !tile.family.steps_by_channels();
         let taps = product.patches.as_ref().filter(|_| tile.family == Family::Halo).map(Taps::of).unwrap_or_default();
         // A vocoder has each filter with several dilations, and those share a shader.
         let is_dilated = product.patches.is_some_and(|conv| conv.dilations != [1, 1] || taps.is_folded);
@@ -77,7 +79,7 @@ impl Variant {
             is_volume: product.patches.is_some_and(|conv| conv.planes.is_some()),
             ends_halfway: product.patches.is_some_and(|conv| conv.ends_halfway),
             is_dilated: tile.family.steps_by_channels() && is_dilated,
-            skips_padding: tile.stages > 0
+            skips_padding: takes_steps
                 && product.has_whole_runs()
                 && product.patches.is_some_and(|conv| conv.has_tall_padding()),
             is_planar: gathers && product.patches.is_some_and(|conv| conv.input_strides[2] == 1),
@@ -155,6 +157,7 @@ impl Variant {
             .define("BY_ROW", self.by_row)
             .define("COSTLY_EPILOGUE", epilogue.is_costly)
             .define("PLANAR", self.is_planar)
+            .define("DOWN", tile.strip()[0])
             .define("GROUP", self.group)
             .define("ACROSS", self.shared_taps[0])
             .define("STEP", self.shared_taps[1])
@@ -182,6 +185,9 @@ impl Variant {
         if let Some(blocks) = self.blocks {
             let most = if tile.family == Family::Streamed { tile.k / 4 } else { tile.k.min(32) };
             source.define("UNIT", loader::unit(blocks, most)).define("HALF_ARITHMETIC", self.half_arithmetic);
+        }
+        if tile.family == Family::Stationary {
+            source.define("SUBGROUPS", STATIONARY_SUBGROUPS);
         }
         if let Some(rows) = self.slab_rows {
             source.define("SLAB_ROWS", rows);

@@ -48,7 +48,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
 /// Sums that end inside a step, with and without a split.
 fn shapes(rng: &mut Rng, tile: Tile, has_gemms: bool, has_convs: bool) -> Vec<(Shape, u32)> {
     let (pixels, filters, depth) = (awkward_sizes(tile.m, 1), awkward_sizes(tile.n, 4), u64::from(tile.k));
-    let mut shapes = Vec::new();
+    let (mut shapes, longest) = (Vec::new(), if tile.family.splits() { 2 * depth + 16 } else { depth - 16 });
     for (i, splits) in [(0, 1), (1, 3), (3, 1)] {
         let conv = Shape::random(
             rng,
@@ -57,8 +57,10 @@ fn shapes(rng: &mut Rng, tile: Tile, has_gemms: bool, has_convs: bool) -> Vec<(S
             [if splits > 1 { depth + 16 } else { 48 }, filters[i]],
             true,
         );
-        let (kernel, strides, pads, channels) = ([1, 1], [1, 1], [0, 0], [2 * depth + 16, filters[i]]);
+        let (kernel, strides, pads, channels) = ([1, 1], [1, 1], [0, 0], [longest, filters[i]]);
         shapes.extend(has_gemms.then_some((Shape { groups: 1, kernel, strides, pads, channels, ..conv }, splits)));
+        let conv =
+            if tile.family.splits() { conv } else { Shape { kernel: [2, 2], channels: [16, filters[i]], ..conv } };
         shapes.extend((has_convs || !has_gemms).then_some((conv, splits)));
     }
     shapes

@@ -35,6 +35,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
                     |splits| if tile.family == Family::Halo || splits > 1 { Order::Columns } else { Order::Rows };
                 shapes.into_iter().map(|(shape, splits)| (shape.conv(dtype, order(splits)), splits)).collect()
             }
+            Family::Stationary => short(rng, dtype, tile),
             _ => grouped(rng, dtype, tile, packed(target, dtype)),
         };
         let first = cases.len();
@@ -121,6 +122,18 @@ fn grouped(rng: &mut Rng, dtype: DType, tile: Tile, weights: Order) -> Vec<(Conv
     convs
 }
 
+/// Filters that fill the tile's K or a part of it, over whole chunks and over the planes of an image.
+fn short(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
+    let (pixels, filters, depth) = (awkward_sizes(tile.m, 1), awkward_sizes(tile.n, 8), u64::from(tile.k));
+    let shape = |i: usize| {
+        let (kernel, channels) = [([depth / 16, 2], 8), ([3, 1], 8), ([3, 3], 3), ([5, 3], 1)][i % 4];
+        let filters = if channels == 1 { 1 } else { filters[2 * i % 7] };
+        let shape = Shape::random(rng, pixels[i], 1 + i as u64 % 3, [channels, filters], channels != 3);
+        (Shape { kernel, ..shape }.conv(dtype, Order::Columns), 1)
+    };
+    (0..7).map(shape).collect()
+}
+
 /// Each form of window and layout is a shader of its own, so another profile's tile gets only the first two.
 fn depthwise(rng: &mut Rng, dtype: DType, tile: Tile, has_rare_forms: bool) -> Vec<(Conv, u32)> {
     // What the channels are a multiple of, whether they are last, the weights, a group, and a window's taps, stride and
@@ -142,6 +155,10 @@ fn depthwise(rng: &mut Rng, dtype: DType, tile: Tile, has_rare_forms: bool) -> V
             let mut shape = Shape::random(rng, pixels, groups, [group; 2], channels_last);
             shape.kernel = [shape.kernel[0].min(3), taps];
             (shape.strides[1], shape.dilations[1]) = (stride, dilation);
+            // Only then do two rows of a strip share their loads.
+            if tile.part[0] > 8 {
+                (shape.kernel[0], shape.strides[0], shape.pads[0]) = (4, shape.dilations[0], rng.u64(..4));
+            }
             convs.push((shape.conv(dtype, weights), 1));
         }
     }
