@@ -27,3 +27,10 @@ def kernels(model, feed, expected=None):
 def kinds(model, feed, expected=None):
     """The first word of each of the `kernels`."""
     return [kernel.split()[0] for kernel in kernels(model, feed, expected)]
+
+
+def explain(model, folder, feeds, *flags):
+    """The report of `vonnx explain --ir`."""
+    onnx.save(model, folder / "model.onnx")
+    np.savez(folder / "inputs.npz", **feeds)
+    return command.succeeds("explain", folder / "model.onnx", "-i", folder / "inputs.npz", "--ir", *flags)

@@ -7,7 +7,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from harness import check, parse, random, vulkan_session
-from test_number_formats import explain
+from kernel_names import explain
 
 U8, I8 = np.uint8, np.int8
 TIERS = [{}, {"tier": "portable"}]

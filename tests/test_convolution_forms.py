@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import check, parse, random, vulkan_session
-from test_number_formats import explain
+from kernel_names import explain
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,43 @@ def test_a_convolution_of_a_doubled_image_runs_by_phases(tmp_path, dtype):
     assert "kernel [2, 2]" in explain(model, tmp_path, feeds[0])
 
 
+def widening_block(dtype, main="Conv(h, wh, bh)", shortcut="Conv<strides = [2, 3]>(s, ws, bs)", outputs="y"):
+    """`h` and `s` follow from layers, so their channels are last."""
+    kind = "float16" if dtype == np.float16 else "float"
+    shapes = {"w": (8, 3, 1, 1), "v": (16, 3, 1, 1), "wh": (8, 1, 1), "ws": (16, 1, 1), "bh": (), "bs": ()}
+    shapes = {name: shape if len(name) == 1 else (24, *shape) for name, shape in shapes.items()}
+    return parse(
+        f"""({kind}[N, 3, H, W] a, {kind}[M, 3, I, J] b) => ({", ".join(f"{kind}[] {name}" for name in outputs)}) {{
+            h = Conv(a, w)  s = Conv(b, v)  m = {main}  c = {shortcut}  y = Add(m, c) }}""",
+        **{name: random(*shape, dtype=dtype, seed=seed) / 2 for seed, (name, shape) in enumerate(shapes.items())},
+    )
+
+
+def block_feeds(dtype, a, b):
+    return {"a": random(a[0], 3, *a[1:], dtype=dtype), "b": random(b[0], 3, *b[1:], dtype=dtype, seed=1)}
+
+
+@pytest.mark.parametrize(("dtype", "main"), [(np.float16, "Conv(h, wh, bh)"), (np.float32, "Conv(h, wh)")])
+def test_a_shortcut_is_summed_in_its_blocks_product(tmp_path, dtype, main):
+    model = widening_block(dtype, main)
+    # The last two are sums that broadcast.
+    sizes = [((2, 5, 4), (2, 9, 12)), ((1, 33, 20), (1, 66, 58)), ((2, 5, 4), (2, 2, 3)), ((1, 5, 4), (3, 9, 12))]
+    feeds = [block_feeds(dtype, *each) for each in sizes]
+    check(model, *feeds)
+    assert [explain(model, tmp_path, feeds[at]).count(" = Product(") for at in (0, 2)] == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("shortcut", "outputs", "size"),
+    [("Conv(s, ws, bs)", "yc", (5, 4)), ("Conv<pads = [1, 0, 0, 1]>(s, ws, bs)", "y", (4, 3))],
+)
+def test_a_shortcut_that_is_padded_or_read_again_stays_apart(tmp_path, shortcut, outputs, size):
+    model = widening_block(np.float32, shortcut=shortcut, outputs=outputs)
+    feeds = block_feeds(np.float32, (2, 5, 4), (2, *size))
+    check(model, feeds)
+    assert "ConvSum" not in explain(model, tmp_path, feeds)
+
+
 @pytest.mark.parametrize(
     ("nodes", "exact"),
     [
@@ -84,3 +121,12 @@ def test_a_curve_plus_one_is_as_close_as_its_two_nodes(nodes, exact):
     np.testing.assert_allclose(y, [exact(float(each)) for each in x], rtol=0, atol=3e-7)
     # GELU multiplies these by x.
     assert (y[x < -1e20] == 0).all()
+
+
+def test_gelu_in_16_bits_is_right_to_its_last_bit_or_a_millionth():
+    model = parse("(float16[N] x) => (float16[N] y) { y = Gelu(x) }")
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    x = x[np.isfinite(x)]
+    [y] = vulkan_session(model).run(None, {"x": x})
+    exact = [each * math.erfc(-each / math.sqrt(2)) / 2 for each in x.tolist()]
+    np.testing.assert_allclose(y.astype(np.float64), exact, rtol=2**-10, atol=1e-6)

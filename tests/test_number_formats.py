@@ -7,18 +7,13 @@ from onnx import TensorProto
 
 import command
 from harness import assert_close, check, cpu_session, parse, random, vulkan_session
+from kernel_names import explain
 
 BF16 = onnx.helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 
 
 def in_bf16(array):
     return array.astype(BF16).astype(np.float32)
-
-
-def explain(model, folder, feeds, *flags):
-    onnx.save(model, folder / "model.onnx")
-    np.savez(folder / "inputs.npz", **feeds)
-    return command.succeeds("explain", folder / "model.onnx", "-i", folder / "inputs.npz", "--ir", *flags)
 
 
 def error(actual, expected):
@@ -133,6 +128,24 @@ def test_half_precision_halves_the_layers_and_nothing_else(tmp_path):
     report = explain(model, tmp_path, LAYER_FEEDS, "--precision", "f16")
     assert (report.count("float16[4096] = weight"), report.count("float32[4096]")) == (4, 0)
     assert "float16" in next(line for line in report.splitlines() if " = Attention(" in line)
+
+
+def test_half_precision_splits_pools_and_joins_in_float16(tmp_path):
+    model = parse(
+        """(float[1, 16, 8, 8] x) => (float[] y, float[] kept) {
+            c = Conv(x, first)  r = Relu(c)  a, b = Split<axis = 1, num_outputs = 2>(r)
+            p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(a)  u = Resize(p, , scales)
+            j = Concat<axis = 1>(u, b)  y = Conv(j, second)  kept = Concat<axis = 1>(x, y) }""",
+        first=random(32, 16, 1, 1) / 4,
+        second=random(16, 32, 1, 1, seed=1) / 4,
+        scales=np.float32([1, 1, 2, 2]),
+    )
+    feeds = {"x": random(1, 16, 8, 8, seed=2)}
+    y, kept = vulkan_session(model, {"precision": "f16"}).run(None, feeds)
+    assert 1e-5 < error(y, cpu_session(model).run(None, feeds)[0]) < 1e-3
+    np.testing.assert_array_equal(kept[:, :16], feeds["x"])
+    lines = explain(model, tmp_path, feeds, "--precision", "f16").splitlines()
+    assert ["float16" in line for line in lines if " = Assemble(" in line] == [True, False]
 
 
 @pytest.mark.parametrize("gain", [1e7, 1e-7])

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from harness import assert_close, check, cpu_session, ints, op_model, parse, random, vulkan_session
-from kernel_names import kinds
-from test_number_formats import explain
+from kernel_names import explain, kinds
 
 
 def long(*values):

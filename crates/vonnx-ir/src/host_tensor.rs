@@ -41,6 +41,25 @@ impl HostTensor {
         Self { dtype, shape, data: Data::Deferred(Arc::new(LazyLock::new(Box::new(make)))) }
     }
 
+    /// Joins tensors that differ only in the size of `axis`. That is deferred, so the host holds one copy at a time.
+    pub(crate) fn concat(parts: &[&HostTensor], axis: usize) -> Option<Self> {
+        let (dtype, mut shape) = (parts.first()?.dtype(), parts[0].shape().to_vec());
+        for part in parts {
+            *shape.get_mut(axis)? = *part.shape().get(axis)?;
+            if part.dtype() != dtype || part.shape() != shape || dtype.bits() < 8 || part.count() == 0 {
+                return None;
+            }
+        }
+        shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+        let (lines, parts) = (shape[..axis].iter().product(), Vec::from_iter(parts.iter().copied().cloned()));
+        Some(HostTensor::deferred(dtype, shape, move || {
+            let line = |line: usize| {
+                parts.iter().filter_map(move |part| part.data().chunks(part.data().len() / lines).nth(line))
+            };
+            (0..lines).flat_map(line).collect::<Vec<_>>().concat().into()
+        }))
+    }
+
     pub fn is_deferred(&self) -> bool {
         matches!(self.data, Data::Deferred(_))
     }

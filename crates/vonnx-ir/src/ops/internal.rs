@@ -14,6 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         |site| Ok(vec![target(site)?]),
         |b, call| Ok(vec![b.narrow(call.input(0), target(call)?)]),
     ),
+    super::convolution::SUM,
     operator("LastRow", 2..=2, |site| site.expect([1], BOOL).map(|()| vec![site.dtype(0)]), last_row),
     super::sequences::SPLIT_PART,
     operator("SampleToken", 4..=4, sample_types, sample),

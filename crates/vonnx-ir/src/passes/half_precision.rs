@@ -2,6 +2,7 @@
 //!
 //! Everything else stays f32: sums, norms, softmax, and any product that does not follow from a layer, such as that of
 //! positions and frequencies. A tensor between two layers is stored in f16 alone, so its other readers see it rounded.
+//! That includes the tensors that are only joined, split or pooled on the way.
 
 use std::collections::HashMap;
 
@@ -14,6 +15,7 @@ use crate::{Attribute, DType, Graph, HostTensor, Miss, Node, Value, ValueId};
 const PRODUCTS: &[(&str, usize)] = &[
     ("Attention", 3),
     ("Conv", 3),
+    ("ConvSum", 4),
     ("ConvTranspose", 3),
     ("FusedConv", 4),
     ("FusedGemm", 3),
@@ -48,6 +50,17 @@ pub(super) fn run(graph: &mut Graph) -> Vec<(String, Miss)> {
         node.reads().for_each(|id| is_operand[id.0] |= moves && is_f32(graph, id));
         halves.push(moves);
     }
+    for (node, moves) in graph.nodes.iter().zip(&mut halves).rev() {
+        let (mut results, floats) = (node.outputs.iter().flatten(), moved_floats(graph, node));
+        if !floats.is_empty()
+            && floats.iter().all(|id| is_inexact[id.0])
+            && results.clone().any(|id| is_operand[id.0])
+            && results.all(|&id| is_f32(graph, id) && !graph.outputs.contains(&id))
+        {
+            *moves = true;
+            floats.iter().for_each(|id| is_operand[id.0] = true);
+        }
+    }
     let weights = (0..graph.values.len()).filter(|&id| is_operand[id]).map(ValueId);
     let weights: Vec<_> = weights.filter_map(|id| Some((id, halved(links.constant(Some(id))?)))).collect();
 
@@ -62,17 +75,23 @@ pub(super) fn run(graph: &mut Graph) -> Vec<(String, Miss)> {
                 *id = rounded.get(id).copied().unwrap_or(*id);
             }
         }
-        let outputs = Vec::from_iter(node.outputs.iter().flatten().copied());
-        let result = moves.then(|| graph.add_value(Value::default()));
-        node.outputs[0] = result.or(node.outputs[0]);
-        graph.nodes.push(node);
-        if let Some(result) = result {
-            convert(graph, result, DType::F32);
-            graph.nodes.last_mut().expect("it was just added").outputs = vec![Some(outputs[0])];
+        let (mut outputs, mut results) = (Vec::new(), Vec::new());
+        for id in node.outputs.iter_mut().flatten() {
+            outputs.push(*id);
+            results.push(moves.then(|| graph.add_value(Value::default())));
+            *id = results[results.len() - 1].unwrap_or(*id);
         }
-        for id in outputs.into_iter().filter(|id| is_operand[id.0] && is_inexact[id.0]) {
-            let half = *narrow.entry(id).or_insert_with(|| result.unwrap_or_else(|| convert(graph, id, DType::F16)));
-            rounded.insert(id, convert(graph, half, DType::F32));
+        graph.nodes.push(node);
+        for (id, result) in outputs.into_iter().zip(results) {
+            if let Some(result) = result {
+                convert(graph, result, DType::F32);
+                graph.nodes.last_mut().expect("it was just added").outputs = vec![Some(id)];
+            }
+            if is_operand[id.0] && is_inexact[id.0] {
+                let half =
+                    *narrow.entry(id).or_insert_with(|| result.unwrap_or_else(|| convert(graph, id, DType::F16)));
+                rounded.insert(id, convert(graph, half, DType::F32));
+            }
         }
     }
     misses
@@ -91,6 +110,16 @@ fn weight_if_suitable<'a>(links: &Links<'a>, node: &Node, is_inexact: &[bool]) -
     (!node.inputs.iter().skip(operands).flatten().any(|&id| is_f32(graph, id))).then_some(())?;
     let follows_layers = || (0..2).all(|at| node.input_id(at).is_some_and(|id| is_inexact[id.0]));
     (weight(1).is_some() || follows_layers()).then(|| weight(1).filter(|weight| weight.dtype() == DType::F32))
+}
+
+/// The inputs whose elements a node only moves or picks. Rounding those gives what rounding its results would.
+fn moved_floats(graph: &Graph, node: &Node) -> Vec<ValueId> {
+    let is_nearest = || is(node, "Resize") && matches!(node.optional_string("mode"), Ok(None | Some("nearest")));
+    let count = match is(node, "Concat") {
+        true => node.inputs.len(),
+        false => usize::from(is(node, "Split") || is(node, "MaxPool") || is_nearest()),
+    };
+    node.inputs.iter().take(count).flatten().copied().filter(|&id| is_f32(graph, id)).collect()
 }
 
 fn is_f32(graph: &Graph, id: ValueId) -> bool {

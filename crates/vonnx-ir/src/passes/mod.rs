@@ -18,6 +18,7 @@ mod quantized_product;
 mod rotary;
 mod shuffled_conv;
 mod split_part;
+mod summed_convs;
 mod unit_heads;
 
 use crate::miss::Match;
@@ -49,6 +50,7 @@ const PASSES: &[Pass] = &[
     pooled_bytes::PASS,
     padded_conv::PASS,
     shuffled_conv::PASS,
+    summed_convs::PASS,
     expert_layouts::PASS,
     log_softmax::PASS,
     split_part::PASS,

@@ -111,24 +111,11 @@ fn widen(links: &Links, results: [ValueId; 3], may_add: bool, widenings: &mut Ve
     Ok(())
 }
 
-/// Joins along the first or the last axis, if the parts are in proportion to their `columns` there and otherwise alike.
+/// Joins along an axis, if the parts are in proportion to their `columns` there.
 fn concat(parts: [&HostTensor; 3], columns: [usize; 3], axis: usize) -> Option<HostTensor> {
-    let (dtype, mut shape) = (parts[0].dtype(), parts[0].shape().to_vec());
-    let per_column = shape.get(axis)?.checked_div(columns[0])?;
-    for (part, columns) in parts.iter().zip(columns) {
-        shape[axis] = per_column.checked_mul(columns)?;
-        if part.dtype() != dtype || part.shape() != shape || dtype.bits() < 8 || part.count() == 0 {
-            return None;
-        }
-    }
-    shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
-    let (lines, parts) = (shape[..axis].iter().product(), parts.map(HostTensor::clone));
-    // Each is joined just before its upload, so that the host holds one layer's copy at a time.
-    Some(HostTensor::deferred(dtype, shape, move || {
-        let line =
-            |line: usize| parts.iter().filter_map(move |part| part.data().chunks(part.data().len() / lines).nth(line));
-        (0..lines).flat_map(line).collect::<Vec<_>>().concat().into()
-    }))
+    let per_column = parts[0].shape().get(axis)?.checked_div(columns[0])?;
+    let fits = |at: usize| parts[at].shape().get(axis).copied() == per_column.checked_mul(columns[at]);
+    HostTensor::concat(&parts, axis).filter(|_| (0..3).all(fits))
 }
 
 fn each<T, U>([a, b, c]: [T; 3], find: impl Fn(T) -> Option<U>) -> Option<[U; 3]> {
