@@ -5,6 +5,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from harness import assert_close, check, check_op, const, op_model, parse, random, vulkan_session
+from kernel_names import kernels
 
 TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -102,3 +103,16 @@ def test_bad_scales(factors, message):
     model, feeds = op_model("Resize", [random(2, 3), None, np.float32(factors)])
     with pytest.raises(Exception, match=message):
         vulkan_session(model).run(None, feeds)
+
+
+@pytest.mark.parametrize("transform", ["half_pixel", "align_corners"])
+def test_a_large_enlargement_takes_one_axis_at_a_time(transform):
+    model = parse(
+        f"""(float16[1, 8, H, W] x) => (float16[] y) {{
+            t = Conv(x, w)  y = Resize<mode = "linear", coordinate_transformation_mode = "{transform}">(t, , s) }}""",
+        w=random(21, 8, 1, 1, dtype=np.float16) / 4,
+        s=np.float32([1, 1, 8, 6.5]),
+    )
+    large, small = ({"x": random(1, 8, *size, dtype=np.float16)} for size in ((33, 40), (3, 1)))
+    check(model, large, small)
+    assert len(kernels(model, large)) == len(kernels(model, {"x": large["x"][..., :9, :9]})) + 1

@@ -1,12 +1,13 @@
 //! Resize and Upsample.
 
 mod integers;
+mod linear;
 mod mapping;
 mod scale;
 
 use super::call::axes;
 use super::prelude::*;
-use super::taps::{Along, Filter, Position, Taps, blend, unchanged};
+use super::taps::{Along, Filter, Taps, blend, unchanged};
 use crate::Attribute;
 use crate::builder::Coordinate;
 use mapping::{Axis, TRANSFORMS};
@@ -110,7 +111,7 @@ fn resample(b: &Builder, x: &View, axes: &[Axis], options: &Options) -> Result<V
     let per_pass = options.filter.map_or(usize::MAX, |_| if options.antialias { 1 } else { 2 });
     for pass in axes.chunks(per_pass) {
         if options.filter == Some(Filter::Linear) && !options.antialias && !options.excludes_outside {
-            result = between_neighbours(b, &result, pass, options)?;
+            result = linear::interpolate(b, &result, pass, options)?;
             continue;
         }
         let (mut shape, mut along) = (result.shape().to_vec(), unchanged(0..x.rank()));
@@ -121,31 +122,6 @@ fn resample(b: &Builder, x: &View, axes: &[Axis], options: &Options) -> Result<V
         result = blend(b, Reduction::Sum, &result, &shape, along)?;
     }
     Ok(result)
-}
-
-/// Linear interpolation as a sum of gathers, which its reader can compute in its own order, as it could no reduction.
-fn between_neighbours(b: &Builder, x: &View, axes: &[Axis], options: &Options) -> Result<View> {
-    let (mut shape, mut corners) = (x.shape().to_vec(), vec![Vec::from_iter((0..x.rank()).map(Coordinate::Axis))]);
-    let mut fractions = Vec::new();
-    for axis in axes {
-        let Position { whole, fraction } = axis.positions(b, options, x.rank(), float_for(x))?;
-        let sides = [whole.clone(), b.add(whole, 1)?];
-        let at = |corner: &Vec<Coordinate>, index: &View| {
-            let mut corner = corner.clone();
-            corner[axis.index] = Coordinate::Index(index.clone());
-            corner
-        };
-        corners = corners.iter().flat_map(|corner| sides.each_ref().map(|index| at(corner, index))).collect();
-        shape[axis.index] = axis.new.clone();
-        fractions.push(fraction);
-    }
-    let gather = |corner: &Vec<Coordinate>| Ok(b.cast(&b.widen(&b.take(x, &shape, corner)?), float_for(x)));
-    let mut values: Vec<View> = corners.iter().map(gather).collect::<Result<_>>()?;
-    for fraction in fractions.iter().rev() {
-        let mix = |pair: &[View]| b.add(b.mul(&pair[0], b.sub(1, fraction)?)?, b.mul(&pair[1], fraction)?);
-        values = values.chunks(2).map(mix).collect::<Result<_>>()?;
-    }
-    Ok(values.remove(0))
 }
 
 fn changed_axes(b: &Builder, call: &Call, options: &Options) -> Result<Vec<Axis>> {
