@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import check, parse, random, vulkan_session
-from kernel_names import explain
+from kernel_names import explain, kernels
 
 
 @pytest.mark.parametrize(
@@ -15,6 +15,9 @@ from kernel_names import explain
         ((2, 3, "H", "W"), (16, 3, 7, 7), "strides = [2, 2], pads = [3, 3, 3, 3]", "[7, 4]"),
         ((1, 3, "H", "W"), (8, 3, 5, 6), "strides = [1, 2], pads = [0, 2, 1, 0]", "[5, 3]"),
         ((1, 3, 3, "H", "W"), (8, 3, 3, 5, 5), "dilations = [1, 1, 2], pads = [1, 2, 2, 1, 2, 2]", "[5, 5]"),
+        ((2, 3, "H", "W"), (8, 3, 7, 7), "strides = [4, 4], pads = [2, 2, 2, 2]", "[7, 4]"),
+        ((2, 3, "H", "W"), (8, 3, 8, 8), "strides = [8, 8]", "[8, 1]"),
+        ((1, 3, "H", "W"), (8, 3, 7, 6), "strides = [2, 6], pads = [0, 1, 0, 3]", "[7, 1]"),
     ],
 )
 def test_a_first_layer_loads_whole_chunks(tmp_path, x, w, attributes, kernel):
@@ -68,6 +71,30 @@ def test_a_convolution_of_a_doubled_image_runs_by_phases(tmp_path, dtype):
     for feed in feeds:
         check(model, feed)
     assert "kernel [2, 2]" in explain(model, tmp_path, feeds[0])
+
+
+@pytest.mark.parametrize(("dtype", "flags"), [(np.float16, ()), (np.float32, ("--precision", "f16"))])
+def test_channels_are_padded_to_whole_chunks(tmp_path, dtype, flags):
+    kind = "float16" if dtype == np.float16 else "float"
+    model = parse(
+        f"""({kind}[N, 18, H, W] x) => ({kind}[] y) {{
+            t = Conv<pads = [1, 1, 1, 1]>(x, w)  r = Relu(t)  u = Conv<pads = [1, 0, 1, 0]>(r, v)  y = Add(u, t) }}""",
+        w=random(10, 18, 3, 3, dtype=dtype) / 16,
+        v=random(10, 10, 3, 1, dtype=dtype, seed=1) / 8,
+    )
+    feeds = [{"x": random(n, 18, *size, dtype=dtype)} for n, size in ((2, (9, 20)), (1, (1, 3)))]
+    feeds[0]["x"][0, 17, 4, 8] = np.nan
+    check(model, *feeds, options=dict([("precision", "f16")] if flags else []), tolerance=5e-3)
+    report = explain(model, tmp_path, feeds[0], *flags)
+    assert ("s2, 24], kernel" in report and "s2, 16], kernel" in report) or "portable tier" in report, report
+
+
+def test_a_batch_norm_of_constants_is_one_kernel():
+    names = {name: np.abs(random(24, seed=seed)) for seed, name in enumerate(["scale", "bias", "mean", "variance"])}
+    model = parse(
+        "(float[2, 24, 5] x) => (float[] y) { y = BatchNormalization(x, scale, bias, mean, variance) }", **names
+    )
+    assert len(kernels(model, {"x": random(2, 24, 5, seed=9)})) == 1
 
 
 def widening_block(dtype, main="Conv(h, wh, bh)", shortcut="Conv<strides = [2, 3]>(s, ws, bs)", outputs="y"):

@@ -47,6 +47,11 @@ def test_a_weight_norm_replaces_its_weights(plan):
     assert plan(parse(text, v=v, g=random(24, 1), axes=[1]), x=random(5, 32)) == (1, v.nbytes)
 
 
+def test_a_small_product_of_weights_is_kept_though_it_is_larger(plan):
+    text = "(float[N, 48, 40] x) => (float[N, 48, 40] y) { bias = MatMul(a, b)  y = Add(x, bias) }"
+    assert plan(parse(text, a=random(48, 4), b=random(4, 40)), x=random(2, 48, 40)) == (1, 4 * 48 * 40)
+
+
 def test_dequantised_filters_are_packed_for_their_convolution(plan):
     text = """(float[1, 8, 1, 1] x) => (float[1, 24, 1, 1] y) {
         w = DequantizeLinear<axis=0>(q, s)  y = Conv<pads=[1, 1, 1, 1]>(x, w) }"""

@@ -73,6 +73,8 @@ uint OutputVector(ivec4 values) {
 #endif
 
 layout(buffer_reference, buffer_reference_align = 16) readonly buffer InputChunk { uvec4 bits; };
+layout(buffer_reference, buffer_reference_align = 8) readonly buffer InputHalf { uvec2 bits; };
+layout(buffer_reference, buffer_reference_align = 4) readonly buffer InputQuarter { uint bits; };
 layout(buffer_reference, buffer_reference_align = INPUT_BYTES) readonly buffer InputElement { InputBits bits; };
 layout(buffer_reference, buffer_reference_align = OUTPUT_BYTES) writeonly buffer OutputElement { StoredScalar value; };
 layout(buffer_reference, buffer_reference_align = 4 * OUTPUT_BYTES) writeonly buffer OutputQuad { StoredVector value; };
@@ -126,7 +128,14 @@ vec4 chunk_quad(uvec4 chunk, uint quad) {
 // A WHOLE chunk that does not exist is `absent` instead.
 uvec4 load_chunk(const uint access, uint64_t base, uint first, uint stride, int count, uvec4 absent) {
     uvec4 chunk = absent;
-    if (access != GATHER && count >= CHUNK) {
+    if (access == HALVES) {
+        if (count > 0) chunk.xy = InputHalf(input_address(base, first)).bits;
+        if (count > CHUNK / 2) chunk.zw = InputHalf(input_address(base, first) + 8).bits;
+    } else if (access == QUARTERS) {
+        [[unroll]] for (int i = 0; i < 4; i++) {
+            if (count > i * CHUNK / 4) chunk[i] = InputQuarter(input_address(base, first) + 4 * i).bits;
+        }
+    } else if (access != GATHER && count >= CHUNK) {
         chunk = InputChunk(input_address(base, first)).bits;
     } else if (access != WHOLE) {
         uint bits[CHUNK];

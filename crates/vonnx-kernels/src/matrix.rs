@@ -19,6 +19,9 @@ pub(crate) enum Access {
     Whole,
     /// As `Whole`, but a row ends in part of a chunk.
     Ragged,
+    /// In two aligned loads, or in four. A row ends after any of those.
+    Halves,
+    Quarters,
     /// Element by element.
     Gather,
 }
@@ -28,12 +31,28 @@ impl Access {
     /// `other_axes`, which are (size, stride). A chunk has `chunk` elements, a power of two.
     pub fn of(chunk: u64, offset: u64, (length, stride): (u64, u64), other_axes: &[(u64, u64)]) -> Access {
         let starts = other_axes.iter().filter(|(size, _)| *size > 1).fold(offset, |bits, (_, stride)| bits | stride);
-        if stride != 1 || starts & (chunk - 1) != 0 {
-            Access::Gather
-        } else if length & (chunk - 1) != 0 {
-            Access::Ragged
-        } else {
-            Access::Whole
+        let fits = |piece: u64| piece > 1 && (starts | length) & (piece - 1) == 0;
+        match stride {
+            1 if starts & (chunk - 1) == 0 && length & (chunk - 1) == 0 => Access::Whole,
+            1 if starts & (chunk - 1) == 0 => Access::Ragged,
+            1 if fits(chunk / 2) => Access::Halves,
+            1 if fits(chunk / 4) => Access::Quarters,
+            _ => Access::Gather,
+        }
+    }
+
+    /// For a kernel that knows only those two ways.
+    pub fn whole_or_gather(self) -> Access {
+        if self == Access::Whole { self } else { Access::Gather }
+    }
+
+    /// Its further loads, as a share of those that gathering takes.
+    pub fn scattering(self) -> f32 {
+        match self {
+            Access::Whole | Access::Ragged => 0.0,
+            Access::Halves => 0.2,
+            Access::Quarters => 0.5,
+            Access::Gather => 1.0,
         }
     }
 }

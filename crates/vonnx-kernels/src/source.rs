@@ -148,6 +148,8 @@ impl Source {
         source
             .define("WHOLE", Access::Whole as u32)
             .define("RAGGED", Access::Ragged as u32)
+            .define("HALVES", Access::Halves as u32)
+            .define("QUARTERS", Access::Quarters as u32)
             .define("GATHER", Access::Gather as u32)
             .define("INPUT_F16", input == DType::F16)
             .define("INPUT_BF16", input == DType::BF16)

@@ -9,7 +9,7 @@ use crate::symbolic::{Dim, product};
 const CHANNELS_WORTH_MOVING: i64 = 8;
 
 /// The kernels load this many channels of 16 bits at once.
-pub(super) const CHUNK: i64 = 8;
+pub(crate) const CHUNK: i64 = 8;
 
 impl Builder<'_> {
     /// Convolves `[batch, channels, ..]` with `[output channels, channels in a group, ..]`, with zeros outside.

@@ -26,17 +26,19 @@ impl Builder<'_> {
         else {
             return Ok(None);
         };
-        let joined = if across.stride % 2 == 0 && across.dilation == 1 { 2 } else { 1 };
-        let (padded, wide_taps) =
-            (CHUNK / joined * (channels * joined + CHUNK - 1).div_euclid(CHUNK), (taps + joined - 1) / joined);
-        // Patches that hardly overlap gain nothing by a copy.
-        let overlaps = taps >= 2 * across.stride && rows * taps >= FEWEST_TAPS;
-        let suits = groups == 1
-            && x.dtype.bits() == 16
-            && channels < 2 * CHUNK
-            && channels % CHUNK != 0
-            && padded <= 4 * channels;
-        if !(self.features.matrix_units && overlaps && suits) {
+        if channels >= 2 * CHUNK {
+            return Ok(None);
+        }
+        // Patches that lie side by side, as a vision transformer's do, are each one joined pixel.
+        let joined = match (across.stride, across.dilation) {
+            (stride, 1) if stride == taps => stride,
+            (stride, 1) if stride % 2 == 0 => 2,
+            _ => 1,
+        };
+        let padded = (channels..).find(|padded| padded * joined % CHUNK == 0).expect("a multiple of a chunk suits");
+        let (wide_taps, is_large) = ((taps + joined - 1) / joined, taps >= across.stride && rows * taps >= FEWEST_TAPS);
+        let suits = groups == 1 && x.dtype.bits() == 16 && channels % CHUNK != 0 && padded <= 4 * channels;
+        if !(self.features.matrix_units && is_large && suits) {
             return Ok(None);
         }
         let stride = across.stride / joined;

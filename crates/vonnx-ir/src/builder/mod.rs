@@ -46,6 +46,7 @@ use std::ops::Deref;
 pub use attention::AttentionOptions;
 pub(crate) use bytes::suits_byte_kernels;
 pub use cache::Tokens;
+pub(crate) use convolution::CHUNK;
 pub use elementwise::Operand;
 pub(crate) use experts::{Columns, Routes};
 pub use gather::Coordinate;

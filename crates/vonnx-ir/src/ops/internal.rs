@@ -16,6 +16,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     ),
     super::convolution::SUM,
     operator("LastRow", 2..=2, |site| site.expect([1], BOOL).map(|()| vec![site.dtype(0)]), last_row),
+    super::normalization::SHIFT_AND_SCALE,
     super::sequences::SPLIT_PART,
     operator("SampleToken", 4..=4, sample_types, sample),
 ];

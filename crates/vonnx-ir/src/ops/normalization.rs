@@ -32,8 +32,7 @@ fn batch_norm_types(site: &Site) -> Result<Vec<DType>> {
 }
 
 fn batch_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
-    let x = b.widen(call.input_of_rank(0, 1)?);
-    let x = if x.rank() == 1 { b.unsqueeze(&x, 1) } else { x };
+    let x = with_channels(b, call)?;
     let parameter = |index: usize| {
         let values = b.narrow(call.input(index), x.dtype());
         if call.flag("spatial", true)? { per_channel(b, &values, &x) } else { b.expand(&values, &x.shape()[1..]) }
@@ -49,9 +48,26 @@ fn batch_norm(b: &Builder, call: &Call) -> Result<Vec<View>> {
         }
     }
     let deviation = b.unary(Function::Sqrt, &b.add(variance, call.float("epsilon", 1e-5)?)?);
-    let result = b.add(b.mul(b.sub(&x, mean)?, b.div(parameter(1)?, deviation)?)?, parameter(2)?)?;
-    running.insert(0, b.narrow(&b.reshape(&result, call.input(0).shape())?, call.input(0).dtype()));
+    running.insert(0, shift_and_scale(b, call, &x, [mean, b.div(parameter(1)?, deviation)?, parameter(2)?])?);
     Ok(running)
+}
+
+/// BatchNormalization, given the scale over the deviation, the bias and the mean.
+pub(super) const SHIFT_AND_SCALE: Operator = operator("ShiftAndScale", 4..=4, batch_norm_types, |b, call| {
+    let x = with_channels(b, call)?;
+    let parameter = |index: usize| per_channel(b, &b.narrow(call.input(index), x.dtype()), &x);
+    Ok(vec![shift_and_scale(b, call, &x, [parameter(3)?, parameter(1)?, parameter(2)?])?])
+});
+
+/// A batch norm's input, widened and with a second axis.
+fn with_channels(b: &Builder, call: &Call) -> Result<View> {
+    let x = b.widen(call.input_of_rank(0, 1)?);
+    Ok(if x.rank() == 1 { b.unsqueeze(&x, 1) } else { x })
+}
+
+fn shift_and_scale(b: &Builder, call: &Call, x: &View, [mean, factor, bias]: [View; 3]) -> Result<View> {
+    let result = b.add(b.mul(b.sub(x, mean)?, factor)?, bias)?;
+    Ok(b.narrow(&b.reshape(&result, call.input(0).shape())?, call.input(0).dtype()))
 }
 
 /// The mean and the variance.

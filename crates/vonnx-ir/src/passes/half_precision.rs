@@ -115,9 +115,10 @@ fn weight_if_suitable<'a>(links: &Links<'a>, node: &Node, is_inexact: &[bool]) -
 /// The inputs whose elements a node only moves or picks. Rounding those gives what rounding its results would.
 fn moved_floats(graph: &Graph, node: &Node) -> Vec<ValueId> {
     let is_nearest = || is(node, "Resize") && matches!(node.optional_string("mode"), Ok(None | Some("nearest")));
+    let adds_zeros = is(node, "Pad") && node.is_internal;
     let count = match is(node, "Concat") {
         true => node.inputs.len(),
-        false => usize::from(is(node, "Split") || is(node, "MaxPool") || is_nearest()),
+        false => usize::from(is(node, "Split") || is(node, "MaxPool") || is_nearest() || adds_zeros),
     };
     node.inputs.iter().take(count).flatten().copied().filter(|&id| is_f32(graph, id)).collect()
 }

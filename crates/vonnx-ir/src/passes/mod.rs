@@ -3,6 +3,7 @@
 //! The passes in [`PASSES`] keep a graph's inputs, outputs and results, so every model gets them, through every
 //! interface. [`half_precision`] changes the results, and a user asks for it. Those in [`decoder`] change what a graph is given, and a text generator asks for them.
 
+mod batch_norm;
 mod dead_code;
 pub mod decoder;
 mod edit;
@@ -20,6 +21,7 @@ mod shuffled_conv;
 mod split_part;
 mod summed_convs;
 mod unit_heads;
+mod whole_chunks;
 
 use crate::miss::Match;
 use crate::{Features, Graph, Miss, Node};
@@ -51,6 +53,8 @@ const PASSES: &[Pass] = &[
     padded_conv::PASS,
     shuffled_conv::PASS,
     summed_convs::PASS,
+    whole_chunks::PASS,
+    batch_norm::PASS,
     expert_layouts::PASS,
     log_softmax::PASS,
     split_part::PASS,

@@ -6,14 +6,12 @@ use half::f16;
 
 use super::links::{Links, int};
 use super::{Change, Pass};
+use crate::builder::CHUNK;
 use crate::miss::{Match, Mismatch, require};
 use crate::ops::sliding::LARGEST_ATTRIBUTE;
 use crate::{Attribute, DType, HostTensor, Node, ValueId};
 
 pub(super) const PASS: Pass = Pass { name: "shortcut into convolution", anchors: &["Add"], find };
-
-/// Each image's channels then start on a chunk.
-const CHANNELS_AT_ONCE: usize = 8;
 
 struct Pointwise<'a> {
     node: &'a Node,
@@ -56,7 +54,7 @@ fn find(links: &Links, index: usize) -> Match<Change> {
     }))
 }
 
-/// The convolution that makes a value, if it has constant filters of one tap, no groups and no padding.
+/// The convolution that makes a value, if it has constant filters of one tap over whole chunks, and no groups or padding.
 fn pointwise<'a>(links: &Links<'a>, id: Option<ValueId>) -> Option<Pointwise<'a>> {
     let node = links.made_by(id, "Conv").filter(|node| !node.is_internal && int(node, "group", 1) == 1)?;
     let filters = links.constant(node.input_id(1))?;
@@ -67,7 +65,7 @@ fn pointwise<'a>(links: &Links<'a>, id: Option<ValueId>) -> Option<Pointwise<'a>
         && list("pads")?.iter().all(|&pad| pad == 0);
     let has_one_tap = matches!(taps, [1] | [1, 1] | [1, 1, 1]) && strides.len() == taps.len();
     let is_sane = strides.iter().all(|stride| (1..=LARGEST_ATTRIBUTE).contains(stride));
-    let image = node.input_id(0).filter(|_| channels.is_multiple_of(CHANNELS_AT_ONCE))?;
+    let image = node.input_id(0).filter(|_| channels.is_multiple_of(CHUNK as usize))?;
     (is_unpadded && has_one_tap && is_sane).then_some(Pointwise { node, image, filters, strides })
 }
 

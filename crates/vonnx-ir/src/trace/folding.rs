@@ -19,6 +19,8 @@ const MOST_FOLDED_BYTES: usize = 1 << 30;
 const MOST_FOLDED_OPERATIONS: u64 = 1 << 32;
 /// Tracing an instruction counts as this many of those, as groups may share a long chain of small constants.
 const OPERATIONS_TO_TRACE: u64 = 1 << 12;
+/// Products of weights with results up to this size, as for a table of biases, are kept whatever reads them.
+const SMALL_PRODUCT_BYTES: usize = 1 << 20;
 // Groups are computed in batches, whose kernels compile together.
 const BATCH_BYTES: usize = 64 << 20;
 const BATCH_GROUPS: usize = 256;
@@ -117,8 +119,9 @@ impl<'a> Folder<'a> {
     /// a large quantised model stays as small as its file.
     fn worthwhile_groups(&self) -> Vec<(Group, usize)> {
         let mut operations = MOST_FOLDED_OPERATIONS;
-        let sized =
-            self.groups().filter_map(|group| self.result_bytes(&group, &mut operations).map(|bytes| (group, bytes)));
+        let sized = self
+            .groups()
+            .filter_map(|mut group| self.result_bytes(&mut group, &mut operations).map(|bytes| (group, bytes)));
         let growth = |(group, bytes): &(Group, usize)| bytes.saturating_sub(group.freed_bytes);
         let mut groups: Vec<_> = sized.filter(|sized| sized.0.may_grow || growth(sized) == 0).collect();
         if groups.iter().map(growth).fold(0, usize::saturating_add) > MOST_GROWTH {
@@ -131,7 +134,7 @@ impl<'a> Folder<'a> {
 
     /// `None` if the group is random, has sizes that depend on data, only gives views, which cost a run nothing,
     /// or takes more than the `operations` that are left.
-    fn result_bytes(&self, group: &Group, operations: &mut u64) -> Option<usize> {
+    fn result_bytes(&self, group: &mut Group, operations: &mut u64) -> Option<usize> {
         let (script, _) = (*operations > 0).then(|| self.extract(std::slice::from_ref(group)))?;
         *operations = operations.saturating_sub(script.instructions.len() as u64 * OPERATIONS_TO_TRACE);
         let trace = || script.trace(Start::Model, &Widening::default(), self.loader.features(), &NoSlots);
@@ -145,10 +148,13 @@ impl<'a> Folder<'a> {
             return None;
         }
         *operations = stage.primitives.iter().try_fold(*operations, |left, each| left.checked_sub(cost(each)?))?;
-        stage.exports.iter().try_fold(0, |total: usize, export| {
+        let bytes = stage.exports.iter().try_fold(0, |total: usize, export| {
             let shape: Option<Vec<usize>> = export.shape.iter().map(|size| Some(size.fixed()? as usize)).collect();
             total.checked_add(export.dtype.bytes_for(&shape?)?)
-        })
+        })?;
+        group.may_grow |=
+            bytes <= SMALL_PRODUCT_BYTES && stage.primitives.iter().any(|each| each.op.as_product().is_some());
+        Some(bytes)
     }
 
     /// A script with no inputs whose outputs are the groups' results.

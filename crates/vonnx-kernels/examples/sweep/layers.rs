@@ -300,7 +300,18 @@ fn short_sums() -> Vec<Layer> {
         layer(1, conv(F16, 1, 1440, [3, 64], 3, 1), Bias),
         layer(1, Conv { pads: [0; 2], ..conv(F16, 32, 224, [3, 96], 4, 4) }, Bias),
     ];
+    // Groups of 24, and channels that were padded to 24 and 40.
+    layers.extend([(56, 72), (28, 216), (14, 576), (7, 1512)].map(|(size, channels)| {
+        layer(1, Conv { groups: channels / 24, ..conv(F16, 32, size, [channels; 2], 3, 1) }, Bias)
+    }));
+    layers.extend(
+        [(56, [24, 18]), (28, [40, 36])]
+            .map(|(size, channels)| layer(1, conv(F16, 16, size, channels, 3, 1), Residual)),
+    );
     let products = [
+        (16_384, [180, 180], Bias),
+        (6272, [116, 116], Bias),
+        (25_088, [58, 58], Bias),
         (401_408, [16, 96], Gelu),
         (100_352, [24, 144], Gelu),
         (25_088, [40, 240], Gelu),

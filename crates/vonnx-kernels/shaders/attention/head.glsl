@@ -252,7 +252,7 @@ void store_result(uint query, uint col, vec4 sums, float total) {
     vec4 values;
     [[unroll]] for (uint i = 0; i < 4; i++) values[i] = normalised(sums[i], total);
     uint64_t address = result_address(query, col);
-#if ACCESS == WHOLE
+#if ACCESS == WHOLE || (ACCESS == HALVES && CHUNK == 8)
     OutputQuad(address).value = OutputVector(values);
 #else
     [[dont_unroll]] for (uint i = 0; i < min(4, args.value_size - col); i++) {

@@ -9,5 +9,6 @@ void main() {
     select_batch(DIVIDE(args.cols_per_batch != 0 ? col : row, slow_tiles));
     row -= result_row(0);
     col -= result_col(0);
-    finish_element(row, col, sum_directly(row, col, 0, args.k, 0, false));
+    float sum = sum_directly(row, col, 0, args.k, 0, false);
+    OutputElement(result_address(row, col)).value = OutputScalar(epilogue(result_row(row), result_col(col), sum));
 }

@@ -21,18 +21,17 @@ PartialQuad partial_quad(uint split, uint row, uint col) {
     return PartialQuad(args.workspace + uint64_t(line * partial_pitch() + (col << PAIRED)) * 4);
 }
 
-#if !PAIRED
-void finish_element(uint row, uint col, SumScalar sum) {
-    OutputElement(result_address(row, col)).value = OutputScalar(epilogue(result_row(row), result_col(col), sum));
-}
-#endif
-
 // The first of the four sums is in bounds.
 void finish_quad(uint row, uint col, Sums sums) {
 #if RESULT_ALIGNMENT >= 4
     OutputQuad(result_address(row, col)).value = OutputVector(epilogue4(result_row(row), result_col(col), sums));
 #else
-    [[dont_unroll]] for (uint i = 0; i < min(4, args.n - col); i++) finish_element(row, col + i, sums[i]);
+    // Columns past the last repeat it, so that no branch keeps the epilogue's loads apart.
+    FinishedQuad results;
+    HOT_LOOP for (uint i = 0; i < 4; i++) results[i] = epilogue(result_row(row), result_col(min(col + i, args.n - 1)), sums[i]);
+    HOT_LOOP for (uint i = 0; i < 4; i++) {
+        if (col + i < args.n) OutputElement(result_address(row, col + i)).value = OutputScalar(results[i]);
+    }
 #endif
 }
 

@@ -38,10 +38,6 @@ pub(super) struct Variant {
     dialect: Dialect,
 }
 
-fn whole_or_gather(access: Access) -> Access {
-    if access == Access::Whole { access } else { Access::Gather }
-}
-
 impl Attention {
     /// How the queries, keys and values are loaded.
     pub(super) fn access(&self) -> Access {
@@ -49,7 +45,10 @@ impl Attention {
         let q = self.q.row_access(chunk, [self.batch, self.heads], self.q_len, self.head_size);
         let k = self.k.row_access(chunk, kv_batch, self.kv_len, self.head_size);
         let v = self.v.row_access(chunk, kv_batch, self.kv_len, self.value_size);
-        whole_or_gather(q.max(k).max(v))
+        [q, k, v]
+            .into_iter()
+            .map(|access| if access == Access::Ragged { Access::Gather } else { access })
+            .fold(Access::Whole, Access::max)
     }
 
     pub(super) fn has_narrow_offsets(&self) -> bool {
@@ -64,7 +63,7 @@ impl Attention {
     pub(super) fn mask_access(&self, chunk: u64) -> Access {
         let [entries, length] = self.mask_extent();
         let access = self.mask.map(|(_, mask)| mask.row_access(chunk, [entries, self.heads], self.q_len, length));
-        access.map_or(Access::Gather, whole_or_gather)
+        access.map_or(Access::Gather, Access::whole_or_gather)
     }
 }
 

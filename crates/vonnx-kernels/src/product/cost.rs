@@ -8,7 +8,7 @@ use vonnx_profiles::kernels::ProductRates;
 use super::halo::Halo;
 use super::tile::STATIONARY_SUBGROUPS;
 use super::{Choice, Family, Product, Tile};
-use crate::matrix::{Access, element_bytes};
+use crate::matrix::element_bytes;
 use crate::{Packing, Target};
 
 const SPLITS: [u32; 11] = [2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32];
@@ -149,8 +149,7 @@ impl Step {
     fn cycles(&self, product: &Product, tile: &Tile, rates: &ProductRates) -> f32 {
         let [patches, gathering, dequantising] = rates.surcharges;
         let only_if = |applies: bool, surcharge: f32| if applies { surcharge } else { 0.0 };
-        let [a, b] =
-            [product.a_loads, product.b_loads].map(|loads| 1.0 + only_if(loads.access == Access::Gather, gathering));
+        let [a, b] = [product.a_loads, product.b_loads].map(|loads| 1.0 + loads.access.scattering() * gathering);
         let lines = self.lines[0] * (a + only_if(product.patches.is_some(), patches))
             + self.lines[1] * (b + only_if(product.right.blocks.is_some(), dequantising));
         let operands = 1.0 / tile.part[0] as f32 + self.load_share / tile.part[1] as f32;

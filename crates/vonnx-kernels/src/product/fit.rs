@@ -38,7 +38,8 @@ impl Product {
                 let (run, threads) = (4 * chunk_length(self.dtype) as u32, tile.threads(target));
                 let shares_out = tile.k.is_multiple_of(run) && (4 * tile.n).is_multiple_of(threads);
                 let runs_along_k = self.a_loads.along_k && self.b_loads.along_k;
-                self.k <= tile.k.into() && runs_along_k && shares_out && self.suits_pads(target, tile)
+                // Results that are stored one by one would take most of its time.
+                self.k <= tile.k.into() && self.n.is_multiple_of(8) && runs_along_k && shares_out && self.suits_pads(target, tile)
             }
             Family::Unstaged => self.has_whole_runs() && tile.threads(target) >= tile.n / 4,
             Family::Packed => {

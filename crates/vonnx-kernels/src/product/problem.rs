@@ -220,8 +220,8 @@ impl Product {
         match (tile.family, &self.patches) {
             (Family::Depthwise, Some(conv)) => {
                 let n = conv.out_channels;
-                let b_access = self.b.row_access(4, [1, 1], self.k, n);
-                let a_loads = Loads { along_k: false, access: conv.pixel_access(4, n) };
+                let b_access = self.b.row_access(4, [1, 1], self.k, n).whole_or_gather();
+                let a_loads = Loads { along_k: false, access: conv.pixel_access(4, n).whole_or_gather() };
                 Product { batch: [1, 1], n, a_loads, b_loads: Loads { along_k: false, access: b_access }, ..*self }
             }
             (Family::Direct, _) => Product { a_loads: Loads::GATHER, b_loads: Loads::GATHER, ..*self },

@@ -23,7 +23,7 @@ const fn form(head_size: u64, value_size: u64, order: Order, mask: Option<(DType
     Form { head_size, value_size, order, mask }
 }
 
-const FORMS: [Form; 10] = [
+const FORMS: [Form; 12] = [
     form(32, 32, Order::Rows, Some((DType::F32, Order::Rows, 4))),
     form(40, 40, Order::Rows, None),
     form(64, 64, Order::Rows, Some((DType::F16, Order::Rows, 8))),
@@ -33,6 +33,8 @@ const FORMS: [Form; 10] = [
     form(1, 3, Order::Columns, None),
     form(160, 160, Order::Rows, None),
     form(24, 168, Order::Rows, None),
+    form(36, 36, Order::RowsBy(4), None),
+    form(30, 10, Order::RowsBy(2), None),
     form(200, 72, Order::Rows, Some((DType::F16, Order::Rows, 4))),
 ];
 
@@ -43,7 +45,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         let first = cases.len();
         for (number, form) in FORMS.into_iter().enumerate() {
             // A software device is slow to compile, so there the tiles share out the forms. The last is for slices.
-            let is_own = if tile.slices > 1 { number == 9 } else { number < 9 && number % 3 == index % 3 };
+            let is_own = if tile.slices > 1 { number == 11 } else { number < 11 && number % 3 == index % 3 };
             if compiles_slowly(target) && !is_own {
                 continue;
             }

@@ -47,7 +47,8 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
 
 /// Sums that end inside a step, with and without a split.
 fn shapes(rng: &mut Rng, tile: Tile, has_gemms: bool, has_convs: bool) -> Vec<(Shape, u32)> {
-    let (pixels, filters, depth) = (awkward_sizes(tile.m, 1), awkward_sizes(tile.n, 4), u64::from(tile.k));
+    let unit = if tile.family == Family::Stationary { 8 } else { 4 };
+    let (pixels, filters, depth) = (awkward_sizes(tile.m, 1), awkward_sizes(tile.n, unit), u64::from(tile.k));
     let (mut shapes, longest) = (Vec::new(), if tile.family.splits() { 2 * depth + 16 } else { depth - 16 });
     for (i, splits) in [(0, 1), (1, 3), (3, 1)] {
         let conv = Shape::random(

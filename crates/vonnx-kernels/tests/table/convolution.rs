@@ -126,9 +126,8 @@ fn grouped(rng: &mut Rng, dtype: DType, tile: Tile, weights: Order) -> Vec<(Conv
 fn short(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
     let (pixels, filters, depth) = (awkward_sizes(tile.m, 1), awkward_sizes(tile.n, 8), u64::from(tile.k));
     let shape = |i: usize| {
-        let (kernel, channels) = [([depth / 16, 2], 8), ([3, 1], 8), ([3, 3], 3), ([5, 3], 1)][i % 4];
-        let filters = if channels == 1 { 1 } else { filters[2 * i % 7] };
-        let shape = Shape::random(rng, pixels[i], 1 + i as u64 % 3, [channels, filters], channels != 3);
+        let (kernel, channels) = [([depth / 16, 2], 8), ([3, 1], 8), ([3, 3], 3)][i % 3];
+        let shape = Shape::random(rng, pixels[i], 1 + i as u64 % 3, [channels, filters[2 * i % 7]], channels == 8);
         (Shape { kernel, ..shape }.conv(dtype, Order::Columns), 1)
     };
     (0..7).map(shape).collect()

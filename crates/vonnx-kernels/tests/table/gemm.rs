@@ -9,7 +9,7 @@ use crate::tensor::{Order, Tensor, awkward_sizes, indices, pick};
 use crate::{epilogue, products};
 
 /// The orders of A and B, and what M, N and K are multiples of. Between them they load each operand in every way.
-const LAYOUTS: [(Order, Order, [u64; 3]); 7] = [
+const LAYOUTS: [(Order, Order, [u64; 3]); 9] = [
     (Order::Rows, Order::Columns, [1, 8, 8]),
     (Order::Rows, Order::Rows, [1, 8, 8]),
     (Order::Rows, Order::Columns, [1, 1, 8]),
@@ -17,6 +17,8 @@ const LAYOUTS: [(Order, Order, [u64; 3]); 7] = [
     (Order::Columns, Order::Rows, [8, 8, 1]),
     (Order::Columns, Order::Rows, [1, 1, 1]),
     (Order::Scattered, Order::OddRows, [1, 1, 1]),
+    (Order::RowsBy(4), Order::Columns, [1, 4, 4]),
+    (Order::RowsBy(2), Order::RowsBy(2), [1, 2, 2]),
 ];
 
 pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
@@ -34,7 +36,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             _ => [0, 1],
         };
         for (number, layout) in LAYOUTS.into_iter().enumerate() {
-            if !compiles_slowly(target) || weights.contains(&number) || number == 2 + index % 5 {
+            if !compiles_slowly(target) || weights.contains(&number) || number == 2 + index % 7 {
                 cases.extend(tile_cases(rng, target, dtype, tile, layout));
             }
         }

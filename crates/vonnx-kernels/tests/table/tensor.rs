@@ -93,6 +93,8 @@ pub enum Order {
     /// Rows are contiguous and start on 16 bytes.
     Rows,
     Columns,
+    /// Rows are contiguous and start on a multiple of this many elements.
+    RowsBy(u64),
     /// Rows are contiguous, and nothing is aligned.
     OddRows,
     /// Neither axis is contiguous.
@@ -104,6 +106,7 @@ impl Order {
         let (offset, row_stride, col_stride) = match self {
             Order::Rows => (8, cols.next_multiple_of(8) + 8, 1),
             Order::Columns => return Order::Rows.matrix([1, inner, cols, rows]).transposed(),
+            Order::RowsBy(unit) => (unit, cols.next_multiple_of(8) + unit, 1),
             Order::OddRows => (1, cols, 1),
             Order::Scattered => (3, 2 * cols + 1, 2),
         };
