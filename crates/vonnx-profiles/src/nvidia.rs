@@ -221,7 +221,7 @@ pub const PRODUCT: Product = Product {
     },
     stationary: ProductRates {
         loaded_bytes_per_cycle: 265.0,
-        surcharges: [0.05, 14.6, 0.0],
+        surcharges: [0.05, 20.0, 0.0],
         results_per_cycle: 5.9,
         tile_latency: 6400.0,
         exposed: 0.02,

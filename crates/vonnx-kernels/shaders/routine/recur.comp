@@ -40,7 +40,8 @@ float add_products(float sum, Run a, Run b) { return fma(a, b, sum); }
 
 uint thread, member, group, first_sequence;
 
-uint groups() { return (args.batch + ROWS - 1) / ROWS * args.directions; }
+uint groups_each_way() { return (args.batch + ROWS - 1) / ROWS; }
+uint groups() { return groups_each_way() * args.directions; }
 
 Run weights_of(uint gate, uint run) { return load_weights(((direction * GATES + gate) * SIZE + own.index) * RUNS + run); }
 
@@ -199,7 +200,7 @@ void main() {
     thread = gl_LocalInvocationIndex;
 #endif
     member = thread % TEAM;
-    uint team = workgroup_index() * (THREADS / TEAM) + thread / TEAM, each_way = (args.batch + ROWS - 1) / ROWS;
+    uint team = workgroup_index() * (THREADS / TEAM) + thread / TEAM, each_way = groups_each_way();
     group = SPAN == ONE_STEP ? team / SIZE : workgroup_index() / (SPAN == RELAY ? PARTS : 1);
     direction = uint(group >= each_way && args.directions == 2);
     first_sequence = (group - direction * each_way) * ROWS;

@@ -42,6 +42,10 @@ pub struct Norm {
 impl Gemv {
     /// Whether a kernel can load these operands, and take so many rows.
     pub fn is_possible(&self, target: &Target) -> bool {
+        self.is_loadable() && (self.gemm.m <= FEW_ROWS as u64 || !self.fragment_tiles(target).is_empty())
+    }
+
+    fn is_loadable(&self) -> bool {
         let Gemm { dtype, batch, m, n, k, a, b } = self.gemm;
         let reach = self.right.reach(n);
         let is_whole = |access| access == Access::Whole;
@@ -53,8 +57,7 @@ impl Gemv {
         let a_suits = is_whole(a.row_access(chunk_length(self.input()), batch, m, k));
         let b_suits = b_suits && (self.right.blocks.is_some() || b.check_span("", k, reach).is_ok());
         let sizes_suit = n >= OCTET && k.is_multiple_of(OCTET) && k <= LONGEST_SUM;
-        let is_loadable = dtype != DType::BF16 && sizes_suit && a_suits && b_suits && self.row_stride().is_some();
-        is_loadable && (m <= FEW_ROWS as u64 || !self.fragment_tiles(target).is_empty())
+        dtype != DType::BF16 && sizes_suit && a_suits && b_suits && self.row_stride().is_some()
     }
 
     /// The tile that was measured to be fastest, or else that is expected to be.
@@ -69,7 +72,7 @@ impl Gemv {
         epilogue: &Arc<Epilogue>,
         epilogue_args: &Args,
     ) -> Result<Launches, String> {
-        if !self.is_possible(target) || !self.accepts(target, &tile) {
+        if !self.is_loadable() || !self.accepts(target, &tile) {
             return Err(format!("{tile} cannot run this product on this device"));
         }
         let (Gemm { dtype, n, a, b, .. }, splits) = (self.gemm, u64::from(tile.splits()));

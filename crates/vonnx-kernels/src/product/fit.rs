@@ -34,13 +34,7 @@ impl Product {
                 let has_units = self.right.blocks.is_none_or(|blocks| loader::unit(blocks, tile.k / 4) == tile.k / 4);
                 self.has_whole_runs() && has_units && self.stores_from_places(target, tile)
             }
-            Family::Stationary => {
-                let (run, threads) = (4 * chunk_length(self.dtype) as u32, tile.threads(target));
-                let shares_out = tile.k.is_multiple_of(run) && (4 * tile.n).is_multiple_of(threads);
-                let runs_along_k = self.a_loads.along_k && self.b_loads.along_k;
-                // Results that are stored one by one would take most of its time.
-                self.k <= tile.k.into() && self.n.is_multiple_of(8) && runs_along_k && shares_out && self.suits_pads(target, tile)
-            }
+            Family::Stationary => self.suits_stationary(target, tile),
             Family::Unstaged => self.has_whole_runs() && tile.threads(target) >= tile.n / 4,
             Family::Packed => {
                 let rounds = target.packing(self.dtype) == Some(Packing::HalfRuns);
@@ -70,6 +64,17 @@ impl Product {
             matches!(tile.family, Family::Halo | Family::Coopmat | Family::Streamed | Family::Stationary);
         let suits = is_own_family && tile.slices == 1 && self.b_loads.along_k && target.capabilities.subgroup_shuffle;
         suits && has_known_shape && tile.part[1].is_multiple_of(32) && self.n.is_multiple_of(8)
+    }
+
+    fn suits_stationary(&self, target: &Target, tile: &Tile) -> bool {
+        let (run, threads) = (4 * chunk_length(self.dtype) as u32, tile.threads(target));
+        let shares_out = tile.k.is_multiple_of(run) && (4 * tile.n).is_multiple_of(threads);
+        let runs_along_k = self.a_loads.along_k && self.b_loads.along_k;
+        // It gains by its results, so they must be many and in whole chunks. Where `halo` can run, that loads far less.
+        let gains = self.n >= tile.part[1].into()
+            && self.n.is_multiple_of(8)
+            && !(self.unit_stride_kernel().is_some() && self.has_whole_runs());
+        self.k <= tile.k.into() && runs_along_k && shares_out && gains && self.suits_pads(target, tile)
     }
 
     /// Whether pads.glsl can store the sums. It has no totals of rows, which B's zero points would need.

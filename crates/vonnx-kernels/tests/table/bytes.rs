@@ -60,8 +60,11 @@ fn shapes(rng: &mut Rng, tile: Tile, has_gemms: bool, has_convs: bool) -> Vec<(S
         );
         let (kernel, strides, pads, channels) = ([1, 1], [1, 1], [0, 0], [longest, filters[i]]);
         shapes.extend(has_gemms.then_some((Shape { groups: 1, kernel, strides, pads, channels, ..conv }, splits)));
-        let conv =
-            if tile.family.splits() { conv } else { Shape { kernel: [2, 2], channels: [16, filters[i]], ..conv } };
+        let conv = if tile.family.splits() {
+            conv
+        } else {
+            Shape { kernel: [2, 2], strides: [1, 2], channels: [16, filters[i].max(40)], ..conv }
+        };
         shapes.extend((has_convs || !has_gemms).then_some((conv, splits)));
     }
     shapes

@@ -127,8 +127,9 @@ fn short(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
     let (pixels, filters, depth) = (awkward_sizes(tile.m, 1), awkward_sizes(tile.n, 8), u64::from(tile.k));
     let shape = |i: usize| {
         let (kernel, channels) = [([depth / 16, 2], 8), ([3, 1], 8), ([3, 3], 3)][i % 3];
-        let shape = Shape::random(rng, pixels[i], 1 + i as u64 % 3, [channels, filters[2 * i % 7]], channels == 8);
-        (Shape { kernel, ..shape }.conv(dtype, Order::Columns), 1)
+        let shape =
+            Shape::random(rng, pixels[i], 1 + i as u64 % 3, [channels, filters[2 * i % 7].max(40)], channels == 8);
+        (Shape { kernel, strides: [2, shape.strides[1]], ..shape }.conv(dtype, Order::Columns), 1)
     };
     (0..7).map(shape).collect()
 }
