@@ -227,3 +227,11 @@ def test_squeeze_and_excite_gates_the_weights_and_not_the_image(tmp_path, dtype,
     check(model, *feeds)
     report = explain(model, tmp_path, feeds[0])
     assert "= Product(%0[s0, 1, s1*s2, 24]" in report, report
+
+
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+def test_a_softmax_over_a_short_outer_axis_is_one_kernel(operator):
+    text = f"(float[2, 16, 4, N] x) => (float[2, 1, 4, N] y) {{ s = {operator}<axis = 1>(x)  y = Conv(s, bins) }}"
+    model = parse(text, bins=random(1, 16, 1, 1))
+    assert kinds(model, {"x": random(2, 16, 4, 210)}) == ["rows", "gemm"]
+    check(model, {"x": random(2, 16, 4, 1)}, {"x": random(2, 16, 4, 7) * 30})

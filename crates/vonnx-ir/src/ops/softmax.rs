@@ -6,13 +6,22 @@ use crate::builder::Coordinate;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Hardmax", 1..=1, floats, hardmax),
-    operator("LogSoftmax", 1..=1, floats, |b, call| widened(b, call, |b, x| log_softmax(b, x, &softmax_axes(call)?))),
+    operator("LogSoftmax", 1..=1, floats, |b, call| {
+        let axes = softmax_axes(call)?;
+        widened(b, call, |b, x| log_softmax(b, &along_rows(b, x, &axes), &axes))
+    }),
     operator("NegativeLogLikelihoodLoss", 2..=3, loss_types, |b, call| {
         Ok(vec![loss(b, call, &b.widen(call.input_of_rank(0, 2)?))?])
     }),
-    operator("Softmax", 1..=1, floats, |b, call| Ok(vec![b.softmax(call.input(0), &softmax_axes(call)?)?])),
+    operator("Softmax", 1..=1, floats, |b, call| {
+        let axes = softmax_axes(call)?;
+        Ok(vec![b.softmax(&along_rows(b, call.input(0), &axes), &axes)?])
+    }),
     operator("SoftmaxCrossEntropyLoss", 2..=3, |site| Ok(loss_types(site)?.repeat(2)), cross_entropy),
 ];
+
+/// One thread takes a row of up to this length, so neighbouring threads still load neighbours.
+const LONGEST_MOVED_AXIS: i64 = 16;
 
 /// Before opset 13, the input counts as a matrix that is cut at the axis.
 fn softmax_axes(call: &Call) -> Result<Vec<usize>> {
@@ -23,6 +32,16 @@ fn softmax_axes(call: &Call) -> Result<Vec<usize>> {
     } else {
         vec![call.axis("axis", -1)?]
     })
+}
+
+/// `x` with a short outer axis innermost in memory, as a detector's bins are. Both reductions then share one kernel.
+fn along_rows(b: &Builder, x: &View, axes: &[usize]) -> View {
+    let (&[axis], last) = (axes, x.rank().saturating_sub(1)) else { return x.clone() };
+    let is_short = x.shape()[axis].fixed().is_some_and(|length| (2..=LONGEST_MOVED_AXIS).contains(&length));
+    if axis == last || !is_short || x.layout().strides[axis] == 1 {
+        return x.clone();
+    }
+    b.move_axis(&b.row_major(&b.move_axis(x, axis, last)), last, axis)
 }
 
 fn log_softmax(b: &Builder, x: &View, axes: &[usize]) -> Result<View> {
