@@ -1,6 +1,7 @@
-//! Prints where a prefill and a decoded token spend their time: `profile_text FOLDER [PROMPT_LENGTH...]`.
+//! Prints where a prefill and a decoded token spend their time: `profile_text FOLDER [[SEQUENCESx]LENGTH...]`.
 
 use std::collections::BTreeMap;
+use std::num::ParseIntError;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,36 +13,41 @@ const DECODED: usize = 32;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut arguments = std::env::args().skip(1);
-    let folder = arguments.next().ok_or("usage: profile_text FOLDER [PROMPT_LENGTH...]")?;
-    let lengths: Vec<usize> = arguments.map(|length| length.parse()).collect::<Result<_, _>>()?;
+    let folder = arguments.next().ok_or("usage: profile_text FOLDER [[SEQUENCESx]LENGTH...]")?;
+    let prompts = arguments.map(|word| {
+        let (sequences, length) = word.split_once('x').unwrap_or(("1", &word));
+        Ok([sequences.parse()?, length.parse()?])
+    });
+    let prompts: Vec<[usize; 2]> = prompts.collect::<Result<_, ParseIntError>>()?;
     let model = Arc::new(Model::open(Path::new(&folder), &Options::default())?);
-    let lengths = if lengths.is_empty() { vec![512] } else { lengths };
-    for &length in &lengths {
-        profile(&model, length, 1)?;
+    let prompts = if prompts.is_empty() { vec![[1, 512]] } else { prompts };
+    for &sizes in &prompts {
+        profile(&model, sizes, 1)?;
     }
-    Ok([50, 0].into_iter().try_for_each(|top_k| profile(&model, lengths[0], top_k))?)
+    Ok([50, 0].into_iter().try_for_each(|top_k| profile(&model, prompts[0], top_k))?)
 }
 
 /// Unless `top_k` makes it greedy, only the choice of the token is shown.
-fn profile(model: &Arc<Model>, length: usize, top_k: usize) -> Result<()> {
+fn profile(model: &Arc<Model>, [batch_size, length]: [usize; 2], top_k: usize) -> Result<()> {
     let (max_length, do_sample) = (length + DECODED + 4, top_k != 1);
-    let search = Search { max_length, min_length: max_length, do_sample, top_k, top_p: 0.9, ..model.search() };
+    let search =
+        Search { batch_size, max_length, min_length: max_length, do_sample, top_k, top_p: 0.9, ..model.search() };
     let (mut generator, mut random) = (Generator::new(model, search)?, fastrand::Rng::with_seed(0));
-    let prompt: Vec<i32> = (0..length).map(|_| random.i32(0..model.config().vocab_size as i32)).collect();
+    let prompt: Vec<i32> = (0..batch_size * length).map(|_| random.i32(0..model.config().vocab_size as i32)).collect();
     let prefill = |generator: &mut Generator| generator.rewind_to(0).and(generator.append_tokens(&prompt));
 
     prefill(&mut generator)?;
     let micros = time(1, || prefill(&mut generator))?;
     let reports = generator.profile(prefill)?;
     if !do_sample {
-        print(&format!("Prefill of {length} tokens"), micros, &reports, "");
+        print(&format!("Prefill of {batch_size} × {length} tokens"), micros, &reports, "");
     }
 
     time(2, || generator.generate_next_token())?;
     let micros = time(DECODED, || generator.generate_next_token())?;
     let reports = generator.profile(Generator::generate_next_token)?;
     let title = if do_sample { format!("A token with top_k {top_k} and top_p 0.9") } else { "A greedy token".into() };
-    print(&format!("{title} after {length}"), micros, &reports, if do_sample { "sample" } else { "" });
+    print(&format!("{title} after {batch_size} × {length}"), micros, &reports, if do_sample { "sample" } else { "" });
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use vonnx_kernels::{Append, Attention, Decode, DecodeTile, Launches, Matrix, Rot
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const USAGE: &str = "usage: decoding [--chosen] [HEADS,KEY_HEADS,HEAD_SIZE,CONTEXT[,TOKENS]...]";
+const USAGE: &str = "usage: decoding [--chosen] [[SEQUENCESx]HEADS,KEY_HEADS,HEAD_SIZE,CONTEXT[,TOKENS]...]";
 const DEFAULT_LAYERS: [&str; 6] =
     ["32,8,64,600", "32,8,128,600", "32,8,64,8192", "32,8,128,8192", "32,8,64,512,512", "32,8,128,512,512"];
 /// A run is a chain of this many layers, each with a cache of its own.
@@ -42,10 +42,11 @@ fn main() -> Result<()> {
     let (target, mut timer) = (Target::new(device.capabilities(), None), Timer::new(&device)?);
     println!("{}", device.info().name);
     for word in words {
-        let mut sizes = word.split(',').map(str::parse).collect::<std::result::Result<Vec<u64>, _>>()?;
+        let (batch, sizes) = word.split_once('x').unwrap_or(("1", &word));
+        let mut sizes = sizes.split(',').map(str::parse).collect::<std::result::Result<Vec<u64>, _>>()?;
         sizes.extend((sizes.len() == 4).then_some(1));
         let [heads, kv_heads, head_size, context, tokens] = sizes[..] else { return Err(USAGE.into()) };
-        let append = layer([heads, kv_heads, head_size, context, tokens]);
+        let append = layer([batch.parse()?, heads, kv_heads, head_size, context, tokens]);
         let candidates = if tokens == 1 { decoding(&append, &target)? } else { prefilling(&append, &target)? };
         let candidates = &candidates[..if only_chosen { 1 + usize::from(tokens > 1) } else { candidates.len() }];
         let shaders: Vec<_> =
@@ -54,7 +55,7 @@ fn main() -> Result<()> {
         let bounds = [context - tokens, context];
         let time = |candidate| Ok((timer.time(candidate, &append, bounds)?, candidate.name.as_str()));
         let mut times = candidates.iter().map(time).collect::<Result<Vec<_>>>()?;
-        let bandwidth = (4 * kv_heads * context * head_size) as f64 / times[0].0 / 1e6;
+        let bandwidth = (4 * append.batch * kv_heads * context * head_size) as f64 / times[0].0 / 1e6;
         println!("{word}: {:.1} µs, {bandwidth:.2} TB/s of cache, {}", times[0].0, times[0].1);
         times[1..].sort_by(|a, b| a.0.total_cmp(&b.0));
         times.iter().skip(1).take(SHOWN).for_each(|(time, name)| println!("  {time:6.1} µs  {name}"));
@@ -63,15 +64,19 @@ fn main() -> Result<()> {
 }
 
 /// With packed projections and a whole rotation, in a cache that has grown as a generator's does.
-fn layer([heads, kv_heads, head_size, context, tokens]: [u64; 5]) -> Append {
+fn layer([batch, heads, kv_heads, head_size, context, tokens]: [u64; 6]) -> Append {
     let row_stride = (heads + 2 * kv_heads) * head_size;
-    let part =
-        |head: u64| Matrix { offset: head * head_size, batch_strides: [0, head_size], row_stride, col_stride: 1 };
+    let part = |head: u64| Matrix {
+        offset: head * head_size,
+        batch_strides: [tokens * row_stride, head_size],
+        row_stride,
+        col_stride: 1,
+    };
     let pairs = head_size / 2;
     let angles = Matrix { offset: 0, batch_strides: [0, tokens * pairs], row_stride: pairs, col_stride: 1 };
     Append {
         dtype: DType::F16,
-        batch: 1,
+        batch,
         heads,
         kv_heads,
         tokens,
@@ -97,7 +102,9 @@ fn decoding(append: &Append, target: &Target) -> Result<Vec<Candidate>> {
     let chosen = DecodeTile::choose(append, target);
     let mut tiles = vec![chosen];
     for rows in [1, 2, 4].map(|rows: u32| rows.min(chosen.rows.max((append.heads / append.kv_heads) as u32))) {
-        for (threads, keys) in [128, 256, 512].into_iter().flat_map(|threads| [2, 4, 8].map(|keys| (threads, keys))) {
+        for (threads, keys) in
+            [32, 64, 128, 256, 512].into_iter().flat_map(|threads| [2, 4, 8].map(|keys| (threads, keys)))
+        {
             let tile = |splits| DecodeTile { rows, threads, keys, splits };
             tiles.extend([1, 2, 3, 4, 6, 8, 12, 16, 24, 33, 49, 66].map(tile));
         }
@@ -105,7 +112,8 @@ fn decoding(append: &Append, target: &Target) -> Result<Vec<Candidate>> {
     // Far fewer threads leave the GPU idle, and far more do not fit at once.
     let units = u64::from(target.capabilities.compute_units);
     let sensible = (8 * append.capacity).min(200 * units)..=1024 * units;
-    let threads = |tile: &DecodeTile| append.heads / u64::from(tile.rows) * u64::from(tile.splits * tile.threads);
+    let threads =
+        |tile: &DecodeTile| append.batch * append.heads / u64::from(tile.rows) * u64::from(tile.splits * tile.threads);
     let is_used =
         |tile: &DecodeTile| tile.fits(append, target) && u64::from(tile.splits) <= tile.blocks(append, target);
     tiles.retain(|tile| *tile == chosen || is_used(tile) && sensible.contains(&threads(tile)));
@@ -117,11 +125,12 @@ fn decoding(append: &Append, target: &Target) -> Result<Vec<Candidate>> {
 
 /// The attention as chosen, the appending, and the attention with each tile.
 fn prefilling(append: &Append, target: &Target) -> Result<Vec<Candidate>> {
-    let Append { dtype, heads, kv_heads, tokens, head_size, capacity, .. } = *append;
-    let cache = Matrix { offset: 0, batch_strides: [0, capacity * head_size], row_stride: head_size, col_stride: 1 };
+    let Append { dtype, batch, heads, kv_heads, tokens, head_size, capacity, .. } = *append;
+    let batch_strides = [kv_heads * capacity * head_size, capacity * head_size];
+    let cache = Matrix { offset: 0, batch_strides, row_stride: head_size, col_stride: 1 };
     let attention = Attention {
         dtype,
-        batch: 1,
+        batch,
         heads,
         kv_heads,
         q_len: tokens,
@@ -171,16 +180,16 @@ impl Timer {
     fn time(&mut self, candidate: &Candidate, append: &Append, bounds: [u64; 2]) -> Result<f64> {
         let (launch, [keys, values, lengths]) =
             (&candidate.launches.phases[0][0], [0, 1, 2].map(|at| operand(candidate.key_cache + at)));
-        let cache_bytes = 2 * append.kv_heads * append.capacity * append.head_size;
+        let cache_bytes = 2 * append.batch * append.kv_heads * append.capacity * append.head_size;
         let layers = LAYERS.min(self.caches.len() / (2 * cache_bytes));
-        if layers == 0 || 2 * append.tokens * append.new[0].row_stride > OPERAND_BYTES {
+        if layers == 0 || 2 * append.batch * append.tokens * append.new[0].row_stride > OPERAND_BYTES {
             return Err("the layer is too large".into());
         }
         let mut buffers = vec![self.noise.clone(); operand(8) as usize];
         buffers[0] = self.allocator.alloc(OPERAND_BYTES)?;
         buffers[1] = self.allocator.alloc(candidate.launches.workspace_bytes)?;
-        let counters = vec![0; append.heads as usize];
-        for (slot, numbers) in [(lengths, &bounds[..]), (operand(7), &counters)] {
+        let counters = vec![0; (append.batch * append.heads) as usize];
+        for (slot, numbers) in [(lengths, bounds.repeat(append.batch as usize)), (operand(7), counters)] {
             let bytes: Vec<u8> = numbers.iter().flat_map(|&number| (number as u32).to_ne_bytes()).collect();
             buffers[slot as usize] = self.allocator.alloc(bytes.len() as u64)?;
             self.stream.upload(&buffers[slot as usize], &bytes)?;
