@@ -8,6 +8,8 @@ use super::Append;
 use crate::Target;
 use crate::matrix::chunk_length;
 
+const FEWEST_THREADS: u32 = 64;
+
 /// A workgroup takes `rows` query heads of one key head through one of `splits` parts of the keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DecodeTile {
@@ -32,6 +34,11 @@ impl DecodeTile {
         let threads = profile.threads.min(profile.most_subgroups * limits.subgroup_size);
         let mut tile = DecodeTile { rows, threads, keys: (chunks / own_chunks).max(1) as u32, splits: 1 };
         while tile.shared_bytes(append, target) > limits.shared_bytes.into() && tile.threads > limits.subgroup_size {
+            tile.threads /= 2;
+        }
+        // Many sequences take smaller workgroups, so that all start at once and each has less to merge.
+        let fewest = FEWEST_THREADS.max(limits.subgroup_size).max(append.head_size as u32);
+        while tile.tiles(append) * u64::from(tile.threads) > room * u64::from(threads) && tile.threads >= 2 * fewest {
             tile.threads /= 2;
         }
         let filling = (room / tile.tiles(append)).min(profile.most_splits);

@@ -57,6 +57,10 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
             let chosen = DecodeTile::choose(&append, target);
             let tile = splits.map_or(chosen, |splits| DecodeTile { splits, ..chosen });
             cases.push(case(rng, target, &append, Some(tile)));
+            let crowded = DecodeTile::choose(&Append { batch: 4096, ..append }, target);
+            if splits == Some(1) && crowded.threads < chosen.threads {
+                cases.push(case(rng, target, &append, Some(crowded)));
+            }
             if splits == Some(3) && form.head_size == 256 {
                 // In subgroups of 8, this row overfills a lane's registers on Intel's GPUs.
                 let profile = Profile { decode: Profile::INTEL.decode, ..*target.profile() };
