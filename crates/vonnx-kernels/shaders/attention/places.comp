@@ -130,6 +130,11 @@ Left weights_of(uint band, uint fragment) {
     [[unroll]] for (uint at = 0; at < 8; at += 2) {
         float reference = peaks[band][IS_LOWER(at)];
         vec2 wide = vec2(weight(scores[band][fragment][at], reference), weight(scores[band][fragment][at + 1], reference));
+#if INPUT_BF16
+        // A conversion to bf16 may cut digits off, and NVIDIA's does. Adding 2^16 times the weight rounds them away.
+        precise vec2 raised = fma(wide, vec2(65536), wide), rounded = fma(wide, vec2(-65536), raised);
+        wide = rounded;
+#endif
         HalfPair pair = HalfPair(wide);
         weights[at] = pair.x, weights[at + 1] = pair.y;
     }
