@@ -45,6 +45,8 @@ impl Stream {
         ensure_queues_are_usable()?;
         self.ensure_same_device(buffer)?;
         let buffer = front(buffer, out.len() as u64)?;
+        #[cfg(target_os = "linux")]
+        crate::huge_pages::advise(out);
         let downloaded = match self.direct_pieces(&buffer, Access::Read) {
             Some(pieces) => self.download_directly(&buffer, &pieces, out),
             None => self.download_staged(&buffer, out),

@@ -23,6 +23,8 @@ mod external;
 mod findings;
 mod fork;
 mod host;
+#[cfg(target_os = "linux")]
+mod huge_pages;
 mod live;
 mod memory;
 mod pace;
