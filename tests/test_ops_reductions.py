@@ -140,3 +140,13 @@ def test_a_log_softmax_in_pieces_keeps_a_probability_near_one_and_its_axes(summe
     x = np.float32([[0, -30, -40], [1, 2, 3]])
     session = check(parse(text, one=np.array([1]), axis=np.array([summed])), {"x": x})
     assert not summed or session.run(None, {"x": x})[0][0, 0] == pytest.approx(-np.exp(-30) - np.exp(-40), 1e-5, 0)
+
+
+@pytest.mark.parametrize("node", ["ArgMin<axis = 1>", "ArgMax<axis = 1, keepdims = 0, select_last_index = 1>"])
+def test_an_empty_axis_has_no_extreme_unless_the_result_is_empty_too(node):
+    model = parse(f"(float[A, B, C] x) => (int64[] y) {{ y = {node}(x) }}")
+    check(model, *({"x": random(*shape)} for shape in [(0, 0, 3), (2, 4, 3), (3, 0, 0)]))
+    session = vulkan_session(model)
+    session.run(None, {"x": random(0, 0, 3)})
+    with pytest.raises(Exception, match="axis 1 is empty"):
+        session.run(None, {"x": random(2, 0, 3)})

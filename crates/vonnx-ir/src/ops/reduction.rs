@@ -75,7 +75,8 @@ fn arg_extreme(b: &Builder, call: &Call, extreme: Reduction) -> Result<Vec<View>
         return Ok(vec![b.full(DType::I64, &[], 0)?]);
     }
     let (x, axis) = (call.input(0), call.axis("axis", 0)?);
-    ensure!(b.below(0, &x.shape()[axis]), "axis {axis} is empty");
+    let has_no_rows = || b.equal(product(&[&x.shape()[..axis], &x.shape()[axis + 1..]].concat()), 0);
+    ensure!(b.below(0, &x.shape()[axis]) || has_no_rows(), "axis {axis} is empty");
     drop_axes(b, call, b.arg_extreme(extreme, x, axis, call.flag("select_last_index", false)?)?, &[axis])
 }
 
