@@ -74,8 +74,6 @@ impl Device {
     /// # Safety
     /// The span's memory must be leased, and the device must not be writing it.
     pub(crate) unsafe fn read_mapped(&self, span: &Span, out: &mut [u8]) -> Result<()> {
-        #[cfg(target_os = "linux")]
-        crate::huge_pages::advise(out);
         self.invalidate(span)?;
         self.driver.audit(|auditor| auditor.host_read(span.addresses()));
         let start = span.host.expect("the span is mapped");

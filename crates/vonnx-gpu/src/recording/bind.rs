@@ -119,8 +119,12 @@ impl Bound {
         for (index, pickup) in &self.pickups {
             let Binding::HostOut(out) = &mut bindings[*index] else { continue };
             match pickup {
-                // SAFETY: `leases` holds the memory, and the run is done.
-                Pickup::Mapped(span) => unsafe { stream.device().read_mapped(span, out) }?,
+                Pickup::Mapped(span) => {
+                    #[cfg(target_os = "linux")]
+                    crate::huge_pages::advise(out);
+                    // SAFETY: `leases` holds the memory, and the run is done.
+                    unsafe { stream.device().read_mapped(span, out) }?;
+                }
                 Pickup::Download(buffer) => stream.download(buffer, out)?,
             }
         }
