@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use half::{bf16, f16};
 
 use crate::DType;
 
@@ -96,6 +97,17 @@ impl HostTensor {
         let mut bytes = [0; 8];
         bytes[..size].copy_from_slice(&self.data()[position * size..][..size]);
         Some(u64::from_le_bytes(bytes))
+    }
+
+    /// Its elements, if they are floats of 16 or 32 bits.
+    pub(crate) fn floats(&self) -> Option<Vec<f32>> {
+        let (halves, words) = (self.data().as_chunks().0.iter(), self.data().as_chunks().0.iter());
+        match self.dtype {
+            DType::F32 => Some(words.map(|bytes| f32::from_le_bytes(*bytes)).collect()),
+            DType::F16 => Some(halves.map(|bytes| f16::from_le_bytes(*bytes).into()).collect()),
+            DType::BF16 => Some(halves.map(|bytes| bf16::from_le_bytes(*bytes).into()).collect()),
+            _ => None,
+        }
     }
 
     /// A copy that does not keep the original's memory or file alive.

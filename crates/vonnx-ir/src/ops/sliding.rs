@@ -10,7 +10,7 @@ pub(crate) const LARGEST_ATTRIBUTE: i64 = 1 << 24;
 const LISTS: [(&str, i64); 6] =
     [("kernel_shape", 1), ("strides", 1), ("dilations", 1), ("pads", 0), ("output_padding", 0), ("output_shape", 0)];
 
-pub(super) struct Sliding<'a> {
+pub(crate) struct Sliding<'a> {
     node: &'a Node,
     auto_pad: &'static str,
 }
@@ -25,6 +25,12 @@ impl<'a> Sliding<'a> {
         let is_blank = node.optional_string("auto_pad")? == Some("");
         let modes = ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"];
         Ok(Sliding { node, auto_pad: if is_blank { modes[0] } else { node.choice("auto_pad", &modes)? } })
+    }
+
+    /// Whether nothing in its attributes asks for padding.
+    pub fn is_unpadded(&self) -> bool {
+        let has_no_pads = self.node.ints("pads").is_ok_and(|pads| pads.unwrap_or_default().iter().all(|&pad| pad == 0));
+        has_no_pads && !self.auto_pad.starts_with("SAME")
     }
 
     /// A list with `count` values, or the default for each. ONNX Runtime's convolutions ignore any more.

@@ -1,7 +1,5 @@
 //! A BatchNormalization with constant parameters gets its scale over its deviation, which took a kernel in each run.
 
-use half::f16;
-
 use super::links::{Links, int};
 use super::{Change, Pass};
 use crate::miss::{Match, Mismatch};
@@ -31,10 +29,5 @@ fn find(links: &Links, index: usize) -> Match<Change> {
 }
 
 fn floats(vector: &HostTensor) -> Option<Vec<f32>> {
-    let element = |at: usize| match vector.dtype() {
-        DType::F16 => Some(f16::from_bits(vector.bits_at(at)? as u16).to_f32()),
-        DType::F32 => Some(f32::from_bits(vector.bits_at(at)? as u32)),
-        _ => None,
-    };
-    (0..vector.count()).map(element).collect::<Option<_>>().filter(|_| vector.shape().len() == 1)
+    (vector.shape().len() == 1 && vector.dtype() != DType::BF16).then(|| vector.floats())?
 }

@@ -1,7 +1,7 @@
 //! Brings QMoE's weights from the layouts of CUDA's kernels to one column after another, and its scales to the type
 //! of the product. Each tensor is converted just before its upload, so that the host holds one copy at a time.
 
-use half::{bf16, f16};
+use half::f16;
 
 use super::links::Links;
 use super::{Change, Pass};
@@ -120,14 +120,10 @@ fn from_cutlass<const BITS: usize>(stored: &[u8], columns: &mut [u8], bytes: usi
 /// To f16 or f32.
 fn converted(scales: HostTensor, dtype: DType) -> HostTensor {
     HostTensor::deferred(dtype, scales.shape().to_vec(), move || {
-        let (from, data) = (scales.dtype(), scales.data());
-        let codes: Vec<f32> = (0..=u8::MAX).map(|code| scale_of(from, code)).collect();
-        let values: Vec<f32> = match from {
-            DType::F32 => data.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect(),
-            DType::F16 => data.as_chunks().0.iter().map(|bytes| f16::from_le_bytes(*bytes).into()).collect(),
-            DType::BF16 => data.as_chunks().0.iter().map(|bytes| bf16::from_le_bytes(*bytes).into()).collect(),
-            _ => data.iter().map(|&code| codes[usize::from(code)]).collect(),
-        };
+        let values = scales.floats().unwrap_or_else(|| {
+            let codes: Vec<f32> = (0..=u8::MAX).map(|code| scale_of(scales.dtype(), code)).collect();
+            scales.data().iter().map(|&code| codes[usize::from(code)]).collect()
+        });
         match dtype {
             DType::F16 => {
                 Vec::from_iter(values.iter().map(|&value| f16::from_f32(value).to_le_bytes())).into_flattened()

@@ -86,8 +86,7 @@ pub(super) fn scales(links: &Links, node: &Node) -> Match<Vec<f32>> {
     if !is_f32 || scales.shape().len() > 1 {
         return Err(Mismatch::Unrelated);
     }
-    let bits = (0..).map_while(|position| scales.bits_at(position));
-    Ok(bits.map(|bits| f32::from_bits(bits as u32)).collect())
+    scales.floats().ok_or(Mismatch::Unrelated)
 }
 
 /// Adds the part of a DequantizeLinear that comes before its scale.

@@ -2,13 +2,12 @@
 //!
 //! A residual block that widens its images ends so. Its shortcut is then neither stored nor read back.
 
-use half::f16;
-
 use super::links::{Links, int};
 use super::{Change, Pass};
 use crate::builder::CHUNK;
 use crate::miss::{Match, Mismatch, require};
-use crate::ops::sliding::LARGEST_ATTRIBUTE;
+use crate::ops::sliding::Sliding;
+use crate::primitive::Element;
 use crate::{Attribute, DType, HostTensor, Node, ValueId};
 
 pub(super) const PASS: Pass = Pass { name: "shortcut into convolution", anchors: &["Add"], find };
@@ -59,27 +58,18 @@ fn pointwise<'a>(links: &Links<'a>, id: Option<ValueId>) -> Option<Pointwise<'a>
     let node = links.made_by(id, "Conv").filter(|node| !node.is_internal && int(node, "group", 1) == 1)?;
     let filters = links.constant(node.input_id(1))?;
     let [_, channels, taps @ ..] = filters.shape() else { return None };
-    let list = |name| node.ints(name).ok().map(|values| values.unwrap_or_default());
-    let strides = Some(list("strides")?.to_vec()).filter(|given| !given.is_empty()).unwrap_or(vec![1; taps.len()]);
-    let is_unpadded = matches!(node.optional_string("auto_pad"), Ok(None | Some("" | "NOTSET" | "VALID")))
-        && list("pads")?.iter().all(|&pad| pad == 0);
-    let has_one_tap = matches!(taps, [1] | [1, 1] | [1, 1, 1]) && strides.len() == taps.len();
-    let is_sane = strides.iter().all(|stride| (1..=LARGEST_ATTRIBUTE).contains(stride));
+    let sliding = Sliding::parse(node).ok().filter(Sliding::is_unpadded)?;
+    let strides = sliding.list("strides", taps.len(), 1).ok()?;
+    let has_extra_strides = node.ints("strides").ok()?.is_some_and(|given| given.len() > taps.len());
+    let has_one_tap = matches!(taps, [1] | [1, 1] | [1, 1, 1]) && !has_extra_strides;
     let image = node.input_id(0).filter(|_| channels.is_multiple_of(CHUNK as usize))?;
-    (is_unpadded && has_one_tap && is_sane).then_some(Pointwise { node, image, filters, strides })
+    has_one_tap.then_some(Pointwise { node, image, filters, strides })
 }
 
+/// `None` if a sum is not finite in their type.
 fn added(first: &HostTensor, second: &HostTensor) -> Option<HostTensor> {
-    let sum = |at: usize| match (first.dtype(), first.bits_at(at)?, second.bits_at(at)?) {
-        (DType::F16, a, b) => {
-            let sum = f16::from_bits(a as u16) + f16::from_bits(b as u16);
-            sum.is_finite().then(|| sum.to_le_bytes().to_vec())
-        }
-        (_, a, b) => {
-            let sum = f32::from_bits(a as u32) + f32::from_bits(b as u32);
-            sum.is_finite().then(|| sum.to_le_bytes().to_vec())
-        }
-    };
-    let bytes = (0..first.count()).map(sum).collect::<Option<Vec<_>>>()?.concat();
-    HostTensor::new(first.dtype(), first.shape().to_vec(), bytes.into()).ok()
+    let (dtype, pairs) = (first.dtype(), first.floats()?.into_iter().zip(second.floats()?));
+    let bytes = pairs.flat_map(|(a, b)| Element::from_f64(dtype, (a + b).into()).to_bytes(dtype, &[]));
+    let sums = HostTensor::new(dtype, first.shape().to_vec(), bytes.collect()).ok()?;
+    sums.floats()?.iter().all(|sum| sum.is_finite()).then_some(sums)
 }

@@ -33,7 +33,8 @@ struct Group {
     results: Vec<ValueId>,
     /// The size of the weights that nothing else reads.
     freed_bytes: usize,
-    /// Its results would be stored in each run anyway, and are not 4-bit weights unpacked.
+    /// Its results would be stored in each run anyway, and are not 4-bit weights unpacked. Or they are a small
+    /// product, which [`Folder::result_bytes`] finds as it traces the group.
     may_grow: bool,
 }
 
