@@ -52,6 +52,15 @@ def test_a_small_product_of_weights_is_kept_though_it_is_larger(plan):
     assert plan(parse(text, a=random(48, 4), b=random(4, 40)), x=random(2, 48, 40)) == (1, 4 * 48 * 40)
 
 
+def test_products_of_one_table_are_kept_and_repeated_in_the_run(plan):
+    """As for the relative positions in each layer of DeBERTa."""
+    layer = "p{0} = MatMul(table, w{0})  t{0} = Tile(p{0}, batch)  m{0} = Transpose<perm = [0, 2, 1]>(t{0})"
+    text = f"""(float[3, 5, 400] x) => (float[3, 5, 400] y) {{
+        {layer.format(1)}  {layer.format(2)}  h = MatMul(x, m1)  y = MatMul(h, m2) }}"""
+    weights = {"table": random(1, 400, 8) / 8, "w1": random(8, 400) / 8, "w2": random(8, 400, seed=1) / 8}
+    assert plan(parse(text, batch=[3, 1, 1], **weights), x=random(3, 5, 400)) == (2, 2 * 4 * 400 * 400)
+
+
 def test_dequantised_filters_are_packed_for_their_convolution(plan):
     text = """(float[1, 8, 1, 1] x) => (float[1, 24, 1, 1] y) {
         w = DequantizeLinear<axis=0>(q, s)  y = Conv<pads=[1, 1, 1, 1]>(x, w) }"""

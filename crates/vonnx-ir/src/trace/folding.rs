@@ -11,7 +11,7 @@ use super::{Loader, Start, Weight, Widening};
 use crate::builder::Slots;
 use crate::primitive::{Function, Op, Primitive, View};
 use crate::symbolic::Dim;
-use crate::{DType, HostTensor, ValueId};
+use crate::{DType, HostTensor, Node, ValueId};
 
 /// Results wait on the host until they are packed. Beyond this, the rest is left to each run.
 const MOST_FOLDED_BYTES: usize = 1 << 30;
@@ -19,7 +19,7 @@ const MOST_FOLDED_BYTES: usize = 1 << 30;
 const MOST_FOLDED_OPERATIONS: u64 = 1 << 32;
 /// Tracing an instruction counts as this many of those, as groups may share a long chain of small constants.
 const OPERATIONS_TO_TRACE: u64 = 1 << 12;
-/// Products of weights with results up to this size, as for a table of biases, are kept whatever reads them.
+/// Products of weights with results up to this size each, as for a table of biases, are kept whatever reads them.
 const SMALL_PRODUCT_BYTES: usize = 1 << 20;
 // Groups are computed in batches, whose kernels compile together.
 const BATCH_BYTES: usize = 64 << 20;
@@ -70,14 +70,21 @@ impl Script {
 
 impl<'a> Folder<'a> {
     fn new(script: &'a Script, contents: &'a Contents, loader: &'a dyn Loader) -> Folder<'a> {
-        let mut producers = vec![None; contents.len()];
-        for (index, Instruction { node, action }) in script.instructions.iter().enumerate() {
-            let is_known = |id: &ValueId| contents[id.0].is_some() || producers[id.0].is_some();
-            if matches!(action, Action::Lower(_)) && node.inputs.iter().flatten().all(is_known) {
-                node.outputs.iter().flatten().for_each(|id| producers[id.0] = Some(index));
+        let producers = |is_left: &dyn Fn(&Node) -> bool| {
+            let mut producers = vec![None; contents.len()];
+            for (index, Instruction { node, action }) in script.instructions.iter().enumerate() {
+                let is_known = |id: &ValueId| contents[id.0].is_some() || producers[id.0].is_some();
+                if matches!(action, Action::Lower(_)) && node.inputs.iter().flatten().all(is_known) && !is_left(node) {
+                    node.outputs.iter().flatten().for_each(|id| producers[id.0] = Some(index));
+                }
             }
-        }
-        Folder { script, contents, loader, producers }
+            producers
+        };
+        let is_computed_with = computed_with(script, &producers(&|_| false));
+        // A run repeats a tensor for next to nothing, as for each entry of its batch.
+        let only_repeats =
+            |node: &Node| node.op_type == "Tile" && !node.outputs.iter().flatten().any(|id| is_computed_with[id.0]);
+        Folder { script, contents, loader, producers: producers(&only_repeats) }
     }
 
     fn groups(&self) -> impl Iterator<Item = Group> {
@@ -153,8 +160,8 @@ impl<'a> Folder<'a> {
             let shape: Option<Vec<usize>> = export.shape.iter().map(|size| Some(size.fixed()? as usize)).collect();
             total.checked_add(export.dtype.bytes_for(&shape?)?)
         })?;
-        group.may_grow |=
-            bytes <= SMALL_PRODUCT_BYTES && stage.primitives.iter().any(|each| each.op.as_product().is_some());
+        let products = stage.primitives.iter().filter(|each| each.op.as_product().is_some()).count();
+        group.may_grow |= bytes <= products * SMALL_PRODUCT_BYTES;
         Some(bytes)
     }
 
@@ -185,6 +192,18 @@ impl<'a> Folder<'a> {
         let weights = script.finish(contents, self.loader);
         (script, weights)
     }
+}
+
+/// For each value, whether another constant is computed from it, other than by changing its axes.
+fn computed_with(script: &Script, producers: &[Option<usize>]) -> Vec<bool> {
+    let mut found = vec![false; producers.len()];
+    for Instruction { node, .. } in script.instructions.iter().rev() {
+        let changes_axes = matches!(&*node.op_type, "Reshape" | "Squeeze" | "Transpose" | "Unsqueeze");
+        if node.outputs.iter().flatten().any(|id| producers[id.0].is_some() && (found[id.0] || !changes_axes)) {
+            node.inputs.iter().flatten().for_each(|id| found[id.0] = true);
+        }
+    }
+    found
 }
 
 /// Roughly how many operations a primitive of fixed size takes.
