@@ -19,6 +19,8 @@ const MOST_FOLDED_BYTES: usize = 1 << 30;
 const MOST_FOLDED_OPERATIONS: u64 = 1 << 32;
 /// Tracing an instruction counts as this many of those, as groups may share a long chain of small constants.
 const OPERATIONS_TO_TRACE: u64 = 1 << 12;
+/// On the slowest device, a product takes this many terms in the time of one elementwise operation.
+const TERMS_IN_AN_OPERATION: u64 = 8;
 /// Products of weights with results up to this size each, as for a table of biases, are kept whatever reads them.
 const SMALL_PRODUCT_BYTES: usize = 1 << 20;
 // Groups are computed in batches, whose kernels compile together.
@@ -214,12 +216,10 @@ fn cost(Primitive { op, count, .. }: &Primitive) -> Option<u64> {
         Op::Input(_) | Op::Weight(_) | Op::Literal(_) => Some(0),
         Op::Iota | Op::Map(..) | Op::Take { .. } | Op::Assemble(_) => size(count),
         Op::Reduce { source, .. } => size(&source.count()),
-        Op::Product(_)
-        | Op::Attention(_)
-        | Op::GroupNorm { .. }
-        | Op::Routine(..)
-        | Op::Append(_)
-        | Op::Updated { .. } => size(count)?.checked_mul(longest_axis()),
+        Op::Product(_) => Some(size(count)?.checked_mul(longest_axis())?.div_ceil(TERMS_IN_AN_OPERATION)),
+        Op::Attention(_) | Op::GroupNorm { .. } | Op::Routine(..) | Op::Append(_) | Op::Updated { .. } => {
+            size(count)?.checked_mul(longest_axis())
+        }
     }
 }
 
