@@ -5,15 +5,17 @@
 float least_sure_sum() { return exp2(-14.0) * sqrt(float(tile.k_end - tile.k_begin)); }
 
 // A quick test in registers, which nearly always spares the slabs theirs. A barrier must follow.
+// A sum may be small only because its terms cancel. Its low part then shows that they are large: that is at most twice
+// their magnitudes, and 2^-14 of a peak for each number that is too small.
 void suspect_sums() {
     if (is_out_of_range == 0) return;
-    // As bits, a NaN is the largest.
-    uint least = ~0u;
-    EACH_SUM {
-        [[unroll]] for (uint at = 0; at < sums[0][0].length(); at++) least = min(least, floatBitsToUint(abs(sums[i][j][at])));
+    float peak = uintBitsToFloat(greatest_peak), of_small_numbers = exp2(-14.0) * float(tile.k_end - tile.k_begin);
+    vec2 least = 2 * peak * vec2(least_sure_sum(), 2 * least_sure_sum() + of_small_numbers);
+    bool is_suspect = SLICES > 1 || !(peak < MOST_SCALED);
+    EACH_SUM [[unroll]] for (uint at = 0; at < sums[0][0].length(); at++) {
+        is_suspect = any(bvec2(is_suspect, all(lessThan(abs(vec2(sums[i][j][at], lows[i][j][at])), least))));
     }
-    float peak = uintBitsToFloat(greatest_peak);
-    if (SLICES > 1 || !(peak < MOST_SCALED) || least < floatBitsToUint(2 * peak * least_sure_sum())) atomicOr(needs_repair, 1u);
+    if (is_suspect) atomicOr(needs_repair, 1u);
 }
 
 bool is_in_doubt(vec4 sums, uint row, uint quad) {

@@ -6,7 +6,7 @@ use vonnx_kernels::{Choice, Family};
 
 use crate::gemm::{changed_case, gemm};
 use crate::products;
-use crate::runner::{Case, Targets};
+use crate::runner::{Case, Targets, compiles_slowly};
 use crate::tensor::{Order, Tensor, indices, place};
 
 /// What multiplies an element of A and one of B, by its line and its place along K.
@@ -41,14 +41,19 @@ const FACTORS: [Factors; 13] = [
     |line, k| [(3, 90), (41, 199)].map(|at| if (line, k) == at { f64::NAN } else { 1.0 }),
 ];
 
-/// In the first tile of each family, and every tile that takes f32 in pieces.
+const LAYOUTS: [(Order, Order); 3] =
+    [(Order::Rows, Order::Rows), (Order::Rows, Order::Columns), (Order::Columns, Order::Rows)];
+
+/// In the first tile of each family, and every tile that takes f32 in pieces. A GPU runs those in every layout.
 pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut tiles = products::tiles(targets, dtype);
     tiles.dedup_by(|(_, tile), (_, first)| tile.family == first.family && tile.family != Family::F16x2);
     let mut cases = Vec::new();
-    for (index, (target, tile)) in tiles.into_iter().enumerate() {
-        let (a, b) =
-            [(Order::Rows, Order::Rows), (Order::Rows, Order::Columns), (Order::Columns, Order::Rows)][index % 3];
+    let turns = tiles.into_iter().enumerate().flat_map(|(index, (target, tile))| {
+        let layouts = if tile.family == Family::F16x2 && !compiles_slowly(target) { LAYOUTS.len() } else { 1 };
+        (index..index + layouts).map(move |turn| (target, tile, LAYOUTS[turn % LAYOUTS.len()]))
+    });
+    for (target, tile, (a, b)) in turns {
         let gemm = gemm(dtype, [1, 1], [70, 72, 200], a, b);
         let most_splits = gemm.product().unwrap().max_splits(&tile);
         for factors in FACTORS {
