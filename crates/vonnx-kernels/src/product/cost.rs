@@ -18,6 +18,7 @@ const ENOUGH_WORKGROUPS: f32 = 6.0;
 const WORKSPACE_BYTES_PER_PERCENT: f32 = 4e6;
 /// A thread's registers that hold neither sums nor prefetched operands.
 const OTHER_REGISTERS: f32 = 56.0;
+const THREAD_REGISTERS: f32 = 256.0;
 /// The rest of the last wave's time follows the average unit rather than the fullest, which has the memory to itself.
 const FULLEST_UNITS_WEIGHT: f32 = 0.9;
 
@@ -47,13 +48,15 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     let step_work = filled * step.cycles(product, &tile, &rates);
     let (sums, threads) = (step.sums, tile.threads(target) as f32);
     let has_runs = tile.family == Family::Packed && target.packing(product.dtype) == Some(Packing::HalfRuns);
-    // These keep partial sums beside the whole ones.
-    let partial = if has_runs || tile.family == Family::F16x2 { sums } else { 0.0 };
+    // It keeps partial sums beside the whole ones.
+    let partial = if has_runs { sums } else { 0.0 };
     let prefetched = (step.lines[0] + step.lines[1]) * step.line_bytes / 4.0;
     let held = match tile.family {
         Family::Stationary => {
             (STATIONARY_SUBGROUPS * tile.part[0]) as f32 * (tile.part[1] as f32 + step.line_bytes / 2.0)
         }
+        // With its scales and both pieces of its fragments, even its smallest tile takes nearly all that a thread may.
+        Family::F16x2 => (THREAD_REGISTERS - OTHER_REGISTERS) * threads,
         _ => sums + partial + prefetched,
     };
     let by_registers = profile.unit_registers / (held + OTHER_REGISTERS * threads);
