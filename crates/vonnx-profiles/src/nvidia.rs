@@ -22,6 +22,8 @@ pub const PROFILE: Profile = Profile {
         halo_tiles: &[
             tile([512, 64, 16], [64, 64], 1, 1),
             tile([256, 64, 16], [64, 32], 1, 1),
+            // Many images are a multiple of 14 high.
+            tile([224, 64, 16], [112, 32], 1, 1),
             tile([512, 32, 16], [128, 32], 1, 1),
             tile([256, 32, 16], [64, 32], 1, 1),
             tile([256, 16, 16], [64, 16], 1, 1),
