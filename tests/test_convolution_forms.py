@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import check, parse, random, vulkan_session
-from kernel_names import explain, kernels
+from kernel_names import explain, kernels, kinds
 
 
 @pytest.mark.parametrize(
@@ -157,3 +157,25 @@ def test_gelu_in_16_bits_is_right_to_its_last_bit_or_a_millionth():
     [y] = vulkan_session(model).run(None, {"x": x})
     exact = [each * math.erfc(-each / math.sqrt(2)) / 2 for each in x.tolist()]
     np.testing.assert_allclose(y.astype(np.float64), exact, rtol=2**-10, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "activation", "kernel"),
+    [
+        (np.float16, "LeakyRelu<alpha = 0.1>", (7,)),
+        (np.float32, "LeakyRelu<alpha = 0.3>", (3,)),
+        (np.float16, "Relu", (3, 3)),
+        (np.float32, "Relu", (3, 3)),
+    ],
+)
+def test_a_residual_block_rectifies_in_its_convolution(dtype, activation, kernel):
+    kind, axes = "float" if dtype == np.float32 else "float16", ", ".join("HW"[: len(kernel)])
+    same = '<auto_pad = "SAME_UPPER">'
+    text = f"""({kind}[N, 3, {axes}] x) => ({kind}[N, 16, {axes}] y) {{
+        t = Conv(x, first)  a = {activation}(t)  c = Conv{same}(a, w)  b = {activation}(c)  d = Conv{same}(b, w)
+        y = Add(d, t) }}"""
+    weights = {"first": random(16, 3, *[1] * len(kernel)), "w": random(16, 16, *kernel) / 8}
+    model = parse(text, **{name: weight.astype(dtype) for name, weight in weights.items()})
+    feeds = [{"x": random(n, 3, *[size] * len(kernel), dtype=dtype)} for n, size in [(2, 21), (1, 1)]]
+    check(model, *feeds)
+    assert kinds(model, feeds[0])[:3] == ["gemm", "conv", "conv"]

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use crate::primitive::{
-    Append, Attention, Element, Factor, Layout, Masking, Op, Patches, Picks, PrimitiveId, Product, RmsNorm, View,
+    Append, Attention, Element, Factor, Layout, Masking, Op, Patches, Picks, PrimitiveId, Product, Rectifier, RmsNorm,
+    View,
 };
 use crate::schedule::Schedule;
 use crate::symbolic::Dim;
@@ -155,6 +156,10 @@ impl Printer<'_> {
     fn patches(&self, images: &View, conv: &Patches) -> String {
         let parts = [
             Some(self.view(images)),
+            conv.rectifier.map(|rectifier| match rectifier {
+                Rectifier::Relu => "rectified".to_owned(),
+                Rectifier::Leaky(slope) => format!("rectified with slope {:?}", f32::from_bits(slope)),
+            }),
             conv.upsampled_size.as_ref().map(|size| format!("upsampled to {}", dims(size))),
             Some(format!("kernel {}", dims(&conv.kernel))),
             (conv.strides != [1, 1]).then(|| format!("strides {:?}", conv.strides)),

@@ -27,4 +27,4 @@ pub use product::{Bytes, Choice, Conv, Family, Gemm, Planes, Product, Tile};
 pub use right::{Picks, Right, Second};
 pub use target::{Packing, Target, WeightOrder, weight_order};
 pub use vonnx_ir::format::{Blocks, ZeroPoints};
-pub use vonnx_ir::primitive::Masking;
+pub use vonnx_ir::primitive::{Masking, Rectifier};

@@ -6,8 +6,9 @@ use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage,
 use vonnx_gpu::{Args, Capabilities, Profile, Tier};
 use vonnx_ir::DType::{self, F16, F32};
 use vonnx_kernels::{
-    Append, Attention, AttentionFamily, AttentionTile, Blocks, Choice, Decode, Epilogue, Family, Gemm, Gemv, Launches,
-    Matrix, Norm, Norms, Right, Rotation, Second, Target, Tile, WeightOrder, ZeroPoints, weight_order,
+    Append, Attention, AttentionFamily, AttentionTile, Blocks, Choice, Conv, Decode, Epilogue, Family, Gemm, Gemv,
+    Launches, Matrix, Norm, Norms, Rectifier, Right, Rotation, Second, Target, Tile, WeightOrder, ZeroPoints,
+    weight_order,
 };
 
 fn device(tier: Tier, fragment: [u32; 3], subgroup_size: u32, shared_bytes: u32) -> Target {
@@ -31,6 +32,11 @@ fn device(tier: Tier, fragment: [u32; 3], subgroup_size: u32, shared_bytes: u32)
 
 fn coopmat2_device() -> Target {
     device(Tier::Coopmat2, [16, 16, 16], 32, 48 << 10)
+}
+
+fn device_with_pieces() -> Target {
+    let profile = Profile::ALL.into_iter().find(|profile| !profile.product.f16x2_tiles.is_empty()).unwrap();
+    Target::new(&Capabilities { profile, ..coopmat2_device().capabilities }, None)
 }
 
 /// The least device, and matrix units of each maker's kind.
@@ -116,6 +122,37 @@ fn every_tile_compiles_for_every_kind_of_matrix_unit() {
     }
 }
 
+#[test]
+fn every_tile_of_a_convolution_compiles_where_places_are_known() {
+    for (target, dtype) in [(coopmat2_device(), F16), (device_with_pieces(), F32)] {
+        let conv = Conv {
+            dtype,
+            batch: 2,
+            in_size: [30, 30],
+            upsampled_size: None,
+            out_size: [30, 30],
+            in_channels: 64,
+            out_channels: 64,
+            groups: 1,
+            kernel: [3, 3],
+            strides: [1, 1],
+            dilations: [1, 1],
+            pads: [1, 1],
+            input_offset: 0,
+            input_strides: [30 * 30 * 64, 30 * 64, 64, 1],
+            weights: rows(64, 9 * 64).transposed(),
+            planes: None,
+            ends_halfway: false,
+            rectifier: Some(Rectifier::Relu),
+        };
+        let (product, epilogue) = (conv.product().unwrap(), Arc::new(Epilogue::identity(dtype)));
+        for tile in product.candidates(&target) {
+            let choice = Choice { tile, splits: 1 };
+            assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
+        }
+    }
+}
+
 /// The offsets of its main loop count bytes in 32 bits, and its fragments are filled lane by lane.
 #[test]
 fn the_streamed_kernel_is_chosen_only_where_it_is_safe() {
@@ -157,8 +194,7 @@ fn f32_inputs_reach_the_matrix_units_only_in_pieces() {
 /// As above, for the types and instructions that no software driver has.
 #[test]
 fn pieces_of_f32_and_dot_products_of_f16_compile() {
-    let profile = Profile::ALL.into_iter().find(|profile| !profile.product.f16x2_tiles.is_empty()).unwrap();
-    let in_pieces = Capabilities { profile, ..coopmat2_device().capabilities };
+    let in_pieces = device_with_pieces().capabilities;
     let by_dots = Capabilities { half_dot_products: true, ..Capabilities::default() };
     for (capabilities, dtype, family) in [(in_pieces, F32, Family::F16x2), (by_dots, F16, Family::Packed)] {
         let target = Target::new(&capabilities, None);

@@ -140,5 +140,6 @@ pub(super) fn flat_patches(groups: i64, windows: &[Window]) -> Patches {
         pads: windows.map(|window| window.before.clone()),
         planes: None,
         ends_halfway: false,
+        rectifier: None,
     }
 }

@@ -10,6 +10,7 @@ pub(crate) mod gated_pair;
 mod look;
 mod norm_into_append;
 mod norm_into_product;
+pub(crate) mod rectifier_into_conv;
 mod rms_norm;
 mod scores;
 mod softmax;
@@ -25,7 +26,7 @@ struct Pattern {
     rewrite: fn(&Builder, &View) -> Match<View>,
 }
 
-/// In the order in which they are tried. The schedule asks for [`gated_pair`] itself, as that depends on the readers.
+/// In the order in which they are tried. [`gated_pair`] and [`rectifier_into_conv`] depend on the readers, and come later.
 const PATTERNS: &[Pattern] = &[
     attention::PATTERN,
     norm_into_product::PATTERN,

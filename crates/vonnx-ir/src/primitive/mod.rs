@@ -18,7 +18,7 @@ pub(crate) use carried::Source;
 pub use carried::{Carried, Form};
 pub use element::Element;
 pub use function::{Function, Reduction};
-pub use product::{FEW_ROWS, Factor, Patches, Picks, Product, RmsNorm};
+pub use product::{FEW_ROWS, Factor, Patches, Picks, Product, Rectifier, RmsNorm};
 pub use routine::{Activation, Candidates, Cell, Curve, LinearRule, Recurrence, Routine};
 pub use view::{Layout, View};
 

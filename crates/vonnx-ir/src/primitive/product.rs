@@ -67,6 +67,15 @@ pub struct Patches {
     pub planes: Option<Window>,
     /// The kernel's last column reads only the first half of the channels, as if the others were zeros.
     pub ends_halfway: bool,
+    /// What is done to each of the images' elements before it is multiplied.
+    pub rectifier: Option<Rectifier>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rectifier {
+    Relu,
+    /// With the bits of its slope: an `f32` between 0 and 1.
+    Leaky(u32),
 }
 
 /// Divides each row by the root of its mean square plus `epsilon`, and multiplies it by `gain`.

@@ -14,6 +14,7 @@ use crate::container::Container;
 use crate::import::limits::MAX_RANK;
 use crate::ops::Call;
 use crate::ops::Operator;
+use crate::patterns::rectifier_into_conv;
 use crate::primitive::{Function, Layout, Op, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, product};
 use crate::{DType, DeclaredDim, Value, ValueId};
@@ -242,6 +243,9 @@ impl<'a> Tracer<'a> {
     pub fn into_stage(self, exports: Vec<Export>, next: Option<Resume>) -> Stage {
         let (b, instructions) = (self.builder, &self.script.instructions);
         let describe = |(origin, cause): (usize, String)| format!("{}: {cause}", instructions[origin].node.describe());
+        if b.features.fuses {
+            rectifier_into_conv::rewrite_all(&b, exports.iter().map(|export| export.id));
+        }
         let mut stage = Stage {
             primitives: b.primitives.take(),
             exports,

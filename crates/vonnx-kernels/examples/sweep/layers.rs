@@ -99,6 +99,7 @@ fn conv(dtype: DType, batch: u64, size: u64, [from, to]: [u64; 2], kernel: u64, 
         weights: Matrix::default(),
         planes: None,
         ends_halfway: false,
+        rectifier: None,
     }
 }
 

@@ -66,8 +66,7 @@ layout(set = 0, binding = 0) uniform Args {
     uint image_stride;
     uint y_stride;
     uint x_stride;
-    // The epilogue's fields start at a multiple of 8 bytes.
-    uint padding;
+    float slope;
 #endif
 #if STEP_BITS || PAIRED
     uint64_t scales;

@@ -102,7 +102,7 @@ void stash(Fetched fetched) {
     int unused = 0;
     [[unroll]] for (uint i = 0; i < OWN_PIXELS; i++) {
         uint at = pixel_slot(own_pixel(i)) * PIXEL_PITCH + own_chunk() * CELLS;
-        if (own_pixel(i) < PIXELS) write_chunk(at, signed_a(fetched.pixels[i], unused));
+        if (own_pixel(i) < PIXELS) write_chunk(at, signed_a(rectified(fetched.pixels[i]), unused));
     }
     [[unroll]] for (uint i = 0; i < OWN_TAPS; i++) {
         uint at = FILTERS_START + own_filter() * FILTER_PITCH + (own_tap(i) * DEPTH + own_chunk()) * CELLS;

@@ -64,6 +64,25 @@ uvec4 load_b(uint col, uint k) {
 #endif
 }
 
+// What a kernel does to A's elements once they have arrived, as it would otherwise wait for each load at once.
+#if RECTIFIES
+vec4 rectified(vec4 x) { return LEAKS == 1 ? max(x, x * args.slope) : mix(x, vec4(0), lessThan(x, vec4(0))); }
+
+uvec2 rectified_halves(uvec4 chunk, uint quad) {
+    vec4 x = rectified(chunk_quad(chunk, quad));
+    if (INPUT_F16 == 1) return uvec2(packHalf2x16(x.xy), packHalf2x16(x.zw));
+    uvec4 bits = bf16_bits(x);
+    return bits.xz | bits.yw << 16;
+}
+
+uvec4 rectified(uvec4 chunk) {
+    if (INPUT_BYTES == 2) return uvec4(rectified_halves(chunk, 0), rectified_halves(chunk, 1));
+    return floatBitsToUint(rectified(uintBitsToFloat(chunk)));
+}
+#else
+#define rectified(x) (x)
+#endif
+
 #if PATCHES
 // Coordinates in the padding wrap around, so one unsigned comparison tests both ends.
 struct Spot {
@@ -207,7 +226,7 @@ uvec4 load_a(uint row, uint k) {
 float a_element(uint row, uint k) {
 #if PATCHES
     Spot corner = patch_corner(row), tap = patch_tap(k);
-    return in_image(corner, tap) ? load_element(tile.a, patch_offset(corner, tap)) : 0.0;
+    return in_image(corner, tap) ? rectified(vec4(load_element(tile.a, patch_offset(corner, tap)))).x : 0.0;
 #else
     return load_element(tile.a, row * args.a_row_stride + k * args.a_k_stride);
 #endif

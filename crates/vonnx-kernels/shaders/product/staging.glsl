@@ -119,6 +119,7 @@ Fetched fetch(uint k) {
 }
 
 void stash(Fetched fetched, uint stage) {
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) fetched.a[i] = rectified(fetched.a[i]);
     watch(fetched);
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         Place place = a_place(i);

@@ -79,7 +79,7 @@ void take_rows() {
     [[unroll]] for (uint run = 0; run < RUNS; run++) {
         subgroupBarrier();
         [[unroll]] for (uint i = 0; i < OWN_ROWS; i++) {
-            write_chunk(pad + own_row(i) * ROW_PITCH + own_chunk() * CELLS, signed_a(chunks[run][i], unused));
+            write_chunk(pad + own_row(i) * ROW_PITCH + own_chunk() * CELLS, signed_a(rectified(chunks[run][i]), unused));
         }
         subgroupBarrier();
         [[unroll]] for (uint at = 0; at < FRAGMENTS_M * RUN / FRAGMENT_K; at++) {

@@ -11,6 +11,7 @@
 #define LANE_COLUMNS (PART_N / 8)
 
 void multiply_run(uvec4 rows[LANE_ROWS], uvec4 columns[LANE_COLUMNS]) {
+    [[unroll]] for (uint i = 0; i < LANE_ROWS; i++) rows[i] = rectified(rows[i]);
     [[unroll]] for (uint word = 0; word < 4; word += 2) {
         Right b[FRAGMENTS_N];
         FILL_COLUMNS(b, columns, word)

@@ -111,6 +111,7 @@ void stash(Fetched fetched) {
         if (!own_block(i).exists) continue;
         vec4 pixels[4];
         [[unroll]] for (uint at = 0; at < 16; at++) pixels[at / 4][at % 4] = as_element(fetched.pixels[i][at]);
+        [[unroll]] for (uint y = 0; y < 4; y++) pixels[y] = rectified(pixels[y]);
         vec4 rows[4] = vec4[](PIXEL_TRANSFORM(pixels));
         [[unroll]] for (uint y = 0; y < 4; y++) stash_row(true, TILE_M, 0, own_block(i), y, vec4(PIXEL_TRANSFORM(rows[y])));
     }

@@ -131,6 +131,7 @@ impl Request<'_> {
             input_strides: [self.size(&images.layout().strides[0]), rows, cols, channels],
             planes,
             ends_halfway: patches.ends_halfway,
+            rectifier: patches.rectifier,
             weights: self.matrix(&product.right.values),
         }
     }

@@ -7,7 +7,7 @@ use super::cover::Cover;
 use super::tile::FLAT_THREADS;
 use super::{Choice, Conv, Family, Product};
 use crate::matrix::{element_bytes, push_divisor};
-use crate::{Gemm, OUTPUT, Target, WORKSPACE, operand};
+use crate::{Gemm, OUTPUT, Rectifier, Target, WORKSPACE, operand};
 
 /// How a dispatch numbers its tiles, or its threads' results: `fast` varies fastest, then `slow`, split and batch.
 pub(super) struct Numbering {
@@ -136,4 +136,5 @@ fn push_patches(args: &mut Args, conv: &Conv, blocks: [u64; 2]) {
     for stride in &conv.input_strides[..3] {
         args.u32(*stride as u32);
     }
+    args.u32(if let Some(Rectifier::Leaky(slope)) = conv.rectifier { slope } else { 0 });
 }

@@ -4,8 +4,8 @@ use vonnx_ir::DType;
 
 use super::problem::{Loads, check_input};
 use super::{Gemm, Product};
-use crate::Matrix;
-use crate::matrix::{Access, check_span, chunk_length, count};
+use crate::matrix::{Access, check_span, chunk_length, count, has_narrow_offsets, span};
+use crate::{Matrix, Rectifier};
 
 /// A two-dimensional convolution; pairs are (height, width). The result is dense: `[batch, height, width, channels]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,8 @@ pub struct Conv {
     pub planes: Option<Planes>,
     /// The kernel's last column reads only the first half of the channels, which are a multiple of 8.
     pub ends_halfway: bool,
+    /// For images of floats.
+    pub rectifier: Option<Rectifier>,
 }
 
 /// A third axis. `batch` then counts volumes, whose results follow each other plane by plane. A group's channels in K
@@ -148,6 +150,7 @@ impl Conv {
         let keeps_size = self.out_size == self.in_size
             && self.upsampled_size.is_none()
             && self.planes.is_none()
+            && self.rectifier.is_none()
             && !self.ends_halfway;
         (plain && keeps_size && (height == 1 || row == width * pixel_stride)).then_some(Gemm {
             dtype: self.dtype,

@@ -21,6 +21,7 @@ impl Product {
                     conv.strides[0] == conv.dilations[0] && conv.kernel[0] > 3 && conv.shared_taps()[0] > 1
                 };
                 self.is_depthwise()
+                    && self.rectifier().is_none()
                     && self.k <= tile.k.into()
                     && (tile.strip()[0] == 1 || self.patches.is_some_and(shares_rows))
             }

@@ -4,7 +4,7 @@ use vonnx_ir::DType;
 
 use super::{Conv, Family, Tile};
 use crate::matrix::{Access, check_float, chunk_length, count, has_narrow_offsets};
-use crate::{Matrix, Right};
+use crate::{Matrix, Rectifier, Right};
 
 /// A batch of matrix products. The result is dense: `[batch[0], batch[1], m, n]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -192,6 +192,10 @@ impl Product {
 
     pub(super) fn batches(&self) -> u64 {
         self.batch[0] * self.batch[1]
+    }
+
+    pub(super) fn rectifier(&self) -> Option<Rectifier> {
+        self.patches?.rectifier
     }
 
     pub(super) fn matrices(&self) -> u64 {

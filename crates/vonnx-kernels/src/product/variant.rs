@@ -11,7 +11,7 @@ use super::tile::STATIONARY_SUBGROUPS;
 use super::{Family, Product, Tile};
 use crate::matrix::{Access, chunk_length};
 use crate::source::{Dialect, Source};
-use crate::{Blocks, Epilogue, Packing, ShaderCache, Target, loader};
+use crate::{Blocks, Epilogue, Packing, Rectifier, ShaderCache, Target, loader};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
@@ -23,6 +23,8 @@ pub(super) struct Variant {
     upsamples: bool,
     is_volume: bool,
     ends_halfway: bool,
+    /// Whether it rectifies its pixels, and if so whether that leaks.
+    leaks: Option<bool>,
     /// A kernel that takes pixels by blocks meets a dilation.
     is_dilated: bool,
     /// A good part of the filters' rows meets only padding.
@@ -78,6 +80,7 @@ impl Variant {
             upsamples: product.patches.is_some_and(|conv| conv.upsampled_size.is_some()),
             is_volume: product.patches.is_some_and(|conv| conv.planes.is_some()),
             ends_halfway: product.patches.is_some_and(|conv| conv.ends_halfway),
+            leaks: product.rectifier().map(|rectifier| rectifier != Rectifier::Relu),
             is_dilated: tile.family.steps_by_channels() && is_dilated,
             skips_padding: takes_steps
                 && product.has_whole_runs()
@@ -122,6 +125,7 @@ impl Variant {
             upsamples: false,
             is_volume: false,
             ends_halfway: false,
+            leaks: None,
             a,
             b,
             ..plain
@@ -151,6 +155,8 @@ impl Variant {
             .define("UPSAMPLES", self.upsamples)
             .define("VOLUME", self.is_volume)
             .define("ENDS_HALFWAY", self.ends_halfway)
+            .define("RECTIFIES", self.leaks.is_some())
+            .define("LEAKS", self.leaks == Some(true))
             .define("DILATED", self.is_dilated)
             .define("SKIPS_PADDING", self.skips_padding)
             .define("FROM_PLACES", self.from_places)

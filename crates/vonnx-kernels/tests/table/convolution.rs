@@ -2,12 +2,15 @@
 
 use fastrand::Rng;
 use vonnx_ir::DType;
-use vonnx_kernels::{Choice, Conv, Family, Target, Tile, WeightOrder, weight_order};
+use vonnx_kernels::{Choice, Conv, Family, Rectifier, Target, Tile, WeightOrder, weight_order};
 
 use crate::patches::{self, Shape};
 use crate::runner::{Case, Targets, compiles_slowly};
 use crate::tensor::{Order, awkward_sizes, chunk, pick};
 use crate::{epilogue, products};
+
+/// Its slope is a power of two, so that it rounds nothing.
+const LEAKY: Option<Rectifier> = Some(Rectifier::Leaky(0.25f32.to_bits()));
 
 fn packed(target: &Target, dtype: DType) -> Order {
     if weight_order(target, dtype) == WeightOrder::KContiguous { Order::Columns } else { Order::Rows }
@@ -38,8 +41,12 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             Family::Stationary => short(rng, dtype, tile),
             _ => grouped(rng, dtype, tile, packed(target, dtype)),
         };
+        let rectifier = if rng.bool() { LEAKY } else { Some(Rectifier::Relu) };
+        let rectified = convs.iter().find(|(conv, _)| conv.in_size[1] > 1 && conv.kernel != [1, 1]);
+        let rectified = rectified.filter(|_| products::is_own(target, &tile) && tile.family != Family::Depthwise);
+        let rectified = rectified.map(|&(conv, splits)| (Conv { rectifier, ..conv }, splits));
         let first = cases.len();
-        for (conv, splits) in convs {
+        for (conv, splits) in convs.into_iter().chain(rectified) {
             let splits = conv.product().unwrap().max_splits(&tile).min(splits);
             cases.extend(case(rng, target, &conv, Some(Choice { tile, splits })));
         }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use vonnx_ir::DType;
-use vonnx_kernels::Conv;
+use vonnx_kernels::{Conv, Rectifier};
 
 use crate::tensor::{Order, Tensor, chunk, indices, pick};
 
@@ -75,6 +75,7 @@ impl Shape {
             weights,
             planes: None,
             ends_halfway: false,
+            rectifier: None,
         }
     }
 }
@@ -86,6 +87,14 @@ pub fn operands(rng: &mut Rng, conv: &Conv) -> [Tensor; 2] {
     let depth = conv.kernel[0] * conv.kernel[1] * conv.in_channels / conv.groups;
     let input = Tensor::random(rng, conv.dtype, conv.input_offset, &axes);
     [input, Tensor::of_matrix(rng, conv.dtype, &conv.weights, [1, 1, depth, conv.out_channels])]
+}
+
+fn rectified(conv: &Conv, x: f64) -> f64 {
+    match conv.rectifier {
+        Some(Rectifier::Relu) if x < 0.0 => 0.0,
+        Some(Rectifier::Leaky(slope)) if x < 0.0 => x * f64::from(f32::from_bits(slope)),
+        _ => x,
+    }
 }
 
 /// For each result, its filter and the pairs of an input and a weight that it multiplies.
@@ -105,7 +114,7 @@ pub fn terms<'a>(
         let pair = move |(k, [_, tap_y, tap_x, channel]): (u64, [u64; 4])| {
             let index = [image, inside(0, y, tap_y)?, inside(1, x, tap_x)?, first_channel + channel];
             let place = conv.input_offset + index.iter().zip(input_strides).map(|(i, stride)| i * stride).sum::<u64>();
-            Some([input.values[place as usize], weights.at(&conv.weights, [0, 0, k, filter])])
+            Some([rectified(conv, input.values[place as usize]), weights.at(&conv.weights, [0, 0, k, filter])])
         };
         (filter, (0..).zip(indices([1, kernel[0], kernel[1], channels])).filter_map(pair))
     })
