@@ -85,7 +85,7 @@ impl Matrix {
 }
 
 /// The index of the last element. `axes` are (size, stride).
-fn span(axes: &[(u64, u64)]) -> u64 {
+pub(crate) fn span(axes: &[(u64, u64)]) -> u64 {
     axes.iter().fold(0u64, |sum, (size, stride)| sum.saturating_add(size.saturating_sub(1).saturating_mul(*stride)))
 }
 

@@ -1,6 +1,6 @@
 // The main loop of the tiled kernels: global memory to registers to shared memory, loading ahead of the arithmetic.
 // The kernel defines stash_a, stash_b and multiply, and may define SPREAD_LINES.
-// With STREAMS_B it needs no stash_b, and finds the step's part of B in `held_b`.
+// With STREAMS_B it needs no stash_b: see streamed_b.glsl.
 
 // An operand's tile is HEIGHT runs of WIDTH chunks. THREADS is a multiple of WIDTH.
 #define A_WIDTH ((A_ALONG_K == 1 ? TILE_K : TILE_M) / CHUNK)
@@ -48,13 +48,7 @@ Place a_place(uint i) { return chunk_place(A_ALONG_K == 1, PLANAR == 1, A_WIDTH,
 #endif
 
 #ifdef STREAMS_B
-#define B_CHUNKS (LANE_COLUMNS * TILE_K / 4 / B_RUN)
-FetchedB held_b[B_CHUNKS];
-
-Place b_place(uint i) {
-    uint line = first_col + i % LANE_COLUMNS * 8 + gl_SubgroupInvocationID / 4;
-    return Place(line, gl_SubgroupInvocationID % 4 * (TILE_K / 4) + i / LANE_COLUMNS * B_RUN, true);
-}
+#include "product/streamed_b.glsl"
 #elif STEP_BITS
 #define LINE_UNITS (TILE_K / UNIT)
 #define B_CHUNKS ((LINE_UNITS * TILE_N + THREADS - 1) / THREADS)
@@ -126,7 +120,7 @@ void stash(Fetched fetched, uint stage) {
         if (place.exists) stash_a(stage, place.line, place.k, signed_a(fetched.a[i], a_totals[i]));
     }
 #ifdef STREAMS_B
-    held_b = fetched.b;
+    hold_b(fetched.b);
 #else
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);

@@ -32,21 +32,14 @@ void multiply(uint stage);
 
 void multiply(uint stage) {
     [[unroll]] for (uint chunk = 0; chunk < DEPTH / 4; chunk++) {
-        uvec4 columns[LANE_COLUMNS];
-        [[unroll]] for (uint j = 0; j < LANE_COLUMNS; j++) {
-#if STEP_BITS
-            columns[j] = weight_chunk(held_b[j], chunk * CHUNK);
-#else
-            columns[j] = held_b[chunk * LANE_COLUMNS + j];
-#endif
-        }
+        unpack_b(chunk);
         [[unroll]] for (uint word = 0; word < 4; word += 2) {
-            coopmat<Half, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB> b[FRAGMENTS_N];
-            FILL_COLUMNS(b, columns, word)
             [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
                 coopmat<Half, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
                 coopMatLoad(a, cells, stage * DEPTH + i * 16 * PITCH + 4 * chunk + word, PITCH, gl_CooperativeMatrixLayoutRowMajor);
-                [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
+                [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+                    sums[i][j] = coopMatMulAdd(a, held_b[2 * chunk + word / 2][j], sums[i][j]);
+                }
             }
         }
     }

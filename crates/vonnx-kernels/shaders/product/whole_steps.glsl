@@ -4,8 +4,10 @@
 #define HAS_PLAIN_B (STEP_BITS + PAIRED + COLUMN_STEP == 0)
 #ifdef STREAMS_B
 #define B_LINES LANE_COLUMNS
+#define CHUNKS_APART (is_swapped() ? -16u : 16u)
 #else
 #define B_LINES B_CHUNKS
+#define CHUNKS_APART 0
 #endif
 
 uint a_offsets[A_CHUNKS], b_offsets[B_LINES];
@@ -13,11 +15,17 @@ uint a_offsets[A_CHUNKS], b_offsets[B_LINES];
 // In bytes.
 uint fixed_offset(uint line, uint lines, uint stride, uint k) { return pinned((min(line, lines - 1) * stride + k) * INPUT_BYTES); }
 
+#if WHOLE_TAPS
+#include "product/whole_taps.glsl"
+#endif
+
 // Where there is no such step, it fetches the start of K or nothing.
 Fetched fetch_later(uint k, bool exists) {
     Fetched fetched;
     uint tested_k = exists ? k : tile.k_end, bytes = exists ? k * INPUT_BYTES : 0;
-#if PATCHES
+#if WHOLE_TAPS
+    fetch_whole_tap(exists ? k : 0, fetched);
+#elif PATCHES
     fetch_all_a(tested_k, fetched);
 #else
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
@@ -26,7 +34,8 @@ Fetched fetch_later(uint k, bool exists) {
 #endif
 #if HAS_PLAIN_B
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
-        if (b_place(i).exists) fetched.b[i] = InputChunk(tile.b + bytes + b_offsets[i % B_LINES] + i / B_LINES * 16).bits;
+        uint offset = b_offsets[i % B_LINES] + i / B_LINES * CHUNKS_APART;
+        if (b_place(i).exists) fetched.b[i] = InputChunk(tile.b + bytes + offset).bits;
     }
 #else
     fetch_all_b(tested_k, fetched);
@@ -40,7 +49,9 @@ uvec3 order_of_steps() {
 }
 
 void prepare_later_steps() {
-#if !PATCHES
+#if WHOLE_TAPS
+    prepare_whole_taps();
+#elif !PATCHES
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         a_offsets[i] = fixed_offset(tile.row + a_place(i).line, args.m, args.a_row_stride, a_place(i).k);
     }

@@ -125,6 +125,20 @@ impl Conv {
         self.dilations[0] >= 4 && self.pads[0] >= 4 && self.upsampled_size.is_none()
     }
 
+    /// Whether it has up to three taps along each axis, each of whole steps, and bytes that 32 bits can count from
+    /// the corner of its first patch.
+    pub(super) fn has_whole_taps(&self, step: u64) -> bool {
+        let planes = self.planes.unwrap_or(Planes::ONE);
+        let [images, deep, down, across] = self.pixel_axes();
+        let padded = |(size, stride): (u64, u64), pad: u64| (size + pad, stride);
+        let axes = [images, padded(deep, planes.pad), padded(down, self.pads[0]), padded(across, self.pads[1])];
+        let is_plain = self.upsampled_size.is_none() && !self.ends_halfway;
+        is_plain
+            && self.kernel.into_iter().chain([planes.kernel]).all(|taps| taps <= 3)
+            && (self.in_channels / self.groups).is_multiple_of(step)
+            && has_narrow_offsets(self.dtype, &[span(&axes).saturating_add(self.in_channels)])
+    }
+
     /// The images that its result has.
     pub(super) fn images(&self) -> u64 {
         self.batch * self.planes.map_or(1, |planes| planes.out_size)

@@ -92,6 +92,11 @@ impl Product {
         gains && is_able && self.has_whole_runs() && self.has_narrow_offsets() && self.k >= tile.k.into()
     }
 
+    /// Whether those steps load their patches as whole_taps.glsl does.
+    pub(super) fn takes_whole_taps(&self, target: &Target, tile: &Tile) -> bool {
+        self.takes_whole_steps(target, tile) && self.patches.is_some_and(|conv| conv.has_whole_taps(tile.k.into()))
+    }
+
     /// Whether both operands are loaded in whole chunks along K.
     pub(super) fn has_whole_runs(&self) -> bool {
         [self.a_loads, self.b_loads].iter().all(|loads| loads.along_k && loads.access == Access::Whole)

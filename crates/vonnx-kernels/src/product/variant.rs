@@ -43,6 +43,7 @@ pub(super) struct Variant {
     /// For each matrix of bytes: whether it is unsigned, and whether it has zero points.
     bytes: [[bool; 2]; 2],
     takes_whole_steps: bool,
+    takes_whole_taps: bool,
     a: Loads,
     b: Loads,
     blocks: Option<Blocks>,
@@ -94,6 +95,7 @@ impl Variant {
             packing: target.packing(product.dtype).filter(|_| tile.family == Family::Packed),
             bytes: product.bytes.unwrap_or_default().map(|bytes| [bytes.is_unsigned, bytes.zero_points.is_some()]),
             takes_whole_steps: product.takes_whole_steps(target, &tile),
+            takes_whole_taps: product.takes_whole_taps(target, &tile),
             a: product.a_loads,
             b: product.b_loads,
             blocks: product.right.blocks,
@@ -183,6 +185,7 @@ impl Variant {
             .define("A_ACCESS", self.a.access as u32)
             .define("B_ACCESS", self.b.access as u32)
             .define("WHOLE_STEPS", self.takes_whole_steps)
+            .define("WHOLE_TAPS", self.takes_whole_taps)
             .define_if("F16X2", tile.family == Family::F16x2)
             .define("PAIRED", self.paired)
             .define("COLUMN_STEP", self.column_step)

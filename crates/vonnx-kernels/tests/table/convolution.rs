@@ -122,6 +122,12 @@ fn grouped(rng: &mut Rng, dtype: DType, tile: Tile, weights: Order) -> Vec<(Conv
     }
     let deep = Shape::random(rng, u64::from(tile.m) + 1, 2, [u64::from(tile.k).next_multiple_of(8) + 8, 8], true);
     convs.push((deep.conv(dtype, weights), 3));
+    // Every step lies within one tap.
+    for (kernel, pads, splits) in [([3, 3], [5, 1], 1), ([2, 3], [0, 2], 3), ([1, 1], [1, 0], 1)] {
+        let channels = [u64::from(tile.k).next_multiple_of(8) * u64::from(splits), 8];
+        let shape = Shape::random(rng, 2 * u64::from(tile.m) + 4, 2, channels, true);
+        convs.push((Shape { kernel, pads, dilations: [pads[0].max(1), 1], ..shape }.conv(dtype, weights), splits));
+    }
     // Whole tiles meet only padding with their first rows of taps, or with their last.
     let (out_size, kernel, strides) = ([9, u64::from(tile.m / 2) + 1], [4, 2], [1, 1]);
     let dilated = Shape { batch: 2, groups: 1, out_size, kernel, strides, dilations: [4, 1], pads: [6, 0], ..deep };
