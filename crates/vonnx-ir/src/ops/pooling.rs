@@ -111,27 +111,34 @@ fn global_max_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
 pub(super) fn average_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
     let (x, (windows, after)) = (b.widen(call.input(0)), windows(b, call)?);
     let sums = pool(b, Reduction::Sum, &x, &windows, 0.0)?;
-    let mut taps = b.full(DType::I64, &[], 1)?;
+    let (counts_pads, rounds_up) = (call.flag("count_include_pad", false)?, call.flag("ceil_mode", false)?);
+    // In these opsets, ONNX Runtime also counts what a kernel that is too large has beyond the padding.
+    // Its QLinearAveragePool does so with ceil_mode too.
+    let counts_all = counts_pads && (call.domain == MICROSOFT || (call.opset < 19 && !rounds_up));
+    let mut taps = b.full(x.dtype(), &[], 1)?;
     for (index, (window, after)) in windows.iter().zip(after).enumerate() {
         let (axis, size) = (2 + index, &x.shape()[2 + index]);
-        let (low, high) = match call.flag("count_include_pad", false)? {
-            // In these opsets, ONNX Runtime also counts what a kernel that is too large has beyond the padding.
-            // Its QLinearAveragePool does so with ceil_mode too.
-            true if call.domain == MICROSOFT || (call.opset < 19 && !call.flag("ceil_mode", false)?) => {
-                taps = b.mul(taps, &window.size)?;
-                continue;
-            }
-            true => (-&window.before, size + after),
-            false => (Dim::ZERO, size.clone()),
+        let bounds = if counts_pads { [-&window.before, size + after] } else { [Dim::ZERO, size.clone()] };
+        let end = (&window.count - 1) * window.stride + window.span() - &window.before;
+        let is_inside = || !rounds_up && bounds[0] == -&window.before && b.at_most(&end, &bounds[1]);
+        let own = match counts_all || is_inside() {
+            true => b.full(DType::I64, &[], &window.size)?,
+            false => taps_between(b, window, &b.cast(&b.coordinate(sums.shape(), axis), DType::I64), bounds)?,
         };
-        let position = b.cast(&b.coordinate(sums.shape(), axis), DType::I64);
-        let start = b.sub(b.mul(position, window.stride)?, &window.before)?;
-        let taps_below = |bound: Dim| {
-            b.clamp(&b.div(b.sub(bound + (window.dilation - 1), &start)?, window.dilation)?, 0, &window.size)
-        };
-        taps = b.mul(taps, b.sub(taps_below(high)?, taps_below(low)?)?)?;
+        taps = b.mul(taps, b.cast(&own, x.dtype()))?;
     }
-    Ok(vec![b.narrow(&b.div(&sums, b.cast(&taps, x.dtype()))?, call.input(0).dtype())])
+    Ok(vec![b.narrow(&b.div(&sums, taps)?, call.input(0).dtype())])
+}
+
+/// How many taps of the window at each position lie from `low` up to `high`.
+fn taps_between(b: &Builder, window: &Window, position: &View, [low, high]: [Dim; 2]) -> Result<View> {
+    let start = b.mul(position, window.stride)?;
+    let taps_below = |bound: Dim| {
+        let reach = b.sub(bound + &window.before + (window.dilation - 1), &start)?;
+        // Dividing 64 bits takes longer than a small window's sum.
+        b.clamp(&if window.dilation == 1 { reach } else { b.div(reach, window.dilation)? }, 0, &window.size)
+    };
+    b.sub(taps_below(high)?, taps_below(low)?)
 }
 
 fn global_average_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
