@@ -181,14 +181,15 @@ pub const PRODUCT: Product = Product {
         exposed: 1.66,
     },
     halo: ProductRates {
-        products_per_cycle: 2710.0,
-        operand_cost: 13.2,
-        loaded_bytes_per_cycle: 20.2,
-        surcharges: [0.05, 0.0, 0.0],
-        results_per_cycle: 7.55,
-        step_latency: 226.0,
-        tile_latency: 5500.0,
-        exposed: 0.66,
+        products_per_cycle: 2715.0,
+        operand_cost: 14.3,
+        loaded_bytes_per_cycle: 50.0,
+        // Filters come from the cache, and pixels from memory.
+        surcharges: [3.2, 0.0, 0.0],
+        results_per_cycle: 6.4,
+        step_latency: 170.0,
+        tile_latency: 5000.0,
+        exposed: 0.45,
     },
     f16x2: ProductRates {
         products_per_cycle: 1140.0,
