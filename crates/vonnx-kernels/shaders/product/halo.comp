@@ -44,6 +44,8 @@
 
 #define Sum coopmat<SumScalar, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
 #define PADDING 0xffffffffu
+// After the barrier, NVIDIA's compiler moves loads to the end of the step. A wider tile has no registers to hold them.
+#define FETCHES_EARLY (FROM_PLACES == 1 && TILE_N == 32)
 
 Sum sums[FRAGMENTS_M][FRAGMENTS_N];
 // The tile's image, and its top left pixel.
@@ -158,9 +160,10 @@ void main() {
     uint channel = tile.k_begin;
     stash(fetch(channel));
     [[dont_unroll]] while (true) {
-        barrier();
+        if (!FETCHES_EARLY) barrier();
         channel += TILE_K;
         Fetched next = fetch(channel);
+        if (FETCHES_EARLY) barrier();
         multiply();
         barrier();
         if (channel >= tile.k_end) break;

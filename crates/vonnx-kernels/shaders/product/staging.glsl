@@ -130,7 +130,7 @@ void stash(Fetched fetched, uint stage) {
 }
 
 // NVIDIA's compiler orders the loop's instructions better by one way or the other, as measured.
-#if defined(F16X2) || (WHOLE_STEPS && !PATCHES && !(defined(STREAMS_B) && THREADS <= 128))
+#if defined(F16X2) || (WHOLE_STEPS && !(defined(STREAMS_B) && (PATCHES || THREADS <= 128)))
 #define FETCHES_EARLY 1
 #else
 #define FETCHES_EARLY 0
