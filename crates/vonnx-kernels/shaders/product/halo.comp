@@ -44,7 +44,7 @@
 
 #define Sum coopmat<SumScalar, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
 #define PADDING 0xffffffffu
-// After the barrier, NVIDIA's compiler moves loads to the end of the step. A wider tile has no registers to hold them.
+// As in staging.glsl, NVIDIA's compiler orders the loop better by one way or the other.
 #define FETCHES_EARLY (FROM_PLACES == 1 && TILE_N == 32)
 
 Sum sums[FRAGMENTS_M][FRAGMENTS_N];
