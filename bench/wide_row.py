@@ -136,6 +136,8 @@ def main(folder: str, name: str, seconds: str) -> None:
     torch.cuda.empty_cache()
     print("\nRESULT {}", flush=True)
     input()
+    # The GPU may have been idle, and then needs half a second to reach its clock.
+    median_ms(runs["vonnx"])
     print("\nRESULT", json.dumps(known | {runner: median_ms(run) for runner, run in runs.items()}), flush=True)
     # PyTorch's compile workers would hold up the exit.
     os._exit(0)
