@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from harness import check, parse, random, vulkan_session
 from kernel_names import explain, kernels, kinds
@@ -179,3 +180,18 @@ def test_a_residual_block_rectifies_in_its_convolution(dtype, activation, kernel
     feeds = [{"x": random(n, 3, *[size] * len(kernel), dtype=dtype)} for n, size in [(2, 21), (1, 1)]]
     check(model, *feeds)
     assert kinds(model, feeds[0])[:3] == ["gemm", "conv", "conv"]
+
+
+@pytest.mark.parametrize(("activation", "slope"), [("Relu", 0), ("LeakyRelu<alpha = 0.25>", 0.25)])
+@pytest.mark.parametrize("to", [TensorProto.FLOAT16, TensorProto.BFLOAT16])
+def test_a_rectifying_convolution_keeps_infinities_and_nan(tmp_path, activation, slope, to):
+    text = f"""(float[1, N, 8] x) => (float[1, 1, N] y, float[1, 8, N] kept) {{
+        narrow = Cast<to = {to}>(x)  t = Transpose<perm = [0, 2, 1]>(narrow)  kept = Cast<to = 1>(t)
+        r = {activation}(t)  w = Cast<to = {to}>(ones)  c = Conv<pads = [1, 1]>(r, w)  y = Cast<to = 1>(c) }}"""
+    model = parse(text, opset=22, ones=np.ones((1, 8, 3), np.float32))
+    x = random(1, 40, 8).round()
+    x[0, [5, 15, 25], 3] = [np.inf, -np.inf, np.nan]
+    rectified = np.where(x < 0, x * slope if slope else 0, x)
+    actual = vulkan_session(model).run(None, {"x": x})[0]
+    np.testing.assert_array_equal(actual[0, 0], np.convolve(rectified[0].sum(1), np.ones(3), "same"))
+    assert "rectified" in explain(model, tmp_path, {"x": x})
