@@ -5,7 +5,7 @@
 
 use super::look::Look;
 use crate::builder::{Builder, CHUNK};
-use crate::primitive::{Function, Op, Primitive, PrimitiveId, Product, Rectifier, View};
+use crate::primitive::{Function, Op, PrimitiveId, Product, Readers, Rectifier, View};
 use crate::symbolic::product;
 
 /// Each tile of filters rectifies the pixels again, which with more filters costs what a kernel of its own would.
@@ -14,29 +14,36 @@ const MOST_FILTERS: i64 = 256;
 const MOST_STEPS: usize = 4;
 
 pub(crate) fn rewrite_all(b: &Builder, exports: impl Iterator<Item = PrimitiveId>) {
-    let readers = Readers::new(&b.primitives.borrow(), exports);
-    for (index, own) in readers.0.iter().enumerate() {
-        let rectified = PrimitiveId(index);
-        let as_conv = |reader: &Option<PrimitiveId>| {
-            let primitives = b.primitives.borrow();
-            let conv = primitives[(*reader)?.0].op.as_product().filter(|conv| conv.left.values.id == rectified)?;
-            let (x, rectifier) = suits(b, conv).then(|| before_rectifier(b, &conv.left.values))??;
-            let is_stored = primitives[x.id.0].op.is_given() || readers.is_shared(x.id, rectified, MOST_STEPS);
-            is_stored.then_some(((*reader)?, x, rectifier))
-        };
-        for (id, x, rectifier) in own.iter().map(as_conv).collect::<Option<Vec<_>>>().unwrap_or_default() {
-            if let Op::Product(conv) = &mut b.primitives.borrow_mut()[id.0].op {
-                conv.left.values = x;
-                conv.patches.iter_mut().for_each(|patches| patches.rectifier = Some(rectifier));
-            }
+    for (id, x, rectifier) in find(b, exports) {
+        if let Op::Product(conv) = &mut b.primitives.borrow_mut()[id.0].op {
+            conv.left.values = x;
+            conv.patches.iter_mut().for_each(|patches| patches.rectifier = Some(rectifier));
         }
     }
+}
+
+/// Each convolution that is to rectify, with its images before that. All of a tensor's readers do so, or none.
+fn find(b: &Builder, exports: impl Iterator<Item = PrimitiveId>) -> Vec<(PrimitiveId, View, Rectifier)> {
+    let primitives = b.primitives.borrow();
+    if !primitives.iter().filter_map(|each| each.op.as_product()).any(|conv| suits(b, conv)) {
+        return Vec::new();
+    }
+    let readers = Readers::new(&primitives, exports);
+    let as_conv = |&(id, rectified): &(PrimitiveId, &View)| {
+        let conv =
+            primitives[id.0].op.as_product().filter(|conv| conv.left.values.id == rectified.id && suits(b, conv))?;
+        let (x, rectifier) = before_rectifier(b, &conv.left.values)?;
+        let is_stored = primitives[x.id.0].op.is_given() || is_shared(&readers, x.id, rectified.id, MOST_STEPS);
+        is_stored.then_some((id, x, rectifier))
+    };
+    let inner = (0..primitives.len()).map(PrimitiveId).filter(|&id| !readers.is_exported(id));
+    inner.filter_map(|id| readers.of(id).iter().map(as_conv).collect::<Option<Vec<_>>>()).flatten().collect()
 }
 
 /// Whether its kernel is likely to stage each pixel once for all taps.
 fn suits(b: &Builder, conv: &Product) -> bool {
     let Some(patches) = conv.patches.as_deref().filter(|_| conv.left.values.dtype.is_float()) else { return false };
-    let is_plain = patches.planes.is_none() && patches.upsampled_size.is_none() && patches.rectifier.is_none();
+    let is_plain = patches.planes.is_none() && patches.upsampled_size.is_none();
     (is_plain && (patches.strides, patches.groups) == ([1, 1], 1))
         && product(&patches.kernel).fixed().is_some_and(|taps| taps > 1)
         && conv.left.values.shape()[3].fixed().is_some_and(|channels| channels % CHUNK == 0)
@@ -59,24 +66,8 @@ fn before_rectifier(b: &Builder, images: &View) -> Option<(View, Rectifier)> {
     (x.dtype == images.dtype && x.layout == images.layout).then_some((x, rectifier))
 }
 
-/// For each primitive, those that read it and that an export depends on. An export has `None` among them.
-struct Readers(Vec<Vec<Option<PrimitiveId>>>);
-
-impl Readers {
-    fn new(primitives: &[Primitive], exports: impl Iterator<Item = PrimitiveId>) -> Readers {
-        let mut readers = vec![Vec::new(); primitives.len()];
-        exports.for_each(|id| readers[id.0].push(None));
-        for (index, primitive) in primitives.iter().enumerate().rev() {
-            if !readers[index].is_empty() {
-                primitive.op.operands().iter().for_each(|view| readers[view.id.0].push(Some(PrimitiveId(index))));
-            }
-        }
-        Readers(readers)
-    }
-
-    /// Whether anything depends on `id` other than through `end`, which is a few steps on.
-    fn is_shared(&self, id: PrimitiveId, end: PrimitiveId, steps: usize) -> bool {
-        let escapes = |reader: &Option<PrimitiveId>| reader.is_none_or(|reader| self.is_shared(reader, end, steps - 1));
-        id != end && (steps == 0 || self.0[id.0].iter().any(escapes))
-    }
+/// Whether anything depends on `id` other than through `end`, which is a few steps on.
+fn is_shared(readers: &Readers, id: PrimitiveId, end: PrimitiveId, steps: usize) -> bool {
+    let escapes = |&(reader, _): &(PrimitiveId, &View)| is_shared(readers, reader, end, steps - 1);
+    id != end && (steps == 0 || readers.is_exported(id) || readers.of(id).iter().any(escapes))
 }

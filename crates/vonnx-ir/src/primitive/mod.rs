@@ -8,6 +8,7 @@ mod carried;
 mod element;
 mod function;
 mod product;
+mod readers;
 mod routine;
 mod view;
 
@@ -19,6 +20,7 @@ pub use carried::{Carried, Form};
 pub use element::Element;
 pub use function::{Function, Reduction};
 pub use product::{FEW_ROWS, Factor, Patches, Picks, Product, Rectifier, RmsNorm};
+pub(crate) use readers::Readers;
 pub use routine::{Activation, Candidates, Cell, Curve, LinearRule, Recurrence, Routine};
 pub use view::{Layout, View};
 

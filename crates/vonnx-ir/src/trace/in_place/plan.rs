@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::band::Band;
-use crate::primitive::{Function, Layout, Op, Primitive, PrimitiveId, View};
+use crate::primitive::{Function, Layout, Op, Primitive, PrimitiveId, Readers, View};
 use crate::symbolic::Dim;
 use crate::trace::Stage;
 
@@ -22,9 +22,7 @@ pub(super) struct Plan {
 
 struct Planner<'a> {
     stage: &'a Stage,
-    /// For each primitive, the views of it that live primitives have.
-    readers: Vec<Vec<(PrimitiveId, &'a View)>>,
-    exported: HashSet<PrimitiveId>,
+    readers: Readers<'a>,
     follows_product: Vec<bool>,
     /// Where each part of the assemblies so far goes.
     parts: HashMap<&'a View, (PrimitiveId, Band)>,
@@ -34,15 +32,15 @@ struct Planner<'a> {
 impl Plan {
     pub fn new(stage: &Stage) -> Plan {
         let count = stage.primitives.len();
-        let exported: HashSet<_> = stage.exports.iter().map(|export| export.id).collect();
-        let (mut readers, mut assemblies) = (vec![Vec::new(); count], Vec::new());
+        let readers = Readers::new(&stage.primitives, stage.exports.iter().map(|export| export.id));
+        let mut assemblies = Vec::new();
         for (index, Primitive { op, .. }) in stage.primitives.iter().enumerate().rev() {
-            let (id, is_read) = (PrimitiveId(index), !readers[index].is_empty());
-            if is_read || exported.contains(&id) {
-                op.operands().into_iter().for_each(|view| readers[view.id.0].push((id, view)));
-            }
+            let id = PrimitiveId(index);
             // An export may be in the host's memory, which is slow to read.
-            if let (Op::Assemble(parts), true) = (op, is_read && !exported.contains(&id)) {
+            if let Op::Assemble(parts) = op
+                && !readers.of(id).is_empty()
+                && !readers.is_exported(id)
+            {
                 assemblies.extend((parts.len() > 1).then_some((id, parts)));
             }
         }
@@ -55,8 +53,7 @@ impl Plan {
                 op.as_product().is_some()
             });
         }
-        let mut planner =
-            Planner { stage, readers, exported, follows_product, parts: HashMap::new(), plan: Plan::default() };
+        let mut planner = Planner { stage, readers, follows_product, parts: HashMap::new(), plan: Plan::default() };
         assemblies.sort_by_cached_key(|(id, _)| std::cmp::Reverse(planner.typical_count(*id)));
         for (id, parts) in assemblies {
             planner.assembly(id, parts);
@@ -128,7 +125,7 @@ impl<'a> Planner<'a> {
 
     /// Whether a copy is saved. The assembly's own kernel computes a map that only it reads, and its newest product.
     fn gains(&self, source: PrimitiveId, assembly: PrimitiveId, is_newest: bool, own_rows: &Dim) -> bool {
-        let is_shared = self.readers[source.0].iter().any(|(reader, _)| *reader != assembly);
+        let is_shared = self.readers.of(source).iter().any(|(reader, _)| *reader != assembly);
         let count = self.typical_count(source);
         match &self.stage.primitives[source.0].op {
             Op::Assemble(parts) => parts.len() > 1 && bands(parts).is_some() && rows(parts) == *own_rows,
@@ -154,8 +151,8 @@ impl<'a> Planner<'a> {
 
     fn may_move(&self, id: PrimitiveId, band: &Band) -> bool {
         let is_served = |(reader, view): &(PrimitiveId, &View)| band.serves(&self.stage.primitives[reader.0].op, view);
-        let is_taken = self.exported.contains(&id) || self.plan.places.contains_key(&id);
-        !is_taken && band.is_aligned() && self.readers[id.0].iter().all(is_served)
+        let is_taken = self.readers.is_exported(id) || self.plan.places.contains_key(&id);
+        !is_taken && band.is_aligned() && self.readers.of(id).iter().all(is_served)
     }
 
     fn typical_count(&self, id: PrimitiveId) -> i64 {
