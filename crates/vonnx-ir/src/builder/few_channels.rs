@@ -43,7 +43,7 @@ impl Builder<'_> {
         }
         let stride = across.stride / joined;
         let wide = Window { size: wide_taps.into(), stride, before: Dim::ZERO, ..across.clone() };
-        let wide_width = (&across.count - 1) * stride + wide.span();
+        let wide_width = wide.reach();
         let join = |view: &View, amounts: [Dim; 2], shape: [Dim; 4]| {
             let none = || [Dim::ZERO, Dim::ZERO];
             let last = self.pad(

@@ -21,6 +21,11 @@ impl Window {
     pub fn span(&self) -> Dim {
         (&self.size - 1) * self.dilation + 1
     }
+
+    /// How many lie from the first window's first to the last one's last.
+    pub fn reach(&self) -> Dim {
+        (&self.count - 1) * self.stride + self.span()
+    }
 }
 
 impl Builder<'_> {
@@ -32,7 +37,7 @@ impl Builder<'_> {
         let mut amounts = vec![[Dim::ZERO, Dim::ZERO]; first];
         for (window, size) in windows.iter().zip(&x.shape()[first..]) {
             ensure!(window.stride > 0 && window.dilation > 0, "strides and dilations must be positive");
-            let after = (&window.count - 1) * window.stride + window.span() - &window.before - size;
+            let after = window.reach() - &window.before - size;
             let is_inside = (-&after).is_never_negative();
             amounts.push([window.before.clone(), if is_inside { Dim::ZERO } else { after }]);
         }

@@ -119,7 +119,7 @@ pub(super) fn average_pool(b: &Builder, call: &Call) -> Result<Vec<View>> {
     for (index, (window, after)) in windows.iter().zip(after).enumerate() {
         let (axis, size) = (2 + index, &x.shape()[2 + index]);
         let bounds = if counts_pads { [-&window.before, size + after] } else { [Dim::ZERO, size.clone()] };
-        let end = (&window.count - 1) * window.stride + window.span() - &window.before;
+        let end = window.reach() - &window.before;
         let is_inside = || !rounds_up && bounds[0] == -&window.before && b.at_most(&end, &bounds[1]);
         let own = match counts_all || is_inside() {
             true => b.full(DType::I64, &[], &window.size)?,

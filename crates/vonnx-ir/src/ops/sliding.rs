@@ -55,7 +55,7 @@ impl<'a> Sliding<'a> {
             let mut window = Window { size: kernel[axis].clone(), stride, dilation, before, count: Dim::ZERO };
             if self.auto_pad.starts_with("SAME") {
                 window.count = (size + (stride - 1)).floor_div(&stride.into());
-                let total = (&window.count - 1) * stride + window.span() - size;
+                let total = window.reach() - size;
                 window.before = self.padding_before(b, &total, is_pooling);
                 after = total - &window.before;
             } else {
@@ -104,7 +104,7 @@ impl<'a> Sliding<'a> {
         let along = |axis: usize| {
             let (count, stride, dilation) = (counts[axis].clone(), strides[axis], dilations[axis]);
             let mut window = Window { size: kernel[axis].clone(), stride, dilation, before: pads[axis].into(), count };
-            let covered = (&window.count - 1) * stride + window.span() + extra[axis];
+            let covered = window.reach() + extra[axis];
             let size = match &asked {
                 Some(sizes) => sizes[axis].into(),
                 None if self.auto_pad.starts_with("SAME") => b.smaller(&window.count * stride, &covered),
