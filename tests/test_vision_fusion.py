@@ -216,19 +216,6 @@ def test_attention_is_one_kernel_in_each_exported_form(form, heads, size):
     assert set(steps) == {"attention"}
 
 
-@pytest.mark.parametrize(("dtype", "curve"), [(np.float16, "Sigmoid"), (np.float32, "HardSigmoid")])
-def test_squeeze_and_excite_gates_the_weights_and_not_the_image(tmp_path, dtype, curve):
-    body = f"""m = GlobalAveragePool(t)  q = Conv(m, squeeze)  a = Relu(q)  e = Conv(a, excite)  gate = {curve}(e)
-        gated = Mul(t, gate)  c = Conv(gated, w, bias)  r = Relu(c)"""
-    shapes = {"squeeze": (8, 24, 1, 1), "excite": (24, 8, 1, 1), "w": (12, 24, 1, 1), "bias": (12,)}
-    weights = {name: (random(*shape) / 2).astype(dtype) for name, shape in shapes.items()}
-    model = channels_last(body, "float" if dtype == np.float32 else "float16", channels=24, **weights)
-    feeds = [{"x": (random(n, h, w, 24) + random(n, 1, 1, 24)).astype(dtype)} for n, h, w in [(3, 9, 7), (1, 1, 2)]]
-    check(model, *feeds)
-    report = explain(model, tmp_path, feeds[0])
-    assert "= Product(%0[s0, 1, s1*s2, 24]" in report, report
-
-
 @pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
 def test_a_softmax_over_a_short_outer_axis_is_one_kernel(operator):
     text = f"(float[2, 16, 4, N] x) => (float[2, 1, 4, N] y) {{ s = {operator}<axis = 1>(x)  y = Conv(s, bins) }}"

@@ -118,6 +118,14 @@ impl Printer<'_> {
             Op::GroupNorm { source, each, epsilon } => {
                 format!("GroupNorm({}, each {each}, epsilon {:?})", self.view(source), f32::from_bits(*epsilon))
             }
+            Op::Excitation(excitation) => {
+                let layers = excitation.layers.iter().map(|layer| {
+                    let bias = layer.bias.as_ref().map_or(String::new(), |bias| format!(" plus {}", self.flat(bias)));
+                    let gated = if layer.is_self_gated { "times " } else { "" };
+                    format!("{}{bias} {gated}{:?}", self.view(&layer.weights), layer.activation.curve)
+                });
+                format!("Excitation({} over {}, {})", self.view(&excitation.source), excitation.pixels, join(layers))
+            }
             Op::Routine(routine, operands) => format!("{routine:?}({})", self.views(operands)),
             Op::Append(append) => self.append(append),
             Op::Updated { target, by } => format!("Updated({}, by {})", self.flat(target), self.flat(by)),

@@ -3,6 +3,7 @@
 mod attention;
 mod cache;
 mod epilogue;
+mod excitation;
 mod gemv;
 pub mod generated;
 mod group_norm;

@@ -13,6 +13,7 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files![
     "common.glsl",
+    "curves.glsl",
     "half_dots.glsl",
     "lanes.glsl",
     "matrix_units.glsl",
@@ -34,7 +35,9 @@ const FILES: &[(&str, &str)] = files![
     "generated/ieee.glsl",
     "generated/math.glsl",
     "generated/math64.glsl",
+    "norm/excitation.comp",
     "norm/groups.comp",
+    "norm/slabs.glsl",
     "product/args.glsl",
     "product/cells.glsl",
     "product/coopmat.comp",

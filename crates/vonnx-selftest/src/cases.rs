@@ -164,6 +164,11 @@ fn others(cases: &mut Cases, rows: usize, side: usize) {
             operator(model, &x)
         });
     }
+    cases.add("squeeze-excite", &[F16], move |model| {
+        let x = model.image(144, side / 2);
+        let y = model.squeeze_and_excite(&x, 6);
+        model.transposed(&y, [0, 2, 3, 1])
+    });
     cases.add("group-norm", &[F16], move |model| {
         let x = model.image(320, side);
         let y = model.group_norm(&x, 32);

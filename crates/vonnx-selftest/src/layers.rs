@@ -39,8 +39,25 @@ impl Model {
     }
 
     pub fn silu(&mut self, x: &Known) -> Known {
-        let gate = self.unary("Sigmoid", x, |x| 1.0 / (1.0 + (-x).exp()));
+        let gate = self.sigmoid(x);
         self.times(x, &gate)
+    }
+
+    fn sigmoid(&mut self, x: &Known) -> Known {
+        self.unary("Sigmoid", x, |x| 1.0 / (1.0 + (-x).exp()))
+    }
+
+    /// Of one image.
+    pub fn squeeze_and_excite(&mut self, x: &Known, units: usize) -> Known {
+        let (source, [_, channels, height, width]) = (x.clone(), x.sizes());
+        let area = height * width;
+        let mean = move |channel| (0..area).map(|at| source.at(channel * area + at)).sum::<f64>() / area as f64;
+        let means = self.node(Op("GlobalAveragePool", &[]), &[x], &[1, channels, 1, 1], remembered(channels, mean));
+        let hidden = self.conv(&means, units, [1; 3]);
+        let hidden = self.silu(&hidden);
+        let gates = self.conv(&hidden, channels, [1; 3]);
+        let (source, gates) = (x.clone(), self.sigmoid(&gates));
+        self.node(Op("Mul", &[]), &[x, &gates.clone()], &x.shape, move |at| source.at(at) * gates.at(at / area))
     }
 
     pub fn transposed(&mut self, x: &Known, order: [usize; 4]) -> Known {

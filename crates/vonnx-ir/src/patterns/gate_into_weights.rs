@@ -6,7 +6,7 @@ use super::Pattern;
 use super::look::Look;
 use crate::builder::{Builder, Result};
 use crate::miss::{Match, Mismatch};
-use crate::primitive::{Function, Op, Patches, View};
+use crate::primitive::{Function, Op, View};
 use crate::symbolic::Dim;
 
 pub(super) const PATTERN: Pattern = Pattern { name: "gate into weights", rewrite };
@@ -17,7 +17,7 @@ const FEWEST_PIXELS_PER_FILTER: i64 = 4;
 fn rewrite(b: &Builder, result: &View) -> Match<View> {
     let Op::Product(product) = b.op(result) else { return Err(Mismatch::Unrelated) };
     let (images, weights) = (&product.left.values, &product.right.values);
-    if !product.patches.as_deref().is_some_and(|patches| is_pointwise(patches, images)) {
+    if !product.patches.as_deref().is_some_and(|patches| patches.is_pointwise(images)) {
         return Err(Mismatch::Unrelated);
     }
     let look = Look { b, dtype: images.dtype };
@@ -36,18 +36,12 @@ fn rewrite(b: &Builder, result: &View) -> Match<View> {
     Ok(with_gated_weights(b, &x, &gate, weights, result.shape())?)
 }
 
-fn is_pointwise(patches: &Patches, images: &View) -> bool {
-    (patches.kernel == [Dim::ONE, Dim::ONE] && patches.pads == [Dim::ZERO, Dim::ZERO])
-        && (patches.strides, patches.groups) == ([1, 1], 1)
-        && (patches.planes.is_none() && patches.upsampled_size.is_none())
-        && patches.out_size == images.shape()[1..3]
-}
-
 fn with_gated_weights(b: &Builder, x: &View, gate: &View, weights: &View, shape: &[Dim]) -> Result<View> {
     let [batch, height, width, channels] = std::array::from_fn(|axis| x.shape()[axis].clone());
     let rows = b.reshape(&b.loadable_images(x), &[batch, Dim::ONE, height * width, channels])?;
-    let gated = b.mul(weights, b.unsqueeze(&b.unsqueeze(&gate.select(&[0, 3]), 1), 3))?;
     // The copies keep the order in which the weights were packed.
     let order = if weights.layout.strides[2] == 1 { [0, 1, 3, 2] } else { [0, 1, 2, 3] };
-    Ok(b.plain_product(&rows, None, &b.row_major(&gated.select(&order)).select(&order), shape))
+    let gate = b.unsqueeze(&b.unsqueeze(&gate.select(&[0, 3]), 1), 3);
+    let gated = b.mul(weights.select(&order), gate.select(&order))?;
+    Ok(b.plain_product(&rows, None, &b.row_major(&gated).select(&order), shape))
 }

@@ -14,6 +14,7 @@ pub(crate) mod rectifier_into_conv;
 mod rms_norm;
 mod scores;
 mod softmax;
+pub(crate) mod squeeze_and_excite;
 mod upsampling_into_conv;
 
 use crate::builder::{Builder, Stop};
@@ -26,7 +27,7 @@ struct Pattern {
     rewrite: fn(&Builder, &View) -> Match<View>,
 }
 
-/// In the order in which they are tried. [`gated_pair`] and [`rectifier_into_conv`] depend on the readers, and come later.
+/// In the order in which they are tried. [`gated_pair`], [`rectifier_into_conv`] and [`squeeze_and_excite`] come later.
 const PATTERNS: &[Pattern] = &[
     attention::PATTERN,
     norm_into_product::PATTERN,

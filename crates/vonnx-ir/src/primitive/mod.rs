@@ -6,6 +6,7 @@
 mod cache;
 mod carried;
 mod element;
+mod excitation;
 mod function;
 mod product;
 mod readers;
@@ -18,6 +19,7 @@ pub use cache::{Append, Decode, Rotation};
 pub(crate) use carried::Source;
 pub use carried::{Carried, Form};
 pub use element::Element;
+pub use excitation::{Excitation, Layer, MOST_HIDDEN_UNITS};
 pub use function::{Function, Reduction};
 pub use product::{FEW_ROWS, Factor, Patches, Picks, Product, Rectifier, RmsNorm};
 pub(crate) use readers::Readers;
@@ -75,6 +77,7 @@ pub enum Op {
         each: i64,
         epsilon: u32,
     },
+    Excitation(Box<Excitation>),
     Routine(Routine, Vec<View>),
     Append(Box<Append>),
     /// What `target` holds once the kernel of `by` has written parts of it. The two share their memory.
@@ -147,6 +150,7 @@ impl Op {
             Op::Attention(a) => {
                 [&a.query, &a.key, &a.value].into_iter().chain(&a.mask).chain(&a.bounds).chain(&a.sinks).collect()
             }
+            Op::Excitation(excitation) => excitation.operands(),
             Op::Append(append) => append.operands(),
             Op::Updated { target, by } => vec![target, by],
         }
@@ -166,6 +170,7 @@ impl Op {
                 let optional = [&mut a.mask, &mut a.bounds, &mut a.sinks].into_iter().flatten();
                 [&mut a.query, &mut a.key, &mut a.value].into_iter().chain(optional).collect()
             }
+            Op::Excitation(excitation) => excitation.operands_mut(),
             Op::Append(append) => append.operands_mut(),
             Op::Updated { target, by } => vec![target, by],
         }
@@ -182,6 +187,11 @@ impl Op {
 
     pub fn as_product(&self) -> Option<&Product> {
         if let Op::Product(product) = self { Some(product) } else { None }
+    }
+
+    /// Whether its kernel can run the elementwise work that follows it.
+    pub(crate) fn takes_epilogue(&self) -> bool {
+        matches!(self, Op::Product(_) | Op::GroupNorm { .. } | Op::Excitation(_))
     }
 
     /// Whether its elements exist before any kernel runs.

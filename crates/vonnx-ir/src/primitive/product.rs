@@ -87,6 +87,16 @@ pub struct RmsNorm {
     pub epsilon: u32,
 }
 
+impl Patches {
+    /// Whether each is one whole pixel of `images`.
+    pub(crate) fn is_pointwise(&self, images: &View) -> bool {
+        (self.kernel == [Dim::ONE, Dim::ONE] && self.pads == [Dim::ZERO, Dim::ZERO])
+            && (self.strides, self.groups) == ([1, 1], 1)
+            && (self.planes.is_none() && self.upsampled_size.is_none())
+            && self.out_size == images.shape()[1..3]
+    }
+}
+
 impl Factor {
     /// An ordinary tensor, if the tuned kernels serve its type.
     pub fn plain(values: &View) -> Option<Factor> {

@@ -46,6 +46,15 @@ pub(super) fn repeats_rows(layout: &Layout, count: &Dim) -> Option<Dim> {
     }
 }
 
+/// Whether a layout spreads `[batch, channels]` over rows of each image, for `images` of that batch and those channels.
+pub(super) fn repeats_channels(layout: &Layout, images: &View) -> bool {
+    let [batch, _, channels] = images.shape() else { return false };
+    layout.count().exact_div(&(batch * channels)).is_some_and(|rows| {
+        let spread = Layout::ordered(&[batch.clone(), rows, channels.clone()], &[0, 2]);
+        layout.offset == 0 && layout.runs() == spread.runs()
+    })
+}
+
 /// The access, if a layout takes one half of each row of a matrix of `count` elements.
 pub(super) fn halves_rows(layout: &Layout, count: &Dim) -> Option<Access> {
     let runs = layout.runs();

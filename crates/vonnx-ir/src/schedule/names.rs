@@ -18,6 +18,7 @@ impl Kernel {
         let found = [
             ("Attention", count(&|op| matches!(op, Op::Attention(_))) + decodes > 0),
             ("GroupNorm", count(&|op| matches!(op, Op::GroupNorm { .. })) > 0),
+            ("SqueezeExcite", count(&|op| matches!(op, Op::Excitation(_))) > 0),
             ("LayerNorm", sums >= 2 && has(Function::Sqrt)),
             ("RmsNorm", takes_norm || (sums == 1 && has(Function::Sqrt) && has(Function::Add))),
             ("PairedProducts", self.groups[0].partner.is_some()),

@@ -35,7 +35,9 @@ impl Traits {
             Op::Iota => Traits { free_cost: Some(1), ..Traits::default() },
             Op::Literal(elements) if elements.len() == 1 => Traits { free_cost: Some(0), ..Traits::default() },
             Op::Reduce { .. } => Traits { reduction: Some(PrimitiveId(earlier.len())), ..Traits::default() },
-            Op::Product(_) | Op::GroupNorm { .. } => Traits { follows_product: true, ..Traits::default() },
+            Op::Product(_) | Op::GroupNorm { .. } | Op::Excitation(_) => {
+                Traits { follows_product: true, ..Traits::default() }
+            }
             Op::Map(function, operands) => {
                 let cost: Option<u32> = operands.iter().map(|view| earlier[view.id.0].free_cost).sum();
                 let whole = || operands.iter().filter(|view| is_whole(primitives, view)).map(|view| earlier[view.id.0]);

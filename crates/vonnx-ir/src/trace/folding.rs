@@ -217,9 +217,12 @@ fn cost(Primitive { op, count, .. }: &Primitive) -> Option<u64> {
         Op::Iota | Op::Map(..) | Op::Take { .. } | Op::Assemble(_) => size(count),
         Op::Reduce { source, .. } => size(&source.count()),
         Op::Product(_) => Some(size(count)?.checked_mul(longest_axis())?.div_ceil(TERMS_IN_AN_OPERATION)),
-        Op::Attention(_) | Op::GroupNorm { .. } | Op::Routine(..) | Op::Append(_) | Op::Updated { .. } => {
-            size(count)?.checked_mul(longest_axis())
-        }
+        Op::Attention(_)
+        | Op::GroupNorm { .. }
+        | Op::Excitation(_)
+        | Op::Routine(..)
+        | Op::Append(_)
+        | Op::Updated { .. } => size(count)?.checked_mul(longest_axis()),
     }
 }
 

@@ -14,7 +14,7 @@ use crate::container::Container;
 use crate::import::limits::MAX_RANK;
 use crate::ops::Call;
 use crate::ops::Operator;
-use crate::patterns::rectifier_into_conv;
+use crate::patterns::{rectifier_into_conv, squeeze_and_excite};
 use crate::primitive::{Function, Layout, Op, Primitive, PrimitiveId, View};
 use crate::symbolic::{Dim, product};
 use crate::{DType, DeclaredDim, Value, ValueId};
@@ -244,6 +244,7 @@ impl<'a> Tracer<'a> {
         let (b, instructions) = (self.builder, &self.script.instructions);
         let describe = |(origin, cause): (usize, String)| format!("{}: {cause}", instructions[origin].node.describe());
         if b.features.fuses {
+            squeeze_and_excite::rewrite_all(&b);
             rectifier_into_conv::rewrite_all(&b, exports.iter().map(|export| export.id));
         }
         let mut stage = Stage {

@@ -1,6 +1,5 @@
-// Normalises groups of channels that are innermost in memory. A workgroup takes a slab of whole groups over a part of
-// one image's pixels, and a thread keeps to WIDTH channels. It MEASURES its part, or APPLIES what all parts found.
-// Doing both, it measures the whole image itself.
+// Normalises groups of channels that are innermost in memory. A workgroup's slab has whole groups. It MEASURES its part,
+// or APPLIES what all parts found. Doing both, it measures the whole image itself.
 #include "common.glsl"
 
 layout(local_size_x = THREADS) in;
@@ -32,35 +31,19 @@ layout(set = 0, binding = 0) uniform Args {
 
 #include "epilogue_code"
 
-#if INPUT_F16
-#define InputVector f16vec4
-#else
-#define InputVector vec4
-#endif
-layout(buffer_reference, buffer_reference_align = 4 * INPUT_BYTES) readonly buffer InputQuad { InputVector value; };
+#define CHANNELS (args.groups * args.each)
+#include "norm/slabs.glsl"
 
 // Of some elements: their number, their mean, and the sum of their squared deviations. The last field is unused.
 #define Moments vec4
 // The workspace holds [images, groups, parts] of them.
 layout(buffer_reference, buffer_reference_align = 16) buffer StoredMoments { Moments value; };
 
-#if WIDTH == 4
-#define Values vec4
-#define LANE(values, i) values[i]
-#define FINISH epilogue4
-#else
-#define Values float
-#define LANE(values, i) values
-#define FINISH epilogue
-#endif
-
 // The mean and the squared deviations that each thread has found for each of its channels.
 shared vec2 found[MEASURES == 1 ? THREADS * WIDTH : 1];
 shared Moments merged[THREADS];
 
-uint image, part, first_group, first_pixel, end_pixel;
-// This thread's first channel and pixel. A thread with nothing to do starts at the end.
-uint col, own_pixel;
+uint part, first_group;
 
 // Unlike sums of plain squares, this does not cancel where the mean is large.
 Moments merge(Moments a, Moments b) {
@@ -72,39 +55,16 @@ StoredMoments stored(uint group, uint of_part) {
     return StoredMoments(args.workspace + (uint64_t(image * args.groups + group) * args.parts + of_part) * 16);
 }
 
-// Pixels whose loads are in flight together.
-#define TOGETHER (UNROLLS == 1 ? 8 : 2)
-
-struct Pixels {
-    Values at[TOGETHER];
-};
-
-// Past the part's end they repeat its last pixel, so that no load waits for a branch.
-uint nth_pixel(uint first, uint i) { return min(first + i * args.sweep, end_pixel - 1); }
-
-Pixels load_pixels(uint first) {
-    Pixels pixels;
-    [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
-        uint64_t start = args.x + image * args.image_stride + nth_pixel(first, i) * args.pixel_stride;
-#if WIDTH == 4
-        pixels.at[i] = vec4(InputQuad(input_address(start, col)).value);
-#else
-        pixels.at[i] = load_element(start, col);
-#endif
-    }
-    return pixels;
-}
-
 // Welford's method, some pixels at a time.
 void measure_own_channels() {
     Values mean = Values(0), squares = Values(0);
     float count = 0;
-    [[dont_unroll]] for (uint first = own_pixel; first < end_pixel; first += TOGETHER * args.sweep) {
+    EACH_TURN {
         Pixels pixels = load_pixels(first);
         if (first == own_pixel) mean = pixels.at[0];
         Values sum = Values(0), added = Values(0);
         [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
-            bool exists = first + i * args.sweep < end_pixel;
+            bool exists = pixel_exists(first, i);
             Values apart = exists ? pixels.at[i] - mean : Values(0);
             sum += apart;
             added += apart * apart;
@@ -144,40 +104,21 @@ void apply() {
         LANE(mean, i) = total.y;
         LANE(scale, i) = inversesqrt(total.z / total.x + args.epsilon);
     }
-    [[dont_unroll]] for (uint first = own_pixel; first < end_pixel; first += TOGETHER * args.sweep) {
+    EACH_TURN {
         Pixels pixels = load_pixels(first);
-        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
-            pixels.at[i] = FINISH(image * args.pixels + nth_pixel(first, i), col, (pixels.at[i] - mean) * scale);
-        }
-        [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
-            if (first + i * args.sweep >= end_pixel) continue;
-            uint64_t place = uint64_t(image * args.pixels + first + i * args.sweep) * (args.groups * args.each) + col;
-#if WIDTH == 4
-            OutputQuad(args.result + place * OUTPUT_BYTES).value = OutputVector(pixels.at[i]);
-#else
-            OutputElement(args.result + place * OUTPUT_BYTES).value = OutputScalar(pixels.at[i]);
-#endif
-        }
+        [[unroll]] for (uint i = 0; i < TOGETHER; i++) pixels.at[i] = (pixels.at[i] - mean) * scale;
+        finish_pixels(first, pixels);
     }
-}
-
-void select_pixels(uint first, uint end, uint row) {
-    first_pixel = first;
-    end_pixel = min(end, args.pixels);
-    own_pixel = row < args.sweep ? first + row : end_pixel;
 }
 
 void main() {
     uint index = workgroup_index(), thread = gl_LocalInvocationIndex;
     if (index >= args.workgroups) return;
-    uint block = DIVIDE(index, slabs), row = DIVIDE(thread, lanes);
+    uint block = DIVIDE(index, slabs);
     image = DIVIDE(block, parts);
     part = block - image * args.parts;
     first_group = (index - block * args.slabs) * args.slab_groups;
-    uint own_col = first_group * args.each + (thread - row * args.lanes) * WIDTH;
-    col = min(own_col, args.groups * args.each - WIDTH);
-    if (col != own_col) row = args.sweep;
-    uint start = part * args.part_pixels;
+    uint row = select_channels(first_group * args.each), start = part * args.part_pixels;
 
 #if MEASURES
     select_pixels(APPLIES == 1 ? 0 : start, APPLIES == 1 ? args.pixels : start + args.part_pixels, row);

@@ -5,6 +5,7 @@ use vonnx_ir::primitive::{self, Op, PrimitiveId, View};
 
 use super::Request;
 use super::epilogue::Epilogues;
+use crate::excitation::{Excitation, Layer, Numbers};
 use crate::routine::Problem;
 use crate::{Append, Attention, Decode, GroupNorm, Launches, Matrix, Norms, Rotation};
 
@@ -18,6 +19,10 @@ pub(super) fn launches(request: Request, anchor: PrimitiveId, epilogues: &Epilog
             let (dtype, each, epsilon) = (source.dtype(), *each as u64, f32::from_bits(*epsilon));
             GroupNorm { dtype, batch, pixels, groups: channels / each, each, epsilon, x: request.matrix(source) }
                 .launches(target, epilogue, &args)
+        }
+        Op::Excitation(excitation) => {
+            let (epilogue, args) = epilogues.select(request, anchor, &excitation.source.shape()[2]);
+            request.excitation(excitation).launches(target, epilogue, &args)
         }
         Op::Attention(attention) => request.attention(attention).launches(target),
         Op::Append(append) => request.append(append).launches(target),
@@ -50,6 +55,30 @@ impl Request<'_> {
     pub(super) fn matrix(&self, view: &View) -> Matrix {
         let [outer, inner, row_stride, col_stride] = self.strides(view);
         Matrix { offset: self.size(&view.layout().offset), batch_strides: [outer, inner], row_stride, col_stride }
+    }
+
+    fn excitation(&self, primitive::Excitation { source, pixels, layers }: &primitive::Excitation) -> Excitation {
+        let ([_, batch, rows, channels], mut operand) = (self.shape(source), 0);
+        let mut numbers = |view: &View| {
+            operand += 1;
+            Numbers { operand, dtype: view.dtype(), at: self.matrix(view) }
+        };
+        Excitation {
+            dtype: source.dtype(),
+            x: self.matrix(source),
+            batch,
+            rows,
+            channels,
+            pixels: self.size(pixels),
+            units: self.size(&layers[0].weights.shape()[1]),
+            layers: layers.each_ref().map(|layer| Layer {
+                weights: numbers(&layer.weights),
+                bias: layer.bias.as_ref().map(&mut numbers),
+                activation: layer.activation,
+                is_self_gated: layer.is_self_gated,
+            }),
+            repeats: self.size(&self.source.primitive(self.source.kernel.root).count) / (batch * channels),
+        }
     }
 
     fn append(&self, append: &primitive::Append) -> Append {

@@ -15,8 +15,8 @@ impl Source<'_> {
         let sizes = Sizes { source: *self, symbols };
         let result = Work::exactly((sizes.bytes(self.kernel.root, f64::INFINITY) * BYTE) as u64);
         let all = self.kernel.members().map(|id| sizes.work(id)).fold(result, Work::plus);
-        match self.primitive(self.kernel.root).op {
-            Op::Routine(..) => [all.share(1, phases as u64); 2],
+        match self.primitive(self.kernel.groups[0].anchor.unwrap_or(self.kernel.root)).op {
+            Op::Routine(..) | Op::Excitation(_) => [all.share(1, phases as u64); 2],
             _ => [all, result],
         }
     }
@@ -86,6 +86,10 @@ impl Sizes<'_> {
             }
             Op::Append(append) if append.decode.is_some() => 2.0 * count * self.size(&append.caches[0], 2),
             Op::Reduce { source, .. } => self.viewed(source) * ELEMENTWISE,
+            Op::Excitation(excitation) => {
+                (self.viewed(&excitation.source) + 2.0 * count * self.size(&excitation.layers[0].weights, 1))
+                    * ELEMENTWISE
+            }
             Op::Routine(routine, operands) => {
                 let (first, last_size) = (&operands[0], |view: &View| self.size(view, view.rank() - 1));
                 let operations = match routine {

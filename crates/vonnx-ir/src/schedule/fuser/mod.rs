@@ -4,7 +4,7 @@ mod anchors;
 
 use std::collections::HashSet;
 
-use super::access::{Access, Use, halves_rows, is_whole, moves_runs, repeats_rows};
+use super::access::{Access, Use, halves_rows, is_whole, moves_runs, repeats_channels, repeats_rows};
 use super::traits::Traits;
 use super::{Group, Kernel, Rows, Schedule, moved_rows};
 use crate::Miss;
@@ -129,7 +129,9 @@ impl<'a> Fuser<'a> {
             Op::Map(Function::Store, _) => false,
             // A float remainder loops up to thousands of times, and lavapipe bounds the sum of a thread's loops.
             _ if is_float_remainder(primitive) => false,
-            Op::Reduce { .. } | Op::Product(_) | Op::GroupNorm { .. } if is_float_remainder(self.primitive(*root)) => {
+            op if (op.takes_epilogue() || matches!(op, Op::Reduce { .. }))
+                && is_float_remainder(self.primitive(*root)) =>
+            {
                 false
             }
             _ if traits.free_cost.is_some() && self.across_nodes => true,
@@ -155,7 +157,7 @@ impl<'a> Fuser<'a> {
                 let is_aligned = uses.iter().all(|each| each.access == access);
                 is_aligned && group.anchor.is_none() && *rows.get_or_insert(own.clone()) == own
             }
-            Op::Product(_) | Op::GroupNorm { .. } => {
+            Op::Product(_) | Op::GroupNorm { .. } | Op::Excitation(_) => {
                 let why = self.takes_epilogue(&primitive.op, uses).err();
                 let pays = why.is_none();
                 self.misses.extend(why.and_then(|why| Some((primitive.origin, why.into_miss(gated_pair::NAME)?))));
@@ -223,7 +225,12 @@ impl<'a> Fuser<'a> {
                 self.read(source, &Use { group: at.group, access, repeated: None });
             }
             Op::Iota | Op::Input(_) | Op::Weight(_) | Op::Literal(_) | Op::Assemble(_) | Op::Updated { .. } => {}
-            tuned @ (Op::Product(_) | Op::GroupNorm { .. } | Op::Attention(_) | Op::Routine(..) | Op::Append(_)) => {
+            tuned @ (Op::Product(_)
+            | Op::GroupNorm { .. }
+            | Op::Excitation(_)
+            | Op::Attention(_)
+            | Op::Routine(..)
+            | Op::Append(_)) => {
                 // A product that is read by halves comes here once for each.
                 let group = &mut self.groups[at.group].1;
                 *if group.anchor.is_none() { &mut group.anchor } else { &mut group.partner } = Some(id);
@@ -236,7 +243,10 @@ impl<'a> Fuser<'a> {
     }
 
     fn read(&mut self, view: &View, reader: &Use) {
-        if self.is_whole(view) {
+        // An excitation's kernel hands each gate to its epilogue as often as that needs it.
+        let spreads_gates =
+            matches!(&self.primitive(view.id).op, Op::Excitation(of) if repeats_channels(&view.layout, &of.source));
+        if self.is_whole(view) || (spreads_gates && reader.access == Access::Root) {
             return self.add_use(view.id, reader.clone());
         }
         let row_length = self.groups[reader.group].1.rows.as_ref().map(|rows| &rows.length);

@@ -41,6 +41,7 @@ impl Band {
             }
             Op::Attention(attention) => (attention.bounds.as_ref() != Some(operand), Vec::new()),
             Op::GroupNorm { .. } => (true, Vec::new()),
+            Op::Excitation(excitation) => (excitation.source == *operand, Vec::new()),
             other => (is_generated(other), Vec::new()),
         };
         takes_strides && self.locate(&operand.layout, &mut picks, is_generated(reader)).is_some()
