@@ -4,24 +4,23 @@ use std::sync::{Arc, LazyLock};
 
 use vonnx_gpu::{Args, Shader};
 use vonnx_ir::DType;
-use vonnx_ir::primitive::{Activation, Curve, MOST_HIDDEN_UNITS};
+use vonnx_ir::primitive::{Activation, Curve};
 
 use crate::matrix::{check_span, count, element_bytes, push_divisor};
 use crate::source::{Dialect, Source};
 use crate::{Epilogue, Launch, Launches, Matrix, OUTPUT, ShaderCache, Target, WORKSPACE, operand};
 
-/// One for each hidden unit.
-const THREADS: u64 = MOST_HIDDEN_UNITS as u64;
-/// In channels: a line of memory in f16, and a sector.
+const THREADS: u64 = 256;
+/// In channels: the side of the shader's blocks of weights, and a sector of memory in f16.
 const WIDEST_SLAB: u64 = 64;
 const SLAB_STEP: u64 = 16;
 const WORKGROUPS_PER_UNIT: u64 = 4;
 /// A thread's loads of this many sweeps are in flight together, so a shorter part takes as long.
-const FEWEST_SWEEPS: u64 = 8;
+const FEWEST_SWEEPS: u64 = 4;
 /// Keeps a thread's loops within what lavapipe allows.
 const MOST_SWEEPS: u64 = 4096;
 /// Every workgroup of the second dispatch adds up all the pieces of its image.
-const MOST_PIECES: u64 = 128;
+const MOST_PIECES: u64 = 64;
 
 /// See [the primitive](vonnx_ir::primitive::Excitation). The result is dense, `[batch, repeats, channels]`.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +57,8 @@ pub(crate) struct Numbers {
 struct Variant {
     dtype: DType,
     weights: DType,
+    /// The weights of one output lie side by side.
+    along_inputs: bool,
     /// Of each layer, in the second dispatch: its bias's type, its curve, and whether that gates its input.
     activations: Option<[(Option<DType>, Curve, bool); 2]>,
     dialect: Dialect,
@@ -129,9 +130,11 @@ impl Excitation {
     fn variant(&self, target: &Target, applies: bool) -> Variant {
         let activation =
             |layer: Layer| (layer.bias.map(|bias| bias.dtype), layer.activation.curve, layer.is_self_gated);
+        let weights = self.layers[usize::from(applies)].weights;
         Variant {
             dtype: self.dtype,
-            weights: self.layers[usize::from(applies)].weights.dtype,
+            weights: weights.dtype,
+            along_inputs: weights.at.row_stride == 1,
             activations: applies.then(|| self.layers.map(activation)),
             dialect: target.dialect(),
         }
@@ -170,7 +173,7 @@ impl Variant {
             let Epilogue { fields, code, output, .. } = epilogue.map_or(&identity, Arc::as_ref);
             let bytes = |dtype: Option<DType>| dtype.map_or(0, element_bytes) as u32;
             let mut source = Source::new(self.dtype, *output, self.dialect);
-            source.define("THREADS", THREADS as u32).define("MOST_UNITS", THREADS as u32);
+            source.define("THREADS", THREADS as u32).define("ALONG_INPUTS", self.along_inputs);
             source.define("WEIGHT_BYTES", bytes(Some(self.weights))).define("APPLIES", epilogue.is_some());
             if let Some([(first_bias, first_curve, is_self_gated), (second_bias, second_curve, _)]) = self.activations {
                 source.define("FIRST_BIAS_BYTES", bytes(first_bias)).define("SECOND_BIAS_BYTES", bytes(second_bias));

@@ -6,14 +6,13 @@
 use super::look::Look;
 use crate::DType;
 use crate::builder::{Builder, MAX_COUNT};
-use crate::primitive::{
-    Activation, Curve, Excitation, Function, Layer, Layout, MOST_HIDDEN_UNITS, Op, PrimitiveId, Reduction, View,
-};
+use crate::primitive::{Activation, Curve, Excitation, Function, Layer, Layout, Op, PrimitiveId, Reduction, View};
 use crate::symbolic::Dim;
 
 /// Each image reads the weights for itself. Beyond this many of a layer's over all images, a product is faster.
 const MOST_WEIGHTS_READ: i64 = 1 << 22;
-/// This bounds the kernel's loops.
+/// A workgroup goes through all the hidden units, and through all the slabs of channels.
+const MOST_HIDDEN_UNITS: i64 = 256;
 const MOST_CHANNELS: i64 = 1 << 14;
 
 pub(crate) fn rewrite_all(b: &Builder) {

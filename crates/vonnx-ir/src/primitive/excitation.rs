@@ -3,9 +3,6 @@
 use super::{Activation, View};
 use crate::symbolic::Dim;
 
-/// The most hidden units of an [`Excitation`].
-pub const MOST_HIDDEN_UNITS: i64 = 256;
-
 /// Two layers on the mean of each image's pixels. Its result is `[batch, channels]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Excitation {

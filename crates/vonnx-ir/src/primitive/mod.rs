@@ -19,7 +19,7 @@ pub use cache::{Append, Decode, Rotation};
 pub(crate) use carried::Source;
 pub use carried::{Carried, Form};
 pub use element::Element;
-pub use excitation::{Excitation, Layer, MOST_HIDDEN_UNITS};
+pub use excitation::{Excitation, Layer};
 pub use function::{Function, Reduction};
 pub use product::{FEW_ROWS, Factor, Patches, Picks, Product, Rectifier, RmsNorm};
 pub(crate) use readers::Readers;

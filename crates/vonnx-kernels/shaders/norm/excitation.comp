@@ -46,6 +46,7 @@ layout(set = 0, binding = 0) uniform Args {
 
 #define WIDTH 4
 #define CHANNELS args.channels
+#define TOGETHER (UNROLLS == 1 ? 4 : 2)
 #include "norm/slabs.glsl"
 
 layout(buffer_reference, buffer_reference_align = 2) readonly buffer Narrow { float16_t value; };
@@ -57,65 +58,92 @@ float load_number(const uint bytes, uint64_t base, uint index) {
     return bytes == 0 ? 0.0 : bytes == 2 ? float(Narrow(address).value) : Wide(address).value;
 }
 
-Wide hidden_unit(uint piece, uint unit) {
-    return Wide(args.workspace + (uint64_t(image * args.pieces + piece) * args.units + unit) * 4);
-}
+uint64_t hidden_units(uint piece) { return args.workspace + uint64_t(image * args.pieces + piece) * args.units * 4; }
 
-// The threads that share out the terms of one sum, and the terms that each has in flight.
+// Weights are taken by blocks of SIDE outputs by SIDE inputs, all of whose loads are in flight together. A team of
+// threads shares out an output's terms.
+#define SIDE 64
 #define TEAM 8
-#define TERMS (UNROLLS == 1 ? 4 : 1)
+#define TEAMS (THREADS / TEAM)
+#define EACH_TERM [[unroll]] for (uint i = 0; i < SIDE / TEAMS; i++) [[unroll]] for (uint j = 0; j < SIDE / TEAM; j++)
 
-// What the teams' members have found, and a layer's inputs.
-shared float shares[MOST_UNITS * TEAM];
-shared float inputs[MOST_UNITS];
+struct Block {
+    float weights[SIDE / TEAMS][SIDE / TEAM];
+};
 
-// Leaves the shares of `count` sums, each of `length` terms. Neighbouring threads take neighbouring terms if those are
-// `side_by_side` in memory, and else neighbouring sums.
-#define SHARE_OUT(count, length, side_by_side, term) { \
-    const uint teams = THREADS / TEAM, thread = gl_LocalInvocationIndex; \
-    uint member = (side_by_side) ? thread % TEAM : thread / teams; \
-    [[dont_unroll]] for (uint sum = (side_by_side) ? thread / TEAM : thread % teams; sum < (count); sum += teams) { \
-        float share = 0; \
-        [[dont_unroll]] for (uint first = member; first < (length); first += TERMS * TEAM) { \
-            [[unroll]] for (uint i = 0; i < TERMS; i++) { \
-                uint at = min(first + i * TEAM, (length) - 1); \
-                float own = term; \
-                share += at == first + i * TEAM ? own : 0.0; \
-            } \
-        } \
-        shares[sum * TEAM + member] = share; \
-    } \
-    barrier(); \
+shared float shares[THREADS * WIDTH], inputs[SIDE];
+
+// This thread's first output and input. Neighbouring threads take whichever lie side by side in memory.
+uvec2 corner() {
+    uint thread = gl_LocalInvocationIndex;
+    return ALONG_INPUTS == 1 ? uvec2(thread / TEAM, thread % TEAM) : uvec2(thread % TEAMS, thread / TEAMS);
 }
 
-float total(uint sum) {
+// What lies at or past the `ends` is zero.
+Block load_block(uvec2 first, uvec2 ends) {
+    uvec2 own = first + corner(), strides = uvec2(args.output_stride, ALONG_INPUTS == 1 ? 1 : args.input_stride);
+    uint64_t start = args.weights + uint64_t(own.x * strides.x + own.y * strides.y) * WEIGHT_BYTES;
+    Block block;
+    EACH_TERM {
+        const uvec2 step = uvec2(i * TEAMS, j * TEAM);
+        block.weights[i][j] = 0;
+        if (all(lessThan(own + step, ends))) {
+            block.weights[i][j] = load_number(WEIGHT_BYTES, start + uint64_t(step.x * strides.x) * WEIGHT_BYTES, step.y * strides.y);
+        }
+    }
+    return block;
+}
+
+// The sum of `count` runs of `shares` that start `pitch` apart, at this thread's place in them.
+float total(const uint count, uint pitch) {
     float all = 0;
-    [[unroll]] for (uint member = 0; member < TEAM; member++) all += shares[sum * TEAM + member];
+    [[unroll]] for (uint run = 0; run < count; run++) all += shares[run * pitch + gl_LocalInvocationIndex % SIDE];
     return all;
 }
 
-void multiply(uint first_input, uint length, uint first_output, uint count) {
+// Each of the first SIDE threads gives an input, or a zero, and gets an output.
+float multiply(float own_input, Block block) {
+    if (gl_LocalInvocationIndex < SIDE) inputs[gl_LocalInvocationIndex] = own_input;
     barrier();
-    uint start = first_input * args.input_stride + first_output * args.output_stride;
-    SHARE_OUT(count, length, args.input_stride == 1,
-              inputs[at] * load_number(WEIGHT_BYTES, args.weights, start + at * args.input_stride + sum * args.output_stride))
+    uvec2 own = corner();
+    float sums[SIDE / TEAMS];
+    EACH_TERM sums[i] = fma(block.weights[i][j], inputs[own.y + j * TEAM], j == 0 ? 0.0 : sums[i]);
+    [[unroll]] for (uint i = 0; i < SIDE / TEAMS; i++) shares[own.y * (SIDE + 4) + own.x + i * TEAMS] = sums[i];
+    barrier();
+    return total(TEAM, SIDE + 4);
 }
 
 #if APPLIES
 #include "curves.glsl"
 
-void excite(uint first_channel, uint width) {
-    uint thread = gl_LocalInvocationIndex;
-    float first_bias = load_number(FIRST_BIAS_BYTES, args.first_bias, min(thread, args.units - 1) * args.first_bias_stride);
-    uint channel = first_channel + min(thread, width - 1);
-    float second_bias = load_number(SECOND_BIAS_BYTES, args.second_bias, channel * args.second_bias_stride);
-    SHARE_OUT(args.units, args.pieces, false, hidden_unit(at, sum).value)
-    if (thread < args.units) {
-        float sum = total(thread) + first_bias, activated = activate(FIRST_CURVE, args.first_alpha, args.first_beta, sum);
-        inputs[thread] = SELF_GATED == 1 ? sum * activated : activated;
+// Gives each of the first SIDE threads its unit's sum over the pieces.
+float add_pieces(uint unit) {
+    const uint members = THREADS / SIDE, together = 4;
+    float own = 0;
+    [[dont_unroll]] for (uint first = gl_LocalInvocationIndex / SIDE; first < args.pieces; first += together * members) {
+        [[unroll]] for (uint i = 0; i < together; i++) {
+            uint piece = first + i * members;
+            float share = Wide(hidden_units(0) + (min(piece, args.pieces - 1) * args.units + unit) * 4).value;
+            own += piece < args.pieces ? share : 0.0;
+        }
     }
-    multiply(0, args.units, first_channel, width);
-    if (thread < width) inputs[thread] = activate(SECOND_CURVE, args.second_alpha, args.second_beta, total(thread) + second_bias);
+    barrier();
+    shares[gl_LocalInvocationIndex] = own;
+    barrier();
+    return total(members, SIDE);
+}
+
+void excite(uint first_channel, uint width) {
+    uint place = gl_LocalInvocationIndex % SIDE;
+    float gate = load_number(SECOND_BIAS_BYTES, args.second_bias, (first_channel + min(place, width - 1)) * args.second_bias_stride);
+    [[dont_unroll]] for (uint first = 0; first < args.units; first += SIDE) {
+        Block block = load_block(uvec2(first_channel, first), uvec2(args.channels, args.units));
+        uint unit = min(first + place, args.units - 1);
+        float sum = load_number(FIRST_BIAS_BYTES, args.first_bias, unit * args.first_bias_stride) + add_pieces(unit);
+        float activated = activate(FIRST_CURVE, args.first_alpha, args.first_beta, sum);
+        gate += multiply(unit != first + place ? 0.0 : SELF_GATED == 1 ? sum * activated : activated, block);
+    }
+    if (gl_LocalInvocationIndex < SIDE) inputs[place] = activate(SECOND_CURVE, args.second_alpha, args.second_beta, gate);
     barrier();
     Pixels gates;
     [[unroll]] for (uint i = 0; i < TOGETHER * WIDTH; i++) gates.at[i / WIDTH][i % WIDTH] = inputs[col - first_channel + i % WIDTH];
@@ -124,6 +152,8 @@ void excite(uint first_channel, uint width) {
 #else
 void squeeze(uint first_channel, uint width, uint piece) {
     uint thread = gl_LocalInvocationIndex;
+    uvec2 ends = uvec2(args.units, first_channel + width);
+    Block block = load_block(uvec2(0, first_channel), ends);
     vec4 own = vec4(0);
     EACH_TURN {
         Pixels pixels = load_pixels(first);
@@ -133,13 +163,21 @@ void squeeze(uint first_channel, uint width, uint piece) {
     }
     [[unroll]] for (uint i = 0; i < WIDTH; i++) shares[thread * WIDTH + i] = own[i];
     barrier();
+    float mean = 0;
     if (thread < width) {
         float all = 0;
-        for (uint row = 0; row < args.sweep; row++) all += shares[row * args.lanes * WIDTH + thread];
-        inputs[thread] = all / args.area;
+        [[dont_unroll]] for (uint first = 0; first < args.sweep; first += TEAM) [[unroll]] for (uint i = 0; i < TEAM; i++) {
+            float share = shares[min(first + i, args.sweep - 1) * args.lanes * WIDTH + thread];
+            all += first + i < args.sweep ? share : 0.0;
+        }
+        mean = all / args.area;
     }
-    multiply(first_channel, width, 0, args.units);
-    if (thread < args.units) hidden_unit(piece, thread).value = total(thread);
+    [[dont_unroll]] for (uint first = 0;;) {
+        float sum = multiply(mean, block);
+        if (thread < min(SIDE, args.units - first)) Wide(hidden_units(piece) + (first + thread) * 4).value = sum;
+        if ((first += SIDE) >= args.units) return;
+        block = load_block(uvec2(first, first_channel), ends);
+    }
 }
 #endif
 

@@ -32,6 +32,7 @@ layout(set = 0, binding = 0) uniform Args {
 #include "epilogue_code"
 
 #define CHANNELS (args.groups * args.each)
+#define TOGETHER (UNROLLS == 1 ? 8 : 2)
 #include "norm/slabs.glsl"
 
 // Of some elements: their number, their mean, and the sum of their squared deviations. The last field is unused.

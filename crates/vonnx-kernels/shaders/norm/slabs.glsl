@@ -1,5 +1,5 @@
 // A workgroup takes a slab of channels over a part of one image's pixels, and a thread keeps to WIDTH channels.
-// The kernel defines CHANNELS.
+// The kernel defines CHANNELS, and TOGETHER: the pixels whose loads are in flight together.
 
 #if INPUT_F16
 #define InputVector f16vec4
@@ -22,8 +22,6 @@ uint image, first_pixel, end_pixel;
 // This thread's first channel and pixel. A thread with nothing to do starts at the end.
 uint col, own_pixel;
 
-// Pixels whose loads are in flight together.
-#define TOGETHER (UNROLLS == 1 ? 8 : 2)
 #define EACH_TURN [[dont_unroll]] for (uint first = own_pixel; first < end_pixel; first += TOGETHER * args.sweep)
 
 struct Pixels {
