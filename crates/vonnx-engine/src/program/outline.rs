@@ -18,6 +18,10 @@ const LITERAL_ALIGNMENT: usize = 16;
 const DISPATCH_NANOS: u64 = 2000;
 const BYTES_PER_NANO: u64 = 500;
 
+/// A step of this much work takes far longer than a barrier.
+const LONG_STEP: u64 = 1 << 32;
+const UNCACHED_BYTES: u64 = 32 << 20;
+
 /// Where a buffer's bytes come from.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Origin {
@@ -139,7 +143,19 @@ impl Outline {
         if cfg!(debug_assertions) || context.device.is_audited() {
             vonnx_plan::verify(&outline.buffers, &outline.steps, &outline.plan).map_err(Error::internal)?;
         }
+        outline.part_large_steps();
         Ok(outline)
+    }
+
+    /// Workgroups that start together read the same lines at the same time. Those of a kernel that starts as another
+    /// one ends do not, and then each reads from memory whatever is too large to stay in the cache.
+    fn part_large_steps(&mut self) {
+        for position in 1..self.plan.order.len() {
+            let step = self.plan.order[position].step;
+            let is_long = self.estimate(&self.phases[step]).least >= LONG_STEP;
+            let is_large = |&buffer: &usize| self.buffers[buffer].size >= UNCACHED_BYTES;
+            self.plan.order[position].barrier_before |= is_long && self.steps[step].reads.iter().any(is_large);
+        }
     }
 
     pub fn launches(&self, phase: &Phase) -> &[Launch] {
