@@ -1,5 +1,6 @@
-// A convolution whose groups have GROUP channels in and out: 1, 2, 4 or 8. It is presented as one batch whose columns
-// are all the channels. A thread takes four channels of a strip of PART_M pixels in DOWN rows. The filters are shared.
+// A convolution whose groups have GROUP channels in and out: 1, 2, 4 or 8. A group of one may also have a MULTIPLIER of
+// 2, 4 or 8 outputs. It is presented as one batch whose columns are all the outputs. A thread takes four of those in a
+// strip of PART_M pixels in DOWN rows. The filters are shared.
 //
 // A thread loads the pixels under ACROSS neighbouring taps once. Those under the next pixel of its strip start STEP
 // later. Where taps and pixels are not spaced so evenly, both are 1. The rows of a strip lie as far apart as the taps do,
@@ -34,7 +35,7 @@ uvec4 load_quad(const uint access, uint64_t base, uint first, uint stride, int c
 
 // For each channel of a quad, that member of its group.
 vec4 members(vec4 quad, uint member) {
-    uvec4 at = uvec4(0, 1, 2, 3) / MEMBERS * MEMBERS + member;
+    uvec4 at = uvec4(0, 1, 2, 3) / MULTIPLIER / MEMBERS * MEMBERS + member;
     return vec4(quad[at.x], quad[at.y], quad[at.z], quad[at.w]);
 }
 
@@ -54,7 +55,7 @@ void main() {
     uint first_row = (image * args.out_height + top) * args.out_width + left;
     if (col >= args.n || first_row >= args.m) return;
     Spot corner = patch_corner(first_row);
-    corner.offset += col / max(GROUP, 4) * max(GROUP, 4) * args.a_k_stride;
+    corner.offset += col / max(GROUP, 4) * max(GROUP, 4) / MULTIPLIER * args.a_k_stride;
     uint spacing = ACROSS == 1 ? args.step_x : args.dilation_x;
     vec4 sums[PART_M];
     [[unroll]] for (uint i = 0; i < PART_M; i++) sums[i] = vec4(0);
@@ -68,8 +69,8 @@ void main() {
         [[unroll]] for (uint i = 0; i < SPAN; i++) {
             Spot pixel = moved(tap, 0, i * spacing);
             bool exists = ACROSS == 1 ? in_image(corner, pixel) : corner.x + pixel.x < args.in_width;
-            int count = !exists ? 0 : A_ACCESS == WHOLE ? 4 : int(args.n - col);
-            loaded[i] = load_quad(A_ACCESS, tile.a, patch_offset(corner, pixel), args.a_k_stride, count);
+            int count = !exists ? 0 : A_ACCESS == WHOLE ? 4 : (int(min(args.n - col, 4)) + MULTIPLIER - 1) / MULTIPLIER;
+            loaded[i] = load_quad(A_ACCESS, tile.a, patch_offset(corner, pixel), args.a_k_stride, min(count, max(4 / MULTIPLIER, 1)));
         }
         vec4 pixels[SPAN];
         [[unroll]] for (uint i = 0; i < SPAN; i++) pixels[i] = chunk_quad(loaded[i], 0);

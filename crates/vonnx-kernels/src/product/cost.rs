@@ -71,7 +71,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         (Family::Depthwise, Some(conv)) => {
             let ([across, apart], strip) = (conv.shared_taps().map(|count| count as f32), tile.strip());
             let ([height, width], down) = (strip.map(|size| size as f32), conv.kernel[0] as f32);
-            let turns = length / across / product.n.min(4) as f32 * (down + height - 1.0) / down;
+            let turns = length / across / (conv.in_channels / conv.groups).min(4) as f32 * (down + height - 1.0) / down;
             let loads = turns * ((width - 1.0) * apart + across) / (height * width);
             let each = length / rates.products_per_cycle + loads / profile.depthwise_per_cycle;
             Some(tiles * sums / units * each + turns * profile.load_latency)

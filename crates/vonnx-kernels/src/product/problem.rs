@@ -211,11 +211,12 @@ impl Product {
         has_narrow_offsets(self.dtype, &[self.a.span(self.m, self.k), self.b.span(self.k, self.n)])
     }
 
-    /// Whether each group has as many outputs as inputs, and those are few.
+    /// Whether each group has few outputs, and as many inputs or only one.
     pub(super) fn is_depthwise(&self) -> bool {
         let is_small = 8u64.is_multiple_of(self.n);
         self.patches.is_some_and(|conv| {
-            conv.groups > 1 && conv.in_channels == conv.out_channels && is_small && conv.planes.is_none()
+            let has_inputs = [conv.out_channels, conv.groups].contains(&conv.in_channels);
+            conv.groups > 1 && has_inputs && is_small && conv.planes.is_none()
         })
     }
 
@@ -225,7 +226,8 @@ impl Product {
             (Family::Depthwise, Some(conv)) => {
                 let n = conv.out_channels;
                 let b_access = self.b.row_access(4, [1, 1], self.k, n).whole_or_gather();
-                let a_loads = Loads { along_k: false, access: conv.pixel_access(4, n).whole_or_gather() };
+                let access = if conv.in_channels == n { conv.pixel_access(4, n) } else { Access::Gather };
+                let a_loads = Loads { along_k: false, access: access.whole_or_gather() };
                 Product { batch: [1, 1], n, a_loads, b_loads: Loads { along_k: false, access: b_access }, ..*self }
             }
             (Family::Direct, _) => Product { a_loads: Loads::GATHER, b_loads: Loads::GATHER, ..*self },

@@ -31,8 +31,9 @@ pub(super) struct Variant {
     skips_padding: bool,
     /// Patches are gathered from an image whose rows are contiguous.
     is_planar: bool,
-    /// In the depthwise kernel: the channels of a group, and its [shared taps](super::Conv::shared_taps).
+    /// In the depthwise kernel: the inputs of a group, its outputs for each, and its [shared taps](super::Conv::shared_taps).
     group: u32,
+    multiplier: u32,
     shared_taps: [u32; 2],
     /// In the halo kernel.
     taps: Taps,
@@ -88,6 +89,7 @@ impl Variant {
                 && product.patches.is_some_and(|conv| conv.has_tall_padding()),
             is_planar: gathers && product.patches.is_some_and(|conv| conv.input_strides[2] == 1),
             group: depthwise.map_or(0, |conv| conv.in_channels / conv.groups) as u32,
+            multiplier: depthwise.map_or(1, |conv| conv.out_channels / conv.in_channels) as u32,
             shared_taps: depthwise.map_or([1, 1], |conv| conv.shared_taps()),
             taps,
             from_places: target.capabilities.sum_order.is_some() && product.stores_from_places(target, &tile),
@@ -167,6 +169,7 @@ impl Variant {
             .define("PLANAR", self.is_planar)
             .define("DOWN", tile.strip()[0])
             .define("GROUP", self.group)
+            .define("MULTIPLIER", self.multiplier)
             .define("ACROSS", self.shared_taps[0])
             .define("STEP", self.shared_taps[1])
             .define("TAPS_DOWN", self.taps.down)

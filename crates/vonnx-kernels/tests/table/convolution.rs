@@ -152,20 +152,22 @@ fn depthwise(rng: &mut Rng, dtype: DType, tile: Tile, has_rare_forms: bool) -> V
     // What the channels are a multiple of, whether they are last, the weights, a group, and a window's taps, stride and
     // dilation across.
     let forms = [
-        (chunk(dtype), true, Order::Rows, 1, [3, 1, 1]),
-        (4, true, Order::Columns, 1, [5, 4, 2]),
-        (1, true, Order::Rows, 1, [4, 3, 2]),
-        (1, false, Order::Columns, 1, [2, 2, 2]),
-        (1, true, Order::Columns, 2, [3, 1, 1]),
-        (1, true, Order::Columns, 4, [1, 2, 1]),
-        (1, true, Order::Rows, 8, [3, 2, 1]),
+        (chunk(dtype), true, Order::Rows, [1, 1], [3, 1, 1]),
+        (4, true, Order::Columns, [1, 1], [5, 4, 2]),
+        (1, true, Order::Rows, [1, 1], [4, 3, 2]),
+        (1, false, Order::Columns, [1, 1], [2, 2, 2]),
+        (1, true, Order::Columns, [2, 2], [3, 1, 1]),
+        (1, true, Order::Columns, [4, 4], [1, 2, 1]),
+        (1, true, Order::Rows, [8, 8], [3, 2, 1]),
+        (1, true, Order::Columns, [1, 2], [7, 2, 1]),
+        (1, false, Order::Rows, [1, 8], [3, 1, 1]),
     ];
     let mut convs = Vec::new();
     for (unit, channels_last, weights, group, [taps, stride, dilation]) in
-        forms.into_iter().take(if has_rare_forms { 7 } else { 2 })
+        forms.into_iter().take(if has_rare_forms { forms.len() } else { 2 })
     {
         for (pixels, groups) in awkward_sizes(tile.m, 1).into_iter().rev().zip(awkward_sizes(tile.n, unit)) {
-            let mut shape = Shape::random(rng, pixels, groups, [group; 2], channels_last);
+            let mut shape = Shape::random(rng, pixels, groups, group, channels_last);
             shape.kernel = [shape.kernel[0].min(3), taps];
             (shape.strides[1], shape.dilations[1]) = (stride, dilation);
             // Only then do two rows of a strip share their loads.
