@@ -41,10 +41,13 @@ float e_exp(float x) { return x > 88.7228394 ? e_INFINITY : isnan(x) ? x : exp(x
 float e_sigmoid(float x) { return 1.0 / (1.0 + e_exp(-x)); }
 
 // For numbers of 16 bits. Its last two bits are worse, and it takes NVIDIA's GPUs two thirds of the instructions.
-float e_quick_sigmoid(float x) {
+float e_quick_gate(float x) {
     float root = inversesqrt(1.0 + exp(-x));
-    return isnan(x) ? x : root * root;
+    return root * root;
 }
+
+float e_quick_sigmoid(float x) { return isnan(x) ? x : e_quick_gate(x); }
+float e_quick_silu(float x) { return e_mul(x, e_quick_gate(x)); }
 
 float e_log(float argument) {
     bool is_tiny = e_is_tiny(argument);

@@ -13,7 +13,10 @@ use super::types::{fit, scalar};
 
 impl Emitter<'_> {
     pub fn map(&mut self, function: Function, dtype: DType, operands: &[View], position: &Index) -> String {
-        if let Some(step) = self.smooth_step(function, dtype, operands, position) {
+        if let Some(step) = self
+            .smooth_step(function, dtype, operands, position)
+            .or_else(|| self.silu(function, dtype, operands, position))
+        {
             return step;
         }
         let mut values: Vec<_> = operands.iter().map(|view| self.operand(function, dtype, view, position)).collect();

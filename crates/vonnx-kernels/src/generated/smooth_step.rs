@@ -1,11 +1,14 @@
-//! `1 + erf(x / c)` and `1 + tanh(x)`, as every spelling of GELU has them, in one short function.
+//! `1 + erf(x / c)` and `1 + tanh(x)`, as every spelling of GELU has them, in one short function, and SiLU in another.
 
 use vonnx_ir::DType;
-use vonnx_ir::primitive::{Function, Op, View};
+use vonnx_ir::primitive::{Function, Op, PrimitiveId, View};
 
 use super::emitter::Emitter;
 use super::index::Index;
 use super::magnitude::Magnitude;
+
+/// Enough for the cubic within a tanh.
+const MOST_WIDE_STEPS: usize = 4;
 
 impl<'a> Emitter<'a> {
     pub fn smooth_step(&mut self, function: Function, dtype: DType, operands: &[View], at: &Index) -> Option<String> {
@@ -14,9 +17,9 @@ impl<'a> Emitter<'a> {
         let ([first, second], Function::Add, false) = (operands, function, dtype == DType::F64) else { return None };
         let curve = if is_one(second) { first } else { is_one(first).then_some(second)? };
         let (name, argument) = match self.inlined_map(curve)? {
-            (Function::Erf, [argument]) if dtype.bits() == 16 => ("e_quick_erf_plus_one", argument),
+            (Function::Erf, [argument]) if self.is_narrow(argument) => ("e_quick_erf_plus_one", argument),
             (Function::Erf, [argument]) => ("e_erf_plus_one", argument),
-            (Function::Tanh, [argument]) if dtype == DType::F16 => ("e_quick_tanh_plus_one", argument),
+            (Function::Tanh, [argument]) if self.is_narrow(argument) => ("e_quick_tanh_plus_one", argument),
             (Function::Tanh, [argument]) => ("e_tanh_plus_one", argument),
             _ => return None,
         };
@@ -30,6 +33,43 @@ impl<'a> Emitter<'a> {
             _ => self.read(argument, &at),
         };
         Some(format!("{name}({x})"))
+    }
+
+    /// `x * sigmoid(x)` of f16 numbers, whose sigmoid need not keep a NaN.
+    pub fn silu(&mut self, function: Function, dtype: DType, operands: &[View], at: &Index) -> Option<String> {
+        let ([first, second], Function::Mul, DType::F16 | DType::F32) = (operands, function, dtype) else {
+            return None;
+        };
+        let gates = |x: &View, gate: &View| match self.inlined_map(self.before_copies(gate)?)? {
+            (Function::Sigmoid, [argument]) => {
+                let is_moderate = self.request.source.magnitude(argument.id()) == Magnitude::Moderate;
+                (is_moderate && self.before_copies(argument)?.id() == self.before_copies(x)?.id()).then_some(())
+            }
+            _ => None,
+        };
+        let x = gates(first, second).map(|()| first).or_else(|| gates(second, first).map(|()| second))?;
+        Some(format!("e_quick_silu({})", self.read(x, at)))
+    }
+
+    /// What was copied, if every step keeps each element's position.
+    fn before_copies<'v>(&self, view: &'v View) -> Option<&'v View>
+    where
+        'a: 'v,
+    {
+        view.layout().is_dense().then_some(())?;
+        match self.inlined_map(view) {
+            Some((Function::Copy, [source])) => self.before_copies(source),
+            _ => Some(view),
+        }
+    }
+
+    /// Whether it has 16 bits, or is only widened on its way between such numbers, as within a Gelu node.
+    fn is_narrow(&self, view: &View) -> bool {
+        let source = self.request.source;
+        let has_16_bits = |id: PrimitiveId| source.primitive(id).dtype.bits() == 16;
+        let before = |view: &&View| self.inlined_map(view).map(|(_, operands)| &operands[0]);
+        let mut steps = std::iter::successors(Some(view), before).take(MOST_WIDE_STEPS);
+        has_16_bits(view.id()) || (has_16_bits(source.kernel.root) && steps.any(|step| has_16_bits(step.id())))
     }
 
     fn inlined_map(&self, view: &View) -> Option<(Function, &'a [View])> {
