@@ -99,6 +99,8 @@ pub struct Attention {
     pub portable: AttentionRates,
     pub coopmat: AttentionRates,
     pub places: AttentionRates,
+    /// For each product in the portable kernel's unrolled loops. A large model evicts their code between its layers.
+    pub fetch_latency: f32,
     /// With more registers of data than this, a thread of the `places` kernel spills some.
     pub spills_from: f32,
     /// The same for the coopmat kernel, which spills so badly then that the tile is not used.

@@ -229,7 +229,10 @@ impl AttentionTile {
         let work = turns * (steps * step_work + hiding + queries * values / results);
         let product = target.profile().product;
         let merging = product.dispatch_latency + turns * queries * values / product.merged_sums_per_cycle;
-        slowdown * (work + waits * width / slices * latency) + if self.splits > 1 { merging } else { 0.0 }
+        let panels = panel(target, attention.head_size) + self.value_panel(target, attention.value_size);
+        let unrolled = if self.family == Portable { self.queries * self.keys / self.threads * panels } else { 0 };
+        let fetching = unrolled as f32 * profile.fetch_latency;
+        slowdown * (work + waits * width / slices * latency) + fetching + if self.splits > 1 { merging } else { 0.0 }
     }
 }
 
