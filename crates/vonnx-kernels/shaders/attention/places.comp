@@ -161,18 +161,36 @@ void attend(uint first_key) {
 #include "attention/plain_steps.glsl"
 #endif
 
-#if OUTPUT_F16 && ACCESS == WHOLE && SLICES == 1
+#if ACCESS == WHOLE && SLICES == 1
 layout(buffer_reference, buffer_reference_align = 16) writeonly buffer OutputChunk { uvec4 bits; };
+
+#if INPUT_BF16
+// Sums cannot have this type.
+#define Results Left
+
+Results narrowed(Sum wide) {
+    Results results = Results(Half(0.0));
+    [[unroll]] for (uint at = 0; at < 8; at += 2) {
+        uvec4 bits = bf16_bits(vec4(wide[at], wide[at + 1], 0, 0));
+        HalfPair pair = as_half_pair(bits.x | bits.y << 16);
+        results[at] = pair.x, results[at + 1] = pair.y;
+    }
+    return results;
+}
+#else
+#define Results Halves
+#define narrowed Halves
+#endif
 
 // The results are finished in registers, so the pad only puts their columns side by side.
 void store_band(uint band) {
     const uint width = min(2 * PAD_COLUMNS, VALUE_SIZE) / CHUNK, together = width * CHUNK / FRAGMENT_N;
     vec2 both = totals_of(band);
-    Halves results[VALUE_FRAGMENTS];
+    Results results[VALUE_FRAGMENTS];
     [[unroll]] for (uint j = 0; j < VALUE_FRAGMENTS; j++) {
         Sum own = sums[band][j];
         EACH_ELEMENT own[i] = normalised(own[i], both[IS_LOWER(i)]);
-        results[j] = Halves(own);
+        results[j] = narrowed(own);
     }
     uint end = min(head.first_value + VALUE_SIZE, args.value_size);
     [[dont_unroll]] for (uint first = 0; first < VALUE_FRAGMENTS; first += together) {
