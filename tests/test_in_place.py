@@ -196,6 +196,23 @@ def test_a_transposition_takes_patches_at_any_size():
     check(model, *feeds)
 
 
+@pytest.mark.parametrize("kind", ["float", "float16"])
+def test_a_gather_that_is_read_across_its_order(kind):
+    model = parse(
+        f"""({kind}[N, A, B] x, {kind}[N, B, 9] table, int64[1, B, A] index) => ({kind}[N, A, B] y) {{
+            z = Transpose<perm = [0, 2, 1]>(x)  shape = Shape(z)  all = Expand(index, shape)
+            g = GatherElements<axis = 2>(table, all)  n = Neg(g)  t = Transpose<perm = [0, 2, 1]>(n)  y = Add(x, t) }}"""
+    )
+    dtype = np.float32 if kind == "float" else np.float16
+    feeds = [
+        {"x": random(n, a, b, dtype=dtype), "table": random(n, b, 9, dtype=dtype)}
+        | {"index": random(1, b, a, dtype=np.int64, low=-9, high=9)}
+        for n, a, b in [(3, 132, 68), (2, 65, 127), (2, 64, 3), (1, 1, 4)]
+    ]
+    assert kernels(model, feeds[0])[-1] == "transposing a gather"
+    check(model, *feeds)
+
+
 @pytest.mark.parametrize("length", [20, 96, 100, 250, 1030])
 def test_rows_of_a_fixed_length_are_shared_out_by_their_number(length):
     model = parse(

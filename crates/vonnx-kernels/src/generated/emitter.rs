@@ -99,6 +99,12 @@ impl<'a> Emitter<'a> {
         self.element(view.id(), &index)
     }
 
+    /// Makes `variable` what is [read](Self::read) there from now on.
+    pub fn assume(&mut self, view: &View, position: &Index, variable: String) {
+        let index = self.locate(view.layout(), position);
+        self.scope.elements.insert((view.id(), index), variable);
+    }
+
     pub fn element(&mut self, id: PrimitiveId, index: &Index) -> String {
         let second_half = self.second_half.as_ref().filter(|(product, _)| *product == id && index.has_offset());
         if let Some(lanes) = second_half.map(|(_, lanes)| lanes).or(self.results.get(&id)) {

@@ -1,6 +1,7 @@
 //! Kernels that are generated whole: elementwise ones, and those with reductions along rows.
 
 mod rows;
+mod staged;
 mod team;
 mod transposing;
 

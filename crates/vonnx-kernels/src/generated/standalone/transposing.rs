@@ -20,9 +20,10 @@ const MOST_INLINED_IN_BLOCKS: usize = 24;
 /// The result as `[outer, rows, columns]`, where an operand is contiguous from one row to the next.
 #[derive(Debug)]
 pub(super) struct Transposition {
-    outer: Dim,
-    rows: Dim,
-    columns: Dim,
+    pub operand: View,
+    pub outer: Dim,
+    pub rows: Dim,
+    pub columns: Dim,
 }
 
 impl Transposition {
@@ -42,15 +43,20 @@ impl Transposition {
         let at = strides.iter().position(|stride| *stride == 1)?;
         let (outer, rows, columns) = (product(&sizes[..at]), sizes[at].clone(), product(&sizes[at + 1..]));
         let reaches = |size: &Dim, least: i64| size.fixed().is_none_or(|size| size >= least);
-        (reaches(&columns, SHORTEST[0]) && reaches(&rows, SHORTEST[1])).then_some(Transposition {
-            outer,
-            rows,
-            columns,
-        })
+        let is_long = reaches(&columns, SHORTEST[0]) && reaches(&rows, SHORTEST[1]);
+        is_long.then(|| Transposition { operand: view.clone(), outer, rows, columns })
+    }
+
+    /// Within the matrix that the variable `outer` numbers.
+    pub fn position(&self, row: Index, column: Index) -> Index {
+        column.plus(row.plus(Index::variable("outer", None, &self.outer), &self.rows), &self.columns)
     }
 
     pub fn emit(&self, group: &Standalone, emitter: &mut Emitter, variant: Variant) -> Frame {
         let is_short = emitter.request.source.group(group.part).inlined.len() <= MOST_INLINED_IN_BLOCKS;
+        if is_short && self.suits_staging(emitter.request.source) {
+            return self.emit_staged(group, emitter, variant);
+        }
         let column_lanes = lanes(emitter, variant.quads, &self.columns);
         let row_lanes = lanes(emitter, variant.quads && is_short, &self.rows);
         let (width, height, [across, down]) = (column_lanes.len() as u64, row_lanes.len() as u64, PATCH);
@@ -74,9 +80,8 @@ impl Transposition {
         // No store comes between the loads, which can then all overlap.
         let mut results = Vec::new();
         for &lane in &row_lanes {
-            let row =
-                Index::variable("row", lane, &self.rows).plus(Index::variable("outer", None, &self.outer), &self.rows);
-            let position = |&lane| Index::variable("column", lane, &self.columns).plus(row.clone(), &self.columns);
+            let row = Index::variable("row", lane, &self.rows);
+            let position = |&lane| self.position(row.clone(), Index::variable("column", lane, &self.columns));
             results.push(group.results(emitter, column_lanes.iter().map(position)));
         }
         results.iter().for_each(|row| group.store(emitter, row));
