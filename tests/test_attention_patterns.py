@@ -15,6 +15,8 @@ FORMS = {
     "fill that still counts": f"t = Where(seen, s, small)  {SOFTMAX}",
     "fill with zero": f"t = Where(seen, s, zero)  {SOFTMAX}",
     "bias, then fill": f"a = Add(s, bias)  t = Where(hidden, small, a)  {SOFTMAX}",
+    "bias, fill, then scale": f"a = Add(s, bias)  c = Where(hidden, small, a)  t = Mul(c, cap)  {SOFTMAX}",
+    "bias, then two fills": f"a = Add(s, bias)  c = Where(seen, a, low)  t = Where(hidden, small, c)  {SOFTMAX}",
     "fill, scale, then padding": f"a = Where(seen, s, low)  c = Div(a, cap)  t = Add(padding, c)  {SOFTMAX}",
     "fill, then padding as low": f"a = Where(seen, s, lowest)  t = Add(a, padding)  {SOFTMAX}",
     "two fills": f"a = Where(seen, s, never)  t = Where(hidden, small, a)  {SOFTMAX}",
@@ -94,6 +96,15 @@ def test_a_score_that_is_filled_need_not_be_finite(name, keys):
     feed["hidden"][..., 3] = True
     feed["k"][..., 3] = np.nan
     agrees(model_of(FORMS[name]), feed)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_bias_that_is_not_finite_is_no_fill(tmp_path, dtype):
+    feed, model = feeds(dtype, size=16), model_of(FORMS["bias, then fill"], dtype)
+    feed["hidden"][..., 2:4] = [False, True]
+    feed["bias"][:, 3, 2] = feed["bias"][:, 4, 3] = [np.inf, -np.inf, np.nan]
+    agrees(model, feed)
+    assert "AddsOrFills(-2.0)" in explain(model, tmp_path, feed)
 
 
 @pytest.mark.parametrize(

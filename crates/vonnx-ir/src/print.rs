@@ -185,7 +185,11 @@ impl Printer<'_> {
             Some(format!("scale {:?}", f32::from_bits(attention.scale))),
             attention.softcap.map(|cap| format!("cap {:?}", f32::from_bits(cap))),
             attention.mask.as_ref().map(|mask| format!("mask {}", self.view(mask))),
-            (attention.masking != Masking::Adds).then(|| format!("{:?}", attention.masking)),
+            match attention.masking {
+                Masking::Adds => None,
+                Masking::AddsOrFills(fill) => Some(format!("AddsOrFills({:?})", f32::from_bits(fill))),
+                other => Some(format!("{other:?}")),
+            },
             attention.causal_offset.as_ref().map(|offset| format!("causal from {offset}")),
             attention.window.map(|size| format!("window {size}")),
             attention.bounds.as_ref().map(|bounds| format!("bounds {}", self.flat(bounds))),

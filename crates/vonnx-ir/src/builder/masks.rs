@@ -7,6 +7,9 @@ use crate::primitive::{Function, Layout, Masking, Op, View};
 /// Stands in for zero in a value whose lowest bit is set, which would be subnormal. No softmax shows the difference.
 const NEAR_ZERO: f64 = 1e-30;
 
+/// A number that is yet to be rounded to f16 becomes infinite from here on.
+const F16_OVERFLOW: f64 = 65520.0;
+
 /// The kernels load a mask fastest if its rows start on multiples of this many elements.
 const ROW_ALIGNMENT: i64 = 8;
 /// With fewer queries, loading the mask takes less time than a dispatch that pads it.
@@ -39,11 +42,22 @@ impl Builder<'_> {
         Ok(self.bitcast(&self.or(self.and(bits, !1)?, self.cast(&is_marked, DType::U32))?, DType::F32))
     }
 
+    /// The mask that fills the scores where `hidden` is true, and adds `bias` elsewhere. In f16 it stays so small.
+    pub(crate) fn filling_mask(&self, bias: &View, hidden: &View) -> Result<View> {
+        let overflow = if bias.dtype == DType::F16 { F16_OVERFLOW } else { f64::INFINITY };
+        // A bias of plus infinity makes the softmax NaN, just as this does.
+        let below_infinity = self.select(&self.lt(self.widen(bias), overflow)?, bias, f64::NAN)?;
+        self.select(hidden, f64::INFINITY, below_infinity)
+    }
+
     /// What the attention kernel does with a mask.
     pub(super) fn apply_mask(&self, scores: &View, mask: &View, masking: Masking) -> Result<View> {
         match masking {
             Masking::Adds => self.add(scores, mask),
             Masking::Replaces => self.select(&self.eq(mask, 0)?, scores, mask),
+            Masking::AddsOrFills(fill) => {
+                self.select(&self.eq(mask, f64::INFINITY)?, f64::from(f32::from_bits(fill)), self.add(scores, mask)?)
+            }
             Masking::AddsOrReplaces => {
                 let bits = self.bitcast(mask, DType::U32);
                 let values = self.bitcast(&self.and(&bits, !1)?, DType::F32);

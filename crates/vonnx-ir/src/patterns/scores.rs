@@ -70,11 +70,13 @@ pub(super) struct Scores {
     hidden: Option<View>,
     /// The bias is zero but where the scores are hidden, and is not zero there.
     only_fills: bool,
+    /// If the only fill came last, after a bias, and has one value: that bias, and the value.
+    before_fill: Option<(View, f64)>,
 }
 
 impl Scores {
     pub fn new(query: View, scale: f64) -> Scores {
-        Scores { query, scale, cap: None, bias: None, hidden: None, only_fills: true }
+        Scores { query, scale, cap: None, bias: None, hidden: None, only_fills: true, before_fill: None }
     }
 
     /// The transform's tensors are `[batch, heads, queries, keys]`.
@@ -86,7 +88,7 @@ impl Scores {
             // PyTorch exports `baddbmm` with a term of zeros.
             Transform::Apply(_, term) if b.uniform_value(&term) == Some(0.0) => {}
             Transform::Apply(function, term) => {
-                self.only_fills = false;
+                (self.only_fills, self.before_fill) = (false, None);
                 self.bias = Some(match &self.bias {
                     Some(bias) => b.binary(function, b.widen(bias), b.widen(&term))?,
                     None if function == Function::Sub => b.unary(Function::Neg, &term),
@@ -101,6 +103,7 @@ impl Scores {
             Transform::Fill { condition, when, .. } if b.uniform_value(&condition) == Some(f64::from(!when)) => {}
             Transform::Fill { condition, when, value } => {
                 self.only_fills &= b.uniform_value(&value).is_some_and(|value| value.abs() >= 1.0);
+                self.before_fill = self.bias.clone().zip(b.uniform_value(&value)).filter(|_| self.hidden.is_none());
                 let (value, kept) = match &self.bias {
                     Some(bias) => (b.widen(&value), b.widen(bias)),
                     None => (value.clone(), b.full(value.dtype, &[], 0)?),
@@ -125,16 +128,20 @@ impl Scores {
             self.query = b.narrow(&scaled, self.query.dtype);
         }
         self.only_fills &= self.bias.is_none();
+        self.before_fill = None;
         self.bias = self.bias.take().map(|bias| b.binary(function, b.widen(&bias), b.widen(factor))).transpose()?;
         Ok(())
     }
 
     pub fn mask(&self, b: &Builder) -> Match<(Option<View>, Masking)> {
         require(self.bias.iter().all(|bias| bias.dtype != DType::F64), "a mask is of float64")?;
-        Ok(match (&self.bias, &self.hidden) {
-            (Some(bias), Some(_)) if self.only_fills => (Some(bias.clone()), Masking::Replaces),
-            (Some(bias), Some(hidden)) => (Some(b.mixed_mask(bias, hidden)?), Masking::AddsOrReplaces),
-            (bias, _) => (bias.clone(), Masking::Adds),
+        Ok(match (&self.bias, &self.hidden, &self.before_fill) {
+            (Some(bias), Some(_), _) if self.only_fills => (Some(bias.clone()), Masking::Replaces),
+            (_, Some(hidden), Some((bias, fill))) => {
+                (Some(b.filling_mask(bias, hidden)?), Masking::AddsOrFills((*fill as f32).to_bits()))
+            }
+            (Some(bias), Some(hidden), None) => (Some(b.mixed_mask(bias, hidden)?), Masking::AddsOrReplaces),
+            (bias, ..) => (bias.clone(), Masking::Adds),
         })
     }
 }

@@ -133,6 +133,8 @@ pub enum Masking {
     Adds,
     /// Each value but zero replaces its score.
     Replaces,
+    /// Plus infinity replaces its score by the `f32` with these bits. Any other value is added.
+    AddsOrFills(u32),
     /// A float32 value replaces its score if it is infinite or its lowest bit is set, and is added to it otherwise.
     /// That bit is no part of the value.
     AddsOrReplaces,

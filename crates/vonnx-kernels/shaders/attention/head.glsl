@@ -202,6 +202,9 @@ float score(float product, float mask) {
 #elif MASK_REPLACES
     precise float scaled = value * scale;
     return mask == 0 ? scaled : mask;
+#elif defined(FILL_BITS)
+    precise float masked = fma(value, scale, mask);
+    return floatBitsToUint(mask) == 0x7f800000u ? uintBitsToFloat(uint(FILL_BITS)) : masked;
 #elif MASK_IS_MIXED
     uint bits = floatBitsToUint(mask);
     float term = uintBitsToFloat(bits & ~1u);

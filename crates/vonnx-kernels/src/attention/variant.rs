@@ -136,6 +136,9 @@ impl Variant {
             .define("MASK_IS_MIXED", self.masking == Masking::AddsOrReplaces)
             .define("MASK_F16", mask_dtype == DType::F16)
             .define("MASK_ACCESS", mask_access as u32);
+        if let Masking::AddsOrFills(fill) = self.masking {
+            source.define("FILL_BITS", fill);
+        }
         if let Some((fragment, subgroup_size)) = self.matrix_units {
             source.define_fragment(fragment).define("SUBGROUP_SIZE", subgroup_size);
         }
