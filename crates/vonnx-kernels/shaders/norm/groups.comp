@@ -105,7 +105,10 @@ void apply() {
         LANE(mean, i) = total.y;
         LANE(scale, i) = inversesqrt(total.z / total.x + args.epsilon);
     }
-    EACH_TURN {
+    // What was measured last is still in the cache.
+    uint step = TOGETHER * args.sweep;
+    [[dont_unroll]] for (uint turn = (end_pixel - min(own_pixel, end_pixel) + step - 1) / step; turn > 0; turn--) {
+        uint first = own_pixel + (turn - 1) * step;
         Pixels pixels = load_pixels(first);
         [[unroll]] for (uint i = 0; i < TOGETHER; i++) pixels.at[i] = (pixels.at[i] - mean) * scale;
         finish_pixels(first, pixels);
