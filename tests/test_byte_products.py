@@ -30,6 +30,13 @@ def integers(*shape, dtype, seed=0):
         # Sums far beyond 2^24, in few rows.
         ("MatMulInteger(x, w, xz, wz)", ((4112,), U8), ((4112, 7), U8), {"xz": U8(255), "wz": U8([255, 0] * 3 + [9])}),
         ("ConvInteger<pads = [1, 1, 1, 1]>(x, w, xz)", ((2, 32, 9, 18), I8), ((24, 32, 3, 3), I8), {"xz": I8(-77)}),
+        # Whole rows of taps lie in the padding, which counts all the same.
+        (
+            "ConvInteger<dilations = [5, 5], pads = [5, 5, 5, 5]>(x, w, xz)",
+            ((1, 64, 7, 40), U8),
+            ((8, 64, 3, 3), I8),
+            {"xz": U8(0)},
+        ),
         (
             "ConvInteger<group = 2, strides = [2], pads = [3, 1]>(x, w, xz, wz)",
             ((1, 32, 21), U8),
@@ -55,6 +62,28 @@ def test_a_zero_point_from_the_data(options):
     )
     for rows in (1, 37):
         check(model, {"x": random(rows, 64, low=-1, high=3)}, options=options)
+
+
+@pytest.mark.parametrize("options", TIERS)
+@pytest.mark.parametrize(("shape", "second"), [((16, 32), "Transpose(w)"), ((32, 16), "Reshape(w, other)")])
+def test_a_weight_that_two_products_read_in_different_ways(options, shape, second):
+    model = parse(
+        f"""(uint8[5, {shape[0]}] a, uint8[5, {shape[1]}] b) => (int32[] y, int32[] t) {{
+            y = MatMulInteger(a, w, z)  v = {second}  t = MatMulInteger(b, v, z) }}""",
+        w=integers(*shape, dtype=I8) // 2,
+        z=U8(7),
+        other=np.array(shape[::-1]),
+    )
+    check(model, {"a": integers(5, shape[0], dtype=U8), "b": integers(5, shape[1], dtype=U8)}, options=options)
+
+
+@pytest.mark.parametrize("options", TIERS)
+def test_padding_holds_a_zero_point_from_the_data(options):
+    model = parse(
+        "(uint8[1, 16, 6, 5] x, uint8 z) => (int32[] y) { y = ConvInteger<pads = [1, 2, 1, 0]>(x, w, z) }",
+        w=integers(8, 16, 3, 3, dtype=U8),
+    )
+    check(model, *({"x": integers(1, 16, 6, 5, dtype=U8), "z": np.array(z, U8)} for z in (0, 201)), options=options)
 
 
 def test_a_qdq_block_stays_in_bytes_between_its_layers(tmp_path):

@@ -144,16 +144,16 @@ impl Printer<'_> {
     }
 
     fn product(&self, Product { left, patches, prologue, right, picks }: &Product) -> String {
-        let less = |factor: &Factor| {
-            factor.zero_points.as_ref().map_or(String::new(), |zero| format!(" less {}", self.view(zero)))
+        let zero = |word: &str, factor: &Factor| {
+            factor.zero_points.as_ref().map_or(String::new(), |zero| format!(" {word} {}", self.view(zero)))
         };
         let left = match patches {
             Some(patches) => self.patches(&left.values, patches),
             None => self.normalised(&left.values, prologue.as_ref()),
-        } + &less(left);
+        } + &zero("padded with", left);
         let right = match right.format.blocks() {
             Some(blocks) => format!("{blocks}({})", self.views(right.views())),
-            None => self.matrices(&right.values) + &less(right),
+            None => self.matrices(&right.values) + &zero("less", right),
         };
         let picks = picks.as_deref().map(|Picks { index, matrices, first, step, columns }| {
             format!("picks {} of {matrices}, columns {columns} by {step} from {first}", self.flat(index))

@@ -22,7 +22,7 @@ impl Builder<'_> {
         let outer = &x.shape()[..x.rank() - 1];
         let rows = self.reshape(x, &[Dim::ONE, Dim::ONE, product(outer), weights.shape()[0].clone()])?;
         let shape = [outer, &weights.shape()[1..]].concat();
-        Ok(Some(self.byte_product([&rows, &self.along(weights, 2, 4)], zero_points, None, &shape)))
+        self.byte_product([&rows, &self.along(weights, 2, 4)], zero_points, None, &shape).map(Some)
     }
 
     /// The same for [`exact_conv`](Self::exact_conv).
@@ -76,16 +76,41 @@ impl Builder<'_> {
         ])
     }
 
+    /// `sum (a - za) (b - zb)` is `sum (a - middle) (b - zb)` less `(za - middle) sum (b - zb)`, whose sum follows from
+    /// the weights alone.
     fn byte_product(
         &self,
         [left, right]: [&View; 2],
-        zero_points: [Option<View>; 2],
+        [left_zero, right_zero]: [Option<View>; 2],
         patches: Option<Patches>,
         shape: &[Dim],
-    ) -> View {
-        let [left_zero, right_zero] = zero_points;
-        let (left, right) = (Factor::int8(&self.dense(left), left_zero), Factor::int8(right, right_zero));
-        let product = Product { left, patches: patches.map(Box::new), prologue: None, right, picks: None };
-        self.push_dense(Op::Product(Box::new(product)), DType::I32, shape)
+    ) -> Result<View> {
+        let padding = left_zero.clone().filter(|_| patches.as_ref().is_some_and(|patches| !patches.is_pointwise(left)));
+        let factors = (Factor::int8(&self.dense(left), padding), Factor::int8(right, right_zero.clone()));
+        let (left, patches) = (factors.0, patches.map(Box::new));
+        let product = Product { left, patches, prologue: None, right: factors.1, picks: None };
+        let sums = self.push_dense(Op::Product(Box::new(product)), DType::I32, shape);
+        let Some(left_zero) = left_zero else { return Ok(sums) };
+        let mut totals = self.column_totals(right)?;
+        if let Some(zero) = right_zero {
+            totals = self.sub(totals, self.mul(self.less_middle(&zero)?, &right.shape()[2])?)?;
+        }
+        self.sub(sums, self.mul(totals, self.less_middle(&left_zero)?)?)
+    }
+
+    /// Of `[1, 1, k, n]` bytes less their middle.
+    fn column_totals(&self, weights: &View) -> Result<View> {
+        let count = self.primitives.borrow()[weights.id.0].count.clone();
+        let is_by_lines = weights.layout.select(&[3, 2]).is_dense() && weights.count() == count;
+        let stored = self.line_totals.borrow().get(&weights.id).cloned();
+        match stored.filter(|totals| is_by_lines && totals.count() == weights.shape()[3]) {
+            Some(totals) => Ok(totals),
+            None => self.flatten(&self.sum(&self.less_middle(weights)?, &[2])?),
+        }
+    }
+
+    fn less_middle(&self, bytes: &View) -> Result<View> {
+        let wide = self.cast(bytes, DType::I32);
+        if bytes.dtype == DType::U8 { self.sub(wide, 128) } else { Ok(wide) }
     }
 }

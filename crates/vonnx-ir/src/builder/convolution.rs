@@ -57,7 +57,7 @@ impl Builder<'_> {
             return Ok(result);
         }
         self.flat_conv(x, weights, groups, windows, |images, patches, filters, shape| {
-            self.rewritten(self.plain_product(images, Some(patches), filters, shape))
+            Ok(self.rewritten(self.plain_product(images, Some(patches), filters, shape)))
         })
     }
 
@@ -68,7 +68,7 @@ impl Builder<'_> {
         weights: &View,
         groups: i64,
         windows: &[Window],
-        multiply: impl FnOnce(&View, Patches, &View, &[Dim]) -> View,
+        multiply: impl FnOnce(&View, Patches, &View, &[Dim]) -> Result<View>,
     ) -> Result<View> {
         if let [along] = windows {
             let flat = Window { size: Dim::ONE, stride: 1, dilation: 1, before: Dim::ZERO, count: Dim::ONE };
@@ -81,7 +81,7 @@ impl Builder<'_> {
         let weights = self.forward_strided(&self.reshape(&self.move_axis(weights, 1, 3), &matrix)?).select(&[1, 0]);
         let shape = [x.shape()[0].clone(), windows[0].count.clone(), windows[1].count.clone(), outputs.clone()];
         let patches = flat_patches(groups, windows);
-        Ok(self.move_axis(&multiply(&images, patches, &self.along(&weights, 2, 4), &shape), 3, 1))
+        Ok(self.move_axis(&multiply(&images, patches, &self.along(&weights, 2, 4), &shape)?, 3, 1))
     }
 
     /// `[batch, .., channels]`, in a layout from which patches load quickly.

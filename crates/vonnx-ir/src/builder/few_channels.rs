@@ -61,7 +61,7 @@ impl Builder<'_> {
         // A weight of zero would not keep a NaN in the pixel after the last tap out of the result.
         let ends_halfway = taps % joined != 0;
         let multiply = |images: &View, patches, filters: &View, shape: &[Dim]| {
-            self.plain_product(images, Some(Patches { ends_halfway, ..patches }), filters, shape)
+            Ok(self.plain_product(images, Some(Patches { ends_halfway, ..patches }), filters, shape))
         };
         self.flat_conv(&images, &filters, 1, &[down.clone(), wide], multiply).map(Some)
     }

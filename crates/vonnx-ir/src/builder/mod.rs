@@ -103,6 +103,8 @@ pub struct Builder<'a> {
     pub(crate) settled: RefCell<Vec<(usize, Vec<View>)>>,
     /// The true positions of each tensor of flags whose count the host has read, in this stage or an earlier one.
     pub(crate) counted: RefCell<Vec<[View; 2]>>,
+    /// For a weight of bytes that is packed in lines: each line's total, less the middle byte for each element.
+    pub(crate) line_totals: RefCell<HashMap<PrimitiveId, View>>,
     /// The patterns that did not apply, each with its instruction.
     pub(crate) misses: RefCell<Vec<(usize, Miss)>>,
     slots: &'a dyn Slots,
@@ -137,6 +139,7 @@ impl<'a> Builder<'a> {
             checks: RefCell::default(),
             settled: RefCell::default(),
             counted: RefCell::default(),
+            line_totals: RefCell::default(),
             misses: RefCell::default(),
             slots,
             rewrite,

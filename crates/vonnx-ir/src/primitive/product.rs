@@ -45,7 +45,8 @@ pub struct Factor {
     /// Of blocks: dense, `[n, blocks]`.
     pub scales: Option<View>,
     /// Of blocks: dense, in the form that the format names. Of integers: they broadcast to the values. In a
-    /// [`Product`] they are one for the left factor and `[n]` for the right, and without any, the middle byte is zero.
+    /// [`Product`] the right factor's are `[n]`, and without any, the middle byte is zero. That is always so in the left
+    /// factor, where this is only the byte that pads images.
     pub zero_points: Option<View>,
 }
 

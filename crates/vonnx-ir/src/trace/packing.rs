@@ -3,6 +3,7 @@
 use crate::ops::{Arrangement, MatrixAxes};
 use crate::primitive::Layout;
 use crate::symbolic::Dim;
+use crate::{DType, HostTensor};
 
 /// Lines of a packed matrix start at multiples of this many elements, so that kernels can load 16 bytes at once.
 const PITCH_ALIGNMENT: usize = 8;
@@ -45,6 +46,26 @@ impl Packing {
             positions.iter().flat_map(|start| steps.clone().map(move |step| start + step)).collect()
         };
         [&self.across, &self.along].map(|axes| axes.iter().fold(vec![0], extend))
+    }
+
+    /// As int32, for bytes less their middle, if the lines are the weight's outermost axis or its innermost.
+    pub(super) fn line_totals(&self, weight: &HostTensor) -> Option<HostTensor> {
+        let is_outermost = self.across == [0];
+        (weight.count() > 0 && self.reversed.is_empty()).then_some(())?;
+        (is_outermost || self.across == [self.shape.len() - 1]).then_some(())?;
+        let (weight, lines, flip) = (weight.clone(), self.lines, if weight.dtype() == DType::U8 { 128 } else { 0 });
+        let add = move |total: i32, byte: &u8| total.wrapping_add(i32::from((byte ^ flip) as i8));
+        Some(HostTensor::deferred(DType::I32, vec![lines], move || {
+            let (bytes, mut totals) = (weight.data(), vec![0; lines]);
+            if is_outermost {
+                totals = bytes.chunks(bytes.len() / lines).map(|line| line.iter().fold(0, add)).collect();
+            } else {
+                for row in bytes.chunks(lines) {
+                    totals.iter_mut().zip(row).for_each(|(total, byte)| *total = add(*total, byte));
+                }
+            }
+            Vec::from_iter(totals.into_iter().flat_map(i32::to_le_bytes)).into()
+        }))
     }
 
     pub(super) fn layout(&self) -> Layout {

@@ -291,12 +291,16 @@ fn constant_view(b: &Builder, constant: &Constant) -> Result<View> {
         Constant::Weight { index, dtype, layout, .. } if dtype.bits() < 8 => {
             given(b, Op::Weight(*index), *dtype, &layout.shape)
         }
-        Constant::Weight { index, dtype, shape, count, layout, centred_on } => {
+        Constant::Weight { index, dtype, shape, count, layout, centred_on, line_totals } => {
             let flat = |dtype| b.push_dense(Op::Weight(*index), dtype, &[(*count as i64).into()]);
             let flat = match *centred_on {
                 Some(zero) => b.uncentre(&flat(DType::F16), zero, *dtype)?,
                 None => flat(*dtype),
             };
+            if let Some((index, lines)) = *line_totals {
+                let totals = b.push_dense(Op::Weight(index), DType::I32, &dims(&[lines]));
+                b.line_totals.borrow_mut().insert(flat.id, totals);
+            }
             b.reshape(&flat.with_layout(layout.clone()), shape)
         }
     }

@@ -34,6 +34,8 @@ pub(super) enum Constant {
         /// It may have some axes of the shape split.
         layout: Layout,
         centred_on: Option<i64>,
+        /// Of bytes that are multiplied as such: the index and the length of a weight with each packed line's total.
+        line_totals: Option<(usize, usize)>,
     },
     /// A smaller constant, broadcast to this shape.
     Repeated(Box<Constant>, Vec<Dim>),
@@ -108,8 +110,14 @@ impl Script {
                 Some(packing) => (packing.lines * packing.pitch, packing.layout()),
                 None => (tensor.count(), Layout::row_major(&shape)),
             };
+            let totals =
+                packing.as_ref().filter(|_| wishes.stays_bytes).and_then(|packing| packing.line_totals(&tensor));
+            let line_totals = totals.map(|tensor| {
+                let lines = tensor.count();
+                (add_weight(&mut weights, &mut known, Weight { tensor, packing: None, centred_on: None }), lines)
+            });
             let index = add_weight(&mut weights, &mut known, Weight { tensor, packing, centred_on });
-            Constant::Weight { index, dtype, shape, count, layout, centred_on }
+            Constant::Weight { index, dtype, shape, count, layout, centred_on, line_totals }
         };
         for ((tensor, wishes), &lifetime) in contents.into_iter().zip(wishes).zip(&self.lifetimes) {
             self.constants.push(tensor.filter(|_| lifetime > 0).map(|tensor| {

@@ -131,7 +131,7 @@ fn trials(layer: &Layer, target: &Target, options: &Options) -> Result<Trials, S
                 _ => layers::packed(conv, target).product()?,
             };
             // Activations after a ReLU have a zero point, and weights have none.
-            let activations = Bytes { is_unsigned: false, zero_points: Some((2, 0, 0)) };
+            let activations = Bytes { known_padding: Some(128), ..Bytes::default() };
             let product = product.of_bytes([activations, Bytes::default()]).storing(conv.dtype);
             let sizes @ [batches, _, n, k] = product.sizes();
             let bytes = |count: u64| (count * conv.dtype.bits() as u64 / 8).next_multiple_of(256);

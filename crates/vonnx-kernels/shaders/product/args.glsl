@@ -83,7 +83,7 @@ layout(set = 0, binding = 0) uniform Args {
     uint64_t a_zero;
     uint64_t b_zeros;
     uint b_zero_stride;
-    uint zero_padding;
+    uint padding_byte;
 #endif
 #include "epilogue_fields"
 } args;

@@ -54,7 +54,6 @@ uint image, top, left;
 uint first_row, first_col;
 // Where this thread's pixels are in their plane, and its filter's first chunk.
 uint pixel_offsets[OWN_PIXELS], filter_offset;
-int filter_total = 0;
 
 struct Fetched {
     uvec4 pixels[OWN_PIXELS];
@@ -91,7 +90,7 @@ Fetched fetch(uint channel) {
     Spot start = image_start(image), own = channel_start(channel + own_chunk() * CHUNK);
     [[unroll]] for (uint i = 0; i < OWN_PIXELS; i++) {
         int exists = all(bvec2(pixel_offsets[i] != PADDING, in_depth(start, own))) ? count : 0;
-        fetched.pixels[i] = load_chunk(WHOLE, tile.a, start.offset + own.offset + pixel_offsets[i], 1, exists, a_zeros);
+        fetched.pixels[i] = load_chunk(WHOLE, tile.a, start.offset + own.offset + pixel_offsets[i], 1, exists, absent_pixel(count > 0));
     }
     [[unroll]] for (uint i = 0; i < OWN_TAPS; i++) {
         uint first = filter_offset + own_tap(i) * args.channels + channel;
@@ -108,7 +107,7 @@ void stash(Fetched fetched) {
     }
     [[unroll]] for (uint i = 0; i < OWN_TAPS; i++) {
         uint at = FILTERS_START + own_filter() * FILTER_PITCH + (own_tap(i) * DEPTH + own_chunk()) * CELLS;
-        if (own_tap(i) < TAPS) write_chunk(at, signed_b(fetched.filters[i], filter_total));
+        if (own_tap(i) < TAPS) write_chunk(at, signed_b(fetched.filters[i]));
     }
 }
 
@@ -169,6 +168,5 @@ void main() {
         if (channel >= tile.k_end) break;
         stash(next);
     }
-    add_column_total(staged_column(own_filter()), filter_total);
     store_sums();
 }

@@ -35,8 +35,15 @@ bool select_tile() {
     return all(bvec2(pick_matrix(batch), turn == workgroup_index()));
 }
 
-// The bits of a chunk of A that stands for zeros.
-uvec4 a_zeros = uvec4(0);
+// An unsigned byte less 128 is a signed one.
+#define A_FLIP (A_UNSIGNED * 0x80808080u)
+#define B_FLIP (B_UNSIGNED * 0x80808080u)
+
+// Each word of what lies outside an image.
+uint a_padding = 0;
+
+// A chunk of a patch that is not loaded. Past K it must add nothing.
+uvec4 absent_pixel(bool is_within_k) { return uvec4(is_within_k ? a_padding : A_FLIP); }
 
 // A line is a row of A or a column of B. Past K the chunk is `zeros`; past the last line it is anything harmless.
 uvec4 load_matrix(const uint access, const bool along_k, uint64_t base, uint lines, uint line_stride, uint k_stride,
@@ -201,7 +208,7 @@ uvec4 load_patch(Spot corner, uint k) {
 #if A_ACCESS == WHOLE
     Spot tap = tap_at(k);
     bool exists = all(bvec2(within_k(k), in_image(corner, tap)));
-    uvec4 chunk = load_chunk(WHOLE, tile.a, patch_offset(corner, tap), 1, exists ? CHUNK : 0, a_zeros);
+    uvec4 chunk = load_chunk(WHOLE, tile.a, patch_offset(corner, tap), 1, exists ? CHUNK : 0, absent_pixel(k < tile.k_end));
     if (ENDS_HALFWAY == 1) chunk.zw &= tap_at(k + CHUNK / 2).y == tap.y ? ~0u : 0u;
     return chunk;
 #else
@@ -218,7 +225,7 @@ uvec4 load_patch(Spot corner, uint k) {
 #define list_taps()
 
 uvec4 load_a(uint row, uint k) {
-    return load_matrix(A_ACCESS, A_ALONG_K == 1, tile.a, args.m, args.a_row_stride, args.a_k_stride, row, k, a_zeros);
+    return load_matrix(A_ACCESS, A_ALONG_K == 1, tile.a, args.m, args.a_row_stride, args.a_k_stride, row, k, uvec4(A_FLIP));
 }
 #endif
 

@@ -8,9 +8,7 @@
 // Sweeps whose epilogue loads are in flight together.
 #define TOGETHER (UNROLLS == 0 || SWEEPS % 2 != 0 ? 1 : SWEEPS % 4 != 0 ? 2 : SWEEPS % 8 != 0 ? 4 : 8)
 
-SumQuad pad_sums(uint pad, uint line, uint quad) {
-    return less_zero_points(as_sums(read_chunk(pad + line * PAD_PITCH + quad * CELLS)), 0, first_col / 4 + quad);
-}
+SumQuad pad_sums(uint pad, uint line, uint quad) { return as_sums(read_chunk(pad + line * PAD_PITCH + quad * CELLS)); }
 
 // Stores the band in a subgroup's pad, with neighbouring lanes on neighbouring channels.
 void store_band(uint pad, Band band) {
@@ -56,7 +54,4 @@ void finish_sums() {
     }
 }
 
-void store_sums() {
-    if (A_HAS_ZERO == 1) barrier();
-    finish_sums();
-}
+#define store_sums finish_sums

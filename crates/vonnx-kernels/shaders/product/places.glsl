@@ -91,7 +91,7 @@ void finish_sums() {
 }
 
 void store_sums() {
-    if (A_HAS_ZERO + B_HAS_ZERO > 0) barrier();
+    if (B_HAS_ZERO == 1) barrier();
     if (args.splits > 1) store_partial_sums();
     else finish_sums();
 }

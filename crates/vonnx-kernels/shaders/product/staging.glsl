@@ -85,7 +85,7 @@ struct Fetched {
 Spot corners[A_CHUNKS];
 #endif
 
-int a_totals[A_CHUNKS], b_totals[B_CHUNKS];
+int a_totals[A_CHUNKS];
 
 void fetch_all_a(uint k, inout Fetched fetched) {
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
@@ -124,7 +124,7 @@ void stash(Fetched fetched, uint stage) {
 #else
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
-        if (place.exists) stash_fetched_b(stage, place.line, place.k, signed_b(fetched.b[i], b_totals[i]));
+        if (place.exists) stash_fetched_b(stage, place.line, place.k, signed_b(fetched.b[i]));
     }
 #endif
 }
@@ -175,12 +175,8 @@ void accumulate_tile() {
 #endif
     load_zero_points();
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) a_totals[i] = 0;
-    [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) b_totals[i] = 0;
     take_steps();
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         if (a_place(i).exists) add_row_total(a_place(i).line, a_totals[i]);
-    }
-    [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
-        if (b_place(i).exists) add_column_total(staged_column(b_place(i).line), b_totals[i]);
     }
 }

@@ -51,12 +51,10 @@ uint own_k(uint run) { return run * RUN + own_chunk() * CHUNK; }
 void stage_columns() {
     [[unroll]] for (uint i = 0; i < OWN_COLUMNS; i++) {
         uint line = spread_line((gl_SubgroupID * LANES + gl_SubgroupInvocationID + i * THREADS) / 4, 4);
-        int total = 0;
         [[unroll]] for (uint run = 0; run < RUNS; run++) {
-            uvec4 chunk = signed_b(load_b(tile.col + staged_column(line), own_k(run)), total);
+            uvec4 chunk = signed_b(load_b(tile.col + staged_column(line), own_k(run)));
             write_chunk(COLUMNS_START + line * COLUMN_PITCH + (4 * run + own_chunk()) * CELLS, chunk);
         }
-        add_column_total(staged_column(line), total);
     }
 }
 
@@ -108,7 +106,6 @@ void multiply() {
 void main() {
     if (!select_tile()) return;
     load_zero_points();
-    if (A_HAS_ZERO == 1) barrier();
     stage_columns();
     list_taps();
     barrier();

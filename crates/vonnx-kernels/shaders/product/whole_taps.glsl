@@ -34,7 +34,7 @@ void fetch_whole_tap(uint k, inout Fetched fetched) {
 #endif
     uint64_t start = input_address(tile.a, patch_tap(k).offset) - margin() * INPUT_BYTES;
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
-        fetched.a[i] = a_zeros;
+        fetched.a[i] = absent_pixel(true);
         if (all(bvec2(a_place(i).exists, (outside[i] & bits) == 0))) fetched.a[i] = InputChunk(start + a_offsets[i]).bits;
     }
 }

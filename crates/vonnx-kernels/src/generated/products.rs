@@ -2,7 +2,7 @@
 
 use vonnx_ir::DType;
 use vonnx_ir::format::Format;
-use vonnx_ir::primitive::{self, Op, Patches, PrimitiveId};
+use vonnx_ir::primitive::{self, Op, Patches, PrimitiveId, View};
 use vonnx_ir::symbolic::Dim;
 
 use super::Request;
@@ -82,14 +82,21 @@ impl Request<'_> {
 
     /// The right factor's zero points follow its values among the operands, and the left one's follow those.
     fn bytes(&self, primitive::Product { left, right, .. }: &primitive::Product) -> [Bytes; 2] {
-        [(left, 1 + right.views().count()), (right, 2)].map(|(factor, operand)| Bytes {
-            is_unsigned: factor.values.dtype() == DType::U8,
-            zero_points: factor
-                .zero_points
-                .as_ref()
-                .map(|view| self.matrix(view))
-                .map(|at| (operand, at.offset, at.col_stride)),
+        [(left, 1 + right.views().count()), (right, 2)].map(|(factor, operand)| {
+            let zero = factor.zero_points.as_ref();
+            let known_padding = zero.filter(|_| std::ptr::eq(factor, left)).and_then(|zero| self.known_byte(zero));
+            let loaded = zero.filter(|_| known_padding.is_none()).map(|view| self.matrix(view));
+            Bytes {
+                is_unsigned: factor.values.dtype() == DType::U8,
+                zero_points: loaded.map(|at| (operand, at.offset, at.col_stride)),
+                known_padding,
+            }
         })
+    }
+
+    fn known_byte(&self, view: &View) -> Option<u8> {
+        let Op::Literal(elements) = &self.source.primitive(view.id()).op else { return None };
+        (elements.len() == 1).then(|| elements[0].to_bits(view.dtype(), self.symbols) as u8)
     }
 
     fn gemm(&self, primitive::Product { left, right, .. }: &primitive::Product, n: u64) -> Gemm {

@@ -106,7 +106,7 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering, output: DType)
             let (index, offset, _) = zero_points.unwrap_or_default();
             args.pointer_if(zero_points.is_some(), operand(index), offset);
         }
-        args.u32(bytes[1].zero_points.map_or(0, |(_, _, stride)| stride as u32));
+        args.u32(bytes[1].zero_points.map_or(0, |(_, _, stride)| stride as u32)).u32(bytes[0].padding().into());
     }
     args
 }

@@ -41,10 +41,7 @@ impl Tile {
         let others = match self.family {
             Family::Coopmat2 => target.capabilities.coopmat2_reserved_shared_bytes,
             Family::F16x2 => 12 * (self.m + self.n) + 16,
-            _ => product.bytes.map_or(0, |[a, b]| {
-                4 * (u32::from(a.zero_points.is_some()) * self.n
-                    + u32::from(b.zero_points.is_some()) * (self.m + self.n))
-            }),
+            _ => product.bytes.and_then(|[_, b]| b.zero_points).map_or(0, |_| 4 * (self.m + self.n)),
         };
         let taps = match (self.family, product.patches, product.a_loads.access) {
             (Family::Stationary, Some(_), Access::Whole) => 2 * self.k / chunk_length(product.dtype) as u32,

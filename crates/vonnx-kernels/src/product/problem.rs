@@ -55,8 +55,20 @@ pub struct Product {
 pub struct Bytes {
     pub is_unsigned: bool,
     /// The operand, the offset, and in B the stride from one of the result's columns to the next.
-    /// Without them, the middle of the range stands for zero.
+    /// Without them, the middle of the range stands for zero. In A it always does, and this only pads the images.
     pub zero_points: Option<(usize, u64, u64)>,
+    /// In place of A's, where the host knows it.
+    pub known_padding: Option<u8>,
+}
+
+impl Bytes {
+    pub(super) fn padding(&self) -> u8 {
+        self.known_padding.unwrap_or(if self.is_unsigned { 128 } else { 0 })
+    }
+
+    pub(super) fn pads_with_zeros(&self) -> bool {
+        self.zero_points.is_none() && self.known_padding.is_none()
+    }
 }
 
 /// How an operand is loaded.

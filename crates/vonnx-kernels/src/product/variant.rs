@@ -86,6 +86,7 @@ impl Variant {
             is_dilated: tile.family.steps_by_channels() && is_dilated,
             skips_padding: takes_steps
                 && product.has_whole_runs()
+                && product.bytes.is_none_or(|[a, _]| a.pads_with_zeros())
                 && product.patches.is_some_and(|conv| conv.has_tall_padding()),
             is_planar: gathers && product.patches.is_some_and(|conv| conv.input_strides[2] == 1),
             group: depthwise.map_or(0, |conv| conv.in_channels / conv.groups) as u32,

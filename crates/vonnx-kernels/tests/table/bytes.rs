@@ -74,7 +74,9 @@ fn case(rng: &mut Rng, target: &Target, shape: Shape, form: Form, Choice { tile,
     let mut conv = shape.conv(DType::I8, Order::Columns);
     let pitch = shape.kernel[0] * shape.kernel[1] * shape.channels[0] + 16;
     conv.weights = Matrix { offset: 16, row_stride: 1, col_stride: pitch, ..Matrix::default() };
-    let bytes = [0, 1].map(|at| Bytes { is_unsigned: form[at][0], zero_points: form[at][1].then_some((3 + at, 1, 2)) });
+    let known_padding = (!form[0][1] && rng.bool()).then(|| rng.u8(..));
+    let zero_points = |at: usize| form[at][1].then_some((3 + at, 1, 2));
+    let bytes = [0, 1].map(|at| Bytes { is_unsigned: form[at][0], zero_points: zero_points(at), known_padding });
     let product = conv.product().unwrap().of_bytes(bytes);
     let choice = Choice { tile, splits: product.max_splits(&tile).min(splits) };
     let (epilogue, args) = epilogue::residual(DType::F32, conv.out_channels);
@@ -93,8 +95,9 @@ fn case(rng: &mut Rng, target: &Target, shape: Shape, form: Form, Choice { tile,
     let factors = [as_bytes(0, input), as_bytes(1, weights)];
     let zeros = [0, 1].map(|at| as_bytes(at, Tensor::random(rng, DType::F32, 1, &[(conv.out_channels, 2)])));
     let zero = |at: usize, index: u64| if form[at][1] { zeros[at].values[1 + 2 * index as usize] } else { middle(at) };
-    let sums = patches::terms(&conv, &factors).map(|(filter, pairs)| {
-        let value: f64 = pairs.map(|[a, b]| (a - zero(0, 0)) * (b - zero(1, filter))).sum();
+    let padding = known_padding.map_or(zero(0, 0), |byte| if form[0][0] { byte.into() } else { (byte as i8).into() });
+    let sums = patches::terms(&conv, &factors, Some(padding)).map(|(filter, pairs)| {
+        let value: f64 = pairs.map(|[a, b]| (a - middle(0)) * (b - zero(1, filter))).sum();
         // Only the epilogue rounds.
         Expected { value, slack: 1e-7 * value.abs() }
     });

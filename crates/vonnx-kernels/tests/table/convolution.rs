@@ -226,7 +226,7 @@ fn case(rng: &mut Rng, target: &Target, conv: &Conv, choice: Option<Choice>) -> 
     if conv.out_size[1] == 17 && choice.tile.family == Family::Winograd {
         operands[0].values[conv.input_offset as usize] = f64::INFINITY;
     }
-    let sums = patches::terms(conv, &operands).map(|(_, pairs)| products::sum(pairs.map(|[a, b]| a * b)));
+    let sums = patches::terms(conv, &operands, None).map(|(_, pairs)| products::sum(pairs.map(|[a, b]| a * b)));
     let mut expected: Vec<_> = sums.collect();
     let operands = operands.into_iter().chain([epilogue::apply(rng, &mut expected)]).collect();
     Some(Case { name: format!("{conv:?}"), launches: launches.unwrap(), operands, output: dtype, expected })

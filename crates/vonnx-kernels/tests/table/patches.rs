@@ -101,6 +101,7 @@ fn rectified(conv: &Conv, x: f64) -> f64 {
 pub fn terms<'a>(
     conv: &'a Conv,
     [input, weights]: &'a [Tensor; 2],
+    padding: Option<f64>,
 ) -> impl Iterator<Item = (u64, impl Iterator<Item = [f64; 2]>)> + 'a {
     let Conv { in_size, kernel, groups, input_strides, .. } = *conv;
     let channels = conv.in_channels / groups;
@@ -112,9 +113,12 @@ pub fn terms<'a>(
     indices([conv.batch, conv.out_size[0], conv.out_size[1], conv.out_channels]).map(move |[image, y, x, filter]| {
         let first_channel = filter / (conv.out_channels / groups) * channels;
         let pair = move |(k, [_, tap_y, tap_x, channel]): (u64, [u64; 4])| {
-            let index = [image, inside(0, y, tap_y)?, inside(1, x, tap_x)?, first_channel + channel];
-            let place = conv.input_offset + index.iter().zip(input_strides).map(|(i, stride)| i * stride).sum::<u64>();
-            Some([rectified(conv, input.values[place as usize]), weights.at(&conv.weights, [0, 0, k, filter])])
+            let pixel = inside(0, y, tap_y).zip(inside(1, x, tap_x)).map(|(y, x)| {
+                let steps = [image, y, x, first_channel + channel].into_iter().zip(input_strides);
+                let place = conv.input_offset + steps.map(|(i, stride)| i * stride).sum::<u64>();
+                rectified(conv, input.values[place as usize])
+            });
+            Some([pixel.or(padding)?, weights.at(&conv.weights, [0, 0, k, filter])])
         };
         (filter, (0..).zip(indices([1, kernel[0], kernel[1], channels])).filter_map(pair))
     })
