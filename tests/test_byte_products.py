@@ -111,6 +111,33 @@ def test_a_qdq_block_stays_in_bytes_between_its_layers(tmp_path):
     assert (text.count(" of bytes "), stored_types(text)) == (3, ["int8"] * 3), text
 
 
+@pytest.mark.parametrize(
+    ("rest", "outputs"),
+    [
+        ("y = QuantizeLinear(a, step, z)", ""),
+        ("r = Relu(a)  y = QuantizeLinear(r, step, z)", ""),
+        ("r = Relu(a)  y = QuantizeLinear(r, step, z)", ", float[9, 24] r"),
+        ("y = QuantizeLinear(a, step, z)", ", float[9, 24] a"),
+        ("r = Relu(a)  y = QuantizeLinear(r, negative, z)", ""),
+        ("y = QuantizeLinear(a, steps, zs)", ""),
+    ],
+)
+def test_the_next_scale_joins_a_layers_own_only_where_nothing_else_sees_that(rest, outputs):
+    # With powers of two, the CPU's floats are exact too.
+    constants = {"step": np.float32(0.25), "negative": np.float32(-0.25), "zs": np.zeros(24, I8)}
+    constants["steps"] = np.float32(2) ** -(np.arange(24, dtype=np.float32) % 3)
+    model = parse(
+        f"""(int8[9, 32] x) => (int8[9, 24] y{outputs}) {{
+            d = DequantizeLinear(x, s, z)  w = DequantizeLinear(wq, s)  a = Gemm(d, w, bias)  {rest} }}""",
+        s=np.float32(2**-5),
+        z=I8(-3),
+        wq=integers(32, 24, dtype=I8) // 2,
+        bias=np.arange(24, dtype=np.float32) / 8,
+        **{name: value for name, value in constants.items() if re.search(rf"\b{name}\b", rest)},
+    )
+    check(model, {"x": integers(9, 32, dtype=I8)})
+
+
 def test_pooling_reads_the_bytes_of_the_layer_before_it(tmp_path):
     model = parse(
         """(int8[1, 10, 10, 16] x) => (int8[1, 5, 5, 32] y) {

@@ -130,6 +130,9 @@ const UNITS: f32 = 12_582_912.0;
 /// [`saturate`] for `x / scale`.
 pub(super) fn quantize(b: &Builder, x: &View, scale: &View, zero_point: Option<&View>, dtype: DType) -> Result<View> {
     let is_ordinary = b.uniform_value(scale).is_some_and(|scale| (1e-18..1e18).contains(&scale));
+    if x.dtype() == DType::F32 && b.uniform_value(scale) == Some(1.0) {
+        return saturate(b, x, zero_point, dtype);
+    }
     if x.dtype() != DType::F32 || !is_ordinary {
         return saturate(b, &b.div(x, scale)?, zero_point, dtype);
     }

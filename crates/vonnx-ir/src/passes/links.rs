@@ -9,6 +9,7 @@ pub(super) struct Links<'a> {
     producers: Vec<Option<usize>>,
     /// Being an output counts as one.
     reads: Vec<usize>,
+    last_readers: Vec<Option<usize>>,
     is_input: Vec<bool>,
 }
 
@@ -20,11 +21,15 @@ impl<'a> Links<'a> {
             features: Features::default(),
             producers: vec![None; count],
             reads: vec![0; count],
+            last_readers: vec![None; count],
             is_input: vec![false; count],
         };
         for (index, node) in graph.nodes.iter().enumerate() {
             node.outputs.iter().flatten().for_each(|id| links.producers[id.0] = Some(index));
-            node.reads().for_each(|id| links.reads[id.0] += 1);
+            for id in node.reads() {
+                links.reads[id.0] += 1;
+                links.last_readers[id.0] = Some(index);
+            }
         }
         graph.inputs.iter().for_each(|id| links.is_input[id.0] = true);
         graph.outputs.iter().for_each(|id| links.reads[id.0] += 1);
@@ -37,6 +42,13 @@ impl<'a> Links<'a> {
 
     pub fn has_one_reader(&self, id: ValueId) -> bool {
         self.reads(id) == 1
+    }
+
+    /// The index of the one node that reads a node's first output, if that is of this operator and has it first.
+    pub fn next(&self, node: usize, op_type: &str) -> Option<usize> {
+        let id = (*self.graph.nodes[node].outputs.first()?).filter(|&id| self.has_one_reader(id))?;
+        self.last_readers[id.0]
+            .filter(|&at| is(&self.graph.nodes[at], op_type) && self.graph.nodes[at].input_id(0) == Some(id))
     }
 
     /// The index of the node that makes a value.

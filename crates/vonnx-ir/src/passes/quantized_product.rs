@@ -2,6 +2,7 @@
 //!
 //! The product moves to the kernels for bytes or, as those differences are exact in f16, to the ones for f16.
 //! The scales and the bias join its epilogue, as do the next QuantizeLinear and DequantizeLinear.
+//! That QuantizeLinear's scale goes into them too, since a division takes several instructions.
 
 use super::links::{Links, int};
 use super::{Change, Pass};
@@ -28,8 +29,13 @@ fn find(links: &Links, index: usize) -> Match<Change> {
     require(fits, "the weight's scales are not one for each output channel")?;
     let is_unscaled = |name| node.float(name, 1.0).is_ok_and(|factor| factor == 1.0);
     require(is_unscaled("alpha") && is_unscaled("beta"), "it has factors of its own")?;
-    let scales: Vec<f32> = weight_scales.iter().map(|scale| scale * input_scales[0]).collect();
-    require(scales.iter().all(|scale| scale.is_normal()), "the product of the scales is out of float32's range")?;
+    let over = |divisor: f32| {
+        let scale = |own: &f32| (f64::from(*own) * f64::from(input_scales[0]) / f64::from(divisor)) as f32;
+        Some(Vec::from_iter(weight_scales.iter().map(scale))).filter(|all| all.iter().all(|scale| scale.is_normal()))
+    };
+    let scales = over(1.0).ok_or("the product of the scales is out of float32's range")?;
+    let requantised = next_quantisation(links, index).and_then(|(at, step)| Some(((at, step), over(step)?)));
+    let (quantisation, scales) = requantised.map_or((None, scales), |(next, scales)| (Some(next), scales));
 
     // A vector with a value for each channel needs axes for a convolution's pixels.
     let spatial = if is_conv { shape.len() - 2 } else { 0 };
@@ -65,15 +71,31 @@ fn find(links: &Links, index: usize) -> Match<Change> {
         };
         let scaled = add(graph, "Mul", [sums, scales]);
         if let Some(mut bias) = bias {
+            if let Some((_, step)) = quantisation {
+                let step = graph.add_vector(DType::F32, &[step], 0);
+                bias = add(graph, "Div", [bias, step]);
+            }
             if spatial > 0 {
                 let axes = graph.add_vector(DType::I64, &Vec::from_iter(1..=spatial as i64), 0);
                 bias = add(graph, "Unsqueeze", [bias, axes]);
             }
             add(graph, "Add", [scaled, bias]);
         }
+        if let Some((at, _)) = quantisation {
+            graph.nodes[at].inputs[1] = Some(graph.add_vector(DType::F32, &[1f32], 0));
+        }
         nodes.last_mut().expect("there is the product").outputs = outputs;
         insertions.extend(nodes.into_iter().map(|node| (index, node)));
     }))
+}
+
+/// The QuantizeLinear that alone reads a node's result, perhaps after a Relu, and its one positive scale.
+fn next_quantisation(links: &Links, index: usize) -> Option<(usize, f32)> {
+    let at = links.next(links.next(index, "Relu").unwrap_or(index), "QuantizeLinear")?;
+    let node = &links.graph.nodes[at];
+    let scale = links.constant(node.input_id(1)).filter(|scale| scale.dtype() == DType::F32 && scale.count() == 1)?;
+    let is_plain = scale.shape().len() <= 1 && ["block_size", "precision"].iter().all(|name| int(node, name, 0) == 0);
+    Some((at, scale.floats()?[0])).filter(|(_, scale)| is_plain && scale.is_normal() && *scale > 0.0)
 }
 
 /// Those of a DequantizeLinear from 8 bits to f32.
