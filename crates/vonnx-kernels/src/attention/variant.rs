@@ -98,8 +98,24 @@ impl Variant {
         }
     }
 
+    /// Merging reads only partial sums, whose base follows from whether there is a mask. So tiles share its shader.
     pub fn merging(self) -> Variant {
-        Variant { merges: true, ..self }
+        Variant {
+            merges: true,
+            tile: AttentionTile { queries: 1, keys: 1, ..self.tile },
+            access: Access::Gather,
+            mask: self.mask.map(|_| (DType::F32, Access::Gather)),
+            masking: Masking::Adds,
+            capped: false,
+            windowed: false,
+            bounded: false,
+            has_sinks: false,
+            value_panel: 1,
+            head_size: 1,
+            values: 1,
+            shared_chunks: 1,
+            ..self
+        }
     }
 
     pub fn shader(self) -> Arc<Shader> {
