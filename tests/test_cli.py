@@ -191,6 +191,12 @@ def test_explain_lists_steps_and_draws_memory():
     assert int(field(unfused, "Dispatches").split()[0]) > int(field(fused, "Dispatches").split()[0])
 
 
+def test_independent_steps_take_turns_only_if_they_are_long_and_read_much():
+    save("two.onnx", "two (float[N] x) => (float[N] y, float[N] z) { y = Neg(x)  z = Abs(x) }")
+    small, large = (field(succeeds("explain", "two.onnx", "-d", f"N={n}"), "Dispatches") for n in (1 << 20, 35 << 20))
+    assert (small, large) == ("2 in 2 steps, with 0 barriers", "2 in 2 steps, with 1 barriers")
+
+
 def test_explain_prints_each_kernel_with_its_primitives():
     lines = succeeds("explain", "model.onnx", "--shape", "x=4,6", "--ir").splitlines()
     product = next(index for index, line in enumerate(lines) if " = Product(" in line)

@@ -195,3 +195,17 @@ def test_a_rectifying_convolution_keeps_infinities_and_nan(tmp_path, activation,
     actual = vulkan_session(model).run(None, {"x": x})[0]
     np.testing.assert_array_equal(actual[0, 0], np.convolve(rectified[0].sum(1), np.ones(3), "same"))
     assert "rectified" in explain(model, tmp_path, {"x": x})
+
+
+@pytest.mark.parametrize("multiplier", [2, 4])
+def test_a_depthwise_convolution_with_a_multiplier_has_the_depthwise_kernel(tmp_path, multiplier):
+    model = parse(
+        """(float[2, 21, 30, 19] x) => (float[] y) {
+            t = Transpose<perm = [0, 3, 1, 2]>(x)  y = Conv<group = 19, strides = [2, 2], pads = [2, 2, 2, 2]>(t, w) }""",
+        w=random(19 * multiplier, 1, 5, 5),
+    )
+    feeds = {"x": random(2, 21, 30, 19)}
+    # It must reach only its own channel's outputs.
+    feeds["x"][0, 4, 4, 18] = np.nan
+    check(model, feeds)
+    assert "as conv depthwise" in explain(model, tmp_path, feeds)

@@ -151,3 +151,27 @@ def test_dropout_drops_its_share_only_in_training():
 def test_float64_may_follow_a_product_inside_its_kernel(rows):
     nodes = "p = MatMul(x, w)  d = Cast<to = 11>(p)  e = Tanh(d)  y = Cast<to = 1>(e)"
     check(parse(f"(float[N, 8] x) => (float[N, 8] y) {{ {nodes} }}", w=random(8, 8)), {"x": random(rows, 8)})
+
+
+def gelu_by_erf(x):
+    return x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2
+
+
+def gelu_by_tanh(x):
+    return x / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)))
+
+
+@pytest.mark.parametrize(
+    ("body", "function"),
+    [
+        ("s = Sigmoid(x)  y = Mul(s, x)", lambda x: x / (1 + np.exp(-x))),
+        ("n = Neg(x)  s = Sigmoid(n)  y = Mul(x, s)", lambda x: x / (1 + np.exp(x))),
+        ("y = Gelu(x)", gelu_by_erf),
+        ('y = Gelu<approximate = "tanh">(x)', gelu_by_tanh),
+    ],
+)
+def test_gated_activations_at_every_float16(body, function):
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    [actual] = vulkan_session(parse(f"(float16[N] x) => (float16[N] y) {{ {body} }}")).run(None, {"x": x})
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(actual, function(x.astype(np.float64)), rtol=1e-3, atol=4e-6)
