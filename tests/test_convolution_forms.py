@@ -201,7 +201,8 @@ def test_a_rectifying_convolution_keeps_infinities_and_nan(tmp_path, activation,
 def test_a_depthwise_convolution_with_a_multiplier_has_the_depthwise_kernel(tmp_path, multiplier):
     model = parse(
         """(float[2, 21, 30, 19] x) => (float[] y) {
-            t = Transpose<perm = [0, 3, 1, 2]>(x)  y = Conv<group = 19, strides = [2, 2], pads = [2, 2, 2, 2]>(t, w) }""",
+            t = Transpose<perm = [0, 3, 1, 2]>(x)
+            y = Conv<group = 19, strides = [2, 2], pads = [2, 2, 2, 2]>(t, w) }""",
         w=random(19 * multiplier, 1, 5, 5),
     )
     feeds = {"x": random(2, 21, 30, 19)}

@@ -201,7 +201,8 @@ def test_a_gather_that_is_read_across_its_order(kind):
     model = parse(
         f"""({kind}[N, A, B] x, {kind}[N, B, 9] table, int64[1, B, A] index) => ({kind}[N, A, B] y) {{
             z = Transpose<perm = [0, 2, 1]>(x)  shape = Shape(z)  all = Expand(index, shape)
-            g = GatherElements<axis = 2>(table, all)  n = Neg(g)  t = Transpose<perm = [0, 2, 1]>(n)  y = Add(x, t) }}"""
+            g = GatherElements<axis = 2>(table, all)  n = Neg(g)
+            t = Transpose<perm = [0, 2, 1]>(n)  y = Add(x, t) }}"""
     )
     dtype = np.float32 if kind == "float" else np.float16
     feeds = [

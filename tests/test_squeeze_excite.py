@@ -19,7 +19,8 @@ def block(layers=CONVOLUTIONS, use="r = Mul(t, g)", dtype=np.float32, channels=2
     steps = {"pool": POOLS["pool"], "activation": ACTIVATIONS["relu"], "gate": GATES["sigmoid"]} | steps
     kind = "float" if dtype == np.float32 else "float16"
     text = f"""({kind}[N, H, W, {channels}] x) => ({kind}[?, ?, ?, ?] y) {{
-        t = Transpose<perm = [0, 3, 1, 2]>(x)  {layers.format(**steps)}  {use}  y = Transpose<perm = [0, 2, 3, 1]>(r) }}"""
+        t = Transpose<perm = [0, 3, 1, 2]>(x)  {layers.format(**steps)}  {use}
+        y = Transpose<perm = [0, 2, 3, 1]>(r) }}"""
     shapes = {"w1": (units, channels, 1, 1), "w2": (channels, units, 1, 1), "w": (12, channels, 1, 1)}
     weights = {name: random(*shape) / np.sqrt(shape[1]) for name, shape in shapes.items()}
     weights |= {"b1": random(units), "b2": random(channels, seed=1)}

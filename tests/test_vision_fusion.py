@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness import assert_close, check, cpu_session, ints, op_model, parse, random, vulkan_session
-from kernel_names import explain, kinds
+from kernel_names import kinds
 
 
 def long(*values):

@@ -7,18 +7,16 @@ use vonnx_ir::DType;
 use vonnx_ir::primitive::{Activation, Curve};
 
 use crate::matrix::{check_span, count, element_bytes, push_divisor};
+use crate::slabs::{self, MOST_SWEEPS, THREADS};
 use crate::source::{Dialect, Source};
 use crate::{Epilogue, Launch, Launches, Matrix, OUTPUT, ShaderCache, Target, WORKSPACE, operand};
 
-const THREADS: u64 = 256;
 /// In channels: the side of the shader's blocks of weights, and a sector of memory in f16.
 const WIDEST_SLAB: u64 = 64;
 const SLAB_STEP: u64 = 16;
 const WORKGROUPS_PER_UNIT: u64 = 4;
 /// A thread's loads of this many sweeps are in flight together, so a shorter part takes as long.
 const FEWEST_SWEEPS: u64 = 4;
-/// Keeps a thread's loops within what lavapipe allows.
-const MOST_SWEEPS: u64 = 4096;
 /// Every workgroup of the second dispatch adds up all the pieces of its image.
 const MOST_PIECES: u64 = 64;
 
@@ -165,22 +163,22 @@ impl Excitation {
 }
 
 impl Variant {
+    fn define(&self, source: &mut Source) {
+        let bytes = |dtype: Option<DType>| dtype.map_or(0, element_bytes) as u32;
+        source.define("WEIGHT_BYTES", bytes(Some(self.weights))).define("ALONG_INPUTS", self.along_inputs);
+        if let Some([(first_bias, first_curve, is_self_gated), (second_bias, second_curve, _)]) = self.activations {
+            source.define("FIRST_BIAS_BYTES", bytes(first_bias)).define("SECOND_BIAS_BYTES", bytes(second_bias));
+            source.define("FIRST_CURVE", first_curve as u32).define("SECOND_CURVE", second_curve as u32);
+            source.define("SELF_GATED", is_self_gated);
+        }
+    }
+
     fn shader(self, epilogue: Option<&Arc<Epilogue>>) -> Arc<Shader> {
         type Key = (Variant, Option<Arc<Epilogue>>);
         static SHADERS: LazyLock<ShaderCache<Key>> = LazyLock::new(ShaderCache::default);
         SHADERS.get((self, epilogue.cloned()), || {
-            let identity = Epilogue::identity(DType::F32);
-            let Epilogue { fields, code, output, .. } = epilogue.map_or(&identity, Arc::as_ref);
-            let bytes = |dtype: Option<DType>| dtype.map_or(0, element_bytes) as u32;
-            let mut source = Source::new(self.dtype, *output, self.dialect);
-            source.define("THREADS", THREADS as u32).define("ALONG_INPUTS", self.along_inputs);
-            source.define("WEIGHT_BYTES", bytes(Some(self.weights))).define("APPLIES", epilogue.is_some());
-            if let Some([(first_bias, first_curve, is_self_gated), (second_bias, second_curve, _)]) = self.activations {
-                source.define("FIRST_BIAS_BYTES", bytes(first_bias)).define("SECOND_BIAS_BYTES", bytes(second_bias));
-                source.define("FIRST_CURVE", first_curve as u32).define("SECOND_CURVE", second_curve as u32);
-                source.define("SELF_GATED", is_self_gated);
-            }
-            let text = source.finish("norm/excitation.comp", &[("epilogue_fields", fields), ("epilogue_code", code)]);
+            let define = |source: &mut Source| self.define(source);
+            let text = slabs::text("norm/excitation.comp", self.dtype, self.dialect, epilogue.map(Arc::as_ref), define);
             Shader::new(if epilogue.is_some() { "excite" } else { "squeeze" }, text, None)
         })
     }

@@ -7,18 +7,16 @@ use vonnx_ir::DType;
 use vonnx_ir::builder::WIDEST_GROUP;
 
 use crate::matrix::{Access, check_float, count, element_bytes, push_divisor};
-use crate::source::{Dialect, Source};
+use crate::slabs::{self, MOST_SWEEPS, THREADS};
+use crate::source::Dialect;
 use crate::{Epilogue, Launch, Launches, Matrix, OUTPUT, ShaderCache, Target, WORKSPACE, operand};
 
-const THREADS: u64 = 256;
 /// The least that memory delivers, and the run from which it delivers at full speed.
 const SECTOR_BYTES: u64 = 32;
 const LINE_BYTES: u64 = 128;
 /// Up to here, a workgroup is through its elements before a second dispatch would have paid off.
 const MOST_ELEMENTS_ALONE: u64 = 48 << 10;
 const WORKGROUPS_PER_UNIT: u64 = 2;
-/// Keeps a thread's loops within what lavapipe allows.
-const MOST_SWEEPS: u64 = 4096;
 
 /// The result is dense, `[batch, pixels, groups * each]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -162,17 +160,13 @@ impl GroupNorm {
 }
 
 impl Variant {
-    /// Without an epilogue, it stores only what it has measured.
     fn shader(self, epilogue: Option<&Arc<Epilogue>>) -> Arc<Shader> {
         type Key = (Variant, Option<Arc<Epilogue>>);
         static SHADERS: LazyLock<ShaderCache<Key>> = LazyLock::new(ShaderCache::default);
         SHADERS.get((self, epilogue.cloned()), || {
-            let identity = Epilogue::identity(DType::F32);
-            let Epilogue { fields, code, output, .. } = epilogue.map_or(&identity, Arc::as_ref);
-            let mut source = Source::new(self.dtype, *output, self.dialect);
-            source.define("THREADS", THREADS as u32).define("WIDTH", self.width);
-            source.define("MEASURES", self.measures).define("APPLIES", epilogue.is_some());
-            let text = source.finish("norm/groups.comp", &[("epilogue_fields", fields), ("epilogue_code", code)]);
+            let text = slabs::text("norm/groups.comp", self.dtype, self.dialect, epilogue.map(Arc::as_ref), |source| {
+                source.define("WIDTH", self.width).define("MEASURES", self.measures);
+            });
             Shader::new(if epilogue.is_some() { "group norm" } else { "group moments" }, text, None)
         })
     }

@@ -13,6 +13,7 @@ mod matrix;
 mod product;
 mod right;
 mod routine;
+mod slabs;
 mod source;
 mod target;
 pub mod tuning;
