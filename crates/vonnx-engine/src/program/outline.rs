@@ -148,7 +148,7 @@ impl Outline {
     }
 
     /// Workgroups that start together read the same lines at the same time. Those of a kernel that starts as another
-    /// one ends do not, and then each reads from memory whatever is too large to stay in the cache.
+    /// one ends do not, and then may each read from memory whatever is too large to stay in the cache.
     fn part_large_steps(&mut self) {
         for position in 1..self.plan.order.len() {
             let step = self.plan.order[position].step;
