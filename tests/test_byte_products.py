@@ -64,6 +64,20 @@ def test_a_zero_point_from_the_data(options):
         check(model, {"x": random(rows, 64, low=-1, high=3)}, options=options)
 
 
+@pytest.mark.parametrize("layers", [1, 3, 6])
+def test_layers_that_share_a_zero_point_from_the_data_take_one_kernel_each(tmp_path, layers):
+    outputs = ", ".join(f"int32[9, 24] y{index}" for index in range(layers))
+    products = " ".join(f"y{index} = MatMulInteger(q, w{index}, z)" for index in range(layers))
+    model = parse(
+        f"(float[9, 64] x) => ({outputs}) {{ q, s, z = DynamicQuantizeLinear(x)  {products} }}",
+        **{f"w{index}": integers(64, 24, dtype=I8, seed=index) // 2 for index in range(layers)},
+    )
+    feeds = {"x": random(9, 64, low=-1, high=3)}
+    check(model, feeds)
+    types = stored_types(explain(model, tmp_path, feeds))
+    assert types[-layers - 2 :] == ["uint8"] * 2 + ["int32"] * layers
+
+
 @pytest.mark.parametrize("options", TIERS)
 @pytest.mark.parametrize(("shape", "second"), [((16, 32), "Transpose(w)"), ((32, 16), "Reshape(w, other)")])
 def test_a_weight_that_two_products_read_in_different_ways(options, shape, second):

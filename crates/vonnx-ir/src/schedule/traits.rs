@@ -48,8 +48,8 @@ impl Traits {
                 let spread = operands.iter().find_map(spreads);
                 let passes = whole().map(|traits| traits.passes).max().unwrap_or(0);
                 let is_byte = |id: usize| matches!(primitives[id].dtype, DType::I8 | DType::U8);
-                let from_bytes = match operands.iter().filter(|view| is_whole(primitives, view)).collect::<Vec<_>>()[..]
-                {
+                let is_tensor = |view: &&View| is_whole(primitives, view) && earlier[view.id.0].free_cost != Some(0);
+                let from_bytes = match operands.iter().filter(is_tensor).collect::<Vec<_>>()[..] {
                     _ if function.is_costly() || is_byte(earlier.len()) => None,
                     [only] if is_byte(only.id.0) => Some(1),
                     [only] => earlier[only.id.0].from_bytes.map(|count| count + 1),

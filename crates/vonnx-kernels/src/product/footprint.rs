@@ -62,7 +62,7 @@ impl Tile {
         let sums = self.m * self.n * self.slices / threads;
         let chunks = |lines: u32| (lines * self.k / chunk_length(product.dtype) as u32).div_ceil(threads);
         let operands = if product.patches.is_some() { 4 + 3 } else { 4 } * chunks(self.m) + 4 * chunks(self.n);
-        // Bytes also need A's zero point and the totals of B's lines.
+        // A margin for bytes: zero points, and the totals of lines that those call for.
         let operands = operands + product.bytes.map_or(0, |_| 2 + chunks(self.n));
         match self.family {
             Family::Winograd => {

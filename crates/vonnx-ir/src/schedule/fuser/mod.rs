@@ -140,6 +140,10 @@ impl<'a> Fuser<'a> {
             {
                 true
             }
+            // Every layer that shares an input widens its zero point, for far less than a dispatch costs.
+            Op::Map(..) if primitive.count == 1 && traits.from_bytes.is_some() => {
+                uses.iter().all(|each| fits(each.group))
+            }
             _ if uses.len() > MAX_USES || !uses.iter().all(|each| fits(each.group)) => false,
             Op::Map(Function::Copy, x) if self.is_whole(&x[0]) && x[0].dtype.bits() <= primitive.dtype.bits() => true,
             _ if is_shared => false,
