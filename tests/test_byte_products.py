@@ -74,8 +74,8 @@ def test_layers_that_share_a_zero_point_from_the_data_take_one_kernel_each(tmp_p
     )
     feeds = {"x": random(9, 64, low=-1, high=3)}
     check(model, feeds)
-    types = stored_types(explain(model, tmp_path, feeds))
-    assert types[-layers - 2 :] == ["uint8"] * 2 + ["int32"] * layers
+    # The rows' least and greatest values, then the scale with the zero point, then the bytes.
+    assert stored_types(explain(model, tmp_path, feeds)) == ["float32"] * 3 + ["uint8"] + ["int32"] * layers
 
 
 @pytest.mark.parametrize("options", TIERS)
@@ -98,6 +98,16 @@ def test_padding_holds_a_zero_point_from_the_data(options):
         w=integers(8, 16, 3, 3, dtype=U8),
     )
     check(model, *({"x": integers(1, 16, 6, 5, dtype=U8), "z": np.array(z, U8)} for z in (0, 201)), options=options)
+
+
+@pytest.mark.parametrize("options", TIERS)
+def test_padding_holds_the_zero_point_of_a_dynamic_range(options):
+    model = parse(
+        """(float[N, 16, 6, 5] x) => (int32[] y) {
+            q, s, z = DynamicQuantizeLinear(x)  y = ConvInteger<pads = [1, 2, 1, 0]>(q, w, z) }""",
+        w=integers(8, 16, 3, 3, dtype=U8),
+    )
+    check(model, *({"x": random(n, 16, 6, 5, low=-n, high=2)} for n in (1, 3)), options=options)
 
 
 def test_a_qdq_block_stays_in_bytes_between_its_layers(tmp_path):

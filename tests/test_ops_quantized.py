@@ -75,6 +75,13 @@ def test_dynamic_quantisation_at_changing_sizes():
     check(model, *({"x": x} for x in inputs))
 
 
+@pytest.mark.parametrize("shape", [(1,), (1, 1, 70), (2, 2), (300, 1), (140_000, 2), (140_000,)])
+def test_dynamic_quantisation_at_fixed_sizes(shape):
+    outputs = "uint8[] y, float s, uint8 z"
+    model = parse(f"(float{list(shape)} x) => ({outputs}) {{ y, s, z = DynamicQuantizeLinear(x) }}")
+    check(model, {"x": random(*shape, low=-3, high=1)}, {"x": random(*shape, low=-1, high=5, seed=1)})
+
+
 @pytest.mark.parametrize(
     ("left", "right", "zero_points"),
     [

@@ -208,14 +208,24 @@ pub(super) fn dequantized_input(b: &Builder, x: &View, scale: &View, zero_point:
 
 /// `x` as uint8 over its own range and 0, with the scale and the zero point.
 pub(super) fn quantize_by_range(b: &Builder, x: &View) -> Result<[View; 3]> {
+    // A kernel has one result. So it finds the range of all the rows twice, to store both scale and zero point.
+    let has_rows = x.shape().last().is_some_and(|length| x.count() != *length);
+    let copies = [Dim::from(1 + i64::from(has_rows))];
     let extreme = |reduction: Reduction| {
         // Going by rows first keeps every unit of the GPU busy.
-        let rows = if x.rank() > 1 { b.reduce(reduction, x, &[x.rank() - 1])? } else { x.clone() };
-        let all = b.reduce(reduction, &rows, &Vec::from_iter(0..x.rank()))?;
-        b.binary(reduction.function(), b.scalar(&all)?, 0)
+        let rows = if has_rows { b.reduce(reduction, x, &[x.rank() - 1])? } else { x.clone() };
+        let rows = b.expand(&rows, &[&copies, rows.shape()].concat())?;
+        let all = b.reduce(reduction, &rows, &Vec::from_iter(1..rows.rank()))?;
+        b.binary(reduction.function(), b.flatten(&all)?, 0)
     };
     let (low, high) = (extreme(Reduction::Min)?, extreme(Reduction::Max)?);
-    let scale = b.select(&b.eq(&low, &high)?, 1, b.div(b.sub(high, &low)?, 255)?)?;
-    let zero_point = saturate(b, &b.unary(Function::Neg, &b.div(low, &scale)?), None, DType::U8)?;
+    let mut scale = b.select(&b.eq(&low, &high)?, 1, b.div(b.sub(high, &low)?, 255)?)?;
+    let mut zero_point = saturate(b, &b.unary(Function::Neg, &b.div(low, &scale)?), None, DType::U8)?;
+    if has_rows {
+        let both = b.select(&b.eq(b.iota(DType::I32, &copies[0]), 0)?, scale, b.cast(&zero_point, DType::F32))?;
+        let element = |index: i64| b.slice(&both, 0, &index.into(), &Dim::ONE, 1);
+        (scale, zero_point) = (element(0)?, b.cast(&element(1)?, DType::U8));
+    }
+    let (scale, zero_point) = (b.scalar(&scale)?, b.scalar(&zero_point)?);
     Ok([saturate(b, &b.div(x, &scale)?, Some(&zero_point), DType::U8)?, scale, zero_point])
 }

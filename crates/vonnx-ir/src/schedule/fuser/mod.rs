@@ -93,6 +93,11 @@ impl<'a> Fuser<'a> {
         is_whole(&self.stage.primitives, view)
     }
 
+    /// Whether it makes a byte of one element of a tensor.
+    fn picks_byte(&self, id: PrimitiveId, operands: &[View]) -> bool {
+        self.traits[id.0].is_byte && matches!(operands, [only] if !self.is_whole(only))
+    }
+
     fn store(&mut self, id: PrimitiveId) {
         self.stored[id.0] = true;
         let op = &self.primitive(id).op;
@@ -141,7 +146,7 @@ impl<'a> Fuser<'a> {
                 true
             }
             // Every layer that shares an input widens its zero point, for far less than a dispatch costs.
-            Op::Map(..) if primitive.count == 1 && traits.from_bytes.is_some() => {
+            Op::Map(_, x) if primitive.count == 1 && (traits.from_bytes.is_some() || self.picks_byte(id, x)) => {
                 uses.iter().all(|each| fits(each.group))
             }
             _ if uses.len() > MAX_USES || !uses.iter().all(|each| fits(each.group)) => false,
