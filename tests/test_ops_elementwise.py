@@ -174,4 +174,4 @@ def test_gated_activations_at_every_float16(body, function):
     x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     [actual] = vulkan_session(parse(f"(float16[N] x) => (float16[N] y) {{ {body} }}")).run(None, {"x": x})
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(actual, function(x.astype(np.float64)), rtol=1e-3, atol=4e-6)
+        np.testing.assert_allclose(actual, function(x.astype(np.float64)), rtol=1e-3, atol=1e-7)

@@ -98,10 +98,10 @@ float e_erf_plus_one(float x) {
     return x < 0.0 ? tail : 2.0 - tail;
 }
 
-// For numbers of 16 bits. It is off by 1.6e-6 at most.
+// For numbers of 16 bits. It is off by 1e-5 at most, and GELU by 3e-4 of its value wherever that is a normal f16.
 float e_quick_erf_plus_one(float x) {
     float a = abs(x);
-    float tail = exp2(a * (-1.6278493 + a * (-0.918805127 + a * (-0.148024176 + a * (0.029073985 - a * 0.00280876859)))));
+    float tail = exp2(a * (-1.62756147 + a * (-0.92079511 + a * (-0.14420645 + a * (0.02648391 - a * 0.00225513)))));
     return x < 0.0 ? tail : 2.0 - tail;
 }
 
