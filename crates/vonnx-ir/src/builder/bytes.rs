@@ -86,9 +86,13 @@ impl Builder<'_> {
         shape: &[Dim],
     ) -> Result<View> {
         let padding = left_zero.clone().filter(|_| patches.as_ref().is_some_and(|patches| !patches.is_pointwise(left)));
-        let factors = (Factor::int8(&self.dense(left), padding), Factor::int8(right, right_zero.clone()));
-        let (left, patches) = (factors.0, patches.map(Box::new));
-        let product = Product { left, patches, prologue: None, right: factors.1, picks: None };
+        let product = Product {
+            left: Factor::int8(&self.dense(left), padding),
+            patches: patches.map(Box::new),
+            prologue: None,
+            right: Factor::int8(right, right_zero.clone()),
+            picks: None,
+        };
         let sums = self.push_dense(Op::Product(Box::new(product)), DType::I32, shape);
         let Some(left_zero) = left_zero else { return Ok(sums) };
         let mut totals = self.column_totals(right)?;

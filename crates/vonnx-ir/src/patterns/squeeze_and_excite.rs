@@ -7,7 +7,7 @@ use super::look::Look;
 use crate::DType;
 use crate::builder::{Builder, MAX_COUNT};
 use crate::primitive::{Activation, Curve, Excitation, Function, Layer, Layout, Op, PrimitiveId, Reduction, View};
-use crate::symbolic::Dim;
+use crate::symbolic::{Dim, product};
 
 /// Each image reads the weights for itself. Beyond this many of a layer's over all images, a product is faster.
 const MOST_WEIGHTS_READ: i64 = 1 << 22;
@@ -105,7 +105,7 @@ fn factors(look: Look, view: &View, count: &Dim) -> Option<(View, View)> {
 fn summed(look: Look, sums: &View) -> Option<View> {
     let Op::Reduce { reduction: Reduction::Sum, source, length } = look.b.op(sums) else { return None };
     let shape = [sums.shape(), &[length]].concat();
-    (sums.layout.is_dense() && source.count() == Layout::row_major(&shape).count()).then_some(())?;
+    (sums.layout.is_dense() && source.count() == product(&shape)).then_some(())?;
     let rows = look.before_widening(&source.with_layout(source.layout.reshape(&shape)?).select(&[0, 2, 1]));
     let Layout { shape, strides, offset } = &rows.layout;
     let is_in_fours = |size: &Dim| size.is_never_negative() && size.exact_div(&4.into()).is_some();

@@ -191,11 +191,6 @@ impl Op {
         if let Op::Product(product) = self { Some(product) } else { None }
     }
 
-    /// Whether its kernel can run the elementwise work that follows it.
-    pub(crate) fn takes_epilogue(&self) -> bool {
-        matches!(self, Op::Product(_) | Op::GroupNorm { .. } | Op::Excitation(_))
-    }
-
     /// Whether its elements exist before any kernel runs.
     pub fn is_given(&self) -> bool {
         matches!(self, Op::Input(_) | Op::Weight(_) | Op::Literal(_))

@@ -82,10 +82,9 @@ impl Request<'_> {
 
     /// The right factor's zero points follow its values among the operands, and the left one's follow those.
     fn bytes(&self, primitive::Product { left, right, .. }: &primitive::Product) -> [Bytes; 2] {
-        [(left, 1 + right.views().count()), (right, 2)].map(|(factor, operand)| {
-            let zero = factor.zero_points.as_ref();
-            let known_padding = zero.filter(|_| std::ptr::eq(factor, left)).and_then(|zero| self.known_byte(zero));
-            let loaded = zero.filter(|_| known_padding.is_none()).map(|view| self.matrix(view));
+        let padding = left.zero_points.as_ref().and_then(|zero| self.known_byte(zero));
+        [(left, 1 + right.views().count(), padding), (right, 2, None)].map(|(factor, operand, known_padding)| {
+            let loaded = factor.zero_points.as_ref().filter(|_| known_padding.is_none()).map(|view| self.matrix(view));
             Bytes {
                 is_unsigned: factor.values.dtype() == DType::U8,
                 zero_points: loaded.map(|at| (operand, at.offset, at.col_stride)),

@@ -134,8 +134,8 @@ impl<'a> Fuser<'a> {
             Op::Map(Function::Store, _) => false,
             // A float remainder loops up to thousands of times, and lavapipe bounds the sum of a thread's loops.
             _ if is_float_remainder(primitive) => false,
-            op if (op.takes_epilogue() || matches!(op, Op::Reduce { .. }))
-                && is_float_remainder(self.primitive(*root)) =>
+            Op::Reduce { .. } | Op::Product(_) | Op::GroupNorm { .. } | Op::Excitation(_)
+                if is_float_remainder(self.primitive(*root)) =>
             {
                 false
             }

@@ -6,7 +6,7 @@
 use vonnx_ir::primitive::{Op, View};
 use vonnx_ir::symbolic::Dim;
 
-use super::transposing::Transposition;
+use super::transposing::{Transposition, reaches};
 use super::{ELEMENTWISE_THREADS, Frame, Standalone, Variant, lanes};
 use crate::generated::Source;
 use crate::generated::emitter::Emitter;
@@ -19,7 +19,7 @@ const MOST_STEPS: usize = 4;
 
 impl Transposition {
     pub(super) fn suits_staging(&self, source: Source) -> bool {
-        let fills = |size: &Dim| size.fixed().is_none_or(|size| size >= SIDE as i64);
+        let fills = |size: &Dim| reaches(size, SIDE as i64);
         let fits = 4 * SIDE * (SIDE + 1) <= source.target.capabilities.shared_bytes.into();
         let is_float = scalar(self.operand.dtype()) == "float";
         fits && is_float && fills(&self.rows) && fills(&self.columns) && gathers(source, &self.operand, MOST_STEPS)

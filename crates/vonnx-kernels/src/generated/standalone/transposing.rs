@@ -42,7 +42,6 @@ impl Transposition {
         strides.last().filter(|stride| stride.fixed().is_none_or(|stride| stride.abs() > 1))?;
         let at = strides.iter().position(|stride| *stride == 1)?;
         let (outer, rows, columns) = (product(&sizes[..at]), sizes[at].clone(), product(&sizes[at + 1..]));
-        let reaches = |size: &Dim, least: i64| size.fixed().is_none_or(|size| size >= least);
         let is_long = reaches(&columns, SHORTEST[0]) && reaches(&rows, SHORTEST[1]);
         is_long.then(|| Transposition { operand: view.clone(), outer, rows, columns })
     }
@@ -93,4 +92,9 @@ impl Transposition {
             items_per_workgroup: each,
         }
     }
+}
+
+/// A size that varies counts as long enough.
+pub(super) fn reaches(size: &Dim, least: i64) -> bool {
+    size.fixed().is_none_or(|size| size >= least)
 }
