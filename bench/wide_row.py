@@ -23,6 +23,7 @@ from wide_models import ROWS, Built, Call
 Run = Callable[[], object]
 Feed = dict[str, Array]
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16, "int8": torch.float16}
+WARMING_SECONDS, TURN_SECONDS = 0.9, 0.15
 
 
 def build(name: str, dtype: torch.dtype) -> Built:
@@ -92,16 +93,25 @@ def in_cuda_graph(model: Callable[..., Any], inputs: list[torch.Tensor]) -> Run:
     return run
 
 
-def median_ms(run: Run) -> float:
-    # The first round lets the GPU's clock rise.
-    for seconds in (0.25, 0.3):
-        times: list[float] = []
-        end = time.perf_counter() + seconds
-        while len(times) < 2 or time.perf_counter() < end:
-            start = time.perf_counter()
-            run()
-            times.append(time.perf_counter() - start)
+def median_ms(run: Run, seconds: float) -> float:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(times) < 2 or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
     return statistics.median(times) * 1e3
+
+
+def time_in_turns(runs: dict[str, Run]) -> Result:
+    """The GPU's clock rises after it was idle, and falls at its power limit, so no runner may always come first."""
+    for run in runs.values():
+        median_ms(run, WARMING_SECONDS / len(runs))
+    medians: dict[str, list[float]] = {runner: [] for runner in runs}
+    for runner in [*runs, *reversed(runs)]:
+        median_ms(runs[runner], TURN_SECONDS)
+        medians[runner].append(median_ms(runs[runner], TURN_SECONDS))
+    return {runner: statistics.mean(found) for runner, found in medians.items()}
 
 
 def give_up(*_: object) -> None:
@@ -136,9 +146,7 @@ def main(folder: str, name: str, seconds: str) -> None:
     torch.cuda.empty_cache()
     print("\nRESULT {}", flush=True)
     input()
-    # The GPU may have been idle, and then needs half a second to reach its clock.
-    median_ms(runs["vonnx"])
-    print("\nRESULT", json.dumps(known | {runner: median_ms(run) for runner, run in runs.items()}), flush=True)
+    print("\nRESULT", json.dumps(known | time_in_turns(runs)), flush=True)
     # PyTorch's compile workers would hold up the exit.
     os._exit(0)
 
