@@ -55,7 +55,7 @@ impl Trace {
         }));
         let stage = traced.map_err(|_| Error::internal("lowering a node panicked"))?.map_err(Error::Model)?;
         TRACES.fetch_add(1, Ordering::Relaxed);
-        let schedule = Schedule::new(&stage, context.features().fuses);
+        let schedule = Schedule::new(&stage, context.features().fuses, vonnx_kernels::chain_limits(&context.target));
         let programs = Recent::new(MAX_PROGRAMS);
         let originals = schedule.originals(&stage.primitives);
         let mut trace =

@@ -20,6 +20,7 @@ const DEFAULT_LAYERS: [&str; 6] =
 const LAYERS: u64 = 128;
 const RUNS: u64 = 4;
 const OPERAND_BYTES: u64 = 32 << 20;
+const SPLITS: [u32; 12] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 33, 49, 66];
 const SHOWN: usize = 5;
 
 struct Timer {
@@ -105,13 +106,16 @@ fn decoding(append: &Append, target: &Target) -> Result<Vec<Candidate>> {
         for (threads, keys) in
             [32, 64, 128, 256, 512].into_iter().flat_map(|threads| [2, 4, 8].map(|keys| (threads, keys)))
         {
-            let tile = |splits| DecodeTile { rows, threads, keys, splits };
-            tiles.extend([1, 2, 3, 4, 6, 8, 12, 16, 24, 33, 49, 66].map(tile));
+            let tile = |splits| DecodeTile { rows, threads, keys, splits, in_fragments: false };
+            tiles.extend(SPLITS.map(tile));
         }
+    }
+    for threads in [64, 128, 256] {
+        tiles.extend(SPLITS.map(|splits| DecodeTile { threads, splits, ..DecodeTile::in_fragments(append, target) }));
     }
     // Far fewer threads leave the GPU idle, and far more do not fit at once.
     let units = u64::from(target.capabilities.compute_units);
-    let sensible = (8 * append.capacity).min(200 * units)..=1024 * units;
+    let sensible = (8 * append.capacity).min(100 * units)..=1024 * units;
     let threads =
         |tile: &DecodeTile| append.batch * append.heads / u64::from(tile.rows) * u64::from(tile.splits * tile.threads);
     let is_used =

@@ -72,7 +72,12 @@ uint OutputVector(ivec4 values) {
 #define OutputVector StoredVector
 #endif
 
+// A compiler may move a load past a barrier only if it knows that nothing writes there.
+#ifdef ORDERS_LOADS
+layout(buffer_reference, buffer_reference_align = 16) buffer InputChunk { uvec4 bits; };
+#else
 layout(buffer_reference, buffer_reference_align = 16) readonly buffer InputChunk { uvec4 bits; };
+#endif
 layout(buffer_reference, buffer_reference_align = 8) readonly buffer InputHalf { uvec2 bits; };
 layout(buffer_reference, buffer_reference_align = 4) readonly buffer InputQuarter { uint bits; };
 layout(buffer_reference, buffer_reference_align = INPUT_BYTES) readonly buffer InputElement { InputBits bits; };

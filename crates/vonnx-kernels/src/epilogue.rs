@@ -15,6 +15,7 @@ pub struct Epilogue {
     /// Defines `float epilogue(uint row, uint col, float acc)` and `vec4 epilogue4(uint row, uint col, vec4 acc)`,
     /// which is called only when `col` and N are multiples of 4. Integer sums and results are `int` and `ivec4` instead.
     /// For a [scattered](crate::Product::scattered) result it also defines `SCATTERED`, and `uint64_t epilogue_place(uint row, uint col)`.
+    /// For a product that is [fed by](crate::Gemm::fed_by) another it also defines `float feeder_epilogue(uint row, uint col, float acc)`.
     /// Its other names start with `e_`.
     pub code: String,
     /// F16, BF16 or F32. A [`Product`](crate::Product) also stores I8, U8 and I32.

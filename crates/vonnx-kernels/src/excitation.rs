@@ -80,6 +80,7 @@ impl Excitation {
             Ok::<_, String>(vec![Launch { shader, grid: target.fold_grid(workgroups)?, args }])
         };
         Ok(Launches {
+            prepares: None,
             phases: vec![launch(None)?, launch(Some(epilogue))?],
             workspace_bytes: 4 * self.batch * pieces * self.units,
             label: "squeeze and excite".to_owned(),

@@ -123,8 +123,9 @@ impl GroupNorm {
         };
         let label = format!("group norm x{}", self.width());
         Ok(match blocks.merges {
-            false => Launches { phases: vec![launch(true, Some(epilogue))?], workspace_bytes: 0, label },
+            false => Launches { phases: vec![launch(true, Some(epilogue))?], label, ..Launches::default() },
             true => Launches {
+                prepares: None,
                 phases: vec![launch(true, None)?, launch(false, Some(epilogue))?],
                 workspace_bytes: 16 * self.batch * self.groups * parts,
                 label: format!("{label} in parts"),

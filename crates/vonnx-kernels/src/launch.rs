@@ -31,6 +31,8 @@ pub struct Launches {
     /// Each phase needs the one before; the launches of a phase are independent.
     pub phases: Vec<Vec<Launch>>,
     pub workspace_bytes: u64,
+    /// The first phase only prepares the operand of this index, so it need not wait for the others.
+    pub prepares: Option<usize>,
     /// Names the kernel and its variant, for profiles.
     pub label: String,
 }

@@ -25,7 +25,7 @@ pub use gemv::{Gemv, GemvForm, GemvTile, Norm};
 pub use group_norm::{GroupBlocks, GroupNorm};
 pub use launch::{Launch, Launches, OUTPUT, ShaderCache, WORKSPACE, operand};
 pub use matrix::Matrix;
-pub use product::{Bytes, Choice, Conv, Family, Gemm, Planes, Product, Tile};
+pub use product::{Bytes, Choice, Conv, Family, Gemm, Planes, Product, Tile, chain_limits};
 pub use right::{Picks, Right, Second};
 pub use target::{Packing, Target, WeightOrder, weight_order};
 pub use vonnx_ir::format::{Blocks, ZeroPoints};

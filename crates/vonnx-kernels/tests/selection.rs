@@ -153,6 +153,19 @@ fn every_tile_of_a_convolution_compiles_where_places_are_known() {
     }
 }
 
+#[test]
+fn chained_products_compile_up_to_their_limits() {
+    let target = coopmat2_device();
+    let limits = vonnx_kernels::chain_limits(&target).unwrap();
+    let code = Epilogue::identity(F16).code + "float feeder_epilogue(uint row, uint col, float acc) { return acc; }";
+    let epilogue = Arc::new(Epilogue { code, ..Epilogue::identity(F16) });
+    for [depth, n] in [[1, 8], [96, 96], [limits.widest as u64, 40], [limits.widest as u64; 2]] {
+        let product = gemm(&target, F16, [9000, n, 768]).fed_by(&gemm(&target, F16, [9000, 768, depth])).unwrap();
+        let choice = product.choose(&target).unwrap();
+        assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
+    }
+}
+
 /// The offsets of its main loop count bytes in 32 bits, and its fragments are filled lane by lane.
 #[test]
 fn the_streamed_kernel_is_chosen_only_where_it_is_safe() {
@@ -201,6 +214,13 @@ fn pieces_of_f32_and_dot_products_of_f16_compile() {
         let product = gemm(&target, dtype, [4096, 4096, 4096]).product().unwrap();
         assert_eq!(product.choose(&target).unwrap().tile.family, family);
         assert_compiles(&launches(&gemm(&target, dtype, [4096, 4096, 4096]), &target).unwrap());
+    }
+    let target = device_with_pieces();
+    let precut = launches(&gemm(&target, F32, [4096, 768, 3072]), &target).unwrap();
+    let attention = attention(F32, 1500, 40).launches(&target).unwrap();
+    for (launches, family) in [(precut, "precut"), (attention, "bf16x3")] {
+        assert!(launches.label.contains(family), "{}", launches.label);
+        assert_compiles(&launches);
     }
 }
 
@@ -323,4 +343,9 @@ fn every_device_with_shuffles_decodes_heads_of_every_size() {
         }
         assert_compiles(&decoding(F16, 7, 80).launches(&target).unwrap());
     }
+    // No software device has this form.
+    let able = Capabilities { fragment_order: Some(vonnx_gpu::FragmentOrder::ByRow), ..coopmat2_device().capabilities };
+    let launches = Append { batch: 32, ..decoding(F16, 7, 128) }.launches(&Target::new(&able, None)).unwrap();
+    assert_eq!(launches.label, "decode 7x128 in fragments");
+    assert_compiles(&launches);
 }

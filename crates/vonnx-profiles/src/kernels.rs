@@ -18,9 +18,13 @@ pub struct Product {
     pub unstaged_tiles: &'static [ProductTile],
     /// K is the longest sum, in runs of 32. Four subgroups take turns at parts of the rows.
     pub stationary_tiles: &'static [ProductTile],
+    /// A part is one or two fragments high and as wide as the tile, which has all the columns. K is the same in all.
+    pub chained_tiles: &'static [ProductTile],
     pub coopmat2_tiles: &'static [ProductTile],
     /// For f32. It takes three products of f16, so it pays only where matrix units are far faster than that.
     pub f16x2_tiles: &'static [ProductTile],
+    /// The same, with B cut ahead. Parts have 32 columns, and K is 32.
+    pub precut_tiles: &'static [ProductTile],
     /// For convolutions of stride 1 on matrix units. M counts pixels in rows of 16, and K is the channels of one fragment.
     pub halo_tiles: &'static [ProductTile],
     pub portable: ProductRates,
@@ -29,6 +33,7 @@ pub struct Product {
     pub coopmat: ProductRates,
     pub halo: ProductRates,
     pub f16x2: ProductRates,
+    pub precut: ProductRates,
     pub streamed: ProductRates,
     pub unstaged: ProductRates,
     pub stationary: ProductRates,
@@ -42,6 +47,7 @@ pub struct Product {
     /// The cycles of the dispatch that adds up a split product's parts, however few they are.
     pub dispatch_latency: f32,
     pub merged_sums_per_cycle: f32,
+    pub cut_bytes_per_cycle: f32,
     /// The 32-bit registers of a compute unit.
     pub unit_registers: f32,
     /// Its shared memory, which bounds the workgroups that it holds as its registers do.
@@ -96,7 +102,10 @@ pub struct Attention {
     /// Queries, keys, bands and slices, for fragments of 16 x 16 x 16. Other fragments scale the queries.
     pub coopmat_tiles: &'static [[u32; 4]],
     pub places_tiles: &'static [[u32; 4]],
+    /// Queries and keys, for f32. It takes six products of bf16, so it pays only where matrix units are far faster than that.
+    pub bf16x3_tiles: &'static [[u32; 2]],
     pub portable: AttentionRates,
+    pub bf16x3: AttentionRates,
     pub coopmat: AttentionRates,
     pub places: AttentionRates,
     /// For each product in the portable kernel's unrolled loops. A large model evicts their code between its layers.
@@ -137,6 +146,8 @@ pub struct Decode {
     pub resident_workgroups: u64,
     /// More parts take longer to merge than they save.
     pub most_splits: u64,
+    /// The scores for each compute unit from which matrix units gain.
+    pub fragments_from: u64,
 }
 
 /// Products of a few rows with a matrix of weights.

@@ -37,6 +37,7 @@ pub const PROFILE: Profile = Profile {
             tile([96, 128, 64], [96, 32], 1, 2),
             tile([80, 128, 64], [80, 32], 1, 2),
             tile([64, 128, 64], [64, 32], 1, 2),
+            tile([48, 128, 64], [48, 32], 1, 2),
         ],
         stationary_tiles: &[
             tile([256, 128, 32], [32, 32], 1, 1),
@@ -44,6 +45,8 @@ pub const PROFILE: Profile = Profile {
             tile([256, 96, 96], [32, 32], 1, 1),
             tile([512, 64, 224], [32, 32], 1, 1),
         ],
+        // Wider ones would hold only 16 rows in a subgroup, and were no faster than two kernels.
+        chained_tiles: &[tile([128, 64, 32], [32, 64], 1, 1), tile([128, 96, 32], [32, 96], 1, 1)],
         unstaged_tiles: &[
             tile([32, 32, 256], [32, 32], 4, 0),
             tile([32, 32, 1024], [32, 32], 8, 0),
@@ -62,6 +65,7 @@ pub const PROFILE: Profile = Profile {
         wide_chunks_ahead: 6,
         resident_workgroups: 2,
         most_splits: 64,
+        fragments_from: 900,
     },
     gemv: Gemv {
         only_shape: None,
@@ -102,8 +106,14 @@ pub const DATACENTRE: Profile = Profile {
             tile([128, 64, 32], [64, 32], 1, 1),
             tile([64, 64, 32], [32, 32], 1, 1),
         ],
+        precut_tiles: &[
+            tile([48, 128, 32], [48, 32], 1, 2),
+            tile([32, 128, 32], [32, 32], 1, 2),
+            tile([64, 64, 32], [32, 32], 1, 2),
+        ],
         ..*PROFILE.product
     },
+    attention: &Attention { bf16x3_tiles: &[[64, 32], [128, 32]], ..ATTENTION },
     ..PROFILE
 };
 
@@ -157,8 +167,10 @@ pub const PRODUCT: Product = Product {
     streamed_tiles: &[],
     unstaged_tiles: &[],
     stationary_tiles: &[],
+    chained_tiles: &[],
     halo_tiles: &[],
     f16x2_tiles: &[],
+    precut_tiles: &[],
     portable: PORTABLE,
     packed: ProductRates {
         products_per_cycle: 78.4,
@@ -201,6 +213,16 @@ pub const PRODUCT: Product = Product {
         tile_latency: 4100.0,
         exposed: 1.0,
     },
+    precut: ProductRates {
+        products_per_cycle: 414.0,
+        operand_cost: 0.5,
+        loaded_bytes_per_cycle: 40.0,
+        surcharges: [0.14, 1.0, 0.0],
+        results_per_cycle: 2.9,
+        step_latency: 11.0,
+        tile_latency: 3470.0,
+        exposed: 0.84,
+    },
     coopmat: COOPMAT,
     streamed: ProductRates {
         products_per_cycle: 3300.0,
@@ -208,7 +230,7 @@ pub const PRODUCT: Product = Product {
         loaded_bytes_per_cycle: 133.0,
         surcharges: [0.01, 0.0, 0.61],
         results_per_cycle: 5.7,
-        step_latency: 262.0,
+        step_latency: 300.0,
         tile_latency: 1520.0,
         exposed: 0.99,
     },
@@ -246,6 +268,7 @@ pub const PRODUCT: Product = Product {
     load_latency: 300.0,
     dispatch_latency: 4700.0,
     merged_sums_per_cycle: 3.7,
+    cut_bytes_per_cycle: 8.0,
     unit_registers: 65536.0,
     // The rates were fitted with registers as the only bound.
     unit_shared_bytes: f32::INFINITY,
@@ -291,6 +314,14 @@ pub const ATTENTION: Attention = Attention {
         [64, 16, 1, 2],
         [32, 16, 1, 4],
     ],
+    bf16x3_tiles: &[],
+    bf16x3: AttentionRates {
+        products_per_cycle: 173.0,
+        scores_per_cycle: 48.0,
+        loaded_per_cycle: 3.6,
+        results_per_cycle: 1.0,
+        column_latency: 5.2,
+    },
     portable: AttentionRates {
         products_per_cycle: 100.0,
         scores_per_cycle: 4.7,

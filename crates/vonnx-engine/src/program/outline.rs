@@ -57,7 +57,7 @@ pub(crate) struct Outline {
     pub phases: Vec<Phase>,
     /// Duplicate kernels share theirs.
     launches: Vec<Launches>,
-    /// For each of `launches`, the work of its first phase and of each later one.
+    /// For each of `launches`, the work of its main phase and of each other one.
     estimates: Vec<[vonnx_gpu::Work; 2]>,
     pub slots: Vec<usize>,
     /// For each of `launches`, the slots of the tables that it only looks up, with the work of that.
@@ -169,7 +169,11 @@ impl Outline {
     }
 
     pub fn estimate(&self, phase: &Phase) -> vonnx_gpu::Work {
-        self.estimates[phase.source][phase.index.min(1)]
+        self.estimates[phase.source][usize::from(phase.index != self.main_phase(phase))]
+    }
+
+    fn main_phase(&self, phase: &Phase) -> usize {
+        self.launches[phase.source].prepares.map_or(0, |_| 1)
     }
 
     /// The buffers that a phase only looks up, each with the work of that.
@@ -222,6 +226,8 @@ impl Outline {
         let [result, workspace, ref operands @ ..] = self.slots[first.slots..] else { unreachable!("it has both") };
         let carriers: &[usize] = if works_in_result { &[result, workspace] } else { &[workspace] };
         for index in 0..count {
+            let prepared = self.launches[first.source].prepares.filter(|_| index == 0);
+            let operands = prepared.map_or(operands, |operand| &operands[operand..=operand]);
             let mut reads: Vec<usize> =
                 operands.iter().chain(if index > 0 { carriers } else { &[] }).copied().collect();
             let own = if index + 1 == count && !works_in_result { std::slice::from_ref(&result) } else { carriers };

@@ -58,9 +58,9 @@ pub fn proofs(claimed: &Capabilities) -> Vec<Proof> {
     proofs
 }
 
-/// Products whose operands are filled lane by lane.
+/// Narrow products, whose operands are filled lane by lane or whose sums are read so.
 pub fn places(order: FragmentOrder) -> Vec<Proof> {
-    vec![by_lanes("OPERANDS", order, [16, 8, 16], DType::F16)]
+    ["OPERANDS", "SUMS"].map(|matrix| by_lanes(matrix, order, [16, 8, 16], DType::F16)).into()
 }
 
 /// Products of square fragments, whose sums are read lane by lane or whose floats are filled so.

@@ -69,8 +69,8 @@ void main() {
 #define Product coopmat<Sum, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
     Product product = coopMatMulAdd(a, b, Product(1));
 #ifdef SUMS_BY_LANES
-    for (uint i = 0; i < 8; i++) {
-        uvec2 place = 8 * HALVES(i) + uvec2(gl_SubgroupInvocationID / 4, gl_SubgroupInvocationID % 4 * 2 + i % 2);
+    for (uint i = 0; i < N / 2; i++) {
+        uvec2 place = 8 * (N == 8 ? uvec2(i / 2, 0) : HALVES(i)) + uvec2(gl_SubgroupInvocationID / 4, gl_SubgroupInvocationID % 4 * 2 + i % 2);
         args.found.at[place.x * N + place.y] = sum_bits(product[i]);
     }
 #else

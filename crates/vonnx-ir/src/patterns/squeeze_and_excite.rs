@@ -94,11 +94,9 @@ fn activated(look: Look, view: &View) -> Option<(View, Activation)> {
 fn factors(look: Look, view: &View, count: &Dim) -> Option<(View, View)> {
     let view = look.unconverted(view);
     let Op::Product(product) = look.b.op(&view) else { return None };
-    let (left, weights) = (&product.left.values, &product.right.values);
-    let is_one_matrix = product.patches.as_deref().map_or(product.is_single(), |patches| patches.is_pointwise(left));
-    (is_one_matrix && product.is_plain() && weights.dtype == look.dtype && view.layout.is_dense()).then_some(())?;
-    let batch = left.count().exact_div(product.depth()).filter(|batch| batch * product.columns() == *count)?;
-    Some((left.with_layout(left.layout.reshape(&[batch, product.depth().clone()])?), weights.select(&[2, 3])))
+    let (left, weights) = (product.left_matrix()?, &product.right.values);
+    let is_whole = view.layout.is_dense() && &left.shape()[0] * product.columns() == *count;
+    (is_whole && weights.dtype == look.dtype).then(|| (left, weights.select(&[2, 3])))
 }
 
 /// `[batch, rows, channels]`, if `sums` adds up its rows and the kernel can load it.

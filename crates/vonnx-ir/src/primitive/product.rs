@@ -149,6 +149,14 @@ impl Product {
         self.patches.is_none() && self.picks.is_none() && self.left.values.shape()[..2] == [Dim::ONE, Dim::ONE]
     }
 
+    /// The left factor as `[m, k]`, if it is one plain matrix, or the pixels of a 1 x 1 convolution that lie like one.
+    pub fn left_matrix(&self) -> Option<View> {
+        let left = &self.left.values;
+        let takes_pixels = |patches: &Patches| patches.is_pointwise(left) && patches.rectifier.is_none();
+        (self.is_plain() && self.patches.as_deref().map_or(self.is_single(), takes_pixels)).then_some(())?;
+        Some(left.with_layout(left.layout.reshape(&[left.count().exact_div(self.depth())?, self.depth().clone()])?))
+    }
+
     /// The left factor's values, the right one's views, the left one's zero point, the gain, and the picks.
     pub(super) fn operands(&self) -> Vec<&View> {
         let others = self.left.zero_points.iter().chain(self.prologue.as_ref().map(|norm| &norm.gain));

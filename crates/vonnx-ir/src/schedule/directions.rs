@@ -14,7 +14,8 @@ pub(super) fn alternate(kernels: &mut [Kernel], stage: &Stage) {
     let mut written_backward = HashSet::new();
     for kernel in kernels {
         let Some(anchor) = kernel.groups[0].anchor else { continue };
-        let Some(left) = stage.primitives[anchor.0].op.as_product().map(|of| of.left.values.id) else { continue };
+        let first = kernel.groups[0].feeder.unwrap_or(anchor);
+        let Some(left) = stage.primitives[first.0].op.as_product().map(|of| of.left.values.id) else { continue };
         kernel.runs_backward = (is_large(anchor) || is_large(left)) && !written_backward.contains(&left);
         written_backward.extend(kernel.runs_backward.then_some(kernel.root));
     }

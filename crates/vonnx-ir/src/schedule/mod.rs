@@ -4,6 +4,7 @@
 //! outputs backward, each is inlined if its readers are in one kernel and that repeats little work.
 
 mod access;
+mod chains;
 mod directions;
 mod duplicates;
 mod fuser;
@@ -17,6 +18,7 @@ use crate::primitive::{Layout, PrimitiveId};
 use crate::symbolic::Dim;
 use crate::trace::Stage;
 pub(crate) use access::SHORTEST_SCATTERED_RUN;
+pub use chains::ChainLimits;
 
 #[derive(Debug)]
 pub struct Schedule {
@@ -50,6 +52,8 @@ pub struct Group {
     /// A second product that the anchor's kernel computes for the epilogue: one with the same left matrix, or the
     /// anchor itself if the epilogue joins the two halves of its columns.
     pub partner: Option<PrimitiveId>,
+    /// A product that the anchor's kernel computes first. The anchor's left matrix is an elementwise function of it.
+    pub feeder: Option<PrimitiveId>,
     /// Where the root has each of the anchor's elements, if that is not in their own order.
     pub scatter: Option<Layout>,
     /// Present if the root or an inlined primitive is a reduction.
@@ -68,8 +72,11 @@ pub struct Rows {
 
 impl Schedule {
     /// Without `across_nodes`, only primitives of the same ONNX node share a kernel.
-    pub fn new(stage: &Stage, across_nodes: bool) -> Schedule {
+    pub fn new(stage: &Stage, across_nodes: bool, chains: Option<ChainLimits>) -> Schedule {
         let mut schedule = fuser::Fuser::new(stage, across_nodes).run();
+        if let Some(limits) = chains.filter(|_| across_nodes) {
+            chains::join(&mut schedule, stage, limits);
+        }
         siblings::count(&mut schedule.kernels, &stage.primitives);
         directions::alternate(&mut schedule.kernels, stage);
         schedule

@@ -22,6 +22,7 @@ impl Kernel {
             ("LayerNorm", sums >= 2 && has(Function::Sqrt)),
             ("RmsNorm", takes_norm || (sums == 1 && has(Function::Sqrt) && has(Function::Add))),
             ("PairedProducts", self.groups[0].partner.is_some()),
+            ("ChainedProducts", self.groups[0].feeder.is_some()),
             ("Softmax", sums >= 1 && reductions(Reduction::Max) >= 1 && has(Function::Exp)),
             ("Gelu", has_gate && has(Function::Add)),
         ];

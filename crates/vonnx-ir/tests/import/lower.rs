@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use fastrand::Rng;
 use vonnx_ir::builder::Slots;
 use vonnx_ir::ops;
-use vonnx_ir::schedule::Schedule;
+use vonnx_ir::schedule::{ChainLimits, Schedule};
 use vonnx_ir::trace::{Loader, Script, Start};
 use vonnx_ir::{DType, DeclaredDim, Graph, HostTensor, Value};
 
@@ -54,5 +54,5 @@ pub fn lower(mut graph: Graph, rng: &mut Rng) -> Option<Schedule> {
     };
     let inputs = Inputs(script.inputs.iter().map(input).collect::<Option<_>>()?, RefCell::new(rng.fork()));
     let stage = script.trace(Start::Model, &Default::default(), NoDevice.features(), &inputs).ok()?;
-    Some(Schedule::new(&stage, true))
+    Some(Schedule::new(&stage, true, Some(ChainLimits { widest: 192, step: 1, fewest_rows: 0 })))
 }

@@ -35,7 +35,7 @@ fn program(model: &Path, sizes: &[(&str, usize)]) -> String {
     let input = |value: &Value| (value.dtype.unwrap(), value.shape.iter().flatten().map(size).collect());
     let inputs = DeclaredInputs(script.inputs.iter().map(input).collect());
     let stage = script.trace(Start::Model, &Default::default(), NoDevice.features(), &inputs).unwrap();
-    print::stage(&script, &stage, &Schedule::new(&stage, true), |_| "")
+    print::stage(&script, &stage, &Schedule::new(&stage, true, None), |_| "")
 }
 
 fn check(name: &str, model: &Path, sizes: &[(&str, usize)]) {

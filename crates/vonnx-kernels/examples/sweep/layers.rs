@@ -48,6 +48,7 @@ pub fn models() -> Vec<(&'static str, Vec<Layer>)> {
         ("llama-f16-int4-128", quantized(llama(128))),
         ("llama-f16-int4-24", quantized(llama(24))),
         ("attention-f16", attentions()),
+        ("attention-f32", wide_attentions()),
         ("vae-f16", vae()),
         ("vision-f16", vision()),
         ("short-f16", short_sums()),
@@ -175,6 +176,22 @@ fn attentions() -> Vec<Layer> {
     };
     let biased = [biased([8, 12, 512, 512, 64], 8), biased([2048, 3, 49, 49, 32], 64)];
     plain.into_iter().map(|sizes| attention(1, F16, sizes, false)).chain(biased).collect()
+}
+
+/// Those of MiniLM, MPNet, ViT, wav2vec 2.0, Whisper and DETR.
+fn wide_attentions() -> Vec<Layer> {
+    let masked = [[1, 12, 128, 128, 32], [32, 12, 128, 128, 32], [8, 12, 256, 256, 64]];
+    let plain = [
+        [1, 12, 197, 197, 64],
+        [16, 12, 197, 197, 64],
+        [1, 12, 499, 499, 64],
+        [1, 6, 1500, 1500, 64],
+        [1, 8, 850, 850, 32],
+        [1, 8, 100, 850, 32],
+        [2, 8, 1024, 1024, 80],
+    ];
+    let masked = masked.map(|sizes| attention(1, F32, sizes, true));
+    masked.into_iter().chain(plain.map(|sizes| attention(1, F32, sizes, false))).collect()
 }
 
 fn resnet50(dtype: DType, batch: u64) -> Vec<Layer> {

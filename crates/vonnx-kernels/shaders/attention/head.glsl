@@ -47,7 +47,7 @@ layout(set = 0, binding = 0) uniform Args {
     uint workgroups;
     // The queries of all heads and entries.
     uint rows;
-    // The workgroups that share out the keys, in the portable kernel.
+    // The workgroups that share out the keys, in the kernels that split them.
     DIVISOR(splits);
     DIVISOR(value_tiles);
     DIVISOR(query_tiles);

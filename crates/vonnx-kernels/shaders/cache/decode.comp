@@ -1,22 +1,17 @@
 // Appends one token to the caches and attends with it. A workgroup takes ROWS query heads of one key head through a
-// split of the keys, whose blocks the splits take in turn. LANES lanes share a key, which goes straight to registers.
+// split of the keys, whose blocks the splits take in turn. Keys go straight to registers.
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
+#if IN_FRAGMENTS
+#extension GL_KHR_cooperative_matrix : require
+#endif
 #include "common.glsl"
 #include "attention/softmax.glsl"
 #include "cache/tokens.glsl"
 
 #define CHUNKS (HEAD_SIZE / CHUNK)
 #define QUADS (HEAD_SIZE / 4)
-#define OWN_CHUNKS ((CHUNKS + LANES - 1) / LANES)
-#define OWN_QUADS (OWN_CHUNKS * CHUNK_QUADS)
-// As a row comes to fill a lane's registers, the first keys wait for the new token, and then queries stay in `fresh`.
-#define FETCHES_EARLY (4 * OWN_QUADS < LANE_SUMS)
-#define HOLDS_QUERIES (4 * OWN_QUADS <= LANE_SUMS)
-// How many keys a subgroup takes side by side, and in one step.
-#define SLOTS (SUBGROUP_SIZE / LANES)
-#define STEP (SLOTS * KEYS)
 #define SUBGROUPS (THREADS / SUBGROUP_SIZE)
 #define BLOCK (SUBGROUPS * STEP)
 
@@ -25,9 +20,19 @@ shared vec4 fresh[(ROWS + 2) * QUADS];
 // What each subgroup has found: for each row its sums, then its peak and total.
 shared vec4 found[SUBGROUPS * ROWS * (QUADS + 1)];
 
-uint entry, kv_head, first_row, tile, lane, slot;
+uint entry, kv_head, first_row, tile;
 
+// In base 2.
+float score(float product) {
+    if (CAPPED == 0) return product * (args.scale * LOG2_E);
+    return precise_tanh(product * (args.scale / args.softcap)) * (args.softcap * LOG2_E);
+}
+
+#if IN_FRAGMENTS
+#include "cache/key_fragments.glsl"
+#else
 #include "cache/keys.glsl"
+#endif
 #include "cache/merge.glsl"
 
 // Which row of `fresh` this thread prepares. Spare threads repeat the last, since all must reach a norm's barrier.
@@ -59,8 +64,6 @@ void main() {
     first_row = (tile - heads_before * args.row_tiles) * ROWS;
     entry = DIVIDE(heads_before, kv_heads);
     kv_head = heads_before - entry * args.kv_heads;
-    lane = gl_SubgroupInvocationID % LANES;
-    slot = gl_SubgroupInvocationID / LANES;
 
     // The new key never comes from the cache, so no workgroup waits for the one that stores it.
     uvec2 bounds = load_bounds(entry);

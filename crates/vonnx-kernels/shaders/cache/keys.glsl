@@ -1,5 +1,16 @@
 // A subgroup's online softmax in decoding. Each slot of LANES lanes keeps its own, until they are shared at the end.
 
+#define OWN_CHUNKS ((CHUNKS + LANES - 1) / LANES)
+#define OWN_QUADS (OWN_CHUNKS * CHUNK_QUADS)
+// As a row comes to fill a lane's registers, the first keys wait for the new token, and then queries stay in `fresh`.
+#define FETCHES_EARLY (4 * OWN_QUADS < LANE_SUMS)
+#define HOLDS_QUERIES (4 * OWN_QUADS <= LANE_SUMS)
+// How many keys a subgroup takes side by side, and in one step.
+#define SLOTS (SUBGROUP_SIZE / LANES)
+#define STEP (SLOTS * KEYS)
+#define lane (gl_SubgroupInvocationID % LANES)
+#define slot (gl_SubgroupInvocationID / LANES)
+
 vec4 queries[ROWS][OWN_QUADS], sums[ROWS][OWN_QUADS];
 float peaks[ROWS], totals[ROWS];
 
@@ -24,12 +35,6 @@ float product(uint row, vec4 key[OWN_QUADS]) {
     [[unroll]] for (uint lanes = 1; lanes < LANES; lanes *= 2) { \
         [[unroll]] for (uint i = 0; i < count; i++) values[i] += subgroupShuffleXor(values[i], lanes); \
     }
-
-// In base 2.
-float score(float product) {
-    if (CAPPED == 0) return product * (args.scale * LOG2_E);
-    return precise_tanh(product * (args.scale / args.softcap)) * (args.softcap * LOG2_E);
-}
 
 void start_softmax(bool with_new_key) {
     [[unroll]] for (uint row = 0; row < ROWS; row++) {

@@ -78,6 +78,19 @@ layout(set = 0, binding = 0) uniform Args {
     uint blocks;
     uint padding;
 #endif
+#if CHAINED
+    uint64_t feeder_b;
+    uint feeder_depth;
+    uint feeder_col_stride;
+    uint feeder_k_stride;
+    uint feeder_padding;
+#endif
+#if PRECUT
+    uint64_t pieces;
+    uint64_t column_peaks;
+    uint bands;
+    uint steps;
+#endif
 #include "pick_fields.glsl"
 #if INPUT_I8
     uint64_t a_zero;

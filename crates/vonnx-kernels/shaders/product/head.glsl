@@ -2,8 +2,11 @@
 #if INPUT_I8
 #extension GL_EXT_integer_dot_product : require
 #endif
-#if WHOLE_STEPS || FROM_PLACES
+#if WHOLE_STEPS || FROM_PLACES || BY_PLACES
 #extension GL_KHR_shader_subgroup_shuffle : require
+#endif
+#if PRECUT
+#define ORDERS_LOADS
 #endif
 #include "common.glsl"
 #include "product/args.glsl"

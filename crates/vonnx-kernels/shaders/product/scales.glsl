@@ -1,16 +1,11 @@
 // A power of two for each line of a tile, which brings the line into the range of pieces.glsl. It is guessed from the
 // first step. If the other steps prove a guess far off, the tile is computed again with the right scales.
+// Columns that are PRECUT come with their peaks.
 
 // A chunk that does not run along K has an element of each of four lines.
 #define OWN_A_LINES (A_ALONG_K == 1 ? A_CHUNKS : 4)
-#define OWN_LINES (OWN_A_LINES + (B_ALONG_K == 1 ? B_CHUNKS : 4))
+#define OWN_LINES (OWN_A_LINES + (PRECUT == 1 ? 0 : B_ALONG_K == 1 ? B_CHUNKS : 4))
 #define EACH_OWN_LINE [[unroll]] for (uint own = 0; own < OWN_LINES; own++)
-
-// A scale brings a peak to this power of two, which leaves room for numbers 64 times as large.
-#define SCALED_EXPONENT 9
-// A scaled number has all its digits from here, and has no pieces from there.
-#define LEAST_SCALED exp2(-14.0)
-#define MOST_SCALED 65504.0
 
 // By line of the tile: the rows, and then the columns.
 #define LINE_QUADS ((TILE_M + TILE_N) / 4)
@@ -28,15 +23,16 @@ shared uvec4 alarms;
 
 bool guesses = true, is_repaired = false;
 float own_scales[OWN_LINES], own_peaks[OWN_LINES];
-// The least of `rank`, which orders magnitudes with zero last.
-uint own_least[OWN_LINES];
-uint rank(uint bits) { return 2 * bits - 1; }
+uint own_least_ranks[OWN_LINES], precut_peak;
 
 // Past the tile's lines if this thread stages none.
 uint own_line(uint own) {
     bool is_b = own >= OWN_A_LINES, along_k = (is_b ? B_ALONG_K : A_ALONG_K) == 1;
     uint index = is_b ? own - OWN_A_LINES : own;
-    Place place = is_b ? b_place(along_k ? index : 0) : a_place(along_k ? index : 0);
+    Place place = a_place(along_k ? index : 0);
+#if !PRECUT
+    if (is_b) place = b_place(along_k ? index : 0);
+#endif
     return place.exists ? (is_b ? TILE_M : 0) + place.line + (along_k ? 0 : index) : ~0u;
 }
 
@@ -44,7 +40,7 @@ void watch_chunk(const bool along_k, uint first, uint index, inout uvec4 chunk) 
     [[unroll]] for (uint i = 0; i < 4; i++) {
         uint own = first + (along_k ? index : i);
         own_peaks[own] = max(own_peaks[own], abs(uintBitsToFloat(chunk[i])));
-        own_least[own] = min(own_least[own], rank(chunk[i]));
+        own_least_ranks[own] = min(own_least_ranks[own], rank(chunk[i]));
         chunk[i] = floatBitsToUint(uintBitsToFloat(chunk[i]) * own_scales[own]);
     }
 }
@@ -54,9 +50,11 @@ void watch(inout Fetched fetched) {
     [[unroll]] for (uint i = 0; i < A_CHUNKS; i++) {
         if (a_place(i).exists) watch_chunk(A_ALONG_K == 1, 0, i, fetched.a[i]);
     }
+#if !PRECUT
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         if (b_place(i).exists) watch_chunk(B_ALONG_K == 1, OWN_A_LINES, i, fetched.b[i]);
     }
+#endif
 }
 
 void share_peak(uint own, uint bits) {
@@ -64,15 +62,13 @@ void share_peak(uint own, uint bits) {
     if (line != ~0u) atomicMax(peaks[line / 4][line % 4], bits);
 }
 
-// The product of two scales is finite and normal. Zeros are taken to stand among numbers near 1.
-vec4 scales_for(uvec4 bits) {
-    ivec4 exponents = mix(ivec4(bits >> 23) - 127, ivec4(1), equal(bits, uvec4(0)));
-    return intBitsToFloat(clamp(SCALED_EXPONENT - exponents, -63, 63) + 127 << 23);
-}
-
 void clear_scales() {
     for (uint i = gl_LocalInvocationIndex; i < LINE_QUADS; i += THREADS) peaks[i] = uvec4(0);
-    EACH_OWN_LINE own_scales[own] = 1, own_peaks[own] = 0, own_least[own] = ~0u;
+    EACH_OWN_LINE own_scales[own] = 1, own_peaks[own] = 0, own_least_ranks[own] = ~0u;
+#if PRECUT
+    find_pieces();
+    precut_peak = column_peak(gl_LocalInvocationIndex % TILE_N);
+#endif
     barrier();
 }
 
@@ -100,11 +96,21 @@ void set_scales(Fetched first) {
 
 float scaled_peak(uint line) { return uintBitsToFloat(peaks[line / 4][line % 4]) * scales[line / 4][line % 4]; }
 
-bool lost_digits(uint own) { return own_least[own] < rank(floatBitsToUint(LEAST_SCALED / own_scales[own])); }
+bool lost_digits(uint own) { return loses_digits(own_least_ranks[own], own_scales[own]); }
+
+// Whether the column is out of its scale's range.
+bool share_precut_peak() {
+    uint line = TILE_M + gl_LocalInvocationIndex, peak = precut_peak & ~LOSS_BIT;
+    if (gl_LocalInvocationIndex >= TILE_N) return false;
+    peaks[line / 4][line % 4] = peak;
+    losses[line / 4][line % 4] = uint(peak != precut_peak);
+    scales[line / 4][line % 4] = scales_for(uvec4(peak)).x;
+    return any(bvec2(peak != precut_peak, !(scaled_peak(line) < MOST_SCALED)));
+}
 
 // After the last step. The same in all threads.
 bool scales_stand() {
-    bool is_out = false;
+    bool is_out = PRECUT == 1 && share_precut_peak();
     EACH_OWN_LINE is_out = any(bvec3(is_out, lost_digits(own), !(own_peaks[own] * own_scales[own] < MOST_SCALED)));
     if (is_out) atomicOr(is_out_of_range, 1u);
     barrier();

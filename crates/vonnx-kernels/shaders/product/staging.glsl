@@ -1,6 +1,6 @@
 // The main loop of the tiled kernels: global memory to registers to shared memory, loading ahead of the arithmetic.
 // The kernel defines stash_a, stash_b and multiply, and may define SPREAD_LINES.
-// With STREAMS_B it needs no stash_b: see streamed_b.glsl.
+// With STREAMS_B or PRECUT it needs no stash_b: see streamed_b.glsl and precut_b.glsl.
 
 // An operand's tile is HEIGHT runs of WIDTH chunks. THREADS is a multiple of WIDTH.
 #define A_WIDTH ((A_ALONG_K == 1 ? TILE_K : TILE_M) / CHUNK)
@@ -49,6 +49,8 @@ Place a_place(uint i) { return chunk_place(A_ALONG_K == 1, PLANAR == 1, A_WIDTH,
 
 #ifdef STREAMS_B
 #include "product/streamed_b.glsl"
+#elif PRECUT
+#include "product/precut_b.glsl"
 #elif STEP_BITS
 #define LINE_UNITS (TILE_K / UNIT)
 #define B_CHUNKS ((LINE_UNITS * TILE_N + THREADS - 1) / THREADS)
@@ -99,10 +101,14 @@ void fetch_all_a(uint k, inout Fetched fetched) {
 }
 
 void fetch_all_b(uint k, inout Fetched fetched) {
+#if PRECUT
+    fetch_pieces(k, fetched.b);
+#else
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {
         Place place = b_place(i);
         if (place.exists) fetched.b[i] = fetch_b(tile.col + staged_column(place.line), k + place.k);
     }
+#endif
 }
 
 Fetched fetch(uint k) {
@@ -119,7 +125,7 @@ void stash(Fetched fetched, uint stage) {
         Place place = a_place(i);
         if (place.exists) stash_a(stage, place.line, place.k, signed_a(fetched.a[i], a_totals[i]));
     }
-#ifdef STREAMS_B
+#if defined(STREAMS_B) || PRECUT
     hold_b(fetched.b);
 #else
     [[unroll]] for (uint i = 0; i < B_CHUNKS; i++) {

@@ -15,21 +15,14 @@
 #define FRAGMENTS_M (PART_M / FRAGMENT_M)
 #define FRAGMENTS_N (PART_N / FRAGMENT_N)
 #define FRAGMENTS_K (TILE_K / FRAGMENT_K)
-#define FRAGMENT_CELLS (FRAGMENT_K * CELLS / CHUNK)
-// Four threads share a line. A run is a chunk from each of them.
-#define RUN (4 * CHUNK)
-#define RUNS (TILE_K / RUN)
-#define OWN_ROWS (4 * PART_M / LANES)
 #define OWN_COLUMNS (4 * TILE_N / THREADS)
 
 // Shared memory holds a pad for each subgroup and then B, with odd pitches in chunks.
-#define ROW_PITCH (5 * CELLS)
 #define COLUMN_PITCH ((4 * RUNS + 1) * CELLS)
 #define COLUMNS_START (SHARED_CHUNKS * CELLS - TILE_N * COLUMN_PITCH)
 #define PAD_CELLS (COLUMNS_START / SUBGROUPS)
 #define Sum coopmat<SumScalar, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
 
-coopmat<Half, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA> a[FRAGMENTS_M][FRAGMENTS_K];
 Sum sums[FRAGMENTS_M][FRAGMENTS_N];
 // This subgroup's, within the tile.
 uint first_row, first_col;
@@ -39,14 +32,13 @@ Band band_of(uint index) {
     return Band(band.line, band.first, band.step, min(band.count, FRAGMENT_M));
 }
 
+#define HELD_K TILE_K
+#include "product/held_rows.glsl"
 #if FROM_PLACES
 #include "product/places.glsl"
 #else
 #include "product/pads.glsl"
 #endif
-
-uint own_chunk() { return gl_SubgroupInvocationID % 4; }
-uint own_k(uint run) { return run * RUN + own_chunk() * CHUNK; }
 
 void stage_columns() {
     [[unroll]] for (uint i = 0; i < OWN_COLUMNS; i++) {
@@ -58,37 +50,6 @@ void stage_columns() {
     }
 }
 
-uint own_row(uint i) { return spread_line(gl_SubgroupInvocationID / 4 + i * (LANES / 4), 4); }
-
-// All loads are in flight together, and then pass through the pad a run at a time.
-void take_rows() {
-    uvec4 chunks[RUNS][OWN_ROWS];
-    [[unroll]] for (uint i = 0; i < OWN_ROWS; i++) {
-        uint row = min(tile.row + first_row + own_row(i), args.m - 1);
-#if PATCHES
-        Spot corner = patch_corner(row);
-        [[unroll]] for (uint run = 0; run < RUNS; run++) chunks[run][i] = load_patch(corner, own_k(run));
-#else
-        [[unroll]] for (uint run = 0; run < RUNS; run++) chunks[run][i] = load_a(row, own_k(run));
-#endif
-    }
-    uint pad = gl_SubgroupID * PAD_CELLS;
-    int unused = 0;
-    [[unroll]] for (uint run = 0; run < RUNS; run++) {
-        subgroupBarrier();
-        [[unroll]] for (uint i = 0; i < OWN_ROWS; i++) {
-            write_chunk(pad + own_row(i) * ROW_PITCH + own_chunk() * CELLS, signed_a(rectified(chunks[run][i]), unused));
-        }
-        subgroupBarrier();
-        [[unroll]] for (uint at = 0; at < FRAGMENTS_M * RUN / FRAGMENT_K; at++) {
-            const uint i = at % FRAGMENTS_M, k = at / FRAGMENTS_M;
-            uint first = pad + i * FRAGMENT_M * ROW_PITCH + k * FRAGMENT_CELLS;
-            coopMatLoad(a[i][run * RUN / FRAGMENT_K + k], cells, first, ROW_PITCH, gl_CooperativeMatrixLayoutRowMajor);
-        }
-    }
-    subgroupBarrier();
-}
-
 void multiply() {
     [[unroll]] for (uint k = 0; k < FRAGMENTS_K; k++) {
         [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
@@ -97,7 +58,7 @@ void multiply() {
             coopMatLoad(b, cells, first, COLUMN_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
             [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
                 if (k == 0) sums[i][j] = Sum(0);
-                sums[i][j] = coopMatMulAdd(a[i][k], b, sums[i][j]);
+                sums[i][j] = coopMatMulAdd(held_rows[i][k], b, sums[i][j]);
             }
         }
     }

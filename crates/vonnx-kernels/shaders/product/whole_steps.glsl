@@ -1,7 +1,7 @@
 // The steps of staging.glsl for operands that run along K in whole chunks, within 4 GiB, where K is at least one step.
 // The last step, which alone may be ragged, is taken first. The others then load from fixed offsets with no test.
 
-#define HAS_PLAIN_B (STEP_BITS + PAIRED + COLUMN_STEP == 0)
+#define HAS_PLAIN_B (STEP_BITS + PAIRED + COLUMN_STEP + PRECUT == 0)
 #ifdef STREAMS_B
 #define B_LINES LANE_COLUMNS
 #define CHUNKS_APART (is_swapped() ? -16u : 16u)

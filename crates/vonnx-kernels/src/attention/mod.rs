@@ -102,14 +102,16 @@ impl Attention {
             }])
         };
         let mut launches = Launches {
+            prepares: None,
             phases: vec![launch(variant, tile.workgroups(self, target))?],
             workspace_bytes: 0,
             label: format!("attention {tile}"),
         };
         if tile.splits > 1 {
-            launches
-                .phases
-                .push(launch(variant.merging(), (self.rows() * self.value_size).div_ceil(tile.threads.into()))?);
+            launches.phases.push(launch(
+                variant.merging(),
+                (self.rows() * self.value_size).div_ceil(variant::MERGING_THREADS.into()),
+            )?);
             launches.workspace_bytes = 4 * u64::from(tile.splits) * self.rows() * (self.value_size + 2);
         }
         Ok(launches)

@@ -17,19 +17,36 @@ pub enum AttentionFamily {
     Coopmat,
     /// The same with the softmax in registers, where the places of a fragment's elements are known.
     Places,
+    /// The same for f32, in three pieces of bf16.
+    Bf16x3,
 }
 
 use AttentionFamily::*;
 
 impl AttentionFamily {
-    pub const ALL: [AttentionFamily; 3] = [Portable, Coopmat, Places];
+    pub const ALL: [AttentionFamily; 4] = [Portable, Coopmat, Places, Bf16x3];
 
     pub fn name(self) -> &'static str {
         match self {
             Portable => "portable",
             Coopmat => "coopmat",
             Places => "places",
+            Bf16x3 => "bf16x3",
         }
+    }
+
+    /// The shape of its fragments, if it has them for inputs of `dtype`.
+    pub(super) fn fragment(self, target: &Target, dtype: DType) -> Option<[u32; 3]> {
+        match self {
+            Portable => None,
+            Coopmat | Places => target.fragment(dtype),
+            Bf16x3 => target.fragment(DType::BF16).filter(|_| dtype == DType::F32),
+        }
+    }
+
+    /// Whether several workgroups can share out the keys.
+    fn splits(self) -> bool {
+        matches!(self, Portable | Bf16x3)
     }
 
     /// The best that `target` has for inputs of `dtype`.
@@ -55,12 +72,14 @@ pub struct AttentionTile {
     pub bands: u32,
     /// The subgroups that share out the columns of a head, for one band.
     pub slices: u32,
-    /// The workgroups that share out the keys, in the portable family. A second dispatch then merges their sums.
+    /// The workgroups that share out the keys, where the family allows. A second dispatch then merges their sums.
     pub splits: u32,
 }
 
 /// The widest head of which a subgroup has the registers for two bands.
 const MAX_BANDED: u64 = 64;
+/// The same for the pieces of f32 queries.
+const MAX_IN_PIECES: u64 = 80;
 /// What hiding the keys past the end adds to a last step, as a share of its softmax.
 const HIDING_COST: f32 = 0.75;
 const SPLITS: [u32; 9] = [2, 3, 4, 6, 8, 12, 16, 24, 32];
@@ -101,7 +120,17 @@ impl AttentionTile {
                 splits: 1,
             })
         });
-        portable.chain(on_matrix_units)
+        let has_pieces = Bf16x3.fragment(target, dtype) == Some([16; 3]) && target.capabilities.sum_order.is_some();
+        let in_pieces = profile.bf16x3_tiles.iter().filter(move |_| has_pieces).map(|&[queries, keys]| AttentionTile {
+            family: Bf16x3,
+            queries,
+            keys,
+            threads: 2 * queries,
+            bands: 1,
+            slices: 1,
+            splits: 1,
+        });
+        portable.chain(on_matrix_units).chain(in_pieces)
     }
 
     /// The floats in a query's row of the shared memory where its scores, or only its sums, leave the matrix units.
@@ -150,7 +179,7 @@ impl AttentionTile {
     pub(super) fn with_splits(self, attention: &Attention, target: &Target) -> impl Iterator<Item = Self> + use<> {
         let room = MOST_WORKGROUPS_A_UNIT * u64::from(target.capabilities.compute_units);
         let most = (room / self.workgroups(attention, target).max(1)).min(self.steps(attention));
-        let splits = SPLITS.into_iter().take_while(move |&splits| self.family == Portable && u64::from(splits) <= most);
+        let splits = SPLITS.into_iter().take_while(move |&splits| self.family.splits() && u64::from(splits) <= most);
         [1].into_iter().chain(splits).map(move |splits| AttentionTile { splits, ..self })
     }
 
@@ -165,6 +194,7 @@ impl AttentionTile {
                 let (pitch, value_panel) = (panel(target, head_size) / 4 + 1, self.value_panel(target, value_size));
                 queries * (pitch + 2) + scores + (keys * pitch).max(value_panel * (keys / 4 + 1))
             }
+            Bf16x3 => keys * (3 * (self.padded(target, head_size) + self.values(target, value_size)) / 8 + 2),
             Places if self.slices == 1 => {
                 (self.bands * keys * (key_pitch + value_pitch) + of_mask).max(scores).max(queries * key_pitch)
             }
@@ -207,6 +237,7 @@ impl AttentionTile {
             Portable => profile.portable,
             Coopmat => profile.coopmat,
             Places => profile.places,
+            Bf16x3 => profile.bf16x3,
         };
         let turns = self.workgroups(attention, target).div_ceil(target.capabilities.compute_units.max(1).into()) as f32;
         let (mut steps, slices) = (self.steps(attention) as f32, self.slices as f32);
@@ -230,8 +261,12 @@ impl AttentionTile {
         let product = target.profile().product;
         let merging = product.dispatch_latency + turns * queries * values / product.merged_sums_per_cycle;
         let panels = panel(target, attention.head_size) + self.value_panel(target, attention.value_size);
-        let unrolled = if self.family == Portable { self.queries * self.keys / self.threads * panels } else { 0 };
-        let fetching = unrolled as f32 * profile.fetch_latency;
+        let unrolled = match self.family {
+            Portable => (self.queries * self.keys / self.threads * panels) as f32,
+            Bf16x3 => keys * width / 4.0,
+            Coopmat | Places => 0.0,
+        };
+        let fetching = unrolled * profile.fetch_latency;
         slowdown * (work + waits * width / slices * latency) + fetching + if self.splits > 1 { merging } else { 0.0 }
     }
 }
@@ -252,17 +287,19 @@ impl Attention {
     /// Whether the kernel of `tile` can compute this attention within the device's limits.
     pub fn accepts(&self, target: &Target, tile: &AttentionTile) -> bool {
         let (limits, profile) = (&target.capabilities, target.profile().attention);
-        let suits = match (tile.family, target.fragment(self.dtype)) {
+        let widest = self.head_size.max(self.value_size);
+        let has_places = limits.sum_order.is_some() && limits.subgroup_shuffle;
+        let suits = match (tile.family, tile.family.fragment(target, self.dtype)) {
             (Portable, _) => true,
             // Whole lanes share a query, and each takes whole chunks of its scores.
             (Coopmat, Some([rows, cols, depth])) => {
                 let lanes = limits.subgroup_size / rows;
                 limits.subgroup_shuffle && cols.max(depth) <= 16 && lanes > 0 && tile.keys.is_multiple_of(8 * lanes)
             }
-            (Places, Some(fragment)) => limits.sum_order.is_some() && limits.subgroup_shuffle && fragment == [16; 3],
+            (Places, Some(fragment)) => has_places && fragment == [16; 3],
+            (Bf16x3, Some([16, 16, 16])) => has_places && widest <= MAX_IN_PIECES && self.access() == Access::Whole,
             _ => false,
         };
-        let widest = self.head_size.max(self.value_size);
         let is_shared_out = match (tile.bands, tile.slices) {
             (1, 1) => true,
             (1, _) => tile.family != Portable && widest > profile.most_values,
@@ -281,8 +318,7 @@ impl Attention {
         let spills = tile.family == Coopmat && tile.registers(self, target) > profile.most_coopmat_registers;
         let fits = tile.threads <= limits.max_workgroup_threads
             && 16 * self.shared_chunks(target, tile) <= limits.shared_bytes;
-        let may_split =
-            tile.family == Portable && u64::from(tile.splits).saturating_mul(self.rows()) < MOST_PARTIAL_ROWS;
+        let may_split = tile.family.splits() && u64::from(tile.splits).saturating_mul(self.rows()) < MOST_PARTIAL_ROWS;
         suits && is_shared_out && !spills && fits && (tile.splits == 1 || (tile.splits > 1 && may_split))
     }
 

@@ -11,6 +11,8 @@ use crate::matrix::{Access, chunk_length, has_narrow_offsets};
 use crate::source::{Dialect, Source};
 use crate::{Masking, Packing, ShaderCache, Target};
 
+pub(super) const MERGING_THREADS: u32 = 128;
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
     /// This is the second phase of split attention.
@@ -72,7 +74,7 @@ impl Variant {
         let Attention { dtype, head_size, value_size, .. } = *attention;
         let portable = tile.family == AttentionFamily::Portable;
         let mask = attention.mask.map(|(dtype, _)| (dtype, attention.mask_access(4)));
-        let fragment = target.fragment(dtype).filter(|_| !portable);
+        let fragment = tile.family.fragment(target, dtype);
         let unrolls = target.profile().unrolls || tile.iterations(attention, target, false) > target.max_iterations();
         Variant {
             merges: false,
@@ -102,7 +104,14 @@ impl Variant {
     pub fn merging(self) -> Variant {
         Variant {
             merges: true,
-            tile: AttentionTile { queries: 1, keys: 1, ..self.tile },
+            tile: AttentionTile {
+                family: AttentionFamily::Portable,
+                queries: 1,
+                keys: 1,
+                threads: MERGING_THREADS,
+                ..self.tile
+            },
+            matrix_units: None,
             access: Access::Gather,
             mask: self.mask.map(|_| (DType::F32, Access::Gather)),
             masking: Masking::Adds,

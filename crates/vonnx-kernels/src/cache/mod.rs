@@ -168,5 +168,5 @@ impl Append {
 }
 
 fn single(launch: Launch, workspace_bytes: u64) -> Launches {
-    Launches { label: launch.shader.name().to_owned(), phases: vec![vec![launch]], workspace_bytes }
+    Launches { label: launch.shader.name().to_owned(), phases: vec![vec![launch]], workspace_bytes, prepares: None }
 }

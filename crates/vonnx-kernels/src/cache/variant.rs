@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use vonnx_gpu::Shader;
+use vonnx_gpu::{FragmentOrder, Shader};
 use vonnx_ir::DType;
 
 use super::tile::lanes;
@@ -40,6 +40,8 @@ struct Decoding {
     capped: bool,
     has_sinks: bool,
     lane_sums: u32,
+    /// Of the fragments, if it uses them.
+    order: Option<FragmentOrder>,
 }
 
 impl Variant {
@@ -59,7 +61,9 @@ impl Variant {
         }
     }
 
-    pub fn decoding(append: &Append, target: &Target, DecodeTile { rows, threads, keys, .. }: DecodeTile) -> Variant {
+    pub fn decoding(append: &Append, target: &Target, tile: DecodeTile) -> Variant {
+        let DecodeTile { rows, threads, keys, .. } = tile;
+        let order = target.capabilities.fragment_order.filter(|_| tile.in_fragments);
         let (lanes, subgroup_size) = (lanes(append, target), target.capabilities.subgroup_size);
         let capped = append.decode.is_some_and(|decode| decode.softcap.is_some());
         let has_sinks = append.decode.is_some_and(|decode| decode.has_sinks);
@@ -69,7 +73,7 @@ impl Variant {
         Variant {
             threads,
             row_threads: (1 << (threads / (rows + 2)).ilog2()).min(subgroup_size.max(enough)),
-            decoding: Some(Decoding { rows, keys, lanes, subgroup_size, capped, has_sinks, lane_sums }),
+            decoding: Some(Decoding { rows, keys, lanes, subgroup_size, capped, has_sinks, lane_sums, order }),
             ..Variant::appending(append, target)
         }
     }
@@ -98,7 +102,8 @@ impl Variant {
             .define("ROTARY", self.rotation.is_some())
             .define("WIDE_ANGLES", self.has_wide_angles)
             .define("INTERLEAVED", self.rotation == Some(true));
-        let Some(Decoding { rows, keys, lanes, subgroup_size, capped, has_sinks, lane_sums }) = self.decoding else {
+        let Some(Decoding { rows, keys, lanes, subgroup_size, capped, has_sinks, lane_sums, order }) = self.decoding
+        else {
             return Shader::new("append", source.finish("cache/append.comp", &[]), None);
         };
         source
@@ -107,9 +112,11 @@ impl Variant {
             .define("LANES", lanes)
             .define("SUBGROUP_SIZE", subgroup_size)
             .define("LANE_SUMS", lane_sums)
+            .define("IN_FRAGMENTS", order.is_some())
+            .define("BY_ROW", order == Some(FragmentOrder::ByRow))
             .define("SINKS", has_sinks)
             .define("CAPPED", capped);
-        let name = format!("decode {rows}x{}", self.head_size);
+        let name = format!("decode {rows}x{}{}", self.head_size, order.map_or("", |_| " in fragments"));
         Shader::new(&name, source.finish("cache/decode.comp", &[]), Some(subgroup_size))
     }
 }

@@ -96,7 +96,7 @@ impl Gemv {
         let phase = |variant: Variant| vec![Launch { shader: variant.shader(epilogue), grid, args: args.clone() }];
         let phases: Vec<_> = variants.map(phase).collect();
         let sums = if splits > 1 { workgroups * u64::from(tile.rows * tile.parts * tile.columns) } else { 0 };
-        Ok(Launches { label: phases[0][0].shader.name().to_owned(), phases, workspace_bytes: 4 * sums })
+        Ok(Launches { label: phases[0][0].shader.name().to_owned(), phases, workspace_bytes: 4 * sums, prepares: None })
     }
 
     /// The rows of all batches, which the kernels take as one tall matrix.

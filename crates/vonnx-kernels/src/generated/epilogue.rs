@@ -72,12 +72,13 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
         }
     };
     let place = request.source.group(0).scatter.as_ref().map_or(String::new(), |_| place(&mut emitter, columns));
+    let fed = request.source.group(0).feeder.map_or(String::new(), |feeder| feed(&mut emitter, feeder, anchor));
     let [sum, sums] =
         if partner.is_some() { ["vec2", "mat2x4"] } else { types(request.source.primitive(anchor).dtype) };
     let code = format!(
         "{}{result} epilogue(uint row, uint col, {sum} acc) {{\n{one}\n}}\n\
-         {results} epilogue4(uint row, uint col, {sums} acc) {{\n{four}\n}}\n{place}",
-        emitter.preamble(&one)
+         {results} epilogue4(uint row, uint col, {sums} acc) {{\n{four}\n}}\n{place}{fed}",
+        emitter.preamble(&(one.clone() + &fed))
     );
     // The template itself sees to it that the columns come in fours.
     emitter.interface.multiples.retain(|size| size != columns);
@@ -99,6 +100,20 @@ fn positions<'a>(
         let own = Index::variable(&column, lane, columns).plus(row.clone(), columns);
         source.group(0).scatter.as_ref().map_or(own.clone(), |scatter| emitter.locate(scatter, &own))
     }
+}
+
+/// What makes an element of the anchor's left matrix from a sum of the product before it.
+fn feed(emitter: &mut Emitter, feeder: PrimitiveId, anchor: PrimitiveId) -> String {
+    let (source, index_type) = (emitter.request.source, emitter.index_type());
+    let left = source.primitive(anchor).op.as_product().expect("only a product is fed");
+    let (left, columns) = (left.left.values.id(), left.depth());
+    (emitter.scope, emitter.lane) = (Scope::default(), 0);
+    emitter.results.insert(feeder, vec!["acc".to_owned()]);
+    let [row, column] = ["row", "col"].map(|name| emitter.variable(index_type, &format!("{index_type}({name})")));
+    let row = Index::variable(&row, None, &source.primitive(left).count);
+    let result = emitter.element(left, &Index::variable(&column, None, columns).plus(row, columns));
+    let (result, body) = (encode(DType::F16, &result, source.target), std::mem::take(&mut emitter.body));
+    format!("float feeder_epilogue(uint row, uint col, float acc) {{\n{body}    return float({result});\n}}\n")
 }
 
 fn place<'a>(emitter: &mut Emitter<'a>, columns: &'a Dim) -> String {

@@ -65,11 +65,15 @@ struct Request<'a> {
 impl Generator {
     pub fn new(source: Source) -> Generator {
         let Source { primitives, stored, kernel, .. } = source;
-        let Group { anchor, partner, .. } = kernel.groups[0];
+        let Group { anchor, partner, feeder, .. } = kernel.groups[0];
         let views = |id: PrimitiveId| primitives[id.0].op.operands();
         // A tuned kernel's operands come first, in its own order.
         let products = anchor.into_iter().chain(partner.filter(|&partner| Some(partner) != anchor));
         let mut operands: Vec<PrimitiveId> = products.flat_map(views).map(|view| view.id()).collect();
+        if let Some([left, right]) = feeder.map(|id| [0, 1].map(|index| views(id)[index].id())) {
+            operands[0] = left;
+            operands.push(right);
+        }
         let mut counts = vec![primitives[kernel.root.0].count.clone()];
         let mut slots: HashMap<_, _> = operands.iter().enumerate().rev().map(|(slot, &id)| (id, slot)).collect();
         for view in kernel.members().flat_map(views) {
@@ -100,7 +104,7 @@ impl Generator {
         let launches = standalone::launch_all(&self.parts, request)?;
         let Some((anchor, epilogues)) = &self.anchor else {
             let label = if self.parts.len() > 1 { "concat" } else { launches[0].shader.name() }.to_owned();
-            return Ok(Launches { phases: vec![launches], workspace_bytes: 0, label });
+            return Ok(Launches { phases: vec![launches], label, ..Launches::default() });
         };
         let mut tuned = tuned::launches(request, *anchor, epilogues)?;
         if let Some(last) = tuned.phases.last_mut().filter(|_| !launches.is_empty()) {

@@ -37,7 +37,10 @@ pub(super) fn launches(
     };
     let (epilogue, args) = epilogues.select(request, anchor, &columns);
 
-    let tiled = if let Some(patches) = &product.patches {
+    let feeder = source.group(0).feeder.and_then(|id| source.primitive(id).op.as_product());
+    let tiled = if let Some(feeder) = feeder {
+        request.single_gemm(product).fed_by(&request.single_gemm(feeder))?
+    } else if let Some(patches) = &product.patches {
         request.conv(product, patches).product()?
     } else {
         let gemm = request.gemm(product, request.size(&columns));
@@ -105,6 +108,21 @@ impl Request<'_> {
             Format::Blocks(_) => Matrix { row_stride: 1, col_stride: k, ..Matrix::default() },
         };
         Gemm { dtype: right.multiplied_as(), batch: [outer, inner], m, n, k, a: self.matrix(&left.values), b }
+    }
+
+    /// For a product that has a [left matrix](primitive::Product::left_matrix).
+    fn single_gemm(&self, product: &primitive::Product) -> Gemm {
+        let left = product.left_matrix().expect("the schedule has checked it");
+        let ([.., m, k], n) = (self.shape(&left), self.size(product.columns()));
+        Gemm {
+            dtype: left.dtype(),
+            batch: [1, 1],
+            m,
+            n,
+            k,
+            a: self.matrix(&left),
+            b: self.matrix(&product.right.values),
+        }
     }
 
     fn conv(&self, product: &primitive::Product, patches: &Patches) -> Conv {

@@ -10,7 +10,7 @@ const BYTE: f64 = 16.0;
 const ELEMENTWISE: f64 = 4.0;
 
 impl Source<'_> {
-    /// The work of the first of the kernel's `phases`, and of each later one.
+    /// The work of the main one of the kernel's `phases`, and of each other one.
     pub fn work(&self, symbols: &[i64], phases: usize) -> [Work; 2] {
         let sizes = Sizes { source: *self, symbols };
         let result = Work::exactly((sizes.bytes(self.kernel.root, f64::INFINITY) * BYTE) as u64);

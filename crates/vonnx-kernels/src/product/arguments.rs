@@ -4,6 +4,7 @@ use vonnx_gpu::Args;
 use vonnx_ir::DType;
 
 use super::cover::Cover;
+use super::cut::Cut;
 use super::tile::FLAT_THREADS;
 use super::{Choice, Conv, Family, Product};
 use crate::matrix::{element_bytes, push_divisor};
@@ -67,12 +68,12 @@ impl Numbering {
 }
 
 /// Sizes were checked when the product was made. A stride past 32 bits belongs to an axis of size 1, and is not used.
-pub(super) fn arguments(product: &Product, numbering: &Numbering, output: DType) -> Args {
+pub(super) fn arguments(product: &Product, numbering: &Numbering, cut: Option<Cut>, output: DType) -> Args {
     let Product { m, n, k, a, b, .. } = *product;
     let (bytes, batches) = (element_bytes(product.dtype), product.batches());
     let mut args = Args::default();
     args.pointer(OUTPUT, product.place.map_or(0, |[offset, _]| offset * element_bytes(output)));
-    args.pointer_if(numbering.splits > 1, WORKSPACE, 0);
+    args.pointer_if(numbering.splits > 1, WORKSPACE, cut.map_or(0, |cut| cut.bytes()));
     args.pointer_if(!numbering.merges, operand(0), a.offset * bytes);
     args.pointer_if(!numbering.merges, operand(1), b.offset * bytes);
     for stride in a.batch_strides.into_iter().chain(b.batch_strides) {
@@ -99,6 +100,12 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering, output: DType)
         let gemm = Gemm { dtype: product.dtype, batch: product.batch, m, n: pitch, k, a, b };
         right.push_other_pointers(&gemm, &mut args);
         args.u32(right.blocks.map_or(0, |blocks| blocks.count(k) as u32)).u32(0);
+    }
+    if let Some(feeder) = product.feeder.filter(|_| !numbering.merges) {
+        feeder.push(&mut args);
+    }
+    if let Some(cut) = cut.filter(|_| !numbering.merges) {
+        cut.push_places(&mut args);
     }
     right.push_picks(&mut args);
     if let Some(bytes) = product.bytes {

@@ -5,6 +5,7 @@
 
 use vonnx_profiles::kernels::ProductRates;
 
+use super::cut::Cut;
 use super::halo::Halo;
 use super::tile::STATIONARY_SUBGROUPS;
 use super::{Choice, Family, Product, Tile};
@@ -29,12 +30,13 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
 
     let profile = target.profile().product;
     let rates = match tile.family {
-        Family::Coopmat => profile.coopmat,
+        Family::Coopmat | Family::Chained => profile.coopmat,
         Family::Streamed => profile.streamed,
         Family::Unstaged => profile.unstaged,
         Family::Stationary => profile.stationary,
         Family::Halo => profile.halo,
         Family::F16x2 => profile.f16x2,
+        Family::Precut => profile.precut,
         Family::Coopmat2 => profile.coopmat2,
         Family::Matvec => profile.matvec,
         Family::Winograd => profile.winograd,
@@ -55,8 +57,8 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         Family::Stationary => {
             (STATIONARY_SUBGROUPS * tile.part[0]) as f32 * (tile.part[1] as f32 + step.line_bytes / 2.0)
         }
-        // With its scales and both pieces of its fragments, even its smallest tile takes nearly all that a thread may.
-        Family::F16x2 => (THREAD_REGISTERS - OTHER_REGISTERS) * threads,
+        // With their scales and pieces, or the rows that they hold, even their smallest tiles take nearly all that a thread may.
+        Family::F16x2 | Family::Precut | Family::Chained => (THREAD_REGISTERS - OTHER_REGISTERS) * threads,
         _ => sums + partial + prefetched,
     };
     let by_registers = profile.unit_registers / (held + OTHER_REGISTERS * threads);
@@ -78,6 +80,8 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         }
         _ => None,
     };
+    let cut_bytes = if tile.family == Family::Precut { Cut::new(product, tile).bytes() as f32 } else { 0.0 };
+    let cutting = cut_bytes.min(profile.dispatch_latency / 2.0) + cut_bytes / units / profile.cut_bytes_per_cycle;
     let cost = move |splits: u32| {
         if let Some(cycles) = alone_through_k {
             return cycles;
@@ -90,12 +94,10 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         let full_waves = (share / resident).ceil() - 1.0;
         let rest = share - full_waves * resident;
         let cycles = full_waves * wave(resident) + wave(rest + FULLEST_UNITS_WEIGHT * (rest.ceil() - rest));
-        if splits == 1 {
-            return cycles;
-        }
-        let partial_sums = splits as f32 * results;
+        let partial_sums = if splits == 1 { 0.0 } else { splits as f32 * results };
         let merging = profile.dispatch_latency + partial_sums / units / profile.merged_sums_per_cycle;
-        (cycles + merging) * (1.0 + 0.01 * 4.0 * partial_sums / WORKSPACE_BYTES_PER_PERCENT)
+        let cycles = cutting + cycles + if splits == 1 { 0.0 } else { merging };
+        cycles * (1.0 + 0.01 * (cut_bytes + 4.0 * partial_sums) / WORKSPACE_BYTES_PER_PERCENT)
     };
     let most = ((ENOUGH_WORKGROUPS * units / tiles) as u32).min(all_steps / 2);
     let most = if most < 2 { 1 } else { most.min(product.max_splits(&tile)) };
@@ -140,6 +142,12 @@ impl Step {
                 let lines = [halo.pixels() as f32, taps * n];
                 Step { lines, products: taps * plain.products, load_share: halo.load_share(), ..plain }
             }
+            Family::Chained => {
+                let width = n + product.feeder.map_or(0, |feeder| feeder.held_depth()) as f32;
+                Step { lines: [0.0, width], products: m * width * depth, ..plain }
+            }
+            // B's pieces go straight to their fragments, which costs far less than cutting and staging a line.
+            Family::Precut => Step { lines: [m, n / 4.0], ..plain },
             // Each element is a load and a register of its own.
             Family::Winograd => {
                 Step { lines: [16.0 * m, 9.0 * n], line_bytes: 4.0 * k, products: 16.0 * plain.products, ..plain }

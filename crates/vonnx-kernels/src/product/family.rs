@@ -17,8 +17,12 @@ pub enum Family {
     Unstaged,
     /// As `Coopmat`, for many rows with short sums. B is staged once for all of K, and subgroups then work apart.
     Stationary,
+    /// As `Coopmat`, with A made on the way by another product.
+    Chained,
     /// As `Coopmat`, for f32 inputs in two pieces of f16.
     F16x2,
+    /// As `F16x2`, with B cut into its pieces once, by a dispatch of its own.
+    Precut,
     /// Sums in one cooperative matrix of the workgroup, whose loads the driver stages.
     Coopmat2,
     /// As `Coopmat`, for a convolution of stride 1 whose pixels are staged once for all taps.
@@ -32,11 +36,11 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Family; 13] = {
+    pub const ALL: [Family; 15] = {
         use Family::*;
         [
-            Portable, Packed, Winograd, Coopmat, Streamed, Unstaged, Stationary, F16x2, Coopmat2, Halo, Matvec,
-            Depthwise, Direct,
+            Portable, Packed, Winograd, Coopmat, Streamed, Unstaged, Stationary, Chained, F16x2, Precut, Coopmat2,
+            Halo, Matvec, Depthwise, Direct,
         ]
     };
 
@@ -49,7 +53,9 @@ impl Family {
             Family::Streamed => "streamed",
             Family::Unstaged => "unstaged",
             Family::Stationary => "stationary",
+            Family::Chained => "chained",
             Family::F16x2 => "f16x2",
+            Family::Precut => "precut",
             Family::Coopmat2 => "coopmat2",
             Family::Halo => "halo",
             Family::Matvec => "matvec",
@@ -62,14 +68,19 @@ impl Family {
     pub(super) fn template(self) -> &'static str {
         match self {
             Family::Packed => "portable",
-            Family::Unstaged | Family::F16x2 => "coopmat",
+            Family::Unstaged | Family::F16x2 | Family::Precut => "coopmat",
             _ => self.name(),
         }
     }
 
     pub(super) fn uses_matrix_units(self) -> bool {
         use Family::*;
-        matches!(self, Coopmat | Streamed | Unstaged | Stationary | F16x2 | Coopmat2 | Halo)
+        matches!(self, Coopmat | Streamed | Unstaged | Stationary | Chained | F16x2 | Precut | Coopmat2 | Halo)
+    }
+
+    /// Whether it multiplies f32 as pieces of f16.
+    pub fn takes_pieces(self) -> bool {
+        matches!(self, Family::F16x2 | Family::Precut)
     }
 
     /// Whether a step along K covers all taps of some channels.

@@ -1,5 +1,6 @@
 //! Which tiles can run a product on a device.
 
+use super::cut::{self, Cut};
 use super::halo::Halo;
 use super::{Conv, Family, Product, Tile};
 use crate::matrix::{Access, MAX_COUNT, chunk_length};
@@ -10,6 +11,7 @@ impl Product {
     pub fn accepts(&self, target: &Target, tile: &Tile) -> bool {
         let suits = match tile.family {
             family if !family.can_run(target, self.dtype) || !self.right_suits(tile) => false,
+            family if (family == Family::Chained) != self.feeder.is_some() => false,
             // Missing bytes stand for their zero point, which only the loads of whole chunks allow for.
             _ if self.bytes.is_some() && !self.has_whole_runs() => false,
             Family::Direct => {
@@ -31,11 +33,18 @@ impl Product {
             }
             Family::Portable | Family::Coopmat => self.shares_out_loads(target, tile),
             Family::F16x2 => self.shares_out_loads(target, tile) && !self.is_exact,
+            Family::Precut => {
+                let fits = Cut::new(self, *tile).bytes() <= cut::MOST_BYTES && tile.threads(target) >= tile.n;
+                fits && self.seen_by(tile).shares_out_loads(target, tile) && !self.is_exact
+            }
             Family::Streamed => {
                 let has_units = self.right.blocks.is_none_or(|blocks| loader::unit(blocks, tile.k / 4) == tile.k / 4);
-                self.has_whole_runs() && has_units && self.stores_from_places(target, tile)
+                // One plain row waits for memory, which the cost model does not see and `matvec` reads faster.
+                let gains = self.m > 1 || self.patches.is_some() || self.right != Right::default();
+                gains && self.has_whole_runs() && has_units && self.stores_from_places(target, tile)
             }
             Family::Stationary => self.suits_stationary(target, tile),
+            Family::Chained => self.suits_chained(target, tile),
             Family::Unstaged => self.has_whole_runs() && tile.threads(target) >= tile.n / 4,
             Family::Packed => {
                 let rounds = target.packing(self.dtype) == Some(Packing::HalfRuns);
@@ -58,11 +67,18 @@ impl Product {
             && tile.shared_bytes(self, target) <= target.capabilities.shared_bytes
     }
 
+    /// Whether places.glsl stores the sums.
+    pub(super) fn has_known_places(&self, target: &Target, tile: &Tile) -> bool {
+        target.capabilities.sum_order.is_some() && self.stores_from_places(target, tile)
+    }
+
     /// Whether places.glsl can store the sums, if their order is known.
-    pub(super) fn stores_from_places(&self, target: &Target, tile: &Tile) -> bool {
+    fn stores_from_places(&self, target: &Target, tile: &Tile) -> bool {
         let has_known_shape = matches!(target.fragment(self.dtype), Some([16, 16, _]));
-        let is_own_family =
-            matches!(tile.family, Family::Halo | Family::Coopmat | Family::Streamed | Family::Stationary);
+        let is_own_family = matches!(
+            tile.family,
+            Family::Halo | Family::Coopmat | Family::Streamed | Family::Stationary | Family::Chained
+        );
         let suits = is_own_family && tile.slices == 1 && self.b_loads.along_k && target.capabilities.subgroup_shuffle;
         suits && has_known_shape && tile.part[1].is_multiple_of(32) && self.n.is_multiple_of(8)
     }
@@ -87,7 +103,7 @@ impl Product {
 
     /// Whether the steps are those of whole_steps.glsl, which was measured only where the places of sums are known.
     pub(super) fn takes_whole_steps(&self, target: &Target, tile: &Tile) -> bool {
-        let gains = matches!(tile.family, Family::Coopmat | Family::Streamed) && tile.slices == 1;
+        let gains = matches!(tile.family, Family::Coopmat | Family::Streamed | Family::Precut) && tile.slices == 1;
         let is_able = target.capabilities.sum_order.is_some() && target.capabilities.subgroup_shuffle;
         gains && is_able && self.has_whole_runs() && self.has_narrow_offsets() && self.k >= tile.k.into()
     }

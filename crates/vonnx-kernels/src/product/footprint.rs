@@ -17,7 +17,7 @@ impl Tile {
                 (stages * (self.words(product) * (m + n) / 4 + gaps)).max(slices * m / self.part[0] * n)
             }
             Family::Winograd => slices * (k * (m + n)).max(m / self.part[0] * n) / 4,
-            Family::Coopmat | Family::F16x2 => {
+            Family::Coopmat | Family::F16x2 | Family::Precut => {
                 self.fragment_chunks(product).max(self.slab_rows(product, target) * self.slab_row_chunks())
             }
             Family::Unstaged => self.slab_rows(product, target) * self.slab_row_chunks(),
@@ -25,6 +25,10 @@ impl Tile {
                 let rows = self.family.fragment(target, product.dtype).map_or(0, |[rows, ..]| rows);
                 let pad = (5 * self.part[0]).max(rows * (self.part[1] / 4 + 2));
                 STATIONARY_SUBGROUPS * pad + n * (k / chunk_length(product.dtype) as u32 + 1)
+            }
+            Family::Chained => {
+                let [pad, step] = product.chained_chunks(target, self);
+                m / self.part[0] * pad + step
             }
             Family::Streamed => m * (stages * k / 8 + 1),
             Family::Coopmat2 if stages > 0 => self.fragment_chunks(product),
@@ -40,7 +44,7 @@ impl Tile {
     pub(super) fn shared_bytes(&self, product: &Product, target: &Target) -> u32 {
         let others = match self.family {
             Family::Coopmat2 => target.capabilities.coopmat2_reserved_shared_bytes,
-            Family::F16x2 => 12 * (self.m + self.n) + 16,
+            Family::F16x2 | Family::Precut => 12 * (self.m + self.n) + 16,
             _ => product.bytes.and_then(|[_, b]| b.zero_points).map_or(0, |_| 4 * (self.m + self.n)),
         };
         let taps = match (self.family, product.patches, product.a_loads.access) {
@@ -72,10 +76,11 @@ impl Tile {
             Family::Packed if target.packing(product.dtype) == Some(Packing::HalfRuns) => 2 * sums + operands,
             // Fragments that do not run along K are gathered an element at a time.
             Family::Coopmat if !(product.a_loads.along_k && product.b_loads.along_k) => 8 + sums + operands,
-            Family::Portable | Family::Packed | Family::Coopmat | Family::F16x2 => sums + operands,
+            Family::Portable | Family::Packed | Family::Coopmat | Family::F16x2 | Family::Precut => sums + operands,
             Family::Streamed
             | Family::Unstaged
             | Family::Stationary
+            | Family::Chained
             | Family::Coopmat2
             | Family::Halo
             | Family::Matvec
@@ -85,12 +90,12 @@ impl Tile {
     }
 
     fn fragment_chunks(&self, product: &Product) -> u32 {
-        let (pieces, chunk) =
-            if self.family == Family::F16x2 { (2, 8) } else { (1, chunk_length(product.dtype) as u32) };
+        let (pieces, chunk) = if self.family.takes_pieces() { (2, 8) } else { (1, chunk_length(product.dtype) as u32) };
         let depth = self.stages * pieces * self.k;
         let operand =
             |along_k, lines: u32| if along_k { lines * (depth / chunk + 1) } else { depth * (lines / chunk + 1) };
-        operand(product.a_loads.along_k, self.m) + operand(product.b_loads.along_k, self.n)
+        let b = if self.family == Family::Precut { 0 } else { operand(product.b_loads.along_k, self.n) };
+        operand(product.a_loads.along_k, self.m) + b
     }
 
     fn slab_row_chunks(&self) -> u32 {
@@ -104,7 +109,12 @@ impl Tile {
             return threads_down << (room / threads_down).clamp(1, self.part[0]).ilog2();
         }
         let fragment_rows = self.family.fragment(target, product.dtype).map_or(self.part[0], |fragment| fragment[0]);
-        let room = if self.stages == 0 { target.capabilities.shared_bytes / 16 } else { self.fragment_chunks(product) };
+        let room = match self.family {
+            Family::Unstaged => target.capabilities.shared_bytes / 16,
+            // Its registers bound the workgroups of a compute unit long before this does.
+            Family::Precut => target.capabilities.shared_bytes / 24,
+            _ => self.fragment_chunks(product),
+        };
         let fragments = self.part[0] / fragment_rows;
         let fit = |slabs: &u32| fragments.is_multiple_of(*slabs) && self.m / slabs * self.slab_row_chunks() <= room;
         self.m / (1..fragments).find(fit).unwrap_or(fragments)

@@ -1,9 +1,11 @@
 //! Matrix products and convolutions, which share their kernels.
 
 mod arguments;
+mod chained;
 mod conv;
 mod cost;
 mod cover;
+mod cut;
 mod family;
 mod fit;
 mod footprint;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 use vonnx_gpu::Args;
 use vonnx_ir::DType;
 
+pub use chained::chain_limits;
 pub use conv::{Conv, Planes};
 pub use family::Family;
 pub use problem::{Bytes, Gemm, Product};
@@ -25,6 +28,7 @@ pub use tile::Tile;
 
 use crate::{Epilogue, Launch, Launches, Target};
 use arguments::Numbering;
+use cut::Cut;
 use variant::Variant;
 
 /// A candidate for running a product.
@@ -75,8 +79,9 @@ impl Product {
             return Err(format!("{tile} with {splits} splits cannot run this product on this device"));
         }
         let product = self.seen_by(&tile);
+        let cut = (tile.family == Family::Precut).then(|| Cut::new(&product, tile));
         let launch = |variant: Variant, numbering: &Numbering| {
-            let mut args = arguments::arguments(&product, numbering, epilogue.output);
+            let mut args = arguments::arguments(&product, numbering, cut, epilogue.output);
             args.extend(epilogue_args);
             Ok::<_, String>(Launch {
                 shader: variant.shader(epilogue),
@@ -87,11 +92,15 @@ impl Product {
         let numbering = Numbering::of(&product, target, choice);
         let first = launch(Variant::of(&product, target, tile), &numbering)?;
         let mut launches =
-            Launches { label: first.shader.name().to_owned(), phases: vec![vec![first]], workspace_bytes: 0 };
+            Launches { label: first.shader.name().to_owned(), phases: vec![vec![first]], ..Launches::default() };
+        if let Some(cut) = cut {
+            launches.phases.insert(0, vec![cut.launch(self, target)?]);
+            (launches.prepares, launches.workspace_bytes) = (Some(1), cut.bytes());
+        }
         if numbering.splits > 1 {
             let merging = Numbering::merging(&product, numbering.splits);
             launches.phases.push(vec![launch(Variant::merging(&product, target), &merging)?]);
-            launches.workspace_bytes = 4 * numbering.splits * product.partial_sums();
+            launches.workspace_bytes += 4 * numbering.splits * product.partial_sums();
             launches.label += &format!(" split {}", numbering.splits);
         }
         Ok(launches)

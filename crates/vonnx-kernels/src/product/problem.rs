@@ -2,6 +2,7 @@
 
 use vonnx_ir::DType;
 
+use super::chained::Feeder;
 use super::{Conv, Family, Tile};
 use crate::matrix::{Access, check_float, chunk_length, count, has_narrow_offsets};
 use crate::{Matrix, Rectifier, Right};
@@ -33,6 +34,8 @@ pub struct Product {
     pub(super) b: Matrix,
     /// The rows of A are this convolution's patches, and the batches are its groups.
     pub(super) patches: Option<Conv>,
+    /// A is this product's result, and `a` is its left matrix.
+    pub(super) feeder: Option<Feeder>,
     pub(super) a_loads: Loads,
     pub(super) b_loads: Loads,
     /// With a pair, `n` counts the columns of both matrices.
@@ -148,6 +151,7 @@ impl Product {
             a,
             b,
             patches: None,
+            feeder: None,
             a_loads,
             b_loads,
             right: Right::default(),
@@ -242,6 +246,7 @@ impl Product {
                 let a_loads = Loads { along_k: false, access: access.whole_or_gather() };
                 Product { batch: [1, 1], n, a_loads, b_loads: Loads { along_k: false, access: b_access }, ..*self }
             }
+            (Family::Precut, _) => Product { b_loads: Loads { along_k: true, access: Access::Whole }, ..*self },
             (Family::Direct, _) => Product { a_loads: Loads::GATHER, b_loads: Loads::GATHER, ..*self },
             (Family::Matvec, _) if !self.a_loads.along_k => Product { a_loads: Loads::GATHER, ..*self },
             _ => *self,

@@ -56,7 +56,9 @@ impl Tile {
             Family::Streamed => profile.streamed_tiles,
             Family::Unstaged => profile.unstaged_tiles,
             Family::Stationary => profile.stationary_tiles,
+            Family::Chained => profile.chained_tiles,
             Family::F16x2 => profile.f16x2_tiles,
+            Family::Precut => profile.precut_tiles,
             Family::Coopmat2 => profile.coopmat2_tiles,
             Family::Halo => profile.halo_tiles,
             Family::Depthwise => profile.depthwise_tiles,
@@ -110,7 +112,7 @@ impl Tile {
 impl Family {
     /// The shape of its fragments, if it has them for inputs of `dtype`.
     pub(super) fn fragment(self, target: &Target, dtype: DType) -> Option<[u32; 3]> {
-        target.fragment(if self == Family::F16x2 { DType::F16 } else { dtype }).filter(|_| self.uses_matrix_units())
+        target.fragment(if self.takes_pieces() { DType::F16 } else { dtype }).filter(|_| self.uses_matrix_units())
     }
 
     /// Whether it is worth trying on `target` for inputs of `dtype`.
@@ -128,8 +130,11 @@ impl Family {
                     && self.fragment(target, dtype) == Some([16; 3])
                     && dtype.is_float()
             }
+            Family::Chained => has_fragments && dtype == DType::F16,
             Family::Coopmat2 => has_fragments && target.tier == Tier::Coopmat2 && dtype == DType::F16,
-            Family::F16x2 => has_fragments && target.capabilities.subgroup_arithmetic && dtype == DType::F32,
+            Family::F16x2 | Family::Precut => {
+                has_fragments && target.capabilities.subgroup_arithmetic && dtype == DType::F32
+            }
             Family::Winograd => dtype.is_float() && target.fragment(dtype).is_none(),
             Family::Portable | Family::Matvec | Family::Depthwise | Family::Direct => dtype.is_float(),
         }

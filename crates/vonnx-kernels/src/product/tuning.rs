@@ -24,7 +24,8 @@ impl Tunable for Product {
         let window =
             self.patches.map(|conv| (conv.kernel, conv.strides, conv.dilations, conv.upsampled_size.is_some()));
         let right = (self.right.blocks, self.matrices(), self.right.column_step());
-        format!("product {} {sizes:?} {window:?} {:?} {:?} {right:?}", self.dtype, self.a_loads, self.b_loads)
+        let feeder = self.feeder.map_or(String::new(), |feeder| format!(" after {}", feeder.depth));
+        format!("product {} {sizes:?} {window:?} {:?} {:?} {right:?}{feeder}", self.dtype, self.a_loads, self.b_loads)
     }
 
     fn describe(&self) -> String {

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use vonnx_gpu::{FragmentOrder, Shader};
 use vonnx_ir::DType;
 
+use super::cut::Cut;
 use super::halo::Taps;
 use super::problem::Loads;
 use super::tile::STATIONARY_SUBGROUPS;
@@ -40,6 +41,8 @@ pub(super) struct Variant {
     packing: Option<Packing>,
     /// Sums go from the lanes that hold them straight to the result.
     from_places: bool,
+    /// Precut pieces go straight to the lanes that hold them.
+    by_places: bool,
     by_row: bool,
     /// For each matrix of bytes: whether it is unsigned, and whether it has zero points.
     bytes: [[bool; 2]; 2],
@@ -47,6 +50,8 @@ pub(super) struct Variant {
     takes_whole_taps: bool,
     a: Loads,
     b: Loads,
+    /// How deep its rows are held, and how its right matrix is loaded.
+    feeder: Option<(u32, Access)>,
     blocks: Option<Blocks>,
     paired: bool,
     column_step: u32,
@@ -87,13 +92,16 @@ impl Variant {
             skips_padding: takes_steps
                 && product.has_whole_runs()
                 && product.bytes.is_none_or(|[a, _]| a.pads_with_zeros())
-                && product.patches.is_some_and(|conv| conv.has_tall_padding()),
+                && product.patches.is_some_and(|conv| conv.has_tall_padding())
+                // Precut pieces are fetched by whole steps.
+                && (tile.family != Family::Precut || product.takes_whole_taps(target, &tile)),
             is_planar: gathers && product.patches.is_some_and(|conv| conv.input_strides[2] == 1),
             group: depthwise.map_or(0, |conv| conv.in_channels / conv.groups) as u32,
             multiplier: depthwise.map_or(1, |conv| conv.out_channels / conv.in_channels) as u32,
             shared_taps: depthwise.map_or([1, 1], |conv| conv.shared_taps()),
             taps,
-            from_places: target.capabilities.sum_order.is_some() && product.stores_from_places(target, &tile),
+            from_places: product.has_known_places(target, &tile),
+            by_places: tile.family == Family::Precut && Cut::is_by_places(target),
             by_row: target.capabilities.sum_order == Some(FragmentOrder::ByRow),
             packing: target.packing(product.dtype).filter(|_| tile.family == Family::Packed),
             bytes: product.bytes.unwrap_or_default().map(|bytes| [bytes.is_unsigned, bytes.zero_points.is_some()]),
@@ -101,6 +109,7 @@ impl Variant {
             takes_whole_taps: product.takes_whole_taps(target, &tile),
             a: product.a_loads,
             b: product.b_loads,
+            feeder: product.feeder.map(|feeder| (feeder.held_depth(), feeder.b_loads.access)),
             blocks: product.right.blocks,
             paired: product.right.second.is_some(),
             column_step: product.right.column_step(),
@@ -110,7 +119,7 @@ impl Variant {
             result_alignment: if product.n.is_multiple_of(widest_store) { widest_store as u32 } else { 1 },
             threads: tile.threads(target),
             shared_chunks: tile.shared_chunks(product, target),
-            slab_rows: matches!(tile.family, Family::Coopmat | Family::Unstaged | Family::F16x2 | Family::Winograd)
+            slab_rows: (tile.family.template() == "coopmat" || tile.family == Family::Winograd)
                 .then(|| tile.slab_rows(product, target)),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
             dialect,
@@ -131,6 +140,7 @@ impl Variant {
             is_volume: false,
             ends_halfway: false,
             leaks: None,
+            feeder: None,
             a,
             b,
             ..plain
@@ -190,7 +200,10 @@ impl Variant {
             .define("B_ACCESS", self.b.access as u32)
             .define("WHOLE_STEPS", self.takes_whole_steps)
             .define("WHOLE_TAPS", self.takes_whole_taps)
-            .define_if("F16X2", tile.family == Family::F16x2)
+            .define_if("F16X2", tile.family.takes_pieces())
+            .define("PRECUT", tile.family == Family::Precut)
+            .define("BY_PLACES", self.by_places)
+            .define("CHAINED", self.feeder.is_some())
             .define("PAIRED", self.paired)
             .define("COLUMN_STEP", self.column_step)
             .define("RESULT_ALIGNMENT", self.result_alignment);
@@ -201,6 +214,9 @@ impl Variant {
         }
         if tile.family == Family::Stationary {
             source.define("SUBGROUPS", STATIONARY_SUBGROUPS);
+        }
+        if let Some((depth, access)) = self.feeder {
+            source.define("HELD_K", depth).define("FEEDER_ACCESS", access as u32);
         }
         if let Some(rows) = self.slab_rows {
             source.define("SLAB_ROWS", rows);

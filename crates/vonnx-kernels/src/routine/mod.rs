@@ -73,7 +73,7 @@ impl Problem<'_> {
             Routine::WriteRows => ("write rows", self.write_rows()?),
             Routine::Recur(recurrence) => ("recurrence", self.recur(recurrence)?),
         };
-        Ok(Launches { phases, workspace_bytes, label: label.to_owned() })
+        Ok(Launches { phases, workspace_bytes, prepares: None, label: label.to_owned() })
     }
 
     fn dtype(&self, operand: usize) -> DType {

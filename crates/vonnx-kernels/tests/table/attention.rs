@@ -81,6 +81,9 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let leaping = attention(rng, dtype, FORMS[1], 70, 6 * u64::from(tile.keys) + 3);
             cases.extend(case(rng, target, &Attention { scale: 3.0, causal_offset: None, ..leaping }, Some(tile)));
         }
+        if dtype == DType::F32 {
+            cases.extend(extremes(rng, target, tile));
+        }
         assert!(cases.len() > first || !holds_every_tile(target), "no case reaches {tile:?}");
     }
     for target in targets {
@@ -95,6 +98,24 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         cases.extend(case(rng, target, &long, None));
     }
     cases
+}
+
+/// Tiny queries meet huge keys, and the reverse. Some keys are infinitely far, and one value is infinite.
+fn extremes(rng: &mut Rng, target: &Target, tile: AttentionTile) -> Option<Case> {
+    let attention = Attention { scale: 0.5, causal_offset: None, ..attention(rng, DType::F32, FORMS[1], 33, 70) };
+    let Attention { batch, heads, kv_heads, q_len, kv_len, head_size, q, k, v, .. } = attention;
+    let factor = |col: u64| 2f64.powi(5 * col as i32 - 100);
+    changed_case(rng, target, &attention, Some(tile), |operands| {
+        for at in indices([batch, heads, q_len, head_size]) {
+            let query = &mut operands[0].values[place(&q, at)];
+            *query = if at[3] == 20 { 1.0 } else { *query * factor(at[3]) };
+        }
+        for at in indices([batch, kv_heads, kv_len, head_size]) {
+            let key = &mut operands[1].values[place(&k, at)];
+            *key = if at[3] == 20 && at[2] % 9 == 4 { f64::NEG_INFINITY } else { *key / factor(at[3]) };
+        }
+        operands[2].values[place(&v, [0, 0, 3, 7])] = f64::INFINITY;
+    })
 }
 
 /// Weights and values in pairs of f16, on a device that has a way to multiply those.
@@ -177,6 +198,16 @@ fn random_mask(rng: &mut Rng, attention: &Attention, dtype: DType, matrix: &Matr
 
 /// None if the attention does not accept the tile.
 fn case(rng: &mut Rng, target: &Target, attention: &Attention, tile: Option<AttentionTile>) -> Option<Case> {
+    changed_case(rng, target, attention, tile, |_| ())
+}
+
+fn changed_case(
+    rng: &mut Rng,
+    target: &Target,
+    attention: &Attention,
+    tile: Option<AttentionTile>,
+    change: impl Fn(&mut [Tensor]),
+) -> Option<Case> {
     let Attention { dtype, batch, heads, kv_heads, q_len, kv_len, head_size, value_size, .. } = *attention;
     let launches = match tile {
         Some(tile) if !attention.accepts(target, &tile) => return None,
@@ -188,6 +219,7 @@ fn case(rng: &mut Rng, target: &Target, attention: &Attention, tile: Option<Atte
         Tensor::of_matrix(rng, dtype, &attention.k, [batch, kv_heads, kv_len, head_size]),
         Tensor::of_matrix(rng, dtype, &attention.v, [batch, kv_heads, kv_len, value_size]),
     ];
+    change(&mut operands);
     operands.extend(attention.mask.map(|(dtype, matrix)| random_mask(rng, attention, dtype, &matrix)));
     let mut bounds = vec![[0, kv_len]; batch as usize];
     if attention.bounded {

@@ -23,7 +23,7 @@ const fn form(head_size: u64, group: u64, rotation: Option<(u64, bool)>, normed:
     Form { head_size, group, rotation, normed, softcap }
 }
 
-const DECODED: [Form; 7] = [
+const DECODED: [Form; 8] = [
     form(64, 4, Some((32, false)), false, None),
     form(32, 3, Some((5, true)), true, None),
     form(80, 1, Some((16, false)), false, Some(1.5)),
@@ -31,6 +31,7 @@ const DECODED: [Form; 7] = [
     form(256, 2, Some((128, true)), true, Some(3.0)),
     form(8, 9, Some((4, false)), false, None),
     form(128, 7, Some((64, false)), true, None),
+    form(64, 9, Some((16, true)), false, Some(2.0)),
 ];
 const APPENDED: [Form; 3] = [DECODED[0], form(9, 2, Some((3, true)), true, None), form(600, 1, None, true, None)];
 const CAPACITY: u64 = 330;
@@ -57,6 +58,11 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Updating> {
             let chosen = DecodeTile::choose(&append, target);
             let tile = splits.map_or(chosen, |splits| DecodeTile { splits, ..chosen });
             cases.push(case(rng, target, &append, Some(tile)));
+            let matrices = &targets[targets.len() - 1];
+            let in_fragments = DecodeTile { splits: tile.splits, ..DecodeTile::in_fragments(&append, matrices) };
+            if in_fragments.fits(&append, matrices) {
+                cases.push(case(rng, matrices, &append, Some(in_fragments)));
+            }
             let crowded = DecodeTile::choose(&Append { batch: 4096, ..append }, target);
             if splits == Some(1) && crowded.threads < chosen.threads {
                 cases.push(case(rng, target, &append, Some(crowded)));

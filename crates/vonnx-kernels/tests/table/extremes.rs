@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use vonnx_ir::DType;
-use vonnx_kernels::{Choice, Family};
+use vonnx_kernels::Choice;
 
 use crate::gemm::{changed_case, gemm};
 use crate::products;
@@ -47,10 +47,10 @@ const LAYOUTS: [(Order, Order); 3] =
 /// In the first tile of each family, and every tile that takes f32 in pieces. A GPU runs those in every layout.
 pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut tiles = products::tiles(targets, dtype);
-    tiles.dedup_by(|(_, tile), (_, first)| tile.family == first.family && tile.family != Family::F16x2);
+    tiles.dedup_by(|(_, tile), (_, first)| tile.family == first.family && !tile.family.takes_pieces());
     let mut cases = Vec::new();
     let turns = tiles.into_iter().enumerate().flat_map(|(index, (target, tile))| {
-        let layouts = if tile.family == Family::F16x2 && !compiles_slowly(target) { LAYOUTS.len() } else { 1 };
+        let layouts = if tile.family.takes_pieces() && !compiles_slowly(target) { LAYOUTS.len() } else { 1 };
         (index..index + layouts).map(move |turn| (target, tile, LAYOUTS[turn % LAYOUTS.len()]))
     });
     for (target, tile, (a, b)) in turns {

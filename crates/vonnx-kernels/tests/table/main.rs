@@ -6,6 +6,7 @@
 mod attention;
 mod bytes;
 mod cache;
+mod chained;
 mod convolution;
 mod epilogue;
 mod extremes;
@@ -39,6 +40,11 @@ fn gemm_f16_in_runs() {
 #[test]
 fn gemm_f32_over_its_range() {
     Runner::new().check(extremes::cases, DType::F32);
+}
+
+#[test]
+fn chained_products() {
+    Runner::new().check(chained::cases, DType::F16);
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! What the cases of GEMM and convolution share.
 
 use vonnx_ir::DType;
-use vonnx_kernels::{Target, Tile};
+use vonnx_kernels::{Family, Target, Tile};
 
 use crate::runner::{self, Case, Expected, Targets};
 
+/// Those for one product alone.
 pub fn tiles(targets: &Targets, dtype: DType) -> Vec<(&Target, Tile)> {
-    runner::tiles(targets, |target| Tile::all(target, dtype).collect())
+    runner::tiles(targets, |target| Tile::all(target, dtype).filter(|tile| tile.family != Family::Chained).collect())
 }
 
 /// Whether it is of the device's own profile.
@@ -25,6 +26,7 @@ pub fn assert_reached(cases: &[Case], target: &Target, tile: &Tile) {
     if cases.is_empty() && !(is_own(target, tile) && runner::holds_every_tile(target)) {
         return;
     }
-    let reached = |phases| cases.iter().any(|case| case.launches.phases.len() == phases);
+    let reached =
+        |phases| cases.iter().any(|case| case.launches.phases.len() - case.launches.prepares.iter().len() == phases);
     assert!(reached(1) && (reached(2) || !tile.family.splits()), "the cases miss a variant of {tile:?}");
 }
