@@ -22,11 +22,13 @@ layout(set = 0, binding = 0) uniform Args {
 uint direction;
 
 #define EITHER(first, second) (direction == 0 ? (first) : (second))
+// A step waits for each of these instructions in turn, so those for a plain tanh's factors are left out.
+#define FACTOR(first, second) (HAS_FACTORS == 1 ? EITHER(args. first, args. second) : 1.0)
 #define ACTIVATE(first, second, x) activate( \
     CURVE_##first == CURVE_##second ? CURVE_##first : EITHER(CURVE_##first, CURVE_##second), \
-    EITHER(args. first##_alpha, args. second##_alpha), EITHER(args. first##_beta, args. second##_beta), x)
+    FACTOR(first##_alpha, second##_alpha), FACTOR(first##_beta, second##_beta), x)
 
-float clipped(float x) { return x > args.clip ? args.clip : x < -args.clip ? -args.clip : x; }
+float clipped(float x) { return CLIPS == 0 ? x : x > args.clip ? args.clip : x < -args.clip ? -args.clip : x; }
 float f(float x) { return ACTIVATE(F0, F1, clipped(x)); }
 float g(float x) { return ACTIVATE(G0, G1, clipped(x)); }
 float h(float x) { return ACTIVATE(H0, H1, x); }
@@ -67,8 +69,7 @@ void start_step(uint step) {
 float reset_state(float products[GATES]) { return f(own.given[1] + products[1]) * own.hidden; }
 #endif
 
-// Updates the state, and stores the step's output.
-void finish_step(float products[GATES]) {
+void update_state(float products[GATES]) {
     float given[GATES] = own.given;
 #if FORM == PLAIN
     float hidden = f(given[0] + products[0]);
@@ -85,7 +86,10 @@ void finish_step(float products[GATES]) {
     float hidden = (1.0 - retain) * g(given[2] + recalled) + retain * own.hidden;
 #endif
     own.hidden = own.is_active ? hidden : own.hidden;
-    ELEMENT_AT(args.outputs, own.time * args.directions * args.batch * SIZE + own.at) = own.is_active ? hidden : 0.0;
+}
+
+void store_output() {
+    ELEMENT_AT(args.outputs, own.time * args.directions * args.batch * SIZE + own.at) = own.is_active ? own.hidden : 0.0;
 }
 
 void store_state() {

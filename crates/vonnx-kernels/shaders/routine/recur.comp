@@ -169,8 +169,9 @@ void take_steps() {
         EACH_PART {
             resume(part, step);
             multiply(FORM, products);
-            if (exists) finish_step(products);
+            update_state(products);
             if (has_unit) send(1 - before, step + 1, own.hidden);
+            if (exists) store_output();
             if (SPAN == RESCUE && exists) store_state();
         }
         before = 1 - before;
@@ -188,7 +189,8 @@ void take_step(uint unit) {
 #if FORM == GRU_RESET
     ELEMENT_AT(args.next_cell, own.at) = reset_state(products);
 #else
-    finish_step(products);
+    update_state(products);
+    store_output();
     store_state();
 #endif
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use vonnx_gpu::Shader;
 use vonnx_ir::DType;
-use vonnx_ir::primitive::{Cell, Recurrence};
+use vonnx_ir::primitive::{Activation, Cell, Curve, Recurrence};
 
 use super::recurrence_shape::{Shape, Span};
 use super::{Phases, Problem, arguments};
@@ -111,7 +111,14 @@ impl Problem<'_> {
         let ([_, _, directions, gates, size], [width, turns]) = (self.shape(0), self.weight_runs(shape));
         let limits = &self.target.capabilities;
         let subgroup_size = limits.subgroup_shuffle.then_some(limits.subgroup_size);
+        let activations = recurrence.activations[..directions as usize].as_flattened();
+        let has_factors = |of: &Activation| match of.curve {
+            Curve::Sigmoid | Curve::Relu => false,
+            _ => [of.alpha, of.beta] != [1f32.to_bits(); 2],
+        };
         let sizes = [
+            ("CLIPS", f32::from_bits(recurrence.clip).is_finite().into()),
+            ("HAS_FACTORS", activations.iter().any(has_factors).into()),
             ("FORM", form as u64),
             ("SPAN", shape.span as u64),
             ("THREADS", shape.threads),
@@ -124,8 +131,10 @@ impl Problem<'_> {
             ("SUBGROUP_SIZE", subgroup_size.unwrap_or(0).into()),
         ];
         // A single direction takes its own curves for the second too, so that it chooses nothing as it runs.
-        let activations = recurrence.activations[..directions as usize].as_flattened().iter().cycle();
-        let curves = CURVES.into_iter().zip(activations).map(|(name, activation)| (name, activation.curve as u32));
+        let curves = CURVES
+            .into_iter()
+            .zip(activations.iter().cycle())
+            .map(|(name, activation)| (name, activation.curve as u32));
         let macros = Vec::from_iter(sizes.into_iter().map(|(name, value)| (name, value as u32)).chain(curves));
         self.shader_in_subgroups("recur", [self.dtype(1), DType::F32], &macros, subgroup_size)
     }

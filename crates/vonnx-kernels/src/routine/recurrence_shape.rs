@@ -16,6 +16,10 @@ const FILLING_THREADS: u64 = 512;
 const SMALLEST_TEAM: u64 = 8;
 /// The registers that a thread gives to weights.
 const MOST_HELD: u64 = 64;
+/// With a subgroup for each of a compute unit's schedulers, none waits for another.
+const FEWEST_RELAYING_THREADS: u64 = 128;
+/// Each part reads the whole state in each step, so more must be larger.
+const MOST_SMALL_PARTS: u64 = 32;
 /// Passing the state through memory, in dispatches.
 const RELAY_COST: f32 = 0.4;
 
@@ -67,7 +71,9 @@ impl Problem<'_> {
         // A larger team only adds shuffles, once each thread holds all its weights.
         let holding = (gates * size).div_ceil(self.held_weights().max(1)).next_power_of_two().max(SMALLEST_TEAM);
         let teams = [32, 16, 8, 4].into_iter().filter(|&team| team <= widest.min(holding));
-        let relays = teams.flat_map(|team| [THREADS, most_threads].map(|threads| (team, threads)));
+        let relays =
+            teams.flat_map(|team| [FEWEST_RELAYING_THREADS, THREADS, most_threads].map(|threads| (team, threads)));
+        let relays = relays.filter(|&(team, threads)| threads >= THREADS || size * team <= threads * MOST_SMALL_PARTS);
         let relay = relays.map(|(team, threads)| Shape { span: Span::Relay, threads, team, rows }).find(|&shape| {
             groups(shape.rows) * shape.parts(size) <= units && 3 * 4 * rows * size <= limits.shared_bytes.into()
         });
