@@ -49,6 +49,7 @@ const FILES: &[(&str, &str)] = files![
     "product/cutting.glsl",
     "product/depthwise.comp",
     "product/dequantize.glsl",
+    "product/diagonal.glsl",
     "product/direct.comp",
     "product/fragment_slabs.glsl",
     "product/fragment_tiles.glsl",

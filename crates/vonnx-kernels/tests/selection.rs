@@ -122,31 +122,47 @@ fn every_tile_compiles_for_every_kind_of_matrix_unit() {
     }
 }
 
+fn three_by_three(dtype: DType, [batch, size, channels]: [u64; 3], groups: u64) -> Conv {
+    Conv {
+        dtype,
+        batch,
+        in_size: [size; 2],
+        upsampled_size: None,
+        out_size: [size; 2],
+        in_channels: channels,
+        out_channels: channels,
+        groups,
+        kernel: [3, 3],
+        strides: [1, 1],
+        dilations: [1, 1],
+        pads: [1, 1],
+        input_offset: 0,
+        input_strides: [size * size * channels, size * channels, channels, 1],
+        weights: rows(channels, (9 * channels / groups).next_multiple_of(8)).transposed(),
+        planes: None,
+        ends_halfway: false,
+        rectifier: None,
+    }
+}
+
+#[test]
+fn small_groups_share_fragments() {
+    for (size, channels) in [(56, 128), (28, 256), (14, 512)] {
+        let product = three_by_three(F16, [32, size, channels], 32).product().unwrap();
+        assert_eq!(product.choose(&coopmat2_device()).unwrap().tile.family, Family::Diagonal, "{channels}");
+    }
+}
+
 #[test]
 fn every_tile_of_a_convolution_compiles_where_places_are_known() {
     for (target, dtype) in [(coopmat2_device(), F16), (device_with_pieces(), F32)] {
-        let conv = Conv {
-            dtype,
-            batch: 2,
-            in_size: [30, 30],
-            upsampled_size: None,
-            out_size: [30, 30],
-            in_channels: 64,
-            out_channels: 64,
-            groups: 1,
-            kernel: [3, 3],
-            strides: [1, 1],
-            dilations: [1, 1],
-            pads: [1, 1],
-            input_offset: 0,
-            input_strides: [30 * 30 * 64, 30 * 64, 64, 1],
-            weights: rows(64, 9 * 64).transposed(),
-            planes: None,
-            ends_halfway: false,
-            rectifier: Some(Rectifier::Relu),
-        };
-        let (product, epilogue) = (conv.product().unwrap(), Arc::new(Epilogue::identity(dtype)));
-        for tile in product.candidates(&target) {
+        let conv = Conv { rectifier: Some(Rectifier::Relu), ..three_by_three(dtype, [2, 30, 64], 1) };
+        let (dense, epilogue) = (conv.product().unwrap(), Arc::new(Epilogue::identity(dtype)));
+        let grouped = Conv { groups: 16, ..conv }.product().unwrap();
+        let diagonal = grouped.candidates(&target).filter(|tile| tile.family == Family::Diagonal);
+        let diagonal = Vec::from_iter(diagonal.map(|tile| (grouped, tile)));
+        assert_eq!(diagonal.is_empty(), dtype == F32);
+        for (product, tile) in dense.candidates(&target).map(|tile| (dense, tile)).chain(diagonal) {
             let choice = Choice { tile, splits: 1 };
             assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
         }

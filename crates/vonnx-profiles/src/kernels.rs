@@ -27,11 +27,14 @@ pub struct Product {
     pub precut_tiles: &'static [ProductTile],
     /// For convolutions of stride 1 on matrix units. M counts pixels in rows of 16, and K is the channels of one fragment.
     pub halo_tiles: &'static [ProductTile],
+    /// The same, where N and K are the channels of two fragments, and a part has them all.
+    pub diagonal_tiles: &'static [ProductTile],
     pub portable: ProductRates,
     pub packed: ProductRates,
     pub winograd: ProductRates,
     pub coopmat: ProductRates,
     pub halo: ProductRates,
+    pub diagonal: ProductRates,
     pub f16x2: ProductRates,
     pub precut: ProductRates,
     pub streamed: ProductRates,

@@ -28,6 +28,7 @@ pub const PROFILE: Profile = Profile {
             tile([256, 32, 16], [64, 32], 1, 1),
             tile([256, 16, 16], [64, 16], 1, 1),
         ],
+        diagonal_tiles: &[tile([256, 32, 32], [64, 32], 1, 1)],
         most_halo_registers: 240,
         // One of these heights usually fills the last wave of workgroups.
         streamed_tiles: &[
@@ -169,6 +170,7 @@ pub const PRODUCT: Product = Product {
     stationary_tiles: &[],
     chained_tiles: &[],
     halo_tiles: &[],
+    diagonal_tiles: &[],
     f16x2_tiles: &[],
     precut_tiles: &[],
     portable: PORTABLE,
@@ -192,17 +194,9 @@ pub const PRODUCT: Product = Product {
         tile_latency: 1860.0,
         exposed: 1.66,
     },
-    halo: ProductRates {
-        products_per_cycle: 2715.0,
-        operand_cost: 14.3,
-        loaded_bytes_per_cycle: 50.0,
-        // Filters come from the cache, and pixels from memory.
-        surcharges: [3.2, 0.0, 0.0],
-        results_per_cycle: 6.4,
-        step_latency: 170.0,
-        tile_latency: 5000.0,
-        exposed: 0.45,
-    },
+    halo: HALO,
+    // It leaves out half the products, and loads twice as much of each pixel at once.
+    diagonal: ProductRates { products_per_cycle: 5430.0, surcharges: [0.0, 0.0, 0.0], results_per_cycle: 8.0, ..HALO },
     f16x2: ProductRates {
         products_per_cycle: 1140.0,
         operand_cost: 50.0,
@@ -287,6 +281,18 @@ const PORTABLE: ProductRates = ProductRates {
     step_latency: 250.0,
     tile_latency: 2260.0,
     exposed: 0.92,
+};
+
+const HALO: ProductRates = ProductRates {
+    products_per_cycle: 2715.0,
+    operand_cost: 14.3,
+    loaded_bytes_per_cycle: 50.0,
+    // Filters come from the cache, and pixels from memory.
+    surcharges: [3.2, 0.0, 0.0],
+    results_per_cycle: 6.4,
+    step_latency: 170.0,
+    tile_latency: 5000.0,
+    exposed: 0.45,
 };
 
 const COOPMAT: ProductRates = ProductRates {

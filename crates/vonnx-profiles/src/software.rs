@@ -26,6 +26,7 @@ pub const PROFILE: Profile = Profile {
         coopmat2_tiles: &[],
         halo_tiles: &[tile([128, 32, 16], [32, 32], 1, 1)],
         chained_tiles: &[tile([128, 64, 32], [32, 64], 1, 1)],
+        diagonal_tiles: &[tile([128, 32, 32], [32, 32], 1, 1)],
         most_halo_registers: u32::MAX,
         ..nvidia::PRODUCT
     },

@@ -55,6 +55,10 @@ uint first_row, first_col;
 // Where this thread's pixels are in their plane, and its filter's first chunk.
 uint pixel_offsets[OWN_PIXELS], filter_offset;
 
+#if DIAGONAL
+#include "product/diagonal.glsl"
+#endif
+
 struct Fetched {
     uvec4 pixels[OWN_PIXELS];
     uvec4 filters[OWN_TAPS];
@@ -93,8 +97,12 @@ Fetched fetch(uint channel) {
         fetched.pixels[i] = load_chunk(WHOLE, tile.a, start.offset + own.offset + pixel_offsets[i], 1, exists, absent_pixel(count > 0));
     }
     [[unroll]] for (uint i = 0; i < OWN_TAPS; i++) {
+#if DIAGONAL
+        fetched.filters[i] = load_diagonal(staged_column(own_filter()), own_tap(i), own_chunk());
+#else
         uint first = filter_offset + own_tap(i) * args.channels + channel;
         fetched.filters[i] = load_chunk(WHOLE, tile.b, first, 1, own_tap(i) < TAPS ? count : 0);
+#endif
     }
     return fetched;
 }
@@ -121,6 +129,7 @@ void multiply() {
         }
         [[unroll]] for (uint y = 0; y < TAPS_DOWN; y++) {
             [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
+                if (DIAGONAL > 0 && j != turn / TAPS_ACROSS) continue;
                 coopmat<Half, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB> b;
                 uint at = FILTERS_START + (first_col + j * FRAGMENT_N) * FILTER_PITCH + (TAPS_ACROSS * y + x) * DEPTH * CELLS;
                 coopMatLoad(b, cells, at + k_cell, FILTER_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
@@ -155,6 +164,16 @@ void main() {
         [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) sums[i][j] = Sum(0);
     }
 
+#if DIAGONAL
+    if (gl_LocalInvocationIndex == 0) is_spoiled = 0;
+    stash(fetch(0));
+    barrier();
+    multiply();
+    look_for_nan();
+    barrier();
+    if (is_spoiled != 0) store_plain_sums();
+    else store_sums();
+#else
     // As in staging.glsl, what is fetched neither crosses a branch nor goes round the loop.
     uint channel = tile.k_begin;
     stash(fetch(channel));
@@ -169,4 +188,5 @@ void main() {
         stash(next);
     }
     store_sums();
+#endif
 }

@@ -24,7 +24,7 @@ void store_eight(uint64_t address, FinishedQuad low, FinishedQuad high) {
 #define IS_SMALL_PART (PART_M * PART_N <= 1024)
 #define TOGETHER (IS_SMALL_PART || COSTLY_EPILOGUE + OUTPUT_BYTE == 0 ? FRAGMENTS_M : OUTPUT_BYTE == 1 ? 1 : 2 - FRAGMENTS_M % 2)
 #define QUADS (FRAGMENTS_N >> PAIRED)
-#define STORED_QUADS (PAIRED == 0 && OUTPUT_BYTES < 4 ? 2 : 1)
+#define STORED_QUADS (PAIRED + DIAGONAL == 0 && OUTPUT_BYTES < 4 ? 2 : 1)
 #define EACH_QUAD(step) [[unroll]] for (uint lower = 0; lower < 2; lower++) [[unroll]] for (uint j = 0; j < QUADS; j += step)
 
 // Within the tile's part of the result.

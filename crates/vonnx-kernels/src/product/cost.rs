@@ -35,6 +35,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         Family::Unstaged => profile.unstaged,
         Family::Stationary => profile.stationary,
         Family::Halo => profile.halo,
+        Family::Diagonal => profile.diagonal,
         Family::F16x2 => profile.f16x2,
         Family::Precut => profile.precut,
         Family::Coopmat2 => profile.coopmat2,
@@ -75,7 +76,9 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
             let ([height, width], down) = (strip.map(|size| size as f32), conv.kernel[0] as f32);
             let turns = length / across / (conv.in_channels / conv.groups).min(4) as f32 * (down + height - 1.0) / down;
             let loads = turns * ((width - 1.0) * apart + across) / (height * width);
-            let each = length / rates.products_per_cycle + loads / profile.depthwise_per_cycle;
+            // A group of several inputs also loads a weight for every few products.
+            let slowdown = if conv.in_channels > conv.groups { 2.0 } else { 1.0 };
+            let each = slowdown * length / rates.products_per_cycle + loads / profile.depthwise_per_cycle;
             Some(tiles * sums / units * each + turns * profile.load_latency)
         }
         _ => None,
@@ -136,7 +139,7 @@ impl Step {
         let sums = m * n * tile.slices as f32;
         let plain = Step { lines: [m, staged], line_bytes: k * bytes, sums, products: m * n * depth, load_share: 1.0 };
         match tile.family {
-            Family::Halo => {
+            Family::Halo | Family::Diagonal => {
                 let halo = Halo::new(*tile, product, target);
                 let taps = halo.taps.count() as f32;
                 let lines = [halo.pixels() as f32, taps * n];

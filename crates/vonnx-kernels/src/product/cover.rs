@@ -19,7 +19,7 @@ impl Product {
         let plain = Cover { rows: self.m, depth: self.k, blocks: [1, 1] };
         let Some(conv) = &self.patches else { return plain };
         let (size, spacing, rows_each) = match tile.family {
-            Family::Halo => (Halo::new(*tile, self, target).block(), conv.dilations, tile.m),
+            Family::Halo | Family::Diagonal => (Halo::new(*tile, self, target).block(), conv.dilations, tile.m),
             Family::Winograd => ([2, 2], conv.dilations, 1),
             Family::Depthwise => (tile.strip(), [1, 1], tile.part[0]),
             _ => return plain,

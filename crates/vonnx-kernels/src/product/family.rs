@@ -27,6 +27,8 @@ pub enum Family {
     Coopmat2,
     /// As `Coopmat`, for a convolution of stride 1 whose pixels are staged once for all taps.
     Halo,
+    /// As `Halo`, for several small groups as one.
+    Diagonal,
     /// Few rows; B goes straight to registers.
     Matvec,
     /// A convolution whose groups have one channel, or a few.
@@ -36,11 +38,11 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Family; 15] = {
+    pub const ALL: [Family; 16] = {
         use Family::*;
         [
             Portable, Packed, Winograd, Coopmat, Streamed, Unstaged, Stationary, Chained, F16x2, Precut, Coopmat2,
-            Halo, Matvec, Depthwise, Direct,
+            Halo, Diagonal, Matvec, Depthwise, Direct,
         ]
     };
 
@@ -58,6 +60,7 @@ impl Family {
             Family::Precut => "precut",
             Family::Coopmat2 => "coopmat2",
             Family::Halo => "halo",
+            Family::Diagonal => "diagonal",
             Family::Matvec => "matvec",
             Family::Depthwise => "depthwise",
             Family::Direct => "direct",
@@ -69,13 +72,17 @@ impl Family {
         match self {
             Family::Packed => "portable",
             Family::Unstaged | Family::F16x2 | Family::Precut => "coopmat",
+            Family::Diagonal => "halo",
             _ => self.name(),
         }
     }
 
     pub(super) fn uses_matrix_units(self) -> bool {
         use Family::*;
-        matches!(self, Coopmat | Streamed | Unstaged | Stationary | Chained | F16x2 | Precut | Coopmat2 | Halo)
+        matches!(
+            self,
+            Coopmat | Streamed | Unstaged | Stationary | Chained | F16x2 | Precut | Coopmat2 | Halo | Diagonal
+        )
     }
 
     /// Whether it multiplies f32 as pieces of f16.
@@ -85,11 +92,11 @@ impl Family {
 
     /// Whether a step along K covers all taps of some channels.
     pub(super) fn steps_by_channels(self) -> bool {
-        matches!(self, Family::Halo | Family::Winograd)
+        matches!(self, Family::Halo | Family::Diagonal | Family::Winograd)
     }
 
     /// Whether several workgroups can share out K.
     pub fn splits(self) -> bool {
-        !matches!(self, Family::Direct | Family::Depthwise | Family::Stationary)
+        !matches!(self, Family::Direct | Family::Depthwise | Family::Stationary | Family::Diagonal)
     }
 }

@@ -53,6 +53,11 @@ impl Product {
             }
             Family::Winograd => self.unit_stride_kernel() == Some([3, 3]) && !self.is_exact,
             Family::Halo => Halo::new(*tile, self, target).suits(self, target),
+            Family::Diagonal => self.on_diagonal(tile).is_some_and(|merged| {
+                let fills_fragments = |[_, n, k]: [u32; 3]| n == k && self.n <= n.into();
+                target.fragment(self.dtype).is_some_and(fills_fragments)
+                    && Halo::new(*tile, &merged, target).suits(&merged, target)
+            }),
             Family::Coopmat2 => {
                 let loads =
                     if tile.stages == 0 { self.has_tensor_layouts() } else { self.shares_out_loads(target, tile) };
@@ -77,7 +82,7 @@ impl Product {
         let has_known_shape = matches!(target.fragment(self.dtype), Some([16, 16, _]));
         let is_own_family = matches!(
             tile.family,
-            Family::Halo | Family::Coopmat | Family::Streamed | Family::Stationary | Family::Chained
+            Family::Halo | Family::Diagonal | Family::Coopmat | Family::Streamed | Family::Stationary | Family::Chained
         );
         let suits = is_own_family && tile.slices == 1 && self.b_loads.along_k && target.capabilities.subgroup_shuffle;
         suits && has_known_shape && tile.part[1].is_multiple_of(32) && self.n.is_multiple_of(8)

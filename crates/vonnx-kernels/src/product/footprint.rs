@@ -32,7 +32,7 @@ impl Tile {
             }
             Family::Streamed => m * (stages * k / 8 + 1),
             Family::Coopmat2 if stages > 0 => self.fragment_chunks(product),
-            Family::Halo => Halo::new(*self, product, target).shared_chunks(),
+            Family::Halo | Family::Diagonal => Halo::new(*self, product, target).shared_chunks(),
             Family::Matvec => slices * m * n / 4,
             // In few sizes, as each is another shader.
             Family::Depthwise => (product.k.min(k.into()) as u32).next_power_of_two().max(32) * n / 4,
@@ -44,6 +44,7 @@ impl Tile {
     pub(super) fn shared_bytes(&self, product: &Product, target: &Target) -> u32 {
         let others = match self.family {
             Family::Coopmat2 => target.capabilities.coopmat2_reserved_shared_bytes,
+            Family::Diagonal => 16,
             Family::F16x2 | Family::Precut => 12 * (self.m + self.n) + 16,
             _ => product.bytes.and_then(|[_, b]| b.zero_points).map_or(0, |_| 4 * (self.m + self.n)),
         };
@@ -83,6 +84,7 @@ impl Tile {
             | Family::Chained
             | Family::Coopmat2
             | Family::Halo
+            | Family::Diagonal
             | Family::Matvec
             | Family::Depthwise
             | Family::Direct => 0,

@@ -1,8 +1,9 @@
 //! The sizes of `halo.comp`, which stages a convolution's pixels once for all its taps.
 
+use super::problem::Loads;
 use super::{Conv, Product, Tile};
 use crate::Target;
-use crate::matrix::chunk_length;
+use crate::matrix::{Access, chunk_length};
 
 /// With fewer, staging once saves little. With more, a step's filters would not fit beside its pixels.
 const TAPS: std::ops::RangeInclusive<u64> = 3..=49;
@@ -90,5 +91,20 @@ impl Halo {
         let slots = self.pixels() + if self.taps.is_folded { self.pixels() / self.rows() } else { 0 };
         let operands = slots * (self.depth | 1) + n * ((self.taps.count() * self.depth) | 1);
         operands.max(m / part[0] * (n / part[1]) * self.width * (part[1] / 4 + 2))
+    }
+}
+
+impl Product {
+    /// A 3 x 3 convolution of small groups, with as many as fill `tile` taken as one. See diagonal.glsl.
+    pub(super) fn on_diagonal(&self, tile: &Tile) -> Option<Product> {
+        let (conv, width) = (self.patches?, u64::from(tile.n));
+        let is_square = conv.in_channels == conv.out_channels && conv.in_channels.is_multiple_of(width);
+        let is_aligned = self.b_loads.along_k && matches!(self.b_loads.access, Access::Whole | Access::Ragged);
+        (is_square && is_aligned && matches!(self.n, 4 | 8 | 16) && conv.kernel == [3, 3] && conv.planes.is_none())
+            .then_some(())?;
+        let Product { batch, n, k, a, b, patches, a_loads, .. } =
+            Conv { groups: conv.in_channels / width, ..conv }.product().ok()?;
+        let b_loads = Loads { along_k: true, access: Access::Whole };
+        Some(Product { batch, n, k, a, b, patches, a_loads, b_loads, diagonal: self.n as u32, ..*self })
     }
 }

@@ -36,6 +36,8 @@ pub struct Product {
     pub(super) patches: Option<Conv>,
     /// A is this product's result, and `a` is its left matrix.
     pub(super) feeder: Option<Feeder>,
+    /// Unless 0, each of its groups stands for several of so many channels.
+    pub(super) diagonal: u32,
     pub(super) a_loads: Loads,
     pub(super) b_loads: Loads,
     /// With a pair, `n` counts the columns of both matrices.
@@ -152,6 +154,7 @@ impl Product {
             b,
             patches: None,
             feeder: None,
+            diagonal: 0,
             a_loads,
             b_loads,
             right: Right::default(),
@@ -246,6 +249,7 @@ impl Product {
                 let a_loads = Loads { along_k: false, access: access.whole_or_gather() };
                 Product { batch: [1, 1], n, a_loads, b_loads: Loads { along_k: false, access: b_access }, ..*self }
             }
+            (Family::Diagonal, _) => self.on_diagonal(tile).unwrap_or(*self),
             (Family::Precut, _) => Product { b_loads: Loads { along_k: true, access: Access::Whole }, ..*self },
             (Family::Direct, _) => Product { a_loads: Loads::GATHER, b_loads: Loads::GATHER, ..*self },
             (Family::Matvec, _) if !self.a_loads.along_k => Product { a_loads: Loads::GATHER, ..*self },

@@ -61,6 +61,7 @@ impl Tile {
             Family::Precut => profile.precut_tiles,
             Family::Coopmat2 => profile.coopmat2_tiles,
             Family::Halo => profile.halo_tiles,
+            Family::Diagonal => profile.diagonal_tiles,
             Family::Depthwise => profile.depthwise_tiles,
             Family::Matvec | Family::Direct => &[],
         };
@@ -130,6 +131,7 @@ impl Family {
                     && self.fragment(target, dtype) == Some([16; 3])
                     && dtype.is_float()
             }
+            Family::Diagonal => has_fragments && dtype.is_float(),
             Family::Chained => has_fragments && dtype == DType::F16,
             Family::Coopmat2 => has_fragments && target.tier == Tier::Coopmat2 && dtype == DType::F16,
             Family::F16x2 | Family::Precut => {

@@ -38,6 +38,7 @@ pub(super) struct Variant {
     shared_taps: [u32; 2],
     /// In the halo kernel.
     taps: Taps,
+    diagonal: u32,
     packing: Option<Packing>,
     /// Sums go from the lanes that hold them straight to the result.
     from_places: bool,
@@ -74,7 +75,8 @@ impl Variant {
         let depthwise = product.patches.filter(|_| tile.family == Family::Depthwise);
         let takes_steps = tile.stages > 0 && tile.family != Family::Stationary;
         let gathers = product.a_loads.access == Access::Gather && takes_steps && !tile.family.steps_by_channels();
-        let taps = product.patches.as_ref().filter(|_| tile.family == Family::Halo).map(Taps::of).unwrap_or_default();
+        let taps =
+            product.patches.as_ref().filter(|_| tile.family.template() == "halo").map(Taps::of).unwrap_or_default();
         // A vocoder has each filter with several dilations, and those share a shader.
         let is_dilated = product.patches.is_some_and(|conv| conv.dilations != [1, 1] || taps.is_folded);
         let mut dialect = target.dialect();
@@ -100,6 +102,7 @@ impl Variant {
             multiplier: depthwise.map_or(1, |conv| conv.out_channels / conv.in_channels) as u32,
             shared_taps: depthwise.map_or([1, 1], |conv| conv.shared_taps()),
             taps,
+            diagonal: product.diagonal,
             from_places: product.has_known_places(target, &tile),
             by_places: tile.family == Family::Precut && Cut::is_by_places(target),
             by_row: target.capabilities.sum_order == Some(FragmentOrder::ByRow),
@@ -140,6 +143,7 @@ impl Variant {
             is_volume: false,
             ends_halfway: false,
             leaks: None,
+            diagonal: 0,
             feeder: None,
             a,
             b,
@@ -185,6 +189,7 @@ impl Variant {
             .define("STEP", self.shared_taps[1])
             .define("TAPS_DOWN", self.taps.down)
             .define("TAPS_ACROSS", self.taps.across)
+            .define("DIAGONAL", self.diagonal)
             .define("FOLDED", self.taps.is_folded)
             .define("BYTE_DOTS", Packing::ByteDots as u32)
             .define("HALF_DOTS", Packing::HalfDots as u32)

@@ -38,6 +38,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
                     |splits| if tile.family == Family::Halo || splits > 1 { Order::Columns } else { Order::Rows };
                 shapes.into_iter().map(|(shape, splits)| (shape.conv(dtype, order(splits)), splits)).collect()
             }
+            Family::Diagonal => small_groups(rng, dtype, tile),
             Family::Stationary => short(rng, dtype, tile),
             _ => grouped(rng, dtype, tile, packed(target, dtype)),
         };
@@ -87,6 +88,17 @@ pub fn three_by_three(rng: &mut Rng, tile: Tile, has_rare_forms: bool) -> Vec<(S
         ]);
     }
     shapes
+}
+
+/// Of each size that may lie on a diagonal, plain and dilated.
+fn small_groups(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
+    let forms = [(4, [35, 17], 1), (4, [1, 1], 1), (8, [9, 17], 2), (8, [5, 33], 2), (16, [18, 17], 1)];
+    let shape = |(channels, out_size, dilation): (u64, _, u64)| {
+        let (kernel, strides, dilations, pads) = ([3, 3], [1, 1], [dilation; 2], [rng.u64(..2), 1]);
+        let random = Shape::random(rng, 1, 3 * u64::from(tile.n) / channels, [channels; 2], true);
+        (Shape { batch: 2, out_size, kernel, strides, dilations, pads, ..random }.conv(dtype, Order::Columns), 1)
+    };
+    forms.map(shape).into()
 }
 
 /// Filters other than 3 x 3, for the halo kernel. Those over one row fold it.
@@ -222,8 +234,8 @@ fn case(rng: &mut Rng, target: &Target, conv: &Conv, choice: Option<Choice>) -> 
     };
     let launches = product.backward(rng.bool()).launches(target, choice, &epilogue, &args);
     let mut operands = patches::operands(rng, conv);
-    // Winograd's transforms must not make NaN of an infinity.
-    if conv.out_size[1] == 17 && choice.tile.family == Family::Winograd {
+    // Neither Winograd's transforms nor the zeros off a diagonal may make NaN of an infinity.
+    if conv.out_size[1] == 17 && matches!(choice.tile.family, Family::Winograd | Family::Diagonal) {
         operands[0].values[conv.input_offset as usize] = f64::INFINITY;
     }
     let sums = patches::terms(conv, &operands, None).map(|(_, pairs)| products::sum(pairs.map(|[a, b]| a * b)));

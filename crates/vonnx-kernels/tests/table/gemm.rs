@@ -24,7 +24,7 @@ const LAYOUTS: [(Order, Order, [u64; 3]); 9] = [
 pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut cases = Vec::new();
     for (index, (target, tile)) in products::tiles(targets, dtype).into_iter().enumerate() {
-        if matches!(tile.family, Family::Depthwise | Family::Halo | Family::Winograd) {
+        if matches!(tile.family, Family::Depthwise | Family::Halo | Family::Diagonal | Family::Winograd) {
             continue;
         }
         let first = cases.len();
