@@ -116,6 +116,11 @@ impl DType {
         }
     }
 
+    /// The middle of an 8-bit integer type's range, which products take for its zero.
+    pub fn middle_byte(self) -> u8 {
+        if self == U8 { 128 } else { 0 }
+    }
+
     /// The name that NumPy and ONNX users know.
     pub fn name(self) -> &'static str {
         match self {

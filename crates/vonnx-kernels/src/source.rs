@@ -19,6 +19,7 @@ const FILES: &[(&str, &str)] = files![
     "matrix_units.glsl",
     "pick_fields.glsl",
     "picks.glsl",
+    "attention/args.glsl",
     "attention/bf16x3.comp",
     "attention/coopmat.comp",
     "attention/fragments.glsl",
@@ -28,6 +29,7 @@ const FILES: &[(&str, &str)] = files![
     "attention/plain_steps.glsl",
     "attention/portable.comp",
     "attention/softmax.glsl",
+    "attention/sums.glsl",
     "cache/append.comp",
     "cache/decode.comp",
     "cache/key_fragments.glsl",
@@ -215,6 +217,6 @@ mod tests {
         let names: Vec<_> = files_of("cache").into_iter().map(|(name, _)| name).collect();
         let others: Vec<_> = names.iter().copied().filter(|name| !name.starts_with("cache/")).collect();
         assert!(names.contains(&"cache/decode.comp"));
-        assert_eq!(others, ["common.glsl", "attention/softmax.glsl"]);
+        assert_eq!(others, ["common.glsl", "attention/softmax.glsl", "lanes.glsl"]);
     }
 }

@@ -140,10 +140,10 @@ impl Outline {
         if places.any(|(buffer, offset)| buffer.home == Home::Scratch && offset.is_none()) {
             return Err(Error::internal("a kernel has scratch memory that none of its steps declares"));
         }
+        outline.part_large_steps();
         if cfg!(debug_assertions) || context.device.is_audited() {
             vonnx_plan::verify(&outline.buffers, &outline.steps, &outline.plan).map_err(Error::internal)?;
         }
-        outline.part_large_steps();
         Ok(outline)
     }
 

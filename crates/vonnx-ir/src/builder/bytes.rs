@@ -60,7 +60,7 @@ impl Builder<'_> {
     /// In the form that a [`Product`] holds, if they have it. `kept` is the weights' axis of output channels.
     fn byte_zero_points(&self, x: &Factor, weights: &Factor, kept: usize) -> Option<[Option<View>; 2]> {
         let given = |factor: &Factor| {
-            let middle = if factor.values.dtype == DType::U8 { 128 } else { 0 };
+            let middle = factor.values.dtype.middle_byte().into();
             let zero = || factor.zero_points.clone().unwrap_or_else(|| self.numbers(factor.values.dtype, &[0.0]));
             (self.known_zero_point(factor) != Some(middle)).then(zero)
         };
@@ -114,7 +114,7 @@ impl Builder<'_> {
     }
 
     fn less_middle(&self, bytes: &View) -> Result<View> {
-        let wide = self.cast(bytes, DType::I32);
-        if bytes.dtype == DType::U8 { self.sub(wide, 128) } else { Ok(wide) }
+        let (wide, middle) = (self.cast(bytes, DType::I32), i64::from(bytes.dtype.middle_byte()));
+        if middle == 0 { Ok(wide) } else { self.sub(wide, middle) }
     }
 }

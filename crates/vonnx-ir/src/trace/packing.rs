@@ -53,7 +53,7 @@ impl Packing {
         let is_outermost = self.across == [0];
         (weight.count() > 0 && self.reversed.is_empty()).then_some(())?;
         (is_outermost || self.across == [self.shape.len() - 1]).then_some(())?;
-        let (weight, lines, flip) = (weight.clone(), self.lines, if weight.dtype() == DType::U8 { 128 } else { 0 });
+        let (weight, lines, flip) = (weight.clone(), self.lines, weight.dtype().middle_byte());
         let add = move |total: i32, byte: &u8| total.wrapping_add(i32::from((byte ^ flip) as i8));
         Some(HostTensor::deferred(DType::I32, vec![lines], move || {
             let (bytes, mut totals) = (weight.data(), vec![0; lines]);

@@ -1,60 +1,5 @@
-// The arguments of every attention kernel, the head that a workgroup works on, and the rules of online softmax.
-#include "attention/softmax.glsl"
-
-layout(set = 0, binding = 0) uniform Args {
-    uint64_t result;
-    uint64_t workspace;
-    // Each tensor has an address, then its batch and head strides in bytes.
-    uint64_t q;
-    uint64_t q_batch_stride;
-    uint64_t q_head_stride;
-    uint64_t k;
-    uint64_t k_batch_stride;
-    uint64_t k_head_stride;
-    uint64_t v;
-    uint64_t v_batch_stride;
-    uint64_t v_head_stride;
-    uint64_t mask;
-    uint64_t mask_batch_stride;
-    uint64_t mask_head_stride;
-    uint64_t bounds;
-    uint64_t sinks;
-    // In elements.
-    uint q_row_stride;
-    uint q_col_stride;
-    uint k_row_stride;
-    uint k_col_stride;
-    uint v_row_stride;
-    uint v_col_stride;
-    uint mask_row_stride;
-    uint mask_col_stride;
-    uint q_len;
-    uint kv_len;
-    uint head_size;
-    uint value_size;
-    // With its padding, which may hold anything.
-    uint mask_length;
-    float scale;
-    float softcap;
-    // A query sees the keys up to its own position plus this. Without a causal mask it is `kv_len`.
-    int causal_offset;
-    // Of those keys it sees this many.
-    int window;
-    // The result for a query that sees no key: zero or NaN.
-    float unseeing;
-    // The same for a query with a score that is NaN or +inf.
-    float spoiled;
-    uint workgroups;
-    // The queries of all heads and entries.
-    uint rows;
-    // The workgroups that share out the keys, in the kernels that split them.
-    DIVISOR(splits);
-    DIVISOR(value_tiles);
-    DIVISOR(query_tiles);
-    DIVISOR(heads);
-    DIVISOR(heads_per_kv_head);
-    DIVISOR(mask_entries);
-} args;
+// The head that a workgroup works on: its keys, its scores and its results.
+#include "attention/sums.glsl"
 
 struct Head {
     uint batch;
@@ -221,31 +166,10 @@ float first_peak() {
     return SINKS == 1 ? load_element(args.sinks, head.index) * (MASKED == 1 ? 1 : LOG2_E) : MINUS_INFINITY;
 }
 
-// The difference comes first, because a score of the lowest finite value overflows when scaled.
-float exponent(float score, float reference) {
-    precise float difference = score - reference;
-    return BANDS == 2 ? difference * (args.scale * LOG2_E) : MASKED == 1 ? difference * LOG2_E : difference;
-}
-
-float weight(float score, float reference) { return exp2(exponent(score, reference)); }
-
-// With branches, NVIDIA's compiler would not unroll the loops that call it.
-float normalised(float sum, float total) {
-    float quotient = sum / total, other = total == 0 ? args.unseeing : args.spoiled;
-    return total > 0 ? quotient : other;
-}
-
 uint result_row(uint query) { return (head.batch * args.q_len + query) * args.heads + head.index; }
 
 uint64_t result_address(uint query, uint col) {
     return args.result + (uint64_t(result_row(query)) * args.value_size + col) * OUTPUT_BYTES;
-}
-
-// What one split has found for a query.
-layout(buffer_reference, buffer_reference_align = 4) buffer PartialRow { float peak; float total; float sums[]; };
-
-PartialRow partial_row(uint split, uint row) {
-    return PartialRow(args.workspace + uint64_t(split * args.rows + row) * (args.value_size + 2) * 4);
 }
 
 // Stores four weighted sums of values over the sum of their weights, as far as they lie in the result.

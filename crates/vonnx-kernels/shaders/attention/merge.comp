@@ -1,6 +1,6 @@
 // The second stage of attention whose keys were split: weighs the splits' sums in a fixed order, one result to a thread.
 #include "common.glsl"
-#include "attention/head.glsl"
+#include "attention/sums.glsl"
 
 layout(local_size_x = THREADS) in;
 

@@ -1,5 +1,6 @@
 //! Fused attention: softmax(scale * Q K^T + mask) V, with no score ever in global memory.
 
+mod merge;
 mod tile;
 mod tuning;
 mod variant;
@@ -93,24 +94,20 @@ impl Attention {
         if tile.iterations(self, target, true) > target.max_iterations() {
             return Err(format!("attention over {} keys is too long for a software device; use a GPU", self.kv_len));
         }
-        let (variant, args) = (Variant::of(self, target, tile), self.arguments(target, &tile));
-        let launch = |variant: Variant, workgroups: u64| {
-            Ok::<_, String>(vec![Launch {
-                shader: variant.shader(),
-                grid: target.fold_grid(workgroups)?,
-                args: args.clone(),
-            }])
+        let args = self.arguments(target, &tile);
+        let launch = |shader, workgroups: u64| {
+            Ok::<_, String>(vec![Launch { shader, grid: target.fold_grid(workgroups)?, args: args.clone() }])
         };
         let mut launches = Launches {
             prepares: None,
-            phases: vec![launch(variant, tile.workgroups(self, target))?],
+            phases: vec![launch(Variant::of(self, target, tile).shader(), tile.workgroups(self, target))?],
             workspace_bytes: 0,
             label: format!("attention {tile}"),
         };
         if tile.splits > 1 {
             launches.phases.push(launch(
-                variant.merging(),
-                (self.rows() * self.value_size).div_ceil(variant::MERGING_THREADS.into()),
+                merge::shader(self, target),
+                (self.rows() * self.value_size).div_ceil(merge::THREADS.into()),
             )?);
             launches.workspace_bytes = 4 * u64::from(tile.splits) * self.rows() * (self.value_size + 2);
         }

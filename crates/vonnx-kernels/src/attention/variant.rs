@@ -11,12 +11,8 @@ use crate::matrix::{Access, chunk_length, has_narrow_offsets};
 use crate::source::{Dialect, Source};
 use crate::{Masking, Packing, ShaderCache, Target};
 
-pub(super) const MERGING_THREADS: u32 = 128;
-
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Variant {
-    /// This is the second phase of split attention.
-    merges: bool,
     tile: AttentionTile,
     dtype: DType,
     access: Access,
@@ -77,7 +73,6 @@ impl Variant {
         let fragment = tile.family.fragment(target, dtype);
         let unrolls = target.profile().unrolls || tile.iterations(attention, target, false) > target.max_iterations();
         Variant {
-            merges: false,
             tile: AttentionTile { splits: 1, ..tile },
             dtype,
             access: attention.access(),
@@ -97,33 +92,6 @@ impl Variant {
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
             order: target.capabilities.sum_order,
             dialect: Dialect { unrolls, ..target.dialect() },
-        }
-    }
-
-    /// Merging reads only partial sums, whose base follows from whether there is a mask. So tiles share its shader.
-    pub fn merging(self) -> Variant {
-        Variant {
-            merges: true,
-            tile: AttentionTile {
-                family: AttentionFamily::Portable,
-                queries: 1,
-                keys: 1,
-                threads: MERGING_THREADS,
-                ..self.tile
-            },
-            matrix_units: None,
-            access: Access::Gather,
-            mask: self.mask.map(|_| (DType::F32, Access::Gather)),
-            masking: Masking::Adds,
-            capped: false,
-            windowed: false,
-            bounded: false,
-            has_sinks: false,
-            value_panel: 1,
-            head_size: 1,
-            values: 1,
-            shared_chunks: 1,
-            ..self
         }
     }
 
@@ -167,11 +135,8 @@ impl Variant {
         if let Some((fragment, subgroup_size)) = self.matrix_units {
             source.define_fragment(fragment).define("SUBGROUP_SIZE", subgroup_size);
         }
-        let (name, template) = match self.merges {
-            true => ("merge attention's splits".to_owned(), "merge"),
-            false => (format!("attention {}", self.tile), self.tile.family.name()),
-        };
-        let text = source.finish(&format!("attention/{template}.comp"), &[]);
+        let name = format!("attention {}", self.tile);
+        let text = source.finish(&format!("attention/{}.comp", self.tile.family.name()), &[]);
         Shader::new(&name, text, self.matrix_units.map(|(_, subgroup_size)| subgroup_size))
     }
 }
