@@ -116,6 +116,10 @@ float team_sum(float sum) {
 void multiply(const uint form, out float products[GATES]) {
     EACH_GATE EACH_ROW sums[gate][row] = 0.0;
     [[unroll]] for (uint turn = 0; turn < HELD_TURNS; turn++) take_turn(form, turn, held[turn]);
+#if SUBGROUP_SIZE == 64 && SPAN == ALONE && INPUT_BYTES == 2
+    // Unrolled, these weights would be held too, and GCN has no registers for them once they are widened.
+    [[dont_unroll]]
+#endif
     for (uint turn = HELD_TURNS; turn < TURNS; turn++) {
         Run weights[GATES];
         fetch_turn(turn, weights);
