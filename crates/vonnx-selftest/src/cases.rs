@@ -82,6 +82,14 @@ fn products(cases: &mut Cases, many: usize) {
             if let Layer::Gelu = layer { model.gelu(&y) } else { model.with_residual(&y) }
         });
     }
+    cases.add("matmul-narrow-mlp", &[F16], move |model| {
+        let x = model.input(&[10 * many, 96], 1.0);
+        let y = model.linear(&x, 384, None);
+        let y = model.biased(&y);
+        let y = model.gelu(&y);
+        let y = model.linear(&y, 96, None);
+        model.with_residual(&y)
+    });
     // Products of two inputs, which cannot be packed.
     for (name, rows, depth) in [("matmul-inputs", many, 512), ("matvec", 1, 1001), ("matvec-6-rows", 6, 1001)] {
         cases.add(name, &[F16], move |model| {
@@ -93,13 +101,14 @@ fn products(cases: &mut Cases, many: usize) {
 
 fn convolutions(cases: &mut Cases, side: usize) {
     // The input's channels and side, the filters, and their size, stride and groups.
-    let layers: [(_, &[DType], _, _); 6] = [
+    let layers: [(_, &[DType], _, _); 7] = [
         ("conv", &[F16, F32], [320, side, 320], [3, 1, 1]),
         ("conv-deep", &[F16], [512, 7, 512], [3, 1, 1]),
         ("conv-stem", &[F16, F32], [3, 4 * side, 64], [7, 2, 1]),
         ("conv-depthwise", &[F16, F32], [192, side, 192], [3, 1, 192]),
         ("conv-depthwise-7", &[F16], [96, side - side / 8, 96], [7, 1, 96]),
         ("conv-grouped", &[F16], [128, side, 128], [3, 2, 16]),
+        ("conv-grouped-narrow", &[F16], [256, 2 * side, 256], [3, 1, 32]),
     ];
     for (name, dtypes, [channels, side, filters], window) in layers {
         cases.add(name, dtypes, move |model| {
@@ -128,6 +137,7 @@ fn attention(cases: &mut Cases, tokens: usize) {
     cases.add("decode-64", &[F16, F32], move |model| model.cached_attention([32, 8, 64], 1, tokens));
     cases.add("decode-96", &[F16], move |model| model.cached_attention([8, 8, 96], 1, tokens));
     cases.add("decode-128", &[F16, F32], move |model| model.cached_attention([32, 8, 128], 1, tokens));
+    cases.add("decode-128-long", &[F16], move |model| model.cached_attention([32, 8, 128], 1, 6 * tokens));
     cases.add("decode-256", &[F16], move |model| model.cached_attention([8, 4, 256], 1, tokens));
 }
 
