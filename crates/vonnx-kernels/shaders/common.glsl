@@ -72,6 +72,8 @@ uint OutputVector(ivec4 values) {
 #define OutputVector StoredVector
 #endif
 
+#define EACH(index, count) [[unroll]] for (uint index = 0; index < (count); index++)
+
 // A compiler may move a load past a barrier only if it knows that nothing writes there.
 #ifdef ORDERS_LOADS
 layout(buffer_reference, buffer_reference_align = 16) buffer InputChunk { uvec4 bits; };

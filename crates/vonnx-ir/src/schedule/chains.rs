@@ -1,11 +1,9 @@
 //! Joins the kernels of two products if one widens narrow rows and the other narrows them again, as in the MLP of a
 //! vision transformer's first stages. The wide matrix between them is then never stored.
 
-use std::collections::HashMap;
-
 use super::{Kernel, Schedule};
 use crate::DType;
-use crate::primitive::{Op, PrimitiveId, Product};
+use crate::primitive::{Op, Product};
 use crate::trace::Stage;
 
 /// What a device's kernel for two products takes.
@@ -20,17 +18,17 @@ pub struct ChainLimits {
 }
 
 pub(super) fn join(schedule: &mut Schedule, stage: &Stage, limits: ChainLimits) {
-    let mut reads: HashMap<PrimitiveId, usize> = HashMap::new();
+    let mut reads = vec![0usize; stage.primitives.len()];
     let operands =
         schedule.kernels.iter().flat_map(Kernel::members).flat_map(|id| stage.primitives[id.0].op.operands());
     let kept = stage.exports.iter().map(|export| export.id).chain(stage.homes.keys().copied());
-    operands.map(|view| view.id).chain(kept).for_each(|id| *reads.entry(id).or_default() += 1);
+    operands.map(|view| view.id).chain(kept).for_each(|id| reads[id.0] += 1);
 
-    let mut places: HashMap<PrimitiveId, usize> = HashMap::new();
+    let mut places: Vec<Option<usize>> = vec![None; stage.primitives.len()];
     let mut kernels: Vec<Option<Kernel>> = Vec::with_capacity(schedule.kernels.len());
     for mut kernel in std::mem::take(&mut schedule.kernels) {
-        let left = plain_product(&kernel, stage).map(|product| product.left.values.id).filter(|id| reads[id] == 1);
-        let earlier = left.and_then(|id| places.get(&id)).map(|&place| &mut kernels[place]);
+        let left = plain_product(&kernel, stage).map(|product| product.left.values.id).filter(|id| reads[id.0] == 1);
+        let earlier = left.and_then(|id| places[id.0]).map(|place| &mut kernels[place]);
         let gains = |first: &mut Kernel| is_chain([first, &kernel], stage, &schedule.stored, limits).is_some();
         if let Some(first) = earlier.and_then(|earlier| earlier.take_if(gains)) {
             schedule.stored[first.root.0] = false;
@@ -40,7 +38,7 @@ pub(super) fn join(schedule: &mut Schedule, stage: &Stage, limits: ChainLimits) 
             group.inlined.sort_unstable();
             group.inlined.dedup();
         }
-        places.insert(kernel.root, kernels.len());
+        places[kernel.root.0] = Some(kernels.len());
         kernels.push(Some(kernel));
     }
     schedule.kernels = kernels.into_iter().flatten().collect();

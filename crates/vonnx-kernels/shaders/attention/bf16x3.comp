@@ -18,7 +18,6 @@
 
 #define PIECES 3
 #define KEY_FRAGMENTS (KEYS / 16)
-#define EACH(index, count) [[unroll]] for (uint index = 0; index < (count); index++)
 // A key's or a value's row has its pieces side by side, and an odd pitch in chunks.
 #define PITCH(size) (PIECES * size / 8 + 1)
 #define V_START (KEYS * PITCH(HEAD_SIZE))

@@ -15,7 +15,6 @@
 #define Left coopmat<Half, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
 #define Right coopmat<Half, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
 #define Sum coopmat<float, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
-#define EACH(index, count) [[unroll]] for (uint index = 0; index < (count); index++)
 
 // Shared memory holds a pad for each subgroup, and then a step's part of each right matrix, with odd pitches.
 #define FIRST_WIDTH (HELD_K / CHUNK)

@@ -30,10 +30,12 @@ pub struct DecodeTile {
 
 impl DecodeTile {
     pub fn choose(append: &Append, target: &Target) -> DecodeTile {
-        let (plain, in_fragments) = (DecodeTile::plain(append, target), DecodeTile::in_fragments(append, target));
         let scores = append.batch * append.heads * append.visible_keys();
         let gains = scores >= target.profile().decode.fragments_from * u64::from(target.capabilities.compute_units);
-        if gains && in_fragments.rows > 2 && in_fragments.fits(append, target) { in_fragments } else { plain }
+        let in_fragments = gains.then(|| DecodeTile::in_fragments(append, target));
+        in_fragments
+            .filter(|tile| tile.rows > 2 && tile.fits(append, target))
+            .unwrap_or_else(|| DecodeTile::plain(append, target))
     }
 
     /// It [fits](DecodeTile::fits) only some heads and devices.

@@ -97,10 +97,13 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         let full_waves = (share / resident).ceil() - 1.0;
         let rest = share - full_waves * resident;
         let cycles = full_waves * wave(resident) + wave(rest + FULLEST_UNITS_WEIGHT * (rest.ceil() - rest));
-        let partial_sums = if splits == 1 { 0.0 } else { splits as f32 * results };
-        let merging = profile.dispatch_latency + partial_sums / units / profile.merged_sums_per_cycle;
-        let cycles = cutting + cycles + if splits == 1 { 0.0 } else { merging };
-        cycles * (1.0 + 0.01 * (cut_bytes + 4.0 * partial_sums) / WORKSPACE_BYTES_PER_PERCENT)
+        let (mut cycles, mut workspace_bytes) = (cutting + cycles, cut_bytes);
+        if splits > 1 {
+            let partial_sums = splits as f32 * results;
+            cycles += profile.dispatch_latency + partial_sums / units / profile.merged_sums_per_cycle;
+            workspace_bytes += 4.0 * partial_sums;
+        }
+        cycles * (1.0 + 0.01 * workspace_bytes / WORKSPACE_BYTES_PER_PERCENT)
     };
     let most = ((ENOUGH_WORKGROUPS * units / tiles) as u32).min(all_steps / 2);
     let most = if most < 2 { 1 } else { most.min(product.max_splits(&tile)) };
