@@ -1,32 +1,75 @@
 //! One whole `VkBuffer` for each tensor, recycled by size class.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::ALIGNMENT;
-use crate::vulkan::{Block, Driver, Placement};
+use crate::vulkan::{Block, Driver, Placement, Span};
 use crate::{Error, Result};
 
+/// A tensor takes an idle buffer of up to this many times its class, so sizes that vary need few buffers.
+const LOOSEST_FIT: u64 = 2;
+/// All buffers together stay within this many times the most that tensors have needed at once.
+const MOST_OVER_PEAK: u64 = 2;
+
 #[derive(Default)]
-pub struct Buckets(HashMap<u64, Vec<Block>>);
+pub struct Buckets {
+    /// By the order in which they were freed.
+    idle: BTreeMap<u64, Block>,
+    /// The length and the key of each.
+    by_len: BTreeSet<(u64, u64)>,
+    frees: u64,
+    /// The bytes of all buffers, idle or not.
+    held: u64,
+    /// The sum of the live tensors' classes, and the most that it has been.
+    needed: u64,
+    peak: u64,
+}
 
 impl Buckets {
-    pub fn take(&mut self, driver: &Arc<Driver>, len: u64) -> Result<Block> {
+    /// The span starts the block, and has the size of its class.
+    pub fn take(&mut self, driver: &Arc<Driver>, len: u64) -> Result<(Span, Block)> {
         let largest = driver.largest_block();
         if len > largest {
             let reason = "the bucketized allocator gives each tensor one allocation; try the pooled allocator";
             return Err(Error::TooLarge { asked: len, largest, reason });
         }
         let class = size_class(len).min(largest);
-        self.0.get_mut(&class).and_then(Vec::pop).map_or_else(|| Block::new(driver, class, Placement::Device), Ok)
+        let peak = self.peak.max(self.needed + class);
+        let fitting = self.by_len.range((class, 0)..=(LOOSEST_FIT * class, u64::MAX)).next().copied();
+        let block = match fitting.and_then(|(_, key)| self.remove(key)) {
+            Some(block) => block,
+            None => {
+                self.shrink_to(MOST_OVER_PEAK * peak - class);
+                Block::new(driver, class, Placement::Device).inspect(|_| self.held += class)?
+            }
+        };
+        (self.needed, self.peak) = (self.needed + class, peak);
+        Ok((block.span.slice(0, class), block))
     }
 
-    pub fn give(&mut self, block: Block) {
-        self.0.entry(block.span.len).or_default().push(block);
+    pub fn give(&mut self, span: &Span, block: Block) {
+        self.needed -= span.len;
+        self.frees += 1;
+        self.by_len.insert((block.span.len, self.frees));
+        self.idle.insert(self.frees, block);
     }
 
     pub fn trim(&mut self) {
-        self.0.clear();
+        self.shrink_to(0);
+        self.peak = self.needed;
+    }
+
+    fn remove(&mut self, key: u64) -> Option<Block> {
+        self.idle.remove(&key).inspect(|block| _ = self.by_len.remove(&(block.span.len, key)))
+    }
+
+    /// Frees the buffers that have been idle for longest.
+    fn shrink_to(&mut self, most: u64) {
+        while self.held > most {
+            let Some(block) = self.idle.keys().next().copied().and_then(|oldest| self.remove(oldest)) else { return };
+            self.held -= block.span.len;
+        }
     }
 }
 

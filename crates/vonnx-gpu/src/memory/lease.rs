@@ -75,8 +75,8 @@ impl Pools {
             },
             Source::Pool(placement) => from(placement as usize)?,
             Source::Buckets => {
-                let block = self.buckets.lock().take(driver, len)?;
-                (block.span, Origin::Bucket(Some(block)))
+                let (span, block) = self.buckets.lock().take(driver, len)?;
+                (span, Origin::Bucket(Some(block)))
             }
         };
         Ok(Lease { span, origin, pools: self.clone() })
@@ -115,7 +115,9 @@ impl Drop for Lease {
     fn drop(&mut self) {
         match &mut self.origin {
             Origin::Pool(pool, chunk) => self.pools.pools[*pool].lock().give(*chunk),
-            Origin::Bucket(block) => block.take().into_iter().for_each(|block| self.pools.buckets.lock().give(block)),
+            Origin::Bucket(block) => {
+                block.take().into_iter().for_each(|block| self.pools.buckets.lock().give(&self.span, block))
+            }
             Origin::Capped(capped, part) => part.take().into_iter().for_each(|part| capped.give(part)),
         }
     }

@@ -254,3 +254,21 @@ fn the_bucketized_allocator_gives_whole_buffers_and_recycles_them() {
     assert_eq!(rig.device.memory_stats().driver_allocations, allocations);
     assert_eq!(rig.run_host(&rig.chain(9), &words(9, 1), 36).unwrap(), after(&words(9, 1), &[1, 2]));
 }
+
+#[test]
+fn the_bucketized_allocator_holds_at_most_twice_its_peak() {
+    let rig = Rig::usual();
+    let allocator = rig.allocator.with_kind(AllocatorKind::Bucketized);
+    let before = rig.device.memory_stats().reserved;
+    let sweep = |sizes: &mut dyn Iterator<Item = u64>| {
+        sizes.for_each(|mib| drop(allocator.alloc(mib * MIB).unwrap()));
+        rig.device.memory_stats()
+    };
+    let rising = sweep(&mut (1..=32));
+    assert!(rising.reserved - before <= 2 * 32 * MIB, "{rising:?}");
+
+    // Sizes that come round again soon need no new buffer.
+    let rounds = [0; 6].map(|_| sweep(&mut [32, 3, 20, 7, 12, 1, 28, 14, 5].into_iter()));
+    assert!(rounds[5].reserved - before <= 2 * 32 * MIB, "{rounds:?}");
+    assert_eq!(rounds[5].driver_allocations, rounds[2].driver_allocations);
+}
