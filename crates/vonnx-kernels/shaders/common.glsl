@@ -27,11 +27,16 @@
 #define CHUNK (16 / INPUT_BYTES)
 #define CHUNK_QUADS (CHUNK / 4)
 
-// The nearest bf16 values, in the low bits. A NaN must not round to infinity.
-uvec4 bf16_bits(vec4 values) {
-    uvec4 bits = floatBitsToUint(values);
-    bvec4 is_nan = greaterThan(bits & 0x7fffffffu, uvec4(0x7f800000u));
-    return mix((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16, uvec4(0x7fc0u), is_nan);
+// The nearest bf16 values, in the high bits. The first difference has only room for their digits, so it rounds them,
+// ties to even. From 2^111 on it could overflow, and the digits are cut off instead.
+uvec4 rounded_to_bf16(vec4 values) {
+    precise vec4 lowered = fma(values, vec4(65536), -values), rounded = fma(values, vec4(65536), -lowered);
+    return floatBitsToUint(mix(values, rounded, lessThan(abs(values), vec4(exp2(111.0)))));
+}
+
+uvec2 pack_bf16(vec4 values) {
+    uvec4 bits = rounded_to_bf16(values);
+    return bits.xz >> 16 | bits.yw & 0xffff0000u;
 }
 
 // What an epilogue returns. OutputScalar and OutputVector convert that to the types that are stored.
@@ -49,7 +54,7 @@ uvec4 bf16_bits(vec4 values) {
 #elif OUTPUT_BF16
 #define OUTPUT_BYTES 2
 #define StoredScalar uint16_t
-#define StoredVector u16vec4
+#define StoredVector uvec2
 #elif OUTPUT_BYTE
 #define OUTPUT_BYTES 1
 #define StoredScalar uint8_t
@@ -60,8 +65,8 @@ uvec4 bf16_bits(vec4 values) {
 #define StoredVector FinishedQuad
 #endif
 #if OUTPUT_BF16
-#define OutputScalar(value) StoredScalar(bf16_bits(vec4(value)).x)
-#define OutputVector(values) StoredVector(bf16_bits(values))
+#define OutputScalar(value) StoredScalar(pack_bf16(vec4(value)).x)
+#define OutputVector pack_bf16
 #elif OUTPUT_BYTE
 #define OutputScalar(value) StoredScalar(uint(value))
 uint OutputVector(ivec4 values) {

@@ -73,8 +73,7 @@ void softmax_step(uint first_key) {
             vec2 pair = vec2(weight(quad[c % 2 * 2], reference), weight(quad[c % 2 * 2 + 1], reference));
             total += pair.x + pair.y;
 #if INPUT_BF16
-            uvec4 bits = bf16_bits(pair.xyxy);
-            halves[c] = bits.x | bits.y << 16;
+            halves[c] = pack_bf16(pair.xyxy).x;
 #else
             halves[c] = packFloat2x16(f16vec2(pair));
 #endif

@@ -171,8 +171,7 @@ layout(buffer_reference, buffer_reference_align = 16) writeonly buffer OutputChu
 Results narrowed(Sum wide) {
     Results results = Results(Half(0.0));
     [[unroll]] for (uint at = 0; at < 8; at += 2) {
-        uvec4 bits = bf16_bits(vec4(wide[at], wide[at + 1], 0, 0));
-        HalfPair pair = as_half_pair(bits.x | bits.y << 16);
+        HalfPair pair = as_half_pair(pack_bf16(vec4(wide[at], wide[at + 1], 0, 0)).x);
         results[at] = pair.x, results[at + 1] = pair.y;
     }
     return results;

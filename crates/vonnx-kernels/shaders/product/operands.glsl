@@ -77,9 +77,7 @@ vec4 rectified(vec4 x) { return LEAKS == 1 ? max(x, x * args.slope) : mix(x, vec
 
 uvec2 rectified_halves(uvec4 chunk, uint quad) {
     vec4 x = rectified(chunk_quad(chunk, quad));
-    if (INPUT_F16 == 1) return uvec2(packHalf2x16(x.xy), packHalf2x16(x.zw));
-    uvec4 bits = bf16_bits(x);
-    return bits.xz | bits.yw << 16;
+    return INPUT_F16 == 1 ? uvec2(packHalf2x16(x.xy), packHalf2x16(x.zw)) : pack_bf16(x);
 }
 
 uvec4 rectified(uvec4 chunk) {

@@ -13,7 +13,7 @@ void store_eight(uint64_t address, FinishedQuad low, FinishedQuad high) {
     [[unroll]] for (uint i = 0; i < 4; i++) bits[i] = packFloat2x16(f16vec2(even[i], odd[i]));
     OutputChunk(address).bits = bits;
 #elif OUTPUT_BF16
-    OutputChunk(address).bits = bf16_bits(vec4(low.xz, high.xz)) | bf16_bits(vec4(low.yw, high.yw)) << 16;
+    OutputChunk(address).bits = uvec4(pack_bf16(low), pack_bf16(high));
 #elif OUTPUT_BYTE
     OutputPair(address).bits = uvec2(OutputVector(low), OutputVector(high));
 #endif
