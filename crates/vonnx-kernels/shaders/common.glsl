@@ -81,12 +81,13 @@ uint OutputVector(ivec4 values) {
 
 // A compiler may move a load past a barrier only if it knows that nothing writes there.
 #ifdef ORDERS_LOADS
-layout(buffer_reference, buffer_reference_align = 16) buffer InputChunk { uvec4 bits; };
+#define MOVABLE
 #else
-layout(buffer_reference, buffer_reference_align = 16) readonly buffer InputChunk { uvec4 bits; };
+#define MOVABLE readonly
 #endif
-layout(buffer_reference, buffer_reference_align = 8) readonly buffer InputHalf { uvec2 bits; };
-layout(buffer_reference, buffer_reference_align = 4) readonly buffer InputQuarter { uint bits; };
+layout(buffer_reference, buffer_reference_align = 16) MOVABLE buffer InputChunk { uvec4 bits; };
+layout(buffer_reference, buffer_reference_align = 8) MOVABLE buffer InputHalf { uvec2 bits; };
+layout(buffer_reference, buffer_reference_align = 4) MOVABLE buffer InputQuarter { uint bits; };
 layout(buffer_reference, buffer_reference_align = INPUT_BYTES) readonly buffer InputElement { InputBits bits; };
 layout(buffer_reference, buffer_reference_align = OUTPUT_BYTES) writeonly buffer OutputElement { StoredScalar value; };
 layout(buffer_reference, buffer_reference_align = 4 * OUTPUT_BYTES) writeonly buffer OutputQuad { StoredVector value; };

@@ -4,12 +4,14 @@
 #define Half bfloat16_t
 #define HalfPair bf16vec2
 #define as_half_pair(bits) uintBitsToBFloat16EXT(unpack16(bits))
+#define half_pair_bits(pair) pack32(bfloat16BitsToUintEXT(pair))
 #elif INPUT_I8
 #define Half int8_t
 #else
 #define Half float16_t
 #define HalfPair f16vec2
 #define as_half_pair unpackFloat2x16
+#define half_pair_bits packFloat2x16
 #endif
 
 // Where the places of elements are known: fills right fragments from two words of the chunks of a lane's columns.

@@ -16,6 +16,7 @@ pub struct Epilogue {
     /// which is called only when `col` and N are multiples of 4. Integer sums and results are `int` and `ivec4` instead.
     /// For a [scattered](crate::Product::scattered) result it also defines `SCATTERED`, and `uint64_t epilogue_place(uint row, uint col)`.
     /// For a product that is [fed by](crate::Gemm::fed_by) another it also defines `float feeder_epilogue(uint row, uint col, float acc)`.
+    /// It may define `LOADS_AHEAD` and the three parts of `loads_ahead.glsl`.
     /// Its other names start with `e_`.
     pub code: String,
     /// F16, BF16 or F32. A [`Product`](crate::Product) also stores I8, U8 and I32.

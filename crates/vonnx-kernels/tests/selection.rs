@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage, SpirvVersion, VulkanVersion};
 use vonnx_gpu::{Args, Capabilities, Profile, Tier};
-use vonnx_ir::DType::{self, F16, F32};
+use vonnx_ir::DType::{self, BF16, F16, F32};
 use vonnx_kernels::{
     Append, Attention, AttentionFamily, AttentionTile, Blocks, Choice, Conv, Decode, Epilogue, Family, Gemm, Gemv,
     Launches, Matrix, Norm, Norms, Rectifier, Right, Rotation, Second, Target, Tile, WeightOrder, ZeroPoints,
@@ -166,6 +166,31 @@ fn every_tile_of_a_convolution_compiles_where_places_are_known() {
             let choice = Choice { tile, splits: 1 };
             assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
         }
+    }
+}
+
+#[test]
+fn a_first_layer_that_ends_halfway_rolls() {
+    for dtype in [F16, BF16] {
+        let (plain, weights) = (three_by_three(dtype, [32, 112, 8], 1), rows(64, 224).transposed());
+        let conv = Conv { kernel: [7, 4], strides: [2, 1], out_channels: 64, weights, ends_halfway: true, ..plain };
+        let (product, target) = (conv.product().unwrap(), coopmat2_device());
+        let choice = product.choose(&target).unwrap();
+        assert_eq!(choice.tile.family, Family::Rolling);
+        assert_compiles(
+            &product.launches(&target, choice, &Arc::new(Epilogue::identity(dtype)), &Args::default()).unwrap(),
+        );
+    }
+}
+
+#[test]
+fn every_persistent_tile_compiles_where_places_are_known() {
+    let target = coopmat2_device();
+    for tile in Tile::all(&target, F16).filter(|tile| tile.family == Family::Persistent) {
+        let (m, n, k) = (4096, 512, tile.k.into());
+        let gemm = Gemm { dtype: F16, batch: [1, 1], m, n, k, a: rows(m, k), b: rows(n, k).transposed() };
+        let (choice, epilogue) = (Choice { tile, splits: 1 }, Arc::new(Epilogue::identity(F16)));
+        assert_compiles(&gemm.product().unwrap().launches(&target, choice, &epilogue, &Args::default()).unwrap());
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Product {
     pub unstaged_tiles: &'static [ProductTile],
     /// K is the longest sum, in runs of 32. Four subgroups take turns at parts of the rows.
     pub stationary_tiles: &'static [ProductTile],
+    /// M is the rows of a turn, which is one part high. K is the longest sum, in runs of 64.
+    pub persistent_tiles: &'static [ProductTile],
     /// A part is one or two fragments high and as wide as the tile, which has all the columns. K is the same in all.
     pub chained_tiles: &'static [ProductTile],
     pub coopmat2_tiles: &'static [ProductTile],
@@ -29,6 +31,8 @@ pub struct Product {
     pub halo_tiles: &'static [ProductTile],
     /// The same, where N and K are the channels of two fragments, and a part has them all.
     pub diagonal_tiles: &'static [ProductTile],
+    /// M counts the pixels of a turn in rows of 16, and is one part high. K is the most channels, which slices share out.
+    pub rolling_tiles: &'static [ProductTile],
     pub portable: ProductRates,
     pub packed: ProductRates,
     pub winograd: ProductRates,
@@ -40,6 +44,8 @@ pub struct Product {
     pub streamed: ProductRates,
     pub unstaged: ProductRates,
     pub stationary: ProductRates,
+    pub persistent: ProductRates,
+    pub rolling: ProductRates,
     pub coopmat2: ProductRates,
     pub matvec: ProductRates,
     /// The elements that are loaded in a cycle by each of the two kernels whose threads each go through K alone.
@@ -85,7 +91,8 @@ pub(crate) const fn tile(size: [u32; 3], part: [u32; 2], slices: u32, stages: u3
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ProductRates {
     pub products_per_cycle: f32,
-    /// The cost of bringing an operand to a thread's or a subgroup's registers, in products.
+    /// The cost of bringing an operand to a thread's or a subgroup's registers, in products. Where B is held, that of
+    /// bringing it there, in plain loads.
     pub operand_cost: f32,
     pub loaded_bytes_per_cycle: f32,
     /// What loading costs in addition, in plain loads: for patches, element by element, and for dequantising.

@@ -46,6 +46,24 @@ pub const PROFILE: Profile = Profile {
             tile([256, 96, 96], [32, 32], 1, 1),
             tile([512, 64, 224], [32, 32], 1, 1),
         ],
+        persistent_tiles: &[
+            tile([64, 128, 64], [64, 32], 1, 2),
+            tile([64, 128, 128], [64, 32], 1, 2),
+            tile([32, 128, 192], [32, 32], 1, 2),
+            tile([32, 128, 256], [32, 32], 1, 2),
+            tile([16, 256, 384], [16, 32], 1, 2),
+        ],
+        rolling_tiles: &[
+            tile([48, 64, 64], [48, 16], 1, 2),
+            tile([48, 32, 64], [48, 16], 1, 2),
+            tile([48, 32, 128], [48, 16], 2, 1),
+            // For last layers.
+            tile([48, 16, 64], [48, 16], 2, 1),
+            tile([32, 16, 128], [32, 16], 2, 1),
+            // For the first layers of images and of videos.
+            tile([64, 64, 8], [64, 32], 1, 2),
+            tile([32, 64, 24], [32, 16], 1, 2),
+        ],
         // Wider ones would hold only 16 rows in a subgroup, and were no faster than two kernels.
         chained_tiles: &[tile([128, 64, 32], [32, 64], 1, 1), tile([128, 96, 32], [32, 96], 1, 1)],
         unstaged_tiles: &[
@@ -168,6 +186,8 @@ pub const PRODUCT: Product = Product {
     streamed_tiles: &[],
     unstaged_tiles: &[],
     stationary_tiles: &[],
+    persistent_tiles: &[],
+    rolling_tiles: &[],
     chained_tiles: &[],
     halo_tiles: &[],
     diagonal_tiles: &[],
@@ -246,6 +266,14 @@ pub const PRODUCT: Product = Product {
         exposed: 0.02,
         ..COOPMAT
     },
+    persistent: PERSISTENT,
+    rolling: ProductRates {
+        products_per_cycle: 1480.0,
+        operand_cost: 2.0,
+        loaded_bytes_per_cycle: 60.0,
+        tile_latency: 2400.0,
+        ..PERSISTENT
+    },
     coopmat2: ProductRates { surcharges: [0.05, 8.4, 0.0], results_per_cycle: 1.5, step_latency: 1300.0, ..COOPMAT },
     matvec: ProductRates {
         products_per_cycle: 1000.0,
@@ -281,6 +309,17 @@ const PORTABLE: ProductRates = ProductRates {
     step_latency: 250.0,
     tile_latency: 2260.0,
     exposed: 0.92,
+};
+
+const PERSISTENT: ProductRates = ProductRates {
+    products_per_cycle: 1150.0,
+    operand_cost: 3.0,
+    loaded_bytes_per_cycle: 100.0,
+    surcharges: [0.0; 3],
+    results_per_cycle: 8.2,
+    step_latency: 300.0,
+    tile_latency: 700.0,
+    exposed: 0.0,
 };
 
 const HALO: ProductRates = ProductRates {

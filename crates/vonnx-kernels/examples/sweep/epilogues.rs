@@ -17,21 +17,30 @@ pub enum Fused {
 const CODE: &str = "
 layout(buffer_reference, buffer_reference_align = OUTPUT_BYTES) readonly buffer e_float { OutputScalar at[]; };
 layout(buffer_reference, buffer_reference_align = 4 * OUTPUT_BYTES) readonly buffer e_vec4 { OutputVector at[]; };
-#define e_DEFINE(name, Type, width) Type name(uint row, uint col, Type x) { \\
+#define e_DEFINE(name, Type, width) Type e_finish(Type x, Type residual) { \\
+    if (!e_GELU) return max(x + residual, 0.0); \\
+    Type square = x * x; \\
+    return x / (1.0 + exp2(x * (-2.302 + square * (-0.105 + square * 4e-4)))); \\
+} \\
+Type name(uint row, uint col, Type x) { \\
     x += Type(e_##Type(args.e_bias).at[col / width]); \\
-    if (!e_GELU) x += Type(e_##Type(args.e_residual).at[(row * args.e_columns + col) / width]); \\
-    if (!e_GELU) return max(x, 0.0); \\
-    Type t = 1.0 / (1.0 + 0.2316419 * abs(x)); \\
-    Type tail = t * (0.127415 + t * (-0.142248 + t * (0.710707 + t * (-0.726576 + t * 0.530703)))); \\
-    return max(x, 0.0) - abs(x) * tail * exp(-0.5 * x * x); \\
+    return e_finish(x, Type(e_##Type(args.e_residual).at[(row * args.e_columns + col) / width])); \\
 }
 e_DEFINE(epilogue, float, 1)
 e_DEFINE(epilogue4, vec4, 4)
+#if HOLDS_B
+#define LOADS_AHEAD
+#define ColumnLoads vec4
+#define ResultLoads uvec2
+vec4 e_widened(uvec2 words) { return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y)); }
+vec4 load_for_column(uint col) { return e_widened(InputHalf(input_address(args.e_bias, col)).bits); }
+uvec2 load_for_result(uint row, uint col) { return InputHalf(input_address(args.e_residual, row * args.e_columns + col)).bits; }
+vec4 epilogue4(uint row, uint col, vec4 x, vec4 bias, uvec2 residual) { return e_finish(x + bias, e_widened(residual)); }
+#endif
 ";
 
 /// Sums of bytes become bytes again. With a residual they are rounded twice, as in a QDQ model.
 const FOR_BYTES: &str = "
-layout(buffer_reference, buffer_reference_align = 4) readonly buffer e_word { int at[]; };
 float e_step(float x) {
     float within = clamp(x, 0.0, 690.0), estimate = within * 0.37;
     precise float rounded = fma(fma(-estimate, 2.7027, within), 0.37, estimate) + 12582912.0 - 12582912.0;
@@ -39,14 +48,19 @@ float e_step(float x) {
 }
 int e_quantise(float x) { return floatBitsToInt(e_step(x) + 12582912.0) - 0x4b400080; }
 int epilogue(uint row, uint col, int sum) { return e_quantise(sum); }
-ivec4 epilogue4(uint row, uint col, ivec4 sums) {
-    int bias = e_word(args.e_bias).at[col / 4], residual = e_word(args.e_residual).at[(row * args.e_columns + col) / 4];
+#define LOADS_AHEAD
+#define ColumnLoads int
+#define ResultLoads int
+#define load_for_column(col) int(InputQuarter(input_address(args.e_bias, col)).bits)
+#define load_for_result(row, col) int(InputQuarter(input_address(args.e_residual, (row) * args.e_columns + (col))).bits)
+ivec4 epilogue4(uint row, uint col, ivec4 sums, int bias, int residual) {
     for (int i = 0; i < 4; i++) {
         float x = sums[i] * 1e-3 + bitfieldExtract(bias, 8 * i, 8);
         sums[i] = e_quantise(e_RESIDUAL ? e_step(x) * 2.7 + bitfieldExtract(residual, 8 * i, 8) * 1.3 : x);
     }
     return sums;
 }
+ivec4 epilogue4(uint row, uint col, ivec4 sums) { return epilogue4(row, col, sums, load_for_column(col), load_for_result(row, col)); }
 ";
 
 impl Fused {

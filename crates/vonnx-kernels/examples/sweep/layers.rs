@@ -52,6 +52,7 @@ pub fn models() -> Vec<(&'static str, Vec<Layer>)> {
         ("vae-f16", vae()),
         ("vision-f16", vision()),
         ("short-f16", short_sums()),
+        ("narrow-f16", narrow_convolutions()),
         ("short-int8", short_bytes()),
         ("darknet-f32", darknet()),
         ("vocoder-f32", vocoder(F32)),
@@ -312,8 +313,14 @@ fn short_sums() -> Vec<Layer> {
     let input_strides = [224 * 115 * 8, 115 * 8, 8, 1];
     let (in_size, kernel, strides, pads) = ([224, 115], [7, 4], [2, 1], [3, 0]);
     let joined = Conv { in_size, kernel, strides, pads, input_strides, ends_halfway: true, ..stem };
+    let input_strides = [112 * 59 * 24, 59 * 24, 24, 1];
+    let video = Conv { batch: 64, in_size: [112, 59], out_size: [56; 2], in_channels: 24, input_strides, ..joined };
     let mut layers = vec![
         layer(1, joined, Bias),
+        layer(1, Conv { batch: 1, ..joined }, Residual),
+        layer(1, Conv { kernel: [3, 2], out_channels: 32, pads: [1, 0], ..joined }, Gelu),
+        layer(1, conv(F16, 1, 720, [8, 64], 3, 1), Bias),
+        layer(1, video, Bias),
         layer(1, conv(F16, 32, 224, [3, 32], 3, 2), Gelu),
         layer(1, conv(F16, 1, 1440, [3, 64], 3, 1), Bias),
         layer(1, Conv { pads: [0; 2], ..conv(F16, 32, 224, [3, 96], 4, 4) }, Bias),
@@ -354,9 +361,46 @@ fn short_sums() -> Vec<Layer> {
         (25_088, [256, 512], Residual),
         (6272, [256, 1024], Residual),
         (16_384, [256, 1024], Residual),
+        (100_352, [256, 256], Bias),
+        (4096, [320, 320], Residual),
+        (8192, [320, 2560], Bias),
+        (1500, [384, 1536], Gelu),
+        (6272, [384, 384], Residual),
+        (6272, [384, 1152], Bias),
+        (6272, [384, 1536], Gelu),
+        (25_088, [384, 512], Bias),
+        (25_088, [512, 256], Bias),
+        (6272, [512, 1024], Residual),
+        (16_384, [512, 2048], Residual),
     ];
     layers.extend(products.map(|(rows, channels, fused)| linear(1, F16, rows, channels, fused)));
     layers
+}
+
+/// The 3 x 3 layers of upscalers, U-Nets and the first stages of classifiers.
+fn narrow_convolutions() -> Vec<Layer> {
+    let layers = [
+        (1, 720, [64, 64], Bias),
+        (1, 720, [64, 3], Bias),
+        (1, 720, [64, 12], Bias),
+        (1, 512, [128, 3], Bias),
+        (1, 480, [64, 32], Bias),
+        (1, 480, [96, 32], Bias),
+        (1, 480, [128, 32], Bias),
+        (1, 512, [32, 32], Bias),
+        (1, 512, [48, 48], Residual),
+        (1, 256, [64, 64], Residual),
+        (1, 256, [64, 128], Bias),
+        (1, 256, [128, 64], Bias),
+        (1, 256, [128, 128], Residual),
+        (1, 128, [64, 64], Bias),
+        (1, 56, [64, 64], Bias),
+        (8, 56, [64, 64], Residual),
+        (32, 56, [64, 64], Bias),
+        (32, 56, [128, 32], Bias),
+        (32, 28, [128, 128], Bias),
+    ];
+    layers.map(|(batch, size, channels, fused)| layer(1, conv(F16, batch, size, channels, 3, 1), fused)).into()
 }
 
 /// Those of ResNet-50.

@@ -85,6 +85,11 @@ layout(set = 0, binding = 0) uniform Args {
     uint feeder_k_stride;
     uint feeder_padding;
 #endif
+#if HOLDS_B
+    // See `Turns`.
+    uint turn_rows;
+    uint lines;
+#endif
 #if PRECUT
     uint64_t pieces;
     uint64_t column_peaks;
@@ -115,6 +120,7 @@ layout(set = 0, binding = 0) uniform Args {
 #endif
 
 #include "epilogue_code"
+#include "product/loads_ahead.glsl"
 
 // A pair of matrices is multiplied as one of twice the width, which takes eight columns from each in turn.
 #if PAIRED

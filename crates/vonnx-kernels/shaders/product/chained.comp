@@ -36,7 +36,7 @@ Band band_of(uint index) {
     return Band(band.line, band.first, band.step, min(band.count, FRAGMENT_M));
 }
 
-#include "product/held_rows.glsl"
+#include "product/held_lines.glsl"
 #if FROM_PLACES
 #include "product/places.glsl"
 #else
@@ -121,7 +121,7 @@ void multiply_first(uint first_k, out Left fed[FRAGMENTS_M][TILE_K / FRAGMENT_K]
         EACH(i, FRAGMENTS_M) first_sums[i][j] = Sum(0);
         EACH(k, HELD_K / FRAGMENT_K) {
             Right b = staged_fragment(FIRST_START, FIRST_WIDTH, j, k);
-            EACH(i, FRAGMENTS_M) first_sums[i][j] = coopMatMulAdd(held_rows[i][k], b, first_sums[i][j]);
+            EACH(i, FRAGMENTS_M) first_sums[i][j] = coopMatMulAdd(held[i][k], b, first_sums[i][j]);
         }
     }
     // Written out, as a loop with barriers would not be unrolled.
@@ -145,7 +145,7 @@ void main() {
     uvec4 first[SHARE_OF(FIRST_CHUNKS)], second[SHARE_OF(SECOND_CHUNKS)];
     fetch_first(k, first);
     tile.k_end = args.feeder_depth;
-    take_rows();
+    take_lines();
     stash_first(first);
     // Each product's weights are on their way during the other product.
     [[dont_unroll]] do {

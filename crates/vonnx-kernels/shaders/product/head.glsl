@@ -5,7 +5,7 @@
 #if WHOLE_STEPS || FROM_PLACES || BY_PLACES
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
-#if PRECUT
+#if PRECUT || HOLDS_B
 #define ORDERS_LOADS
 #endif
 #include "common.glsl"

@@ -55,3 +55,5 @@ void finish_sums() {
 }
 
 #define store_sums finish_sums
+#define load_for_columns()
+#define load_for_results()

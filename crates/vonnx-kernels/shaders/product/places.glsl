@@ -22,9 +22,9 @@ void store_eight(uint64_t address, FinishedQuad low, FinishedQuad high) {
 // Bands whose epilogue loads are in flight together. Unrolled, a costly epilogue would take long to compile, and
 // to fetch from memory in each run. A quantised model has the longest ones, and the most.
 #define IS_SMALL_PART (PART_M * PART_N <= 1024)
-#define TOGETHER (IS_SMALL_PART || COSTLY_EPILOGUE + OUTPUT_BYTE == 0 ? FRAGMENTS_M : OUTPUT_BYTE == 1 ? 1 : 2 - FRAGMENTS_M % 2)
+#define TOGETHER (IS_SMALL_PART || HOLDS_B == 1 || COSTLY_EPILOGUE + OUTPUT_BYTE == 0 ? FRAGMENTS_M : OUTPUT_BYTE == 1 ? 1 : 2 - FRAGMENTS_M % 2)
 #define QUADS (FRAGMENTS_N >> PAIRED)
-#define STORED_QUADS (PAIRED + DIAGONAL == 0 && OUTPUT_BYTES < 4 ? 2 : 1)
+#define STORED_QUADS (STORES_EIGHTS ? 2 : 1)
 #define EACH_QUAD(step) [[unroll]] for (uint lower = 0; lower < 2; lower++) [[unroll]] for (uint j = 0; j < QUADS; j += step)
 
 // Within the tile's part of the result.
@@ -45,16 +45,38 @@ uint row_of(Band band, uint lower) { return band.first + lane_row(lower) * band.
 bool lane_exists(Band band, uint lower, uint col) { return all(bvec2(lane_row(lower) < band.count, col < RESULT_N)); }
 
 // What lies outside the result is computed at its edge, so that no branch keeps the epilogue's loads apart.
+uint edge_row(Band band, uint lower) { return min(row_of(band, lower), args.m - 1); }
+
+uint edge_column(uint j) {
+    uint first = (tile.col >> PAIRED) + lane_column(j - j % STORED_QUADS, STORED_QUADS == 2);
+    return min(first, RESULT_N - 4 * STORED_QUADS) + j % STORED_QUADS * 4;
+}
+
+#if HOLDS_B
+ColumnLoads column_loads[QUADS];
+ResultLoads result_loads[FRAGMENTS_M][2][QUADS];
+
+void load_for_columns() { EACH(j, QUADS) column_loads[j] = load_for_column(result_col(edge_column(j))); }
+
+void load_for_results() {
+    EACH(i, FRAGMENTS_M) EACH_QUAD(1) {
+        result_loads[i][lower][j] = load_for_result(result_row(edge_row(band_of(i), lower)), result_col(edge_column(j)));
+    }
+}
+#endif
+
 void finish_bands(uint first) {
     FinishedQuad results[TOGETHER][2][QUADS];
     [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
         Band band = band_of(first + i);
         EACH_QUAD(1) {
-            const uint later = j % STORED_QUADS;
-            uint row = min(row_of(band, lower), args.m - 1), column = lane_column(j - later, STORED_QUADS == 2);
-            uint col = min((tile.col >> PAIRED) + column, RESULT_N - 4 * STORED_QUADS) + 4 * later;
-            Sums own = lane_sums(sums[i], band, j, lower, column + 4 * later);
+            uint row = edge_row(band, lower), col = edge_column(j);
+            Sums own = lane_sums(sums[i], band, j, lower, lane_column(j, STORED_QUADS == 2));
+#if HOLDS_B
+            results[i][lower][j] = epilogue4(result_row(row), result_col(col), own, column_loads[j], result_loads[i][lower][j]);
+#else
             results[i][lower][j] = epilogue4(result_row(row), result_col(col), own);
+#endif
         }
     }
     // It keeps the loads above from moving down among the stores.

@@ -33,7 +33,7 @@ Band band_of(uint index) {
 }
 
 #define HELD_K TILE_K
-#include "product/held_rows.glsl"
+#include "product/held_lines.glsl"
 #if FROM_PLACES
 #include "product/places.glsl"
 #else
@@ -58,7 +58,7 @@ void multiply() {
             coopMatLoad(b, cells, first, COLUMN_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
             [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
                 if (k == 0) sums[i][j] = Sum(0);
-                sums[i][j] = coopMatMulAdd(held_rows[i][k], b, sums[i][j]);
+                sums[i][j] = coopMatMulAdd(held[i][k], b, sums[i][j]);
             }
         }
     }
@@ -74,7 +74,7 @@ void main() {
     uint turn = 0, height = min(TILE_M, args.m - tile.row), width = min(TILE_N, args.n - tile.col);
     [[dont_unroll]] do {
         first_row = turn + gl_SubgroupID * PART_M, first_col = 0;
-        take_rows();
+        take_lines();
         [[dont_unroll]] do {
             multiply();
             finish_sums();

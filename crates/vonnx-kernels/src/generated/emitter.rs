@@ -8,6 +8,7 @@ use vonnx_ir::symbolic::Dim;
 
 use super::fields::{Field, Interface};
 use super::index::Index;
+use super::loads_ahead::QuadLoad;
 use super::types::{decode, encode, scalar, storage};
 use super::{Request, element_bytes, functions};
 use crate::{OUTPUT, operand};
@@ -38,6 +39,7 @@ pub(super) struct Emitter<'a> {
     /// The same for the second half of the columns of a product that is read by halves.
     pub second_half: Option<(PrimitiveId, Vec<String>)>,
     pub lane: usize,
+    pub quad_loads: Vec<QuadLoad>,
     declarations: BTreeSet<String>,
     variables: usize,
 }
@@ -53,6 +55,7 @@ impl<'a> Emitter<'a> {
             results: HashMap::new(),
             second_half: None,
             lane: 0,
+            quad_loads: Vec::new(),
             declarations: BTreeSet::new(),
             variables: 0,
         }
@@ -172,6 +175,10 @@ impl<'a> Emitter<'a> {
         let wide = storage(dtype, lane.is_some()).wide;
         let place = self.place(operand(slot), dtype, &base, lane.is_some());
         let loaded = self.bind(wide, format!("{wide}({place})"));
+        if lane == Some(0) {
+            let address = self.address(operand(slot), dtype, &base);
+            self.quad_loads.push(QuadLoad { variable: loaded.clone(), dtype, address });
+        }
         decode(dtype, &lane.map_or(loaded.clone(), |lane| format!("{loaded}[{lane}]")))
     }
 
@@ -199,7 +206,11 @@ impl<'a> Emitter<'a> {
         self.declare(format!(
             "layout(buffer_reference, buffer_reference_align = {alignment}) restrict {access} buffer {block} {{ {narrow} value; }};"
         ));
+        format!("{block}({}).value", self.address(slot, dtype, index))
+    }
+
+    fn address(&mut self, slot: u32, dtype: DType, index: &Index) -> String {
         let (pointer, position) = (self.interface.field(Field::Pointer(slot)), self.position(index));
-        format!("{block}({pointer} + uint64_t({position}) * {bytes}ul).value")
+        format!("{pointer} + uint64_t({position}) * {}ul", element_bytes(dtype))
     }
 }

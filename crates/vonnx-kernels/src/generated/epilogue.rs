@@ -7,11 +7,11 @@ use vonnx_ir::DType;
 use vonnx_ir::primitive::{Op, PrimitiveId};
 use vonnx_ir::symbolic::Dim;
 
-use super::Request;
 use super::emitter::{Emitter, Scope};
 use super::fields::Interface;
 use super::index::Index;
 use super::types::encode;
+use super::{Request, loads_ahead};
 use crate::Epilogue;
 
 /// The variants of one epilogue: by whether indices are wide, then by whether loads come in fours.
@@ -75,9 +75,10 @@ fn generate(request: Request, anchor: PrimitiveId, columns: &Dim, quads: bool) -
     let fed = request.source.group(0).feeder.map_or(String::new(), |feeder| feed(&mut emitter, feeder, anchor));
     let [sum, sums] =
         if partner.is_some() { ["vec2", "mat2x4"] } else { types(request.source.primitive(anchor).dtype) };
+    let ahead = loads_ahead::split(&four, &emitter.quad_loads, [results, sums]);
     let code = format!(
         "{}{result} epilogue(uint row, uint col, {sum} acc) {{\n{one}\n}}\n\
-         {results} epilogue4(uint row, uint col, {sums} acc) {{\n{four}\n}}\n{place}{fed}",
+         {results} epilogue4(uint row, uint col, {sums} acc) {{\n{four}\n}}\n{ahead}{place}{fed}",
         emitter.preamble(&(one.clone() + &fed))
     );
     // The template itself sees to it that the columns come in fours.

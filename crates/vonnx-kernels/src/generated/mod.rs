@@ -5,6 +5,7 @@ mod epilogue;
 mod fields;
 mod functions;
 mod index;
+mod loads_ahead;
 mod magnitude;
 mod map;
 mod products;

@@ -6,6 +6,7 @@ use vonnx_ir::DType;
 use super::cover::Cover;
 use super::cut::Cut;
 use super::tile::FLAT_THREADS;
+use super::turns::Turns;
 use super::{Choice, Conv, Family, Product};
 use crate::matrix::{element_bytes, push_divisor};
 use crate::{Gemm, OUTPUT, Rectifier, Target, WORKSPACE, operand};
@@ -21,6 +22,7 @@ pub(super) struct Numbering {
     split_length: u64,
     merges: bool,
     blocks: [u64; 2],
+    turns: Option<Turns>,
 }
 
 impl Numbering {
@@ -33,12 +35,22 @@ impl Numbering {
         let Cover { rows, depth, blocks } = product.cover(target, &tile);
         let split_length = depth.div_ceil(splits.into()).next_multiple_of(tile.k.into());
         let splits = depth.div_ceil(split_length);
-        let (rows, cols) = (rows.div_ceil(tile.m.into()), n.div_ceil(tile.n.into()));
+        let turns = tile.family.holds_b().then(|| Turns::of(product, target, &tile));
+        let (rows, cols) =
+            (turns.map_or(rows.div_ceil(tile.m.into()), |turns| turns.workgroups), n.div_ceil(tile.n.into()));
         // Workgroups that run together then share a piece of the larger operand, and the smaller stays in the cache.
         let rows_first = m < n;
         let (fast, slow) = if rows_first { (rows, cols) } else { (cols, rows) };
         let workgroups = (rows * product.batches() * cols).saturating_mul(splits);
-        Numbering { workgroups, splits, rows_first, split_length, blocks, ..Numbering::flat(workgroups, fast, slow) }
+        Numbering {
+            workgroups,
+            splits,
+            rows_first,
+            split_length,
+            blocks,
+            turns,
+            ..Numbering::flat(workgroups, fast, slow)
+        }
     }
 
     pub fn merging(product: &Product, splits: u64) -> Numbering {
@@ -63,6 +75,7 @@ impl Numbering {
             split_length,
             merges: false,
             blocks: [1, 1],
+            turns: None,
         }
     }
 }
@@ -103,6 +116,9 @@ pub(super) fn arguments(product: &Product, numbering: &Numbering, cut: Option<Cu
     }
     if let Some(feeder) = product.feeder.filter(|_| !numbering.merges) {
         feeder.push(&mut args);
+    }
+    if let Some(turns) = numbering.turns {
+        args.u32(turns.rows as u32).u32(turns.lines as u32);
     }
     if let Some(cut) = cut.filter(|_| !numbering.merges) {
         cut.push_places(&mut args);

@@ -7,7 +7,9 @@ use vonnx_profiles::kernels::ProductRates;
 
 use super::cut::Cut;
 use super::halo::Halo;
+use super::rolling::Rolling;
 use super::tile::STATIONARY_SUBGROUPS;
+use super::turns::Turns;
 use super::{Choice, Family, Product, Tile};
 use crate::matrix::element_bytes;
 use crate::{Packing, Target};
@@ -34,6 +36,8 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         Family::Streamed => profile.streamed,
         Family::Unstaged => profile.unstaged,
         Family::Stationary => profile.stationary,
+        Family::Persistent => profile.persistent,
+        Family::Rolling => profile.rolling,
         Family::Halo => profile.halo,
         Family::Diagonal => profile.diagonal,
         Family::F16x2 => profile.f16x2,
@@ -68,7 +72,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
 
     let seen = product.seen_by(&tile);
     let tiles = (seen.batches() * cover.rows.div_ceil(tile.m.into())) as f32 * seen.n.div_ceil(tile.n.into()) as f32;
-    let alone_through_k = match (tile.family, &product.patches) {
+    let unsplit = match (tile.family, &product.patches) {
         // Each thread goes through K alone, a load at a time.
         (Family::Direct, _) => Some(length * (results / units / profile.direct_per_cycle + profile.load_latency)),
         (Family::Depthwise, Some(conv)) => {
@@ -81,12 +85,13 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
             let each = slowdown * length / rates.products_per_cycle + loads / profile.depthwise_per_cycle;
             Some(tiles * sums / units * each + turns * profile.load_latency)
         }
+        (family, _) if family.holds_b() => Some(in_turns(product, target, &tile, &rates)),
         _ => None,
     };
     let cut_bytes = if tile.family == Family::Precut { Cut::new(product, tile).bytes() as f32 } else { 0.0 };
     let cutting = cut_bytes.min(profile.dispatch_latency / 2.0) + cut_bytes / units / profile.cut_bytes_per_cycle;
     let cost = move |splits: u32| {
-        if let Some(cycles) = alone_through_k {
+        if let Some(cycles) = unsplit {
             return cycles;
         }
         let (steps, share) = (all_steps.div_ceil(splits) as f32, tiles * splits as f32 / units);
@@ -115,6 +120,21 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     let more = more.map(move |splits| all_steps.div_ceil(all_steps.div_ceil(splits)));
     let more = more.filter(move |&splits| splits > least && splits != std::mem::replace(&mut last, splits));
     [least].into_iter().chain(more).map(move |splits| (Choice { tile, splits }, cost(splits)))
+}
+
+/// For a kernel that holds B. Its loads are ahead of their use, so the work of a unit's workgroups only adds up.
+fn in_turns(product: &Product, target: &Target, tile: &Tile, rates: &ProductRates) -> f32 {
+    let (turns, resident) = (Turns::of(product, target, tile), Turns::resident(target, tile) as f32);
+    let (staged, depth) =
+        Rolling::new(*tile, product, target).map_or((tile.m, tile.k), |rolling| (rolling.pixels(), rolling.depth()));
+    let bytes = element_bytes(product.dtype) as u32;
+    let [m, n, staged, held] =
+        [tile.m, tile.n, staged * tile.k * bytes, tile.n * depth * bytes].map(|size| size as f32);
+    let work = m * held / 2.0 / rates.products_per_cycle
+        + staged / rates.loaded_bytes_per_cycle
+        + m * n * tile.slices as f32 / rates.results_per_cycle;
+    let start = rates.tile_latency + resident * held * rates.operand_cost / rates.loaded_bytes_per_cycle;
+    turns.waves as f32 * (start + turns.turns as f32 * (resident * work + rates.step_latency))
 }
 
 /// What a workgroup does in one step along K.

@@ -1,6 +1,7 @@
 //! How tiles cover a product. Some kernels take a convolution's pixels in blocks, and its K by channels.
 
 use super::halo::Halo;
+use super::rolling::Rolling;
 use super::{Conv, Family, Product, Tile};
 use crate::Target;
 
@@ -20,6 +21,9 @@ impl Product {
         let Some(conv) = &self.patches else { return plain };
         let (size, spacing, rows_each) = match tile.family {
             Family::Halo | Family::Diagonal => (Halo::new(*tile, self, target).block(), conv.dilations, tile.m),
+            Family::Rolling => {
+                (Rolling::new(*tile, self, target).map_or([1, 1], |rolling| rolling.block()), [1, 1], tile.m)
+            }
             Family::Winograd => ([2, 2], conv.dilations, 1),
             Family::Depthwise => (tile.strip(), [1, 1], tile.part[0]),
             _ => return plain,

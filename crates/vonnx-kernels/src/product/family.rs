@@ -17,6 +17,8 @@ pub enum Family {
     Unstaged,
     /// As `Coopmat`, for many rows with short sums. B is staged once for all of K, and subgroups then work apart.
     Stationary,
+    /// As `Coopmat`, for many rows with short sums. B stays in the fragments, and a workgroup takes many turns of rows.
+    Persistent,
     /// As `Coopmat`, with A made on the way by another product.
     Chained,
     /// As `Coopmat`, for f32 inputs in two pieces of f16.
@@ -29,6 +31,8 @@ pub enum Family {
     Halo,
     /// As `Halo`, for several small groups as one.
     Diagonal,
+    /// As `Persistent`, for a 3 x 3 convolution of few channels. A workgroup rolls down a strip of the image.
+    Rolling,
     /// Few rows; B goes straight to registers.
     Matvec,
     /// A convolution whose groups have one channel, or a few.
@@ -38,11 +42,11 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Family; 16] = {
+    pub const ALL: [Family; 18] = {
         use Family::*;
         [
-            Portable, Packed, Winograd, Coopmat, Streamed, Unstaged, Stationary, Chained, F16x2, Precut, Coopmat2,
-            Halo, Diagonal, Matvec, Depthwise, Direct,
+            Portable, Packed, Winograd, Coopmat, Streamed, Unstaged, Stationary, Persistent, Chained, F16x2, Precut,
+            Coopmat2, Halo, Diagonal, Rolling, Matvec, Depthwise, Direct,
         ]
     };
 
@@ -55,12 +59,14 @@ impl Family {
             Family::Streamed => "streamed",
             Family::Unstaged => "unstaged",
             Family::Stationary => "stationary",
+            Family::Persistent => "persistent",
             Family::Chained => "chained",
             Family::F16x2 => "f16x2",
             Family::Precut => "precut",
             Family::Coopmat2 => "coopmat2",
             Family::Halo => "halo",
             Family::Diagonal => "diagonal",
+            Family::Rolling => "rolling",
             Family::Matvec => "matvec",
             Family::Depthwise => "depthwise",
             Family::Direct => "direct",
@@ -79,10 +85,12 @@ impl Family {
 
     pub(super) fn uses_matrix_units(self) -> bool {
         use Family::*;
-        matches!(
-            self,
-            Coopmat | Streamed | Unstaged | Stationary | Chained | F16x2 | Precut | Coopmat2 | Halo | Diagonal
-        )
+        !matches!(self, Portable | Packed | Winograd | Matvec | Depthwise | Direct)
+    }
+
+    /// Whether B stays in its fragments while a workgroup takes many turns.
+    pub(super) fn holds_b(self) -> bool {
+        matches!(self, Family::Persistent | Family::Rolling)
     }
 
     /// Whether it multiplies f32 as pieces of f16.
@@ -97,6 +105,6 @@ impl Family {
 
     /// Whether several workgroups can share out K.
     pub fn splits(self) -> bool {
-        !matches!(self, Family::Direct | Family::Depthwise | Family::Stationary | Family::Diagonal)
+        !matches!(self, Family::Direct | Family::Depthwise | Family::Stationary | Family::Diagonal) && !self.holds_b()
     }
 }

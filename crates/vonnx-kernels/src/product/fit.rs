@@ -2,6 +2,7 @@
 
 use super::cut::{self, Cut};
 use super::halo::Halo;
+use super::rolling::Rolling;
 use super::{Conv, Family, Product, Tile};
 use crate::matrix::{Access, MAX_COUNT, chunk_length};
 use crate::{Packing, Right, Target, loader};
@@ -44,6 +45,8 @@ impl Product {
                 gains && self.has_whole_runs() && has_units && self.stores_from_places(target, tile)
             }
             Family::Stationary => self.suits_stationary(target, tile),
+            Family::Persistent => self.suits_persistent(target, tile),
+            Family::Rolling => Rolling::new(*tile, self, target).is_some_and(|rolling| rolling.suits(self, target)),
             Family::Chained => self.suits_chained(target, tile),
             Family::Unstaged => self.has_whole_runs() && tile.threads(target) >= tile.n / 4,
             Family::Packed => {
@@ -83,9 +86,10 @@ impl Product {
         let is_own_family = matches!(
             tile.family,
             Family::Halo | Family::Diagonal | Family::Coopmat | Family::Streamed | Family::Stationary | Family::Chained
-        );
+        ) || tile.family.holds_b();
+        let width = if tile.family.holds_b() { 16 } else { 32 };
         let suits = is_own_family && tile.slices == 1 && self.b_loads.along_k && target.capabilities.subgroup_shuffle;
-        suits && has_known_shape && tile.part[1].is_multiple_of(32) && self.n.is_multiple_of(8)
+        suits && has_known_shape && tile.part[1].is_multiple_of(width) && self.n.is_multiple_of(8)
     }
 
     fn suits_stationary(&self, target: &Target, tile: &Tile) -> bool {
@@ -97,6 +101,19 @@ impl Product {
             && self.n.is_multiple_of(8)
             && !(self.unit_stride_kernel().is_some() && self.has_whole_runs());
         self.k <= tile.k.into() && runs_along_k && shares_out && gains && self.suits_pads(target, tile)
+    }
+
+    fn suits_persistent(&self, target: &Target, tile: &Tile) -> bool {
+        // The threads load this many of each row's terms at once, and test only the last of those against K.
+        let (threads, chunk) = (tile.threads(target), chunk_length(self.dtype) as u32);
+        let swept = threads / tile.m.min(threads / 8) * chunk;
+        let is_deep = tile.k.is_multiple_of(swept) && ((tile.k - swept + 1).into()..=tile.k.into()).contains(&self.k);
+        let is_plain = self.patches.is_none() && self.n.is_multiple_of(8);
+        is_deep
+            && is_plain
+            && tile.m.is_multiple_of(tile.m.min(threads / 8))
+            && self.has_whole_runs()
+            && self.suits_pads(target, tile)
     }
 
     /// Whether pads.glsl can store the sums. It has no totals of rows, which B's zero points would need.

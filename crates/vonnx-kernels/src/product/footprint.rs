@@ -1,6 +1,7 @@
 //! The shared memory and the registers that a tile takes. These mirror the layouts in the shaders.
 
 use super::halo::Halo;
+use super::rolling::Rolling;
 use super::tile::STATIONARY_SUBGROUPS;
 use super::{Family, Product, Tile};
 use crate::matrix::{Access, chunk_length, element_bytes};
@@ -25,6 +26,20 @@ impl Tile {
                 let rows = self.family.fragment(target, product.dtype).map_or(0, |[rows, ..]| rows);
                 let pad = (5 * self.part[0]).max(rows * (self.part[1] / 4 + 2));
                 STATIONARY_SUBGROUPS * pad + n * (k / chunk_length(product.dtype) as u32 + 1)
+            }
+            Family::Persistent => {
+                let rows = self.family.fragment(target, product.dtype).map_or(0, |[rows, ..]| rows);
+                let (staged, lines) = (m * (2 * k / chunk_length(product.dtype) as u32 + 1), 5 * n);
+                match product.has_known_places(target, self) {
+                    true => staged.max(lines),
+                    false => staged + lines.max(n / self.part[1] * rows * (self.part[1] / 4 + 2)),
+                }
+            }
+            Family::Rolling => {
+                let pixels = Rolling::new(*self, product, target).map_or(0, |rolling| rolling.pixels());
+                let stage = pixels * ((k / chunk_length(product.dtype) as u32) | 1);
+                let rest = if product.has_known_places(target, self) { stage } else { m * self.slab_row_chunks() };
+                (stage + rest).max(5 * n * slices)
             }
             Family::Chained => {
                 let [pad, step] = product.chained_chunks(target, self);
@@ -81,6 +96,8 @@ impl Tile {
             Family::Streamed
             | Family::Unstaged
             | Family::Stationary
+            | Family::Persistent
+            | Family::Rolling
             | Family::Chained
             | Family::Coopmat2
             | Family::Halo

@@ -13,6 +13,8 @@ const TAPS: std::ops::RangeInclusive<u64> = 3..=49;
 pub(super) struct Taps {
     pub down: u32,
     pub across: u32,
+    /// The stride between rows.
+    pub step_down: u32,
     /// The image is one row, which runs down each column of a tile in turn.
     pub is_folded: bool,
 }
@@ -21,7 +23,8 @@ impl Taps {
     pub fn of(conv: &Conv) -> Taps {
         let [down, across] = conv.kernel.map(|size| size as u32);
         let is_folded = down == 1 && conv.out_size[0] == 1;
-        if is_folded { Taps { down: across, across: 1, is_folded } } else { Taps { down, across, is_folded } }
+        let plain = Taps { down, across, step_down: conv.strides[0] as u32, is_folded };
+        if is_folded { Taps { down: across, across: 1, ..plain } } else { plain }
     }
 
     pub fn count(self) -> u32 {
@@ -67,7 +70,7 @@ impl Halo {
 
     /// The pixels that are staged.
     pub fn pixels(&self) -> u32 {
-        let Taps { down, across, is_folded } = self.taps;
+        let Taps { down, across, is_folded, .. } = self.taps;
         if is_folded { self.tile.m + down - 1 } else { (self.rows() + down - 1) * (self.width + across - 1) }
     }
 

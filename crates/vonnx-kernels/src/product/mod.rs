@@ -11,8 +11,10 @@ mod fit;
 mod footprint;
 mod halo;
 mod problem;
+mod rolling;
 mod tile;
 mod tuning;
+mod turns;
 mod variant;
 
 use std::sync::Arc;

@@ -56,6 +56,8 @@ impl Tile {
             Family::Streamed => profile.streamed_tiles,
             Family::Unstaged => profile.unstaged_tiles,
             Family::Stationary => profile.stationary_tiles,
+            Family::Persistent => profile.persistent_tiles,
+            Family::Rolling => profile.rolling_tiles,
             Family::Chained => profile.chained_tiles,
             Family::F16x2 => profile.f16x2_tiles,
             Family::Precut => profile.precut_tiles,
@@ -88,7 +90,9 @@ impl Tile {
             (Family::Coopmat2, _) | (_, None) => self,
             (_, Some([m, n, k])) => {
                 let (part, k) = ([self.part[0] * m / 16, self.part[1] * n / 16], k.max(chunk_length(dtype) as u32));
-                Tile { m: self.m * m / 16, n: self.n * n / 16, k: self.k * k / 16, part, ..self }
+                // A K that is no multiple of 16 is the very channels of a first layer.
+                let k = if self.k.is_multiple_of(16) { self.k * k / 16 } else { self.k };
+                Tile { m: self.m * m / 16, n: self.n * n / 16, k, part, ..self }
             }
         }
     }
@@ -125,7 +129,7 @@ impl Family {
         let has_fragments = self.fragment(target, dtype).is_some();
         match self {
             Family::Packed => target.packing(dtype).is_some(),
-            Family::Coopmat | Family::Stationary | Family::Halo => has_fragments,
+            Family::Coopmat | Family::Stationary | Family::Persistent | Family::Halo | Family::Rolling => has_fragments,
             Family::Streamed | Family::Unstaged => {
                 target.capabilities.sum_order.is_some()
                     && self.fragment(target, dtype) == Some([16; 3])

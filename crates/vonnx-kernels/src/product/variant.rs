@@ -36,7 +36,7 @@ pub(super) struct Variant {
     group: u32,
     multiplier: u32,
     shared_taps: [u32; 2],
-    /// In the halo kernel.
+    /// In the halo and rolling kernels.
     taps: Taps,
     diagonal: u32,
     packing: Option<Packing>,
@@ -73,10 +73,10 @@ impl Variant {
         let widest_store = if tile.family == Family::Coopmat2 { 8 } else { 4 };
         let fragment = tile.family.fragment(target, product.dtype);
         let depthwise = product.patches.filter(|_| tile.family == Family::Depthwise);
-        let takes_steps = tile.stages > 0 && tile.family != Family::Stationary;
+        let takes_steps = tile.stages > 0 && tile.family != Family::Stationary && !tile.family.holds_b();
         let gathers = product.a_loads.access == Access::Gather && takes_steps && !tile.family.steps_by_channels();
-        let taps =
-            product.patches.as_ref().filter(|_| tile.family.template() == "halo").map(Taps::of).unwrap_or_default();
+        let lists_taps = matches!(tile.family, Family::Halo | Family::Diagonal | Family::Rolling);
+        let taps = product.patches.as_ref().filter(|_| lists_taps).map(Taps::of).unwrap_or_default();
         // A vocoder has each filter with several dilations, and those share a shader.
         let is_dilated = product.patches.is_some_and(|conv| conv.dilations != [1, 1] || taps.is_folded);
         let mut dialect = target.dialect();
@@ -189,6 +189,7 @@ impl Variant {
             .define("STEP", self.shared_taps[1])
             .define("TAPS_DOWN", self.taps.down)
             .define("TAPS_ACROSS", self.taps.across)
+            .define("STEP_DOWN", self.taps.step_down)
             .define("DIAGONAL", self.diagonal)
             .define("FOLDED", self.taps.is_folded)
             .define("BYTE_DOTS", Packing::ByteDots as u32)
@@ -209,6 +210,7 @@ impl Variant {
             .define("PRECUT", tile.family == Family::Precut)
             .define("BY_PLACES", self.by_places)
             .define("CHAINED", self.feeder.is_some())
+            .define("HOLDS_B", tile.family.holds_b())
             .define("PAIRED", self.paired)
             .define("COLUMN_STEP", self.column_step)
             .define("RESULT_ALIGNMENT", self.result_alignment);

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use vonnx_ir::DType;
 use vonnx_kernels::{Bytes, Choice, Family, Matrix, Target, Tile};
 
-use crate::convolution::three_by_three;
+use crate::convolution::{strips, three_by_three};
 use crate::patches::{self, Shape};
 use crate::runner::{Case, Expected, Targets, compiles_slowly};
 use crate::tensor::{Order, Tensor, awkward_sizes};
@@ -28,12 +28,17 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         if compiles_slowly(target) && !is_own && index % 4 != 0 {
             continue;
         }
+        // First layers are of floats.
+        if tile.family == Family::Rolling && !tile.k.is_multiple_of(16) {
+            continue;
+        }
         let first = cases.len();
         let is_tried =
             |number: &usize| *number == 0 || (is_own && (compiles_slowly(target) || *number == 1 + index % 3));
         for number in (0..FORMS.len()).filter(is_tried) {
             let shapes = match tile.family {
                 Family::Halo => three_by_three(rng, tile, false),
+                Family::Rolling => strips(rng, tile, false),
                 _ => shapes(rng, tile, number % 2 == 0, number < 2),
             };
             for (shape, splits) in shapes {
@@ -47,7 +52,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
 
 /// Sums that end inside a step, with and without a split.
 fn shapes(rng: &mut Rng, tile: Tile, has_gemms: bool, has_convs: bool) -> Vec<(Shape, u32)> {
-    let unit = if tile.family == Family::Stationary { 8 } else { 4 };
+    let unit = if tile.family.splits() { 4 } else { 8 };
     let (pixels, filters, depth) = (awkward_sizes(tile.m, 1), awkward_sizes(tile.n, unit), u64::from(tile.k));
     let (mut shapes, longest) = (Vec::new(), if tile.family.splits() { 2 * depth + 16 } else { depth - 16 });
     for (i, splits) in [(0, 1), (1, 3), (3, 1)] {
@@ -59,7 +64,10 @@ fn shapes(rng: &mut Rng, tile: Tile, has_gemms: bool, has_convs: bool) -> Vec<(S
             true,
         );
         let (kernel, strides, pads, channels) = ([1, 1], [1, 1], [0, 0], [longest, filters[i]]);
-        shapes.extend(has_gemms.then_some((Shape { groups: 1, kernel, strides, pads, channels, ..conv }, splits)));
+        shapes.extend(
+            (has_gemms || tile.family == Family::Persistent)
+                .then_some((Shape { groups: 1, kernel, strides, pads, channels, ..conv }, splits)),
+        );
         let conv = if tile.family.splits() {
             conv
         } else {

@@ -20,12 +20,12 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut cases = Vec::new();
     for (index, (target, tile)) in products::tiles(targets, dtype).into_iter().enumerate() {
         // A software device is slow to compile, and has run every GPU's tile as a GEMM.
-        let is_for_gemm = !matches!(tile.family, Family::Winograd | Family::Depthwise);
+        let is_for_gemm = !matches!(tile.family, Family::Winograd | Family::Depthwise | Family::Rolling);
         if index % 3 != 0 && !products::is_own(target, &tile) && (is_for_gemm || dtype == DType::F16) {
             continue;
         }
         let convs = match tile.family {
-            Family::Matvec => continue,
+            Family::Matvec | Family::Persistent => continue,
             Family::Coopmat2 if tile.stages == 0 => continue,
             Family::Depthwise => depthwise(rng, dtype, tile, products::is_own(target, &tile)),
             Family::Halo | Family::Winograd => {
@@ -37,6 +37,11 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
                 let order =
                     |splits| if tile.family == Family::Halo || splits > 1 { Order::Columns } else { Order::Rows };
                 shapes.into_iter().map(|(shape, splits)| (shape.conv(dtype, order(splits)), splits)).collect()
+            }
+            Family::Rolling if !tile.k.is_multiple_of(16) => first_layers(rng, dtype, tile),
+            Family::Rolling => {
+                let shapes = strips(rng, tile, products::is_own(target, &tile));
+                shapes.into_iter().map(|(shape, splits)| (shape.conv(dtype, Order::Columns), splits)).collect()
             }
             Family::Diagonal => small_groups(rng, dtype, tile),
             Family::Stationary => short(rng, dtype, tile),
@@ -50,6 +55,9 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         for (conv, splits) in convs.into_iter().chain(rectified) {
             let splits = conv.product().unwrap().max_splits(&tile).min(splits);
             cases.extend(case(rng, target, &conv, Some(Choice { tile, splits })));
+            if tile.family == Family::Rolling {
+                cases.extend(case(rng, &products::narrowed(target), &conv, Some(Choice { tile, splits })));
+            }
         }
         products::assert_reached(&cases[first..], target, &tile);
     }
@@ -88,6 +96,43 @@ pub fn three_by_three(rng: &mut Rng, tile: Tile, has_rare_forms: bool) -> Vec<(S
         ]);
     }
     shapes
+}
+
+/// For the kernel that rolls down an image, with the rare forms of [`three_by_three`]. Workgroups start and end within strips.
+pub fn strips(rng: &mut Rng, tile: Tile, has_rare_forms: bool) -> Vec<(Shape, u32)> {
+    let (n, k) = (u64::from(tile.n), u64::from(tile.k));
+    let mut plain = |batch, out_size, channels| {
+        let (kernel, strides, dilations, pads) = ([3, 3], [1, 1], [1, 1], [rng.u64(..2), rng.u64(..2)]);
+        Shape { batch, out_size, kernel, strides, dilations, pads, ..Shape::random(rng, 1, 1, channels, true) }
+    };
+    let mut shapes = vec![
+        plain(2, [1, 1], [k, 8]),
+        plain(1, [29, 17], [k, n + 8]),
+        plain(3, [11, 9], [(k - 16).max(16), n]),
+        Shape { groups: 3, ..plain(2, [5, 18], [16, 8]) },
+    ];
+    if has_rare_forms {
+        shapes.push(plain(1, [9, 33], [k, 3]));
+        shapes.push(Shape { upsampling: Some([2, 3]), pads: [1, 1], ..plain(2, [6, 18], [k, 8]) });
+    }
+    shapes.into_iter().map(|shape| (shape, 1)).collect()
+}
+
+/// Filters of several sizes over exactly the tile's channels. Some end halfway, or within a fragment.
+fn first_layers(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
+    let forms = [
+        ([7, 4], 2, true, [21, 19]),
+        ([7, 4], 2, true, [2, 5]),
+        ([3, 2], 2, false, [9, 33]),
+        ([3, 3], 1, false, [18, 17]),
+    ];
+    let conv = |(kernel, step, ends_halfway, out_size): ([u64; 2], u64, bool, _)| {
+        let (strides, dilations, pads) = ([step, 1], [1, 1], [kernel[0] / 2, 0]);
+        let random = Shape::random(rng, 1, 1, [tile.k.into(), u64::from(tile.n) + 8], true);
+        let shape = Shape { batch: 2, out_size, kernel, strides, dilations, pads, ..random };
+        (Conv { ends_halfway, ..shape.conv(dtype, Order::Columns) }, 1)
+    };
+    forms.map(conv).into()
 }
 
 /// Of each size that may lie on a diagonal, plain and dilated.

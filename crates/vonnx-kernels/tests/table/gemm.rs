@@ -24,7 +24,10 @@ const LAYOUTS: [(Order, Order, [u64; 3]); 9] = [
 pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut cases = Vec::new();
     for (index, (target, tile)) in products::tiles(targets, dtype).into_iter().enumerate() {
-        if matches!(tile.family, Family::Depthwise | Family::Halo | Family::Diagonal | Family::Winograd) {
+        if matches!(
+            tile.family,
+            Family::Depthwise | Family::Halo | Family::Diagonal | Family::Rolling | Family::Winograd
+        ) {
             continue;
         }
         let first = cases.len();
@@ -38,6 +41,19 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         for (number, layout) in LAYOUTS.into_iter().enumerate() {
             if !compiles_slowly(target) || weights.contains(&number) || number == 2 + index % 7 {
                 cases.extend(tile_cases(rng, target, dtype, tile, layout));
+            }
+        }
+        if tile.family == Family::Persistent {
+            let [m, n, k] = [tile.m, tile.n, tile.k].map(u64::from);
+            for (batch, sizes) in [
+                ([1, 1], [9 * m + 3, n, k]),
+                ([1, 2], [5 * m, n + 8, k - 8]),
+                ([1, 1], [7 * m - 1, 40, k.max(64) - 56]),
+            ]
+            .repeat(2)
+            {
+                let gemm = gemm(dtype, batch, sizes, Order::Rows, Order::Columns);
+                cases.extend(case(rng, &products::narrowed(target), &gemm, dtype, Some(Choice { tile, splits: 1 })));
             }
         }
         products::assert_reached(&cases[first..], target, &tile);

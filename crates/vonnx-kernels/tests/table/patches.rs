@@ -118,7 +118,8 @@ pub fn terms<'a>(
                 let place = conv.input_offset + steps.map(|(i, stride)| i * stride).sum::<u64>();
                 rectified(conv, input.values[place as usize])
             });
-            Some([pixel.or(padding)?, weights.at(&conv.weights, [0, 0, k, filter])])
+            let is_cut = conv.ends_halfway && tap_x + 1 == kernel[1] && 2 * channel >= channels;
+            Some([pixel.filter(|_| !is_cut).or(padding)?, weights.at(&conv.weights, [0, 0, k, filter])])
         };
         (filter, (0..).zip(indices([1, kernel[0], kernel[1], channels])).filter_map(pair))
     })

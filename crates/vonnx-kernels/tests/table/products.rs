@@ -1,5 +1,6 @@
 //! What the cases of GEMM and convolution share.
 
+use vonnx_gpu::Capabilities;
 use vonnx_ir::DType;
 use vonnx_kernels::{Family, Target, Tile};
 
@@ -8,6 +9,11 @@ use crate::runner::{self, Case, Expected, Targets};
 /// Those for one product alone.
 pub fn tiles(targets: &Targets, dtype: DType) -> Vec<(&Target, Tile)> {
     runner::tiles(targets, |target| Tile::all(target, dtype).filter(|tile| tile.family != Family::Chained).collect())
+}
+
+/// With one compute unit, the workgroups of a tile that holds B take many turns even in a small product.
+pub fn narrowed(target: &Target) -> Target {
+    Target::new(&Capabilities { compute_units: 1, ..target.capabilities.clone() }, Some(target.tier))
 }
 
 /// Whether it is of the device's own profile.

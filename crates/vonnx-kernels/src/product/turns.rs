@@ -1,0 +1,80 @@
+//! How the kernels that hold B in their fragments share out the rows. Their workgroups stay for many turns, so there
+//! are only as many as fill the device once, or a few times.
+
+use super::rolling::Rolling;
+use super::{Product, Tile};
+use crate::Target;
+
+/// This keeps a workgroup short enough for a submission to be cut, and within lavapipe's limit on loops.
+const MOST_TURNS: u64 = 192;
+/// More waves even out the workgroups' ends, but each loads B again.
+const MOST_MORE_WAVES: u64 = 3;
+/// What a workgroup's start costs.
+const STARTING_TURNS: u64 = 3;
+/// Such a kernel may take all the registers that a thread can have.
+const THREAD_REGISTERS: f32 = 256.0;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Turns {
+    /// The workgroups that share out the rows for one tile of columns.
+    pub workgroups: u64,
+    /// The most turns that one takes.
+    pub turns: u64,
+    pub waves: u64,
+    /// In `persistent`, the rows from one of its turns to the next. In `rolling`, the lines that it takes.
+    pub rows: u64,
+    /// In `rolling`, the rows of all strips.
+    pub lines: u64,
+}
+
+impl Turns {
+    pub fn of(product: &Product, target: &Target, tile: &Tile) -> Turns {
+        let units = (u64::from(target.capabilities.compute_units) / u64::from(product.together)).max(1);
+        let slots = units * Turns::resident(target, tile);
+        let columns = product.batches() * product.n.div_ceil(tile.n.into());
+        let steps = product.cover(target, tile).rows.div_ceil(tile.m.into());
+        let least = (steps.div_ceil(MOST_TURNS) * columns).div_ceil(slots);
+        let ways = (least..=least + MOST_MORE_WAVES).flat_map(|waves| {
+            let workgroups = waves * slots / columns;
+            match Rolling::new(*tile, product, target) {
+                Some(rolling) => Turns::down_strips(&rolling, workgroups),
+                None => [Turns::side_by_side(tile, steps, workgroups); 2],
+            }
+        });
+        let ways = ways.map(|way| Turns { waves: (way.workgroups * columns).div_ceil(slots), ..way });
+        ways.min_by_key(|way| way.waves * (way.turns + STARTING_TURNS)).unwrap_or_default()
+    }
+
+    /// The workgroups that a compute unit holds.
+    pub fn resident(target: &Target, tile: &Tile) -> u64 {
+        ((target.profile().product.unit_registers / THREAD_REGISTERS) as u32 / tile.threads(target)).max(1).into()
+    }
+
+    fn side_by_side(tile: &Tile, steps: u64, most: u64) -> Turns {
+        let turns = steps.div_ceil(most);
+        let workgroups = steps.div_ceil(turns);
+        Turns { workgroups, turns, rows: workgroups * u64::from(tile.m), ..Turns::default() }
+    }
+
+    /// Even shares, and those that end where strips do.
+    fn down_strips(rolling: &Rolling, most: u64) -> [Turns; 2] {
+        let (conv, lag) = (rolling.conv, rolling.lag());
+        let (height, [down, across]) = (conv.out_size[0], rolling.block().map(u64::from));
+        let lines = conv.images() * conv.out_size[1].div_ceil(across) * height;
+        let even = lines.div_ceil(most);
+        let aligned = match height / even {
+            0 => even.next_multiple_of(height),
+            parts => {
+                (1..=parts.min(64)).rfind(|&parts| height.is_multiple_of(parts)).map_or(even, |parts| height / parts)
+            }
+        };
+        [even, if aligned <= 2 * even { aligned } else { even }].map(|rows| {
+            let is_aligned = rows.is_multiple_of(height) || height.is_multiple_of(rows);
+            let turns = match is_aligned {
+                true => rows.div_ceil(height) * (rows.min(height) + lag).div_ceil(down),
+                false => (rows + (rows.div_ceil(height) + 1) * (down + lag - 1)).div_ceil(down),
+            };
+            Turns { workgroups: lines.div_ceil(rows), turns, rows, lines, waves: 0 }
+        })
+    }
+}
