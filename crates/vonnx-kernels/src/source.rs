@@ -78,6 +78,8 @@ const FILES: &[(&str, &str)] = files![
     "product/stationary.comp",
     "product/streamed.comp",
     "product/streamed_b.glsl",
+    "product/turns_of_rows.glsl",
+    "product/turns_of_signal.glsl",
     "product/unstaged.glsl",
     "product/whole_steps.glsl",
     "product/whole_taps.glsl",

@@ -184,6 +184,20 @@ fn a_first_layer_that_ends_halfway_rolls() {
 }
 
 #[test]
+fn the_last_layers_of_a_vocoder_slide() {
+    for (length, channels, taps) in [(204_800, 32, 11), (51_200, 64, 3)] {
+        let (size, weights) = ([1, length], rows(channels, taps * channels).transposed());
+        let (kernel, pads, input_strides) = ([1, taps], [0, taps / 2], [0, 0, channels, 1]);
+        let square = three_by_three(F16, [1, 1, channels], 1);
+        let conv = Conv { in_size: size, out_size: size, kernel, pads, input_strides, weights, ..square };
+        let (product, target) = (conv.product().unwrap(), coopmat2_device());
+        let (choice, epilogue) = (product.choose(&target).unwrap(), Arc::new(Epilogue::identity(F16)));
+        assert_eq!(choice.tile.family, Family::Sliding);
+        assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
+    }
+}
+
+#[test]
 fn every_persistent_tile_compiles_where_places_are_known() {
     let target = coopmat2_device();
     for tile in Tile::all(&target, F16).filter(|tile| tile.family == Family::Persistent) {

@@ -33,6 +33,8 @@ pub struct Product {
     pub diagonal_tiles: &'static [ProductTile],
     /// M counts the pixels of a turn in rows of 16, and is one part high. K is the most channels, which slices share out.
     pub rolling_tiles: &'static [ProductTile],
+    /// M counts the pixels of a turn, and K is the most channels: 32 or 64.
+    pub sliding_tiles: &'static [ProductTile],
     pub portable: ProductRates,
     pub packed: ProductRates,
     pub winograd: ProductRates,

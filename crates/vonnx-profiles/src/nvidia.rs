@@ -39,6 +39,7 @@ pub const PROFILE: Profile = Profile {
             tile([80, 128, 64], [80, 32], 1, 2),
             tile([64, 128, 64], [64, 32], 1, 2),
             tile([48, 128, 64], [48, 32], 1, 2),
+            tile([48, 192, 64], [48, 32], 1, 2),
         ],
         stationary_tiles: &[
             tile([256, 128, 32], [32, 32], 1, 1),
@@ -64,6 +65,7 @@ pub const PROFILE: Profile = Profile {
             tile([64, 64, 8], [64, 32], 1, 2),
             tile([32, 64, 24], [32, 16], 1, 2),
         ],
+        sliding_tiles: &[tile([128, 32, 32], [32, 32], 1, 2), tile([64, 32, 32], [16, 32], 1, 2), tile([64, 64, 64], [32, 32], 1, 2)],
         // Wider ones would hold only 16 rows in a subgroup, and were no faster than two kernels.
         chained_tiles: &[tile([128, 64, 32], [32, 64], 1, 1), tile([128, 96, 32], [32, 96], 1, 1)],
         unstaged_tiles: &[
@@ -188,6 +190,7 @@ pub const PRODUCT: Product = Product {
     stationary_tiles: &[],
     persistent_tiles: &[],
     rolling_tiles: &[],
+    sliding_tiles: &[],
     chained_tiles: &[],
     halo_tiles: &[],
     diagonal_tiles: &[],

@@ -24,30 +24,34 @@ uint own_chunk() { return gl_SubgroupInvocationID % 4; }
 uint own_k(uint run) { return run * RUN + own_chunk() * CHUNK; }
 uint own_line(uint i) { return spread_line(gl_SubgroupInvocationID / 4 + i * (LANES / 4), 4); }
 
-void load_line(uint line, out uvec4 chunks[RUNS]) {
 #if HOLDS_B
-    uint64_t column = input_address(tile.b, min(tile.col + staged_column(first_col + line), args.n - 1) * args.b_col_stride);
-    EACH(run, RUNS) chunks[run] = load_held(column, run * RUN, own_chunk() * CHUNK);
-#elif PATCHES
-    Spot corner = patch_corner(min(tile.row + first_row + line, args.m - 1));
-    EACH(run, RUNS) chunks[run] = load_patch(corner, own_k(run));
+#define as_multiplied signed_b
 #else
-    EACH(run, RUNS) chunks[run] = load_a(tile.row + first_row + line, own_k(run));
+#define as_multiplied(chunk) signed_a(rectified(chunk), unused)
 #endif
-}
 
 // All loads are in flight together, and then pass through the pad a run at a time.
 void take_lines() {
-    uvec4 chunks[OWN_LINES][RUNS];
-    EACH(i, OWN_LINES) load_line(own_line(i), chunks[i]);
+    uvec4 chunks[RUNS][OWN_LINES];
+    EACH(i, OWN_LINES) {
+#if HOLDS_B
+        uint col = min(tile.col + staged_column(first_col + own_line(i)), args.n - 1);
+        EACH(run, RUNS) chunks[run][i] = load_held(input_address(tile.b, col * args.b_col_stride), run * RUN, own_chunk() * CHUNK);
+#else
+        uint row = min(tile.row + first_row + own_line(i), args.m - 1);
+#if PATCHES
+        Spot corner = patch_corner(row);
+        EACH(run, RUNS) chunks[run][i] = load_patch(corner, own_k(run));
+#else
+        EACH(run, RUNS) chunks[run][i] = load_a(row, own_k(run));
+#endif
+#endif
+    }
     uint pad = gl_SubgroupID * PAD_CELLS;
     int unused = 0;
-    EACH(run, RUNS) {
+    HOT_LOOP for (uint run = 0; run < RUNS; run++) {
         subgroupBarrier();
-        EACH(i, OWN_LINES) {
-            uvec4 chunk = HOLDS_B == 1 ? signed_b(chunks[i][run]) : signed_a(rectified(chunks[i][run]), unused);
-            write_chunk(pad + own_line(i) * LINE_PITCH + own_chunk() * CELLS, chunk);
-        }
+        EACH(i, OWN_LINES) write_chunk(pad + own_line(i) * LINE_PITCH + own_chunk() * CELLS, as_multiplied(chunks[run][i]));
         subgroupBarrier();
         EACH(at, HELD_FRAGMENTS * RUN / FRAGMENT_K) {
             const uint i = at % HELD_FRAGMENTS, k = at / HELD_FRAGMENTS;

@@ -8,39 +8,31 @@
 #include "product/head.glsl"
 #include "product/cells.glsl"
 
-#define SUBGROUPS (TILE_N / PART_N)
+#define SUBGROUPS_N (TILE_N / PART_N)
+#define SUBGROUPS (TILE_M / PART_M * SUBGROUPS_N)
 #define LANES (THREADS / SUBGROUPS)
-#define FRAGMENTS_M (TILE_M / FRAGMENT_M)
+#define FRAGMENTS_M (PART_M / FRAGMENT_M)
 #define FRAGMENTS_N (PART_N / FRAGMENT_N)
 #define Sum coopmat<SumScalar, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
-#define first_col (gl_SubgroupID * PART_N)
+#define first_row (TILE_M == PART_M ? 0 : gl_SubgroupID / SUBGROUPS_N * PART_M)
+#define first_col (gl_SubgroupID % SUBGROUPS_N * PART_N)
 
-// Shared memory ends with two stages of rows, with an odd pitch in chunks. It starts with a pad for each subgroup,
+// Shared memory ends with two stages of lines, with an odd pitch in chunks. It starts with a pad for each subgroup,
 // which the stages may cover if no sums pass through it.
 #define DEPTH (TILE_K / CHUNK)
 #define PITCH ((2 * DEPTH + 1) * CELLS)
-#define ROWS_START (SHARED_CHUNKS * CELLS - TILE_M * PITCH)
-#define PAD_CELLS (FROM_PLACES == 1 ? PART_N * LINE_PITCH : ROWS_START / SUBGROUPS)
+#define LINES_START (SHARED_CHUNKS * CELLS - STAGED_LINES * PITCH)
+#define PAD_CELLS (FROM_PLACES == 1 ? PART_N * LINE_PITCH : LINES_START / SUBGROUPS)
 
-// Eight threads load neighbouring chunks of a row. The workgroup covers so many rows and chunks at once.
-#define SWEPT_ROWS min(TILE_M, THREADS / 8)
-#define SWEPT_CHUNKS (THREADS / SWEPT_ROWS)
-#define OWN_ROWS (TILE_M / SWEPT_ROWS)
-#define OWN_CHUNKS (DEPTH / SWEPT_CHUNKS)
+// These say what the staged lines are, and which of them a fragment of A starts at.
+#if PATCHES
+#include "product/turns_of_signal.glsl"
+#else
+#include "product/turns_of_rows.glsl"
+#endif
 
 Sum sums[FRAGMENTS_M][FRAGMENTS_N];
 
-Band band_of(uint index) {
-    Band band = band_at(index * FRAGMENT_M);
-    return Band(band.line, band.first, band.step, min(band.count, FRAGMENT_M));
-}
-
-#define HELD_K TILE_K
-// Only the last of the chunks that the workgroup covers at once may lie past K.
-uvec4 load_held(uint64_t line, const uint first, uint own) {
-    bool exists = any(bvec2(first < TILE_K - SWEPT_CHUNKS * CHUNK, first + own < args.k));
-    return load_chunk(WHOLE, input_address(line, own), first, 1, exists ? CHUNK : 0, uvec4(B_FLIP));
-}
 #include "product/held_lines.glsl"
 #if FROM_PLACES
 #include "product/places.glsl"
@@ -48,39 +40,14 @@ uvec4 load_held(uint64_t line, const uint first, uint own) {
 #include "product/pads.glsl"
 #endif
 
-struct Fetched {
-    uvec4 chunks[OWN_ROWS][OWN_CHUNKS];
-};
-
-uint staged_row(uint i) { return gl_LocalInvocationIndex / 8 % SWEPT_ROWS + i * SWEPT_ROWS; }
-uint first_chunk() { return gl_LocalInvocationIndex % 8 + gl_LocalInvocationIndex / 8 / SWEPT_ROWS * 8; }
-
-Fetched fetch(uint first_row) {
-    Fetched fetched;
-    EACH(i, OWN_ROWS) {
-        uint64_t start = input_address(tile.a, min(first_row + staged_row(i), args.m - 1) * args.a_row_stride + first_chunk() * CHUNK);
-        EACH(j, OWN_CHUNKS) {
-            bool exists = any(bvec2(j + 1 < OWN_CHUNKS, (first_chunk() + j * SWEPT_CHUNKS) * CHUNK < args.k));
-            fetched.chunks[i][j] = load_chunk(WHOLE, start, j * SWEPT_CHUNKS * CHUNK, 1, exists ? CHUNK : 0, uvec4(A_FLIP));
-        }
-    }
-    return fetched;
-}
-
-void stash(Fetched fetched, uint stage) {
-    int unused = 0;
-    EACH(i, OWN_ROWS) EACH(j, OWN_CHUNKS) {
-        uint chunk = stage * DEPTH + first_chunk() + j * SWEPT_CHUNKS;
-        write_chunk(ROWS_START + staged_row(i) * PITCH + chunk * CELLS, signed_a(fetched.chunks[i][j], unused));
-    }
-}
-
 void multiply(uint stage) {
-    EACH(k, TILE_K / FRAGMENT_K) EACH(i, FRAGMENTS_M) {
+    EACH(i, FRAGMENTS_M) EACH(j, FRAGMENTS_N) sums[i][j] = Sum(0);
+    HOT_LOOP for (uint k = 0; k < HELD_K / FRAGMENT_K; k++) EACH(i, FRAGMENTS_M) {
         coopmat<Half, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA> a;
-        uint first = ROWS_START + i * FRAGMENT_M * PITCH + stage * DEPTH * CELLS + k * FRAGMENT_CELLS;
-        coopMatLoad(a, cells, first, PITCH, gl_CooperativeMatrixLayoutRowMajor);
-        EACH(j, FRAGMENTS_N) sums[i][j] = coopMatMulAdd(a, held[j][k], k == 0 ? Sum(0) : sums[i][j]);
+        uint line = first_row + i * FRAGMENT_M + tap_lines(k * FRAGMENT_K / TILE_K);
+        uint cell = stage * DEPTH * CELLS + k % (TILE_K / FRAGMENT_K) * FRAGMENT_CELLS;
+        coopMatLoad(a, cells, LINES_START + line * PITCH + cell, PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        EACH(j, FRAGMENTS_N) sums[i][j] = coopMatMulAdd(a, held[j][k], sums[i][j]);
     }
 }
 
@@ -89,7 +56,8 @@ void main() {
     // The workgroups take their turns side by side, so that together they go through memory in order.
     bool is_backward = args.order >= 2;
     uint apart = is_backward ? -args.turn_rows : args.turn_rows;
-    if (is_backward) tile.row = (args.m - 1) / TILE_M * TILE_M - tile.row;
+    if (is_backward) tile.row = args.lines - TILE_M - tile.row;
+    load_zero_points();
     Fetched first = fetch(tile.row);
     load_for_columns();
     take_lines();
@@ -103,6 +71,6 @@ void main() {
         multiply(stage);
         finish_sums();
         stash(next, stage ^ 1);
-        if ((tile.row += apart) >= args.m) break;
+        if ((tile.row += apart) >= args.lines) break;
     }
 }

@@ -45,22 +45,28 @@ uint row_of(Band band, uint lower) { return band.first + lane_row(lower) * band.
 bool lane_exists(Band band, uint lower, uint col) { return all(bvec2(lane_row(lower) < band.count, col < RESULT_N)); }
 
 // What lies outside the result is computed at its edge, so that no branch keeps the epilogue's loads apart.
-uint edge_row(Band band, uint lower) { return min(row_of(band, lower), args.m - 1); }
-
-uint edge_column(uint j) {
-    uint first = (tile.col >> PAIRED) + lane_column(j - j % STORED_QUADS, STORED_QUADS == 2);
-    return min(first, RESULT_N - 4 * STORED_QUADS) + j % STORED_QUADS * 4;
-}
+// As functions, these made NVIDIA's compiler slow a tile that takes all registers by a tenth.
+#define EDGE_ROW(band) uint row = min(row_of(band, lower), args.m - 1)
+#define EDGE_COLUMN uint column = lane_column(j - LATER, STORED_QUADS == 2); \
+                    uint col = min((tile.col >> PAIRED) + column, RESULT_N - 4 * STORED_QUADS) + 4 * LATER
+#define LATER (j % STORED_QUADS)
 
 #if HOLDS_B
 ColumnLoads column_loads[QUADS];
 ResultLoads result_loads[FRAGMENTS_M][2][QUADS];
 
-void load_for_columns() { EACH(j, QUADS) column_loads[j] = load_for_column(result_col(edge_column(j))); }
+void load_for_columns() {
+    EACH(j, QUADS) {
+        EDGE_COLUMN;
+        column_loads[j] = load_for_column(result_col(col));
+    }
+}
 
 void load_for_results() {
     EACH(i, FRAGMENTS_M) EACH_QUAD(1) {
-        result_loads[i][lower][j] = load_for_result(result_row(edge_row(band_of(i), lower)), result_col(edge_column(j)));
+        EDGE_ROW(band_of(i));
+        EDGE_COLUMN;
+        result_loads[i][lower][j] = load_for_result(result_row(row), result_col(col));
     }
 }
 #endif
@@ -70,8 +76,9 @@ void finish_bands(uint first) {
     [[unroll]] for (uint i = 0; i < TOGETHER; i++) {
         Band band = band_of(first + i);
         EACH_QUAD(1) {
-            uint row = edge_row(band, lower), col = edge_column(j);
-            Sums own = lane_sums(sums[i], band, j, lower, lane_column(j, STORED_QUADS == 2));
+            EDGE_ROW(band);
+            EDGE_COLUMN;
+            Sums own = lane_sums(sums[i], band, j, lower, column + 4 * LATER);
 #if HOLDS_B
             results[i][lower][j] = epilogue4(result_row(row), result_col(col), own, column_loads[j], result_loads[i][lower][j]);
 #else

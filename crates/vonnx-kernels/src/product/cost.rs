@@ -37,7 +37,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         Family::Unstaged => profile.unstaged,
         Family::Stationary => profile.stationary,
         Family::Persistent => profile.persistent,
-        Family::Rolling => profile.rolling,
+        Family::Rolling | Family::Sliding => profile.rolling,
         Family::Halo => profile.halo,
         Family::Diagonal => profile.diagonal,
         Family::F16x2 => profile.f16x2,
@@ -125,8 +125,11 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
 /// For a kernel that holds B. Its loads are ahead of their use, so the work of a unit's workgroups only adds up.
 fn in_turns(product: &Product, target: &Target, tile: &Tile, rates: &ProductRates) -> f32 {
     let (turns, resident) = (Turns::of(product, target, tile), Turns::resident(target, tile) as f32);
-    let (staged, depth) =
-        Rolling::new(*tile, product, target).map_or((tile.m, tile.k), |rolling| (rolling.pixels(), rolling.depth()));
+    let (staged, depth) = match (Rolling::new(*tile, product, target), product.patches) {
+        (Some(rolling), _) => (rolling.pixels(), rolling.depth()),
+        (_, Some(conv)) => (tile.m + ((conv.kernel[1] - 1) * conv.dilations[1]) as u32, conv.kernel[1] as u32 * tile.k),
+        _ => (tile.m, tile.k),
+    };
     let bytes = element_bytes(product.dtype) as u32;
     let [m, n, staged, held] =
         [tile.m, tile.n, staged * tile.k * bytes, tile.n * depth * bytes].map(|size| size as f32);

@@ -24,6 +24,7 @@ impl Product {
             Family::Rolling => {
                 (Rolling::new(*tile, self, target).map_or([1, 1], |rolling| rolling.block()), [1, 1], tile.m)
             }
+            Family::Sliding => ([1, tile.m], [1, 1], tile.m),
             Family::Winograd => ([2, 2], conv.dilations, 1),
             Family::Depthwise => (tile.strip(), [1, 1], tile.part[0]),
             _ => return plain,

@@ -33,6 +33,8 @@ pub enum Family {
     Diagonal,
     /// As `Persistent`, for a 3 x 3 convolution of few channels. A workgroup rolls down a strip of the image.
     Rolling,
+    /// As `Persistent`, for a filter of one row over few channels, as in a vocoder.
+    Sliding,
     /// Few rows; B goes straight to registers.
     Matvec,
     /// A convolution whose groups have one channel, or a few.
@@ -42,11 +44,11 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Family; 18] = {
+    pub const ALL: [Family; 19] = {
         use Family::*;
         [
             Portable, Packed, Winograd, Coopmat, Streamed, Unstaged, Stationary, Persistent, Chained, F16x2, Precut,
-            Coopmat2, Halo, Diagonal, Rolling, Matvec, Depthwise, Direct,
+            Coopmat2, Halo, Diagonal, Rolling, Sliding, Matvec, Depthwise, Direct,
         ]
     };
 
@@ -67,6 +69,7 @@ impl Family {
             Family::Halo => "halo",
             Family::Diagonal => "diagonal",
             Family::Rolling => "rolling",
+            Family::Sliding => "sliding",
             Family::Matvec => "matvec",
             Family::Depthwise => "depthwise",
             Family::Direct => "direct",
@@ -79,6 +82,7 @@ impl Family {
             Family::Packed => "portable",
             Family::Unstaged | Family::F16x2 | Family::Precut => "coopmat",
             Family::Diagonal => "halo",
+            Family::Sliding => "persistent",
             _ => self.name(),
         }
     }
@@ -90,7 +94,7 @@ impl Family {
 
     /// Whether B stays in its fragments while a workgroup takes many turns.
     pub(super) fn holds_b(self) -> bool {
-        matches!(self, Family::Persistent | Family::Rolling)
+        matches!(self, Family::Persistent | Family::Rolling | Family::Sliding)
     }
 
     /// Whether it multiplies f32 as pieces of f16.

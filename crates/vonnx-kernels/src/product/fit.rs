@@ -3,9 +3,13 @@
 use super::cut::{self, Cut};
 use super::halo::Halo;
 use super::rolling::Rolling;
+use super::tile::MOST_REACH;
 use super::{Conv, Family, Product, Tile};
-use crate::matrix::{Access, MAX_COUNT, chunk_length};
+use crate::matrix::{Access, MAX_COUNT, chunk_length, element_bytes};
 use crate::{Packing, Right, Target, loader};
+
+/// With more registers of filters, sums, residuals and prefetched pixels, a thread of `Sliding` spills.
+const MOST_SLIDING_REGISTERS: u64 = 216;
 
 impl Product {
     /// Whether the kernel of `tile` can compute this product within the device's limits.
@@ -47,6 +51,7 @@ impl Product {
             Family::Stationary => self.suits_stationary(target, tile),
             Family::Persistent => self.suits_persistent(target, tile),
             Family::Rolling => Rolling::new(*tile, self, target).is_some_and(|rolling| rolling.suits(self, target)),
+            Family::Sliding => self.suits_sliding(target, tile),
             Family::Chained => self.suits_chained(target, tile),
             Family::Unstaged => self.has_whole_runs() && tile.threads(target) >= tile.n / 4,
             Family::Packed => {
@@ -112,6 +117,22 @@ impl Product {
         is_deep
             && is_plain
             && tile.m.is_multiple_of(tile.m.min(threads / 8))
+            && self.has_whole_runs()
+            && self.suits_pads(target, tile)
+    }
+
+    fn suits_sliding(&self, target: &Target, tile: &Tile) -> bool {
+        let (Some(conv), Some([1, taps @ (2..)])) = (self.patches, self.unit_stride_kernel()) else { return false };
+        let ([m, k, rows, columns], threads) =
+            ([tile.m, tile.k, tile.part[0], tile.part[1]].map(u64::from), u64::from(tile.threads(target)));
+        let (words, lanes) = (k * element_bytes(self.dtype) / 4, u64::from(target.capabilities.subgroup_size));
+        let registers =
+            (taps * words * columns + rows * columns * 3 / 2) / lanes + (m + u64::from(MOST_REACH)) * words / threads;
+        let is_plain = conv.planes.is_none() && conv.upsampled_size.is_none();
+        is_plain
+            && self.k <= taps * k
+            && (taps - 1) * conv.dilations[1] <= MOST_REACH.into()
+            && registers <= MOST_SLIDING_REGISTERS
             && self.has_whole_runs()
             && self.suits_pads(target, tile)
     }

@@ -2,7 +2,7 @@
 
 use super::halo::Halo;
 use super::rolling::Rolling;
-use super::tile::STATIONARY_SUBGROUPS;
+use super::tile::{MOST_REACH, STATIONARY_SUBGROUPS};
 use super::{Family, Product, Tile};
 use crate::matrix::{Access, chunk_length, element_bytes};
 use crate::{Packing, Target};
@@ -27,12 +27,14 @@ impl Tile {
                 let pad = (5 * self.part[0]).max(rows * (self.part[1] / 4 + 2));
                 STATIONARY_SUBGROUPS * pad + n * (k / chunk_length(product.dtype) as u32 + 1)
             }
-            Family::Persistent => {
+            Family::Persistent | Family::Sliding => {
                 let rows = self.family.fragment(target, product.dtype).map_or(0, |[rows, ..]| rows);
-                let (staged, lines) = (m * (2 * k / chunk_length(product.dtype) as u32 + 1), 5 * n);
+                let lines = if self.family == Family::Sliding { m + MOST_REACH } else { m };
+                let staged = lines * (2 * k / chunk_length(product.dtype) as u32 + 1);
+                let subgroups = m / self.part[0] * n / self.part[1];
                 match product.has_known_places(target, self) {
-                    true => staged.max(lines),
-                    false => staged + lines.max(n / self.part[1] * rows * (self.part[1] / 4 + 2)),
+                    true => staged.max(subgroups * 5 * self.part[1]),
+                    false => staged + subgroups * (5 * self.part[1]).max(rows * (self.part[1] / 4 + 2)),
                 }
             }
             Family::Rolling => {
@@ -98,6 +100,7 @@ impl Tile {
             | Family::Stationary
             | Family::Persistent
             | Family::Rolling
+            | Family::Sliding
             | Family::Chained
             | Family::Coopmat2
             | Family::Halo

@@ -21,10 +21,14 @@ pub(super) struct Taps {
 
 impl Taps {
     pub fn of(conv: &Conv) -> Taps {
+        let taps = Taps::unfolded(conv);
+        let is_folded = taps.down == 1 && conv.out_size[0] == 1;
+        if is_folded { Taps { down: taps.across, across: 1, is_folded, ..taps } } else { taps }
+    }
+
+    pub fn unfolded(conv: &Conv) -> Taps {
         let [down, across] = conv.kernel.map(|size| size as u32);
-        let is_folded = down == 1 && conv.out_size[0] == 1;
-        let plain = Taps { down, across, step_down: conv.strides[0] as u32, is_folded };
-        if is_folded { Taps { down: across, across: 1, ..plain } } else { plain }
+        Taps { down, across, step_down: conv.strides[0] as u32, is_folded: false }
     }
 
     pub fn count(self) -> u32 {

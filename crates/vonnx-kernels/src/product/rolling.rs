@@ -1,6 +1,6 @@
 //! The sizes of `rolling.comp`, which holds a convolution's filters in its fragments and rolls down the image.
 
-use super::{Conv, Product, Tile};
+use super::{Conv, Family, Product, Tile};
 use crate::Target;
 use crate::matrix::{chunk_length, element_bytes};
 
@@ -16,7 +16,11 @@ pub(super) struct Rolling {
 
 impl Rolling {
     pub fn new(tile: Tile, product: &Product, target: &Target) -> Option<Rolling> {
-        Some(Rolling { tile, conv: product.patches?, fragment: target.fragment(product.dtype)? })
+        (tile.family == Family::Rolling).then_some(Rolling {
+            tile,
+            conv: product.patches?,
+            fragment: target.fragment(product.dtype)?,
+        })
     }
 
     pub fn suits(&self, product: &Product, target: &Target) -> bool {

@@ -36,6 +36,8 @@ const fn tile(family: Family, [m, n, k]: [u32; 3], part: [u32; 2], slices: u32, 
 pub(super) const FLAT_THREADS: u32 = 128;
 /// The subgroups that take turns at the rows of a `Stationary` tile.
 pub(super) const STATIONARY_SUBGROUPS: u32 = 4;
+/// The pixels that a `Sliding` tile can stage beyond its own.
+pub(super) const MOST_REACH: u32 = 64;
 
 impl Tile {
     pub const DIRECT: Tile = tile(Family::Direct, [1, 1, 1], [1, 1], 1, 0, 1);
@@ -58,6 +60,7 @@ impl Tile {
             Family::Stationary => profile.stationary_tiles,
             Family::Persistent => profile.persistent_tiles,
             Family::Rolling => profile.rolling_tiles,
+            Family::Sliding => profile.sliding_tiles,
             Family::Chained => profile.chained_tiles,
             Family::F16x2 => profile.f16x2_tiles,
             Family::Precut => profile.precut_tiles,
@@ -129,7 +132,12 @@ impl Family {
         let has_fragments = self.fragment(target, dtype).is_some();
         match self {
             Family::Packed => target.packing(dtype).is_some(),
-            Family::Coopmat | Family::Stationary | Family::Persistent | Family::Halo | Family::Rolling => has_fragments,
+            Family::Coopmat
+            | Family::Stationary
+            | Family::Halo
+            | Family::Persistent
+            | Family::Rolling
+            | Family::Sliding => has_fragments,
             Family::Streamed | Family::Unstaged => {
                 target.capabilities.sum_order.is_some()
                     && self.fragment(target, dtype) == Some([16; 3])

@@ -23,7 +23,7 @@ pub(super) struct Turns {
     pub waves: u64,
     /// In `persistent`, the rows from one of its turns to the next. In `rolling`, the lines that it takes.
     pub rows: u64,
-    /// In `rolling`, the rows of all strips.
+    /// The rows of all turns or, in `rolling`, of all strips.
     pub lines: u64,
 }
 
@@ -53,7 +53,7 @@ impl Turns {
     fn side_by_side(tile: &Tile, steps: u64, most: u64) -> Turns {
         let turns = steps.div_ceil(most);
         let workgroups = steps.div_ceil(turns);
-        Turns { workgroups, turns, rows: workgroups * u64::from(tile.m), ..Turns::default() }
+        Turns { workgroups, turns, waves: 0, rows: workgroups * u64::from(tile.m), lines: steps * u64::from(tile.m) }
     }
 
     /// Even shares, and those that end where strips do.

@@ -8,7 +8,7 @@ use vonnx_ir::DType;
 use super::cut::Cut;
 use super::halo::Taps;
 use super::problem::Loads;
-use super::tile::STATIONARY_SUBGROUPS;
+use super::tile::{MOST_REACH, STATIONARY_SUBGROUPS};
 use super::{Family, Product, Tile};
 use crate::matrix::{Access, chunk_length};
 use crate::source::{Dialect, Source};
@@ -36,7 +36,7 @@ pub(super) struct Variant {
     group: u32,
     multiplier: u32,
     shared_taps: [u32; 2],
-    /// In the halo and rolling kernels.
+    /// In the kernels that stage pixels once for all taps.
     taps: Taps,
     diagonal: u32,
     packing: Option<Packing>,
@@ -75,8 +75,13 @@ impl Variant {
         let depthwise = product.patches.filter(|_| tile.family == Family::Depthwise);
         let takes_steps = tile.stages > 0 && tile.family != Family::Stationary && !tile.family.holds_b();
         let gathers = product.a_loads.access == Access::Gather && takes_steps && !tile.family.steps_by_channels();
-        let lists_taps = matches!(tile.family, Family::Halo | Family::Diagonal | Family::Rolling);
-        let taps = product.patches.as_ref().filter(|_| lists_taps).map(Taps::of).unwrap_or_default();
+        let lists_taps = matches!(tile.family, Family::Halo | Family::Diagonal | Family::Rolling | Family::Sliding);
+        let taps = product
+            .patches
+            .as_ref()
+            .filter(|_| lists_taps)
+            .map(if tile.family.holds_b() { Taps::unfolded } else { Taps::of })
+            .unwrap_or_default();
         // A vocoder has each filter with several dilations, and those share a shader.
         let is_dilated = product.patches.is_some_and(|conv| conv.dilations != [1, 1] || taps.is_folded);
         let mut dialect = target.dialect();
@@ -221,6 +226,9 @@ impl Variant {
         }
         if tile.family == Family::Stationary {
             source.define("SUBGROUPS", STATIONARY_SUBGROUPS);
+        }
+        if tile.family == Family::Sliding {
+            source.define("MOST_REACH", MOST_REACH);
         }
         if let Some((depth, access)) = self.feeder {
             source.define("HELD_K", depth).define("FEEDER_ACCESS", access as u32);

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use vonnx_ir::DType;
 use vonnx_kernels::{Bytes, Choice, Family, Matrix, Target, Tile};
 
-use crate::convolution::{strips, three_by_three};
+use crate::convolution::{signals, strips, three_by_three};
 use crate::patches::{self, Shape};
 use crate::runner::{Case, Expected, Targets, compiles_slowly};
 use crate::tensor::{Order, Tensor, awkward_sizes};
@@ -39,6 +39,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             let shapes = match tile.family {
                 Family::Halo => three_by_three(rng, tile, false),
                 Family::Rolling => strips(rng, tile, false),
+                Family::Sliding => signals(rng, tile),
                 _ => shapes(rng, tile, number % 2 == 0, number < 2),
             };
             for (shape, splits) in shapes {

@@ -20,7 +20,8 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     let mut cases = Vec::new();
     for (index, (target, tile)) in products::tiles(targets, dtype).into_iter().enumerate() {
         // A software device is slow to compile, and has run every GPU's tile as a GEMM.
-        let is_for_gemm = !matches!(tile.family, Family::Winograd | Family::Depthwise | Family::Rolling);
+        let is_for_gemm =
+            !matches!(tile.family, Family::Winograd | Family::Depthwise | Family::Rolling | Family::Sliding);
         if index % 3 != 0 && !products::is_own(target, &tile) && (is_for_gemm || dtype == DType::F16) {
             continue;
         }
@@ -43,6 +44,10 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
                 let shapes = strips(rng, tile, products::is_own(target, &tile));
                 shapes.into_iter().map(|(shape, splits)| (shape.conv(dtype, Order::Columns), splits)).collect()
             }
+            Family::Sliding => signals(rng, tile)
+                .into_iter()
+                .map(|(shape, splits)| (shape.conv(dtype, Order::Columns), splits))
+                .collect(),
             Family::Diagonal => small_groups(rng, dtype, tile),
             Family::Stationary => short(rng, dtype, tile),
             _ => grouped(rng, dtype, tile, packed(target, dtype)),
@@ -55,7 +60,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
         for (conv, splits) in convs.into_iter().chain(rectified) {
             let splits = conv.product().unwrap().max_splits(&tile).min(splits);
             cases.extend(case(rng, target, &conv, Some(Choice { tile, splits })));
-            if tile.family == Family::Rolling {
+            if matches!(tile.family, Family::Rolling | Family::Sliding) {
                 cases.extend(case(rng, &products::narrowed(target), &conv, Some(Choice { tile, splits })));
             }
         }
@@ -107,8 +112,8 @@ pub fn strips(rng: &mut Rng, tile: Tile, has_rare_forms: bool) -> Vec<(Shape, u3
     };
     let mut shapes = vec![
         plain(2, [1, 1], [k, 8]),
-        plain(1, [29, 17], [k, n + 8]),
-        plain(3, [11, 9], [(k - 16).max(16), n]),
+        plain(1, [23, 3], [k, n + 8]),
+        plain(3, [11, 17], [(k - 16).max(16), 8]),
         Shape { groups: 3, ..plain(2, [5, 18], [16, 8]) },
     ];
     if has_rare_forms {
@@ -116,6 +121,24 @@ pub fn strips(rng: &mut Rng, tile: Tile, has_rare_forms: bool) -> Vec<(Shape, u3
         shapes.push(Shape { upsampling: Some([2, 3]), pads: [1, 1], ..plain(2, [6, 18], [k, 8]) });
     }
     shapes.into_iter().map(|shape| (shape, 1)).collect()
+}
+
+/// Filters of one row, up to the greatest reach.
+pub fn signals(rng: &mut Rng, tile: Tile) -> Vec<(Shape, u32)> {
+    let [m, n, k] = [tile.m, tile.n, tile.k].map(u64::from);
+    let forms = [
+        (3, 1, [1, 5], [k, 8]),
+        (3, 32, [1, 3 * m + 1], [k, n + 8]),
+        (3, 3, [3, m], [16, n]),
+        (7, 5, [1, 2 * m - 1], [k, 8]),
+        (7, 1, [1, m + 9], [k, 1]),
+    ];
+    let shape = |(taps, dilation, out_size, channels): (u64, u64, [u64; 2], _)| {
+        let (dilations, pads) = ([1, dilation], [out_size[0] / 2, taps / 2 * dilation]);
+        let random = Shape::random(rng, 1, 1 + taps / 7, channels, true);
+        (Shape { batch: 2, out_size, kernel: [1, taps], strides: [1, 1], dilations, pads, ..random }, 1)
+    };
+    forms.map(shape).into()
 }
 
 /// Filters of several sizes over exactly the tile's channels. Some end halfway, or within a fragment.
