@@ -38,6 +38,14 @@ float e_round_f16(float x) {
 
 float e_exp(float x) { return x > 88.7228394 ? e_INFINITY : isnan(x) ? x : exp(x); }
 
+// Of a number that is not subnormal. One step of Newton's method brings Vulkan's estimate within its last bit.
+float e_inverse_root(float x) {
+    float estimate = inversesqrt(x), rest = e_residual(1.0, e_mul(x, estimate), estimate);
+    float refined = fma(rest, 0.5 * estimate, estimate), of_others = x == 0.0 ? e_INFINITY : x > 0.0 ? 0.0 : e_NAN;
+    bool is_positive = x > 0.0, is_finite = x < e_INFINITY;
+    return is_positive && is_finite ? refined : of_others;
+}
+
 float e_sigmoid(float x) { return 1.0 / (1.0 + e_exp(-x)); }
 
 // For numbers of 16 bits. Its last two bits are worse, and it takes NVIDIA's GPUs two thirds of the instructions.

@@ -11,11 +11,12 @@ use super::index::Index;
 use super::magnitude::{rougher_form, shorter_form};
 use super::types::{fit, scalar};
 
-impl Emitter<'_> {
+impl<'a> Emitter<'a> {
     pub fn map(&mut self, function: Function, dtype: DType, operands: &[View], position: &Index) -> String {
         if let Some(step) = self
             .smooth_step(function, dtype, operands, position)
             .or_else(|| self.silu(function, dtype, operands, position))
+            .or_else(|| self.inverse_root(function, dtype, operands, position))
         {
             return step;
         }
@@ -44,6 +45,17 @@ impl Emitter<'_> {
             true => format!("{result} | {}", self.hidden_zero(dtype)),
             false => result,
         }
+    }
+
+    pub fn inlined_map(&self, view: &View) -> Option<(Function, &'a [View])> {
+        match &self.request.source.primitive(view.id()).op {
+            Op::Map(function, operands) if !self.request.source.stored[view.id().0] => Some((*function, operands)),
+            _ => None,
+        }
+    }
+
+    pub fn is_one(&self, view: &View) -> bool {
+        matches!(&self.request.source.primitive(view.id()).op, Op::Literal(all) if all.len() == 1 && all[0].as_f64() == Some(1.0))
     }
 
     fn operand(&mut self, function: Function, dtype: DType, view: &View, position: &Index) -> String {

@@ -5,6 +5,7 @@ mod epilogue;
 mod fields;
 mod functions;
 mod index;
+mod inverse_root;
 mod loads_ahead;
 mod magnitude;
 mod map;

@@ -1,7 +1,7 @@
 //! `1 + erf(x / c)` and `1 + tanh(x)`, as every spelling of GELU has them, in one short function, and SiLU in another.
 
 use vonnx_ir::DType;
-use vonnx_ir::primitive::{Function, Op, PrimitiveId, View};
+use vonnx_ir::primitive::{Function, PrimitiveId, View};
 
 use super::emitter::Emitter;
 use super::index::Index;
@@ -13,9 +13,8 @@ const MOST_WIDE_STEPS: usize = 4;
 impl<'a> Emitter<'a> {
     pub fn smooth_step(&mut self, function: Function, dtype: DType, operands: &[View], at: &Index) -> Option<String> {
         let source = self.request.source;
-        let is_one = |view: &View| matches!(&source.primitive(view.id()).op, Op::Literal(all) if all.len() == 1 && all[0].as_f64() == Some(1.0));
         let ([first, second], Function::Add, false) = (operands, function, dtype == DType::F64) else { return None };
-        let curve = if is_one(second) { first } else { is_one(first).then_some(second)? };
+        let curve = if self.is_one(second) { first } else { self.is_one(first).then_some(second)? };
         let (name, argument) = match self.inlined_map(curve)? {
             (Function::Erf, [argument]) if self.is_narrow(argument) => ("e_quick_erf_plus_one", argument),
             (Function::Erf, [argument]) => ("e_erf_plus_one", argument),
@@ -70,12 +69,5 @@ impl<'a> Emitter<'a> {
         let before = |view: &&View| self.inlined_map(view).map(|(_, operands)| &operands[0]);
         let mut steps = std::iter::successors(Some(view), before).take(MOST_WIDE_STEPS);
         has_16_bits(view.id()) || (has_16_bits(source.kernel.root) && steps.any(|step| has_16_bits(step.id())))
-    }
-
-    fn inlined_map(&self, view: &View) -> Option<(Function, &'a [View])> {
-        match &self.request.source.primitive(view.id()).op {
-            Op::Map(function, operands) if !self.request.source.stored[view.id().0] => Some((*function, operands)),
-            _ => None,
-        }
     }
 }
