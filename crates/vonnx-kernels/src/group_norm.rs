@@ -17,6 +17,8 @@ const LINE_BYTES: u64 = 128;
 /// Up to here, a workgroup is through its elements before a second dispatch would have paid off.
 const MOST_ELEMENTS_ALONE: u64 = 48 << 10;
 const WORKGROUPS_PER_UNIT: u64 = 2;
+/// From here on, twice as many hide more of memory's latency than merging their moments costs.
+const LARGE_BYTES: u64 = 32 << 20;
 
 /// The result is dense, `[batch, pixels, groups * each]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,7 +69,9 @@ impl GroupNorm {
         let narrow = first(&|bytes| bytes >= SECTOR_BYTES).ok_or("no kernel fits this group norm")?;
         let is_small = self.pixels * narrow.groups * self.each <= MOST_ELEMENTS_ALONE;
         let wide = first(&|bytes| bytes >= LINE_BYTES && bytes % SECTOR_BYTES == 0);
-        let (slab, per_unit) = if is_small { (narrow, 1) } else { (wide.unwrap_or(narrow), WORKGROUPS_PER_UNIT) };
+        let is_large = self.batch * self.pixels * self.groups * group_bytes >= LARGE_BYTES;
+        let (slab, per_unit) =
+            if is_small { (narrow, 1) } else { (wide.unwrap_or(narrow), WORKGROUPS_PER_UNIT << u32::from(is_large)) };
         let columns = self.batch * self.groups.div_ceil(slab.groups);
         let sweeps = self.pixels.div_ceil(self.sweep(&slab));
         let filling = (per_unit * u64::from(target.capabilities.compute_units) / columns).min(sweeps);

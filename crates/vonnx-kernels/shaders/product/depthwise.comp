@@ -22,10 +22,10 @@ layout(buffer_reference, buffer_reference_align = 4 * INPUT_BYTES) readonly buff
 shared vec4 filters[SHARED_CHUNKS];
 
 // Like `load_chunk`, for four elements. These are the first of the chunk that it returns.
-uvec4 load_quad(const uint access, uint64_t base, uint first, uint stride, int count) {
-    if (access != WHOLE) return load_chunk(GATHER, base, first, stride, min(count, 4));
+uvec4 load_quad(const uint access, uint64_t base, uint first, uint stride, bool exists, int count) {
+    if (access != WHOLE) return load_chunk(GATHER, base, first, stride, exists ? min(count, 4) : 0);
     QuadBits bits = QuadBits(0);
-    if (count > 0) bits = InputQuad(input_address(base, first)).bits;
+    if (exists) bits = InputQuad(input_address(base, first)).bits;
 #if INPUT_BYTES == 2
     return uvec4(bits, 0, 0);
 #else
@@ -44,7 +44,7 @@ void main() {
     uint part = gl_LocalInvocationIndex % THREADS_N, col = tile.col + 4 * part;
     for (uint k = gl_LocalInvocationIndex / THREADS_N; k < args.k; k += THREADS / THREADS_N) {
         uint first = col * args.b_col_stride + k * args.b_k_stride;
-        filters[k * THREADS_N + part] = chunk_quad(load_quad(B_ACCESS, tile.b, first, args.b_col_stride, int(args.n - col)), 0);
+        filters[k * THREADS_N + part] = chunk_quad(load_quad(B_ACCESS, tile.b, first, args.b_col_stride, col < args.n, int(args.n - col)), 0);
     }
     barrier();
 
@@ -60,6 +60,10 @@ void main() {
     vec4 sums[PART_M];
     [[unroll]] for (uint i = 0; i < PART_M; i++) sums[i] = vec4(0);
 
+    // A bit for each pixel of a row that lies within the image.
+    uint inside = 0;
+    EACH(i, SPAN) inside |= uint(corner.x + i * spacing < args.in_width) << i;
+
     [[dont_unroll]] for (uint turn = 0; turn < (args.k + (DOWN - 1) * ACROSS * GROUP) / (ACROSS * MEMBERS); turn++) {
         uint k = turn / (GROUP / MEMBERS) * ACROSS * GROUP + turn % (GROUP / MEMBERS) * MEMBERS;
         // Shared taps are a whole row of them. Once the compiler knows, it works out their columns before the loop.
@@ -68,9 +72,14 @@ void main() {
         uvec4 loaded[SPAN];
         [[unroll]] for (uint i = 0; i < SPAN; i++) {
             Spot pixel = moved(tap, 0, i * spacing);
-            bool exists = ACROSS == 1 ? in_image(corner, pixel) : corner.x + pixel.x < args.in_width;
-            int count = !exists ? 0 : A_ACCESS == WHOLE ? 4 : (int(min(args.n - col, 4)) + MULTIPLIER - 1) / MULTIPLIER;
-            loaded[i] = load_quad(A_ACCESS, tile.a, patch_offset(corner, pixel), args.a_k_stride, min(count, max(4 / MULTIPLIER, 1)));
+            bool exists = ACROSS == 1 ? in_image(corner, pixel) : (inside >> i & 1) != 0;
+#if UPSAMPLES
+            uint offset = patch_offset(corner, pixel);
+#else
+            uint offset = patch_offset(corner, tap) + i * (spacing * args.x_stride);
+#endif
+            int count = min((int(min(args.n - col, 4)) + MULTIPLIER - 1) / MULTIPLIER, max(4 / MULTIPLIER, 1));
+            loaded[i] = load_quad(A_ACCESS, tile.a, offset, args.a_k_stride, exists, count);
         }
         vec4 pixels[SPAN];
         [[unroll]] for (uint i = 0; i < SPAN; i++) pixels[i] = chunk_quad(loaded[i], 0);
@@ -95,7 +104,12 @@ void main() {
         uint row = first_row + place.x * args.out_width + place.y;
 #if RESULT_ALIGNMENT >= 4
         FinishedQuad results = epilogue4(first_row + min(place.x, last.x) * args.out_width + min(place.y, last.y), col, sums[i]);
-        if (exists) OutputQuad(result_address(row, col)).value = OutputVector(results);
+#ifdef SCATTERED
+        uint64_t address = result_address(row, col);
+#else
+        uint64_t address = result_address(first_row + place.x * args.out_width, col) + uint64_t(args.result_pitch) * (place.y * OUTPUT_BYTES);
+#endif
+        if (exists) OutputQuad(address).value = OutputVector(results);
 #else
         if (exists) finish_quad(row, col, sums[i]);
 #endif

@@ -92,7 +92,7 @@ impl Product {
             tile.family,
             Family::Halo | Family::Diagonal | Family::Coopmat | Family::Streamed | Family::Stationary | Family::Chained
         ) || tile.family.holds_b();
-        let width = if tile.family.holds_b() { 16 } else { 32 };
+        let width = if tile.family.holds_b() || tile.family == Family::Halo { 16 } else { 32 };
         let suits = is_own_family && tile.slices == 1 && self.b_loads.along_k && target.capabilities.subgroup_shuffle;
         suits && has_known_shape && tile.part[1].is_multiple_of(width) && self.n.is_multiple_of(8)
     }
@@ -113,6 +113,8 @@ impl Product {
         let (threads, chunk) = (tile.threads(target), chunk_length(self.dtype) as u32);
         let swept = threads / tile.m.min(threads / 8) * chunk;
         let is_deep = tile.k.is_multiple_of(swept) && ((tile.k - swept + 1).into()..=tile.k.into()).contains(&self.k);
+        // Where half a tile's depth would idle, `stationary` is faster.
+        let is_deep = is_deep && 2 * self.k > tile.k.into();
         let is_plain = self.patches.is_none() && self.n.is_multiple_of(8);
         is_deep
             && is_plain

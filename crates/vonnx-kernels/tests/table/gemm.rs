@@ -48,7 +48,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
             for (batch, sizes) in [
                 ([1, 1], [9 * m + 3, n, k]),
                 ([1, 2], [5 * m, n + 8, k - 8]),
-                ([1, 1], [7 * m - 1, 40, k.max(64) - 56]),
+                ([1, 1], [7 * m - 1, 40, k - (k / 2 - 8).min(56)]),
             ]
             .repeat(2)
             {
