@@ -27,7 +27,7 @@ pub const PROFILE: Profile = Profile {
         halo_tiles: &[tile([128, 32, 16], [32, 32], 1, 1)],
         chained_tiles: &[tile([128, 64, 32], [32, 64], 1, 1)],
         diagonal_tiles: &[tile([128, 32, 32], [32, 32], 1, 1)],
-        rolling_tiles: &[tile([32, 64, 32], [32, 32], 2, 1)],
+        rolling_tiles: &[tile([64, 32, 32], [64, 32], 2, 1)],
         most_halo_registers: u32::MAX,
         ..nvidia::PRODUCT
     },

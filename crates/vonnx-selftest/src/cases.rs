@@ -47,9 +47,10 @@ enum Layer {
 }
 
 fn products(cases: &mut Cases, many: usize) {
-    let layers: [(_, &[DType], _, _, _); 19] = [
+    let layers: [(_, &[DType], _, _, _); 20] = [
         ("matmul-large", &[F16, F32, BF16], Layer::Gelu, [many, 2048, 1024], None),
         ("matmul-medium", &[F16, F32], Layer::Residual, [128, 768, 768], None),
+        ("matmul-short", &[F16], Layer::Residual, [8 * many, 512, 128], None),
         ("matmul-small", &[F16], Layer::Residual, [24, 384, 1536], None),
         ("matmul-ragged", &[F16, F32], Layer::Residual, [many - 3, 333, 203], None),
         ("matmul-swiglu", &[F16], Layer::SwiGlu, [many / 4, 1536, 1024], None),
@@ -101,9 +102,10 @@ fn products(cases: &mut Cases, many: usize) {
 
 fn convolutions(cases: &mut Cases, side: usize) {
     // The input's channels and side, the filters, and their size, stride and groups.
-    let layers: [(_, &[DType], _, _); 7] = [
+    let layers: [(_, &[DType], _, _); 8] = [
         ("conv", &[F16, F32], [320, side, 320], [3, 1, 1]),
         ("conv-deep", &[F16], [512, 7, 512], [3, 1, 1]),
+        ("conv-narrow", &[F16], [64, 6 * side, 64], [3, 1, 1]),
         ("conv-stem", &[F16, F32], [3, 4 * side, 64], [7, 2, 1]),
         ("conv-depthwise", &[F16, F32], [192, side, 192], [3, 1, 192]),
         ("conv-depthwise-7", &[F16], [96, side - side / 8, 96], [7, 1, 96]),
