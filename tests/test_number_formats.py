@@ -47,6 +47,19 @@ def test_bfloat16_is_loaded_as_it_is_and_keeps_its_range(tmp_path, nodes, shapes
     assert [line.split()[1].startswith("bfloat16") for line in lines if f" = {kernel}(" in line] == [True]
 
 
+def test_a_product_rounds_to_bfloat16_over_all_its_range():
+    """The second row passes through the product's epilogue: ties, subnormals, the greatest numbers and NaN."""
+    text = """(float[24, 16] x, float[24, 16] other) => (float[16, 48] y) {
+        p = MatMul(x, w)  s = Where(keeps, p, other)  n = Cast<to = 16>(s)  q = Transpose(n)  t = Concat<axis = 1>(q, q)
+        y = Cast<to = 1>(t) }"""
+    model = parse(text, opset=22, w=np.eye(16, dtype=np.float32), keeps=np.arange(24)[:, None] != 1)
+    bits = [0x3F808000, 0x3F818000, 0x3F808001, 0xBF817FFF, 0x00018000, 0x80008001, 0x007FFFFF, 0x80000000]
+    bits += [0x7F7F7FFF, 0x7F7F8000, 0xFF00C000, 0x7F800000, 0xFF800000, 0x7F800001, 0xFFFFFFFF, 0x7FFFFFFF]
+    feeds = {"x": in_bf16(random(24, 16)), "other": np.tile(np.array(bits, np.uint32).view(np.float32), (24, 1))}
+    expected = np.where(np.arange(24)[:, None] != 1, feeds["x"], feeds["other"]).astype(BF16)
+    np.testing.assert_array_equal(vulkan_session(model).run(None, feeds)[0][:, :24].T, expected.astype(np.float32))
+
+
 def qdq_layer(node, x_shape, w_shape, axis, dtype=np.uint8):
     kind, channels = np.dtype(dtype).name, w_shape[axis or 0]
     per_channel = () if axis is None else (channels,)

@@ -27,15 +27,11 @@
 #define CHUNK (16 / INPUT_BYTES)
 #define CHUNK_QUADS (CHUNK / 4)
 
-// The nearest bf16 values, in the high bits. The first difference has only room for their digits, so it rounds them,
-// ties to even. From 2^111 on it could overflow, and the digits are cut off instead.
-uvec4 rounded_to_bf16(vec4 values) {
-    precise vec4 lowered = fma(values, vec4(65536), -values), rounded = fma(values, vec4(65536), -lowered);
-    return floatBitsToUint(mix(values, rounded, lessThan(abs(values), vec4(exp2(111.0)))));
-}
-
+// The nearest bf16 values, ties to even, in two words. A NaN must not round to infinity.
+// Rounding by multiply-adds would be shorter, but would flush subnormals and overflow near the top of the range.
 uvec2 pack_bf16(vec4 values) {
-    uvec4 bits = rounded_to_bf16(values);
+    uvec4 bits = floatBitsToUint(values);
+    bits = mix(bits + (bits << 15 >> 31) + 0x7fffu, uvec4(0x7fc00000u), greaterThan(bits << 1, uvec4(0xff000000u)));
     return bits.xz >> 16 | bits.yw & 0xffff0000u;
 }
 

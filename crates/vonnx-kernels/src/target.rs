@@ -56,6 +56,11 @@ impl Target {
         shape.filter(|shape| self.tier >= Tier::Coopmat && shape.iter().all(|size| size % 8 == 0))
     }
 
+    /// Whether it is known which lane holds which element of a fragment, and lanes can exchange them.
+    pub(crate) fn knows_places(&self) -> bool {
+        self.capabilities.sum_order.is_some() && self.capabilities.subgroup_shuffle
+    }
+
     /// How inputs of this type are multiplied several at a time, if they get no matrix units.
     pub fn packing(&self, input: DType) -> Option<Packing> {
         let able = &self.capabilities;

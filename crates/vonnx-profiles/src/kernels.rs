@@ -53,6 +53,8 @@ pub struct Product {
     /// The elements that are loaded in a cycle by each of the two kernels whose threads each go through K alone.
     pub direct_per_cycle: f32,
     pub depthwise_per_cycle: f32,
+    /// What a product costs there in a group of several inputs, which also loads a weight for every few.
+    pub grouped_slowdown: f32,
     /// The cycles that such a thread waits for each load.
     pub load_latency: f32,
     /// The cycles of the dispatch that adds up a split product's parts, however few they are.

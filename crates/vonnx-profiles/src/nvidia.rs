@@ -67,7 +67,11 @@ pub const PROFILE: Profile = Profile {
             tile([64, 64, 8], [64, 32], 1, 2),
             tile([32, 64, 24], [32, 16], 1, 2),
         ],
-        sliding_tiles: &[tile([128, 32, 32], [32, 32], 1, 2), tile([64, 32, 32], [16, 32], 1, 2), tile([64, 64, 64], [32, 32], 1, 2)],
+        sliding_tiles: &[
+            tile([128, 32, 32], [32, 32], 1, 2),
+            tile([64, 32, 32], [16, 32], 1, 2),
+            tile([64, 64, 64], [32, 32], 1, 2),
+        ],
         // Wider ones would hold only 16 rows in a subgroup, and were no faster than two kernels.
         chained_tiles: &[tile([128, 64, 32], [32, 64], 1, 1), tile([128, 96, 32], [32, 96], 1, 1)],
         unstaged_tiles: &[
@@ -292,6 +296,7 @@ pub const PRODUCT: Product = Product {
     },
     direct_per_cycle: 3.0,
     depthwise_per_cycle: 30.0,
+    grouped_slowdown: 2.0,
     load_latency: 300.0,
     dispatch_latency: 4700.0,
     merged_sums_per_cycle: 3.7,

@@ -86,7 +86,7 @@ layout(set = 0, binding = 0) uniform Args {
     uint feeder_padding;
 #endif
 #if HOLDS_B
-    // See `Turns`.
+    // See product/turns.rs.
     uint turn_rows;
     uint lines;
 #endif

@@ -51,8 +51,7 @@ impl AttentionFamily {
 
     /// The best that `target` has for inputs of `dtype`.
     fn best(target: &Target, dtype: DType) -> AttentionFamily {
-        let knows_places =
-            target.capabilities.sum_order.is_some() && !target.profile().attention.places_tiles.is_empty();
+        let knows_places = target.knows_places() && !target.profile().attention.places_tiles.is_empty();
         match target.fragment(dtype) {
             Some([16, 16, 16]) if knows_places => Places,
             Some(_) => Coopmat,
@@ -120,7 +119,7 @@ impl AttentionTile {
                 splits: 1,
             })
         });
-        let has_pieces = Bf16x3.fragment(target, dtype) == Some([16; 3]) && target.capabilities.sum_order.is_some();
+        let has_pieces = Bf16x3.fragment(target, dtype) == Some([16; 3]) && target.knows_places();
         let in_pieces = profile.bf16x3_tiles.iter().filter(move |_| has_pieces).map(|&[queries, keys]| AttentionTile {
             family: Bf16x3,
             queries,
@@ -288,7 +287,7 @@ impl Attention {
     pub fn accepts(&self, target: &Target, tile: &AttentionTile) -> bool {
         let (limits, profile) = (&target.capabilities, target.profile().attention);
         let widest = self.head_size.max(self.value_size);
-        let has_places = limits.sum_order.is_some() && limits.subgroup_shuffle;
+        let has_places = target.knows_places();
         let suits = match (tile.family, tile.family.fragment(target, self.dtype)) {
             (Portable, _) => true,
             // Whole lanes share a query, and each takes whole chunks of its scores.

@@ -7,7 +7,6 @@ use vonnx_profiles::kernels::ProductRates;
 
 use super::cut::Cut;
 use super::halo::Halo;
-use super::rolling::Rolling;
 use super::tile::STATIONARY_SUBGROUPS;
 use super::turns::Turns;
 use super::{Choice, Family, Product, Tile};
@@ -80,12 +79,11 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
             let ([height, width], down) = (strip.map(|size| size as f32), conv.kernel[0] as f32);
             let turns = length / across / (conv.in_channels / conv.groups).min(4) as f32 * (down + height - 1.0) / down;
             let loads = turns * ((width - 1.0) * apart + across) / (height * width);
-            // A group of several inputs also loads a weight for every few products.
-            let slowdown = if conv.in_channels > conv.groups { 2.0 } else { 1.0 };
+            let slowdown = if conv.in_channels > conv.groups { profile.grouped_slowdown } else { 1.0 };
             let each = slowdown * length / rates.products_per_cycle + loads / profile.depthwise_per_cycle;
             Some(tiles * sums / units * each + turns * profile.load_latency)
         }
-        (family, _) if family.holds_b() => Some(in_turns(product, target, &tile, &rates)),
+        (family, _) if family.holds_b() => Some(Turns::cycles(product, target, &tile, &rates)),
         _ => None,
     };
     let cut_bytes = if tile.family == Family::Precut { Cut::new(product, tile).bytes() as f32 } else { 0.0 };
@@ -120,24 +118,6 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
     let more = more.map(move |splits| all_steps.div_ceil(all_steps.div_ceil(splits)));
     let more = more.filter(move |&splits| splits > least && splits != std::mem::replace(&mut last, splits));
     [least].into_iter().chain(more).map(move |splits| (Choice { tile, splits }, cost(splits)))
-}
-
-/// For a kernel that holds B. Its loads are ahead of their use, so the work of a unit's workgroups only adds up.
-fn in_turns(product: &Product, target: &Target, tile: &Tile, rates: &ProductRates) -> f32 {
-    let (turns, resident) = (Turns::of(product, target, tile), Turns::resident(target, tile) as f32);
-    let (staged, depth) = match (Rolling::new(*tile, product, target), product.patches) {
-        (Some(rolling), _) => (rolling.pixels(), rolling.depth()),
-        (_, Some(conv)) => (tile.m + ((conv.kernel[1] - 1) * conv.dilations[1]) as u32, conv.kernel[1] as u32 * tile.k),
-        _ => (tile.m, tile.k),
-    };
-    let bytes = element_bytes(product.dtype) as u32;
-    let [m, n, staged, held] =
-        [tile.m, tile.n, staged * tile.k * bytes, tile.n * depth * bytes].map(|size| size as f32);
-    let work = m * held / 2.0 / rates.products_per_cycle
-        + staged / rates.loaded_bytes_per_cycle
-        + m * n * tile.slices as f32 / rates.results_per_cycle;
-    let start = rates.tile_latency + resident * held * rates.operand_cost / rates.loaded_bytes_per_cycle;
-    turns.waves as f32 * (start + turns.turns as f32 * (resident * work + rates.step_latency))
 }
 
 /// What a workgroup does in one step along K.

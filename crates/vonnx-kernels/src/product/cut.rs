@@ -35,8 +35,7 @@ impl Cut {
 
     /// Whether a lane loads its own elements of a fragment.
     pub fn is_by_places(target: &Target) -> bool {
-        let able = &target.capabilities;
-        able.sum_order.is_some() && able.subgroup_shuffle && target.fragment(DType::F16) == Some([16; 3])
+        target.knows_places() && target.fragment(DType::F16) == Some([16; 3])
     }
 
     fn columns(&self) -> u64 {

@@ -97,6 +97,12 @@ impl Family {
         matches!(self, Family::Persistent | Family::Rolling | Family::Sliding)
     }
 
+    /// Whether its sums may pass through shared memory some rows at a time.
+    pub(super) fn stores_by_slabs(self) -> bool {
+        use Family::*;
+        matches!(self, Coopmat | Unstaged | F16x2 | Precut | Winograd)
+    }
+
     /// Whether it multiplies f32 as pieces of f16.
     pub fn takes_pieces(self) -> bool {
         matches!(self, Family::F16x2 | Family::Precut)

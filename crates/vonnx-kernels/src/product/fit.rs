@@ -3,13 +3,9 @@
 use super::cut::{self, Cut};
 use super::halo::Halo;
 use super::rolling::Rolling;
-use super::tile::MOST_REACH;
 use super::{Conv, Family, Product, Tile};
-use crate::matrix::{Access, MAX_COUNT, chunk_length, element_bytes};
+use crate::matrix::{Access, MAX_COUNT, chunk_length};
 use crate::{Packing, Right, Target, loader};
-
-/// With more registers of filters, sums, residuals and prefetched pixels, a thread of `Sliding` spills.
-const MOST_SLIDING_REGISTERS: u64 = 216;
 
 impl Product {
     /// Whether the kernel of `tile` can compute this product within the device's limits.
@@ -82,7 +78,7 @@ impl Product {
 
     /// Whether places.glsl stores the sums.
     pub(super) fn has_known_places(&self, target: &Target, tile: &Tile) -> bool {
-        target.capabilities.sum_order.is_some() && self.stores_from_places(target, tile)
+        target.knows_places() && self.stores_from_places(target, tile)
     }
 
     /// Whether places.glsl can store the sums, if their order is known.
@@ -93,7 +89,7 @@ impl Product {
             Family::Halo | Family::Diagonal | Family::Coopmat | Family::Streamed | Family::Stationary | Family::Chained
         ) || tile.family.holds_b();
         let width = if tile.family.holds_b() || tile.family == Family::Halo { 16 } else { 32 };
-        let suits = is_own_family && tile.slices == 1 && self.b_loads.along_k && target.capabilities.subgroup_shuffle;
+        let suits = is_own_family && tile.slices == 1 && self.b_loads.along_k;
         suits && has_known_shape && tile.part[1].is_multiple_of(width) && self.n.is_multiple_of(8)
     }
 
@@ -108,37 +104,6 @@ impl Product {
         self.k <= tile.k.into() && runs_along_k && shares_out && gains && self.suits_pads(target, tile)
     }
 
-    fn suits_persistent(&self, target: &Target, tile: &Tile) -> bool {
-        // The threads load this many of each row's terms at once, and test only the last of those against K.
-        let (threads, chunk) = (tile.threads(target), chunk_length(self.dtype) as u32);
-        let swept = threads / tile.m.min(threads / 8) * chunk;
-        let is_deep = tile.k.is_multiple_of(swept) && ((tile.k - swept + 1).into()..=tile.k.into()).contains(&self.k);
-        // Where half a tile's depth would idle, `stationary` is faster.
-        let is_deep = is_deep && 2 * self.k > tile.k.into();
-        let is_plain = self.patches.is_none() && self.n.is_multiple_of(8);
-        is_deep
-            && is_plain
-            && tile.m.is_multiple_of(tile.m.min(threads / 8))
-            && self.has_whole_runs()
-            && self.suits_pads(target, tile)
-    }
-
-    fn suits_sliding(&self, target: &Target, tile: &Tile) -> bool {
-        let (Some(conv), Some([1, taps @ (2..)])) = (self.patches, self.unit_stride_kernel()) else { return false };
-        let ([m, k, rows, columns], threads) =
-            ([tile.m, tile.k, tile.part[0], tile.part[1]].map(u64::from), u64::from(tile.threads(target)));
-        let (words, lanes) = (k * element_bytes(self.dtype) / 4, u64::from(target.capabilities.subgroup_size));
-        let registers =
-            (taps * words * columns + rows * columns * 3 / 2) / lanes + (m + u64::from(MOST_REACH)) * words / threads;
-        let is_plain = conv.planes.is_none() && conv.upsampled_size.is_none();
-        is_plain
-            && self.k <= taps * k
-            && (taps - 1) * conv.dilations[1] <= MOST_REACH.into()
-            && registers <= MOST_SLIDING_REGISTERS
-            && self.has_whole_runs()
-            && self.suits_pads(target, tile)
-    }
-
     /// Whether pads.glsl can store the sums. It has no totals of rows, which B's zero points would need.
     pub(super) fn suits_pads(&self, target: &Target, tile: &Tile) -> bool {
         let (lanes, quads) = (target.capabilities.subgroup_size, tile.part[1] / 4);
@@ -149,8 +114,7 @@ impl Product {
     /// Whether the steps are those of whole_steps.glsl, which was measured only where the places of sums are known.
     pub(super) fn takes_whole_steps(&self, target: &Target, tile: &Tile) -> bool {
         let gains = matches!(tile.family, Family::Coopmat | Family::Streamed | Family::Precut) && tile.slices == 1;
-        let is_able = target.capabilities.sum_order.is_some() && target.capabilities.subgroup_shuffle;
-        gains && is_able && self.has_whole_runs() && self.has_narrow_offsets() && self.k >= tile.k.into()
+        gains && target.knows_places() && self.has_whole_runs() && self.has_narrow_offsets() && self.k >= tile.k.into()
     }
 
     /// Whether those steps load their patches as whole_taps.glsl does.

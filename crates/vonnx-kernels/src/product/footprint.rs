@@ -2,7 +2,7 @@
 
 use super::halo::Halo;
 use super::rolling::Rolling;
-use super::tile::{MOST_REACH, STATIONARY_SUBGROUPS};
+use super::tile::STATIONARY_SUBGROUPS;
 use super::{Family, Product, Tile};
 use crate::matrix::{Access, chunk_length, element_bytes};
 use crate::{Packing, Target};
@@ -28,14 +28,7 @@ impl Tile {
                 STATIONARY_SUBGROUPS * pad + n * (k / chunk_length(product.dtype) as u32 + 1)
             }
             Family::Persistent | Family::Sliding => {
-                let rows = self.family.fragment(target, product.dtype).map_or(0, |[rows, ..]| rows);
-                let lines = if self.family == Family::Sliding { m + MOST_REACH } else { m };
-                let staged = lines * (2 * k / chunk_length(product.dtype) as u32 + 1);
-                let subgroups = m / self.part[0] * n / self.part[1];
-                match product.has_known_places(target, self) {
-                    true => staged.max(subgroups * 5 * self.part[1]),
-                    false => staged + subgroups * (5 * self.part[1]).max(rows * (self.part[1] / 4 + 2)),
-                }
+                product.persistent_chunks(target, self, product.has_known_places(target, self))
             }
             Family::Rolling => {
                 let pixels = Rolling::new(*self, product, target).map_or(0, |rolling| rolling.pixels());

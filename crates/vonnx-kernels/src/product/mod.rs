@@ -10,6 +10,7 @@ mod family;
 mod fit;
 mod footprint;
 mod halo;
+mod persistent;
 mod problem;
 mod rolling;
 mod tile;

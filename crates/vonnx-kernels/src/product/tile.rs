@@ -36,8 +36,6 @@ const fn tile(family: Family, [m, n, k]: [u32; 3], part: [u32; 2], slices: u32, 
 pub(super) const FLAT_THREADS: u32 = 128;
 /// The subgroups that take turns at the rows of a `Stationary` tile.
 pub(super) const STATIONARY_SUBGROUPS: u32 = 4;
-/// The pixels that a `Sliding` tile can stage beyond its own.
-pub(super) const MOST_REACH: u32 = 64;
 
 impl Tile {
     pub const DIRECT: Tile = tile(Family::Direct, [1, 1, 1], [1, 1], 1, 0, 1);
@@ -139,9 +137,7 @@ impl Family {
             | Family::Rolling
             | Family::Sliding => has_fragments,
             Family::Streamed | Family::Unstaged => {
-                target.capabilities.sum_order.is_some()
-                    && self.fragment(target, dtype) == Some([16; 3])
-                    && dtype.is_float()
+                target.knows_places() && self.fragment(target, dtype) == Some([16; 3]) && dtype.is_float()
             }
             Family::Diagonal => has_fragments && dtype.is_float(),
             Family::Chained => has_fragments && dtype == DType::F16,

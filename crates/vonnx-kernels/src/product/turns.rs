@@ -1,9 +1,12 @@
 //! How the kernels that hold B in their fragments share out the rows. Their workgroups stay for many turns, so there
 //! are only as many as fill the device once, or a few times.
 
+use vonnx_profiles::kernels::ProductRates;
+
 use super::rolling::Rolling;
 use super::{Product, Tile};
 use crate::Target;
+use crate::matrix::element_bytes;
 
 /// This keeps a workgroup short enough for a submission to be cut, and within lavapipe's limit on loops.
 const MOST_TURNS: u64 = 192;
@@ -45,8 +48,28 @@ impl Turns {
         ways.min_by_key(|way| way.waves * (way.turns + STARTING_TURNS)).unwrap_or_default()
     }
 
+    /// The estimate for the whole kernel. Its loads are ahead of their use, so the work of a unit's workgroups only adds up.
+    pub fn cycles(product: &Product, target: &Target, tile: &Tile, rates: &ProductRates) -> f32 {
+        let (turns, resident) = (Turns::of(product, target, tile), Turns::resident(target, tile) as f32);
+        let (staged, depth) = match (Rolling::new(*tile, product, target), product.patches) {
+            (Some(rolling), _) => (rolling.pixels(), rolling.depth()),
+            (_, Some(conv)) => {
+                (tile.m + ((conv.kernel[1] - 1) * conv.dilations[1]) as u32, conv.kernel[1] as u32 * tile.k)
+            }
+            _ => (tile.m, tile.k),
+        };
+        let bytes = element_bytes(product.dtype) as u32;
+        let [m, n, staged, held] =
+            [tile.m, tile.n, staged * tile.k * bytes, tile.n * depth * bytes].map(|size| size as f32);
+        let work = m * held / 2.0 / rates.products_per_cycle
+            + staged / rates.loaded_bytes_per_cycle
+            + m * n * tile.slices as f32 / rates.results_per_cycle;
+        let start = rates.tile_latency + resident * held * rates.operand_cost / rates.loaded_bytes_per_cycle;
+        turns.waves as f32 * (start + turns.turns as f32 * (resident * work + rates.step_latency))
+    }
+
     /// The workgroups that a compute unit holds.
-    pub fn resident(target: &Target, tile: &Tile) -> u64 {
+    fn resident(target: &Target, tile: &Tile) -> u64 {
         ((target.profile().product.unit_registers / THREAD_REGISTERS) as u32 / tile.threads(target)).max(1).into()
     }
 

@@ -7,8 +7,9 @@ use vonnx_ir::DType;
 
 use super::cut::Cut;
 use super::halo::Taps;
+use super::persistent::MOST_REACH;
 use super::problem::Loads;
-use super::tile::{MOST_REACH, STATIONARY_SUBGROUPS};
+use super::tile::STATIONARY_SUBGROUPS;
 use super::{Family, Product, Tile};
 use crate::matrix::{Access, chunk_length};
 use crate::source::{Dialect, Source};
@@ -127,8 +128,7 @@ impl Variant {
             result_alignment: if product.n.is_multiple_of(widest_store) { widest_store as u32 } else { 1 },
             threads: tile.threads(target),
             shared_chunks: tile.shared_chunks(product, target),
-            slab_rows: (tile.family.template() == "coopmat" || tile.family == Family::Winograd)
-                .then(|| tile.slab_rows(product, target)),
+            slab_rows: tile.family.stores_by_slabs().then(|| tile.slab_rows(product, target)),
             matrix_units: fragment.map(|fragment| (fragment, target.capabilities.subgroup_size)),
             dialect,
         }
