@@ -56,8 +56,9 @@ def test_a_product_rounds_to_bfloat16_over_all_its_range():
     bits = [0x3F808000, 0x3F818000, 0x3F808001, 0xBF817FFF, 0x00018000, 0x80008001, 0x007FFFFF, 0x80000000]
     bits += [0x7F7F7FFF, 0x7F7F8000, 0xFF00C000, 0x7F800000, 0xFF800000, 0x7F800001, 0xFFFFFFFF, 0x7FFFFFFF]
     feeds = {"x": in_bf16(random(24, 16)), "other": np.tile(np.array(bits, np.uint32).view(np.float32), (24, 1))}
-    expected = np.where(np.arange(24)[:, None] != 1, feeds["x"], feeds["other"]).astype(BF16)
-    np.testing.assert_array_equal(vulkan_session(model).run(None, feeds)[0][:, :24].T, expected.astype(np.float32))
+    with np.errstate(invalid="ignore"):
+        expected = in_bf16(np.where(np.arange(24)[:, None] != 1, feeds["x"], feeds["other"]))
+    np.testing.assert_array_equal(vulkan_session(model).run(None, feeds)[0][:, :24].T, expected)
 
 
 def qdq_layer(node, x_shape, w_shape, axis, dtype=np.uint8):
