@@ -39,6 +39,11 @@ fn device_with_pieces() -> Target {
     Target::new(&Capabilities { profile, ..coopmat2_device().capabilities }, None)
 }
 
+fn device_that_holds_weights() -> Target {
+    let profile = Profile::ALL.into_iter().find(|profile| profile.name == "nvidia-datacentre").unwrap();
+    Target::new(&Capabilities { profile, ..coopmat2_device().capabilities }, None)
+}
+
 /// The least device, and matrix units of each maker's kind.
 fn devices() -> [Target; 5] {
     [
@@ -174,7 +179,7 @@ fn a_first_layer_that_ends_halfway_rolls() {
     for dtype in [F16, BF16] {
         let (plain, weights) = (three_by_three(dtype, [32, 112, 8], 1), rows(64, 224).transposed());
         let conv = Conv { kernel: [7, 4], strides: [2, 1], out_channels: 64, weights, ends_halfway: true, ..plain };
-        let (product, target) = (conv.product().unwrap(), coopmat2_device());
+        let (product, target) = (conv.product().unwrap(), device_that_holds_weights());
         let choice = product.choose(&target).unwrap();
         assert_eq!(choice.tile.family, Family::Rolling);
         assert_compiles(
@@ -190,7 +195,7 @@ fn the_last_layers_of_a_vocoder_slide() {
         let (kernel, pads, input_strides) = ([1, taps], [0, taps / 2], [0, 0, channels, 1]);
         let square = three_by_three(F16, [1, 1, channels], 1);
         let conv = Conv { in_size: size, out_size: size, kernel, pads, input_strides, weights, ..square };
-        let (product, target) = (conv.product().unwrap(), coopmat2_device());
+        let (product, target) = (conv.product().unwrap(), device_that_holds_weights());
         let (choice, epilogue) = (product.choose(&target).unwrap(), Arc::new(Epilogue::identity(F16)));
         assert_eq!(choice.tile.family, Family::Sliding);
         assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
@@ -199,7 +204,7 @@ fn the_last_layers_of_a_vocoder_slide() {
 
 #[test]
 fn every_persistent_tile_compiles_where_places_are_known() {
-    let target = coopmat2_device();
+    let target = device_that_holds_weights();
     for tile in Tile::all(&target, F16).filter(|tile| tile.family == Family::Persistent) {
         let (m, n, k) = (4096, 512, tile.k.into());
         let gemm = Gemm { dtype: F16, batch: [1, 1], m, n, k, a: rows(m, k), b: rows(n, k).transposed() };
