@@ -11,6 +11,10 @@
 #define MOST_TOGETHER (UNROLLS == 0 ? 2 : COSTLY_EPILOGUE + PAIRED > 0 ? 8 : 16)
 #define TOGETHER ((SWEEPS | MOST_TOGETHER) & -(SWEEPS | MOST_TOGETHER))
 
+#ifndef F16X2
+const bool is_repaired = false;
+#endif
+
 SumQuad slab_sum(uint row, uint quad) {
     SumQuad sum = slab_quad(0, row, quad);
     HOT_LOOP for (uint slice = 1; slice < SLICES; slice++) sum += slab_quad(slice, row, quad);
@@ -21,7 +25,7 @@ Sums slab_sums(uint first_row, uint row, uint quad) {
 #if PAIRED
     return Sums(slab_sum(row, quad + (quad & ~1u)), slab_sum(row, quad + (quad & ~1u) + 2));
 #elif defined(F16X2)
-    return is_repaired ? slab_quad(0, row, quad) : unscaled(slab_sum(row, quad), first_row - tile.row + row, quad);
+    return unscaled(slab_sum(row, quad), first_row - tile.row + row, quad);
 #else
     return less_zero_points(slab_sum(row, quad), first_row - tile.row + row, quad);
 #endif
@@ -53,11 +57,15 @@ void store_slab(uint first_row) {
     uint quad = gl_LocalInvocationIndex % ROW_QUADS, own_row = gl_LocalInvocationIndex / ROW_QUADS;
     uint col = (tile.col >> PAIRED) + 4 * quad, rows = min(SLAB_ROWS, args.m - first_row);
     if (col >= RESULT_N || (!EVEN_ROWS && own_row >= SWEEP_ROWS)) return;
-    if (TOGETHER > 1 && RESULT_ALIGNMENT >= 4 && rows == SLAB_ROWS && args.splits == 1) {
+    if (TOGETHER > 1 && RESULT_ALIGNMENT >= 4 && rows == SLAB_ROWS && args.splits == 1 && !is_repaired) {
         store_whole_sweeps(first_row, own_row, quad);
         return;
     }
     [[dont_unroll]] for (uint row = own_row; row < rows; row += SWEEP_ROWS) {
+#ifdef F16X2
+        store_quad(first_row + row, col, is_repaired ? slab_quad(0, row, quad) : slab_sums(first_row, row, quad));
+#else
         store_quad(first_row + row, col, slab_sums(first_row, row, quad));
+#endif
     }
 }
