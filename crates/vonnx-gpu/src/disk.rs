@@ -100,6 +100,11 @@ impl DiskCache {
         self.remove_file(&self.locate(key).1)
     }
 
+    /// Whether no device has an entry of this kind.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.files().next().is_none()
+    }
+
     fn clear(&self) -> io::Result<usize> {
         self.files().map(|file| self.remove_file(&file.path()).map(usize::from)).sum()
     }

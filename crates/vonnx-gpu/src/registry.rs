@@ -6,6 +6,8 @@ use parking_lot::Mutex;
 
 use crate::choice::{choose, default_adapter};
 use crate::fork::{InUse, inherits_drivers};
+use crate::parallel::side_by_side;
+use crate::pipeline::compiler_warm_up;
 use crate::switches::{Config, IMITATION};
 use crate::vulkan::{Adapter, Driver, Features, Instance, OfferedControls, QueuePlan};
 use crate::{AdapterInfo, AdapterKind, Device, Error, Preference, Result};
@@ -129,5 +131,11 @@ fn create(instance: Arc<Instance>, index: usize, config: Config) -> Result<Arc<D
     let unusable = |reason: String| Error::NoVulkan(format!("device {index}, {}, {reason}", info.name));
     let capabilities = info.capabilities.clone().map_err(unusable)?;
     let queues = adapter.queues.expect("a usable adapter has a queue");
-    Device::new(Driver::create(instance, adapter, capabilities, queues, config)?, info)
+    let warm_up = compiler_warm_up(&adapter.features, &config);
+    let create = || Driver::create(instance, adapter, capabilities, queues, config);
+    let driver = match warm_up {
+        Some(warm_up) => side_by_side(create, warm_up).0,
+        None => create(),
+    };
+    Device::new(driver?, info)
 }

@@ -1,5 +1,6 @@
 //! Makes one pipeline, from the disk cache if it can.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -8,7 +9,8 @@ use ash::vk;
 use super::emulation::Emulation;
 use super::{Pipeline, spirv};
 use crate::disk::{self, CacheKind, DiskCache};
-use crate::vulkan::Driver;
+use crate::switches::Config;
+use crate::vulkan::{Driver, Features};
 use crate::{Error, Result, Shader};
 
 const PIPELINES: CacheKind = CacheKind { name: "pipeline", max_bytes: 512 << 20 };
@@ -39,12 +41,27 @@ impl Entry {
     }
 }
 
+/// SPIR-V 1.6 states the workgroup size in a way that needs maintenance4.
+fn takes_spirv_1_6(features: &Features) -> bool {
+    features.api_version >= vk::API_VERSION_1_3 && features.maintenance4.maintenance4 == vk::TRUE
+}
+
+fn cache_root(config: &Config) -> Option<PathBuf> {
+    config.cache_dir.clone().or_else(disk::default_root).filter(|_| !config.inspects)
+}
+
+/// Work for another thread while a device is made, if its shaders are sure to need compiling: glslang takes a fifth of a
+/// second to parse its built-in functions before its first shader.
+pub fn compiler_warm_up(features: &Features, config: &Config) -> Option<impl FnOnce() + Send + use<>> {
+    let for_vulkan_1_3 = takes_spirv_1_6(features);
+    let is_cold = cache_root(config).is_none_or(|root| DiskCache::new(&root, PIPELINES, "").is_empty());
+    is_cold.then_some(move || drop(spirv::compile("#version 460\nvoid main() {}", for_vulkan_1_3)))
+}
+
 impl Builder {
     pub fn new(driver: &Arc<Driver>) -> Builder {
         let (properties, features) = (&driver.adapter.properties, &driver.adapter.features);
-        // SPIR-V 1.6 states the workgroup size in a way that needs maintenance4.
-        let for_vulkan_1_3 =
-            features.api_version >= vk::API_VERSION_1_3 && features.maintenance4.maintenance4 == vk::TRUE;
+        let for_vulkan_1_3 = takes_spirv_1_6(features);
         let emulation = Emulation::of(features);
         let identity = format!(
             "{} {for_vulkan_1_3} {} {} {} {:?} {:?} {}",
@@ -56,12 +73,11 @@ impl Builder {
             driver.adapter.float_controls(),
             emulation.identity()
         );
-        let root = driver.config.cache_dir.clone().or_else(disk::default_root).filter(|_| !driver.config.inspects);
         Builder {
             driver: driver.clone(),
             for_vulkan_1_3,
             emulation,
-            disk: root.map(|root| DiskCache::new(&root, PIPELINES, &identity)),
+            disk: cache_root(&driver.config).map(|root| DiskCache::new(&root, PIPELINES, &identity)),
         }
     }
 
@@ -162,4 +178,18 @@ impl Builder {
 
 fn refusal(shader: &Shader, log: String) -> Error {
     Error::Compile { name: shader.name().to_owned(), log }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_empty_cache_warms_the_compiler_up() {
+        let root = tempfile::tempdir().unwrap();
+        let config = Config { cache_dir: Some(root.path().into()), ..Config::default() };
+        assert!(compiler_warm_up(&Features::default(), &config).is_some());
+        DiskCache::new(root.path(), PIPELINES, "a device").store(b"a shader", b"its pipeline").unwrap();
+        assert!(compiler_warm_up(&Features::default(), &config).is_none());
+    }
 }

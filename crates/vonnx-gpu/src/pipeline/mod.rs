@@ -17,6 +17,7 @@ use crate::parallel::{DEEP_STACK, on_threads};
 use crate::vulkan::Driver;
 use crate::{DiskCache, Result, Shader};
 use build::Builder;
+pub(crate) use build::compiler_warm_up;
 pub use inspection::Inspection;
 
 /// How many pipelines are kept that no recording uses. One can take megabytes, and the disk has the rest.
@@ -131,7 +132,8 @@ impl PipelineCache {
                 built.lock().insert(shader.key(), pipeline);
             }
         };
-        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get()).min(shaders.len());
+        // With more threads than cores, a slow shader does not wait for its turn and then finish alone.
+        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() * 3 / 2).min(shaders.len());
         let compiler = |_| std::thread::Builder::new().name("vonnx-compile".into()).stack_size(DEEP_STACK);
         // This thread only waits, since its stack may be too small.
         on_threads((0..threads).map(compiler), work, || ());
