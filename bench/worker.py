@@ -40,8 +40,8 @@ class Worker:
         self._errors.close()
 
     def ask(self, question: str) -> None:
-        # If it has ended, its answer says why.
-        with contextlib.suppress(OSError):
+        # If it has ended, its answer says why. Writing to an input that `finish` has closed is a ValueError.
+        with contextlib.suppress(OSError, ValueError):
             print(question, file=self._process.stdin, flush=True)
 
     def answer(self, timeout: float) -> Result:
