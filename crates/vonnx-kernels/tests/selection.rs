@@ -34,12 +34,7 @@ fn coopmat2_device() -> Target {
     device(Tier::Coopmat2, [16, 16, 16], 32, 48 << 10)
 }
 
-fn device_with_pieces() -> Target {
-    let profile = Profile::ALL.into_iter().find(|profile| !profile.product.f16x2_tiles.is_empty()).unwrap();
-    Target::new(&Capabilities { profile, ..coopmat2_device().capabilities }, None)
-}
-
-fn device_that_holds_weights() -> Target {
+fn datacentre_device() -> Target {
     let profile = Profile::ALL.into_iter().find(|profile| profile.name == "nvidia-datacentre").unwrap();
     Target::new(&Capabilities { profile, ..coopmat2_device().capabilities }, None)
 }
@@ -160,7 +155,7 @@ fn small_groups_share_fragments() {
 
 #[test]
 fn every_tile_of_a_convolution_compiles_where_places_are_known() {
-    for (target, dtype) in [(coopmat2_device(), F16), (device_with_pieces(), F32)] {
+    for (target, dtype) in [(coopmat2_device(), F16), (datacentre_device(), F32)] {
         let conv = Conv { rectifier: Some(Rectifier::Relu), ..three_by_three(dtype, [2, 30, 64], 1) };
         let (dense, epilogue) = (conv.product().unwrap(), Arc::new(Epilogue::identity(dtype)));
         let grouped = Conv { groups: 16, ..conv }.product().unwrap();
@@ -179,7 +174,7 @@ fn a_first_layer_that_ends_halfway_rolls() {
     for dtype in [F16, BF16] {
         let (plain, weights) = (three_by_three(dtype, [32, 112, 8], 1), rows(64, 224).transposed());
         let conv = Conv { kernel: [7, 4], strides: [2, 1], out_channels: 64, weights, ends_halfway: true, ..plain };
-        let (product, target) = (conv.product().unwrap(), device_that_holds_weights());
+        let (product, target) = (conv.product().unwrap(), datacentre_device());
         let choice = product.choose(&target).unwrap();
         assert_eq!(choice.tile.family, Family::Rolling);
         assert_compiles(
@@ -195,7 +190,7 @@ fn the_last_layers_of_a_vocoder_slide() {
         let (kernel, pads, input_strides) = ([1, taps], [0, taps / 2], [0, 0, channels, 1]);
         let square = three_by_three(F16, [1, 1, channels], 1);
         let conv = Conv { in_size: size, out_size: size, kernel, pads, input_strides, weights, ..square };
-        let (product, target) = (conv.product().unwrap(), device_that_holds_weights());
+        let (product, target) = (conv.product().unwrap(), datacentre_device());
         let (choice, epilogue) = (product.choose(&target).unwrap(), Arc::new(Epilogue::identity(F16)));
         assert_eq!(choice.tile.family, Family::Sliding);
         assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
@@ -204,7 +199,7 @@ fn the_last_layers_of_a_vocoder_slide() {
 
 #[test]
 fn every_persistent_tile_compiles_where_places_are_known() {
-    let target = device_that_holds_weights();
+    let target = datacentre_device();
     for tile in Tile::all(&target, F16).filter(|tile| tile.family == Family::Persistent) {
         let (m, n, k) = (4096, 512, tile.k.into());
         let gemm = Gemm { dtype: F16, batch: [1, 1], m, n, k, a: rows(m, k), b: rows(n, k).transposed() };
@@ -267,7 +262,7 @@ fn f32_inputs_reach_the_matrix_units_only_in_pieces() {
 /// As above, for the types and instructions that no software driver has.
 #[test]
 fn pieces_of_f32_and_dot_products_of_f16_compile() {
-    let in_pieces = device_with_pieces().capabilities;
+    let in_pieces = datacentre_device().capabilities;
     let by_dots = Capabilities { half_dot_products: true, ..Capabilities::default() };
     for (capabilities, dtype, family) in [(in_pieces, F32, Family::F16x2), (by_dots, F16, Family::Packed)] {
         let target = Target::new(&capabilities, None);
@@ -275,7 +270,7 @@ fn pieces_of_f32_and_dot_products_of_f16_compile() {
         assert_eq!(product.choose(&target).unwrap().tile.family, family);
         assert_compiles(&launches(&gemm(&target, dtype, [4096, 4096, 4096]), &target).unwrap());
     }
-    let target = device_with_pieces();
+    let target = datacentre_device();
     let precut = launches(&gemm(&target, F32, [4096, 768, 3072]), &target).unwrap();
     let attention = attention(F32, 1500, 40).launches(&target).unwrap();
     for (launches, family) in [(precut, "precut"), (attention, "bf16x3")] {
