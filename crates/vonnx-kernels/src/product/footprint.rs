@@ -27,9 +27,7 @@ impl Tile {
                 let pad = (5 * self.part[0]).max(rows * (self.part[1] / 4 + 2));
                 STATIONARY_SUBGROUPS * pad + n * (k / chunk_length(product.dtype) as u32 + 1)
             }
-            Family::Persistent | Family::Sliding => {
-                product.persistent_chunks(target, self, product.has_known_places(target, self))
-            }
+            Family::Persistent | Family::Sliding => product.persistent_chunks(target, self),
             Family::Rolling => {
                 let pixels = Rolling::new(*self, product, target).map_or(0, |rolling| rolling.pixels());
                 let stage = pixels * ((k / chunk_length(product.dtype) as u32) | 1);

@@ -38,12 +38,8 @@ impl Product {
     }
 
     /// Two stages of lines, and a pad for each subgroup, which the stages cover unless sums pass through it.
-    pub(super) fn persistent_chunks(
-        &self,
-        target: &Target,
-        &Tile { m, n, k, part, .. }: &Tile,
-        from_places: bool,
-    ) -> u32 {
+    pub(super) fn persistent_chunks(&self, target: &Target, tile: &Tile) -> u32 {
+        let (Tile { m, n, k, part, .. }, from_places) = (*tile, self.has_known_places(target, tile));
         let lines = if self.patches.is_some() { m + MOST_REACH } else { m };
         let staged = lines * (2 * k / chunk_length(self.dtype) as u32 + 1);
         let (subgroups, for_b) = (m / part[0] * n / part[1], 5 * part[1]);

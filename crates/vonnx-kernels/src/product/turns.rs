@@ -37,10 +37,11 @@ impl Turns {
         let columns = product.batches() * product.n.div_ceil(tile.n.into());
         let steps = product.cover(target, tile).rows.div_ceil(tile.m.into());
         let least = (steps.div_ceil(MOST_TURNS) * columns).div_ceil(slots);
+        let rolling = Rolling::new(*tile, product, target);
         let ways = (least..=least + MOST_MORE_WAVES).flat_map(|waves| {
             let workgroups = waves * slots / columns;
-            match Rolling::new(*tile, product, target) {
-                Some(rolling) => Turns::down_strips(&rolling, workgroups),
+            match &rolling {
+                Some(rolling) => Turns::down_strips(rolling, workgroups),
                 None => [Turns::side_by_side(tile, steps, workgroups); 2],
             }
         });
