@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, Once, OnceLock};
 
-use vonnx_gpu::{Allocator, AllocatorKind, Device, Stream, StreamOptions, Tier};
+use vonnx_gpu::{Allocator, AllocatorKind, Capabilities, Device, Stream, StreamOptions, Tier};
 use vonnx_ir::DType;
 use vonnx_ir::Features;
 use vonnx_kernels::tuning::TunedChoices;
 use vonnx_kernels::{Attention, Target};
 
-use crate::proofs::{trusted_capabilities, with_places};
+use crate::proofs::{Unproved, trusted_capabilities, with_places};
 use crate::sharing::Catalogue;
 use crate::{CustomOperator, Options, Result};
 
@@ -29,7 +29,7 @@ pub struct Context {
 /// What happens once for all clones.
 struct Shared {
     spill_warning: Once,
-    proved_target: OnceLock<Arc<Target>>,
+    proved: OnceLock<Capabilities>,
 }
 
 impl Context {
@@ -55,7 +55,7 @@ impl Context {
             allocator: Allocator::new(&device, kind, options.gpu_mem_limit),
             stream: Stream::new(&device, StreamOptions { force_staging: options.force_staging, lanes })?,
             catalogue: Arc::default(),
-            shared: Arc::new(Shared { spill_warning: Once::new(), proved_target: OnceLock::new() }),
+            shared: Arc::new(Shared { spill_warning: Once::new(), proved: OnceLock::new() }),
             features: Features {
                 f64: device.capabilities().f64,
                 largest_head: largest_head as i64,
@@ -70,17 +70,16 @@ impl Context {
         })
     }
 
-    /// The context for an executable.
-    pub(crate) fn proved(&self) -> Result<Context> {
-        let target = match self.shared.proved_target.get() {
-            Some(known) => known,
-            None => {
-                let mut target = Target::clone(&self.target);
-                target.capabilities = with_places(&self.device, &target.capabilities)?;
-                self.shared.proved_target.get_or_init(|| Arc::new(target))
-            }
-        };
-        Ok(Context { target: target.clone(), ..self.clone() })
+    /// The context for an executable. If it presumes anything, it is good only for compiling.
+    pub(crate) fn for_executable(&self, unproved: Unproved, keeps_prepared: bool) -> Result<Context> {
+        let mut target = Target::clone(&self.target);
+        let known = self.shared.proved.get().cloned();
+        target.capabilities = known.map_or_else(|| with_places(&self.device, &target.capabilities, unproved), Ok)?;
+        if unproved == Unproved::Try {
+            self.shared.proved.get_or_init(|| target.capabilities.clone());
+        }
+        target.keeps_prepared = keeps_prepared;
+        Ok(Context { target: Arc::new(target), ..self.clone() })
     }
 
     /// The highest tier that its kernels use.

@@ -6,6 +6,8 @@ use vonnx_ir::trace::{Script, Start, Weight};
 use vonnx_ir::{Graph, Value, ops};
 
 use crate::host_memory::HostMemory;
+use crate::program::PreparedWeights;
+use crate::proofs::Unproved;
 use crate::run::Run;
 use crate::seeds::Seeds;
 use crate::sequences::Sequences;
@@ -21,6 +23,7 @@ const LONG_UPLOAD: usize = 1 << 21;
 pub struct Executable {
     pub(crate) script: Script,
     pub(crate) weights: Vec<vonnx_gpu::Weight>,
+    pub(crate) prepared: PreparedWeights,
     pub(crate) traces: TraceCache,
     pub(crate) seeds: Seeds,
     pub(crate) host_memory: HostMemory,
@@ -41,22 +44,27 @@ impl Executable {
 
     pub(crate) fn from_script(script: Script, weights: Vec<Weight>, context: &Context) -> Result<Executable> {
         let is_large = weights.iter().map(|weight| weight.source().count()).sum::<usize>() >= LONG_UPLOAD;
-        let prepare = || -> Result<Executable> {
-            let executable = Executable {
-                script,
-                weights: Vec::new(),
-                traces: TraceCache::new(),
-                seeds: Seeds::new(),
-                host_memory: HostMemory::default(),
-                context: context.proved()?,
-                calls: None,
-            };
-            is_large.then(|| ahead::compile_first_stage(&executable));
-            Ok(executable)
+        let bytes = |weight: &Weight| (weight.source().count() * weight.source().dtype().bits() / 8) as u64;
+        let keeps_prepared = PreparedWeights::have_room(&context.allocator, weights.iter().map(bytes).sum());
+        let mut executable = Executable {
+            script,
+            weights: Vec::new(),
+            prepared: PreparedWeights::default(),
+            traces: TraceCache::new(),
+            seeds: Seeds::new(),
+            host_memory: HostMemory::default(),
+            context: context.for_executable(Unproved::Presume, keeps_prepared)?,
+            calls: None,
         };
-        let upload = || weights::upload_all(weights, context);
-        let (weights, executable) = if is_large { side_by_side(upload, prepare) } else { (upload(), prepare()) };
-        Ok(Executable { weights: weights?, ..executable? })
+        let load = || -> Result<_> {
+            Ok((context.for_executable(Unproved::Try, keeps_prepared)?, weights::upload_all(weights, context)?))
+        };
+        let (proved, weights) =
+            if is_large { side_by_side(load, || ahead::compile_first_stage(&executable)).0 } else { load() }?;
+        if proved.target.capabilities != executable.context.target.capabilities {
+            executable.traces = TraceCache::new();
+        }
+        Ok(Executable { weights, context: proved, ..executable })
     }
 
     pub fn inputs(&self) -> &[Value] {
@@ -92,7 +100,7 @@ impl Executable {
         let mut stages = Vec::new();
         let outputs = Run::new(self, inputs, &Sequences::default(), Some(&mut stages)).finish(Start::Model, place)?;
         self.context.warn_of_spills();
-        let [on_gpu, spilled_bytes] = bytes_by_place(&self.weights);
+        let [on_gpu, spilled_bytes] = bytes_by_place(&[self.weights.clone(), self.prepared.alive()].concat());
         let weight_bytes = on_gpu + spilled_bytes;
         Ok((outputs, Report { stages, weight_bytes, spilled_bytes, misses: self.script.misses.clone() }))
     }

@@ -122,12 +122,12 @@ impl Allocator {
         self.capped.as_ref().map_or(0, |capped| capped.gaps())
     }
 
-    pub(crate) fn is_capped(&self) -> bool {
+    pub fn is_capped(&self) -> bool {
         self.capped.is_some()
     }
 
     /// The most that it could ever hold on the GPU.
-    pub(crate) fn capacity(&self) -> u64 {
+    pub fn capacity(&self) -> u64 {
         self.account.limit.min(self.device.driver.adapter.heaps.capacity(Placement::Device))
     }
 

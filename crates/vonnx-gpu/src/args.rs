@@ -17,14 +17,14 @@ pub struct Region {
 }
 
 /// The contents of a shader's uniform block: scalars, each naturally aligned, in the order pushed.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Args {
     /// A pointer is held as its offset; a run adds the slot's address.
     pub(crate) bytes: Vec<u8>,
     pub(crate) pointers: SmallVec<[Pointer; 6]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Pointer {
     pub position: usize,
     pub slot: u32,
@@ -74,10 +74,17 @@ impl Args {
 
     /// Maps each pointer's slot to a new slot and an added offset. Pointers to [`ERROR_SLOT`] stay as they are.
     pub fn relocate(&mut self, map: impl Fn(u32) -> (u32, u64)) -> &mut Self {
+        self.repoint(|slot, offset| {
+            let (slot, added) = map(slot);
+            (slot, offset.wrapping_add(added))
+        })
+    }
+
+    /// The same, from each pointer's slot and offset to new ones.
+    pub fn repoint(&mut self, map: impl Fn(u32, u64) -> (u32, u64)) -> &mut Self {
         for pointer in self.pointers.iter_mut().filter(|pointer| pointer.slot != ERROR_SLOT) {
-            let (slot, added) = map(pointer.slot);
+            let (slot, offset) = map(pointer.slot, read_u64(&self.bytes, pointer.position));
             pointer.slot = slot;
-            let offset = read_u64(&self.bytes, pointer.position).wrapping_add(added);
             self.bytes[pointer.position..][..8].copy_from_slice(&offset.to_ne_bytes());
         }
         self

@@ -68,12 +68,16 @@ impl Device {
     /// As [`open`](Self::open), but `preference` chooses if no adapter is named. Listing the adapters first would make
     /// a Vulkan instance only for that, which is slow with some drivers.
     pub fn open_preferring(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
-        open(adapter, preference)
+        let _in_use = InUse::new()?;
+        let open = || open(adapter, preference);
+        match compiler_warm_up(&Config::default()) {
+            Some(warm_up) => side_by_side(open, warm_up).0,
+            None => open(),
+        }
     }
 }
 
 fn open(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
-    let _in_use = InUse::new()?;
     let mut shared = SHARED.lock();
     let instance = shared.instance()?;
     let index = choose(&shared.adapters, adapter, preference)?;
@@ -131,11 +135,5 @@ fn create(instance: Arc<Instance>, index: usize, config: Config) -> Result<Arc<D
     let unusable = |reason: String| Error::NoVulkan(format!("device {index}, {}, {reason}", info.name));
     let capabilities = info.capabilities.clone().map_err(unusable)?;
     let queues = adapter.queues.expect("a usable adapter has a queue");
-    let warm_up = compiler_warm_up(&adapter.features, &config);
-    let create = || Driver::create(instance, adapter, capabilities, queues, config);
-    let driver = match warm_up {
-        Some(warm_up) => side_by_side(create, warm_up).0,
-        None => create(),
-    };
-    Device::new(driver?, info)
+    Device::new(Driver::create(instance, adapter, capabilities, queues, config)?, info)
 }

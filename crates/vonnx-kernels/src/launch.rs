@@ -31,10 +31,36 @@ pub struct Launches {
     /// Each phase needs the one before; the launches of a phase are independent.
     pub phases: Vec<Vec<Launch>>,
     pub workspace_bytes: u64,
-    /// The first phase only prepares the operand of this index, so it need not wait for the others.
-    pub prepares: Option<usize>,
+    /// The first phase only prepares the operand of this index, so it need not wait for the others. That takes so many
+    /// bytes at the start of the workspace.
+    pub prepares: Option<(usize, u64)>,
     /// Names the kernel and its variant, for profiles.
     pub label: String,
+}
+
+/// A dispatch that reads one operand, and writes another form of it to [`WORKSPACE`].
+#[derive(Debug)]
+pub struct Preparation {
+    pub launch: Launch,
+    pub operand: usize,
+    pub bytes: u64,
+}
+
+impl Launches {
+    /// Takes out the phase that prepares an operand, so that it can run once for all. The others then find its result in `slot`.
+    pub fn take_preparation(&mut self, slot: u32) -> Option<Preparation> {
+        let (operand, bytes) = self.prepares.take()?;
+        let launch = self.phases.remove(0).remove(0);
+        self.workspace_bytes -= bytes;
+        for later in self.phases.iter_mut().flatten() {
+            later.args.repoint(|own, offset| match own {
+                WORKSPACE if offset < bytes => (slot, offset),
+                WORKSPACE => (own, offset - bytes),
+                _ => (own, offset),
+            });
+        }
+        Some(Preparation { launch, operand, bytes })
+    }
 }
 
 /// More than several models use. Epilogues make the number unbounded in a process that keeps loading new ones.

@@ -78,6 +78,7 @@ const FILES: &[(&str, &str)] = files![
     "product/stationary.comp",
     "product/streamed.comp",
     "product/streamed_b.glsl",
+    "product/toeplitz.comp",
     "product/turns_of_rows.glsl",
     "product/turns_of_signal.glsl",
     "product/unstaged.glsl",

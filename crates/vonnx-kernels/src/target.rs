@@ -15,6 +15,8 @@ pub struct Target {
     pub tier: Tier,
     /// The user lets short runs of f16 products be summed in f16.
     pub rounds_runs: bool,
+    /// What a kernel [prepares](crate::Launches::prepares) of a weight is kept, so runs do not pay for it.
+    pub keeps_prepared: bool,
     pub(crate) tuning: Arc<Tuning>,
 }
 
@@ -32,7 +34,13 @@ pub enum Packing {
 impl Target {
     pub fn new(capabilities: &Capabilities, cap: Option<Tier>) -> Target {
         let tier = cap.map_or(capabilities.tier, |cap| cap.min(capabilities.tier));
-        Target { capabilities: capabilities.clone(), tier, rounds_runs: false, tuning: Arc::default() }
+        Target {
+            capabilities: capabilities.clone(),
+            tier,
+            rounds_runs: false,
+            keeps_prepared: false,
+            tuning: Arc::default(),
+        }
     }
 
     pub fn profile(&self) -> &Profile {

@@ -19,6 +19,7 @@ fn device(tier: Tier, fragment: [u32; 3], subgroup_size: u32, shared_bytes: u32)
         byte_fragment: Some([fragment[0], fragment[1], 32]),
         subgroup_arithmetic: true,
         sum_order: (tier == Tier::Coopmat2).then_some(vonnx_gpu::FragmentOrder::ByRow),
+        fragment_order: (tier == Tier::Coopmat2).then_some(vonnx_gpu::FragmentOrder::ByRow),
         subgroup_size,
         subgroup_shuffle: true,
         byte_dot_products: true,
@@ -141,6 +142,7 @@ fn three_by_three(dtype: DType, [batch, size, channels]: [u64; 3], groups: u64) 
         weights: rows(channels, (9 * channels / groups).next_multiple_of(8)).transposed(),
         planes: None,
         ends_halfway: false,
+        is_phased: false,
         rectifier: None,
     }
 }
@@ -166,6 +168,18 @@ fn every_tile_of_a_convolution_compiles_where_places_are_known() {
             let choice = Choice { tile, splits: 1 };
             assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
         }
+    }
+}
+
+#[test]
+fn a_large_depthwise_filter_takes_the_matrix_units() {
+    for taps in [5, 7] {
+        let (plain, weights) = (three_by_three(F16, [32, 56, 96], 96), rows(96, 56).transposed());
+        let product = Conv { kernel: [taps; 2], pads: [taps / 2; 2], weights, ..plain }.product().unwrap();
+        let (target, epilogue) = (coopmat2_device(), Arc::new(Epilogue::identity(F16)));
+        let choice = product.choose(&target).unwrap();
+        assert_eq!(choice.tile.family, Family::Toeplitz);
+        assert_compiles(&product.launches(&target, choice, &epilogue, &Args::default()).unwrap());
     }
 }
 

@@ -35,6 +35,8 @@ pub struct Product {
     pub rolling_tiles: &'static [ProductTile],
     /// M counts the pixels of a turn, and K is the most channels: 32 or 64.
     pub sliding_tiles: &'static [ProductTile],
+    /// M counts the pixels of a turn in rows of 64, and is one part high. N is 16 or 32 channels, in parts of 4.
+    pub toeplitz_tiles: &'static [ProductTile],
     pub portable: ProductRates,
     pub packed: ProductRates,
     pub winograd: ProductRates,
@@ -48,6 +50,7 @@ pub struct Product {
     pub stationary: ProductRates,
     pub persistent: ProductRates,
     pub rolling: ProductRates,
+    pub toeplitz: ProductRates,
     pub coopmat2: ProductRates,
     pub matvec: ProductRates,
     /// The elements that are loaded in a cycle by each of the two kernels whose threads each go through K alone.

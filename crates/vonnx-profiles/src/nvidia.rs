@@ -72,6 +72,7 @@ pub const PROFILE: Profile = Profile {
             tile([64, 32, 32], [16, 32], 1, 2),
             tile([64, 64, 64], [32, 32], 1, 2),
         ],
+        toeplitz_tiles: &[tile([192, 16, 16], [192, 4], 1, 1)],
         // Wider ones would hold only 16 rows in a subgroup, and were no faster than two kernels.
         chained_tiles: &[tile([128, 64, 32], [32, 64], 1, 1), tile([128, 96, 32], [32, 96], 1, 1)],
         unstaged_tiles: &[
@@ -197,6 +198,7 @@ pub const PRODUCT: Product = Product {
     persistent_tiles: &[],
     rolling_tiles: &[],
     sliding_tiles: &[],
+    toeplitz_tiles: &[],
     chained_tiles: &[],
     halo_tiles: &[],
     diagonal_tiles: &[],
@@ -224,6 +226,13 @@ pub const PRODUCT: Product = Product {
         exposed: 1.66,
     },
     halo: HALO,
+    toeplitz: ProductRates {
+        products_per_cycle: 1200.0,
+        results_per_cycle: 12.0,
+        step_latency: 200.0,
+        tile_latency: 2500.0,
+        ..HALO
+    },
     // It leaves out half the products, and loads twice as much of each pixel at once.
     diagonal: ProductRates { products_per_cycle: 5430.0, surcharges: [0.0, 0.0, 0.0], results_per_cycle: 8.0, ..HALO },
     f16x2: ProductRates {

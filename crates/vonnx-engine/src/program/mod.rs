@@ -1,6 +1,7 @@
 //! A stage at one set of sizes, recorded so that it can be replayed on any buffers.
 
 mod outline;
+mod prepared;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,6 +12,7 @@ use crate::cache::Footprint;
 use crate::{Context, Executable, Result, Tensor};
 pub(crate) use outline::Outline;
 use outline::{Origin, Phase};
+pub(crate) use prepared::PreparedWeights;
 
 /// For the driver's command pool and descriptors.
 const BYTES_PER_RECORDING: usize = 64 << 10;
@@ -47,13 +49,21 @@ impl Program {
         let (mut weights, mut inputs) = (Vec::new(), Vec::new());
         let mut used = vec![false; outline.buffers.len()];
         outline.steps.iter().flat_map(|step| &step.reads).for_each(|&buffer| used[buffer] = true);
-        let scratch = outline.origins.iter().filter(|origin| matches!(origin, Origin::Weight(_))).count();
+        // One request, so that whatever is new compiles in parallel.
+        let mut pipelines = device.pipelines(&outline.shaders())?.into_iter();
+        let prepared = executable.prepared.get(executable, &outline.prepared())?;
+        let scratch =
+            prepared.len() + outline.origins.iter().filter(|origin| matches!(origin, Origin::Weight(_))).count();
         let blocks = vonnx_plan::split(&outline.buffers, &outline.plan, executable.context.allocator.largest());
         let literals = scratch + blocks.sizes.len();
         let place = |(buffer, origin): (usize, &Origin)| {
             let (slot, offset) = match *origin {
                 Origin::Weight(index) => {
                     weights.push(executable.weights[index].clone());
+                    (weights.len() - 1, 0)
+                }
+                Origin::Prepared(index) => {
+                    weights.push(prepared[index].clone());
                     (weights.len() - 1, 0)
                 }
                 Origin::Scratch => (scratch + blocks.places[buffer].0, blocks.places[buffer].1),
@@ -69,10 +79,7 @@ impl Program {
         };
         let regions: Vec<Region> = outline.origins.iter().enumerate().map(place).collect();
 
-        // One request, so that whatever is new compiles in parallel.
-        let shaders = outline.shaders();
-        let order = std::mem::take(&mut outline.plan.order);
-        let mut pipelines = device.pipelines(&shaders)?.into_iter();
+        let (order, dispatch_count) = (std::mem::take(&mut outline.plan.order), pipelines.len());
         let mut dispatches = |phase: &Phase| {
             let bind = |(launch, pipeline): (&vonnx_kernels::Launch, _)| {
                 let mut args = launch.args.clone();
@@ -106,7 +113,7 @@ impl Program {
             in_place: outline.in_place,
             literals: outline.literals,
             inputs,
-            dispatches: shaders.len(),
+            dispatches: dispatch_count,
         })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use vonnx_gpu::Shader;
 use vonnx_ir::primitive::{Op, PrimitiveId};
 use vonnx_kernels::generated::element_bytes;
-use vonnx_kernels::{Launch, Launches, operand};
+use vonnx_kernels::{Launch, Launches, Preparation, operand};
 use vonnx_plan::{Buffer, Home, Plan, Step};
 
 use crate::traced::Trace;
@@ -26,6 +26,8 @@ const UNCACHED_BYTES: u64 = 32 << 20;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Origin {
     Weight(usize),
+    /// An index into [`Outline::prepared`].
+    Prepared(usize),
     Slot(usize),
     Export(usize),
     /// At this offset among the literals.
@@ -57,6 +59,10 @@ pub(crate) struct Outline {
     pub phases: Vec<Phase>,
     /// Duplicate kernels share theirs.
     launches: Vec<Launches>,
+    /// For each of `launches`, what was taken out of it to run once for all.
+    preparations: Vec<Option<Preparation>>,
+    /// The weights that those prepare, each with its index into `preparations`.
+    prepared: Vec<(usize, usize)>,
     /// For each of `launches`, the work of its main phase and of each other one.
     estimates: Vec<[vonnx_gpu::Work; 2]>,
     pub slots: Vec<usize>,
@@ -80,6 +86,8 @@ impl Outline {
             steps: Vec::with_capacity(kernels),
             phases: Vec::with_capacity(kernels),
             launches: Vec::new(),
+            preparations: Vec::new(),
+            prepared: Vec::new(),
             estimates: Vec::new(),
             lookups: Vec::new(),
             slots: Vec::with_capacity(6 * kernels),
@@ -97,6 +105,10 @@ impl Outline {
         let mut firsts: Vec<Phase> = Vec::with_capacity(kernels);
         for (kernel, generator) in trace.generators.iter().enumerate() {
             let (root, original) = (trace.schedule.kernels[kernel].root, trace.originals[kernel]);
+            let kept_weight = |operand: usize| match stage.primitives[stage.home(generator.operands[operand]).0].op {
+                Op::Weight(index) if context.target.keeps_prepared => Some(index),
+                _ => None,
+            };
             let earlier = firsts.get(original).copied();
             let source = earlier.map_or(outline.launches.len(), |earlier| earlier.source);
             if earlier.is_none() {
@@ -104,7 +116,10 @@ impl Outline {
                 let failed = |cause: String| {
                     Error::Model(instruction.map_or(String::new(), |found| found.node.describe() + ": ") + &cause)
                 };
-                let launches = generator.launches(trace.source(kernel, context), symbols).map_err(failed)?;
+                let mut launches = generator.launches(trace.source(kernel, context), symbols).map_err(failed)?;
+                let keeps = launches.prepares.is_some_and(|(operand, _)| kept_weight(operand).is_some());
+                let last_slot = operand(generator.operands.len());
+                outline.preparations.push(keeps.then(|| launches.take_preparation(last_slot)).flatten());
                 outline.estimates.push(trace.source(kernel, context).work(symbols, launches.phases.len()));
                 let lookup = |(&id, slot): (&PrimitiveId, _)| {
                     Some((slot, trace.source(kernel, context).lookup_work(symbols, id)?))
@@ -123,6 +138,9 @@ impl Outline {
                     None => outline.add_buffer(root, outline.launches[source].workspace_bytes, Origin::Scratch),
                 };
                 outline.slots.push(buffer);
+            }
+            if let Some(weight) = outline.preparations[source].as_ref().and_then(|each| kept_weight(each.operand)) {
+                outline.add_prepared(root, weight, source);
             }
             firsts.push(phase);
             if outline.buffers[outline.slots[phase.slots]].home == Home::State {
@@ -162,10 +180,19 @@ impl Outline {
         &self.launches[phase.source].phases[phase.index]
     }
 
-    /// Of each dispatch, in the plan's order.
+    /// Of each dispatch, in the plan's order, and then of the preparations.
     pub fn shaders(&self) -> Vec<Arc<Shader>> {
         let launches = self.plan.order.iter().flat_map(|scheduled| self.launches(&self.phases[scheduled.step]));
-        launches.map(|launch| launch.shader.clone()).collect()
+        let preparing = self.preparations.iter().flatten().map(|preparation| &preparation.launch);
+        launches.chain(preparing).map(|launch| launch.shader.clone()).collect()
+    }
+
+    /// The weights that are kept in a prepared form, each with what makes that.
+    pub fn prepared(&self) -> Vec<(usize, &Preparation)> {
+        self.prepared
+            .iter()
+            .filter_map(|&(weight, source)| Some((weight, self.preparations[source].as_ref()?)))
+            .collect()
     }
 
     pub fn estimate(&self, phase: &Phase) -> vonnx_gpu::Work {
@@ -205,9 +232,17 @@ impl Outline {
         self.add_buffer(id, size, origin)
     }
 
+    /// Adds it as the kernel's last operand.
+    fn add_prepared(&mut self, owner: PrimitiveId, weight: usize, source: usize) {
+        let bytes = self.preparations[source].as_ref().map_or(0, |preparation| preparation.bytes);
+        let buffer = self.add_buffer(owner, bytes, Origin::Prepared(self.prepared.len()));
+        self.prepared.push((weight, source));
+        self.slots.push(buffer);
+    }
+
     fn add_buffer(&mut self, owner: PrimitiveId, size: u64, origin: Origin) -> usize {
         let home = match origin {
-            Origin::Weight(_) => Home::Weight,
+            Origin::Weight(_) | Origin::Prepared(_) => Home::Weight,
             Origin::Slot(_) | Origin::Literal(_) => Home::Input,
             Origin::Export(_) => Home::Output,
             Origin::Scratch => Home::Scratch,
@@ -227,7 +262,7 @@ impl Outline {
         let carriers: &[usize] = if works_in_result { &[result, workspace] } else { &[workspace] };
         for index in 0..count {
             let prepared = self.launches[first.source].prepares.filter(|_| index == 0);
-            let operands = prepared.map_or(operands, |operand| &operands[operand..=operand]);
+            let operands = prepared.map_or(operands, |(operand, _)| &operands[operand..=operand]);
             let mut reads: Vec<usize> =
                 operands.iter().chain(if index > 0 { carriers } else { &[] }).copied().collect();
             let own = if index + 1 == count && !works_in_result { std::slice::from_ref(&result) } else { carriers };

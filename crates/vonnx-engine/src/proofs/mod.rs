@@ -14,6 +14,14 @@ use kernels::{Proof, places, proofs, sum_places};
 /// One byte for each kernel, device and driver.
 const VERDICTS: CacheKind = CacheKind { name: "proof", max_bytes: 1 << 20 };
 
+/// What to do about a proof that has no stored verdict.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unproved {
+    Try,
+    /// It nearly always holds, so a model's kernels can compile while it is tried.
+    Presume,
+}
+
 /// What sessions may rely on, before [`with_places`].
 pub(crate) fn trusted_capabilities(device: &Arc<Device>) -> Result<Capabilities> {
     let claimed = device.capabilities();
@@ -22,13 +30,13 @@ pub(crate) fn trusted_capabilities(device: &Arc<Device>) -> Result<Capabilities>
 }
 
 /// The same capabilities, with the orders of fragments that hold.
-pub(crate) fn with_places(device: &Arc<Device>, trusted: &Capabilities) -> Result<Capabilities> {
+pub(crate) fn with_places(device: &Arc<Device>, trusted: &Capabilities, unproved: Unproved) -> Result<Capabilities> {
     let Capabilities { mut fragment_order, mut sum_order, .. } = *device.capabilities();
     // The guesses nearly always hold, and their kernels take less time to compile together.
     let guesses = fragment_order.map(places).into_iter().chain(sum_order.map(|order| sum_places(trusted, order)));
-    if !all_hold(device, &Vec::from_iter(guesses.flatten()))? {
-        fragment_order = find_order(device, fragment_order, places)?;
-        sum_order = find_order(device, sum_order, |order| sum_places(trusted, order))?;
+    if !all_hold(device, &Vec::from_iter(guesses.flatten()), unproved)? {
+        fragment_order = find_order(device, fragment_order, places, unproved)?;
+        sum_order = find_order(device, sum_order, |order| sum_places(trusted, order), unproved)?;
     }
     Ok(Capabilities { fragment_order, sum_order, ..trusted.clone() })
 }
@@ -38,9 +46,10 @@ fn find_order(
     device: &Arc<Device>,
     guess: Option<FragmentOrder>,
     proofs: impl Fn(FragmentOrder) -> Vec<Proof>,
+    unproved: Unproved,
 ) -> Result<Option<FragmentOrder>> {
     for order in guess.into_iter().flat_map(|guess| [guess, FragmentOrder::ByRow, FragmentOrder::ByColumn]) {
-        if all_hold(device, &proofs(order))? {
+        if all_hold(device, &proofs(order), unproved)? {
             return Ok(Some(order));
         }
     }
@@ -67,14 +76,21 @@ fn without_disproved(device: &Arc<Device>, proofs: &[Proof]) -> Result<Capabilit
     Ok(capabilities)
 }
 
-fn all_hold(device: &Arc<Device>, proofs: &[Proof]) -> Result<bool> {
-    Ok(!verdicts(device, proofs)?.contains(&false))
+fn all_hold(device: &Arc<Device>, proofs: &[Proof], unproved: Unproved) -> Result<bool> {
+    Ok(match unproved {
+        Unproved::Try => !verdicts(device, proofs)?.contains(&false),
+        Unproved::Presume => !stored_verdicts(device, proofs).contains(&Some(false)),
+    })
+}
+
+fn stored_verdicts(device: &Device, proofs: &[Proof]) -> Vec<Option<bool>> {
+    let disk = device.disk_cache(VERDICTS);
+    proofs.iter().map(|proof| Some(disk.as_ref()?.load(&proof.shader.key())? == [1])).collect()
 }
 
 /// Whether each proof holds, as found now or earlier.
 fn verdicts(device: &Arc<Device>, proofs: &[Proof]) -> Result<Vec<bool>> {
-    let disk = device.disk_cache(VERDICTS);
-    let stored = Vec::from_iter(proofs.iter().map(|proof| disk.as_ref()?.load(&proof.shader.key())));
+    let (disk, stored) = (device.disk_cache(VERDICTS), stored_verdicts(device, proofs));
     let unknown = proofs.iter().zip(&stored).filter(|(_, stored)| stored.is_none());
     // One that does not compile says so again below.
     let _compiled_together = device.pipelines(&Vec::from_iter(unknown.map(|(proof, _)| proof.shader.clone())));
@@ -84,11 +100,7 @@ fn verdicts(device: &Arc<Device>, proofs: &[Proof]) -> Result<Vec<bool>> {
         let _ = disk.as_ref().map(|disk| disk.store(&proof.shader.key(), &[verdict.into()]));
         Ok(verdict)
     };
-    proofs
-        .iter()
-        .zip(stored)
-        .map(|(proof, stored)| stored.map_or_else(|| find(proof), |bytes| Ok(bytes == [1])))
-        .collect()
+    proofs.iter().zip(stored).map(|(proof, stored)| stored.map_or_else(|| find(proof), Ok)).collect()
 }
 
 /// An error says nothing of the feature, as when memory has run out.

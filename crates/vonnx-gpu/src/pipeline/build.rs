@@ -10,7 +10,7 @@ use super::emulation::Emulation;
 use super::{Pipeline, spirv};
 use crate::disk::{self, CacheKind, DiskCache};
 use crate::switches::Config;
-use crate::vulkan::{Driver, Features};
+use crate::vulkan::Driver;
 use crate::{Error, Result, Shader};
 
 const PIPELINES: CacheKind = CacheKind { name: "pipeline", max_bytes: 512 << 20 };
@@ -41,27 +41,24 @@ impl Entry {
     }
 }
 
-/// SPIR-V 1.6 states the workgroup size in a way that needs maintenance4.
-fn takes_spirv_1_6(features: &Features) -> bool {
-    features.api_version >= vk::API_VERSION_1_3 && features.maintenance4.maintenance4 == vk::TRUE
-}
-
 fn cache_root(config: &Config) -> Option<PathBuf> {
     config.cache_dir.clone().or_else(disk::default_root).filter(|_| !config.inspects)
 }
 
 /// Work for another thread while a device is made, if its shaders are sure to need compiling: glslang takes a fifth of a
 /// second to parse its built-in functions before its first shader.
-pub fn compiler_warm_up(features: &Features, config: &Config) -> Option<impl FnOnce() + Send + use<>> {
-    let for_vulkan_1_3 = takes_spirv_1_6(features);
+pub fn compiler_warm_up(config: &Config) -> Option<impl FnOnce() + Send + use<>> {
     let is_cold = cache_root(config).is_none_or(|root| DiskCache::new(&root, PIPELINES, "").is_empty());
-    is_cold.then_some(move || drop(spirv::compile("#version 460\nvoid main() {}", for_vulkan_1_3)))
+    // Those are the same for each version of SPIR-V.
+    is_cold.then_some(|| drop(spirv::compile("#version 460\nvoid main() {}", true)))
 }
 
 impl Builder {
     pub fn new(driver: &Arc<Driver>) -> Builder {
         let (properties, features) = (&driver.adapter.properties, &driver.adapter.features);
-        let for_vulkan_1_3 = takes_spirv_1_6(features);
+        // SPIR-V 1.6 states the workgroup size in a way that needs maintenance4.
+        let for_vulkan_1_3 =
+            features.api_version >= vk::API_VERSION_1_3 && features.maintenance4.maintenance4 == vk::TRUE;
         let emulation = Emulation::of(features);
         let identity = format!(
             "{} {for_vulkan_1_3} {} {} {} {:?} {:?} {}",
@@ -188,8 +185,8 @@ mod tests {
     fn only_an_empty_cache_warms_the_compiler_up() {
         let root = tempfile::tempdir().unwrap();
         let config = Config { cache_dir: Some(root.path().into()), ..Config::default() };
-        assert!(compiler_warm_up(&Features::default(), &config).is_some());
+        assert!(compiler_warm_up(&config).is_some());
         DiskCache::new(root.path(), PIPELINES, "a device").store(b"a shader", b"its pipeline").unwrap();
-        assert!(compiler_warm_up(&Features::default(), &config).is_none());
+        assert!(compiler_warm_up(&config).is_none());
     }
 }

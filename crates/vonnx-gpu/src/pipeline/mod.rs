@@ -5,6 +5,7 @@ mod emulation;
 mod inspection;
 mod spirv;
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -72,7 +73,7 @@ impl<V> Recent<V> {
         self.clock += 1;
         self.entries.insert(key, (value, self.clock));
         let mut idle: Vec<_> = self.entries.iter().filter(|(_, (value, _))| Arc::strong_count(value) == 1).collect();
-        idle.sort_unstable_by_key(|(_, (_, used))| std::cmp::Reverse(*used));
+        idle.sort_unstable_by_key(|(_, (_, used))| Reverse(*used));
         let dropped: Vec<[u8; 32]> = idle.iter().skip(self.capacity).map(|(key, _)| **key).collect();
         dropped.iter().for_each(|key| drop(self.entries.remove(key)));
     }
@@ -110,7 +111,10 @@ impl PipelineCache {
         let mut seen = HashSet::new();
         let missing =
             shaders.iter().zip(&cached).filter(|(shader, found)| found.is_none() && seen.insert(shader.key()));
-        let built = self.build_all(&missing.map(|(shader, _)| &**shader).collect::<Vec<_>>());
+        let mut missing = Vec::from_iter(missing.map(|(shader, _)| &**shader));
+        // The slowest start first. Those for matrix units, which ask for a subgroup size, take far longer than others.
+        missing.sort_by_key(|shader| Reverse((shader.required_subgroup_size().is_some(), shader.source().len())));
+        let built = self.build_all(&missing);
         let resolve =
             |(shader, found): (&Arc<Shader>, Option<_>)| found.map_or_else(|| built[&shader.key()].clone(), Ok);
         shaders.iter().zip(cached).map(resolve).collect()

@@ -140,6 +140,7 @@ pub(super) fn flat_patches(groups: i64, windows: &[Window]) -> Patches {
         pads: windows.map(|window| window.before.clone()),
         planes: None,
         ends_halfway: false,
+        is_phased: false,
         rectifier: None,
     }
 }

@@ -1,8 +1,8 @@
 //! A 3 x 3 convolution of an image that was doubled by its nearest pixels, with 4 products in place of 9.
 //!
-//! Along an axis, two of a result's three taps meet the same pixel of the small image. So the two results between a pair
-//! of its pixels are convolutions of that pair, with the weights `(w0 + w1, w2)` and `(w0, w1 + w2)`. Those are the
-//! *phases*. One product computes all four, and its reader interleaves them.
+//! Along an axis, two of a result's three taps meet the same pixel of the small image. So a pixel's first result is a
+//! convolution of it and the one before, with the weights `(w0, w1 + w2)`, and its second is one of it and the next, with
+//! `(w0 + w1, w2)`. Those are the *phases*. They are the four groups of one product, which writes them interleaved.
 
 use super::convolution::flat_patches;
 use super::{Builder, Result, Window};
@@ -10,9 +10,9 @@ use crate::DType;
 use crate::primitive::{Patches, View};
 use crate::symbolic::{Dim, product};
 
-/// With fewer, interleaving the results costs what the products save.
-const FEWEST_CHANNELS: i64 = 128;
-/// With fewer pixels for each filter, summing the weights in each run does.
+/// With fewer, a convolution waits for memory either way.
+const FEWEST_CHANNELS: i64 = 32;
+/// With fewer pixels for each filter, summing the weights in each run costs what the products save.
 const FEWEST_PIXELS_PER_FILTER: i64 = 2;
 
 impl Builder<'_> {
@@ -47,16 +47,12 @@ impl Builder<'_> {
                 .select(&[1, 0]),
             false => self.reshape(&self.row_major(&summed.select(&[1, 3, 4, 0, 2, 5])), &[depth, columns.clone()])?,
         };
-        let [down, across] = [&height + 1, &width + 1];
         let pair =
             |count: &Dim| Window { size: two.clone(), stride: 1, dilation: 1, before: Dim::ONE, count: count.clone() };
-        let patches = flat_patches(1, &[&down, &across].map(pair));
-        let shape = [batch.clone(), down.clone(), across.clone(), two.clone(), two, outputs.clone()];
+        let patches = Patches { is_phased: true, ..flat_patches(4, &[&height, &width].map(pair)) };
+        let shape = [batch.clone(), height.clone(), width.clone(), two.clone(), two, outputs.clone()];
         let phases = self.plain_product(small, Some(patches), &self.along(&matrix, 2, 4), &shape);
-        let whole = self.reshape(&phases.select(&[0, 1, 3, 2, 4, 5]), &[batch, down * 2, across * 2, outputs])?;
-        // The outermost results lie in the padding.
-        let inner = self.slice(&self.slice(&whole, 1, &Dim::ONE, &(height * 2), 1)?, 2, &Dim::ONE, &(width * 2), 1)?;
-        Ok(self.row_major(&inner))
+        self.reshape(&self.row_major(&phases.select(&[0, 1, 3, 2, 4, 5])), &[batch, height * 2, width * 2, outputs])
     }
 
     /// Replaces an axis of three taps with two axes: phases, and their two taps.
@@ -66,6 +62,6 @@ impl Builder<'_> {
         let weight =
             |index: i64| self.slice(weights, axis, &index.into(), &Dim::ONE, 1).map(|one| self.unsqueeze(&one, axis));
         let outer = self.select(&self.eq(&tap, 0)?, weight(0)?, weight(2)?)?;
-        self.select(&self.eq(&tap, &phase)?, self.add(&outer, weight(1)?)?, &outer)
+        self.select(&self.eq(&tap, &phase)?, &outer, self.add(&outer, weight(1)?)?)
     }
 }

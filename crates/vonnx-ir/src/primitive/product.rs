@@ -68,6 +68,8 @@ pub struct Patches {
     pub planes: Option<Window>,
     /// The kernel's last column reads only the first half of the channels, as if the others were zeros.
     pub ends_halfway: bool,
+    /// Its four groups all read every channel, and group `2 y + x` has its windows `y` pixels down and `x` across.
+    pub is_phased: bool,
     /// What is done to each of the images' elements before it is multiplied.
     pub rectifier: Option<Rectifier>,
 }

@@ -11,8 +11,8 @@ use crate::symbolic::Dim;
 #[derive(Default, PartialEq, Eq, Hash)]
 struct Signature {
     members: Vec<(PrimitiveId, Op)>,
-    /// For each number: the type, the count, whether it is stored, and its value if it is a single literal.
-    primitives: Vec<(DType, Dim, bool, Option<Op>)>,
+    /// For each number: the type, the count, whether it is stored and is a weight, and its value if it is a single literal.
+    primitives: Vec<(DType, Dim, [bool; 2], Option<Op>)>,
     groups: Vec<(usize, [Option<PrimitiveId>; 2], Option<super::Rows>)>,
     scatter: Option<Layout>,
     siblings: u32,
@@ -28,7 +28,12 @@ impl Signature {
             *numbers.entry(id).or_insert_with(|| {
                 let Primitive { op, dtype, count, .. } = &primitives[id.0];
                 let literal = matches!(op, Op::Literal(elements) if elements.len() == 1).then(|| op.clone());
-                signature.primitives.push((*dtype, count.clone(), stored[id.0], literal));
+                signature.primitives.push((
+                    *dtype,
+                    count.clone(),
+                    [stored[id.0], matches!(op, Op::Weight(_))],
+                    literal,
+                ));
                 PrimitiveId(signature.primitives.len() - 1)
             })
         };

@@ -101,6 +101,7 @@ fn conv(dtype: DType, batch: u64, size: u64, [from, to]: [u64; 2], kernel: u64, 
         weights: Matrix::default(),
         planes: None,
         ends_halfway: false,
+        is_phased: false,
         rectifier: None,
     }
 }
@@ -303,6 +304,10 @@ fn vision() -> Vec<Layer> {
     }
     let mobile = [(112, 32, 3, 1), (112, 96, 3, 2), (56, 144, 3, 1), (56, 144, 5, 2), (14, 672, 5, 1), (7, 1152, 3, 1)];
     layers.extend(mobile.map(|(size, channels, kernel, stride)| grouped(size, channels, kernel, stride, 1)));
+    let plain = [(28, 240, 5), (7, 1152, 5), (14, 480, 3), (28, 192, 3)];
+    layers.extend(plain.map(|(size, channels, kernel)| grouped(size, channels, kernel, 1, 1)));
+    let alone = |(size, groups, kernel)| layer(1, Conv { groups, ..conv(F16, 1, size, [groups; 2], kernel, 1) }, Bias);
+    layers.extend([(56, 128, 7), (14, 512, 7), (256, 64, 3), (28, 120, 5), (160, 80, 9)].map(alone));
     layers.extend([(56, 4), (28, 8), (14, 16), (7, 32)].map(|(size, group)| grouped(size, 32 * group, 3, 1, group)));
     layers
 }

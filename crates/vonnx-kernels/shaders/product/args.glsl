@@ -106,6 +106,12 @@ layout(set = 0, binding = 0) uniform Args {
 #include "epilogue_fields"
 } args;
 
+#if MAY_SPLIT && MAY_BE_WHOLE
+#define IS_SPLIT (args.splits > 1)
+#else
+#define IS_SPLIT (MAY_SPLIT == 1)
+#endif
+
 #include "picks.glsl"
 #if INPUT_I8
 #define SumScalar int

@@ -13,7 +13,7 @@ void write_chunk(uint cell, uvec4 chunk) { cells[cell] = chunk.xy, cells[cell + 
 // Whether a lane's part of two fragments is eight neighbours in the result, or else two fours. Either way a row's four
 // lanes fill whole sectors of memory with each store.
 #define STORES_EIGHTS (PAIRED + DIAGONAL == 0 && OUTPUT_BYTES < 4 && PART_N >= 32)
-bool holds_eights() { return STORES_EIGHTS && args.splits == 1; }
+bool holds_eights() { return STORES_EIGHTS && !IS_SPLIT; }
 
 // The column of the tile that a line of B's fragments stands for. See places.glsl.
 uint staged_column(uint line) {

@@ -76,7 +76,7 @@ void main() {
     sums = TileOf(float)(0);
     accumulate_tile();
 
-    if (args.splits > 1) {
+    if (IS_SPLIT) {
         uint first = (tile.split * args.batches + tile.batch) * args.m;
         tensorLayoutNV<2, CLAMPED> partials = LAYOUT(CLAMPED, first + args.m, partial_pitch(), partial_pitch());
         partials = sliceTensorLayoutNV(partials, first + tile.row, TILE_M, tile.col, TILE_N);

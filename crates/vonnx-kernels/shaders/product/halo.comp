@@ -77,7 +77,7 @@ void select_pixels() {
     tile.k_end = min(tile.k_end, args.channels);
     [[unroll]] for (uint i = 0; i < OWN_PIXELS; i++) {
         uvec2 place = pixel_place(own_pixel(i)) * SPACING;
-        uint y = top + place.x - args.pad_y, x = left + place.y - args.pad_x;
+        uint y = top + place.x - PAD_Y, x = left + place.y - PAD_X;
         bool exists = all(bvec2(own_pixel(i) < PIXELS, in_plane(y, x)));
         pixel_offsets[i] = exists ? patch_offset(moved(NOWHERE, y, x), NOWHERE) : PADDING;
 #if FROM_PLACES

@@ -89,6 +89,10 @@ uvec4 rectified(uvec4 chunk) {
 #endif
 
 #if PATCHES
+// Where the groups are four phases, each has its windows a pixel further down, across, both or neither.
+#define PAD_Y (args.pad_y - PHASED * (tile.batch / 2))
+#define PAD_X (args.pad_x - PHASED * (tile.batch % 2))
+
 // Coordinates in the padding wrap around, so one unsigned comparison tests both ends.
 struct Spot {
     uint z;
@@ -142,8 +146,8 @@ bool in_depth(Spot corner, Spot tap) {
 // The top left corner of an output pixel's patch.
 Spot patch_corner(uint row) {
     uint line = DIVIDE(row, out_width), image = DIVIDE(line, out_height);
-    uint y = (line - image * args.out_height) * args.step_y - args.pad_y;
-    uint x = (row - line * args.out_width) * args.step_x - args.pad_x;
+    uint y = (line - image * args.out_height) * args.step_y - PAD_Y;
+    uint x = (row - line * args.out_width) * args.step_x - PAD_X;
     return moved(image_start(image), y, x);
 }
 

@@ -15,7 +15,7 @@ void store_band(uint pad, Band band) {
     uint quad = gl_SubgroupInvocationID % ROW_QUADS, col = tile.col + first_col + 4 * quad;
     uint first = band.first, x = gl_SubgroupInvocationID / ROW_QUADS, last = band.count - 1;
     if (col >= args.n || band.count == 0) return;
-    if (RESULT_ALIGNMENT < 4 || TOGETHER == 1 || args.splits > 1) {
+    if (RESULT_ALIGNMENT < 4 || TOGETHER == 1 || IS_SPLIT) {
         [[dont_unroll]] for (; x <= last; x += SWEEP_ROWS) {
             Sums sum = pad_sums(pad, x, quad);
             if (RESULT_ALIGNMENT < 4 || TOGETHER == 1) store_quad(first + x * band.step, col, sum);

@@ -121,6 +121,12 @@ void finish_sums() {
 
 void store_sums() {
     if (B_HAS_ZERO == 1) barrier();
-    if (args.splits > 1) store_partial_sums();
+#if MAY_SPLIT && MAY_BE_WHOLE
+    if (IS_SPLIT) store_partial_sums();
     else finish_sums();
+#elif MAY_SPLIT
+    store_partial_sums();
+#else
+    finish_sums();
+#endif
 }

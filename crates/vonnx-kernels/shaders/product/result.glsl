@@ -37,6 +37,6 @@ void finish_quad(uint row, uint col, Sums sums) {
 
 // The sums are those of this workgroup's split.
 void store_quad(uint row, uint col, Sums sums) {
-    if (args.splits > 1) partial_quad(tile.split, row, col).value = sums;
+    if (IS_SPLIT) partial_quad(tile.split, row, col).value = sums;
     else finish_quad(row, col, sums);
 }

@@ -97,7 +97,7 @@ uint select_strip(uint line, uint end) {
     top = line - strip * args.out_height;
     bottom = min(args.out_height, top + end - line);
     EACH(i, OWN_CHUNKS) {
-        uint pixel = staged_chunk(i) / DEPTH, channel = staged_chunk(i) % DEPTH * CHUNK, x = left + pixel % WIDTH - args.pad_x;
+        uint pixel = staged_chunk(i) / DEPTH, channel = staged_chunk(i) % DEPTH * CHUNK, x = left + pixel % WIDTH - PAD_X;
         bool exists = all(bvec3(is_staged(i), x < args.in_width, channel < args.channels));
         chunk_rows[i] = exists ? pixel / WIDTH : BELOW_THE_IMAGE;
         chunk_offsets[i] = patch_offset(moved(image_start(image), 0, x), channel_start(channel));
@@ -111,7 +111,7 @@ uint select_strip(uint line, uint end) {
 // The pixels of the turn that finishes these results. After the last turn it loads nothing.
 Fetched fetch(uint first_y) {
     Fetched fetched;
-    uint height = first_y + LAG < bottom + LAG ? args.in_height : 0, first = (first_y - 1) * STEP_DOWN + TAPS_DOWN - args.pad_y;
+    uint height = first_y + LAG < bottom + LAG ? args.in_height : 0, first = (first_y - 1) * STEP_DOWN + TAPS_DOWN - PAD_Y;
     EACH(i, OWN_CHUNKS) {
         uint y = first + chunk_rows[i], offset = chunk_offsets[i] + patch_offset(moved(NOWHERE, y, 0), NOWHERE);
         fetched.chunks[i] = load_chunk(WHOLE, tile.a, offset, 1, y < height ? CHUNK : 0, absent_pixel(true));

@@ -57,7 +57,7 @@ void store_slab(uint first_row) {
     uint quad = gl_LocalInvocationIndex % ROW_QUADS, own_row = gl_LocalInvocationIndex / ROW_QUADS;
     uint col = (tile.col >> PAIRED) + 4 * quad, rows = min(SLAB_ROWS, args.m - first_row);
     if (col >= RESULT_N || (!EVEN_ROWS && own_row >= SWEEP_ROWS)) return;
-    if (TOGETHER > 1 && RESULT_ALIGNMENT >= 4 && rows == SLAB_ROWS && args.splits == 1 && !is_repaired) {
+    if (TOGETHER > 1 && RESULT_ALIGNMENT >= 4 && rows == SLAB_ROWS && !IS_SPLIT && !is_repaired) {
         store_whole_sweeps(first_row, own_row, quad);
         return;
     }

@@ -33,7 +33,7 @@ bool is_read(uint i) { return any(bvec2((i + 1) * SWEPT_LINES <= TILE_M, staged_
 // After the last turn it loads nothing.
 Fetched fetch(uint row) {
     uvec3 corner = turn_corner(min(row, args.lines - TILE_M));
-    Spot start = moved(image_start(corner.x), corner.y - args.pad_y, corner.z - args.pad_x);
+    Spot start = moved(image_start(corner.x), corner.y - PAD_Y, corner.z - PAD_X);
     uint width = all(lessThan(uvec3(row, start.y, staged_channel()), uvec3(args.lines, args.in_height, args.channels))) ? args.in_width : 0;
     Fetched fetched;
     EACH(i, OWN_CHUNKS) {

@@ -53,8 +53,8 @@ uint block_count() { return DIVIDE(DIVIDE(args.m, out_width), out_height) * args
 
 Window window_of(uint block) {
     uvec3 corner = block_corner(min(block, block_count() - 1), uvec2(2));
-    uvec4 y = corner.y - args.pad_y + uvec4(0, 1, 2, 3) * SPACING.x;
-    uvec4 x = corner.z - args.pad_x + uvec4(0, 1, 2, 3) * SPACING.y;
+    uvec4 y = corner.y - PAD_Y + uvec4(0, 1, 2, 3) * SPACING.x;
+    uvec4 x = corner.z - PAD_X + uvec4(0, 1, 2, 3) * SPACING.y;
     Window window = Window(uvec4(0), uvec4(0), 0, image_start(corner.x));
     [[unroll]] for (uint i = 0; i < 4; i++) {
         window.rows[i] = patch_offset(moved(window.image, y[i], 0), NOWHERE);

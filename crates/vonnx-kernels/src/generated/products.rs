@@ -57,7 +57,8 @@ pub(super) fn launches(
         gemm.product_with(right)?.one_of(source.kernel.siblings)
     };
     let tiled = request.placed(tiled, &columns).of_bytes(request.bytes(product)).storing(epilogue.output);
-    let tiled = tiled.backward(source.kernel.runs_backward);
+    let tiled = tiled.backward(source.kernel.runs_backward).by_constant(request.is_weight(&product.right.values));
+    let tiled = tiled.resizable(!request.symbols.is_empty());
     let tiled = if source.group(0).scatter.is_some() { tiled.scattered() } else { tiled };
     // Only integers that stand as f16 have sums that are wider than their inputs.
     let tiled = if source.primitive(anchor).dtype != product.left.values.dtype() { tiled.exact() } else { tiled };
@@ -72,11 +73,14 @@ impl Request<'_> {
         product.within(self.size(&parts[0].1.offset), pitch as u64)
     }
 
+    fn is_weight(&self, view: &View) -> bool {
+        matches!(self.source.primitive(view.id()).op, Op::Weight(_))
+    }
+
     /// Whether it multiplies by a weight, whose depth may be compiled into a shader, and fills a result of its own.
     fn is_layer(&self, product: &primitive::Product) -> bool {
         let right = &product.right.values;
-        let is_weight =
-            matches!(self.source.primitive(right.id()).op, Op::Weight(_)) && right.shape()[2].fixed().is_some();
+        let is_weight = self.is_weight(right) && right.shape()[2].fixed().is_some();
         let is_assembled = matches!(self.source.primitive(self.source.kernel.root).op, Op::Assemble(_));
         (is_weight || product.right.format.blocks().is_some())
             && !is_assembled
@@ -144,7 +148,7 @@ impl Request<'_> {
             in_size: [height, width],
             upsampled_size: patches.upsampled_size.as_ref().map(sizes),
             out_size: sizes(&patches.out_size),
-            in_channels,
+            in_channels: in_channels * if patches.is_phased { patches.groups as u64 } else { 1 },
             out_channels: self.size(product.columns()),
             groups: patches.groups as u64,
             kernel: sizes(&patches.kernel),
@@ -155,6 +159,7 @@ impl Request<'_> {
             input_strides: [self.size(&images.layout().strides[0]), rows, cols, channels],
             planes,
             ends_halfway: patches.ends_halfway,
+            is_phased: patches.is_phased,
             rectifier: patches.rectifier,
             weights: self.matrix(&product.right.values),
         }

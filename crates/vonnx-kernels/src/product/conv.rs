@@ -33,6 +33,9 @@ pub struct Conv {
     pub planes: Option<Planes>,
     /// The kernel's last column reads only the first half of the channels, which are a multiple of 8.
     pub ends_halfway: bool,
+    /// Its four groups all read the same channels, which count four times among `in_channels`. Group `2 y + x` has its
+    /// windows `y` pixels further down and `x` further across, so both pads are at least 1.
+    pub is_phased: bool,
     /// For images of floats.
     pub rectifier: Option<Rectifier>,
 }
@@ -79,10 +82,14 @@ impl Conv {
         }
         let channel_stride = self.input_strides[3];
         let [images, planes, rows, cols] = self.pixel_axes();
-        check_span("a convolution's input", &[images, planes, rows, cols, (in_channels, channel_stride)])?;
+        let group_stride = if self.is_phased { 0 } else { channels * channel_stride };
+        check_span(
+            "a convolution's input",
+            &[images, planes, rows, cols, (groups, group_stride), (channels, channel_stride)],
+        )?;
         let a = Matrix {
             offset: self.input_offset,
-            batch_strides: [0, channels * channel_stride],
+            batch_strides: [0, group_stride],
             row_stride: 0,
             col_stride: channel_stride,
         };

@@ -8,6 +8,7 @@ use vonnx_profiles::kernels::ProductRates;
 use super::cut::Cut;
 use super::halo::Halo;
 use super::tile::STATIONARY_SUBGROUPS;
+use super::toeplitz::Toeplitz;
 use super::turns::Turns;
 use super::{Choice, Family, Product, Tile};
 use crate::matrix::element_bytes;
@@ -37,6 +38,7 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         Family::Stationary => profile.stationary,
         Family::Persistent => profile.persistent,
         Family::Rolling | Family::Sliding => profile.rolling,
+        Family::Toeplitz => profile.toeplitz,
         Family::Halo => profile.halo,
         Family::Diagonal => profile.diagonal,
         Family::F16x2 => profile.f16x2,
@@ -83,10 +85,12 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
             let each = slowdown * length / rates.products_per_cycle + loads / profile.depthwise_per_cycle;
             Some(tiles * sums / units * each + turns * profile.load_latency)
         }
+        (Family::Toeplitz, _) => Toeplitz::new(tile, product).map(|toeplitz| toeplitz.parts(target).1),
         (family, _) if family.holds_b() => Some(Turns::cycles(product, target, &tile, &rates)),
         _ => None,
     };
-    let cut_bytes = if tile.family == Family::Precut { Cut::new(product, tile).bytes() as f32 } else { 0.0 };
+    let cuts_in_each_run = tile.family == Family::Precut && !(product.has_constant_b && target.keeps_prepared);
+    let cut_bytes = if cuts_in_each_run { Cut::new(product, tile).bytes() as f32 } else { 0.0 };
     let cutting = cut_bytes.min(profile.dispatch_latency / 2.0) + cut_bytes / units / profile.cut_bytes_per_cycle;
     let cost = move |splits: u32| {
         if let Some(cycles) = unsplit {

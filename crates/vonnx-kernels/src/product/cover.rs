@@ -2,6 +2,7 @@
 
 use super::halo::Halo;
 use super::rolling::Rolling;
+use super::toeplitz::Toeplitz;
 use super::{Conv, Family, Product, Tile};
 use crate::Target;
 
@@ -19,6 +20,11 @@ impl Product {
     pub(super) fn cover(&self, target: &Target, tile: &Tile) -> Cover {
         let plain = Cover { rows: self.m, depth: self.k, blocks: [1, 1] };
         let Some(conv) = &self.patches else { return plain };
+        if let Some(toeplitz) = Toeplitz::new(*tile, self) {
+            let (parts, _) = toeplitz.parts(target);
+            let rows = toeplitz.strips() * parts * u64::from(tile.m);
+            return Cover { rows, blocks: [parts, toeplitz.runs_across()], ..plain };
+        }
         let (size, spacing, rows_each) = match tile.family {
             Family::Halo | Family::Diagonal => (Halo::new(*tile, self, target).block(), conv.dilations, tile.m),
             Family::Rolling => {

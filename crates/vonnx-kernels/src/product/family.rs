@@ -35,6 +35,8 @@ pub enum Family {
     Rolling,
     /// As `Persistent`, for a filter of one row over few channels, as in a vocoder.
     Sliding,
+    /// A depthwise convolution in cooperative matrices, whose filters are bands among zeros.
+    Toeplitz,
     /// Few rows; B goes straight to registers.
     Matvec,
     /// A convolution whose groups have one channel, or a few.
@@ -44,11 +46,11 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Family; 19] = {
+    pub const ALL: [Family; 20] = {
         use Family::*;
         [
             Portable, Packed, Winograd, Coopmat, Streamed, Unstaged, Stationary, Persistent, Chained, F16x2, Precut,
-            Coopmat2, Halo, Diagonal, Rolling, Sliding, Matvec, Depthwise, Direct,
+            Coopmat2, Halo, Diagonal, Rolling, Sliding, Toeplitz, Matvec, Depthwise, Direct,
         ]
     };
 
@@ -70,6 +72,7 @@ impl Family {
             Family::Diagonal => "diagonal",
             Family::Rolling => "rolling",
             Family::Sliding => "sliding",
+            Family::Toeplitz => "toeplitz",
             Family::Matvec => "matvec",
             Family::Depthwise => "depthwise",
             Family::Direct => "direct",
@@ -115,6 +118,7 @@ impl Family {
 
     /// Whether several workgroups can share out K.
     pub fn splits(self) -> bool {
-        !matches!(self, Family::Direct | Family::Depthwise | Family::Stationary | Family::Diagonal) && !self.holds_b()
+        use Family::*;
+        !matches!(self, Direct | Depthwise | Toeplitz | Stationary | Diagonal) && !self.holds_b()
     }
 }

@@ -3,6 +3,7 @@
 use super::cut::{self, Cut};
 use super::halo::Halo;
 use super::rolling::Rolling;
+use super::toeplitz::Toeplitz;
 use super::{Conv, Family, Product, Tile};
 use crate::matrix::{Access, MAX_COUNT, chunk_length};
 use crate::{Packing, Right, Target, loader};
@@ -48,6 +49,7 @@ impl Product {
             Family::Persistent => self.suits_persistent(target, tile),
             Family::Rolling => Rolling::new(*tile, self, target).is_some_and(|rolling| rolling.suits(self, target)),
             Family::Sliding => self.suits_sliding(target, tile),
+            Family::Toeplitz => Toeplitz::new(*tile, self).is_some(),
             Family::Chained => self.suits_chained(target, tile),
             Family::Unstaged => self.has_whole_runs() && tile.threads(target) >= tile.n / 4,
             Family::Packed => {

@@ -3,6 +3,7 @@
 use super::halo::Halo;
 use super::rolling::Rolling;
 use super::tile::STATIONARY_SUBGROUPS;
+use super::toeplitz::Toeplitz;
 use super::{Family, Product, Tile};
 use crate::matrix::{Access, chunk_length, element_bytes};
 use crate::{Packing, Target};
@@ -41,6 +42,7 @@ impl Tile {
             Family::Streamed => m * (stages * k / 8 + 1),
             Family::Coopmat2 if stages > 0 => self.fragment_chunks(product),
             Family::Halo | Family::Diagonal => Halo::new(*self, product, target).shared_chunks(),
+            Family::Toeplitz => Toeplitz::shared_chunks(self),
             Family::Matvec => slices * m * n / 4,
             // In few sizes, as each is another shader.
             Family::Depthwise => (product.k.min(k.into()) as u32).next_power_of_two().max(32) * n / 4,
@@ -92,6 +94,7 @@ impl Tile {
             | Family::Persistent
             | Family::Rolling
             | Family::Sliding
+            | Family::Toeplitz
             | Family::Chained
             | Family::Coopmat2
             | Family::Halo

@@ -14,11 +14,12 @@ mod persistent;
 mod problem;
 mod rolling;
 mod tile;
+mod toeplitz;
 mod tuning;
 mod turns;
 mod variant;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use vonnx_gpu::Args;
 use vonnx_ir::DType;
@@ -83,29 +84,39 @@ impl Product {
         }
         let product = self.seen_by(&tile);
         let cut = (tile.family == Family::Precut).then(|| Cut::new(&product, tile));
-        let launch = |variant: Variant, numbering: &Numbering| {
+        let launch = |variant: Variant, numbering: &Numbering, (own, own_args): (&Arc<Epilogue>, &Args)| {
             let mut args = arguments::arguments(&product, numbering, cut, epilogue.output);
-            args.extend(epilogue_args);
-            Ok::<_, String>(Launch {
-                shader: variant.shader(epilogue),
-                grid: target.fold_grid(numbering.workgroups)?,
-                args,
-            })
+            args.extend(own_args);
+            Ok::<_, String>(Launch { shader: variant.shader(own), grid: target.fold_grid(numbering.workgroups)?, args })
         };
         let numbering = Numbering::of(&product, target, choice);
-        let first = launch(Variant::of(&product, target, tile), &numbering)?;
+        let (variant, finishing) = (Variant::of(&product, target, tile), (epilogue, epilogue_args));
+        let first = match numbering.splits {
+            _ if self.has_other_sizes && tile.family.splits() => launch(variant, &numbering, finishing),
+            1 => launch(variant.only(false), &numbering, finishing),
+            // The epilogue of a pair has another form, and that of a chain includes its feeder's.
+            _ if self.matrices() > 1 || self.feeder.is_some() => launch(variant.only(true), &numbering, finishing),
+            _ => launch(variant.only(true), &numbering, (self.unused_epilogue(), &Args::default())),
+        }?;
         let mut launches =
             Launches { label: first.shader.name().to_owned(), phases: vec![vec![first]], ..Launches::default() };
         if let Some(cut) = cut {
             launches.phases.insert(0, vec![cut.launch(self, target)?]);
-            (launches.prepares, launches.workspace_bytes) = (Some(1), cut.bytes());
+            (launches.prepares, launches.workspace_bytes) = (Some((1, cut.bytes())), cut.bytes());
         }
         if numbering.splits > 1 {
             let merging = Numbering::merging(&product, numbering.splits);
-            launches.phases.push(vec![launch(Variant::merging(&product, target), &merging)?]);
+            launches.phases.push(vec![launch(Variant::merging(&product, target), &merging, finishing)?]);
             launches.workspace_bytes += 4 * numbering.splits * product.partial_sums();
             launches.label += &format!(" split {}", numbering.splits);
         }
         Ok(launches)
+    }
+
+    /// Stands in for the epilogue while partial sums are made, so that products which end differently share that shader.
+    fn unused_epilogue(&self) -> &'static Arc<Epilogue> {
+        static EPILOGUES: LazyLock<[Arc<Epilogue>; 2]> =
+            LazyLock::new(|| [DType::F32, DType::I32].map(|sums| Epilogue::identity(sums).into()));
+        &EPILOGUES[usize::from(self.bytes.is_some())]
     }
 }

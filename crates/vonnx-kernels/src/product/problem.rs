@@ -51,6 +51,8 @@ pub struct Product {
     /// Its floats are integers, whose products must be added as they are.
     pub(super) is_exact: bool,
     pub(super) stores_integers: bool,
+    pub(super) has_constant_b: bool,
+    pub(super) has_other_sizes: bool,
     pub(super) is_scattered: bool,
     pub(super) runs_backward: bool,
 }
@@ -163,6 +165,8 @@ impl Product {
             bytes: (dtype == DType::I8).then(Default::default),
             is_exact: false,
             stores_integers: false,
+            has_constant_b: false,
+            has_other_sizes: true,
             is_scattered: false,
             runs_backward: false,
         }
@@ -182,6 +186,16 @@ impl Product {
     /// The same, for an epilogue whose results are of this type.
     pub fn storing(self, output: DType) -> Product {
         Product { stores_integers: output.is_integer(), ..self }
+    }
+
+    /// The same, for a B that is or is not a weight.
+    pub fn by_constant(self, has_constant_b: bool) -> Product {
+        Product { has_constant_b, ..self }
+    }
+
+    /// The same, in a model that may or may not run at other sizes, which its shaders should then serve too.
+    pub fn resizable(self, has_other_sizes: bool) -> Product {
+        Product { has_other_sizes, ..self }
     }
 
     /// The same, writing its rows `pitch` elements apart from `offset` on. Both are multiples of 8.
@@ -235,14 +249,14 @@ impl Product {
         let is_small = 8u64.is_multiple_of(self.n);
         self.patches.is_some_and(|conv| {
             let has_inputs = [conv.out_channels, conv.groups].contains(&conv.in_channels);
-            conv.groups > 1 && has_inputs && is_small && conv.planes.is_none()
+            conv.groups > 1 && !conv.is_phased && has_inputs && is_small && conv.planes.is_none()
         })
     }
 
     /// The product in the form that the kernel of `tile` takes.
     pub(super) fn seen_by(&self, tile: &Tile) -> Product {
         match (tile.family, &self.patches) {
-            (Family::Depthwise, Some(conv)) => {
+            (Family::Depthwise | Family::Toeplitz, Some(conv)) => {
                 let n = conv.out_channels;
                 let b_access = self.b.row_access(4, [1, 1], self.k, n).whole_or_gather();
                 let access = if conv.in_channels == n { conv.pixel_access(4, n) } else { Access::Gather };

@@ -28,7 +28,7 @@ impl Rolling {
         let (channels, most) = (self.conv.in_channels / self.conv.groups, u64::from(self.tile.k));
         // Tiles of an odd number of chunks are for first layers.
         let takes_filter = match most.is_multiple_of(2 * chunk_length(product.dtype)) {
-            true => product.unit_stride_kernel() == Some([3, 3]) && channels <= most,
+            true => matches!(product.unit_stride_kernel(), Some([3, 3] | [2, 2])) && channels <= most,
             false => {
                 let is_small = (3..=7).contains(&kernel[0]) && kernel[1] <= 7 && strides[0] <= 2 && strides[1] == 1;
                 is_small && channels == most && self.conv.upsampled_size.is_none() && product.dtype.is_float()

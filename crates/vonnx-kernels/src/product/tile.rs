@@ -59,6 +59,7 @@ impl Tile {
             Family::Persistent => profile.persistent_tiles,
             Family::Rolling => profile.rolling_tiles,
             Family::Sliding => profile.sliding_tiles,
+            Family::Toeplitz => profile.toeplitz_tiles,
             Family::Chained => profile.chained_tiles,
             Family::F16x2 => profile.f16x2_tiles,
             Family::Precut => profile.precut_tiles,
@@ -140,6 +141,11 @@ impl Family {
                 target.knows_places() && self.fragment(target, dtype) == Some([16; 3]) && dtype.is_float()
             }
             Family::Diagonal => has_fragments && dtype.is_float(),
+            Family::Toeplitz => {
+                let has_places =
+                    target.capabilities.fragment_order.is_some() && target.capabilities.subgroup_size == 32;
+                has_places && self.fragment(target, dtype) == Some([16; 3]) && dtype == DType::F16
+            }
             Family::Chained => has_fragments && dtype == DType::F16,
             Family::Coopmat2 => has_fragments && target.tier == Tier::Coopmat2 && dtype == DType::F16,
             Family::F16x2 | Family::Precut => {
@@ -156,6 +162,7 @@ impl fmt::Display for Tile {
         match self.family {
             Family::Direct => f.write_str(self.family.name()),
             Family::Depthwise => write!(f, "depthwise {}x{} by {}", self.m, self.n, self.part[0]),
+            Family::Toeplitz => write!(f, "toeplitz {}x{}", self.m, self.n),
             family => write!(f, "{} {}x{}x{}", family.name(), self.m, self.n, self.k),
         }
     }

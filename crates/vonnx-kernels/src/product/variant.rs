@@ -19,12 +19,15 @@ use crate::{Blocks, Epilogue, Packing, Rectifier, ShaderCache, Target, loader};
 pub(super) struct Variant {
     /// This is the second phase of a split product.
     merges: bool,
+    /// Whether K is split, unless the shader serves both ways.
+    is_split: Option<bool>,
     tile: Tile,
     dtype: DType,
     patches: bool,
     upsamples: bool,
     is_volume: bool,
     ends_halfway: bool,
+    is_phased: bool,
     /// Whether it rectifies its pixels, and if so whether that leaks.
     leaks: Option<bool>,
     /// A kernel that takes pixels by blocks meets a dilation.
@@ -74,9 +77,18 @@ impl Variant {
         let widest_store = if tile.family == Family::Coopmat2 { 8 } else { 4 };
         let fragment = tile.family.fragment(target, product.dtype);
         let depthwise = product.patches.filter(|_| tile.family == Family::Depthwise);
-        let takes_steps = tile.stages > 0 && tile.family != Family::Stationary && !tile.family.holds_b();
+        let takes_steps =
+            tile.stages > 0 && !matches!(tile.family, Family::Stationary | Family::Toeplitz) && !tile.family.holds_b();
         let gathers = product.a_loads.access == Access::Gather && takes_steps && !tile.family.steps_by_channels();
-        let lists_taps = matches!(tile.family, Family::Halo | Family::Diagonal | Family::Rolling | Family::Sliding);
+        let lists_taps = matches!(
+            tile.family,
+            Family::Halo | Family::Diagonal | Family::Rolling | Family::Sliding | Family::Toeplitz
+        );
+        let order = if tile.family == Family::Toeplitz {
+            target.capabilities.fragment_order
+        } else {
+            target.capabilities.sum_order
+        };
         let taps = product
             .patches
             .as_ref()
@@ -89,12 +101,14 @@ impl Variant {
         dialect.unrolls &= fragment.is_none() || !dialect.workarounds.spills_unrolled_fragments;
         Variant {
             merges: false,
+            is_split: None,
             tile,
             dtype: product.dtype,
             patches: product.patches.is_some(),
             upsamples: product.patches.is_some_and(|conv| conv.upsampled_size.is_some()),
             is_volume: product.patches.is_some_and(|conv| conv.planes.is_some()),
             ends_halfway: product.patches.is_some_and(|conv| conv.ends_halfway),
+            is_phased: product.patches.is_some_and(|conv| conv.is_phased),
             leaks: product.rectifier().map(|rectifier| rectifier != Rectifier::Relu),
             is_dilated: tile.family.steps_by_channels() && is_dilated,
             skips_padding: takes_steps
@@ -111,7 +125,7 @@ impl Variant {
             diagonal: product.diagonal,
             from_places: product.has_known_places(target, &tile),
             by_places: tile.family == Family::Precut && Cut::is_by_places(target),
-            by_row: target.capabilities.sum_order == Some(FragmentOrder::ByRow),
+            by_row: order == Some(FragmentOrder::ByRow),
             packing: target.packing(product.dtype).filter(|_| tile.family == Family::Packed),
             bytes: product.bytes.unwrap_or_default().map(|bytes| [bytes.is_unsigned, bytes.zero_points.is_some()]),
             takes_whole_steps: product.takes_whole_steps(target, &tile),
@@ -134,6 +148,11 @@ impl Variant {
         }
     }
 
+    /// The same for only one of the two ways, which takes the driver a tenth less time to compile.
+    pub fn only(self, is_split: bool) -> Variant {
+        Variant { is_split: Some(is_split), ..self }
+    }
+
     /// Merging reads no operand, so one shader serves every kind of them.
     pub fn merging(product: &Product, target: &Target) -> Variant {
         let (a, b) = (Loads::GATHER, Loads::GATHER);
@@ -147,6 +166,7 @@ impl Variant {
             upsamples: false,
             is_volume: false,
             ends_halfway: false,
+            is_phased: false,
             leaks: None,
             diagonal: 0,
             feeder: None,
@@ -175,10 +195,13 @@ impl Variant {
             .define("AHEAD", tile.ahead)
             .define("THREADS", self.threads)
             .define("SHARED_CHUNKS", self.shared_chunks)
+            .define("MAY_SPLIT", self.is_split != Some(false))
+            .define("MAY_BE_WHOLE", self.is_split != Some(true))
             .define("PATCHES", self.patches)
             .define("UPSAMPLES", self.upsamples)
             .define("VOLUME", self.is_volume)
             .define("ENDS_HALFWAY", self.ends_halfway)
+            .define("PHASED", self.is_phased)
             .define("RECTIFIES", self.leaks.is_some())
             .define("LEAKS", self.leaks == Some(true))
             .define("DILATED", self.is_dilated)

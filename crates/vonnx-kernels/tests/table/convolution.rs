@@ -48,6 +48,7 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
                 .into_iter()
                 .map(|(shape, splits)| (shape.conv(dtype, Order::Columns), splits))
                 .collect(),
+            Family::Toeplitz => bands(rng, dtype, tile),
             Family::Diagonal => small_groups(rng, dtype, tile),
             Family::Stationary => short(rng, dtype, tile),
             _ => grouped(rng, dtype, tile, packed(target, dtype)),
@@ -98,6 +99,7 @@ pub fn three_by_three(rng: &mut Rng, tile: Tile, has_rare_forms: bool) -> Vec<(S
             (Shape { dilations: [2, 3], pads: [2, 3], ..plain([19, 52], [k, 8]) }, 1),
             (Shape { dilations: [12, 1], ..plain([7, 5], [k, 8]) }, 1),
             (Shape { upsampling: Some([2, 3]), pads: [1, 1], ..plain([6, 18], [k, 8]) }, 1),
+            (plain([6, 18], [2 * k, 8]).by_phases(), 1),
         ]);
     }
     shapes
@@ -119,6 +121,7 @@ pub fn strips(rng: &mut Rng, tile: Tile, has_rare_forms: bool) -> Vec<(Shape, u3
     if has_rare_forms {
         shapes.push(plain(1, [9, 33], [k, 3]));
         shapes.push(Shape { upsampling: Some([2, 3]), pads: [1, 1], ..plain(2, [6, 18], [k, 8]) });
+        shapes.push(plain(2, [7, 18], [k, 8]).by_phases());
     }
     shapes.into_iter().map(|shape| (shape, 1)).collect()
 }
@@ -165,6 +168,34 @@ fn small_groups(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
         let (kernel, strides, dilations, pads) = ([3, 3], [1, 1], [dilation; 2], [rng.u64(..2), 1]);
         let random = Shape::random(rng, 1, 3 * u64::from(tile.n) / channels, [channels; 2], true);
         (Shape { batch: 2, out_size, kernel, strides, dilations, pads, ..random }.conv(dtype, Order::Columns), 1)
+    };
+    forms.map(shape).into()
+}
+
+/// Depthwise filters of each reach. Strips end within images, and tall ones are cut into parts.
+fn bands(rng: &mut Rng, dtype: DType, tile: Tile) -> Vec<(Conv, u32)> {
+    let channels = u64::from(tile.n);
+    let forms = [
+        ([3, 3], [1, 1], 1, [1, 1], 8),
+        ([3, 3], [0, 2], 3, [41, 17], channels + 8),
+        ([5, 5], [2, 2], 11, [7, 7], channels),
+        ([7, 7], [3, 3], 2, [30, 17], 8),
+        ([7, 7], [6, 0], 5, [14, 14], 2 * channels),
+        ([7, 7], [1, 6], 1, [9, 131], 24),
+        ([4, 9], [2, 4], 3, [12, 17], 8),
+        ([9, 6], [4, 3], 2, [19, 28], channels),
+    ];
+    let shape = |(kernel, pads, batch, out_size, groups)| {
+        let shape = Shape {
+            batch,
+            out_size,
+            kernel,
+            pads,
+            strides: [1, 1],
+            dilations: [1, 1],
+            ..Shape::random(rng, 1, groups, [1, 1], true)
+        };
+        (shape.conv(dtype, if rng.bool() { Order::Rows } else { Order::Columns }), 1)
     };
     forms.map(shape).into()
 }
@@ -270,6 +301,7 @@ fn chosen(rng: &mut Rng) -> Vec<Shape> {
         Shape { strides: [2, 2], ..pointwise },
         Shape { out_size: [9, 1], ..pointwise },
         Shape { groups: 3, ..pointwise },
+        Shape { channels: [64, 24], ..plain.by_phases() },
         // An image's first layer.
         Shape { channels: [3, 64], kernel: [7, 7], strides: [2, 2], pads: [3, 3], channels_last: false, ..plain },
         // Some patches lie wholly in the padding.
@@ -300,10 +332,11 @@ fn case(rng: &mut Rng, target: &Target, conv: &Conv, choice: Option<Choice>) -> 
         Some(choice) if !product.accepts(target, &choice.tile) => return None,
         given => given.unwrap_or_else(|| product.choose(target).unwrap()),
     };
-    let launches = product.backward(rng.bool()).launches(target, choice, &epilogue, &args);
+    // The cases of GEMM have the shaders that serve with and without a split.
+    let launches = product.resizable(false).backward(rng.bool()).launches(target, choice, &epilogue, &args);
     let mut operands = patches::operands(rng, conv);
-    // Neither Winograd's transforms nor the zeros off a diagonal may make NaN of an infinity.
-    if conv.out_size[1] == 17 && matches!(choice.tile.family, Family::Winograd | Family::Diagonal) {
+    // Neither Winograd's transforms nor the zeros off a diagonal or a band may make NaN of an infinity.
+    if conv.out_size[1] == 17 && matches!(choice.tile.family, Family::Winograd | Family::Diagonal | Family::Toeplitz) {
         operands[0].values[conv.input_offset as usize] = f64::INFINITY;
     }
     let sums = patches::terms(conv, &operands, None).map(|(_, pairs)| products::sum(pairs.map(|[a, b]| a * b)));

@@ -26,7 +26,13 @@ pub fn cases(rng: &mut Rng, targets: &Targets, dtype: DType) -> Vec<Case> {
     for (index, (target, tile)) in products::tiles(targets, dtype).into_iter().enumerate() {
         if matches!(
             tile.family,
-            Family::Depthwise | Family::Halo | Family::Diagonal | Family::Rolling | Family::Sliding | Family::Winograd
+            Family::Depthwise
+                | Family::Toeplitz
+                | Family::Halo
+                | Family::Diagonal
+                | Family::Rolling
+                | Family::Sliding
+                | Family::Winograd
         ) {
             continue;
         }

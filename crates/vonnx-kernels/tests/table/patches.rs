@@ -21,6 +21,7 @@ pub struct Shape {
     pub channels_last: bool,
     /// The input is stored smaller, by about these factors.
     pub upsampling: Option<[u64; 2]>,
+    pub is_phased: bool,
 }
 
 impl Shape {
@@ -39,7 +40,14 @@ impl Shape {
             pads: kernel.map(|size| rng.u64(..=size / 2)),
             channels_last,
             upsampling: None,
+            is_phased: false,
         }
+    }
+
+    /// The same channels, in four phases of 2 x 2 taps.
+    pub fn by_phases(self) -> Shape {
+        let (kernel, strides, dilations, pads) = ([2, 2], [1, 1], [1, 1], [1, 1]);
+        Shape { groups: 4, kernel, strides, dilations, pads, is_phased: true, ..self }
     }
 
     /// The input is as large as the patches reach, less the same padding at both ends.
@@ -47,6 +55,7 @@ impl Shape {
         let Shape { batch, out_size, groups, kernel, strides, dilations, pads, .. } = self;
         let reach = |axis: usize| (out_size[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1;
         let seen = [0, 1].map(|axis| reach(axis).saturating_sub(2 * pads[axis]).max(1));
+        let seen = if self.is_phased { out_size } else { seen };
         let [height, width] = [0, 1].map(|axis| seen[axis].div_ceil(self.upsampling.unwrap_or([1, 1])[axis]));
         let [in_channels, out_channels] = self.channels.map(|channels| groups * channels);
         let unit = chunk(dtype).max(8);
@@ -75,6 +84,7 @@ impl Shape {
             weights,
             planes: None,
             ends_halfway: false,
+            is_phased: self.is_phased,
             rectifier: None,
         }
     }
@@ -105,15 +115,17 @@ pub fn terms<'a>(
 ) -> impl Iterator<Item = (u64, impl Iterator<Item = [f64; 2]>)> + 'a {
     let Conv { in_size, kernel, groups, input_strides, .. } = *conv;
     let channels = conv.in_channels / groups;
-    let inside = move |axis: usize, out: u64, tap: u64| {
-        let padded = out * conv.strides[axis] + tap * conv.dilations[axis];
+    let inside = move |axis: usize, out: u64, tap: u64, group: u64| {
+        let phase = if conv.is_phased { [group / 2, group % 2][axis] } else { 0 };
+        let padded = phase + out * conv.strides[axis] + tap * conv.dilations[axis];
         let seen = conv.upsampled_size.unwrap_or(in_size)[axis];
         padded.checked_sub(conv.pads[axis]).filter(|at| *at < seen).map(|at| at * in_size[axis] / seen)
     };
     indices([conv.batch, conv.out_size[0], conv.out_size[1], conv.out_channels]).map(move |[image, y, x, filter]| {
-        let first_channel = filter / (conv.out_channels / groups) * channels;
+        let group = filter / (conv.out_channels / groups);
+        let first_channel = if conv.is_phased { 0 } else { group * channels };
         let pair = move |(k, [_, tap_y, tap_x, channel]): (u64, [u64; 4])| {
-            let pixel = inside(0, y, tap_y).zip(inside(1, x, tap_x)).map(|(y, x)| {
+            let pixel = inside(0, y, tap_y, group).zip(inside(1, x, tap_x, group)).map(|(y, x)| {
                 let steps = [image, y, x, first_channel + channel].into_iter().zip(input_strides);
                 let place = conv.input_offset + steps.map(|(i, stride)| i * stride).sum::<u64>();
                 rectified(conv, input.values[place as usize])
