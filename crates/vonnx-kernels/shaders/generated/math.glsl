@@ -106,12 +106,16 @@ float e_erf_plus_one(float x) {
     return x < 0.0 ? tail : 2.0 - tail;
 }
 
-// For numbers of 16 bits. It is off by 1e-5 at most, and GELU by 3e-4 of its value wherever that is a normal f16.
-float e_quick_erf_plus_one(float x) {
-    float a = abs(x);
-    float tail = exp2(a * (-1.62756147 + a * (-0.92079511 + a * (-0.14420645 + a * (0.02648391 - a * 0.00225513)))));
-    return x < 0.0 ? tail : 2.0 - tail;
+// (1 + erf(c x)) / 2 for numbers of 16 bits, where c is a positive constant. It is off by 5e-6 at most, and GELU by 3e-4
+// of its value wherever that is a normal f16.
+float e_quick_erf_step(float x, const float c) {
+    float a = abs(x), c2 = c * c, c3 = c2 * c, c4 = c3 * c, c5 = c4 * c;
+    float tail = exp2(-1.0 + a * (-1.62756147 * c + a * (-0.92079511 * c2 + a * (-0.14420645 * c3
+        + a * (0.02648391 * c4 - a * (0.00225513 * c5))))));
+    return x < 0.0 ? tail : 1.0 - tail;
 }
+
+float e_quick_erf_plus_one(float x) { return 2.0 * e_quick_erf_step(x, 1.0); }
 
 float e_tanh_plus_one(float x) { return 2.0 * e_sigmoid(2.0 * x); }
 float e_quick_tanh_plus_one(float x) { return 2.0 * e_quick_sigmoid(2.0 * x); }

@@ -15,6 +15,7 @@ impl<'a> Emitter<'a> {
     pub fn map(&mut self, function: Function, dtype: DType, operands: &[View], position: &Index) -> String {
         if let Some(step) = self
             .smooth_step(function, dtype, operands, position)
+            .or_else(|| self.gelu(function, dtype, operands, position))
             .or_else(|| self.silu(function, dtype, operands, position))
             .or_else(|| self.inverse_root(function, dtype, operands, position))
         {
@@ -54,8 +55,16 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    /// The value of a constant that has one element.
+    pub fn literal(&self, view: &View) -> Option<f64> {
+        match &self.request.source.primitive(view.id()).op {
+            Op::Literal(all) if all.len() == 1 => all[0].as_f64(),
+            _ => None,
+        }
+    }
+
     pub fn is_one(&self, view: &View) -> bool {
-        matches!(&self.request.source.primitive(view.id()).op, Op::Literal(all) if all.len() == 1 && all[0].as_f64() == Some(1.0))
+        self.literal(view) == Some(1.0)
     }
 
     fn operand(&mut self, function: Function, dtype: DType, view: &View, position: &Index) -> String {

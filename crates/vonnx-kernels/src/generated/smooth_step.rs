@@ -12,9 +12,7 @@ const MOST_WIDE_STEPS: usize = 4;
 
 impl<'a> Emitter<'a> {
     pub fn smooth_step(&mut self, function: Function, dtype: DType, operands: &[View], at: &Index) -> Option<String> {
-        let source = self.request.source;
-        let ([first, second], Function::Add, false) = (operands, function, dtype == DType::F64) else { return None };
-        let curve = if self.is_one(second) { first } else { self.is_one(first).then_some(second)? };
+        let (source, curve) = (self.request.source, self.raised_curve(function, dtype, operands)?);
         let (name, argument) = match self.inlined_map(curve)? {
             (Function::Erf, [argument]) if self.is_narrow(argument) => ("e_quick_erf_plus_one", argument),
             (Function::Erf, [argument]) => ("e_erf_plus_one", argument),
@@ -32,6 +30,43 @@ impl<'a> Emitter<'a> {
             _ => self.read(argument, &at),
         };
         Some(format!("{name}({x})"))
+    }
+
+    /// The other term of a sum with 1.
+    fn raised_curve<'v>(&self, function: Function, dtype: DType, operands: &'v [View]) -> Option<&'v View> {
+        let ([first, second], Function::Add, false) = (operands, function, dtype == DType::F64) else { return None };
+        if self.is_one(second) { Some(first) } else { self.is_one(first).then_some(second) }
+    }
+
+    /// `y * 0.5 * (1 + erf(x / sqrt(2)))` of 16 bits, in any order. Its constants join the curve's own, which spares
+    /// a product's epilogue a sixth of its instructions.
+    pub fn gelu(&mut self, function: Function, dtype: DType, operands: &[View], at: &Index) -> Option<String> {
+        let ([first, second], Function::Mul) = (operands, function) else { return None };
+        let factors = [(first, second), (second, first)].into_iter().find_map(|(inner, outer)| {
+            let (Function::Mul, [a, b]) = self.inlined_map(inner).filter(|_| inner.layout().is_dense())? else {
+                return None;
+            };
+            Some([a, b, outer])
+        })?;
+        let half = factors.iter().position(|factor| self.literal(factor) == Some(0.5))?;
+        let (step, (x, scale)) = (0..3).find_map(|index| Some((index, self.erf_step(factors[index], dtype)?)))?;
+        let [y, x] = [factors[3 - half - step], x].map(|view| self.read(view, at));
+        Some(format!("e_mul({y}, e_quick_erf_step({x}, {scale:?}))"))
+    }
+
+    /// The `x` and `c` of `1 + erf(c x)`, if `c` is about that of GELU and each step keeps its elements' positions.
+    fn erf_step(&self, view: &View, dtype: DType) -> Option<(&'a View, f32)> {
+        let in_place = |view: &View| self.inlined_map(view).filter(|_| view.layout().is_dense());
+        let (function, terms) = in_place(view)?;
+        let (Function::Erf, [argument]) = in_place(self.raised_curve(function, dtype, terms)?)? else { return None };
+        let (x, scale) = match in_place(argument).filter(|_| self.is_narrow(argument))? {
+            (Function::Div, [x, divisor]) => (x, 1.0 / self.literal(divisor)?),
+            (Function::Mul, [a, b]) => {
+                self.literal(b).map(|scale| (a, scale)).or_else(|| Some((b, self.literal(a)?)))?
+            }
+            _ => return None,
+        };
+        (0.7..0.72).contains(&scale).then_some((x, scale as f32))
     }
 
     /// `x * sigmoid(x)` of f16 numbers, whose sigmoid need not keep a NaN.
