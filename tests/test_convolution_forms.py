@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 from onnx import TensorProto
 
@@ -57,21 +58,41 @@ def test_a_volume_is_read_in_place(tmp_path, dtype, w, attributes):
     assert report.count("kernel for") == 1, report
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_a_convolution_of_a_doubled_image_runs_by_phases(tmp_path, dtype):
+@pytest.mark.parametrize(
+    ("dtype", "channels", "filters"), [(np.float32, 128, 3), (np.float16, 128, 16), (np.float16, 64, 24)]
+)
+def test_a_convolution_of_a_doubled_image_runs_by_phases(tmp_path, dtype, channels, filters):
     kind = "float" if dtype == np.float32 else "float16"
     model = parse(
-        f"""({kind}[N, 128, H, W] x) => ({kind}[] y) {{
+        f"""({kind}[N, {channels}, H, W] x) => ({kind}[] y) {{
             r = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , s)
-            y = Conv<pads = [1, 1, 1, 1]>(r, w, b) }}""",
+            c = Conv<pads = [1, 1, 1, 1]>(r, w, b)  a = LeakyRelu<alpha = 0.8>(c)
+            y = Transpose<perm = [0, 2, 3, 1]>(a) }}""",
         s=np.float32([1, 1, 2, 2]),
-        w=(random(8, 128, 3, 3) / 32).astype(dtype),
-        b=random(8, dtype=dtype),
+        w=(random(filters, channels, 3, 3) / 32).astype(dtype),
+        b=random(filters, dtype=dtype),
     )
-    feeds = [{"x": random(*shape, dtype=dtype)} for shape in ((2, 128, 5, 4), (1, 128, 1, 17))]
-    for feed in feeds:
-        check(model, feed)
-    assert "kernel [2, 2]" in explain(model, tmp_path, feeds[0])
+    feeds = [{"x": random(n, channels, *size, dtype=dtype)} for n, size in ((2, (5, 7)), (1, (1, 50)), (1, (70, 90)))]
+    feeds[0]["x"][1, 3, 4, 0] = np.nan
+    check(model, *feeds)
+    assert "kernel [2, 2], pads [1, 1], 4 phases" in explain(model, tmp_path, feeds[0])
+    # Runs of 16 results or more are written where they belong.
+    assert kinds(model, feeds[0])[-1] == ("conv" if filters >= 16 else "elementwise")
+
+
+@pytest.mark.parametrize(("taps", "size"), [(7, (30, 28)), (5, (14, 14)), (9, (40, 70))])
+def test_a_depthwise_filter_keeps_infinities_to_their_windows(taps, size):
+    """On some GPUs its taps lie among zeros in a matrix."""
+    model = parse(
+        f"""(float16[N, H, W, 48] x) => (float16[] y) {{
+            t = Transpose<perm = [0, 3, 1, 2]>(x)  c = Conv<group = 48, pads = {[taps // 2] * 4}>(t, w, b)
+            s = Sigmoid(c)  g = Mul(c, s)  a = Add(g, t)  y = Transpose<perm = [0, 2, 3, 1]>(a) }}""",
+        w=random(48, 1, taps, taps, dtype=np.float16, low=0.01, high=0.2),
+        b=random(48, dtype=np.float16),
+    )
+    x = random(48, *size, 48, dtype=np.float16)
+    x[3, 5, 6, 7], x[40, 0, 13, 46] = np.inf, np.nan
+    check(model, {"x": x})
 
 
 @pytest.mark.parametrize(("dtype", "flags"), [(np.float16, ()), (np.float32, ("--precision", "f16"))])
@@ -151,12 +172,24 @@ def test_a_curve_plus_one_is_as_close_as_its_two_nodes(nodes, exact):
     assert (y[x < -1e20] == 0).all()
 
 
-def test_gelu_in_16_bits_is_right_to_its_last_bit_or_a_millionth():
-    model = parse("(float16[N] x) => (float16[N] y) { y = Gelu(x) }")
+@pytest.mark.parametrize(
+    ("nodes", "factor"),
+    [
+        ("y = Gelu(x)", math.sqrt(0.5)),
+        ("q = Div(x, root)  e = Erf(q)  p = Add(e, one)  m = Mul(x, p)  y = Mul(m, half)", 1 / 1.4140625),
+        ("q = Mul(inverse, x)  e = Erf(q)  p = Add(one, e)  m = Mul(half, p)  y = Mul(x, m)", 0.70703125),
+    ],
+)
+def test_gelu_in_16_bits_is_right_to_its_last_bit_or_a_millionth(nodes, factor):
+    numbers = {"root": math.sqrt(2), "inverse": math.sqrt(0.5), "one": 1, "half": 0.5}
+    constants = {name: np.float16(number) for name, number in numbers.items() if name in nodes}
     x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
-    x = x[np.isfinite(x)]
-    [y] = vulkan_session(model).run(None, {"x": x})
-    exact = [each * math.erfc(-each / math.sqrt(2)) / 2 for each in x.tolist()]
+    # ONNX Runtime would make a Gelu of these, whose root has more digits.
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    model = parse(f"(float16[N] x) => (float16[N] y) {{ {nodes} }}", **constants)
+    [y] = vulkan_session(model, session_options=options).run(None, {"x": x})
+    exact = [each * math.erfc(-each * factor) / 2 for each in x.tolist()]
     np.testing.assert_allclose(y.astype(np.float64), exact, rtol=2**-10, atol=1e-6)
 
 

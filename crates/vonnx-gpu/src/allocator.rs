@@ -122,7 +122,7 @@ impl Allocator {
         self.capped.as_ref().map_or(0, |capped| capped.gaps())
     }
 
-    pub fn is_capped(&self) -> bool {
+    pub(crate) fn is_capped(&self) -> bool {
         self.capped.is_some()
     }
 

@@ -174,7 +174,7 @@ impl Printer<'_> {
             (conv.dilations != [1, 1]).then(|| format!("dilations {:?}", conv.dilations)),
             Some(format!("pads {}", dims(&conv.pads))),
             conv.planes.as_ref().map(|deep| format!("{} planes by {} from {}", deep.size, deep.stride, -&deep.before)),
-            (conv.groups != 1).then(|| format!("{} groups", conv.groups)),
+            (conv.groups != 1).then(|| format!("{} {}", conv.groups, if conv.is_phased { "phases" } else { "groups" })),
         ];
         format!("Patches({})", join(parts.into_iter().flatten()))
     }

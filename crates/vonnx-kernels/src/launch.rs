@@ -31,11 +31,19 @@ pub struct Launches {
     /// Each phase needs the one before; the launches of a phase are independent.
     pub phases: Vec<Vec<Launch>>,
     pub workspace_bytes: u64,
-    /// The first phase only prepares the operand of this index, so it need not wait for the others. That takes so many
-    /// bytes at the start of the workspace.
-    pub prepares: Option<(usize, u64)>,
+    pub prepares: Option<Prepares>,
     /// Names the kernel and its variant, for profiles.
     pub label: String,
+}
+
+/// The first phase only prepares one operand, so it need not wait for the others.
+#[derive(Clone, Copy, Debug)]
+pub struct Prepares {
+    pub operand: usize,
+    /// At the start of the workspace.
+    pub bytes: u64,
+    /// The operand is a weight, and this form of it is worth keeping.
+    pub is_kept: bool,
 }
 
 /// A dispatch that reads one operand, and writes another form of it to [`WORKSPACE`].
@@ -47,9 +55,9 @@ pub struct Preparation {
 }
 
 impl Launches {
-    /// Takes out the phase that prepares an operand, so that it can run once for all. The others then find its result in `slot`.
+    /// Takes out a first phase whose result is kept, so that it can run once for all. The others then find its result in `slot`.
     pub fn take_preparation(&mut self, slot: u32) -> Option<Preparation> {
-        let (operand, bytes) = self.prepares.take()?;
+        let Prepares { operand, bytes, .. } = self.prepares.take_if(|prepares| prepares.is_kept)?;
         let launch = self.phases.remove(0).remove(0);
         self.workspace_bytes -= bytes;
         for later in self.phases.iter_mut().flatten() {

@@ -23,7 +23,7 @@ pub use cache::{Append, Decode, DecodeTile, Norms, Rotation};
 pub use epilogue::Epilogue;
 pub use gemv::{Gemv, GemvForm, GemvTile, Norm};
 pub use group_norm::{GroupBlocks, GroupNorm};
-pub use launch::{Launch, Launches, OUTPUT, Preparation, ShaderCache, WORKSPACE, operand};
+pub use launch::{Launch, Launches, OUTPUT, Preparation, Prepares, ShaderCache, WORKSPACE, operand};
 pub use matrix::Matrix;
 pub use product::{Bytes, Choice, Conv, Family, Gemm, Planes, Product, Tile, chain_limits};
 pub use right::{Picks, Right, Second};

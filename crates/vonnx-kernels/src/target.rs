@@ -15,7 +15,7 @@ pub struct Target {
     pub tier: Tier,
     /// The user lets short runs of f16 products be summed in f16.
     pub rounds_runs: bool,
-    /// What a kernel [prepares](crate::Launches::prepares) of a weight is kept, so runs do not pay for it.
+    /// What a kernel [prepares](crate::Prepares) of a weight may be kept, so runs do not pay for it.
     pub keeps_prepared: bool,
     pub(crate) tuning: Arc<Tuning>,
 }

@@ -184,6 +184,25 @@ fn a_large_depthwise_filter_takes_the_matrix_units() {
 }
 
 #[test]
+fn phases_of_few_channels_roll_with_wide_parts() {
+    let (plain, weights) = (three_by_three(F16, [1, 720, 64], 1), rows(256, 256).transposed());
+    let conv =
+        Conv { kernel: [2, 2], in_channels: 256, out_channels: 256, groups: 4, is_phased: true, weights, ..plain };
+    let tile = conv.product().unwrap().choose(&datacentre_device()).unwrap().tile;
+    assert_eq!((tile.family, tile.part[1]), (Family::Rolling, 32));
+}
+
+#[test]
+fn a_weight_whose_pieces_are_kept_is_precut_even_for_few_rows() {
+    let mut target = datacentre_device();
+    target.keeps_prepared = true;
+    for sizes in [[6400, 256, 256], [1600, 512, 512], [196, 1024, 1024]] {
+        let product = gemm(&target, F32, sizes).product().unwrap().by_constant(true);
+        assert_eq!(product.choose(&target).unwrap().tile.family, Family::Precut, "{sizes:?}");
+    }
+}
+
+#[test]
 fn a_first_layer_that_ends_halfway_rolls() {
     for dtype in [F16, BF16] {
         let (plain, weights) = (three_by_three(dtype, [32, 112, 8], 1), rows(64, 224).transposed());

@@ -60,6 +60,8 @@ pub const PROFILE: Profile = Profile {
             tile([48, 64, 64], [48, 16], 1, 2),
             tile([48, 32, 64], [48, 16], 1, 2),
             tile([48, 32, 128], [48, 16], 2, 1),
+            // For the 2 x 2 filters of phases.
+            tile([64, 64, 64], [64, 32], 1, 2),
             // For last layers.
             tile([48, 16, 64], [48, 16], 2, 1),
             tile([32, 16, 128], [32, 16], 2, 1),
@@ -246,14 +248,14 @@ pub const PRODUCT: Product = Product {
         exposed: 1.0,
     },
     precut: ProductRates {
-        products_per_cycle: 414.0,
-        operand_cost: 0.5,
-        loaded_bytes_per_cycle: 40.0,
-        surcharges: [0.14, 1.0, 0.0],
-        results_per_cycle: 2.9,
-        step_latency: 11.0,
-        tile_latency: 3470.0,
-        exposed: 0.84,
+        products_per_cycle: 436.0,
+        operand_cost: 0.42,
+        loaded_bytes_per_cycle: 44.0,
+        surcharges: [0.0, 1.0, 0.0],
+        results_per_cycle: 7.7,
+        step_latency: 3.0,
+        tile_latency: 3200.0,
+        exposed: 1.38,
     },
     coopmat: COOPMAT,
     streamed: ProductRates {

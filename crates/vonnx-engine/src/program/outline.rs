@@ -5,7 +5,7 @@ use std::sync::Arc;
 use vonnx_gpu::Shader;
 use vonnx_ir::primitive::{Op, PrimitiveId};
 use vonnx_kernels::generated::element_bytes;
-use vonnx_kernels::{Launch, Launches, Preparation, operand};
+use vonnx_kernels::{Launch, Launches, Preparation, Prepares, operand};
 use vonnx_plan::{Buffer, Home, Plan, Step};
 
 use crate::traced::Trace;
@@ -105,10 +105,6 @@ impl Outline {
         let mut firsts: Vec<Phase> = Vec::with_capacity(kernels);
         for (kernel, generator) in trace.generators.iter().enumerate() {
             let (root, original) = (trace.schedule.kernels[kernel].root, trace.originals[kernel]);
-            let kept_weight = |operand: usize| match stage.primitives[stage.home(generator.operands[operand]).0].op {
-                Op::Weight(index) if context.target.keeps_prepared => Some(index),
-                _ => None,
-            };
             let earlier = firsts.get(original).copied();
             let source = earlier.map_or(outline.launches.len(), |earlier| earlier.source);
             if earlier.is_none() {
@@ -117,9 +113,7 @@ impl Outline {
                     Error::Model(instruction.map_or(String::new(), |found| found.node.describe() + ": ") + &cause)
                 };
                 let mut launches = generator.launches(trace.source(kernel, context), symbols).map_err(failed)?;
-                let keeps = launches.prepares.is_some_and(|(operand, _)| kept_weight(operand).is_some());
-                let last_slot = operand(generator.operands.len());
-                outline.preparations.push(keeps.then(|| launches.take_preparation(last_slot)).flatten());
+                outline.preparations.push(launches.take_preparation(operand(generator.operands.len())));
                 outline.estimates.push(trace.source(kernel, context).work(symbols, launches.phases.len()));
                 let lookup = |(&id, slot): (&PrimitiveId, _)| {
                     Some((slot, trace.source(kernel, context).lookup_work(symbols, id)?))
@@ -139,7 +133,11 @@ impl Outline {
                 };
                 outline.slots.push(buffer);
             }
-            if let Some(weight) = outline.preparations[source].as_ref().and_then(|each| kept_weight(each.operand)) {
+            if let Some(preparation) = &outline.preparations[source] {
+                let Op::Weight(weight) = stage.primitives[stage.home(generator.operands[preparation.operand]).0].op
+                else {
+                    return Err(Error::internal("a kernel keeps a form of what is no weight"));
+                };
                 outline.add_prepared(root, weight, source);
             }
             firsts.push(phase);
@@ -262,7 +260,7 @@ impl Outline {
         let carriers: &[usize] = if works_in_result { &[result, workspace] } else { &[workspace] };
         for index in 0..count {
             let prepared = self.launches[first.source].prepares.filter(|_| index == 0);
-            let operands = prepared.map_or(operands, |(operand, _)| &operands[operand..=operand]);
+            let operands = prepared.map_or(operands, |Prepares { operand, .. }| &operands[operand..=operand]);
             let mut reads: Vec<usize> =
                 operands.iter().chain(if index > 0 { carriers } else { &[] }).copied().collect();
             let own = if index + 1 == count && !works_in_result { std::slice::from_ref(&result) } else { carriers };

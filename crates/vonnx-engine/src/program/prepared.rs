@@ -9,7 +9,7 @@ use vonnx_kernels::{Preparation, WORKSPACE};
 
 use crate::{Executable, Result};
 
-/// The weights of a model that keeps them twice take at most one part in this many of the GPU's memory.
+/// The weights of a model that keeps them twice take at most one part in this many of the memory that it may use.
 const SHARE_OF_MEMORY: u64 = 64;
 
 /// The weight, and the shader and arguments that prepare it.
@@ -22,7 +22,7 @@ pub(crate) struct PreparedWeights(Mutex<HashMap<Key, WeakWeight>>);
 impl PreparedWeights {
     /// Otherwise each run prepares them in its scratch.
     pub fn have_room(allocator: &Allocator, weight_bytes: u64) -> bool {
-        !allocator.is_capped() && weight_bytes <= allocator.capacity() / SHARE_OF_MEMORY
+        weight_bytes <= allocator.capacity() / SHARE_OF_MEMORY
     }
 
     /// The prepared form of each of these weights. Those that no program has yet are made in one run.

@@ -57,7 +57,7 @@ pub(super) fn launches(
         gemm.product_with(right)?.one_of(source.kernel.siblings)
     };
     let tiled = request.placed(tiled, &columns).of_bytes(request.bytes(product)).storing(epilogue.output);
-    let tiled = tiled.backward(source.kernel.runs_backward).by_constant(request.is_weight(&product.right.values));
+    let tiled = tiled.backward(source.kernel.runs_backward).by_constant(request.is_constant(&product.right.values));
     let tiled = tiled.resizable(!request.symbols.is_empty());
     let tiled = if source.group(0).scatter.is_some() { tiled.scattered() } else { tiled };
     // Only integers that stand as f16 have sums that are wider than their inputs.
@@ -75,6 +75,13 @@ impl Request<'_> {
 
     fn is_weight(&self, view: &View) -> bool {
         matches!(self.source.primitive(view.id()).op, Op::Weight(_))
+    }
+
+    /// Whether it shows the same part of a weight at every size.
+    fn is_constant(&self, view: &View) -> bool {
+        let (shape, layout) = (view.shape(), view.layout());
+        let is_fixed = |(size, stride): (&Dim, &Dim)| *stride == 0 || size.fixed().and(stride.fixed()).is_some();
+        self.is_weight(view) && layout.offset.fixed().is_some() && shape.iter().zip(&layout.strides).all(is_fixed)
     }
 
     /// Whether it multiplies by a weight, whose depth may be compiled into a shader, and fills a result of its own.

@@ -38,6 +38,12 @@ impl Cut {
         target.knows_places() && target.fragment(DType::F16) == Some([16; 3])
     }
 
+    /// Each batch has its own pieces, so those of a matrix that batches share would outgrow the weight.
+    pub fn is_kept(product: &Product, target: &Target) -> bool {
+        let is_shared = (0..2).any(|axis| product.batch[axis] > 1 && product.b.batch_strides[axis] == 0);
+        target.keeps_prepared && product.has_constant_b && !is_shared
+    }
+
     fn columns(&self) -> u64 {
         self.batches.saturating_mul(self.bands * u64::from(self.tile.part[1]))
     }

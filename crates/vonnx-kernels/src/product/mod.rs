@@ -30,7 +30,7 @@ pub use family::Family;
 pub use problem::{Bytes, Gemm, Product};
 pub use tile::Tile;
 
-use crate::{Epilogue, Launch, Launches, Target};
+use crate::{Epilogue, Launch, Launches, Prepares, Target};
 use arguments::Numbering;
 use cut::Cut;
 use variant::Variant;
@@ -102,7 +102,8 @@ impl Product {
             Launches { label: first.shader.name().to_owned(), phases: vec![vec![first]], ..Launches::default() };
         if let Some(cut) = cut {
             launches.phases.insert(0, vec![cut.launch(self, target)?]);
-            (launches.prepares, launches.workspace_bytes) = (Some((1, cut.bytes())), cut.bytes());
+            launches.prepares = Some(Prepares { operand: 1, bytes: cut.bytes(), is_kept: Cut::is_kept(self, target) });
+            launches.workspace_bytes = cut.bytes();
         }
         if numbering.splits > 1 {
             let merging = Numbering::merging(&product, numbering.splits);

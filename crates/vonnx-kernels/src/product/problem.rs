@@ -188,7 +188,7 @@ impl Product {
         Product { stores_integers: output.is_integer(), ..self }
     }
 
-    /// The same, for a B that is or is not a weight.
+    /// The same, for a B that is or is not the same part of a weight at every size.
     pub fn by_constant(self, has_constant_b: bool) -> Product {
         Product { has_constant_b, ..self }
     }
