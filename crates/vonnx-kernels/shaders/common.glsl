@@ -75,6 +75,11 @@ uint OutputVector(ivec4 values) {
 
 #define EACH(index, count) [[unroll]] for (uint index = 0; index < (count); index++)
 
+// A workgroup's threads take items in turn. This thread's `i`th is number `at`.
+#define SHARE_OF(items) (((items) + THREADS - 1) / THREADS)
+#define EACH_OWN(items) [[unroll]] for (uint i = 0, at = gl_LocalInvocationIndex; i < SHARE_OF(items); i++, at += THREADS) \
+                        if ((items) % THREADS == 0 || at < (items))
+
 // A compiler may move a load past a barrier only if it knows that nothing writes there.
 #ifdef ORDERS_LOADS
 #define MOVABLE

@@ -14,8 +14,9 @@
 #define half_pair_bits packFloat2x16
 #endif
 
-// Where the places of elements are known: fills right fragments from two words of the chunks of a lane's columns.
-#define FILL_COLUMNS(fragments, chunks, word) [[unroll]] for (uint at = 0; at < 2 * chunks.length(); at++) { \
-    HalfPair pair = as_half_pair(chunks[at / 2][word + at % 2]); \
-    fragments[at / 4][at % 4 * 2] = pair.x, fragments[at / 4][at % 4 * 2 + 1] = pair.y; \
-}
+// Where the places of elements are known: sets two of a lane's neighbouring ones from a word.
+#define SET_PAIR(fragment, first, word) { HalfPair halves = as_half_pair(word); fragment[first] = halves.x, fragment[(first) + 1] = halves.y; }
+
+// Fills right fragments from two words of the chunks of a lane's columns.
+#define FILL_COLUMNS(fragments, chunks, word) \
+    EACH(at, 2 * chunks.length()) SET_PAIR(fragments[at / 4], at % 4 * 2, chunks[at / 2][word + at % 2])

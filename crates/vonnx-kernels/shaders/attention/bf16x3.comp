@@ -21,9 +21,6 @@
 // A key's or a value's row has its pieces side by side, and an odd pitch in chunks.
 #define PITCH(size) (PIECES * size / 8 + 1)
 #define V_START (KEYS * PITCH(HEAD_SIZE))
-#define SHARE_OF(size) ((KEYS * size / 4 + THREADS - 1) / THREADS)
-#define EACH_QUAD_OF(size) [[unroll]] for (uint i = 0, at = gl_LocalInvocationIndex; i < SHARE_OF(size); i++, at += THREADS) \
-                           if (KEYS * size / 4 % THREADS == 0 || at < KEYS * size / 4)
 
 layout(local_size_x = THREADS) in;
 
@@ -73,20 +70,20 @@ void stash_quad(uint start, const uint size, uint at, uvec4 quad) {
 }
 
 struct Fetched {
-    uvec4 keys[SHARE_OF(HEAD_SIZE)];
-    uvec4 values[SHARE_OF(VALUE_SIZE)];
+    uvec4 keys[SHARE_OF(KEYS * HEAD_SIZE / 4)];
+    uvec4 values[SHARE_OF(KEYS * VALUE_SIZE / 4)];
 };
 
 Fetched fetch(uint first_key) {
     Fetched fetched;
-    EACH_QUAD_OF(HEAD_SIZE) fetched.keys[i] = load_k(first_key + at / (HEAD_SIZE / 4), at % (HEAD_SIZE / 4) * 4);
-    EACH_QUAD_OF(VALUE_SIZE) fetched.values[i] = load_v(first_key + at / (VALUE_SIZE / 4), at % (VALUE_SIZE / 4) * 4);
+    EACH_OWN(KEYS * HEAD_SIZE / 4) fetched.keys[i] = load_k(first_key + at / (HEAD_SIZE / 4), at % (HEAD_SIZE / 4) * 4);
+    EACH_OWN(KEYS * VALUE_SIZE / 4) fetched.values[i] = load_v(first_key + at / (VALUE_SIZE / 4), at % (VALUE_SIZE / 4) * 4);
     return fetched;
 }
 
 void stash(Fetched fetched) {
-    EACH_QUAD_OF(HEAD_SIZE) stash_quad(0, HEAD_SIZE, at, fetched.keys[i]);
-    EACH_QUAD_OF(VALUE_SIZE) stash_quad(V_START, VALUE_SIZE, at, fetched.values[i]);
+    EACH_OWN(KEYS * HEAD_SIZE / 4) stash_quad(0, HEAD_SIZE, at, fetched.keys[i]);
+    EACH_OWN(KEYS * VALUE_SIZE / 4) stash_quad(V_START, VALUE_SIZE, at, fetched.values[i]);
 }
 
 // Matrix units cut their sums off, so the many small products are summed apart from the large one.

@@ -34,25 +34,16 @@ layout(local_size_x = THREADS) in;
 
 shared uvec4 chunks[SHARED_CHUNKS];
 
-#define SHARE_OF(rows, width) ((rows * width + THREADS - 1) / THREADS)
-#define IN_SHARE(at, rows, width) (rows * width % THREADS == 0 || at < rows * width)
 #define FETCH(into, rows, width, load, first_row) FETCH_FROM(into, rows, width, load, first_row, 0, CHUNK)
 #define FETCH_FROM(into, rows, width, load, first_row, first_col, chunk) \
-    [[unroll]] for (uint i = 0; i < SHARE_OF(rows, width); i++) { \
-        uint at = gl_LocalInvocationIndex + i * THREADS; \
-        if (IN_SHARE(at, rows, width)) into[i] = load(first_row + at / width, first_col + at % width * chunk); \
-    }
-#define STASH(from, rows, width, start) \
-    [[unroll]] for (uint i = 0; i < SHARE_OF(rows, width); i++) { \
-        uint at = gl_LocalInvocationIndex + i * THREADS; \
-        if (IN_SHARE(at, rows, width)) chunks[start + at / width * (width | 1) + at % width] = from[i]; \
-    }
+    { EACH_OWN(rows * width) into[i] = load(first_row + at / width, first_col + at % width * chunk); }
+#define STASH(from, rows, width, start) { EACH_OWN(rows * width) chunks[start + at / width * (width | 1) + at % width] = from[i]; }
 
 struct Fetched {
-    uvec4 keys[SHARE_OF(KEYS, K_WIDTH)];
-    uvec4 values[SHARE_OF(KEYS, V_WIDTH)];
+    uvec4 keys[SHARE_OF(KEYS * K_WIDTH)];
+    uvec4 values[SHARE_OF(KEYS * V_WIDTH)];
 #if STAGED_MASK_ROWS
-    uvec4 mask[SHARE_OF(STAGED_MASK_ROWS, MASK_WIDTH)];
+    uvec4 mask[SHARE_OF(STAGED_MASK_ROWS * MASK_WIDTH)];
 #endif
 };
 
@@ -90,7 +81,7 @@ void stash(Fetched fetched) {
 }
 
 void load_queries() {
-    uvec4 loaded[SHARE_OF(QUERIES, K_WIDTH)];
+    uvec4 loaded[SHARE_OF(QUERIES * K_WIDTH)];
     FETCH(loaded, QUERIES, K_WIDTH, load_q, head.first_query)
     STASH(loaded, QUERIES, K_WIDTH, 0)
     barrier();

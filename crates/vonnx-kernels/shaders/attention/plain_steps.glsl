@@ -2,9 +2,9 @@
 
 // Where the threads cover whole rows, each keeps one offset, and its later chunks lie a fixed number of rows on.
 #define IS_EVEN(width) (THREADS % width == 0 && KEYS * width % THREADS == 0)
-#define OFFSETS(width) (IS_EVEN(width) ? 1 : SHARE_OF(KEYS, width))
+#define OFFSETS(width) (IS_EVEN(width) ? 1 : SHARE_OF(KEYS * width))
 #define FETCH_PLAIN(into, width, base, stride, offsets) \
-    [[unroll]] for (uint i = 0; i < SHARE_OF(KEYS, width); i++) { \
+    [[unroll]] for (uint i = 0; i < SHARE_OF(KEYS * width); i++) { \
         uint row = key + KEYS + (IS_EVEN(width) ? i * (THREADS / width) : 0); \
         into[i] = InputChunk(input_address(base, row * stride) + offsets[i % OFFSETS(width)]).bits; \
     }

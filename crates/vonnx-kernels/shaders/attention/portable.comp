@@ -40,7 +40,6 @@ shared uvec4 weights[QUERIES * KEYS_PITCH];
 shared vec4 exchange[QUERIES * 2];
 
 #define EACH_QUERY [[unroll]] for (uint i = 0; i < OWN_QUERIES; i++)
-#define SHARE_OF(items) (((items) + THREADS - 1) / THREADS)
 #define EACH_ITEM(items) [[unroll]] for (uint i = 0; i < SHARE_OF(items); i++)
 #define ITEM (gl_LocalInvocationIndex + i * THREADS)
 #define IS_ITEM(items) ((items) % THREADS == 0 || ITEM < (items))

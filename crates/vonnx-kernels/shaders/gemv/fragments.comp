@@ -11,6 +11,7 @@
 #extension GL_KHR_shader_subgroup_shuffle : require
 #define COLUMNS_APART (SUBGROUP / 4)
 #define OWN_COLUMNS (COLUMNS / COLUMNS_APART)
+#include "matrix_units.glsl"
 #include "gemv/head.glsl"
 
 #define OCTETS (UNIT / 8)

@@ -52,24 +52,18 @@ uvec4 weight_pairs(Unit unit, uint octet) {
 }
 
 #if KNOWN_PLACES
-#define SET_PAIR(fragment, index, bits) { \
-    f16vec2 pair = unpackFloat2x16(bits); \
-    fragment[2 * (index)] = pair.x; \
-    fragment[2 * (index) + 1] = pair.y; \
-}
-
 void multiply_octets(Unit units[OWN_COLUMNS], uint octet, uint inputs) {
     Rows rows[FRAGMENTS_N][2];
     [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
         uvec4 pairs = chunks[inputs + j * SUBGROUP + gl_SubgroupInvocationID % (4 * ROWS)];
-        [[unroll]] for (uint p = 0; p < 4; p++) SET_PAIR(rows[j][p / 2], p % 2, pairs[p])
+        [[unroll]] for (uint p = 0; p < 4; p++) SET_PAIR(rows[j][p / 2], p % 2 * 2, pairs[p])
     }
     [[unroll]] for (uint i = 0; i < FRAGMENTS_M; i++) {
         uvec4 lines[2] = uvec4[](weight_pairs(units[2 * i], octet), weight_pairs(units[2 * i + 1], octet));
         [[unroll]] for (uint k = 0; k < 2; k++) {
             Weights weights;
             [[unroll]] for (uint p = 0; p < 4; p++) {
-                SET_PAIR(weights, p, BY_ROW == 1 ? lines[p / 2][2 * k + p % 2] : lines[p % 2][2 * k + p / 2])
+                SET_PAIR(weights, 2 * p, BY_ROW == 1 ? lines[p / 2][2 * k + p % 2] : lines[p % 2][2 * k + p / 2])
             }
             [[unroll]] for (uint j = 0; j < FRAGMENTS_N; j++) {
                 sums[i][j] = coopMatMulAdd(weights, rows[j][k], sums[i][j]);

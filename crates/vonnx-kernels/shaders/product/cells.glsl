@@ -34,6 +34,9 @@ struct Band {
 
 Band band_at(uint line) { return Band(line, tile.row + line, 1, args.m - min(tile.row + line, args.m)); }
 
+// The same, counting only the rows of its own fragments.
+Band fragment_at(uint line) { return Band(line, tile.row + line, 1, min(band_at(line).count, FRAGMENT_M)); }
+
 // Eight chunks are stored at once. If lines have fewer and an odd pitch, then those `width` apart share no bank.
 uint spread_line(uint line, const uint width) {
     if (width != 2 && width != 4) return line;

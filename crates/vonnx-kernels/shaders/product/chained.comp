@@ -23,18 +23,12 @@
 #define SECOND_START (SHARED_CHUNKS * CELLS - TILE_N * PITCH(SECOND_WIDTH))
 #define FIRST_START (SECOND_START - TILE_K * PITCH(FIRST_WIDTH))
 #define PAD_CELLS (FIRST_START / SUBGROUPS)
-#define SHARE_OF(chunks) ((chunks + THREADS - 1) / THREADS)
-#define EACH_CHUNK(chunks) [[unroll]] for (uint i = 0, at = gl_LocalInvocationIndex; i < SHARE_OF(chunks); i++, at += THREADS) \
-                           if (chunks % THREADS == 0 || at < chunks)
 
 Sum sums[FRAGMENTS_M][FRAGMENTS_N];
 #define first_row (gl_SubgroupID * PART_M)
 #define first_col 0
 
-Band band_of(uint index) {
-    Band band = band_at(first_row + index * FRAGMENT_M);
-    return Band(band.line, band.first, band.step, min(band.count, FRAGMENT_M));
-}
+Band band_of(uint index) { return fragment_at(first_row + index * FRAGMENT_M); }
 
 #include "product/held_lines.glsl"
 #if FROM_PLACES
@@ -47,7 +41,7 @@ Band band_of(uint index) {
 #define SECOND_CHUNKS (TILE_N * SECOND_WIDTH)
 
 void fetch_first(uint k, out uvec4 fetched[SHARE_OF(FIRST_CHUNKS)]) {
-    EACH_CHUNK(FIRST_CHUNKS) {
+    EACH_OWN(FIRST_CHUNKS) {
         uint depth = at % FIRST_WIDTH * CHUNK, stride = FEEDER_ACCESS == GATHER ? args.feeder_k_stride : 1;
         uint start = (k + at / FIRST_WIDTH) * args.feeder_col_stride + depth * stride;
         fetched[i] = load_chunk(FEEDER_ACCESS, args.feeder_b, start, stride, int(args.feeder_depth - depth));
@@ -55,20 +49,20 @@ void fetch_first(uint k, out uvec4 fetched[SHARE_OF(FIRST_CHUNKS)]) {
 }
 
 void stash_first(uvec4 fetched[SHARE_OF(FIRST_CHUNKS)]) {
-    EACH_CHUNK(FIRST_CHUNKS) write_chunk(FIRST_START + at / FIRST_WIDTH * PITCH(FIRST_WIDTH) + at % FIRST_WIDTH * CELLS, fetched[i]);
+    EACH_OWN(FIRST_CHUNKS) write_chunk(FIRST_START + at / FIRST_WIDTH * PITCH(FIRST_WIDTH) + at % FIRST_WIDTH * CELLS, fetched[i]);
 }
 
 uint second_line(uint at) { return spread_line(at / SECOND_WIDTH, SECOND_WIDTH); }
 
 void fetch_second(uint k, out uvec4 fetched[SHARE_OF(SECOND_CHUNKS)]) {
-    EACH_CHUNK(SECOND_CHUNKS) {
+    EACH_OWN(SECOND_CHUNKS) {
         uint col = min(staged_column(second_line(at)), args.n - 1), stride = B_ACCESS == GATHER ? args.b_k_stride : 1;
         fetched[i] = load_chunk(B_ACCESS, tile.b, col * args.b_col_stride + (k + at % SECOND_WIDTH * CHUNK) * stride, stride, CHUNK);
     }
 }
 
 void stash_second(uvec4 fetched[SHARE_OF(SECOND_CHUNKS)]) {
-    EACH_CHUNK(SECOND_CHUNKS) write_chunk(SECOND_START + second_line(at) * PITCH(SECOND_WIDTH) + at % SECOND_WIDTH * CELLS, fetched[i]);
+    EACH_OWN(SECOND_CHUNKS) write_chunk(SECOND_START + second_line(at) * PITCH(SECOND_WIDTH) + at % SECOND_WIDTH * CELLS, fetched[i]);
 }
 
 f16vec2 fed_pair(uint line, uint col, vec2 sums) {

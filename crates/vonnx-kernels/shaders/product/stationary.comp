@@ -27,10 +27,7 @@ Sum sums[FRAGMENTS_M][FRAGMENTS_N];
 // This subgroup's, within the tile.
 uint first_row, first_col;
 
-Band band_of(uint index) {
-    Band band = band_at(first_row + index * FRAGMENT_M);
-    return Band(band.line, band.first, band.step, min(band.count, FRAGMENT_M));
-}
+Band band_of(uint index) { return fragment_at(first_row + index * FRAGMENT_M); }
 
 #define HELD_K TILE_K
 #include "product/held_lines.glsl"

@@ -9,6 +9,7 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #define ORDERS_LOADS
+#include "matrix_units.glsl"
 #include "product/head.glsl"
 #include "lanes.glsl"
 
@@ -80,8 +81,6 @@ void stash(Fetched fetched) {
         if (i < ROWS || border_row < ROWS) EACH(pair, 4) pixels[first + pair * PLANE] = fetched.chunks[i][pair];
     }
 }
-
-#define SET_PAIR(fragment, at, bits) { f16vec2 halves = unpackFloat2x16(bits); fragment[at] = halves.x, fragment[at + 1] = halves.y; }
 
 Right near[2][TAPS_DOWN], far[2][FAR_FRAGMENTS];
 

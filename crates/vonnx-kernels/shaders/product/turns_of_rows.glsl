@@ -10,10 +10,7 @@
 #define OWN_ROWS (TILE_M / SWEPT_ROWS)
 #define OWN_CHUNKS (DEPTH / SWEPT_CHUNKS)
 
-Band band_of(uint index) {
-    Band band = band_at(first_row + index * FRAGMENT_M);
-    return Band(band.line, band.first, band.step, min(band.count, FRAGMENT_M));
-}
+Band band_of(uint index) { return fragment_at(first_row + index * FRAGMENT_M); }
 
 // Only the last of the chunks that the workgroup covers at once may lie past K.
 uvec4 load_held(uint64_t line, const uint first, uint own) {
