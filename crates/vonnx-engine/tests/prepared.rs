@@ -82,8 +82,8 @@ fn pieces_are_cut_once_for_all_sizes() {
 }
 
 #[test]
-fn a_session_with_little_memory_keeps_only_its_weights() {
-    let report = check(&layers(Some(64 << 20), |_, all| all), [700, DEPTH]);
+fn a_session_with_a_limit_keeps_only_its_weights() {
+    let report = check(&layers(Some(1 << 30), |_, all| all), [700, DEPTH]);
     assert_eq!(report.weight_bytes / WEIGHT_BYTES, 2);
 }
 

@@ -131,6 +131,10 @@ impl Allocator {
         self.account.limit.min(self.device.driver.adapter.heaps.capacity(Placement::Device))
     }
 
+    pub fn has_limit(&self) -> bool {
+        self.account.limit != u64::MAX
+    }
+
     /// The bytes that count against the limit.
     pub fn in_use(&self) -> u64 {
         self.account.in_use.load(Ordering::Relaxed)

@@ -9,7 +9,7 @@ use vonnx_kernels::{Preparation, WORKSPACE};
 
 use crate::{Executable, Result};
 
-/// The weights of a model that keeps them twice take at most one part in this many of the memory that it may use.
+/// The weights of a model that keeps them twice take at most one part in this many of the GPU's memory.
 const SHARE_OF_MEMORY: u64 = 64;
 
 /// The weight, and the shader and arguments that prepare it.
@@ -20,9 +20,9 @@ type Key = (usize, [u8; 32], Args);
 pub(crate) struct PreparedWeights(Mutex<HashMap<Key, WeakWeight>>);
 
 impl PreparedWeights {
-    /// Otherwise each run prepares them in its scratch.
+    /// Otherwise each run prepares them in its scratch. Whoever sets a limit has no memory to spare.
     pub fn have_room(allocator: &Allocator, weight_bytes: u64) -> bool {
-        weight_bytes <= allocator.capacity() / SHARE_OF_MEMORY
+        !allocator.has_limit() && weight_bytes <= allocator.capacity() / SHARE_OF_MEMORY
     }
 
     /// The prepared form of each of these weights. Those that no program has yet are made in one run.

@@ -89,8 +89,8 @@ pub(super) fn estimates(product: &Product, target: &Target, tile: Tile) -> impl 
         (family, _) if family.holds_b() => Some(Turns::cycles(product, target, &tile, &rates)),
         _ => None,
     };
-    let cuts_in_each_run = tile.family == Family::Precut && !Cut::is_kept(product, target);
-    let cut_bytes = if cuts_in_each_run { Cut::new(product, tile).bytes() as f32 } else { 0.0 };
+    let cut = (tile.family == Family::Precut).then(|| Cut::new(product, tile));
+    let cut_bytes = cut.filter(|cut| !cut.is_kept(product, target)).map_or(0.0, |cut| cut.bytes() as f32);
     let cutting = cut_bytes.min(profile.dispatch_latency / 2.0) + cut_bytes / units / profile.cut_bytes_per_cycle;
     let cost = move |splits: u32| {
         if let Some(cycles) = unsplit {

@@ -38,10 +38,11 @@ impl Cut {
         target.knows_places() && target.fragment(DType::F16) == Some([16; 3])
     }
 
-    /// Each batch has its own pieces, so those of a matrix that batches share would outgrow the weight.
-    pub fn is_kept(product: &Product, target: &Target) -> bool {
-        let is_shared = (0..2).any(|axis| product.batch[axis] > 1 && product.b.batch_strides[axis] == 0);
-        target.keeps_prepared && product.has_constant_b && !is_shared
+    /// Not where they would far outgrow the weight: by padding, or because each batch that shares it has its own.
+    pub fn is_kept(&self, product: &Product, target: &Target) -> bool {
+        let distinct = (0..2).filter(|&axis| product.b.batch_strides[axis] != 0).map(|axis| product.batch[axis]);
+        let weight_bytes = distinct.chain([product.k, product.n]).fold(4, u64::saturating_mul);
+        target.keeps_prepared && product.has_constant_b && self.bytes() / 5 <= weight_bytes / 4
     }
 
     fn columns(&self) -> u64 {

@@ -102,7 +102,7 @@ impl Product {
             Launches { label: first.shader.name().to_owned(), phases: vec![vec![first]], ..Launches::default() };
         if let Some(cut) = cut {
             launches.phases.insert(0, vec![cut.launch(self, target)?]);
-            launches.prepares = Some(Prepares { operand: 1, bytes: cut.bytes(), is_kept: Cut::is_kept(self, target) });
+            launches.prepares = Some(Prepares { operand: 1, bytes: cut.bytes(), is_kept: cut.is_kept(self, target) });
             launches.workspace_bytes = cut.bytes();
         }
         if numbering.splits > 1 {
