@@ -70,7 +70,9 @@ impl Device {
     pub fn open_preferring(adapter: Option<usize>, preference: Preference) -> Result<Arc<Device>> {
         let _in_use = InUse::new()?;
         let open = || open(adapter, preference);
-        match compiler_warm_up(&Config::default()) {
+        // Whoever opened a device before has seen to the compiler.
+        let is_first = SHARED.lock().devices.iter().all(|device| device.strong_count() == 0);
+        match is_first.then(|| compiler_warm_up(&Config::default())).flatten() {
             Some(warm_up) => side_by_side(open, warm_up).0,
             None => open(),
         }
