@@ -44,8 +44,8 @@ impl Executable {
 
     pub(crate) fn from_script(script: Script, weights: Vec<Weight>, context: &Context) -> Result<Executable> {
         let is_large = weights.iter().map(|weight| weight.source().count()).sum::<usize>() >= LONG_UPLOAD;
-        let bytes = |weight: &Weight| (weight.source().count() * weight.source().dtype().bits() / 8) as u64;
-        let keeps_prepared = PreparedWeights::have_room(&context.allocator, weights.iter().map(bytes).sum());
+        let bytes = weights.iter().map(Weight::source).filter_map(|tensor| tensor.dtype().bytes_for(tensor.shape()));
+        let keeps_prepared = PreparedWeights::have_room(&context.allocator, bytes.sum::<usize>() as u64);
         let mut executable = Executable {
             script,
             weights: Vec::new(),

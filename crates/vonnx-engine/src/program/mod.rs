@@ -51,7 +51,7 @@ impl Program {
         outline.steps.iter().flat_map(|step| &step.reads).for_each(|&buffer| used[buffer] = true);
         // One request, so that whatever is new compiles in parallel.
         let mut pipelines = device.pipelines(&outline.shaders())?.into_iter();
-        let prepared = executable.prepared.get(executable, &outline.prepared())?;
+        let prepared = executable.prepared.get(executable, &outline.prepared)?;
         let scratch =
             prepared.len() + outline.origins.iter().filter(|origin| matches!(origin, Origin::Weight(_))).count();
         let blocks = vonnx_plan::split(&outline.buffers, &outline.plan, executable.context.allocator.largest());
@@ -79,7 +79,7 @@ impl Program {
         };
         let regions: Vec<Region> = outline.origins.iter().enumerate().map(place).collect();
 
-        let (order, dispatch_count) = (std::mem::take(&mut outline.plan.order), pipelines.len());
+        let (order, dispatch_count) = (std::mem::take(&mut outline.plan.order), pipelines.len() - prepared.len());
         let mut dispatches = |phase: &Phase| {
             let bind = |(launch, pipeline): (&vonnx_kernels::Launch, _)| {
                 let mut args = launch.args.clone();

@@ -59,10 +59,8 @@ pub(crate) struct Outline {
     pub phases: Vec<Phase>,
     /// Duplicate kernels share theirs.
     launches: Vec<Launches>,
-    /// For each of `launches`, what was taken out of it to run once for all.
-    preparations: Vec<Option<Preparation>>,
-    /// The weights that those prepare, each with its index into `preparations`.
-    prepared: Vec<(usize, usize)>,
+    /// The weights that are kept in a prepared form, each with what makes that.
+    pub prepared: Vec<(usize, Arc<Preparation>)>,
     /// For each of `launches`, the work of its main phase and of each other one.
     estimates: Vec<[vonnx_gpu::Work; 2]>,
     pub slots: Vec<usize>,
@@ -86,7 +84,6 @@ impl Outline {
             steps: Vec::with_capacity(kernels),
             phases: Vec::with_capacity(kernels),
             launches: Vec::new(),
-            preparations: Vec::new(),
             prepared: Vec::new(),
             estimates: Vec::new(),
             lookups: Vec::new(),
@@ -103,6 +100,8 @@ impl Outline {
         // The exports are the first buffers.
         in_place.iter().for_each(|&index| outline.buffers[index].home = Home::State);
         let mut firsts: Vec<Phase> = Vec::with_capacity(kernels);
+        // One for each of `launches`.
+        let mut preparations = Vec::new();
         for (kernel, generator) in trace.generators.iter().enumerate() {
             let (root, original) = (trace.schedule.kernels[kernel].root, trace.originals[kernel]);
             let earlier = firsts.get(original).copied();
@@ -113,7 +112,7 @@ impl Outline {
                     Error::Model(instruction.map_or(String::new(), |found| found.node.describe() + ": ") + &cause)
                 };
                 let mut launches = generator.launches(trace.source(kernel, context), symbols).map_err(failed)?;
-                outline.preparations.push(launches.take_preparation(operand(generator.operands.len())));
+                preparations.push(launches.take_preparation(operand(generator.operands.len())).map(Arc::new));
                 outline.estimates.push(trace.source(kernel, context).work(symbols, launches.phases.len()));
                 let lookup = |(&id, slot): (&PrimitiveId, _)| {
                     Some((slot, trace.source(kernel, context).lookup_work(symbols, id)?))
@@ -133,12 +132,12 @@ impl Outline {
                 };
                 outline.slots.push(buffer);
             }
-            if let Some(preparation) = &outline.preparations[source] {
+            if let Some(preparation) = &preparations[source] {
                 let Op::Weight(weight) = stage.primitives[stage.home(generator.operands[preparation.operand]).0].op
                 else {
                     return Err(Error::internal("a kernel keeps a form of what is no weight"));
                 };
-                outline.add_prepared(root, weight, source);
+                outline.add_prepared(root, weight, preparation.clone());
             }
             firsts.push(phase);
             if outline.buffers[outline.slots[phase.slots]].home == Home::State {
@@ -181,16 +180,8 @@ impl Outline {
     /// Of each dispatch, in the plan's order, and then of the preparations.
     pub fn shaders(&self) -> Vec<Arc<Shader>> {
         let launches = self.plan.order.iter().flat_map(|scheduled| self.launches(&self.phases[scheduled.step]));
-        let preparing = self.preparations.iter().flatten().map(|preparation| &preparation.launch);
+        let preparing = self.prepared.iter().map(|(_, preparation)| &preparation.launch);
         launches.chain(preparing).map(|launch| launch.shader.clone()).collect()
-    }
-
-    /// The weights that are kept in a prepared form, each with what makes that.
-    pub fn prepared(&self) -> Vec<(usize, &Preparation)> {
-        self.prepared
-            .iter()
-            .filter_map(|&(weight, source)| Some((weight, self.preparations[source].as_ref()?)))
-            .collect()
     }
 
     pub fn estimate(&self, phase: &Phase) -> vonnx_gpu::Work {
@@ -231,10 +222,9 @@ impl Outline {
     }
 
     /// Adds it as the kernel's last operand.
-    fn add_prepared(&mut self, owner: PrimitiveId, weight: usize, source: usize) {
-        let bytes = self.preparations[source].as_ref().map_or(0, |preparation| preparation.bytes);
-        let buffer = self.add_buffer(owner, bytes, Origin::Prepared(self.prepared.len()));
-        self.prepared.push((weight, source));
+    fn add_prepared(&mut self, owner: PrimitiveId, weight: usize, preparation: Arc<Preparation>) {
+        let buffer = self.add_buffer(owner, preparation.bytes, Origin::Prepared(self.prepared.len()));
+        self.prepared.push((weight, preparation));
         self.slots.push(buffer);
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use vonnx_gpu::{Allocator, Args, Binding, Dispatch, Recording, Region, Step, WeakWeight, Weight};
@@ -26,16 +27,15 @@ impl PreparedWeights {
     }
 
     /// The prepared form of each of these weights. Those that no program has yet are made in one run.
-    pub fn get(&self, executable: &Executable, wanted: &[(usize, &Preparation)]) -> Result<Vec<Weight>> {
-        let key = |&(weight, Preparation { launch, .. }): &(usize, &Preparation)| {
-            (weight, launch.shader.key(), launch.args.clone())
-        };
+    pub fn get(&self, executable: &Executable, wanted: &[(usize, Arc<Preparation>)]) -> Result<Vec<Weight>> {
+        let key =
+            |(weight, each): &(usize, Arc<Preparation>)| (*weight, each.launch.shader.key(), each.launch.args.clone());
         let (mut known, mut missing) = (self.0.lock(), Vec::new());
         let mut found: HashMap<Key, Option<Weight>> = HashMap::new();
         for each in wanted {
             if let Entry::Vacant(entry) = found.entry(key(each)) {
                 let alive = known.get(entry.key()).and_then(WeakWeight::upgrade);
-                missing.extend(entry.insert(alive).is_none().then_some(*each));
+                missing.extend(entry.insert(alive).is_none().then_some(each));
             }
         }
         for (each, made) in missing.iter().zip(prepare(executable, &missing)?) {
@@ -50,18 +50,18 @@ impl PreparedWeights {
     }
 }
 
-fn prepare(executable: &Executable, jobs: &[(usize, &Preparation)]) -> Result<Vec<Weight>> {
+fn prepare(executable: &Executable, jobs: &[&(usize, Arc<Preparation>)]) -> Result<Vec<Weight>> {
     if jobs.is_empty() {
         return Ok(Vec::new());
     }
     let context = &executable.context;
-    let sources = Vec::from_iter(jobs.iter().map(|&(weight, _)| executable.weights[weight].clone()));
+    let sources = Vec::from_iter(jobs.iter().map(|(weight, _)| executable.weights[*weight].clone()));
     let results = jobs.iter().map(|(_, preparation)| context.allocator.alloc_for_weight(preparation.bytes));
     let results = results.collect::<vonnx_gpu::Result<Vec<_>>>()?;
     let pipelines =
         context.device.pipelines(&Vec::from_iter(jobs.iter().map(|(_, each)| each.launch.shader.clone())))?;
     let step = |(index, pipeline): (usize, _)| {
-        let Preparation { launch, bytes, .. } = jobs[index].1;
+        let Preparation { launch, bytes, .. } = &*jobs[index].1;
         let source = Region { slot: index as u32, offset: 0, len: sources[index].buffer().len() };
         let result = Region { slot: (jobs.len() + index) as u32, offset: 0, len: *bytes };
         let mut args = launch.args.clone();
